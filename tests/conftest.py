@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = ["tests.support.weights"]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test sees the user's own settings, bots or history."""
+    folder = tmp_path / "home"
+    monkeypatch.setenv("TUICHAT_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(request):
+    """Converted models are kept between runs, apart from the user's own."""
+    os.environ.setdefault("TUICHAT_CACHE", str(request.config.cache.mkdir("tuichat")))
+    return Path(os.environ["TUICHAT_CACHE"])

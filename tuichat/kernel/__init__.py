@@ -1,0 +1,1 @@
+"""The conversation's own process, its client and what passes between them."""

@@ -1,0 +1,179 @@
+"""What happens in a conversation, in order.
+
+A turn's events lie between its `TurnStarted` and its `TurnEnded`. `Shown` alone carries what the user
+may see: a turn's `Shown` texts join to its reply. `line` is a line of the bot's own file.
+"""
+
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from tuichat.language.generation import Ending, ModelInfo, Span
+
+TurnStatus = Literal["done", "stopped", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    def as_json(self) -> dict[str, Any]:
+        return {"type": re.sub("(?<=.)(?=[A-Z])", "_", type(self).__name__).lower(), **asdict(self)}
+
+
+@dataclass(frozen=True, slots=True)
+class TurnStarted(Event):
+    turn: str
+    message: str | None  # None for an opening: what runs before the first `listen`
+    branches: tuple[str, ...] = ()  # this turn and its alternatives, oldest first
+    previous_reply: str | None = None  # of the turn that this one redoes
+    carried_over: str | None = None  # why the script began again here; such an opening shows nothing
+
+
+@dataclass(frozen=True, slots=True)
+class TextAdded(Event):
+    """Fixed text joined the prompt: hidden text, the user's message or a `say`."""
+
+    role: Literal["system", "user", "assistant", "result"]
+    text: str
+    line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Shown(Event):
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class HoleStarted(Event):
+    hole: str  # unique in the conversation
+    name: str
+    shape: str
+    visible: bool
+    line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HoleWritten(Event):
+    """More of the hole's text. Live only."""
+
+    hole: str
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class HoleRetried(Event):
+    """What was written failed a check, and the hole starts again. Live only."""
+
+    hole: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class HoleEnded(Event):
+    hole: str
+    name: str
+    text: str
+    spans: tuple[Span, ...]  # the whole of it, in place of what `HoleWritten` gave
+    ending: Ending | None  # None when it failed
+    seconds: float
+    enforced_by: str
+    probabilities: dict[str, float] | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted(Event):
+    call: str
+    name: str
+    arguments: dict[str, Any]
+    line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolEnded(Event):
+    call: str
+    name: str
+    result: Any  # as JSON
+    seconds: float
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AsideStarted(Event):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class AsideEnded(Event):
+    """The text since the matching `AsideStarted` has left the prompt."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnsDropped(Event):
+    """The oldest `count` turns, in all, are now out of the prompt."""
+
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class TurnEnded(Event):
+    turn: str
+    status: TurnStatus
+    reply: str
+    cut: bool = False  # the token budget ended something that the user saw
+    ended: bool = False  # the bot returned
+    error: str | None = None
+    line: int | None = None
+    prompt_tokens: int = 0
+    evaluated_tokens: int = 0
+    generated_tokens: int = 0
+    forward_passes: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Rebuilt(Event):
+    """The conversation from its start, in place of all turns shown so far."""
+
+    events: tuple[Event, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Notice(Event):
+    """A warning wants the user's eye; the rest is for the trace. May come outside a turn."""
+
+    text: str
+    warning: bool = False
+    line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress(Event):
+    """Slow work: a download, a conversion, a load or an index. `finished` clears it."""
+
+    text: str
+    done: int | None = None
+    total: int | None = None
+    unit: Literal["bytes", "items"] = "items"
+    finished: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReady(Event):
+    """The conversation's own model has loaded."""
+
+    info: ModelInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A question for the user, to be answered with a `Verdict`."""
+
+    name: str  # the tool's; for the other kinds, the kind
+    arguments: dict[str, Any] = field(default_factory=dict)
+    # The whole question for the other kinds. For a tool, why it is asked about whatever was approved before.
+    caution: str | None = None
+    kind: Literal["tool", "carry_over", "stored_script"] = "tool"
+
+
+# "always" approves this tool for the rest of the conversation.
+Verdict = Literal["once", "always", "deny"]

@@ -1,0 +1,122 @@
+"""What a model is asked, and what it answers. Light enough for the screen to import."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+Role = Literal["system", "user", "assistant"]
+
+# "model": the model ended it. "stop": a stop phrase did. "shape": the shape allowed nothing more.
+# "cut": the token budget did. "scored": it is a distribution's likeliest option. "set": the user wrote it.
+Ending = Literal["model", "stop", "shape", "cut", "scored", "set"]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """Closed messages, in any order of roles, then the start of the assistant message that goes on."""
+
+    messages: tuple[Message, ...]
+    opening: str = ""
+    # Fixed for a conversation, so that a template that prints the date keeps its cached prefix.
+    date: datetime = field(default_factory=datetime.now)
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    temperature: float = 0.7
+    top_p: float = 0.95
+    top_k: int = 40  # 0 keeps every token
+    min_p: float = 0.05
+    repeat_penalty: float = 1.0
+    seed: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int = 0
+    evaluated_tokens: int = 0  # every token that went through the model, drafts included
+    generated_tokens: int = 0
+    forward_passes: int = 0
+
+    def then(self, later: "Usage") -> "Usage":
+        """The work of both. The prompt's size is a level, so the later one stands."""
+        return Usage(
+            later.prompt_tokens or self.prompt_tokens,
+            self.evaluated_tokens + later.evaluated_tokens,
+            self.generated_tokens + later.generated_tokens,
+            self.forward_passes + later.forward_passes,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A run of a hole's text. Spans hold whole characters and join to the value."""
+
+    text: str
+    kind: Literal["sampled", "forced", "thought"] = "sampled"  # a thought is no part of the value
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    text: str
+    probability: float
+    forbidden: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """One token for the inspector. Probabilities are the model's own, before mask and temperature."""
+
+    text: str
+    probability: float | None  # None where no logits were computed
+    forced: bool = False
+    alternatives: tuple[Alternative, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Fill:
+    """A model's attempt at a hole. The runtime still has to check it."""
+
+    text: str  # without healed text and `stop` phrase; with a `stop_at` phrase
+    ending: Ending
+    prompt: str  # exactly as the model got it
+    usage: Usage
+    enforced_by: str  # "mask" for a local model; else the server's feature, or "check"
+    spans: tuple[Span, ...] = ()
+    tokens: tuple[Token, ...] = ()  # only when the request asked to inspect
+    notes: tuple[str, ...] = ()  # for the trace, such as how the template was adapted
+    probabilities: dict[str, float] | None = None  # a distribution's
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    name: str
+    engine: str  # "llama.cpp", "transformers", "remote" or "scripted"
+    device: str  # the real one: "cpu", "cuda:0", "mps", or a server's host
+    context: int
+    converted: bool = False
+    notes: tuple[str, ...] = ()  # why other entries or engines were passed over
+
+
+@dataclass(frozen=True, slots=True)
+class ModelOptions:
+    """The command line's say in how a model is opened."""
+
+    engine: Literal["llama", "transformers"] | None = None
+    device: str | None = None
+    context: int | None = None
+    catalogue: str | None = None  # the path given to --models
+
+
+@dataclass(frozen=True, slots=True)
+class ModelListing:
+    name: str
+    source: str  # the file, repository or URL that it would run from here
+    ready: bool  # needs no download
+    default: bool

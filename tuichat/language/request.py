@@ -1,0 +1,22 @@
+"""A hole as a model gets it, with every default filled in."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuichat.language.generation import Prompt, Sampling
+from tuichat.language.shapes import Shape
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt
+    name: str
+    shape: Shape[Any]
+    sampling: Sampling = field(default_factory=Sampling)
+    stop: tuple[str, ...] = ()
+    stop_at: tuple[str, ...] = ()
+    max_tokens: int = 1024  # the model lowers it to the room left in its context
+    min_tokens: int = 0
+    may_cut: bool = True  # if not, a spent budget raises `ConstraintError`
+    rejected: tuple[str, ...] = ()  # earlier attempts that failed a check: write something else
+    inspect: bool = False  # also return each token's probability and alternatives

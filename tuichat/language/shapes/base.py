@@ -1,0 +1,42 @@
+"""What every shape can do."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from tuichat.language.errors import ConstraintError
+from tuichat.masks.constraint import Constraint
+
+T = TypeVar("T")
+
+
+class Shape(ABC, Generic[T]):
+    """The texts that a hole may write, and the value that each stands for. Its repr reads like its source."""
+
+    takes_stops = False  # `stop` and `stop_at` apply
+    may_cut = True  # a spent budget may steer it to an early ending
+    mask_suffices = True  # whatever the mask lets through passes `parse`, so it may stream to the user
+    ends_when_left = False  # as a number does: if the model wants a token outside it and it can end, it ends
+    is_free_text = False  # plain `str`: any text fits
+
+    @property
+    @abstractmethod
+    def constraint(self) -> Constraint:
+        """What the mask enforces."""
+
+    @abstractmethod
+    def parse(self, text: str) -> T:
+        """The value of `text`, or `ConstraintError` with the reason. Trusts no mask: servers may have none."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Explains the shape to a model."""
+
+    def accepts(self, text: str) -> bool:
+        """Would a hole take exactly this text, budget and stops aside?"""
+        if not self.constraint.matches(text):
+            return False
+        try:
+            self.parse(text)
+        except ConstraintError:
+            return False
+        return True

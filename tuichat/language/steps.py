@@ -1,0 +1,181 @@
+"""The steps that a bot yields."""
+
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, Unpack
+
+from pydantic_core import to_json
+
+from tuichat.language.generation import Role
+from tuichat.language.options import HoleOptions, checked_options
+from tuichat.language.shapes import Shape, as_shape
+
+Steps = AsyncGenerator[Any, Any]
+
+# Told the name, file and line of each step that is thrown away without having been yielded.
+on_unused: ContextVar[Callable[[str, str, int], None] | None] = ContextVar("on_unused", default=None)
+
+
+class Origin:
+    """Where a step was built, and whether it has been used."""
+
+    def __init__(self) -> None:
+        frame = sys._getframe(2)  # past the dataclass's own __init__
+        self.name = frame.f_code.co_name
+        while frame.f_back and frame.f_code.co_filename == __file__:
+            self.name, frame = frame.f_code.co_name, frame.f_back
+        self.file, self.line = frame.f_code.co_filename, frame.f_lineno
+        self._report = on_unused.get()
+
+    def use(self) -> None:
+        self._report = None
+
+    def __del__(self) -> None:
+        if self._report:
+            self._report(self.name, self.file, self.line)
+
+
+@dataclass(frozen=True)
+class Step:
+    origin: Origin = field(default_factory=Origin, kw_only=True, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Text(Step):
+    role: Role | Literal["result"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Hole(Step):
+    name: str
+    shape: Shape[Any]
+    options: HoleOptions
+    visible: bool = False
+
+
+@dataclass(frozen=True)
+class Distribution(Step):
+    name: str
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Assistant(Step):
+    before: str
+    hole: Hole | Distribution | None
+    after: str
+
+
+@dataclass(frozen=True)
+class Say(Step):
+    text: str
+    add: bool
+
+
+@dataclass(frozen=True)
+class Listen(Step):
+    add: bool
+
+
+@dataclass(frozen=True)
+class EndMessage(Step):
+    pass
+
+
+@dataclass(frozen=True)
+class Aside(Step):
+    steps: Steps
+
+
+@dataclass(frozen=True)
+class Done(Step):
+    value: Any
+
+
+def _text(step: str, text: object) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{step}() takes text, not {type(text).__name__}: use str(...) or an f-string")
+    return text.encode(errors="replace").decode()  # no tokenizer or store takes a lone surrogate
+
+
+def system(text: str) -> Text:
+    """Adds hidden text with the system's role."""
+    return Text("system", _text("system", text))
+
+
+def user(text: str) -> Text:
+    """Adds hidden text with the user's role."""
+    return Text("user", _text("user", text))
+
+
+def assistant(*parts: str | Hole | Distribution) -> Assistant:
+    """Adds hidden text with the model's role, and fills the one hole among `parts`, if any."""
+    holes = [(index, part) for index, part in enumerate(parts) if isinstance(part, Hole | Distribution)]
+    for _, part in holes:
+        part.origin.use()
+    if len(holes) > 1:
+        raise TypeError(f"assistant() takes one hole, not {len(holes)}: yield one assistant(...) for each")
+    index, found = holes[0] if holes else (len(parts), None)
+    before, after = (
+        "".join(_text("assistant", part) for part in side) for side in (parts[:index], parts[index + 1 :])
+    )
+    return Assistant(before, found, after)
+
+
+def hole(name: str, shape: Any = str, **options: Unpack[HoleOptions]) -> Hole:
+    """Has the model write a hidden value."""
+    if not isinstance(name, str):
+        raise TypeError(f"hole() takes a name first, as in hole('count', int), not {name!r}")
+    fitted = as_shape(shape)
+    return Hole(name, fitted, checked_options(options, fitted))
+
+
+def answer(shape: Any = str, **options: Unpack[HoleOptions]) -> Hole:
+    """Has the model write a value that streams to the user."""
+    fitted = as_shape(shape)
+    return Hole("answer", fitted, checked_options(options, fitted), visible=True)
+
+
+def say(text: str, add: bool = True) -> Say:
+    """Shows fixed text to the user; `add=False` keeps it out of the prompt."""
+    return Say(_text("say", text), add)
+
+
+def listen(add: bool = True) -> Listen:
+    """Ends the turn and waits for the user; `add=False` keeps their message out of the prompt."""
+    return Listen(add)
+
+
+def result(value: Any) -> Text:
+    """Adds a tool's output as data. Anything but text is written as JSON."""
+    text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
+    return Text("result", _text("result", text))
+
+
+def end_message() -> EndMessage:
+    """Closes the open message, so that the next text starts a new one."""
+    return EndMessage()
+
+
+def distribution(name: str, options: Iterable[str]) -> Distribution:
+    """Scores each whole option, writes the likeliest and returns `{option: probability}`."""
+    listed: Sequence[str] = () if isinstance(options, str) else tuple(dict.fromkeys(options))
+    if not listed or not all(isinstance(option, str) and option for option in listed):
+        raise ValueError(f"distribution() takes a list of non-empty texts as options, not {options!r}")
+    return Distribution(name, tuple(listed))
+
+
+def aside(generator: Steps) -> Aside:
+    """Runs an async generator in place, then drops its text from the prompt."""
+    if not inspect.isasyncgen(generator):
+        raise TypeError(f"aside() takes an async generator, as in aside(plan()), not {generator!r}")
+    return Aside(generator)
+
+
+def done(value: Any = None) -> Done:
+    """Ends a nested generator; the `yield` that ran it returns `value`."""
+    return Done(value)

@@ -1,0 +1,1 @@
+"""Turns regexes, grammars and schemas into token masks."""

@@ -1,0 +1,1 @@
+"""Finds, fetches and opens models, local and remote."""

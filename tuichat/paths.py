@@ -1,0 +1,43 @@
+"""Where tuichat keeps things. `TUICHAT_HOME` moves all that is the user's own."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the shipped files inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+SHIPPED_BOTS = SHIPPED / "bots"
+SHIPPED_GRAMMARS = SHIPPED / "grammars"
+SHIPPED_CATALOGUE = SHIPPED / "models.toml"
+
+
+def _home_or(default: Path) -> Path:
+    home = os.environ.get("TUICHAT_HOME")
+    return Path(home).expanduser().absolute() if home else default
+
+
+def config_folder() -> Path:
+    """Holds `settings.toml`, `models.toml` and `bots/`."""
+    return _home_or(platformdirs.user_config_path("tuichat"))
+
+
+def data_folder() -> Path:
+    """Holds the history and whatever else must not be lost."""
+    return _home_or(platformdirs.user_data_path("tuichat"))
+
+
+def cache_folder() -> Path:
+    """Holds what can be made again. `TUICHAT_CACHE` moves it."""
+    return Path(os.environ.get("TUICHAT_CACHE") or platformdirs.user_cache_path("tuichat")).expanduser()
+
+
+def user_bots() -> Path:
+    return config_folder() / "bots"
+
+
+def private_folder(folder: Path) -> Path:
+    """Makes `folder` if needed, for its owner alone."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,1 @@
+"""Runs a script against a model and a journal."""

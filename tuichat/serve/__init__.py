@@ -1,0 +1,1 @@
+"""A bot behind an OpenAI-compatible endpoint."""

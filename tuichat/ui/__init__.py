@@ -1,0 +1,1 @@
+"""The screen: sends commands to the kernel and shows its events."""
