@@ -1,0 +1,141 @@
+"""A call to one of several tools, written as {"function": ..., "arguments": {...}}."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from inspect import Parameter
+from typing import Any
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticUndefinedAnnotation,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
+from pydantic.fields import FieldInfo
+
+from tuichat.language.errors import ShapeError
+from tuichat.language.shapes.building import REMEMBERED, brief, misfit
+from tuichat.language.shapes.python_types import first_problem, schema_of
+from tuichat.language.shapes.schemas import SchemaShape, as_text, compiled
+from tuichat.language.tools import Call, Tool
+
+
+class Signature:
+    """A tool's parameters, as a schema for the model and as a reader of what it wrote."""
+
+    def __init__(self, tool: Tool) -> None:
+        self.tool = tool
+        try:
+            # Fields go by number, since a parameter may be named like a member of BaseModel.
+            fields: dict[str, Any] = {
+                f"field_{number}": (tool.hints.get(parameter.name, Any), self._field(parameter))
+                for number, parameter in enumerate(tool.signature.parameters.values())
+                if self._is_open_to_models(parameter)
+            }
+            self._model: type[BaseModel] = create_model(tool.name, __config__=ConfigDict(extra="forbid"), **fields)
+            self.schema = schema_of(TypeAdapter(self._model))
+        except (PydanticUserError, PydanticUndefinedAnnotation, NameError) as error:
+            reason = str(error).split(". ")[0]
+            raise ShapeError(f"A model cannot call {tool.name} ({reason}): give it JSON-like types") from None
+        self.schema.pop("title", None)
+
+    def _is_open_to_models(self, parameter: Parameter) -> bool:
+        if parameter.kind is Parameter.POSITIONAL_ONLY:
+            raise ShapeError(f"A model cannot call {self.tool.name}: {parameter.name} is positional-only")
+        return parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+    @staticmethod
+    def _field(parameter: Parameter) -> Any:
+        return Field(... if parameter.default is Parameter.empty else parameter.default, alias=parameter.name)
+
+    def read(self, arguments: Any) -> Call:
+        values = self._model.model_validate_json(json.dumps(arguments))
+        fields: dict[str, FieldInfo] = self._model.model_fields
+        given = {str(fields[name].alias): value for name, value in values if name in values.model_fields_set}
+        return Call(self.tool.name, given, self.tool)
+
+    def describe(self) -> str:
+        required = self.schema.get("required", ())
+        arguments = ", ".join(
+            f'"{name}": <{_sketch(part)}{"" if name in required else ", optional"}>'
+            for name, part in self.schema["properties"].items()
+        )
+        lines = [f"{self.tool.name}: {' '.join(self.tool.description.split())}".removesuffix(": ")]
+        lines.append(f'{{"function": "{self.tool.name}", "arguments": {{{arguments}}}}}')
+        if "$defs" in self.schema:
+            lines.append(f"where {json.dumps(self.schema['$defs'], ensure_ascii=False)}")
+        return "\n".join(lines)
+
+
+def _sketch(part: dict[str, Any]) -> str:
+    """A parameter's type in a few words."""
+    if "enum" in part:
+        kind = " or ".join(json.dumps(value, ensure_ascii=False) for value in part["enum"])
+    elif "anyOf" in part:
+        kind = " or ".join(map(_sketch, part["anyOf"]))
+    elif "items" in part:
+        kind = f"list of {_sketch(part['items'])}"
+    elif "$ref" in part:
+        kind = part["$ref"].rpartition("/")[2]
+    else:
+        examples = {"date": "YYYY-MM-DD", "time": "HH:MM:SS", "date-time": "YYYY-MM-DDTHH:MM:SS"}
+        kind = examples.get(part.get("format", ""), part.get("format") or part.get("type", "any"))
+    shown = ("minimum", "maximum", "pattern", "description")
+    return ", ".join([kind, *(f"{key} {part[key]}".removeprefix("description ") for key in shown if key in part)])
+
+
+signature_of = lru_cache(maxsize=REMEMBERED)(Signature)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class CallShape(SchemaShape):
+    signatures: dict[str, Signature]
+    optional: bool
+
+    may_cut = False
+
+    def parse(self, text: str) -> Call | None:
+        value = super().parse(text)
+        try:
+            return value and self.signatures[value["function"]].read(value["arguments"])
+        except ValidationError as error:
+            raise misfit(text, self, first_problem(error)) from None
+
+    def describe(self) -> str:
+        tools = "\n\n".join(signature.describe() for signature in self.signatures.values())
+        return tools + ("\n\nIf no function is needed: null" if self.optional else "")
+
+
+def call(*tools: Tool, optional: bool = False) -> CallShape:
+    """A call to one of `tools`, not yet run; or None, if it is `optional` and the model writes null."""
+    for tool in tools:
+        if not isinstance(tool, Tool):
+            raise ShapeError(f"call() takes functions that are marked with @tool, not {brief(tool)}")
+    if not tools:
+        raise ShapeError("call() needs at least one tool")
+    return _call(tuple(dict.fromkeys(tools)), optional)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
+    source = f"call({', '.join(tool.name for tool in tools)}{', optional=True' if optional else ''})"
+    signatures = {tool.name: signature_of(tool) for tool in tools}
+    if len(signatures) < len(tools):
+        raise ShapeError(f"{source}: two tools have the same name, so a model could not tell them apart")
+    options, definitions = [], {}
+    for number, (name, signature) in enumerate(signatures.items()):
+        # Two tools may each have a type of the same name.
+        text = as_text(signature.schema).replace('"$ref": "#/$defs/', f'"$ref": "#/$defs/{number}.')
+        arguments = json.loads(text)
+        definitions |= {f"{number}.{key}": value for key, value in arguments.pop("$defs", {}).items()}
+        properties = {"function": {"type": "string", "const": name}, "arguments": arguments}
+        options.append(
+            {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+        )
+    whole = {"anyOf": options + [{"type": "null"}] * optional} | ({"$defs": definitions} if definitions else {})
+    return CallShape(compiled(as_text(whole), False, source), source, signatures=signatures, optional=optional)

@@ -1,0 +1,52 @@
+"""Text that follows a GBNF or Lark grammar."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from tuichat.language.errors import ShapeError
+from tuichat.language.shapes.base import Shape
+from tuichat.language.shapes.building import REMEMBERED, brief, read_source, refusing, require_match
+from tuichat.masks.constraint import Constraint
+from tuichat.masks.notations import read_grammar
+
+
+@dataclass(frozen=True, repr=False)
+class GrammarShape(Shape[str]):
+    text: str
+    source: str
+    compiled: Constraint
+
+    def __repr__(self) -> str:
+        return self.source
+
+    @property
+    def constraint(self) -> Constraint:
+        return self.compiled
+
+    def parse(self, text: str) -> str:
+        require_match(self.compiled, text, self)
+        return text
+
+    def describe(self) -> str:
+        return f"Text that follows this grammar:\n{self.text.strip()}"
+
+
+def grammar(source: str | Path) -> GrammarShape:
+    """Text that follows a GBNF or Lark grammar, given as text or as the `Path` of a file."""
+    if isinstance(source, Path):
+        found, text = read_source(source)
+        return _compiled(text, f"grammar(Path({str(source)!r}))", str(found))
+    if not isinstance(source, str):
+        raise ShapeError(f"grammar() takes GBNF or Lark text, or a Path, not {brief(source)}")
+    if source.lower().endswith((".gbnf", ".lark")) and ":" not in source[2:]:
+        raise ShapeError(f"grammar() takes text as the grammar itself: write grammar(Path({source!r}))")
+    return _compiled(source.removeprefix("\ufeff"), f"grammar({brief(source.strip())})", "The grammar")
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _compiled(text: str, source: str, place: str) -> GrammarShape:
+    with refusing(place):
+        constraint = Constraint(read_grammar(text))
+        constraint.check()
+    return GrammarShape(text, source, constraint)

@@ -1,0 +1,78 @@
+"""JSON that fits a JSON Schema."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuichat.language.errors import ShapeError
+from tuichat.language.shapes.base import Shape
+from tuichat.language.shapes.building import REMEMBERED, brief, misfit, read_source, refusing
+from tuichat.masks.constraint import Constraint
+from tuichat.masks.errors import MaskError
+from tuichat.masks.limits import MAX_JSON_NESTING
+
+if TYPE_CHECKING:
+    from tuichat.masks.json.schema import CompiledSchema
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SchemaShape(Shape[Any]):
+    compiled: "CompiledSchema"
+    source: str
+    mask_suffices: bool = False
+
+    def __repr__(self) -> str:
+        return self.source
+
+    @property
+    def constraint(self) -> Constraint:
+        return self.compiled.constraint
+
+    def parse(self, text: str) -> Any:
+        try:
+            return self.compiled.load(text)
+        except MaskError as error:
+            raise misfit(text, self, str(error)) from None
+
+    def describe(self) -> str:
+        return f"JSON that fits this schema:\n{json.dumps(self.compiled.source, ensure_ascii=False)}"
+
+
+def schema(source: Mapping[str, Any] | bool | Path, exact: bool = False) -> SchemaShape:
+    """JSON that fits a JSON Schema, given as a dict or as the `Path` of a file.
+
+    Unless `exact`, the model writes only the listed properties, in their order, and `const` ones always.
+    """
+    option = ", exact=True" if exact else ""
+    if isinstance(source, Path):
+        found, text = read_source(source)
+        return _shape(text, exact, f"schema(Path({str(source)!r}){option})", str(found))
+    if not isinstance(source, Mapping | bool):
+        raise ShapeError(f"schema() takes a JSON Schema as a dict, or a Path, not {brief(source)}")
+    return _shape(as_text(source), exact, f"schema({brief(source)}{option})", "The schema")
+
+
+def as_text(source: Mapping[str, Any] | bool) -> str:
+    try:
+        return json.dumps(source, allow_nan=False, ensure_ascii=False)
+    except RecursionError:
+        raise ShapeError(f"The schema: its nesting is past the limit of {MAX_JSON_NESTING}") from None
+    except (TypeError, ValueError) as error:
+        raise ShapeError(f"The schema is not JSON: {error}") from None
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _shape(text: str, exact: bool, source: str, place: str) -> SchemaShape:
+    result = compiled(text, exact, place)
+    return SchemaShape(result, source, result.mask_suffices)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def compiled(text: str, exact: bool, place: str) -> "CompiledSchema":
+    from tuichat.masks.json.schema import CompiledSchema  # jsonschema is slow to import
+
+    with refusing(place):
+        return CompiledSchema(text, exact)

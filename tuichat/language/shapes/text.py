@@ -1,0 +1,220 @@
+"""Shapes of plain text, which combine with `&`, `|` and `~`."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from tuichat.language.errors import ShapeError
+from tuichat.language.shapes.base import Shape
+from tuichat.language.shapes.building import REMEMBERED, brief, refusing, require_match
+from tuichat.masks import prose
+from tuichat.masks.constraint import Constraint
+from tuichat.masks.expressions import (
+    ANY,
+    ANYTHING,
+    Expression,
+    both,
+    chain,
+    containing,
+    either,
+    literal,
+    negated,
+    repeat,
+)
+from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_SOURCE, check_limit
+from tuichat.masks.regex import whole_match
+
+_OR, _AND, _ATOM = range(3)
+
+
+@dataclass(frozen=True, repr=False)
+class TextShape(Shape[str]):
+    expression: Expression
+    source: str
+    wording: str  # what follows "text that"
+    binding: int = _ATOM
+    nesting: int = 0
+
+    takes_stops = True
+
+    def __repr__(self) -> str:
+        return self.source
+
+    @cached_property
+    def constraint(self) -> Constraint:
+        return Constraint.of(self.expression)
+
+    def parse(self, text: str) -> str:
+        require_match(self.constraint, text, self)
+        return text
+
+    def describe(self) -> str:
+        return f"Text that {self.wording}."
+
+    def __and__(self, other: "TextShape") -> "TextShape":
+        return _joined(self, _operand(other, "&"), _AND)
+
+    def __or__(self, other: "TextShape") -> "TextShape":
+        return _joined(self, _operand(other, "|"), _OR)
+
+    def __invert__(self) -> "TextShape":
+        return _inverted(self)
+
+
+class FreeText(TextShape):
+    is_free_text = True
+
+    def parse(self, text: str) -> str:
+        return text
+
+    def describe(self) -> str:
+        return "Any text."
+
+
+FREE_TEXT = FreeText(ANYTHING, "str", "is anything")
+
+
+def _operand(other: object, sign: str) -> TextShape:
+    if other is str:
+        return FREE_TEXT
+    if not isinstance(other, TextShape):
+        raise ShapeError(f"{sign} joins text shapes, such as regex(...) or choice(...), not {brief(other)}")
+    return other
+
+
+def _bracketed(shape: TextShape, binding: int) -> tuple[str, str]:
+    loose = shape.binding < binding
+    return (f"({shape.source})", f"({shape.wording})") if loose else (shape.source, shape.wording)
+
+
+def _checked(shape: TextShape) -> TextShape:
+    with refusing(shape):
+        check_limit("the nesting of &, | and ~", shape.nesting, MAX_NESTING)
+        shape.constraint.check()
+    return shape
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _joined(left: TextShape, right: TextShape, binding: int) -> TextShape:
+    join, sign, word = (both, " & ", " and ") if binding == _AND else (either, " | ", " or ")
+    sources, wordings = zip(_bracketed(left, binding), _bracketed(right, binding), strict=True)
+    nesting = max(side.nesting + (side.binding != binding) for side in (left, right))
+    expression = join(left.expression, right.expression)
+    return _checked(TextShape(expression, sign.join(sources), word.join(wordings), binding, nesting))
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _inverted(shape: TextShape) -> TextShape:
+    source, wording = _bracketed(shape, _ATOM)[0], f"is not text that {_bracketed(shape, _ATOM)[1]}"
+    if shape.wording.startswith("contains ") and shape.binding == _ATOM:
+        wording = shape.wording.replace("contains", "does not contain", 1)
+    return _checked(TextShape(negated(shape.expression), f"~{source}", wording, _ATOM, shape.nesting + 1))
+
+
+def _texts(maker: str, *texts: object) -> None:
+    for text in texts:
+        if not isinstance(text, str):
+            hint = ": put * before a list" if maker == "choice" and isinstance(text, list | tuple) else ""
+            raise ShapeError(f"{maker}() takes text, not {brief(text)}{hint}")
+
+
+def choice(*options: str) -> TextShape:
+    """Exactly one of `options`."""
+    _texts("choice", *options)
+    return _choice(options)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _choice(options: tuple[str, ...]) -> TextShape:
+    if not options:
+        raise ShapeError("choice() needs at least one option")
+    source = f"choice({', '.join([*map(brief, options[:8]), *['...'] * (len(options) > 8)])})"
+    with refusing(source):
+        check_limit("the length of the options", sum(map(len, options)), MAX_SOURCE)
+    wording = "is exactly one of: " + ", ".join(f'"{option}"' for option in options)
+    return _checked(TextShape(either(*map(literal, options)), source, wording))
+
+
+def regex(pattern: str | re.Pattern[str], flags: int = 0) -> TextShape:
+    """Text that `re.fullmatch` takes."""
+    if isinstance(pattern, re.Pattern):
+        pattern, flags = pattern.pattern, flags | pattern.flags & ~re.UNICODE
+    _texts("regex", pattern)
+    return _regex(pattern, int(flags))
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _regex(pattern: str, flags: int) -> TextShape:
+    source = f"regex({brief(pattern)}{f', {re.RegexFlag(flags)!r}' if flags else ''})"
+    with refusing(source):
+        expression = whole_match(pattern, flags)
+    return _checked(TextShape(expression, source, f"matches the regular expression {pattern}"))
+
+
+def contains(text: str) -> TextShape:
+    """Text with `text` somewhere in it."""
+    _texts("contains", text)
+    return _phrase("contains", text)
+
+
+def starts_with(text: str) -> TextShape:
+    """Text that begins with `text`."""
+    _texts("starts_with", text)
+    return _phrase("starts_with", text)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _phrase(maker: str, text: str) -> TextShape:
+    expression = containing(literal(text)) if maker == "contains" else chain(literal(text), ANYTHING)
+    return _checked(TextShape(expression, f"{maker}({brief(text)})", f'{maker.replace("_", " ")} "{text}"'))
+
+
+def length(low: int = 0, high: int | None = None) -> TextShape:
+    """From `low` to `high` characters."""
+    return _counted("length", *_counts("length", low, high))
+
+
+def words(low: int = 0, high: int | None = None) -> TextShape:
+    """From `low` to `high` words, as `str.split` counts them."""
+    return _counted("words", *_counts("words", low, high))
+
+
+def sentences(low: int = 0, high: int | None = None) -> TextShape:
+    """From `low` to `high` finished sentences."""
+    return _counted("sentences", *_counts("sentences", low, high))
+
+
+def _counts(maker: str, low: int, high: int | None) -> tuple[int, int | None]:
+    source = f"{maker}({low!r}, {high!r})"
+    if not isinstance(low, int) or not isinstance(high, int | None) or low < 0:
+        raise ShapeError(f"{source}: the bounds must be whole numbers from 0")
+    if high is not None and low > high:
+        raise ShapeError(f"{source}: no text fits it, since low is above high")
+    with refusing(source):
+        check_limit("the count", high or low, MAX_REPEAT)
+    return low, high
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _counted(maker: str, low: int, high: int | None) -> TextShape:
+    if maker == "length":
+        expression, unit = repeat(ANY, low, high), "characters"
+    else:
+        expression, unit = (prose.word_count if maker == "words" else prose.sentence_count)(low, high), maker
+    amount = f"at least {low}" if high is None else f"exactly {low}" if low == high else f"{low} to {high}"
+    wording = f"has {amount} {unit[:-1] if (high or low) == 1 else unit}"
+    return _checked(TextShape(expression, f"{maker}({low}, {high})", wording))
+
+
+def quote(source: str) -> TextShape:
+    """A verbatim run of whole words from `source`."""
+    _texts("quote", source)
+    return _quote(source)
+
+
+@lru_cache(maxsize=32)
+def _quote(source: str) -> TextShape:
+    name = f"quote({brief(source)})"
+    with refusing(name):
+        expression = prose.quotation(source)
+    return _checked(TextShape(expression, name, "is copied word for word from the source"))

@@ -1,0 +1,73 @@
+"""What a mask enforces, apart from any model."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from llguidance import LLMatcher
+
+from tuichat.masks import guidance
+from tuichat.masks.errors import MaskError
+from tuichat.masks.export import to_gbnf, to_regex
+from tuichat.masks.expressions import NOTHING, Expression
+from tuichat.masks.limits import MAX_REPEAT, check_limit
+from tuichat.masks.rules import Grammar, cost
+
+
+@dataclass(frozen=True)
+class Constraint:
+    grammar: Grammar
+    json_schema: str | None = None  # as text, to stay hashable
+
+    @staticmethod
+    def of(expression: Expression) -> "Constraint":
+        return Constraint(Grammar(expression))
+
+    def matches(self, text: str) -> bool:
+        """Runs the real mask over the bytes of `text`."""
+        data = text.encode(errors="surrogatepass")
+        matcher = self._over_bytes.deep_copy()
+        fits = matcher.try_consume_tokens(list(data)) == len(data) and matcher.is_accepting()
+        guidance.raise_any_error(matcher)
+        return fits
+
+    def check(self) -> None:
+        """Raises `MaskError` unless some text fits, within the limits."""
+        if self.grammar.start != NOTHING:
+            shortest = cost(self.grammar.start, self.grammar.costs)
+            check_limit("the length of the shortest text that fits", int(shortest), MAX_REPEAT)
+        if self.is_impossible():
+            raise MaskError("no text fits it")
+
+    def is_impossible(self) -> bool:
+        matcher = self._over_bytes.deep_copy()
+        matcher.compute_bitmask()
+        if guidance.is_dead_end(matcher):
+            return True
+        guidance.raise_any_error(matcher)
+        return False
+
+    def as_gbnf(self) -> str | None:
+        """For llama.cpp. It may allow more than the mask does, and has JSON keys in their listed order."""
+        return self._gbnf
+
+    def as_regex(self) -> str | None:
+        """In the syntax that all regex engines share. It may allow more than the mask does."""
+        return self._regex
+
+    def as_json_schema(self) -> dict[str, Any] | None:
+        """The schema that values are generated from, if they are JSON."""
+        return None if self.json_schema is None else dict(json.loads(self.json_schema))
+
+    @cached_property
+    def _over_bytes(self) -> LLMatcher:
+        return guidance.start(guidance.byte_tokenizer(), self.grammar)
+
+    @cached_property
+    def _gbnf(self) -> str | None:
+        return to_gbnf(self.grammar)
+
+    @cached_property
+    def _regex(self) -> str | None:
+        return to_regex(self.grammar)

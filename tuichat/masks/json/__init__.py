@@ -1,0 +1,1 @@
+"""JSON Schema: a mask that allows at least what the schema does, and a final check that is exact."""

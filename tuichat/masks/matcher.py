@@ -1,0 +1,143 @@
+"""A constraint, followed token by token through one hole.
+
+Invariants:
+- What was consumed is always the start of the healed text and then a text that fits, in valid UTF-8.
+- Of several stop phrases, the one that is complete first counts; of those that end together, the longest.
+- Any failure inside llguidance is raised as `MaskError`, never passed off as a forbidden token.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from functools import lru_cache
+from itertools import takewhile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuichat.masks.constraint import Constraint
+from tuichat.masks.endings import Endings
+from tuichat.masks.errors import MaskError
+from tuichat.masks.expressions import ANY, ANYTHING, both, chain, containing, either, literal, negated
+from tuichat.masks.guidance import raise_any_error
+from tuichat.masks.rules import Grammar
+from tuichat.masks.vocabulary import Vocabulary
+
+
+class Matcher:
+    """`healed` is text taken off the prompt's end, which the model must write again first.
+
+    The text before a `stop` phrase, or through a `stop_at` phrase, must fit; anything may follow the phrase.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        constraint: Constraint,
+        *,
+        healed: bytes = b"",
+        stop: Sequence[str] = (),
+        stop_at: Sequence[str] = (),
+    ) -> None:
+        grammar = _with_stops(constraint, tuple(stop), tuple(stop_at))
+        self._vocabulary = vocabulary
+        self._healed = healed
+        self._written = b""
+        self._guide = vocabulary.guide(grammar, healed)
+        # Copies share these two, so that work done for a trial token is not lost with the copy.
+        self._endings = Endings(grammar)
+        self._last_ending: list[int] = []
+
+    @property
+    def can_end(self) -> bool:
+        return self._guide.is_accepting()
+
+    @property
+    def must_end(self) -> bool:
+        raise_any_error(self._guide)
+        return self._guide.is_stopped()
+
+    def allows(self, token: int) -> bool:
+        if token in self._vocabulary.end:
+            return self.can_end
+        return token < self._vocabulary.size and self._takes([token])
+
+    def allowed(self) -> NDArray[np.bool_]:
+        size = self._vocabulary.size
+        if self.must_end:
+            mask = np.zeros(size, np.bool_)
+        else:
+            bits = np.frombuffer(self._guide.compute_bitmask(), np.uint8)
+            raise_any_error(self._guide)
+            mask = np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
+        mask[list(self._vocabulary.end)] = self.can_end
+        if not mask.any():
+            raise MaskError("the model has no token for the text that must follow")
+        return mask
+
+    def consume(self, token: int) -> None:
+        if not self.allows(token):
+            raise MaskError(f"token {token} is not allowed after {self._written[-40:]!r}")
+        if token not in self._vocabulary.end:
+            self._guide.consume_token(token)
+            raise_any_error(self._guide)
+            self._written += self._vocabulary.tokens[token]
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next, without a tail that could merge with what follows it."""
+        tokens = [] if self.must_end else self._guide.compute_ff_tokens()
+        raise_any_error(self._guide)
+        return list(takewhile(lambda token: token < self._vocabulary.size, tokens))
+
+    def copy(self) -> "Matcher":
+        twin = copy(self)
+        twin._guide = self._guide.deep_copy()
+        return twin
+
+    def ending(self, limit: int) -> list[int] | None:
+        """At most `limit` tokens that lead from here to a valid end, or None if none were found."""
+        if self.can_end:
+            return []
+        # An old ending may be longer than it needs to be, which matters once the budget is near.
+        if 2 * len(self._last_ending) + 2 < limit and self._ends_with(self._last_ending):
+            return list(self._last_ending)
+        data = self._endings.after(self._written[len(self._healed) :])
+        if data is None:
+            return None
+        tokens = self._vocabulary.tokenize(self._healed[len(self._written) :] + data)
+        if len(tokens) > limit or not self._ends_with(tokens):
+            return None
+        self._last_ending[:] = tokens
+        return tokens
+
+    def _ends_with(self, tokens: list[int]) -> bool:
+        return self._takes([*tokens, self._vocabulary.guide_end])
+
+    def _takes(self, tokens: list[int]) -> bool:
+        if self._guide.validate_tokens(tokens) == len(tokens):
+            return True
+        raise_any_error(self._guide)
+        return False
+
+
+@lru_cache(maxsize=128)
+def _with_stops(constraint: Constraint, stop: tuple[str, ...], stop_at: tuple[str, ...]) -> Grammar:
+    phrases = stop + stop_at
+    if not phrases:
+        return constraint.grammar
+    if constraint.grammar.definitions:
+        raise MaskError("stop phrases are for text shapes")
+    shape = constraint.grammar.start
+    if shape == ANYTHING:
+        return constraint.grammar
+    any_phrase = either(*map(literal, phrases))
+    none_earlier = negated(chain(containing(any_phrase), ANY))
+    stopped = []
+    for phrase in phrases:
+        text = chain(shape, literal(phrase)) if phrase in stop else both(shape, chain(ANYTHING, literal(phrase)))
+        longer = either(*(literal(other) for other in phrases if other != phrase and other.endswith(phrase)))
+        stopped.append(both(text, negated(chain(ANYTHING, longer))))
+    unstopped = both(shape, negated(containing(any_phrase)))
+    grammar = Grammar(either(unstopped, chain(both(either(*stopped), none_earlier), ANYTHING)))
+    if Constraint(grammar).is_impossible():
+        raise MaskError(f"every text that fits would be ended early by one of the stops {list(phrases)!r}")
+    return grammar

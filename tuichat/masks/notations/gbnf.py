@@ -1,0 +1,120 @@
+"""GBNF, with the meaning that it has in llama.cpp.
+
+It also reads what llama.cpp refuses but leaves no doubt about: left recursion, `_` in a name, and a line
+that goes on with `|`.
+"""
+
+import sys
+
+from tuichat.masks.charsets import complement, normalized
+from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chain, chars, either, literal
+from tuichat.masks.limits import MAX_NESTING
+from tuichat.masks.notations.reader import Reader
+from tuichat.masks.rules import Grammar
+
+_NAME = "[A-Za-z0-9_-]+"
+_SPACE = r"(?:[ \t]|#[^\r\n]*+)*+"
+_LINES = r"(?:[ \t\r\n]|#[^\r\n]*+)*+"
+_ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "\\": "\\", '"': '"', "[": "[", "]": "]", "-": "-"}
+_HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
+_REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+
+
+class GbnfReader(Reader):
+    def read(self) -> Grammar:
+        self.take(_LINES)
+        while self.at < len(self.text):
+            name = self.expect(_NAME, "the name of a rule")
+            self.take(_SPACE)
+            self.expect("::=", f"::= after {name!r}")
+            self.take(_LINES)
+            self.define(name, self._options(0))  # of two definitions, the later one stands
+            if self.at < len(self.text):
+                self.expect(r"[\r\n]", "the end of the rule")
+            self.take(_LINES)
+        self.check_names("root")
+        return Grammar.of(Ref("root"), self.rules)
+
+    def _options(self, depth: int) -> Expression:
+        self.within("the nesting of groups", depth, MAX_NESTING)
+        options = [self._sequence(depth)]
+        while self.take(rf"{_LINES}\|{_LINES}"):
+            options.append(self._sequence(depth))
+        return either(*options)
+
+    def _sequence(self, depth: int) -> Expression:
+        space = _LINES if depth else _SPACE
+        parts: list[Expression] = []
+        while True:
+            if sign := self.take(r"[*+?{]"):
+                if not parts:
+                    raise self.error(f"{sign} has nothing before it to repeat")
+                parts[-1] = self.repeated(parts[-1], *(_REPEATS.get(sign) or self._counts(space)))
+            elif (item := self._item(depth)) is not None:
+                parts.append(item)
+            else:
+                return chain(*parts)
+            self.take(space)
+
+    def _counts(self, space: str) -> tuple[int, int | None]:
+        self.take(space)
+        low = self.count()
+        high: int | None = low
+        if self.take(f"{space},{space}"):
+            high = None if self.text.startswith("}", self.at) else self.count()
+        self.expect(space + r"\}", "} to close the repeat")
+        return low, high
+
+    def _item(self, depth: int) -> Expression | None:
+        start = self.at
+        if name := self.take(_NAME):
+            return self.use(name)
+        match self.take(r'["\[(.<!]'):
+            case '"':
+                return self._literal(start)
+            case "[":
+                return self._class(start)
+            case ".":
+                return ANY
+            case "(":
+                self.take(_LINES)
+                group = self._options(depth + 1)
+                if not self.take(r"\)"):
+                    raise self.error(f"this ( is not closed ({self.unexpected(')')})", start)
+                return group
+            case "<" | "!":
+                raise self.error("<...> names a token, but a shape holds only text; rule names take no <>")
+        return None
+
+    def _literal(self, start: int) -> Expression:
+        pieces = []
+        while not self.take('"'):
+            pieces.append(self.take(r'[^"\\]+') or chr(self._point(start)))
+        return literal("".join(pieces))
+
+    def _class(self, start: int) -> Expression:
+        negate = self.take(r"\^")
+        spans = []
+        while not self.take(r"\]"):
+            first = self._point(start)
+            spans.append((first, self._point(start) if self.take(r"-(?!\])") else first))
+        if not spans:
+            return EMPTY  # as in llama.cpp, for [^] too
+        return chars(complement(normalized(spans)) if negate else spans)
+
+    def _point(self, start: int) -> int:
+        character = self.take("(?s:.)")
+        if not character:
+            raise self.error(f"this {self.text[start]} is not closed", start)
+        if character != "\\":
+            return ord(character)
+        letter = self.take("(?s:.)")
+        if digits := _HEX_DIGITS.get(letter):
+            point = int(self.expect(f"[0-9A-Fa-f]{{{digits}}}", f"{digits} hex digits after \\{letter}"), 16)
+            if point > sys.maxunicode and self.text[start] == '"':
+                raise self.error(f"\\U{point:08X} is not a character")
+            return point
+        if letter not in _ESCAPES:
+            known = " ".join(f"\\{known}" for known in [*_ESCAPES, *_HEX_DIGITS])
+            raise self.error(f"GBNF has no escape {chr(92) + letter!r}; it has {known}", self.at - 1)
+        return ord(_ESCAPES[letter])

@@ -1,0 +1,66 @@
+"""What reading GBNF and reading Lark have in common: a place in the text, and errors that name its line."""
+
+import re
+
+from tuichat.masks.errors import MaskError
+from tuichat.masks.expressions import Expression, Ref, repeat
+from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_RULES, check_limit
+
+
+class Reader:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.at = 0
+        self.rules: dict[str, Expression] = {}
+        self.uses: dict[str, int] = {}  # where each name is first used
+
+    def error(self, message: str, at: int | None = None) -> MaskError:
+        line = self.text.count("\n", 0, min(self.at if at is None else at, len(self.text.rstrip()))) + 1
+        return MaskError(f"line {line}: {message}")
+
+    def take(self, pattern: str) -> str:
+        """Moves past `pattern` if it comes next, and returns the text that it matched."""
+        found = re.compile(pattern).match(self.text, self.at)
+        self.at = found.end() if found else self.at
+        return found[0] if found else ""
+
+    def expect(self, pattern: str, what: str) -> str:
+        if taken := self.take(pattern):
+            return taken
+        raise self.unexpected(what)
+
+    def unexpected(self, what: str) -> MaskError:
+        ahead = self.text[self.at : self.at + 20].partition("\n")[0]
+        return self.error(f"expected {what}, but found {repr(ahead) if ahead else 'the end of the line'}")
+
+    def within(self, what: str, amount: int, limit: int) -> None:
+        try:
+            check_limit(what, amount, limit)
+        except MaskError as error:
+            raise self.error(str(error)) from None
+
+    def define(self, name: str, body: Expression) -> None:
+        self.rules[name] = body
+        self.within("the number of rules", len(self.rules), MAX_RULES)
+
+    def use(self, name: str) -> Ref:
+        self.uses.setdefault(name, self.at)
+        return Ref(name)
+
+    def count(self) -> int:
+        amount = int(self.expect("[0-9]+", "a number").lstrip("0")[:12] or 0)
+        self.within("a count", amount, MAX_REPEAT)
+        return amount
+
+    def repeated(self, body: Expression, low: int, high: int | None) -> Expression:
+        if high is not None and high < low:
+            raise self.error(f"a repeat from {low} to {high} times runs backwards")
+        self.within("the nesting of groups and repeats", body.depth, 3 * MAX_NESTING)
+        return repeat(body, low, high)
+
+    def check_names(self, start: str) -> None:
+        for name, at in self.uses.items():
+            if name not in self.rules:
+                raise self.error(f"{name!r} is used but never defined", at)
+        if start not in self.rules:
+            raise self.error(f"there is no rule named {start!r} to begin with", 0)

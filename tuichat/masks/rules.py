@@ -1,0 +1,151 @@
+"""A context-free grammar, and what can be known of it before any text."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from math import inf
+
+from tuichat.masks.expressions import (
+    NOTHING,
+    Both,
+    Chain,
+    Chars,
+    Either,
+    Excerpt,
+    Expression,
+    Lexeme,
+    Not,
+    Ref,
+    Repeat,
+    Text,
+    Unordered,
+    chain,
+    either,
+    repeat,
+    unordered,
+)
+
+# Entering a rule costs a little, so that the cheapest way through a grammar never goes round a cycle.
+RULE_COST = 2.0**-12
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """Made by `Grammar.of`, so that each rule can be reached and can end."""
+
+    start: Expression
+    definitions: tuple[tuple[str, Expression], ...] = ()
+
+    @staticmethod
+    def of(start: Expression, rules: Mapping[str, Expression]) -> "Grammar":
+        # A rule that never ends would let a model write itself into a corner.
+        costs = _costs(_reached(start, rules))
+        dead = frozenset(name for name, cost in costs.items() if cost == inf)
+        start = _without(start, dead)
+        living = {name: _without(rules[name], dead) for name in costs}
+        return Grammar(start, tuple(_reached(start, living).items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.start, self.definitions))
+
+    @cached_property
+    def rules(self) -> dict[str, Expression]:
+        return dict(self.definitions)
+
+    @cached_property
+    def costs(self) -> dict[str, float]:
+        return _costs(self.rules)
+
+    @cached_property
+    def kinds(self) -> frozenset[type[Expression]]:
+        return self.start.kinds.union(*(body.kinds for body in self.rules.values()))
+
+    @cached_property
+    def depth(self) -> float:
+        """How deep it nests with every rule written in place; infinite if it recurses."""
+        graph = {name: body.refs for name, body in self.definitions}
+        depths: dict[str, int] = {}
+        try:
+            for name in TopologicalSorter(graph).static_order():
+                depths[name] = self.rules[name].depth + max((depths[ref] for ref in graph[name]), default=0)
+        except CycleError:
+            return inf
+        return self.start.depth + max(depths.values(), default=0)
+
+
+def cost(expression: Expression, rules: Mapping[str, float]) -> float:
+    """The length of the shortest match, given each rule's. With `Both` or `Not` it is a lower bound."""
+    match expression:
+        case Text(text):
+            return len(text)
+        case Chars():
+            return 1
+        case Ref(name):
+            return rules[name] + RULE_COST
+        case Chain(parts):
+            return sum(cost(part, rules) for part in parts)
+        case Either(parts):
+            return min((cost(part, rules) for part in parts), default=inf)
+        case Both(parts):
+            return max(cost(part, rules) for part in parts)
+        case Repeat(body, low):
+            return low and low * cost(body, rules)
+        case Lexeme(body):
+            return cost(body, rules)
+        case Unordered(required, _, _, separator, started):
+            gaps = max(len(required) - (not started), 0)
+            return sum(cost(member, rules) for member in required) + gaps * cost(separator, rules)
+        case Not() | Excerpt():
+            return not expression.nullable
+    raise TypeError(expression)
+
+
+def _reached(start: Expression, rules: Mapping[str, Expression]) -> dict[str, Expression]:
+    found: dict[str, Expression] = {}
+    waiting = deque(sorted(start.refs))
+    while waiting:
+        name = waiting.popleft()
+        if name not in found:
+            found[name] = rules[name]
+            waiting += sorted(rules[name].refs)
+    return found
+
+
+def _costs(rules: Mapping[str, Expression]) -> dict[str, float]:
+    users = defaultdict(list)
+    for name, body in rules.items():
+        for ref in body.refs:
+            users[ref].append(name)
+    costs = dict.fromkeys(rules, inf)
+    waiting, queued = deque(reversed(costs)), set(rules)
+    while waiting:
+        name = waiting.popleft()
+        queued.remove(name)
+        found = cost(rules[name], costs)
+        if found < inf and (found := min(found, 1e11)) < costs[name]:  # capped, so that no sum overflows
+            costs[name] = found
+            waiting += (user for user in users[name] if user not in queued)
+            queued.update(users[name])
+    return costs
+
+
+def _without(expression: Expression, dead: frozenset[str]) -> Expression:
+    if dead.isdisjoint(expression.refs):
+        return expression
+    parts = [_without(child, dead) for child in expression.children]
+    match expression:
+        case Chain():
+            return chain(*parts)
+        case Either():
+            return either(*parts)
+        case Repeat(_, low, high):
+            return repeat(parts[0], low, high)
+        case Unordered(required):
+            return unordered(parts[: len(required)], parts[len(required) : -2], parts[-2], parts[-1])
+    return NOTHING

@@ -1,0 +1,90 @@
+"""A model's tokens, as the masks see them."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, lru_cache
+
+from llguidance import LLMatcher, LLTokenizer
+
+from tuichat.masks import guidance
+from tuichat.masks.errors import MaskError
+from tuichat.masks.rules import Grammar
+
+
+class Vocabulary:
+    """`special` tokens are never allowed by a mask, except the `end` ones where the text may end.
+
+    `encode` tokenizes a continuation as plain text: no BOS, no dummy space, no control tokens.
+    """
+
+    def __init__(
+        self,
+        tokens: Sequence[bytes],
+        special: Collection[int],
+        end: Sequence[int],
+        encode: Callable[[str], list[int]],
+    ) -> None:
+        self.tokens = tokens
+        self.special = special
+        self.end = end
+        self.encode = encode
+        self.size = len(tokens)
+        self._compiled = lru_cache(maxsize=64)(self._compile)
+
+    def tokenize(self, data: bytes) -> list[int]:
+        """Plain tokens that spell exactly `data`: the model's usual ones, wherever it is whole characters."""
+        tokens = self._spell(data)
+        if any(token >= self.size for token in tokens):
+            raise MaskError(f"the model has no tokens for {data.decode(errors='replace')!r}")
+        return tokens
+
+    def guide(self, grammar: Grammar, healed: bytes) -> LLMatcher:
+        """A fresh llguidance matcher. Its tokens from `size` on are not the model's."""
+        return self._compiled(grammar, healed).deep_copy()
+
+    @property
+    def guide_end(self) -> int:
+        return len(self._pieces)
+
+    def _compile(self, grammar: Grammar, healed: bytes) -> LLMatcher:
+        # A prompt's last token can be the tail of a character; a made-up start turns it into text.
+        tail = len(healed) - len(healed.lstrip(bytes(range(0x80, 0xC0))))
+        lead = b"\xf1\x80\x80"[: 4 - tail] if tail else b""
+        matcher = guidance.start(self._tokenizer, grammar, (lead + healed).decode())
+        if lead:
+            matcher.consume_tokens(self._longest_first(lead))
+        return matcher
+
+    @cached_property
+    def _pieces(self) -> list[bytes]:
+        """Each token's text, and then the single bytes that the model lacks."""
+        special = {*self.special, *self.end}
+        pieces = [
+            guidance.NEVER + b"%d" % token if token in special or not piece else piece
+            for token, piece in enumerate(self.tokens)
+        ]
+        return pieces + sorted({bytes([byte]) for byte in range(256)}.difference(pieces))
+
+    @cached_property
+    def _by_piece(self) -> dict[bytes, int]:
+        return {piece: token for token, piece in enumerate(self._pieces)}
+
+    @cached_property
+    def _tokenizer(self) -> LLTokenizer:
+        return guidance.make_tokenizer(self._pieces, self._spell)
+
+    def _spell(self, data: bytes) -> list[int]:
+        text = data.decode(errors="ignore")
+        before, whole, after = data.partition(text.encode()) if text else (data, b"", b"")
+        usual = self.encode(text) if whole else []
+        if b"".join(self._pieces[token] for token in usual) != whole:  # a tokenizer may normalize
+            usual = self._longest_first(whole)
+        return [*self._longest_first(before), *usual, *self._longest_first(after)]
+
+    def _longest_first(self, data: bytes) -> list[int]:
+        tokens, at = [], 0
+        while at < len(data):
+            pieces = (data[at:end] for end in range(min(at + 32, len(data)), at, -1))
+            piece = next(piece for piece in pieces if piece in self._by_piece)
+            tokens.append(self._by_piece[piece])
+            at += len(piece)
+        return tokens
