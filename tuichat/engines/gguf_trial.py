@@ -1,0 +1,75 @@
+"""Tries a GGUF in another process, once: llama.cpp aborts on some damage instead of reporting it."""
+
+import hashlib
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tuichat import paths
+from tuichat.engines.llama_library import library
+from tuichat.language.errors import ModelError
+
+_TRIAL = """
+import ctypes, os, sys
+import llama_cpp as llama
+
+if os.name == "posix":
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+llama.llama_backend_init()
+options = llama.llama_model_default_params()
+no_gpus = (ctypes.c_void_p * 1)()
+options.devices, options.n_gpu_layers, options.use_extra_bufts = ctypes.addressof(no_gpus), 0, False
+model = llama.llama_model_load_from_file(os.fsencode(sys.argv[1]), options)
+if model:
+    options = llama.llama_context_default_params()
+    options.n_ctx = options.n_batch = options.n_ubatch = 32
+    llama.llama_init_from_model(model, options)
+    vocab = llama.llama_model_get_vocab(model)
+    text = bytes(range(1, 128)) + "".join(map(chr, range(128, 256))).encode()
+    llama.llama_tokenize(vocab, text, len(text), (ctypes.c_int32 * 2048)(), 2048, False, False)
+os._exit(0)
+"""
+_CRASHES = {-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE}
+
+
+class DamagedGguf(ModelError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(
+            f"{path} is damaged, or not a model that this llama.cpp can run ({cause}). "
+            "Delete it and fetch it again, or upgrade llama-cpp-python."
+        )
+
+
+def check_gguf(path: Path) -> None:
+    """Raises unless it is safe to load the file in this process."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+        status = path.stat()
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the model itself. Fetch it with git lfs pull.")
+    if not start.startswith(b"GGUF"):
+        raise DamagedGguf(path, "it does not start as a GGUF file does")
+    identity = (path.resolve(), status.st_size, status.st_mtime_ns, library().__version__)
+    passed = paths.cache_folder() / "tried" / hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+    if passed.exists():
+        return
+    code = subprocess.call(
+        [sys.executable, "-P", "-c", _TRIAL, path],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"GGML_NO_BACKTRACE": "1", "CUDA_VISIBLE_DEVICES": ""},
+    )
+    if code in _CRASHES or code > 1:
+        raise DamagedGguf(path, "it crashed a trial load")
+    if code == 0:
+        with suppress(OSError):  # without a cache, the file is only tried again next time
+            passed.parent.mkdir(parents=True, exist_ok=True)
+            passed.touch()

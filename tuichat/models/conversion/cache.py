@@ -1,0 +1,85 @@
+"""Where conversions are kept.
+
+Invariants: a GGUF under its final name is whole and has passed its check. That name changes when any of the
+checkpoint's files does. A verdict against a checkpoint stands until it, or a library that gave it, changes.
+"""
+
+import hashlib
+import signal
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from tuichat import paths
+from tuichat.engines.checkpoint import read_json, tensors, weight_files
+from tuichat.models.sources import CHECKPOINT_SETTINGS, Unavailable
+from tuichat.models.work import ChildDied, Work
+
+FAMILIES = ("llama", "qwen2", "qwen3")
+_FORMAT = 1  # raise it when the converter's output changes
+_CRASHES = (-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE)
+
+
+class Doubt(Exception):
+    """A lasting reason to think that the GGUF would not be the same model."""
+
+
+class NotConverted(Unavailable):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"Not converted for llama.cpp: {cause}.")
+
+
+def check_family(model_type: object) -> None:
+    if model_type not in FAMILIES:
+        raise NotConverted(f"only Llama and Qwen checkpoints are, and this is {model_type}")
+
+
+def known_obstacle(folder: Path) -> NotConverted | None:
+    """What is known against converting the checkpoint, without trying."""
+    target = gguf_path(folder)
+    if target.exists():
+        return None
+    try:
+        check_family(read_json(folder / "config.json").get("model_type"))
+    except NotConverted as error:
+        return error
+    verdict = verdict_path(target)
+    return NotConverted(verdict.read_text(encoding="utf-8")) if verdict.exists() else None
+
+
+def converted(folder: Path, name: str, work: Work) -> Path:
+    """The checkpoint as a GGUF, made now if need be."""
+    target = gguf_path(folder)
+    if target.exists():
+        return target
+    if obstacle := known_obstacle(folder):
+        raise obstacle
+    tensors(folder)  # a damaged file is an error on any engine, not a verdict
+    job = {"folder": str(folder), "target": str(target), "name": Path(name).name}
+    try:
+        failure = work.in_child("tuichat.models.conversion.worker", job)
+    except ChildDied as error:
+        failure = str(error)
+        if error.status in _CRASHES:
+            with suppress(OSError):
+                verdict_path(target).write_text("it crashed llama.cpp", encoding="utf-8")
+    if failure:
+        raise NotConverted(failure)
+    return target
+
+
+def gguf_path(folder: Path) -> Path:
+    settings = (folder / name for name in CHECKPOINT_SETTINGS)
+    files = [*weight_files(folder), *(file for file in settings if file.is_file())]
+    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    home = paths.cache_folder().absolute() / "converted" / _digest(folder.resolve())
+    return home / f"{_digest((_FORMAT, state))}.gguf"
+
+
+def verdict_path(target: Path) -> Path:
+    libraries = [version(name) for name in ("llama-cpp-python", "transformers", "gguf")]
+    return target.with_suffix(f".{_digest(libraries)}.refused")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

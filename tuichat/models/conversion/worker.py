@@ -1,0 +1,57 @@
+"""The child process that converts a checkpoint and checks the result. Only it imports torch for this."""
+
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from tuichat import paths
+from tuichat.language.errors import ModelError
+from tuichat.language.events import Progress
+from tuichat.models.conversion.cache import Doubt, gguf_path, verdict_path
+from tuichat.models.work import Report, serve
+
+
+def convert(job: Any, report: Report) -> str | None:
+    """Returns why there is no GGUF, if there is none."""
+    folder, target = Path(job["folder"]), Path(job["target"])
+    report(Progress(f"Converting {job['name']} for llama.cpp, once"))
+    try:
+        with FileLock(paths.private_folder(target.parent) / "lock"):
+            if not target.exists():  # another instance may have made it during the wait
+                _convert(folder, target, job["name"], report)
+    except OSError as error:
+        return f"{error.strerror or error} in {target.parent}; TUICHAT_CACHE moves that folder"
+    except Exception as error:
+        return str(error).rstrip(".")
+    return None
+
+
+def _convert(folder: Path, target: Path, name: str, report: Report) -> None:
+    from tuichat.engines.transformers_loading import load_config
+    from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
+    from tuichat.models.conversion.verify import verify
+    from tuichat.models.conversion.writer import write_gguf
+
+    for stale in [*target.parent.glob("*.gguf"), *target.parent.glob("*.refused")]:
+        stale.unlink()
+    partial = target.with_name("partial")
+    text = f"Converting {name} for llama.cpp, once"
+    try:
+        config = load_config(folder)
+        words = CheckpointVocabulary(folder, config)
+        write_gguf(folder, config, words, partial, lambda done, of: report(Progress(text, done, of, "bytes")))
+        report(Progress(f"Checking the converted {name} against transformers"))
+        verify(folder, config, words, partial)
+        if gguf_path(folder) != target:
+            raise ModelError("the checkpoint changed meanwhile")
+        partial.replace(target)
+    except Doubt as doubt:
+        verdict_path(target).write_text(str(doubt), encoding="utf-8")
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    serve(convert)

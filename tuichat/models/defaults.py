@@ -1,0 +1,44 @@
+"""Keeps the choice of the default model off the network once a model that will do is on disk.
+
+The shipped list is only advice, so an entry on disk beats a download. A list that the user wrote is followed
+in order, except for entries that could not be had before.
+"""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from tuichat import paths
+from tuichat.language.generation import ModelOptions
+from tuichat.models.catalogue import Catalogue, Entry, RemoteEntry
+from tuichat.models.routes import ready_route
+
+
+def is_ready(entry: Entry, options: ModelOptions, fast_only: bool = False) -> bool:
+    return isinstance(entry, RemoteEntry) or ready_route(entry, options, fast_only) is not None
+
+
+def not_worth_fetching(catalogue: Catalogue, options: ModelOptions) -> list[str]:
+    entries = [catalogue.entries[name] for name in catalogue.default]
+    first_ready = next((at for at, entry in enumerate(entries) if is_ready(entry, options, True)), 0)
+    return [
+        name
+        for name in catalogue.default[:first_ready]
+        if not catalogue.own_default or _miss(catalogue.entries[name]).exists()
+    ]
+
+
+def expected_default(catalogue: Catalogue, options: ModelOptions) -> str:
+    """The entry that the next start will try for first."""
+    skipped = not_worth_fetching(catalogue, options)
+    return next(name for name in catalogue.default if name not in skipped)
+
+
+def remember_miss(entry: Entry) -> None:
+    with suppress(OSError):  # without a cache, the entry is only tried again next time
+        _miss(entry).parent.mkdir(parents=True, exist_ok=True)
+        _miss(entry).touch()
+
+
+def _miss(entry: Entry) -> Path:
+    return paths.cache_folder() / "missed" / hashlib.sha256(ascii(entry).encode()).hexdigest()[:32]
