@@ -14,6 +14,10 @@ class ScriptError(TuichatError):
         self.line = line
 
 
+class ParameterError(ScriptError):
+    """A bot's parameter is unknown, missing or of the wrong type."""
+
+
 class ConstraintError(TuichatError):
     """No value that fits the hole could be had."""
 

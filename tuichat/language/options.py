@@ -7,11 +7,10 @@ from typing import Any, Literal, TypedDict, cast
 from tuichat.language.shapes import Shape
 
 
-class HoleOptions(TypedDict, total=False):
-    stop: str | Sequence[str]
-    stop_at: str | Sequence[str]
+class DefaultOptions(TypedDict, total=False):
+    """Those that a whole conversation can set."""
+
     max_tokens: int
-    min_tokens: int
     on_limit: Literal["cut", "raise"]
     temperature: float
     top_p: float
@@ -19,6 +18,12 @@ class HoleOptions(TypedDict, total=False):
     min_p: float
     repeat_penalty: float
     seed: int
+
+
+class HoleOptions(DefaultOptions, total=False):
+    stop: str | Sequence[str]
+    stop_at: str | Sequence[str]
+    min_tokens: int
     model: Any
     check: Callable[[Any], object]
 
@@ -31,8 +36,10 @@ Rule = tuple[str, Callable[[Any], bool]]
 
 _PHRASES: Rule = (
     "a non-empty text or a list of them",
-    lambda value: isinstance(value, str | list | tuple)
-    and all(isinstance(phrase, str) and phrase for phrase in phrases(value)),
+    lambda value: (
+        isinstance(value, str | list | tuple)
+        and all(isinstance(phrase, str) and phrase for phrase in phrases(value))
+    ),
 )
 _COUNT: Rule = ("a whole number from 0", lambda value: isinstance(value, int) and value >= 0)
 _SHARE: Rule = ("a number from 0 to 1", lambda value: isinstance(value, int | float) and 0 <= value <= 1)
@@ -69,3 +76,16 @@ def checked_options(options: HoleOptions, shape: Shape[Any] | None = None) -> Ho
     if "max_tokens" in given and given.get("min_tokens", 0) > given["max_tokens"]:
         raise ValueError(f"min_tokens ({given['min_tokens']}) is above max_tokens ({given['max_tokens']})")
     return given
+
+
+def checked_defaults(defaults: DefaultOptions) -> HoleOptions:
+    for name in defaults:
+        if name not in DefaultOptions.__annotations__:
+            raise TypeError(f"Chat() has no option {name!r}")
+    return checked_options(cast(HoleOptions, defaults))
+
+
+def given_defaults(temperature: float | None, seed: int | None, max_tokens: int | None) -> DefaultOptions:
+    """The command line's defaults, without those that it left unset."""
+    named = {"temperature": temperature, "seed": seed, "max_tokens": max_tokens}
+    return cast(DefaultOptions, {name: value for name, value in named.items() if value is not None})

@@ -40,8 +40,9 @@ def read_beside_bot(path: Path) -> tuple[Path, str]:
     files = bot_files.get()
     folders = (files.folder if files else Path.cwd(), paths.SHIPPED_GRAMMARS)
     candidates = [folder / path.expanduser() for folder in folders]
-    found = next((candidate for candidate in candidates if candidate.exists()), candidates[0])
-    content = found.read_bytes()
-    if files:
-        files.read[found] = content
-    return found, content.decode("utf-8-sig").replace("\r\n", "\n")
+    # A running bot keeps what it first read, so that a broken save cannot break it.
+    read = files.read if files else {}
+    found = next((file for file in candidates if file in read or file.exists()), candidates[0])
+    if found not in read:
+        read[found] = found.read_bytes()
+    return found, read[found].decode("utf-8-sig").replace("\r\n", "\n")

@@ -46,6 +46,13 @@ def find_bot(name: str | os.PathLike[str]) -> Path:
     return named[text].resolve()
 
 
+def bot_today(stored: Path) -> Path:
+    """A shipped bot is the same bot after a reinstall elsewhere, and once the user has their own copy."""
+    if is_shipped(stored) or stored.match("tuichat/shipped/bots/*"):
+        return _named().get(stored.stem, stored).resolve()
+    return stored
+
+
 def list_bots() -> list[BotListing]:
     found = ((name, path, _description(path)) for name, path in sorted(_named().items()))
     return [

@@ -1,0 +1,57 @@
+"""The public names, which `tuichat` itself hands out."""
+
+from tuichat.language.errors import (
+    ChatEnded,
+    ConstraintError,
+    ContextError,
+    Denied,
+    HistoryError,
+    ModelError,
+    ScriptError,
+    ShapeError,
+    ToolError,
+    TuichatError,
+)
+from tuichat.language.events import Approval
+from tuichat.language.shapes import (
+    Shape,
+    call,
+    choice,
+    contains,
+    describe,
+    grammar,
+    integer,
+    length,
+    number,
+    quote,
+    regex,
+    schema,
+    sentences,
+    starts_with,
+    words,
+)
+from tuichat.language.steps import (
+    answer,
+    aside,
+    assistant,
+    distribution,
+    done,
+    end_message,
+    hole,
+    listen,
+    result,
+    say,
+    system,
+    user,
+)
+from tuichat.language.tools import Call, Tool, progress, tool
+from tuichat.runtime.builtins import keep, now, rng
+from tuichat.runtime.chat import Chat
+
+__all__ = [
+    "Approval", "Call", "Chat", "ChatEnded", "ConstraintError", "ContextError", "Denied", "HistoryError",
+    "ModelError", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError", "TuichatError", "answer",
+    "aside", "assistant", "call", "choice", "contains", "describe", "distribution", "done", "end_message",
+    "grammar", "hole", "integer", "keep", "length", "listen", "now", "number", "progress", "quote", "regex",
+    "result", "rng", "say", "schema", "sentences", "starts_with", "system", "tool", "user", "words",
+]  # fmt: skip

@@ -1,0 +1,64 @@
+"""`tuichat gen`"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuichat.cli.console import Console
+from tuichat.cli.headless import read_message, run_with_models
+from tuichat.cli.options import ModelChoice, model_options
+from tuichat.language import shapes, steps
+from tuichat.language.options import given_defaults
+from tuichat.runtime.chat import Chat
+from tuichat.runtime.pool import ModelPool
+
+_FILE = click.Path(path_type=Path, dir_okay=False)
+
+
+@click.command()
+@click.argument("prompt", required=False)
+@click.option("--grammar", type=_FILE, help="A GBNF or Lark file, or a shipped one such as json.gbnf.")
+@click.option("--schema", type=_FILE, help="A JSON Schema file.")
+@click.option("--regex", metavar="PATTERN", help="A Python regex that the whole reply matches.")
+@click.option("--choice", "options", multiple=True, metavar="TEXT", help="One of the replies allowed.")
+@model_options
+def gen(
+    prompt: str | None,
+    grammar: Path | None,
+    schema: Path | None,
+    regex: str | None,
+    options: tuple[str, ...],
+    choice: ModelChoice,
+) -> None:
+    """Write one constrained reply. Piped stdin joins the prompt."""
+    shape = _shape(grammar, schema, regex, options)
+    text = "\n\n".join(filter(None, [prompt, None if sys.stdin.isatty() else read_message()]))
+    if not text.strip():
+        raise click.UsageError("Give a PROMPT, or pipe one in.")
+    console = Console()
+
+    async def bot() -> steps.Steps:
+        yield steps.listen()
+        yield steps.answer(shape)
+
+    async def reply(models: ModelPool) -> None:
+        await models.get()
+        defaults = given_defaults(choice.temperature, choice.seed, choice.max_tokens)
+        async with Chat(bot, models, on_event=console.show, **defaults) as chat:
+            await chat.send(text)
+
+    run_with_models(choice, console, reply)
+
+
+def _shape(grammar: Path | None, schema: Path | None, regex: str | None, options: tuple[str, ...]) -> Any:
+    if sum(given is not None for given in (grammar, schema, regex, options or None)) > 1:
+        raise click.UsageError("Give only one of --grammar, --schema, --regex and --choice.")
+    if grammar:
+        return shapes.grammar(grammar)
+    if schema:
+        return shapes.schema(schema)
+    if regex is not None:
+        return shapes.regex(regex)
+    return shapes.choice(*options) if options else str

@@ -1,0 +1,38 @@
+"""`tuichat history` and `tuichat export`"""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from tuichat.runtime import export as exporting
+from tuichat.runtime.history import History
+from tuichat.terminal import printable
+
+
+@click.command()
+@click.argument("query", nargs=-1)
+@click.option("--rename", nargs=2, metavar="ID TITLE", help="Gives a conversation a new title.")
+@click.option("--delete", metavar="ID", help="Deletes a conversation for good.")
+def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str | None) -> None:
+    """List saved conversations, newest first: all, or those with every word of QUERY."""
+    if sum(map(bool, (query, rename, delete is not None))) > 1:
+        raise click.UsageError("Give only one of QUERY, --rename and --delete.")
+    with History() as store:
+        if rename:
+            store.rename(*rename)
+        elif delete is not None:
+            store.delete(delete)
+        else:
+            for found in store.search(" ".join(query)):
+                when = datetime.fromtimestamp(found.updated).strftime("%Y-%m-%d %H:%M")
+                click.echo(printable(f"{found.id}  {when}  {Path(found.bot).stem:12}  {found.title}"))
+
+
+@click.command()
+@click.argument("id")
+@click.option("--format", type=click.Choice(["markdown", "json"]), default="markdown", show_default=True)
+def export(id: str, format: exporting.Format) -> None:
+    """Print a conversation: what the user saw as Markdown, or its whole journal as JSON."""
+    with History() as store:
+        click.echo(exporting.export(store, id, format), nl=False)

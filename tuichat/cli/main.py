@@ -1,0 +1,88 @@
+"""The `tuichat` command. Exit status: 0 done, 1 failed, 2 wrong usage."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+from click.shell_completion import CompletionItem
+
+from tuichat.cli.options import complete_bot
+from tuichat.language.errors import ParameterError, TuichatError
+from tuichat.terminal import printable
+
+# Each is imported when it is used, so that the app's first frame waits for none of the others.
+_MODULES = {
+    "open": "app",
+    "run": "run",
+    "gen": "gen",
+    "serve": "serve",
+    "new": "bots",
+    "bots": "bots",
+    "models": "models",
+    "history": "history",
+    "export": "history",
+    "doctor": "doctor",
+    "completion": "completion",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = import_module(f"tuichat.cli.{_MODULES[cmd_name]}")
+        found = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in found if command.name == cmd_name)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = args and args[0] in (*_MODULES, "-h", "--help", "--version")
+        return super().parse_args(
+            ctx, args if own or (ctx.resilient_parsing and not args) else ["open", *args]
+        )
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        commands = super().shell_complete(ctx, incomplete)
+        bots = complete_bot(ctx, None, incomplete)
+        return commands + [item for item in bots if item.type == "plain" or not commands]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Caught here, before click turns them into "Aborted!" and status 1.
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            _die_of(signal.SIGINT)
+        except BrokenPipeError:
+            _die_of(signal.SIGPIPE)
+        except TuichatError as error:
+            click.echo(f"tuichat: {printable(str(error))}", err=True)
+            ctx.exit(2 if isinstance(error, ParameterError) else 1)
+        return result
+
+
+def _die_of(number: signal.Signals) -> NoReturn:
+    """Quietly, with the status that shells give to that signal."""
+    os._exit(128 + number)
+
+
+@click.group(
+    cls=_Commands,
+    subcommand_metavar="[BOT | COMMAND] [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="tuichat", message="tuichat %(version)s")
+def tuichat() -> None:
+    """A terminal workshop for scripted chatbots.
+
+    With no command, opens the app: `tuichat BOT` is short for `tuichat open BOT`.
+    """
+
+
+def main() -> None:
+    tuichat(prog_name="tuichat")

@@ -1,0 +1,107 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from tuichat.language.generation import ModelOptions
+from tuichat.runtime.bots import list_bots
+
+Command = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """What `model_options` hands a command, as `choice`."""
+
+    model: str | None
+    options: ModelOptions
+    temperature: float | None
+    seed: int | None
+    max_tokens: int | None
+
+
+def complete_bot(
+    context: click.Context, parameter: click.Parameter | None, start: str
+) -> list[CompletionItem]:
+    named = [
+        CompletionItem(bot.name, help=bot.description) for bot in list_bots() if bot.name.startswith(start)
+    ]
+    return named or [CompletionItem(start, type="file")]
+
+
+def complete_model(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
+    from tuichat.models.opening import list_models
+
+    named = [
+        CompletionItem(entry.name) for entry in list_models(ModelOptions()) if entry.name.startswith(start)
+    ]
+    return named or [CompletionItem(start, type="file")]
+
+
+catalogue_option = click.option(
+    "--models",
+    "catalogue",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+    help="Another models.toml to read.",
+)
+engine_option = click.option(
+    "--engine", type=click.Choice(["llama", "transformers"]), help="Default: the fastest that is here."
+)
+
+_MODEL_OPTIONS = (
+    click.option(
+        "-m",
+        "--model",
+        metavar="MODEL",
+        shell_complete=complete_model,
+        help="A name from models.toml, a .gguf file, a transformers folder or a hub owner/repo.",
+    ),
+    engine_option,
+    click.option(
+        "--device", metavar="DEVICE", help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one."
+    ),
+    click.option("--context", type=click.IntRange(min=16), metavar="N", help="The context, in tokens."),
+    catalogue_option,
+    click.option("--temperature", type=click.FloatRange(min=0), metavar="T", help="For holes that set none."),
+    click.option("--seed", type=click.IntRange(min=0), metavar="N", help="For holes that set none."),
+    click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="For holes that set none."),
+)
+
+
+def model_options(command: Command) -> Command:
+    @functools.wraps(command)
+    def gather(**values: Any) -> Any:
+        options = ModelOptions(*(values.pop(name) for name in ("engine", "device", "context", "catalogue")))
+        defaults = [values.pop(name) for name in ("temperature", "seed", "max_tokens")]
+        return command(choice=ModelChoice(values.pop("model"), options, *defaults), **values)
+
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_MODEL_OPTIONS), gather)
+
+
+def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value:
+            raise click.BadParameter(f"{value!r} should have the form name=value")
+    return dict(value.split("=", 1) for value in values)
+
+
+parameters_option = click.option(
+    "--set",
+    "parameters",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_pairs,
+    help="Fills a bot's parameter.",
+)
+
+
+def resume_options(command: Command) -> Command:
+    command = click.option("--resume", metavar="ID", help="Goes on with this conversation.")(command)
+    return click.option("-c", "--continue", "latest", is_flag=True, help="Goes on with the bot's last one.")(
+        command
+    )

@@ -1,0 +1,78 @@
+"""`tuichat run`"""
+
+import sys
+from functools import partial
+
+import click
+
+from tuichat.cli.console import Console
+from tuichat.cli.each import run_each
+from tuichat.cli.headless import read_message, run_with_models
+from tuichat.cli.options import ModelChoice, complete_bot, model_options, parameters_option, resume_options
+from tuichat.cli.resuming import bot_and_conversation
+from tuichat.language.options import given_defaults
+from tuichat.runtime.chat import Chat
+from tuichat.runtime.pool import ModelPool
+from tuichat.runtime.script import load_script
+
+
+@click.command()
+@click.argument("bot", shell_complete=complete_bot)
+@click.argument("messages", nargs=-1, metavar="[MESSAGE]...")
+@click.option("--each", is_flag=True, help="A fresh conversation and a JSON row for each line of stdin.")
+@click.option("--events", is_flag=True, help="Prints the event stream as JSON Lines.")
+@click.option("--yes", is_flag=True, help="Approves every tool that has effects.")
+@resume_options
+@parameters_option
+@model_options
+def run(
+    bot: str,
+    messages: tuple[str, ...],
+    each: bool,
+    events: bool,
+    yes: bool,
+    latest: bool,
+    resume: str | None,
+    parameters: dict[str, str],
+    choice: ModelChoice,
+) -> None:
+    """Run a bot without the screen: one turn for each message.
+
+    With no message, stdin is one. Replies go to stdout, and all else to stderr.
+    """
+    if each and (messages or events or latest or resume):
+        raise click.UsageError(
+            "--each reads stdin and writes rows: it takes no MESSAGE, --events, -c or --resume."
+        )
+    path, conversation = bot_and_conversation(bot, latest, resume)
+    console = Console(replies=not each, as_events=events, yes=yes)
+    defaults = given_defaults(choice.temperature, choice.seed, choice.max_tokens)
+    new_chat = partial(
+        Chat, parameters=parameters, approve=console.approve, on_event=console.show, **defaults
+    )
+
+    async def converse(models: ModelPool) -> None:
+        chat = new_chat(path, models, history=True, resume=conversation)
+        try:
+            await chat.open()
+            await models.get()
+            await chat.start()
+            for message in messages or ([] if chat.ended and not conversation else _piped(console)):
+                await chat.send(message)
+        finally:
+            await chat.close()
+
+    async def each_line(models: ModelPool) -> None:
+        await run_each(partial(new_chat, load_script(path), models), models, console)
+
+    run_with_models(choice, console, each_line if each else converse)
+
+
+def _piped(console: Console) -> list[str]:
+    if sys.stdin.isatty():
+        console.note("tuichat: type a message, then Ctrl+D.")
+    message = read_message()
+    if not message.strip():
+        console.note("tuichat: standard input was empty, so no message was sent.")
+        return []
+    return [message]

@@ -1,0 +1,164 @@
+"""The screen's end: starts the kernel, passes commands and events, and brings it back if it dies."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from tuichat.kernel import messages, wire
+from tuichat.kernel.messages import Command, Launch
+from tuichat.language.events import Event, TurnStarted
+from tuichat.runtime.locks import OWNER_VARIABLE
+
+SIGNAL_AFTER = 0.4  # seconds without an answer to Stop
+KILL_AFTER = 4.0
+EXIT_SECONDS = 4.0
+LOG_TAIL = 4096
+
+
+class KernelClient:
+    def __init__(self, launch: Launch, on_event: Callable[[Event], None]) -> None:
+        self._launch = launch  # kept current, so that a new kernel goes on where the last one was
+        self._on_event = on_event
+        self._process: asyncio.subprocess.Process | None = None
+        self._writer: asyncio.StreamWriter | None = None
+        self._supervisor: asyncio.Task[None] | None = None
+        self._escalation: asyncio.Task[None] | None = None
+        self._unsent: list[Command] = []
+        self._unsaved: list[str] = []  # messages that are not turns yet
+        self._used = False
+        self._closing = False
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    async def start(self) -> None:
+        self._supervisor = asyncio.create_task(self._supervise())
+
+    def send(self, command: Command) -> None:
+        if isinstance(command, messages.Send):
+            self._unsaved.append(command.message)
+        elif isinstance(command, messages.SwitchModel):
+            self._launch = replace(self._launch, model=command.model)
+        self._used |= isinstance(command, messages.Work)
+        if self._writer:
+            self._writer.write(wire.frame(command))
+            if isinstance(command, messages.Stop) and not self._escalation:
+                self._escalation = asyncio.create_task(self._escalate())
+        elif not isinstance(command, messages.Draft | messages.Stop):
+            self._unsent.append(command)
+            if self._supervisor and self._supervisor.done() and not self._closing:
+                self._supervisor = asyncio.create_task(self._supervise())
+
+    async def close(self) -> None:
+        """The kernel stops its turn, saves and exits; failing that, it is killed."""
+        self._closing = True
+        if self._writer:
+            self._writer.write_eof()
+        if self._supervisor:
+            await asyncio.wait([self._supervisor], timeout=EXIT_SECONDS)
+            self._signal(signal.SIGKILL)
+            await self._supervisor
+
+    async def _supervise(self) -> None:
+        while not self._closing:
+            reason = await self._run_kernel()
+            if self._closing:
+                return
+            # One that died with no work to blame would only die again.
+            restarting, self._used = self._used, False
+            unsaved, self._unsaved = self._unsaved, []
+            self._on_event(messages.KernelDied(reason, restarting))
+            self._on_event(messages.Idle())
+            for message in unsaved:
+                self._on_event(messages.Refused("The message was not sent.", message))
+            if not restarting and not self._unsent:
+                return
+
+    async def _run_kernel(self) -> str:
+        """Returns why it ended."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "tuichat.kernel", str(theirs.fileno())),  # -P: not this folder
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # the terminal's signals are the screen's to handle
+                env={**os.environ, OWNER_VARIABLE: str(os.getpid())},
+            )
+        log = bytearray()
+        logging = asyncio.create_task(_keep_tail(process, log))
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        writer.writelines(wire.frame(value) for value in (self._launch, *self._unsent))
+        self._writer, self._unsent = writer, []
+        if self._closing:
+            writer.write_eof()
+        with suppress(EOFError, ConnectionError):
+            while True:
+                for event in await wire.receive(reader):
+                    self._deliver(event)
+        unresponsive = self._escalation is not None
+        self._relent()
+        self._writer = None
+        writer.close()
+        await asyncio.wait([logging], timeout=1.0)
+        self._signal(signal.SIGKILL)
+        logging.cancel()
+        status, self._process = await process.wait(), None
+        return "The script would not stop, so its kernel was ended." if unresponsive else _death(status, log)
+
+    def _deliver(self, event: Event) -> None:
+        match event:
+            case wire.Stopped():
+                self._relent()
+                return
+            case messages.Opened(conversation, bot):
+                own = self._launch.parameters if bot == self._launch.bot else {}
+                self._launch = replace(
+                    self._launch, bot=bot, conversation=conversation or None, parameters=own
+                )
+            case messages.ScriptLoaded(path):
+                self._launch = replace(self._launch, bot=path)
+            case TurnStarted(message=str()) if self._unsaved and event.previous_reply is None:
+                del self._unsaved[0]
+            case messages.Refused(draft=str(draft)) if draft in self._unsaved:
+                self._unsaved.remove(draft)
+        self._on_event(event)
+
+    async def _escalate(self) -> None:
+        await asyncio.sleep(SIGNAL_AFTER)
+        for _ in range(round(KILL_AFTER / SIGNAL_AFTER)):
+            self._signal(signal.SIGUSR1)
+            await asyncio.sleep(SIGNAL_AFTER)
+        self._signal(signal.SIGKILL)
+
+    def _relent(self) -> None:
+        if self._escalation:
+            self._escalation.cancel()
+            self._escalation = None
+
+    def _signal(self, number: int) -> None:
+        if self._process and self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, number)
+
+
+async def _keep_tail(process: asyncio.subprocess.Process, log: bytearray) -> None:
+    while process.stdout and (data := await process.stdout.read(LOG_TAIL)):
+        log += data
+        del log[:-LOG_TAIL]
+
+
+def _death(status: int, log: bytearray) -> str:
+    if status == -signal.SIGKILL:
+        return "The kernel was killed. If memory ran out, try a smaller model or a lower --context."
+    how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+    last_lines = log.decode(errors="replace").strip().splitlines()[-3:]
+    return "\n".join([f"The kernel {how}.", *last_lines])

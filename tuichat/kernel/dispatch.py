@@ -1,0 +1,188 @@
+"""Carries out the screen's commands: work in order, one piece at a time, and the rest at once."""
+
+import asyncio
+import itertools
+import traceback
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from tuichat.kernel import archive, messages, wire
+from tuichat.kernel.messages import Command
+from tuichat.kernel.model_keeper import ModelKeeper
+from tuichat.kernel.watching import watch
+from tuichat.kernel.workbench import Workbench
+from tuichat.language.errors import ContextError, TuichatError
+from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
+from tuichat.models.opening import list_models
+
+
+class Dispatcher:
+    def __init__(
+        self, launch: messages.Launch, emit: Callable[[Event], None], after_work: Callable[[], None]
+    ) -> None:
+        self._send = emit
+        self._after_work = after_work
+        self._models = ModelKeeper(launch, emit, self._read_ahead)
+        self._bench = Workbench(launch, self._models, self._emit, self._ask)
+        self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
+        self._wake = asyncio.Event()
+        self._work: asyncio.Task[None] | None = None
+        self._reading: asyncio.Task[None] | None = None
+        self._draft = ""
+        self._questions: dict[int, asyncio.Future[Verdict]] = {}
+        self._question_numbers = itertools.count(1)
+        self._became_turn = self._error_told = self._closing = False
+
+    async def serve(self) -> None:
+        """Until `receive(None)`."""
+        watching = asyncio.create_task(watch(self._bench.files, self._on_save))
+        while not self._closing:
+            if not self._waiting:
+                self._read_ahead()
+                await self._wake.wait()
+                self._wake.clear()
+                continue
+            if self._reading:
+                self._reading.cancel()
+            self._send(messages.Busy())
+            self._work = asyncio.create_task(self._attempt(self._waiting.popleft()))
+            await asyncio.wait([self._work])
+            self._work = None
+            self._after_work()
+            self._models.report_memory()
+            self._send(messages.Idle())
+        watching.cancel()
+        await self._bench.close()
+
+    def receive(self, command: Command | None) -> None:
+        if command is None:
+            self._closing = True
+            self._stop()
+            self._wake.set()
+        elif self._is_work(command):
+            if isinstance(command, messages.SwitchModel) and self._work:
+                self._models.pool.cancel_loading()  # a turn may be waiting for the old one's download
+            self._waiting.append(command)
+            self._wake.set()
+        else:
+            try:
+                self._answer(command)
+            except TuichatError as error:
+                self._send(messages.Refused(str(error)))
+
+    def _is_work(self, command: Command) -> bool:
+        if isinstance(command, messages.Delete):
+            return bool(self._bench.chat and self._bench.chat.id == command.conversation)
+        return isinstance(command, messages.Work | messages.SwitchModel)
+
+    def _answer(self, command: Command) -> None:
+        match command:
+            case messages.Stop():
+                self._stop()
+            case messages.Answer(question, verdict):
+                if (future := self._questions.get(question)) and not future.done():
+                    future.set_result(verdict)
+            case messages.Draft(text):
+                self._draft = text
+                self._read_ahead()
+            case messages.Inspect(hole) if self._bench.chat:
+                details = self._bench.chat.details(hole)
+                self._send(messages.Inspected(hole, details.prompt, details.tokens))
+            case messages.ListModels():
+                self._send(messages.ModelsListed(tuple(list_models(self._models.pool.options))))
+            case messages.ListConversations(query):
+                self._send(archive.listed(query))
+            case messages.Rename():
+                archive.rename(command)
+            case messages.Delete():
+                archive.delete(command)
+            case messages.Export():
+                self._send(archive.exported(command))
+
+    async def _attempt(self, command: Command) -> None:
+        self._became_turn = self._error_told = False
+        draft = command.message if isinstance(command, messages.Send | messages.Redo) else None
+        try:
+            await self._do(command)
+        except asyncio.CancelledError:
+            if draft is not None and not self._became_turn:
+                self._send(messages.Refused(_NOT_SENT, draft))
+        except TuichatError as error:
+            if draft is not None and (not self._became_turn or isinstance(error, ContextError)):
+                self._send(messages.Refused(str(error), draft))
+            elif not self._error_told:
+                self._send(messages.Refused(str(error)))
+        except BaseException as error:  # the kernel holds the model, so it outlives even its own faults
+            told = "".join(traceback.format_exception(error, limit=-2)).strip()
+            self._send(messages.Refused(told, None if self._became_turn else draft))
+
+    async def _do(self, command: Command) -> None:
+        bench = self._bench
+        match command:
+            case messages.Open(bot, conversation):
+                await bench.open(Path(bot) if bot else None, conversation)
+            case messages.Reload(path):
+                await bench.reload(Path(path) if path else None)
+            case messages.Send(message):
+                self._draft = ""
+                await (await bench.open_chat()).send(message)
+            case messages.Redo(turn, message):
+                await (await bench.open_chat()).redo(turn, message)
+            case messages.SetHole(hole, text):
+                await (await bench.open_chat()).set_hole(hole, text)
+            case messages.SwitchBranch(turn):
+                await (await bench.open_chat()).switch(turn)
+            case messages.SwitchModel(model):
+                await self._models.switch(model)
+            case messages.Delete():
+                was_saved = any(row.id == command.conversation for row in archive.listed("").conversations)
+                await bench.close()
+                try:
+                    if was_saved:
+                        archive.delete(command)
+                finally:
+                    await bench.open(None, None)
+
+    def _stop(self) -> None:
+        # A save still takes effect: it may be the very fix for the turn being stopped.
+        kept = [
+            command for command in self._waiting if not isinstance(command, messages.Send | messages.Redo)
+        ]
+        for command in self._waiting:
+            if isinstance(command, messages.Send | messages.Redo) and command.message is not None:
+                self._send(messages.Refused(_NOT_SENT, command.message))
+        self._waiting = deque(kept)
+        if self._work:
+            self._work.cancel()
+            self._work.add_done_callback(lambda task: self._send(wire.Stopped()))
+        else:
+            self._models.pool.cancel_loading()
+            self._send(wire.Stopped())
+
+    def _on_save(self) -> None:
+        if not self._work and not self._waiting:
+            self.receive(messages.Reload())
+
+    def _emit(self, event: Event) -> None:
+        self._became_turn |= isinstance(event, TurnStarted) and event.message is not None
+        self._error_told |= isinstance(event, TurnEnded) and event.error is not None
+        self._send(event)
+
+    async def _ask(self, approval: Approval) -> Verdict:
+        number = next(self._question_numbers)
+        self._questions[number] = asyncio.get_running_loop().create_future()
+        self._send(messages.Asked(number, approval))
+        try:
+            return await self._questions[number]
+        finally:
+            del self._questions[number]
+
+    def _read_ahead(self) -> None:
+        if self._reading:
+            self._reading.cancel()
+        if self._bench.chat and not self._work and not self._waiting:
+            self._reading = asyncio.create_task(self._bench.chat.read_ahead(self._draft))
+
+
+_NOT_SENT = "Stopped before the message was sent."

@@ -1,0 +1,43 @@
+"""Loads the conversation's model in the background, and keeps it across reloads and conversations."""
+
+import asyncio
+from collections.abc import Callable
+
+from tuichat.kernel.messages import Launch, MemoryUsed, ModelFailed
+from tuichat.language.errors import TuichatError
+from tuichat.language.events import Event
+from tuichat.runtime.pool import ModelPool
+
+
+class ModelKeeper:
+    def __init__(self, launch: Launch, emit: Callable[[Event], None], on_ready: Callable[[], None]) -> None:
+        self.pool = ModelPool(launch.model, launch.model_options, emit)
+        self._emit = emit
+        self._on_ready = on_ready
+        self._loading: asyncio.Task[None] | None = None
+
+    def load(self) -> None:
+        """Starts the first load. After a failure, a turn or a switch tries again."""
+        self._loading = self._loading or asyncio.create_task(self._load())
+
+    async def switch(self, name: str) -> None:
+        if self._loading:
+            self._loading.cancel()
+        await self.pool.switch(name)
+        self._loading = None
+        self.load()
+
+    async def _load(self) -> None:
+        try:
+            await self.pool.get()
+        except TuichatError as error:
+            self._emit(ModelFailed(str(error)))
+        except Exception as error:
+            self._emit(ModelFailed(f"The model did not load: {type(error).__name__}: {error}"))
+        else:
+            self.report_memory()
+            self._on_ready()
+
+    def report_memory(self) -> None:
+        if self.pool.ready and (memory := self.pool.ready.memory()):
+            self._emit(MemoryUsed(*memory))

@@ -1,0 +1,59 @@
+"""Sends what a script prints to the trace."""
+
+import io
+import sys
+import threading
+from collections.abc import Callable
+from typing import TextIO, cast
+
+from tuichat.kernel.messages import Printed
+from tuichat.language.events import Event
+from tuichat.runtime.importing import in_script
+
+LIMIT = 100_000  # characters between two resets, so that a loop of prints cannot bury the screen
+
+
+class PrintCatcher:
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        self._emit = emit
+        self._line = ""
+        self._room = LIMIT
+        self._lock = threading.RLock()
+        self.stdout = cast(TextIO, _Stream(self._write, sys.stdout, scripts_only=False))
+        # Libraries' logs and progress bars stay out of the trace.
+        self.stderr = cast(TextIO, _Stream(self._write, sys.stderr, scripts_only=True))
+
+    def _write(self, text: str) -> None:
+        with self._lock:
+            if self._room <= 0:
+                return
+            text, self._room = text[: self._room], self._room - len(text)
+            if self._room <= 0:
+                text += f"\n(output past {LIMIT:,} characters is left out)\n"
+            lines, newline, self._line = (self._line + text).rpartition("\n")
+            if newline:
+                self._emit(Printed(lines))
+
+    def reset(self) -> None:
+        with self._lock:
+            if self._line:
+                self._emit(Printed(self._line))
+            self._line, self._room = "", LIMIT
+
+
+class _Stream(io.TextIOBase):
+    encoding = "utf-8"
+
+    def __init__(self, write: Callable[[str], None], real: TextIO, scripts_only: bool) -> None:
+        self._caught = write
+        self._real = real
+        self._scripts_only = scripts_only
+
+    def write(self, text: str) -> int:
+        if self._scripts_only and not in_script(sys._getframe()):
+            return self._real.write(text)
+        self._caught(text)
+        return len(text)
+
+    def fileno(self) -> int:
+        return self._real.fileno()

@@ -1,0 +1,33 @@
+"""Notices saves by reading the bot's few files again and again.
+
+Comparing content, unlike file events or times, works over NFS, for editors that save by renaming, and for
+two saves within a second.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+POLL_SECONDS = 0.2
+
+
+def changes(known: Mapping[Path, bytes]) -> dict[Path, bytes]:
+    """A missing file is no change: it is between two saves."""
+    changed = {}
+    for path, content in known.items():
+        with suppress(OSError):
+            if (current := path.read_bytes()) != content:
+                changed[path] = current
+    return changed
+
+
+async def watch(known: Callable[[], Mapping[Path, bytes]], on_change: Callable[[], None]) -> NoReturn:
+    before: dict[Path, bytes] = {}
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        changed = changes(known())
+        if changed and changed == before:  # twice the same, so the editor has finished writing
+            on_change()
+        before = changed

@@ -1,0 +1,152 @@
+"""The open conversation and the file that it runs from."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+from tuichat.kernel import messages
+from tuichat.kernel.model_keeper import ModelKeeper
+from tuichat.kernel.watching import changes
+from tuichat.language.errors import ScriptError, TuichatError
+from tuichat.language.events import Event, Rebuilt
+from tuichat.language.options import given_defaults
+from tuichat.language.scope import BotFiles
+from tuichat.runtime.bots import bot_today
+from tuichat.runtime.chat import Chat
+from tuichat.runtime.history import History
+from tuichat.runtime.script import Script, load_file
+from tuichat.runtime.stage import Approver
+
+
+class Workbench:
+    def __init__(
+        self, launch: messages.Launch, models: ModelKeeper, emit: Callable[[Event], None], approve: Approver
+    ) -> None:
+        self.chat: Chat | None = None
+        self._launch = launch
+        self._models = models
+        self._emit = emit
+        self._approve = approve
+        self._bot = Path(launch.bot)
+        self._wanted = launch.conversation  # to resume once the script loads
+        self._tried = BotFiles(self._bot.parent)  # what the last load read, whether or not it worked
+        self._problem: ScriptError | None = None
+        self._announce: Event | None = None
+
+    def files(self) -> dict[Path, bytes]:
+        return {**(self.chat.script.files.read if self.chat else {}), **self._tried.read}
+
+    async def open_chat(self) -> Chat:
+        if self.chat is None:
+            await self.open(self._bot, self._wanted)
+        if self.chat is None:
+            raise TuichatError(f"The bot is not running. {self._problem}")
+        return self.chat
+
+    async def open(self, bot: Path | None, conversation: str | None) -> None:
+        """If the history refuses, the conversation from before stays open."""
+        if self.chat and conversation == self.chat.id:
+            return
+        if bot is None and conversation:
+            with History() as history:
+                bot = bot_today(Path(history.find(conversation).bot))
+        bot = bot or self._bot
+        files = BotFiles(bot.parent)
+        script, problem = _load(bot, files)
+        chat: Chat | None = None
+        if script or conversation:
+            try:
+                chat = await self._opened(script or bot, bot, conversation)
+            except ScriptError as error:
+                problem = error
+        await self.close()
+        self.chat, self._bot, self._wanted, self._tried, self._problem = chat, bot, conversation, files, None
+        self._emit(messages.Opened(chat.id if chat else conversation or "", str(bot)))
+        self._emit(Rebuilt(()))
+        self._tell_source()
+        if problem:
+            self._fail(problem)
+        else:
+            self._emit(messages.ScriptLoaded(str(bot), reloaded=False))
+        self._models.load()  # only now, since a resumed conversation names its own
+        if chat:
+            await chat.start()
+
+    async def _opened(self, script: Script | Path, bot: Path, conversation: str | None) -> Chat:
+        launch = self._launch
+        chat = Chat(
+            script,
+            self._models.pool,
+            parameters=launch.parameters if bot_today(bot) == bot_today(Path(launch.bot)) else {},
+            approve=self._approve,
+            on_event=self._forward,
+            history=True,
+            resume=conversation,
+            inspect=True,
+            **given_defaults(launch.temperature, launch.seed, launch.max_tokens),
+        )
+        try:
+            await chat.open()
+        except BaseException:
+            await chat.close()
+            raise
+        return chat
+
+    async def reload(self, path: Path | None) -> None:
+        if path in (None, self._bot) and not self._problem and not changes(self.files()):
+            return
+        self._bot = path or self._bot
+        if self.chat is None:
+            await self.open(self._bot, self._wanted)
+            return
+        # Files of the running script that this load never reaches have still been seen.
+        seen = self.files() | changes(self.files())
+        files = BotFiles(self._bot.parent)
+        self._tried = files
+        script, problem = _load(self._bot, files)
+        self._tell_source()
+        try:
+            if script:
+                self._announce = messages.ScriptLoaded(str(self._bot), reloaded=True)
+                await self.chat.reload(script, redo=True)
+        except (TuichatError, asyncio.CancelledError) as error:
+            if self._announce is None:
+                raise  # the script was taken, and it was the turn that failed
+            problem = error if isinstance(error, ScriptError) else ScriptError(str(error) or _STOPPED)
+        finally:
+            self._announce = None
+        if problem:
+            self._tried = BotFiles(files.folder, seen | files.read)
+            self._fail(problem)
+
+    def _forward(self, event: Event) -> None:
+        if isinstance(event, Rebuilt) and self._announce:  # the new script has taken over
+            self._emit(self._announce)
+            self._announce = self._problem = None
+        self._emit(event)
+
+    def _tell_source(self) -> None:
+        if (content := self._tried.read.get(self._bot)) is not None:
+            source = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+            self._emit(messages.ScriptRead(str(self._bot), source))
+
+    def _fail(self, problem: ScriptError) -> None:
+        self._problem = problem
+        self._emit(messages.ScriptFailed(str(problem), problem.line))
+
+    async def close(self) -> None:
+        chat, self.chat = self.chat, None
+        if chat:
+            await chat.close()
+
+
+_STOPPED = "Loading the script was stopped."
+
+
+def _load(bot: Path, files: BotFiles) -> tuple[Script | None, ScriptError | None]:
+    try:
+        return load_file(bot, files), None
+    except ScriptError as error:
+        return None, error
+    except asyncio.CancelledError:  # from Stop's signal, in a script that never finished loading
+        return None, ScriptError(_STOPPED)

@@ -1,0 +1,179 @@
+"""Runs a script's tool calls: approved, recorded, traced, and on replay only read.
+
+An effect is saved before it starts. A script gets the recorded form of a result or a failure, live and
+replayed alike, so that it cannot tell the two apart.
+"""
+
+import asyncio
+import inspect
+import json
+import sys
+import time
+from collections.abc import Coroutine
+from types import FrameType
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from tuichat.language.errors import Denied, ToolError
+from tuichat.language.events import Approval, Progress, ToolStarted
+from tuichat.language.scope import setting
+from tuichat.language.tools import Tool, ToolTimeout, host
+from tuichat.runtime import views
+from tuichat.runtime.records import Failure, ToolRecord
+from tuichat.runtime.stage import Stage
+from tuichat.runtime.take import Take
+
+
+class ToolHost:
+    """Serves one run of a script. Tools are disabled whenever there is no `take`."""
+
+    def __init__(self, stage: Stage, script_file: str) -> None:
+        self.take: Take | None = None
+        self._stage = stage
+        self._script_file = script_file
+
+    def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code.co_filename != self._script_file:
+            frame = frame.f_back
+        return self._call(tool, arguments, frame.f_lineno if frame else None)
+
+    def report(self, progress: Progress) -> None:
+        """Outside a tool there is nothing to report on."""
+
+    async def _call(self, tool: Tool, arguments: inspect.BoundArguments, line: int | None) -> Any:
+        take = self.take
+        if take is None:
+            raise ToolError(f"{tool.name} did not run: tools run only during a turn.")
+        record = ToolRecord(tool.name, as_json(arguments))
+        known = take.peek(record)
+        if known and (problem := _misfit(tool, known)):
+            take.misfit(record, problem)
+            known = None
+        if known:
+            call_id, record = take.use(record)
+        else:
+            take.need_live(record)
+            call_id = take.append(record)
+        take.outcome.calls.append(record)
+        take.emit(ToolStarted(call_id, record.name, record.arguments, line))
+        try:
+            if not known:
+                await _LiveCall(self._stage, take, record).run(tool, arguments)
+        finally:
+            if self.take is take:
+                take.emit(views.tool_ended(call_id, record))
+        if record.failure:
+            raise record.failure.error()
+        return _value(tool, record.result)
+
+
+class _LiveCall:
+    """One outermost call, and the host of any tools that it calls in turn."""
+
+    def __init__(self, stage: Stage, take: Take, record: ToolRecord) -> None:
+        self._stage = stage
+        self._take = take
+        self._record = record
+        self._loop = asyncio.get_running_loop()
+        self._approved = False
+        self._reported = False
+        self._over = False
+
+    async def run(self, tool: Tool, arguments: inspect.BoundArguments) -> None:
+        record = self._record
+        tool.returns  # noqa: B018  # a result that cannot be recorded is refused before anything happens
+        started = time.perf_counter()
+        try:
+            await self._permit(tool, record.arguments)
+            started = time.perf_counter()
+            with setting(host, self):
+                value = await tool.run(arguments, self._stage.stubs.get(tool.name))
+            record.result = _recordable(tool, value)
+        except ToolError as error:
+            record.failure = Failure.of(error)
+        finally:
+            self._over = True
+            record.seconds = time.perf_counter() - started
+            if self._reported:
+                self._take.emit(Progress("", finished=True))
+        record.finished = True
+        if record.effect:
+            self._take.save()
+
+    async def _permit(self, tool: Tool, arguments: dict[str, Any]) -> None:
+        if tool.read_only:
+            return
+        approved = self._take.journal.setup.approved
+        caution = self._caution(ToolRecord(tool.name, arguments))
+        if not self._approved and (caution or (tool.confirm and tool.name not in approved)):
+            verdict = await self._stage.ask(Approval(tool.name, arguments, caution))
+            if verdict == "deny":
+                raise Denied(f"{tool.name} was not approved. {caution or ''}".strip())
+            if verdict == "always" and tool.name not in approved:
+                approved.append(tool.name)
+            self._approved = True
+        if self._over or self._take.turn.status != "running":
+            raise ToolError(f"{tool.name} did not run: its turn is over.")
+        self._record.effect = True
+        try:
+            self._take.save()
+        except Exception:
+            self._record.effect = False
+            raise
+
+    def _caution(self, call: ToolRecord) -> str | None:
+        journal = self._take.journal
+        earlier = journal.effects_at_risk(self._take.turn)
+        earlier += [effect for effect in journal.abandoned_effects() if effect.key == call.key]
+        for effect in earlier:
+            if not effect.finished or (effect.failure and ToolTimeout.__name__ in effect.failure.types):
+                return f"An earlier call to {effect.name} gave no result: it may have happened."
+        return f"An earlier try at this turn already ran {earlier[-1].name}." if earlier else None
+
+    async def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
+        # A sync tool may have started a loop of its own, but approvals and the journal live on this one.
+        permit = asyncio.run_coroutine_threadsafe(self._permit(tool, as_json(arguments)), self._loop)
+        await asyncio.wrap_future(permit)
+        return await tool.run(arguments, self._stage.stubs.get(tool.name))
+
+    def report(self, progress: Progress) -> None:
+        if not self._over:
+            self._reported = True
+            self._loop.call_soon_threadsafe(lambda: None if self._over else self._take.emit(progress))
+
+
+def as_json(arguments: inspect.BoundArguments) -> dict[str, Any]:
+    # An object's repr may hold its address, which no replay would match.
+    plain: dict[str, Any] = to_jsonable_python(
+        dict(arguments.arguments), bytes_mode="base64", fallback=lambda value: f"<{type(value).__name__}>"
+    )
+    return plain
+
+
+def _recordable(tool: Tool, value: Any) -> Any:
+    try:
+        valid = tool.returns.validate_python(value, from_attributes=True)
+        recorded = tool.returns.dump_python(valid, mode="json", by_alias=True)
+        _value(tool, recorded)
+    except (ValidationError, PydanticSerializationError, UnicodeError) as error:
+        reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise ToolError(f"{tool.name} returned what does not fit its return annotation: {reason}") from None
+    return recorded
+
+
+def _value(tool: Tool, recorded: Any) -> Any:
+    return tool.returns.validate_json(json.dumps(recorded))
+
+
+def _misfit(tool: Tool, record: ToolRecord) -> str | None:
+    if not record.finished:
+        return "it gave no result"
+    try:
+        if not record.failure:
+            _value(tool, record.result)
+    except ValidationError:
+        return "its return annotation has changed"
+    return None

@@ -1,0 +1,37 @@
+"""Puts the visible conversation into the prompt of a script that has begun again."""
+
+from collections.abc import Sequence
+
+from tuichat.language.events import Notice
+from tuichat.language.steps import Listen
+from tuichat.runtime.records import HoleRecord, SayRecord, Turn
+from tuichat.runtime.take import Take
+from tuichat.runtime.transcript import Piece, Transcript
+
+
+def insert_conversation(transcript: Transcript, turns: Sequence[Turn], first: Listen, take: Take) -> None:
+    """Text that a script kept from the model with `add=False` stays out."""
+    if not first.add and any(turn.foreign for turn in turns):
+        take.emit(Notice("This bot screens what it hears, so messages that it never saw stay out."))
+        turns = [turn for turn in turns if not turn.foreign]
+    greets_again = bool(_said(take.turn))
+    for turn in turns:
+        if turn.status != "done" or turn.carried_over or (turn.is_opening and greets_again):
+            continue
+        said = _said(turn)
+        if turn.is_opening and not said:
+            continue
+        transcript.start_turn()
+        if turn.message is not None and turn.prompted:
+            transcript.add(Piece("user", turn.message, heard=True))
+        transcript.add(Piece("assistant", said))
+        transcript.add(Piece("end"))
+
+
+def _said(turn: Turn) -> str:
+    return "\n".join(
+        record.text
+        for record in turn.records
+        if (isinstance(record, SayRecord) and record.add)
+        or (isinstance(record, HoleRecord) and record.visible and record.ending)
+    )

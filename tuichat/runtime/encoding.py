@@ -1,0 +1,44 @@
+"""The journal's values as JSON."""
+
+import json
+import zlib
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tuichat.language.errors import HistoryError
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+@cache
+def _adapter(kind: type) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter  # on first use: the screen's process only lists conversations
+
+    return TypeAdapter(kind)
+
+
+def plain(value: object) -> Any:
+    return _adapter(type(value)).dump_python(value)
+
+
+def encode(value: object) -> str:
+    return json.dumps(plain(value))
+
+
+def decode(kind: type[T], text: str | bytes) -> T:
+    try:
+        value: T = _adapter(kind).validate_python(json.loads(text))
+    except ValueError as error:
+        raise HistoryError(f"A stored {kind.__name__.lower()} is damaged: {error}") from error
+    return value
+
+
+def pack(value: object) -> bytes:
+    return zlib.compress(encode(value).encode(), 1)
+
+
+def unpack(kind: type[T], data: bytes) -> T:
+    return decode(kind, zlib.decompress(data))

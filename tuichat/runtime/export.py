@@ -1,0 +1,44 @@
+"""A saved conversation, written for people or for programs."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from tuichat.runtime import encoding
+from tuichat.runtime.database import FORMAT_VERSION
+from tuichat.runtime.history import History
+from tuichat.runtime.journal import Journal
+from tuichat.terminal import printable
+
+Format = Literal["markdown", "json"]
+
+
+def export(history: History, conversation: str, format: Format) -> str:
+    title, journal = history.find(conversation).title, history.read(conversation)
+    return _markdown(title, journal) if format == "markdown" else _json(title, journal)
+
+
+def _markdown(title: str, journal: Journal) -> str:
+    """What the user saw, on the current branch."""
+    blocks = [f"# {title}"]
+    for turn in journal.path(journal.head):
+        if turn.message is not None:
+            blocks += ["## You", turn.message]
+        marks = [turn.status] if turn.status in ("stopped", "failed") else []
+        marks += ["cut at the token limit"] if turn.cut else []
+        if turn.reply or marks:
+            blocks += [f"## {Path(journal.setup.bot).stem}", turn.reply, *(f"*({mark})*" for mark in marks)]
+    return printable("\n\n".join(filter(None, blocks))) + "\n"
+
+
+def _json(title: str, journal: Journal) -> str:
+    """Every branch, with hidden holes and tool calls."""
+    document = {
+        "format": FORMAT_VERSION,
+        "id": journal.id,
+        "title": title,
+        **encoding.plain(journal.setup),
+        "head": journal.head,
+        "turns": [encoding.plain(turn) for turn in journal.turns.values()],
+    }
+    return json.dumps(document, indent=2) + "\n"

@@ -1,0 +1,207 @@
+"""Fills holes, from the journal or the model.
+
+The guarantee is kept here, for every engine and server: a script gets a value only from `_checked`.
+"""
+
+import inspect
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import fields, replace
+from itertools import groupby
+from typing import Any
+
+from tuichat.language.errors import ConstraintError, TuichatError
+from tuichat.language.events import HoleRetried, HoleWritten, Notice, TurnsDropped
+from tuichat.language.generation import Fill, Prompt, Sampling, Span
+from tuichat.language.options import HoleOptions, phrases
+from tuichat.language.request import Request
+from tuichat.language.steps import Distribution, Hole
+from tuichat.models.base import Model
+from tuichat.runtime import views
+from tuichat.runtime.journal import Details
+from tuichat.runtime.records import Failure, HoleRecord
+from tuichat.runtime.stage import Stage
+from tuichat.runtime.take import Take
+from tuichat.runtime.transcript import Piece, Transcript
+
+ATTEMPTS = 4
+SHAPE_LABEL_LIMIT = 400
+
+
+class HoleFiller:
+    """Fills one hole."""
+
+    def __init__(self, stage: Stage, take: Take, transcript: Transcript, line: int | None) -> None:
+        self._stage = stage
+        self._take = take
+        self._transcript = transcript
+        self._line = line
+        self._id = ""
+        self._shown = ""
+
+    async def fill(self, step: Hole) -> Any:
+        record = HoleRecord(step.name, repr(step.shape)[:SHAPE_LABEL_LIMIT], step.visible)
+        if step.visible:
+            self._take.start_piece()
+        if known := self._take.peek(record):
+            try:
+                value = await self._recorded_value(step, known, record.shape)
+            except _Misfit as misfit:
+                self._take.misfit(record, str(misfit))
+            else:
+                return self._finish(self._reuse(record), value)
+        self._take.need_live(record)
+        async with self._recording(record):
+            value = await self._generate(step, record)
+        return self._finish(record, value)
+
+    async def score(self, step: Distribution) -> dict[str, float]:
+        record = HoleRecord(step.name, f"distribution{step.options!r}"[:SHAPE_LABEL_LIMIT], visible=False)
+        if known := self._take.peek(record):
+            by_hand = {option: float(option == known.text) for option in step.options}
+            scores = by_hand if known.ending == "set" else known.probabilities or {}
+            if (known.text in scores and set(scores) == set(step.options)) or known.failure:
+                return dict(self._finish(self._reuse(record), scores))
+            self._take.misfit(record, f"the options are {', '.join(step.options)}")
+        self._take.need_live(record)
+        async with self._recording(record):
+            model = await self._stage.models.get()
+            prompt = await self._fitted_prompt(model, max(len(option) for option in step.options), True)
+            self._keep(await model.score(prompt, step.name, step.options), record)
+        return dict(self._finish(record, record.probabilities))
+
+    @staticmethod
+    async def _recorded_value(step: Hole, known: HoleRecord, shape: str) -> Any:
+        if known.failure and known.shape == shape:
+            return None
+        if known.ending is None:
+            raise _Misfit("it has no value")
+        return await _checked(step, known.text)
+
+    def _reuse(self, wanted: HoleRecord) -> HoleRecord:
+        hole_id, record = self._take.use(wanted)
+        self._take.emit(views.hole_started(hole_id, replace(record, shape=wanted.shape), self._line))
+        self._take.emit(views.hole_ended(hole_id, record))
+        if record.failure:
+            raise record.failure.error()
+        return record
+
+    def _finish(self, record: HoleRecord, value: Any) -> Any:
+        if record.visible:
+            self._take.show(record.text[len(self._shown) :])
+        self._transcript.add(Piece("assistant", record.text))
+        self._take.outcome.holes[record.name] = value
+        self._take.outcome.cut |= record.ending == "cut"
+        return value
+
+    @asynccontextmanager
+    async def _recording(self, record: HoleRecord) -> AsyncIterator[None]:
+        self._id = self._take.append(record)
+        self._take.emit(views.hole_started(self._id, record, self._line))
+        started = time.perf_counter()
+        try:
+            yield
+        except TuichatError as error:
+            record.ending, record.failure = None, Failure.of(error)
+            raise
+        finally:
+            record.seconds = time.perf_counter() - started
+            record.spans = _merged(record.spans)
+            self._take.emit(views.hole_ended(self._id, record))
+
+    async def _generate(self, step: Hole, record: HoleRecord) -> Any:
+        options: HoleOptions = {**self._stage.defaults, **step.options}
+        model = await self._stage.models.get(options.get("model"))
+        max_tokens = options.get("max_tokens", Request.max_tokens)
+        request = _request(
+            step, options, await self._fitted_prompt(model, max_tokens, "model" not in options)
+        )
+        request = replace(request, inspect=self._stage.inspect)
+        # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
+        streams = step.visible and step.shape.mask_suffices and request.may_cut and "check" not in options
+
+        def on_span(span: Span) -> None:
+            record.spans.append(span)
+            self._take.emit(HoleWritten(self._id, span))
+            if streams and span.kind != "thought":
+                self._shown += span.text
+                self._take.show(span.text)
+                self._take.checkpoint()
+
+        while True:
+            self._keep(await model.fill(request, on_span), record)
+            try:
+                return await _checked(step, record.text)
+            except _Misfit as misfit:
+                request = replace(request, rejected=(*request.rejected, record.text))
+                if self._shown or len(request.rejected) == ATTEMPTS:
+                    raise ConstraintError(
+                        f"No value for {step.name!r} passed in {len(request.rejected)} tries. The last, "
+                        f"written by {model.info.name} and enforced by {record.enforced_by}: {misfit}"
+                    ) from None
+                record.ending, record.spans = None, []
+                self._take.emit(HoleRetried(self._id, str(misfit)))
+
+    def _keep(self, fill: Fill, record: HoleRecord) -> None:
+        take = self._take
+        record.text, record.ending, record.enforced_by = fill.text, fill.ending, fill.enforced_by
+        record.spans, record.probabilities = list(fill.spans or [Span(fill.text)]), fill.probabilities
+        record.details = take.journal.add_details(Details(fill.prompt, fill.tokens))
+        take.turn.usage = take.turn.usage.then(fill.usage)
+        take.outcome.prompt = fill.prompt
+        for note in fill.notes:
+            if note not in take.notes:
+                take.notes.add(note)
+                take.emit(Notice(note, line=self._line))
+
+    async def _fitted_prompt(self, model: Model, max_tokens: int, is_main: bool) -> Prompt:
+        dropped = await self._transcript.turns_to_drop(model, max_tokens)
+        if dropped > self._transcript.dropped and is_main:
+            self._transcript.dropped = dropped
+            self._take.emit(TurnsDropped(dropped))
+        elif dropped > self._transcript.dropped:
+            self._take.emit(
+                Notice(f"{model.info.name} does not see the oldest {dropped} turns.", line=self._line)
+            )
+        return self._transcript.prompt(dropped)
+
+
+class _Misfit(Exception):
+    """The text is no value for the hole."""
+
+
+async def _checked(step: Hole, text: str) -> Any:
+    stops = [phrase for phrase in phrases(step.options.get("stop", ())) if phrase in text]
+    stops += [phrase for phrase in phrases(step.options.get("stop_at", ())) if phrase in text[:-1]]
+    if stops:
+        raise _Misfit(f"it runs past the stop phrase {stops[0]!r}")
+    try:
+        value = step.shape.parse(text)
+    except ConstraintError as error:
+        raise _Misfit(str(error)) from None
+    if check := step.options.get("check"):
+        passed = check(value)
+        if not (await passed if inspect.isawaitable(passed) else passed):
+            raise _Misfit("it failed the hole's check")
+    return value
+
+
+def _request(step: Hole, options: HoleOptions, prompt: Prompt) -> Request:
+    given: dict[str, Any] = dict(options)
+    min_tokens = options.get("min_tokens", 0)
+    return Request(
+        prompt,
+        step.name,
+        step.shape,
+        Sampling(**{field.name: given[field.name] for field in fields(Sampling) if field.name in given}),
+        phrases(options.get("stop", ())),
+        phrases(options.get("stop_at", ())),
+        max(options.get("max_tokens", Request.max_tokens), min_tokens),
+        min_tokens,
+        may_cut=step.shape.may_cut and options.get("on_limit") != "raise",
+    )
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    return [Span("".join(s.text for s in run), kind) for kind, run in groupby(spans, lambda span: span.kind)]

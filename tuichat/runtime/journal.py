@@ -1,0 +1,156 @@
+"""A conversation as a tree of turns.
+
+The path from a root to `head` is the conversation that the user sees. A root is an opening. An opening
+lower down is a carry-over: the script began again there. Finished turns never change, and none is removed.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tuichat.language.errors import TuichatError
+from tuichat.language.generation import ModelOptions, Token
+from tuichat.runtime.records import HoleRecord, ToolRecord, Turn, new_id
+
+
+@dataclass
+class Setup:
+    """What a conversation runs with."""
+
+    bot: str = ""  # the path of its file
+    source: str = ""
+    model: str | None = None
+    model_options: ModelOptions = field(default_factory=ModelOptions)
+    options: dict[str, Any] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    approved: list[str] = field(default_factory=list)  # tools that need not ask again
+    created: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Details:
+    """What only the inspector needs of a hole."""
+
+    prompt: str
+    tokens: tuple[Token, ...] = ()
+
+
+class Writer(Protocol):
+    def save(self, journal: "Journal", turn: Turn | None, details: dict[str, Details]) -> None: ...
+
+    def details(self, key: str) -> Details | None: ...
+
+
+class Journal:
+    def __init__(self, turns: Iterable[Turn] = (), setup: Setup | None = None, id: str | None = None) -> None:
+        self.id = id or new_id()
+        self.setup = setup or Setup()
+        self.turns: dict[str, Turn] = {}
+        self.head: str | None = None
+        self.writer: Writer | None = None
+        self._children: dict[str | None, list[Turn]] = defaultdict(list)
+        self._unsaved_details: dict[str, Details] = {}
+        for turn in turns:
+            self._attach(turn)
+
+    def _attach(self, turn: Turn) -> None:
+        self.turns[turn.id] = turn
+        self._children[turn.parent].append(turn)
+        self.head = turn.id
+
+    def add(self, turn: Turn) -> None:
+        """Makes `turn` the head. If it cannot be saved, nothing changes."""
+        before = self.head
+        self._attach(turn)
+        try:
+            self.save(turn)
+        except BaseException:
+            del self.turns[turn.id]
+            self._children[turn.parent].pop()
+            self.head = before
+            raise
+
+    def save(self, turn: Turn | None = None) -> None:
+        if self.writer:
+            self.writer.save(self, turn, self._unsaved_details)
+            self._unsaved_details = {}
+
+    def add_details(self, details: Details) -> str | None:
+        """Returns their key. They are kept only where there is a history to keep them in."""
+        if not self.writer:
+            return None
+        key = new_id()
+        self._unsaved_details[key] = details
+        return key
+
+    def details(self, key: str) -> Details | None:
+        return self._unsaved_details.get(key) or (self.writer.details(key) if self.writer else None)
+
+    def ancestry(self, turn_id: str | None) -> Iterator[Turn]:
+        """That turn, its parent, and so on up."""
+        while turn_id is not None:
+            yield self.turns[turn_id]
+            turn_id = self.turns[turn_id].parent
+
+    def path(self, turn_id: str | None) -> list[Turn]:
+        return list(self.ancestry(turn_id))[::-1]
+
+    def turn(self, turn_id: str) -> Turn:
+        if turn_id not in self.turns:
+            raise TuichatError(f"This conversation has no turn {turn_id!r}.")
+        return self.turns[turn_id]
+
+    def hole(self, hole_id: str) -> tuple[Turn, int, HoleRecord]:
+        turn = self.turn(hole_id.partition(".")[0])
+        for index, record in enumerate(turn.records):
+            if turn.record_id(index) == hole_id and isinstance(record, HoleRecord):
+                return turn, index, record
+        raise TuichatError(f"This conversation has no hole {hole_id!r}.")
+
+    def last_turn(self) -> Turn | None:
+        """The one that a redo repeats: the last with a message, else the first opening."""
+        return next((turn for turn in self.ancestry(self.head) if not _is_carry_over(turn)), None)
+
+    def alternatives(self, turn: Turn) -> list[Turn]:
+        """The turns that follow the same visible conversation as `turn`, oldest first."""
+        if _is_carry_over(turn):
+            return [turn]
+        anchor = next((above.id for above in self.ancestry(turn.parent) if not _is_carry_over(above)), None)
+        found: list[Turn] = []
+        waiting = self._children[anchor][::-1]
+        while waiting:
+            child = waiting.pop()
+            if _is_carry_over(child):
+                waiting += self._children[child.id][::-1]
+            else:
+                found.append(child)
+        return found
+
+    def newest_below(self, turn: Turn) -> Turn:
+        while children := self._children.get(turn.id):
+            turn = children[-1]
+        return turn
+
+    def effects_at_risk(self, turn: Turn) -> list[ToolRecord]:
+        """Effects begun by earlier tries at `turn`: its alternatives, and abandoned turns just before it."""
+        if turn.is_opening:
+            tries = [other for other in self.turns.values() if other.is_opening]
+        else:
+            tries = self.alternatives(turn)
+            for above in self.ancestry(turn.parent):
+                if above.status == "done" and not above.is_opening:
+                    break
+                if not above.is_opening:
+                    tries += self.alternatives(above)
+        return [effect for other in tries if other is not turn for effect in other.effects]
+
+    def abandoned_effects(self) -> list[ToolRecord]:
+        """Effects that happened, or may have, in turns that the script no longer knows of."""
+        abandoned = (turn for turn in self.turns.values() if turn.status in ("stopped", "failed"))
+        return [effect for turn in abandoned for effect in turn.effects]
+
+
+def _is_carry_over(turn: Turn) -> bool:
+    return turn.is_opening and turn.parent is not None

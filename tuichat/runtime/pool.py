@@ -1,0 +1,104 @@
+"""Opens each model once, on first use, for any number of conversations."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from tuichat.language.errors import ModelError
+from tuichat.language.events import Event, ModelReady, Progress
+from tuichat.language.generation import ModelOptions
+from tuichat.models.base import Model
+from tuichat.models.opening import open_model
+
+ModelName = str | os.PathLike[str]
+
+
+class ModelPool:
+    """`name` is the main model; None is the catalogue's default. A `Model` given ready is never closed."""
+
+    def __init__(
+        self,
+        model: ModelName | Model | None = None,
+        options: ModelOptions | None = None,
+        on_event: Callable[[Event], None] = lambda event: None,
+    ) -> None:
+        self._given = model if isinstance(model, Model) else None
+        self.name = None if model is None or isinstance(model, Model) else os.fspath(model)
+        self.options = options or ModelOptions()
+        self._on_event = on_event
+        self._opening: dict[str | None, asyncio.Task[Model]] = {}
+
+    @property
+    def ready(self) -> Model | None:
+        """The main model, if it has loaded."""
+        return self._given or _opened(self._opening.get(self.name))
+
+    @property
+    def lasting_name(self) -> str | None:
+        """A name that finds the main model again, from any folder."""
+        if self.name is None:
+            return self.ready.info.name if self.ready and not self._given else None
+        is_path = os.sep in self.name or self.name.lower().endswith(".gguf")
+        return str(Path(self.name).absolute()) if is_path and os.path.exists(self.name) else self.name  # noqa: PTH110
+
+    def prefer(self, name: str | None, options: ModelOptions) -> None:
+        """Takes a resumed conversation's model, unless one was named or is in use."""
+        if self.name is None and not self._given and not self._opening:
+            own = self.options
+            self.name = name
+            self.options = ModelOptions(
+                own.engine or options.engine,
+                own.device,
+                own.context or options.context,
+                own.catalogue or options.catalogue,
+            )
+
+    async def get(self, model: ModelName | Model | None = None) -> Model:
+        if isinstance(model, Model):
+            return model
+        if model is None and self._given:
+            return self._given
+        name = self.name if model is None else os.fspath(model)
+        if (main := self.ready) and name == main.info.name:
+            return main
+        task = self._opening.get(name)
+        if task is None or (task.done() and not _opened(task)):
+            task = self._opening[name] = asyncio.create_task(self._open(name))
+        await asyncio.wait([task])  # a stopped turn leaves the load running
+        if task.cancelled():
+            raise ModelError(f"Loading {name or 'the model'} was cancelled.")
+        return task.result()
+
+    async def _open(self, name: str | None) -> Model:
+        try:
+            model = await open_model(name, self.options, self._on_event)
+        finally:
+            self._on_event(Progress("", finished=True))
+        if name == self.name:
+            self._on_event(ModelReady(model.info))
+        return model
+
+    def cancel_loading(self) -> None:
+        for task in self._opening.values():
+            task.cancel()
+
+    async def switch(self, name: str) -> None:
+        """Frees every model first: two seldom fit on one GPU. The next `get` loads the new one."""
+        await self.close()
+        self._given, self.name = None, name
+
+    async def close(self) -> None:
+        self.cancel_loading()
+        tasks, self._opening = list(self._opening.values()), {}
+        if tasks:
+            await asyncio.wait(tasks)
+        for task in tasks:
+            if model := _opened(task):
+                with suppress(ModelError):
+                    await model.close()
+
+
+def _opened(task: asyncio.Task[Model] | None) -> Model | None:
+    return task.result() if task and task.done() and not task.cancelled() and not task.exception() else None

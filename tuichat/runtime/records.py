@@ -1,0 +1,149 @@
+"""The journal's values: turns, and the results that a script got in them.
+
+These are stored as they stand, so a change here is a change of the history's format.
+"""
+
+import json
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tuichat.language.errors import TuichatError
+from tuichat.language.generation import Ending, Span, Usage
+
+Key = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error that a script was given, and may have caught."""
+
+    types: tuple[str, ...]  # the names of its class and of those above it
+    message: str
+
+    @classmethod
+    def of(cls, error: TuichatError) -> "Failure":
+        return cls(tuple(kind.__qualname__ for kind in type(error).__mro__), as_text(str(error)))
+
+    def error(self) -> TuichatError:
+        # Classes are listed oldest first, so a reloaded script's own class wins over its former self.
+        known = {kind.__qualname__: kind for kind in _family(TuichatError)}
+        kind = next((known[name] for name in self.types if name in known), TuichatError)
+        return kind.__new__(kind, self.message)  # a script's subclass may have any __init__
+
+
+def _family(kind: type[TuichatError]) -> Iterator[type[TuichatError]]:
+    yield kind
+    for child in kind.__subclasses__():
+        yield from _family(child)
+
+
+def as_text(text: str) -> str:
+    """`text` without lone surrogates, which no tokenizer or store takes."""
+    return text.encode(errors="replace").decode()
+
+
+@dataclass
+class HoleRecord:
+    name: str
+    shape: str
+    visible: bool
+    text: str = ""
+    spans: list[Span] = field(default_factory=list)
+    ending: Ending | None = None  # None until it has a value
+    seconds: float = 0.0
+    enforced_by: str = ""
+    probabilities: dict[str, float] | None = None
+    failure: Failure | None = None
+    details: str | None = None  # the key to its prompt and tokens
+    kind: Literal["hole"] = "hole"
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.name, self.visible
+
+
+@dataclass
+class SayRecord:
+    text: str
+    add: bool
+    kind: Literal["say"] = "say"
+
+    @property
+    def key(self) -> Key:
+        return (self.kind,)
+
+
+@dataclass
+class ToolRecord:
+    name: str
+    arguments: dict[str, Any]  # as JSON, like the result
+    effect: bool = False  # set, and saved, before an effect starts
+    finished: bool = False
+    result: Any = None
+    failure: Failure | None = None
+    seconds: float = 0.0
+    kind: Literal["tool"] = "tool"
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.name, json.dumps(self.arguments, sort_keys=True)
+
+
+Record = HoleRecord | SayRecord | ToolRecord
+
+
+def new_id() -> str:
+    return secrets.token_hex(5)
+
+
+@dataclass
+class Turn:
+    """One message and all that followed it. An opening has no message: it ends at the first `listen`."""
+
+    parent: str | None
+    message: str | None
+    id: str = field(default_factory=new_id)
+    # "waiting": an opening that needs the model or a tool, put off until the next message.
+    status: Literal["running", "done", "stopped", "failed", "waiting"] = "running"
+    records: list[Record] = field(default_factory=list)
+    reply: str = ""
+    error: str | None = None
+    carried_over: str | None = None
+    foreign: bool = False  # no script took part in it
+    prompted: bool = True  # the script let the message into the prompt
+    ended: bool = False  # the bot returned
+    listen: int | None = None  # which of the script's listens it ended at, counted by first use
+    dropped: int = 0  # how many turns had left the prompt by its end
+    script: str = ""  # a digest of the script that ran it
+    hidden: str = ""  # a digest of its hidden text
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0.0
+
+    @property
+    def is_opening(self) -> bool:
+        return self.message is None
+
+    @property
+    def cut(self) -> bool:
+        return any(isinstance(r, HoleRecord) and r.visible and r.ending == "cut" for r in self.records)
+
+    @property
+    def effects(self) -> list[ToolRecord]:
+        return [record for record in self.records if isinstance(record, ToolRecord) and record.effect]
+
+    def record_id(self, index: int) -> str:
+        return f"{self.id}.{index}"
+
+
+def foreign_turns(exchanges: list[tuple[str, str]], parent: str | None = None) -> list[Turn]:
+    """Messages and replies from elsewhere, as turns that a script can only carry over."""
+    turns = []
+    for message, reply in exchanges:
+        said = SayRecord(as_text(reply), add=True)
+        turns.append(
+            Turn(parent, as_text(message), status="done", records=[said], reply=said.text, foreign=True)
+        )
+        parent = turns[-1].id
+    return turns

@@ -1,0 +1,97 @@
+"""Rebuilds a conversation by running a script against its journal. Never runs the model or a tool."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tuichat.language.events import Event, TurnsDropped
+from tuichat.runtime import views
+from tuichat.runtime.driver import Driver
+from tuichat.runtime.records import Record, Turn
+from tuichat.runtime.script import Script, script_error
+from tuichat.runtime.stage import Stage
+from tuichat.runtime.take import Diverged, Take
+
+
+@dataclass
+class Replayed:
+    driver: Driver | None = None  # None if the path does not end in a finished run of the script
+    traces: dict[str, list[Event]] = field(default_factory=dict)
+    drift: str | None = None  # a warning that the same script wrote other hidden text
+
+
+def last_opening(path: Sequence[Turn]) -> int | None:
+    return next((index for index in reversed(range(len(path))) if path[index].is_opening), None)
+
+
+async def replay(script: Script, stage: Stage, path: Sequence[Turn]) -> Replayed:
+    """Raises `Diverged` where the two disagree, and `ScriptError` if the script raises."""
+    start = last_opening(path)
+    if any(turn.foreign for turn in path[start or 0 :]):
+        raise Diverged("the earlier messages were not this bot's")
+    if start is None or path[start].status != "done":
+        return Replayed()
+    driver = Driver(script, stage)
+    replayed = Replayed(driver)
+    number = sum(not turn.is_opening for turn in path[:start])
+    carried = path[:start]
+    try:
+        for turn in path[start:]:
+            number += not turn.is_opening
+            if turn.status == "done":
+                await _replay_turn(replayed, driver, stage, turn, carried, number)
+    except BaseException as error:
+        await driver.close()
+        if isinstance(error, Exception | SystemExit):
+            raise script_error(error, script.path) from error
+        raise
+    return replayed
+
+
+async def _replay_turn(
+    replayed: Replayed, driver: Driver, stage: Stage, turn: Turn, carried: Sequence[Turn], number: int
+) -> None:
+    where = "before the first message" if turn.is_opening else f"in turn {number}"
+    trace = replayed.traces[turn.id] = []
+    take = Take(stage.journal, turn, "replay", trace.append, turn.records)
+    try:
+        if not turn.is_opening and not driver.listening:
+            take.diverge("the bot has already returned")
+        await driver.advance(take, carried if turn.is_opening else ())
+        take.check_all_reached()
+        if None not in (turn.listen, driver.listen_number) and turn.listen != driver.listen_number:
+            take.diverge("the script reaches a different listen()")
+    except Diverged as divergence:
+        raise Diverged(f"{where}, {divergence}") from None
+    if turn.dropped > driver.transcript.dropped:
+        driver.transcript.dropped = turn.dropped
+        trace.append(TurnsDropped(turn.dropped))
+    if turn.script == driver.digest and turn.hidden != take.digest and not replayed.drift:
+        replayed.drift = (
+            f"The script has not changed, yet it wrote different hidden text {where}. It uses chance, the "
+            "clock or the world outside a tool: use rng(), now() or @tool."
+        )
+
+
+async def rehearse(script: Script, stage: Stage, turn: Turn, records: Sequence[Record]) -> None:
+    """Runs `turn` as far as `records` take it, leaving no mark, to find an error before anything changes."""
+    with suppress(Diverged):
+        if turn.is_opening:
+            driver: Driver | None = Driver(script, stage)
+        else:
+            driver = (await replay(script, stage, stage.journal.path(turn.parent))).driver
+        if driver is None:
+            return
+        take = Take(stage.journal, Turn(turn.parent, turn.message), "reuse", lambda event: None, records)
+        try:
+            if turn.is_opening or driver.listening:
+                await driver.advance(take)
+        except (Exception, SystemExit) as error:
+            take.raise_if_fatal()
+            raise script_error(error, script.path) from error
+        finally:
+            await driver.close()
+
+
+def story(stage: Stage, path: Sequence[Turn], traces: dict[str, list[Event]]) -> tuple[Event, ...]:
+    return tuple(event for turn in path for event in views.told(stage.journal, turn, traces.get(turn.id)))

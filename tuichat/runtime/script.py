@@ -1,0 +1,98 @@
+"""A loaded bot, and its errors placed at their lines."""
+
+import hashlib
+import inspect
+import os
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import decode_source
+from pathlib import Path
+
+from tuichat.language.errors import ScriptError, TuichatError
+from tuichat.language.scope import BotFiles
+from tuichat.language.steps import Steps
+from tuichat.runtime.bots import find_bot
+from tuichat.runtime.importing import run_module
+
+BotFunction = Callable[..., Steps]
+
+
+@dataclass(frozen=True)
+class Script:
+    function: BotFunction
+    path: Path  # of the file that defines it
+    files: BotFiles
+    source: str | None = None  # None for a function that was handed over ready
+    digest: str = ""  # of it and its helpers
+
+    def read_again(self) -> "Script":
+        return load_script(self.function if self.source is None else self.path)
+
+
+Bot = Script | BotFunction | str | os.PathLike[str]
+
+
+def load_script(bot: Bot) -> Script:
+    if isinstance(bot, Script):
+        return bot
+    if callable(bot):
+        code = getattr(bot.func if isinstance(bot, partial) else bot, "__code__", None)
+        path = Path(code.co_filename if code else "<bot>")
+        return Script(bot, path, BotFiles(path.parent), digest=f"{id(bot):x}")
+    path = find_bot(bot)
+    return load_file(path, BotFiles(path.parent))
+
+
+def load_file(path: Path, files: BotFiles) -> Script:
+    """Runs the file, or the source that `files` already holds for it. `files` gains all that was read."""
+    try:
+        module = run_module(path, files)
+    except (Exception, SystemExit) as error:
+        raise script_error(error, path) from error
+    function = getattr(module, "bot", None)
+    if not callable(function):
+        raise ScriptError(f"{path.name} defines no bot: it needs `async def bot():` with a yield.", str(path))
+    if not inspect.isasyncgenfunction(inspect.unwrap(function)):
+        line = getattr(getattr(function, "__code__", None), "co_firstlineno", None)
+        problem = "bot must be an async generator: `async def bot():` with at least one yield."
+        raise ScriptError(f"{place(path, line)}: {problem}", str(path), line)
+    digest = hashlib.sha256(b"\0".join(files.read.values())).hexdigest()[:16]
+    return Script(function, path, files, decode_source(files.read[path]), digest)
+
+
+def place(path: Path, line: int | None) -> str:
+    return f"{path.name}, line {line}" if line else path.name
+
+
+def line_of(error: BaseException, path: Path) -> int | None:
+    """The innermost line of the file at `path` that `error` passed through."""
+    if isinstance(error, ScriptError) and error.line:
+        return error.line
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        return error.lineno
+    frames = traceback.walk_tb(error.__traceback__)
+    return next((n for frame, n in reversed(list(frames)) if frame.f_code.co_filename == str(path)), None)
+
+
+def script_error(error: BaseException, path: Path) -> ScriptError:
+    """Says what went wrong and where: in the bot, and in a helper beside it if that is where it arose."""
+    if isinstance(error, ScriptError) and error.path:
+        return error
+    line = line_of(error, path)
+    places = [(frame.f_code.co_filename, n) for frame, n in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 0))
+    own = [(Path(file), n) for file, n in places if _is_beside(Path(file), path)]
+    inner = f" (in {place(*own[-1])})" if own and own[-1][0] != path else ""
+    cause = error.msg if isinstance(error, SyntaxError) else str(error)
+    if not isinstance(error, TuichatError):
+        cause = f"{type(error).__name__}: {cause}".removesuffix(": ")
+    return ScriptError(f"{place(path, line)}: {cause}{inner}", str(path), line)
+
+
+def _is_beside(file: Path, bot: Path) -> bool:
+    return file.is_relative_to(bot.parent) and not {"site-packages", "tuichat"} & set(
+        file.relative_to(bot.parent).parts
+    )

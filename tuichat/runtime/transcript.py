@@ -1,0 +1,91 @@
+"""The prompt as a script has built it so far, and the window of turns that fits a model."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain
+from typing import Literal
+
+from tuichat.language.generation import Message, Prompt, Role
+from tuichat.models.base import Model
+
+RESULT_LABEL = "Tool result:\n"
+
+Mark = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    role: Role | Literal["result", "end"]  # "end" closes the open message
+    text: str = ""
+    heard: bool = False  # the user's own message
+
+
+class Transcript:
+    def __init__(self, date: datetime) -> None:
+        self._date = date
+        self._turns: list[list[Piece]] = [[]]  # the first holds what came before any `listen`
+        self.dropped = 0
+
+    @property
+    def current(self) -> list[Piece]:
+        return self._turns[-1]
+
+    def add(self, piece: Piece) -> None:
+        self.current.append(piece)
+
+    def start_turn(self) -> None:
+        self._turns.append([])
+
+    def mark(self) -> Mark:
+        return len(self._turns) - 1, len(self.current)
+
+    def rewind(self, mark: Mark) -> None:
+        turn, length = mark
+        del self._turns[turn][length:]
+        for later in self._turns[turn + 1 :]:
+            later.clear()
+
+    def prompt(self, dropped: int | None = None, then: Piece | None = None) -> Prompt:
+        """The messages, without the `dropped` oldest turns."""
+        kept = self._turns[1 + (self.dropped if dropped is None else dropped) :]
+        groups: list[list[Piece]] = []
+        for piece in chain(self._turns[0], *kept, [then] if then else []):
+            if groups and _joins(groups[-1][-1], piece):
+                groups[-1].append(piece)
+            elif piece.text or piece.role != "assistant":
+                groups.append([piece])
+        opening = _text(groups.pop()) if groups and groups[-1][0].role == "assistant" else ""
+        messages = []
+        for group in groups:
+            role = group[0].role
+            if role == "result":
+                messages.append(Message("user", RESULT_LABEL + _text(group)))
+            elif role != "end":
+                messages.append(Message(role, _text(group)))
+        return Prompt(tuple(messages), opening, self._date)
+
+    def smallest_prompt(self, message: str) -> Prompt:
+        """What the model would have to read if `message` came now and every old turn left."""
+        return self.prompt(len(self._turns) - 1, Piece("user", message, heard=True))
+
+    async def turns_to_drop(self, model: Model, max_tokens: int) -> int:
+        """Once the context is full, drops down to half of it, so that the cache is good for many turns."""
+        context = model.info.context
+        low, high = self.dropped, len(self._turns) - 2  # the turn in progress stays
+        if low >= high or await model.count(self.prompt()) + min(max_tokens, context // 4) <= context:
+            return self.dropped
+        while low < high:
+            middle = (low + high) // 2
+            if await model.count(self.prompt(middle)) <= context // 2:
+                high = middle
+            else:
+                low = middle + 1
+        return low
+
+
+def _joins(before: Piece, piece: Piece) -> bool:
+    return before.role == piece.role and piece.role != "result" and not (before.heard and piece.heard)
+
+
+def _text(group: list[Piece]) -> str:
+    return "".join(piece.text for piece in group)

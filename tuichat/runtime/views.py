@@ -1,0 +1,72 @@
+"""Turns and records, told as events."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from tuichat.language import events
+from tuichat.language.events import Event, TurnStatus
+from tuichat.runtime.journal import Journal
+from tuichat.runtime.records import HoleRecord, SayRecord, ToolRecord, Turn
+
+_STATUS: dict[str, TurnStatus] = {"done": "done", "waiting": "done", "failed": "failed"}
+
+
+def turn_started(journal: Journal, turn: Turn, previous_reply: str | None = None) -> events.TurnStarted:
+    branches = tuple(other.id for other in journal.alternatives(turn))
+    return events.TurnStarted(turn.id, turn.message, branches, previous_reply, turn.carried_over)
+
+
+def turn_ended(turn: Turn, line: int | None = None) -> events.TurnEnded:
+    status = _STATUS.get(turn.status, "stopped")
+    return events.TurnEnded(
+        turn.id, status, turn.reply, turn.cut, turn.ended, turn.error, line, **asdict(turn.usage),
+        seconds=turn.seconds,
+    )  # fmt: skip
+
+
+def hole_started(hole_id: str, record: HoleRecord, line: int | None = None) -> events.HoleStarted:
+    return events.HoleStarted(hole_id, record.name, record.shape, record.visible, line)
+
+
+def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
+    error = record.failure.message if record.failure else None if record.ending else "Stopped"
+    return events.HoleEnded(
+        hole_id,
+        record.name,
+        record.text,
+        tuple(record.spans),
+        record.ending,
+        record.seconds,
+        record.enforced_by,
+        record.probabilities,
+        error,
+    )
+
+
+def tool_ended(call_id: str, record: ToolRecord) -> events.ToolEnded:
+    unfinished = "No result; it may have happened" if record.effect else "Stopped"
+    error = record.failure.message if record.failure else None if record.finished else unfinished
+    return events.ToolEnded(call_id, record.name, record.result, record.seconds, error)
+
+
+def recorded_events(turn: Turn) -> Iterator[Event]:
+    """The trace of a turn that no script replays. Its hidden text is not on record."""
+    if turn.message is not None and turn.prompted:
+        yield events.TextAdded("user", turn.message)
+    for index, record in enumerate(turn.records):
+        record_id = turn.record_id(index)
+        if isinstance(record, HoleRecord):
+            yield hole_started(record_id, record)
+            yield hole_ended(record_id, record)
+        elif isinstance(record, ToolRecord):
+            yield events.ToolStarted(record_id, record.name, record.arguments)
+            yield tool_ended(record_id, record)
+        elif isinstance(record, SayRecord) and record.add:
+            yield events.TextAdded("assistant", record.text)
+
+
+def told(journal: Journal, turn: Turn, trace: list[Event] | None = None) -> list[Event]:
+    """A finished turn from start to end, with `trace` from its replay if it had one."""
+    inner = list(recorded_events(turn)) if trace is None else trace
+    shown = [events.Shown(turn.reply)] if turn.reply else []
+    return [turn_started(journal, turn), *inner, *shown, turn_ended(turn)]
