@@ -1,0 +1,139 @@
+"""The app: it joins the kernel to the main screen, paces the frames, and ends cleanly."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from types import FrameType
+
+from textual import events
+from textual.app import App
+
+from tuichat.kernel.client import KernelClient
+from tuichat.kernel.messages import Launch
+from tuichat.terminal import printable
+from tuichat.ui import dispatch, theme
+from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.driver import Driver
+from tuichat.ui.files.settings import read_keymap, remembered_theme
+from tuichat.ui.keeper import Keeper
+from tuichat.ui.state.session import ClientFactory, Session
+from tuichat.ui.widgets.text_box import TextBox
+from tuichat.ui.workbench import Workbench
+
+# Seconds between the frames that events ask for. The screen shares its cores with the model.
+_FRAME = 0.125
+_LAST_WORDS = 15  # seconds from a signal until the process ends, whatever it waits for
+
+
+class TuichatApp(App[None], inherit_bindings=False):
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self, launch: Launch, connect: ClientFactory = KernelClient) -> None:
+        super().__init__(driver_class=Driver, ansi_color=True if "NO_COLOR" in os.environ else None)
+        keys, problems = read_keymap()
+        self.session = Session(launch, connect, keys, self._ask_for_frame)
+        self.farewell = ""
+        self.keeper: Keeper | None = None
+        self._frame: asyncio.TimerHandle | None = None
+        self._last_frame = 0.0
+        self.animation_level = "none"
+        self.register_theme(theme.DEFAULT)
+        chosen = theme.COLOURLESS if self.no_color else remembered_theme()
+        self.theme = chosen if chosen in self.available_themes else theme.DEFAULT.name
+        for problem in problems:
+            self.session.note(problem, "warning")
+
+    def get_default_screen(self) -> Workbench:
+        self.bench = Workbench(self.session)
+        return self.bench
+
+    async def on_ready(self) -> None:
+        """The first frame is on the screen, so the slower things can begin."""
+        self.keeper = Keeper(self.bench)
+        self.keeper.restore()
+        await self.session.client.start()
+        self.bench.script.editor.colour_syntax()
+        self.theme_changed_signal.subscribe(self, lambda _: self.bench.script.editor.colour_syntax())
+        self.sync()
+
+    async def on_unmount(self) -> None:
+        self.session.listeners.clear()
+        if self.keeper:
+            self.farewell = self.keeper.close()
+        await self.session.client.close()
+
+    async def on_event(self, event: events.Event) -> None:
+        if not isinstance(event, events.Key | events.Paste):
+            await super().on_event(event)
+            return
+        self.app_focus = True
+        if isinstance(self.screen, Dialog):
+            await self.screen.ready.wait()
+        had_flash, self.session.flashed = self.session.flashed, None
+        if await self._take(event) or had_flash:
+            self.sync()
+        if self.keeper:
+            self.keeper.keep_soon()
+
+    async def _take(self, event: events.Key | events.Paste) -> bool:
+        """Whether the key was an action's, which may have changed anything."""
+        screen, focused = self.screen, self.focused
+        if isinstance(event, events.Key):
+            chain = focused.ancestors_with_self[:-1] if focused else [screen]
+            route = self.bench.route() if screen is self.bench else dispatch.own_scopes(chain)
+            if dispatch.press(self.session.keys, route, event):
+                return True
+            if isinstance(focused, TextBox):
+                await focused.press(event)
+        elif isinstance(focused, TextBox):
+            focused.paste(event.text)
+        elif screen is self.bench:
+            self.bench.chat.composer.paste(event.text)
+            self.bench.panes.go("chat")
+        return False
+
+    def _ask_for_frame(self) -> None:
+        if self.keeper and not self._frame:
+            delay = max(0.005, self._last_frame + _FRAME - time.monotonic())
+            self._frame = asyncio.get_running_loop().call_later(delay, self.call_next, self.sync)
+
+    def sync(self) -> None:
+        if self._frame:
+            self._frame.cancel()
+        self._frame, self._last_frame = None, time.monotonic()
+        for screen in self.screen_stack:
+            if isinstance(screen, Workbench | Dialog) and screen.is_mounted and self.is_running:
+                screen.sync()
+
+
+def run(launch: Launch, connect: ClientFactory = KernelClient) -> int:
+    """Runs the app in this terminal, and returns the exit status."""
+    return asyncio.run(_run(TuichatApp(launch, connect)))
+
+
+async def _run(app: TuichatApp) -> int:
+    loop, received = asyncio.get_running_loop(), list[int]()
+
+    def leave(number: int, _: FrameType | None) -> None:
+        # Not through the loop, which a stalled terminal can hold up for good.
+        if not received:
+            received.append(number)
+            signal.alarm(_LAST_WORDS)
+            loop.call_soon_threadsafe(app.exit)
+            if app.keeper:
+                app.keeper.keep()
+
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, leave)
+    gc.freeze()  # The collector need never walk what the imports made.
+    await app.run_async()
+    signal.alarm(0)
+    if app.farewell:
+        with suppress(OSError):
+            os.write(sys.stderr.fileno(), printable(app.farewell + "\n").encode())
+    return 128 + received[0] if received else app.return_code or 0

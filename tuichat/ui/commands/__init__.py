@@ -1,0 +1,1 @@
+"""What the actions do, where that takes more than a line."""

@@ -1,0 +1,95 @@
+"""The pickers for bots, models, conversations and themes."""
+
+from functools import partial
+
+from textual.app import App
+
+from tuichat.kernel.messages import ListModels, Open, SwitchModel
+from tuichat.language.errors import ScriptError
+from tuichat.language.generation import ModelListing
+from tuichat.runtime.bots import BotListing, find_bot, list_bots
+from tuichat.ui.commands.exporting import export
+from tuichat.ui.dialogs.conversations import Conversations
+from tuichat.ui.dialogs.picker import Choice, Picker, matching
+from tuichat.ui.files.settings import remember_theme
+from tuichat.ui.state.session import Session
+
+
+class Choosing:
+    def __init__(self, app: App[None], session: Session) -> None:
+        self.app = app
+        self.session = session
+
+    def action_new_conversation(self) -> None:
+        self.session.send(Open(bot=str(self.session.bot)))
+
+    def action_conversations(self) -> None:
+        self.app.push_screen(Conversations(self.session))
+
+    def action_export_current(self) -> None:
+        if self.session.conversation:
+            export(self.app, self.session, self.session.conversation)
+
+    def action_bots(self) -> None:
+        known = [self._bot(bot) for bot in list_bots()]
+
+        def offer(query: str) -> list[Choice]:
+            path = query.strip()
+            typed = Choice(path, "open this file", partial(self._open_bot, path))
+            return [typed] if "/" in path or path.lower().endswith(".py") else matching(known, query)
+
+        self.app.push_screen(Picker(self.session, "Bots", offer, "Search, or type the path of a .py file"))
+
+    def _bot(self, bot: BotListing) -> Choice:
+        tag = "open now" if bot.path == self.session.bot else "" if bot.shipped else "yours"
+        return Choice(bot.name, bot.description, partial(self._open_bot, str(bot.path)), tag)
+
+    def _open_bot(self, path: str) -> None:
+        try:
+            self.session.send(Open(bot=str(find_bot(path))))
+        except (ScriptError, OSError, RuntimeError) as error:
+            self.session.note(str(error), "error")
+
+    def action_models(self) -> None:
+        def offer(query: str) -> list[Choice]:
+            listed, name = self.session.models, query.strip()
+            found = matching([self._model(model) for model in listed.models] if listed else [], query)
+            if name and all(choice.label != name for choice in found):
+                found.append(
+                    Choice(name, "load this name or path", partial(self.session.send, SwitchModel(name)))
+                )
+            return found
+
+        self.session.send(ListModels())
+        hint = "Search, or type a .gguf file, a folder or owner/repo"
+        self.app.push_screen(Picker(self.session, "Models", offer, hint, empty="Looking…"))
+
+    def _model(self, model: ModelListing) -> Choice:
+        loaded = self.session.status.model
+        state = (
+            "in use" if loaded and loaded.name == model.name else "ready" if model.ready else "to download"
+        )
+        switch = partial(self.session.send, SwitchModel(model.name))
+        return Choice(model.name, model.source, switch, f"default, {state}" if model.default else state)
+
+    def action_themes(self) -> None:
+        themes = [
+            Choice(
+                name,
+                "dark" if theme.dark else "light",
+                partial(self._use_theme, name),
+                "in use" * (name == self.app.theme),
+            )
+            for name, theme in sorted(self.app.available_themes.items())
+        ]
+        self.app.push_screen(Picker(self.session, "Themes", partial(matching, themes), "Search"))
+
+    def _use_theme(self, name: str) -> None:
+        if self.app.no_color:
+            self.session.flash("NO_COLOR is set, so this theme is for when it is not.")
+        else:
+            self.app.theme = name
+        try:
+            remember_theme(name)
+        except OSError as error:
+            self.session.note(f"The theme cannot be remembered: {error}", "warning")

@@ -1,0 +1,65 @@
+"""A framed box over the main screen, with its keys along the bottom."""
+
+import asyncio
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widget import Widget
+
+from tuichat.ui.layout.notes import note_rows
+from tuichat.ui.layout.rows import Piece, Row
+from tuichat.ui.layout.status import Hint, hint_row
+from tuichat.ui.state.session import Session
+from tuichat.ui.widgets.lines import Caption, Lines
+from tuichat.ui.widgets.pane import literal
+
+
+class Dialog(ModalScreen[None], inherit_bindings=False):
+    KEY_SCOPES: tuple[str, ...] = ("input", "view", "app")
+
+    def __init__(self, session: Session, title: str) -> None:
+        super().__init__()
+        self.session = session
+        self.frame = Vertical(id="frame")
+        self.frame.border_title = literal(title)
+        self.ready = asyncio.Event()
+
+    def parts(self) -> list[Widget]:
+        raise NotImplementedError
+
+    def hints(self) -> list[Hint]:
+        return []
+
+    def compose(self) -> ComposeResult:
+        with self.frame:
+            yield from self.parts()
+            yield Caption(self._footer, id="footer")
+
+    def on_mount(self) -> None:
+        self.set_focus(next((part for part in self.query(Widget) if part.can_focus), None))
+        self.ready.set()
+
+    def sync(self) -> None:
+        for lines in self.query(Lines):
+            lines.sync()
+
+    def _footer(self, width: int) -> list[Row]:
+        if flashed := self.session.flashed:
+            return [(Piece(" "), *row) for row in note_rows(flashed.text, flashed.kind, width - 1)[:2]]
+        hints = [*self.hints(), (self.session.keys.label("stop"), "close")]
+        return [(Piece(" "), *hint_row(hints, width - 1))]
+
+    def close(self) -> None:
+        if self.app.screen is self:
+            self.app.pop_screen()
+            self.session.changed()
+
+    def action_stop(self) -> None:
+        self.close()
+
+    def action_interrupt(self) -> None:
+        self.close()
+
+    def action_quit(self) -> None:
+        self.app.exit()

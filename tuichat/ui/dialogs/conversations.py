@@ -1,0 +1,83 @@
+"""The history: search, resume, rename, export and delete."""
+
+import time
+from functools import partial
+from pathlib import Path
+
+from tuichat.kernel.messages import Command, ConversationListing, Delete, ListConversations, Open, Rename
+from tuichat.ui.commands.exporting import export
+from tuichat.ui.dialogs.picker import Choice, Picker, ask
+from tuichat.ui.dialogs.prompt import Prompt
+from tuichat.ui.layout.status import Hint
+from tuichat.ui.state.session import Session
+
+
+class Conversations(Picker):
+    KEY_SCOPES = ("history", *Picker.KEY_SCOPES)
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(
+            session, "Conversations", lambda _: self._choices, "Search titles and messages", "Looking…"
+        )
+        self._listed: tuple[ConversationListing, ...] = ()
+        self._choices: list[Choice] = []
+        session.conversations = None
+        session.send(ListConversations())
+
+    def hints(self) -> list[Hint]:
+        label = self.session.keys.label
+        return [(label("send"), "resume"), *((label(name), name) for name in ("rename", "export", "delete"))]
+
+    def sync(self) -> None:
+        listed = self.session.conversations
+        if listed:
+            self.empty = "Nothing matches." if listed.query else "There are no saved conversations yet."
+        if listed and listed.conversations is not self._listed:
+            self._listed = listed.conversations
+            self._choices = [self._choice(conversation) for conversation in self._listed]
+        super().sync()
+
+    def _choice(self, conversation: ConversationListing) -> Choice:
+        resume = partial(self.session.send, Open(conversation=conversation.id))
+        tag = "open now" if conversation.id == self.session.conversation else _age(conversation.updated)
+        return Choice(conversation.title or "(untitled)", Path(conversation.bot).stem, resume, tag)
+
+    def on_text_area_changed(self) -> None:
+        self.session.send(ListConversations(self.field.text))
+
+    def _change(self, command: Command) -> None:
+        self.session.send(command)
+        self.session.send(ListConversations(self.field.text))
+
+    def action_rename(self) -> None:
+        if self._listed:
+            chosen = self._listed[self.position()]
+
+            def rename(title: str) -> str | None:
+                if not title.strip():
+                    return "A title cannot be empty."
+                self._change(Rename(chosen.id, " ".join(title.split())))
+                return None
+
+            self.app.push_screen(Prompt(self.session, "Rename", "The new title:", chosen.title, rename))
+
+    def action_export(self) -> None:
+        if self._listed:
+            export(self.app, self.session, self._listed[self.position()].id)
+
+    def action_delete(self) -> None:
+        if self._listed:
+            chosen = self._listed[self.position()]
+            delete = Choice(
+                "Delete it", "with all its branches, for good", partial(self._change, Delete(chosen.id))
+            )
+            ask(self.app, self.session, f"Delete “{chosen.title}”?", delete)
+
+
+def _age(moment: float) -> str:
+    minutes = int(time.time() - moment) // 60
+    if minutes < 60:
+        return f"{minutes} min ago" if minutes > 0 else "just now"
+    return (
+        f"{minutes // 60} h ago" if minutes < 24 * 60 else time.strftime("%Y-%m-%d", time.localtime(moment))
+    )

@@ -1,0 +1,155 @@
+"""Why the model wrote what it did in one hole."""
+
+from collections.abc import Callable
+
+from textual.widget import Widget
+
+from tuichat.kernel.messages import Inspect, Inspected
+from tuichat.language.generation import Token
+from tuichat.ui.commands.copying import copy
+from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.layout import tokens as look
+from tuichat.ui.layout.rows import Piece, Row, hang, rule, spread, width_of, wrap_text
+from tuichat.ui.layout.status import Hint
+from tuichat.ui.state.session import Session
+from tuichat.ui.state.transcript import Hole
+from tuichat.ui.widgets.blocks import Sheet
+from tuichat.ui.widgets.lines import Caption
+
+_MARGIN = [Piece(" ")]
+
+
+class Inspector(Dialog):
+    KEY_SCOPES = ("inspector", "trace", "view", "app")
+
+    def __init__(
+        self,
+        session: Session,
+        hole: Hole,
+        set_hole: Callable[[Hole], None],
+        go_to_line: Callable[[Hole], None],
+    ) -> None:
+        place = f", line {hole.start.line}" if hole.start.line else ""
+        super().__init__(session, f"⟦{hole.start.name}⟧{place}")
+        self.hole = hole
+        self.found: Inspected | None = None
+        self.prompt = Sheet(self._prompt_rows, id="prompt")
+        self.value = Sheet(self._value_rows, id="tokens")
+        self.prompt.window.anchor = None
+        self._set_hole, self._go_to_line = set_hole, go_to_line
+        self._asked = False
+        session.inspected = None
+
+    def parts(self) -> list[Widget]:
+        return [
+            Caption(lambda width: hang(_MARGIN, look.fact_rows(self.hole, width - 2))),
+            Caption(
+                lambda width: hang(_MARGIN, [rule("the prompt, exactly as the model got it", width - 2)])
+            ),
+            self.prompt,
+            Caption(self._value_heading),
+            self.value,
+            Caption(self._odds_rows, id="odds"),
+        ]
+
+    def hints(self) -> list[Hint]:
+        label = self.session.keys.label
+        moves = [
+            (label("previous_token") + label("next_token"), "token"),
+            (label("next_doubt"), "next doubt"),
+        ]
+        return [
+            *(moves if self.tokens else ()),
+            (label("set_hole"), "set"),
+            (label("go_to_line"), "line"),
+            (label("page_up"), "prompt"),
+            (label("copy_prompt"), "copy it"),
+        ]
+
+    def on_mount(self) -> None:
+        self.sync()
+
+    def on_click(self) -> None:
+        self.sync()
+
+    @property
+    def tokens(self) -> tuple[Token, ...]:
+        return self.found.tokens if self.found else ()
+
+    @property
+    def index(self) -> int:
+        return int(self.value.selected or 0)
+
+    def sync(self) -> None:
+        if self.hole.end and not self._asked:
+            self._asked = True
+            self.session.send(Inspect(self.hole.start.hole))
+        answer = self.session.inspected
+        if not self.found:
+            self.found = answer if answer and answer.hole == self.hole.start.hole else None
+            self.prompt.renew()
+            self.value.renew([str(index) for index in range(len(self.tokens))])
+            self.value.selected = "0"
+        super().sync()
+
+    def _prompt_rows(self, width: int) -> list[Row]:
+        if self.found and self.found.prompt:
+            return wrap_text(self.found.prompt, width, "prompt")
+        return wrap_text("No prompt was kept for this hole." if self.found else "…", width, "muted")
+
+    def _value_heading(self, width: int) -> list[Row]:
+        if not self.tokens:
+            return hang(_MARGIN, [rule("its value", width - 2)])
+        heading = rule(f"token {self.index + 1} of {len(self.tokens)}", width - 4 - width_of(look.LEGEND))
+        return hang(_MARGIN, [spread(heading, look.LEGEND, width - 2)])
+
+    def _value_rows(self, width: int) -> list[Row]:
+        if self.tokens:
+            return look.token_rows(self.tokens, width)
+        if self.hole.end and self.hole.end.probabilities:
+            return look.distribution_rows(self.hole.end.probabilities, width)
+        return wrap_text("".join(span.text for span in self.hole.spans), width)
+
+    def _odds_rows(self, width: int) -> list[Row]:
+        if not self.tokens:
+            return []
+        rows = look.alternative_rows(self.tokens[self.index], width - 2)
+        tallest = max(len(token.alternatives) for token in self.tokens) + 1  # so that nothing jumps
+        rows += [()] * (tallest - len(rows))
+        return hang(_MARGIN, [rule("the model's own odds, before mask and temperature", width - 2), *rows])
+
+    def action_previous_token(self) -> None:
+        self.value.step(-1)
+
+    def action_next_token(self) -> None:
+        self.value.step(1)
+
+    def action_first(self) -> None:
+        self.value.select("0")
+
+    def action_last(self) -> None:
+        self.value.select(str(max(0, len(self.tokens) - 1)))
+
+    def action_next_doubt(self) -> None:
+        doubts = [index for index, token in enumerate(self.tokens) if look.doubted(token)]
+        if doubts:
+            self.value.select(str(next((index for index in doubts if index > self.index), doubts[0])))
+        else:
+            self.session.flash("The model doubted no token, and the mask overruled none.")
+
+    def action_page_up(self) -> None:
+        self.prompt.action_page_up()
+
+    def action_page_down(self) -> None:
+        self.prompt.action_page_down()
+
+    def action_copy_prompt(self) -> None:
+        copy(self.app, self.session, self.found.prompt if self.found else "", "the prompt")
+
+    def action_set_hole(self) -> None:
+        self.close()
+        self._set_hole(self.hole)
+
+    def action_go_to_line(self) -> None:
+        self.close()
+        self._go_to_line(self.hole)

@@ -1,0 +1,142 @@
+"""Chooses from a list, which typing narrows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from textual import events
+from textual.app import App
+from textual.widget import Widget
+
+from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.layout.rows import Piece, Row, fit, spread
+from tuichat.ui.layout.status import Hint
+from tuichat.ui.state.session import Session
+from tuichat.ui.widgets.lines import Lines
+from tuichat.ui.widgets.text_box import Field
+
+_TALLEST = 14  # rows
+
+
+@dataclass(frozen=True)
+class Choice:
+    label: str
+    detail: str
+    take: Callable[[], object]
+    tag: str = ""
+
+
+def matching(choices: Sequence[Choice], query: str) -> list[Choice]:
+    """Those that hold every word of the query, a match in the label first."""
+    words = query.casefold().split()
+    found = [c for c in choices if all(word in f"{c.label} {c.detail} {c.tag}".casefold() for word in words)]
+    return sorted(found, key=lambda choice: _rank(choice.label.casefold(), query.casefold().strip()))
+
+
+def _rank(label: str, query: str) -> tuple[bool, ...]:
+    return label != query, not label.startswith(query), query not in label
+
+
+class Choices(Lines):
+    def __init__(self, picker: "Picker") -> None:
+        super().__init__()
+        self.picker = picker
+        self._top = 0
+
+    def natural_height(self, width: int) -> int:
+        return max(1, min(len(self.picker.choices()), _TALLEST, self.app.size.height - 10))
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        choices, chosen = self.picker.choices(), self.picker.position()
+        if not choices:
+            return [(Piece(f"   {self.picker.empty}", "muted"),)]
+        self._top = max(min(self._top, chosen, len(choices) - height), chosen - height + 1, 0)
+        column = max(cell_len(choice.label[:200]) for choice in choices)
+        column = min(column, width * 3 // 5) if any(choice.detail for choice in choices) else width
+        shown = enumerate(choices[self._top : self._top + height], self._top)
+        return [_row(choice, str(index), index == chosen, column, width) for index, choice in shown]
+
+    def on_click(self, click: events.Click) -> None:
+        if target := self.target_at(click):
+            self.picker.move(int(target) - self.picker.position())
+            self.picker.action_send()
+
+    def on_mouse_scroll_up(self) -> None:
+        self.picker.move(-1)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.picker.move(1)
+
+
+def _row(choice: Choice, target: str, chosen: bool, column: int, width: int) -> Row:
+    tag = Piece(f"  {choice.tag} " if choice.tag else " ", "muted")
+    label = fit(
+        [Piece(choice.label, "accent strong" if chosen else "")], min(column, width - 3 - len(tag.text))
+    )
+    left = (Piece(" ▸ " if chosen else "   ", "accent", target), *label, Piece(f"  {choice.detail}", "muted"))
+    return tuple(p._replace(ink=f"{p.ink} tab" if chosen else p.ink) for p in spread(left, [tag], width))
+
+
+class Picker(Dialog):
+    """`offer` gives the choices for a query. With no `placeholder` there is nothing to type in."""
+
+    def __init__(
+        self,
+        session: Session,
+        title: str,
+        offer: Callable[[str], Sequence[Choice]],
+        placeholder: str = "",
+        empty: str = "Nothing matches.",
+    ) -> None:
+        super().__init__(session, title)
+        self.field = Field(placeholder)
+        self.empty = empty
+        self._offer = offer
+        self._index = 0
+        self._query = ""
+
+    def parts(self) -> list[Widget]:
+        return [self.field, Choices(self)] if self.field.placeholder else [Choices(self)]
+
+    def hints(self) -> list[Hint]:
+        label = self.session.keys.label
+        return [(label("previous") + label("next"), "select"), (label("send"), "choose")]
+
+    def choices(self) -> Sequence[Choice]:
+        return self._offer(self.field.text)
+
+    def position(self) -> int:
+        if self.field.text != self._query:
+            self._query, self._index = self.field.text, 0
+        return max(0, min(self._index, len(self.choices()) - 1))
+
+    def move(self, by: int) -> None:
+        self._index = max(0, self.position() + by)
+        self.sync()
+
+    def on_text_area_changed(self) -> None:
+        self.sync()
+
+    def action_previous(self) -> None:
+        self.move(-1)
+
+    def action_next(self) -> None:
+        self.move(1)
+
+    def action_page_up(self) -> None:
+        self.move(-_TALLEST)
+
+    def action_page_down(self) -> None:
+        self.move(_TALLEST)
+
+    def action_send(self) -> None:
+        if choices := self.choices():
+            chosen = choices[self.position()]
+            self.close()
+            chosen.take()
+
+
+def ask(app: App[None], session: Session, question: str, *answers: Choice) -> None:
+    """Enter alone cancels, so no stray key loses anything."""
+    choices = (Choice("Cancel", "", lambda: None), *answers)
+    app.push_screen(Picker(session, question, lambda _: choices))

@@ -1,0 +1,46 @@
+"""Asks for a text."""
+
+from collections.abc import Callable
+
+from textual.widget import Widget
+
+from tuichat.terminal import printable
+from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.layout.rows import Piece, hang, wrap_text
+from tuichat.ui.layout.status import Hint
+from tuichat.ui.state.session import Session
+from tuichat.ui.widgets.lines import Caption
+from tuichat.ui.widgets.text_box import TextBox
+
+
+class Prompt(Dialog):
+    """`take` may refuse the text by returning the reason, and the dialog stays open."""
+
+    def __init__(
+        self, session: Session, title: str, about: str, text: str, take: Callable[[str], str | None]
+    ) -> None:
+        super().__init__(session, title)
+        self.box = TextBox(text=printable(text), highlight_cursor_line=False)
+        self._about = about
+        self._take = take
+
+    def parts(self) -> list[Widget]:
+        return [
+            Caption(lambda width: hang([Piece(" ")], wrap_text(self._about, width - 2, "muted"))),
+            self.box,
+        ]
+
+    def on_mount(self) -> None:
+        self.box.select_all()
+
+    def hints(self) -> list[Hint]:
+        return [(self.session.keys.label("send"), "done"), (self.session.keys.label("newline"), "new line")]
+
+    def action_newline(self) -> None:
+        self.box.type("\n")
+
+    def action_send(self) -> None:
+        if reason := self._take(self.box.text):
+            self.session.flash(reason, "error")
+        else:
+            self.close()

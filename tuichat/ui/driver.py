@@ -1,0 +1,47 @@
+"""Textual's terminal driver, made to outlive the terminal."""
+
+import os
+import signal
+from typing import IO, Any, cast
+
+from textual.drivers.linux_driver import LinuxDriver
+
+
+def _hang_up() -> None:
+    os.kill(os.getpid(), signal.SIGHUP)
+
+
+class _Output:
+    """A failed write would end Textual's writer thread, and the app would then block on its full queue."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._gone = False
+
+    def write(self, text: str) -> None:
+        data = text.encode(errors="replace")
+        try:
+            while data and not self._gone:
+                data = data[os.write(self._descriptor, data) :]
+        except OSError:
+            self._gone = True
+            _hang_up()
+
+    def flush(self) -> None:
+        pass
+
+
+class Driver(LinuxDriver):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._file = cast(IO[str], _Output(2))  # type: ignore[assignment]
+
+    def run_input_thread(self) -> None:
+        while not self.exit_event.is_set():
+            try:
+                super().run_input_thread()
+            except UnicodeDecodeError:
+                continue  # A stray byte from the terminal is no reason to end.
+            except OSError:
+                _hang_up()
+                return

@@ -1,0 +1,1 @@
+"""The files that the screen itself reads and writes."""

@@ -1,0 +1,52 @@
+"""Sees that the draft and unsaved edits are on disk soon after each change, and at the end."""
+
+from tuichat.ui.files.unsaved import Unsaved
+from tuichat.ui.workbench import Workbench
+
+_AFTER = 2.0  # seconds
+
+
+class Keeper:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._draft = Unsaved("draft")
+        self._restored = False
+        self._due = False
+
+    def restore(self) -> None:
+        session = self._bench.session
+        if kept := self._draft.take(session.bot, prefer=session.conversation):
+            self._bench.chat.composer.give_back(kept[0])
+        self._restored = True
+
+    def keep_soon(self) -> None:
+        if not self._due:
+            self._due = True
+            self._bench.set_timer(_AFTER, self.keep)
+
+    def keep(self) -> OSError | None:
+        """Returns what went wrong, which matters only at the end: until then the text is on the screen."""
+        self._due = False
+        if not self._restored:
+            return None
+        session = self._bench.session
+        try:
+            if draft := self._bench.chat.composer.unsent():
+                self._draft.keep(session.bot, draft, session.conversation or "")
+            else:
+                self._draft.forget()
+            self._bench.script.keep()
+        except OSError as error:
+            return error
+        return None
+
+    def close(self) -> str:
+        """Keeps everything for the next instance, and returns what the user should be told."""
+        error, script = self.keep(), self._bench.script
+        self._draft.release()
+        script.unsaved.release()
+        self._restored = False
+        if error:
+            unsaved = (self._bench.chat.composer.unsent(), script.editor.source if script.edited else "")
+            return "\n\n".join((f"This could not be kept on disk ({error}):", *filter(None, unsaved)))
+        return f"Your unsaved edits to {script.file.path} are kept for when you next open it." * script.edited

@@ -1,0 +1,174 @@
+"""Every action that a key can ask for. Help, hints, the palette and remapping all read this table."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+SCOPES = {
+    "app": "Anywhere",
+    "input": "Writing a message",
+    "question": "When tuichat asks",
+    "chat": "In the chat",
+    "trace": "In the trace",
+    "inspector": "In the inspector",
+    "editor": "In the script",
+    "find": "Finding",
+    "view": "In the chat, the trace and lists",
+    "history": "In the list of conversations",
+}
+_SCOPES_WITHOUT_TYPING = {"chat", "trace", "inspector"}
+
+
+@dataclass(frozen=True)
+class Action:
+    scope: str
+    name: str
+    keys: str  # separated by spaces
+    title: str
+
+
+ACTIONS = (
+    Action("app", "help", "f1", "Help"),
+    Action("app", "palette", "ctrl+p", "Search all commands"),
+    Action("app", "stop", "escape", "Stop the reply or download, or go back to the message"),
+    Action("app", "interrupt", "ctrl+c", "Copy the selected text, or stop"),
+    Action("app", "redo", "ctrl+r", "Redo the last turn"),
+    Action("app", "edit_last", "ctrl+up", "Edit the last message"),
+    Action("app", "inspect_last", "ctrl+l", "Inspect the last hole"),
+    Action("app", "save", "ctrl+s", "Save the script and reload the bot"),
+    Action("app", "find", "ctrl+f", "Find in the script"),
+    Action("app", "external_editor", "f12", "Edit the script in $EDITOR"),
+    Action("app", "revert", "", "Take the script from disk again"),
+    Action("app", "go_script", "f2", "Go to the script"),
+    Action("app", "go_chat", "f3", "Go to the chat"),
+    Action("app", "go_trace", "f4", "Go to the trace"),
+    Action("app", "focus_next", "tab ctrl+t", "Go to the next part"),
+    Action("app", "focus_previous", "shift+tab", "Go to the previous part"),
+    Action("app", "zoom", "f5", "Zoom this pane, or show all again"),
+    Action("app", "hide", "f9", "Hide this pane"),
+    Action("app", "bots", "f6", "Choose a bot"),
+    Action("app", "models", "f7", "Choose a model"),
+    Action("app", "conversations", "f8", "Resume, rename, export or delete a conversation"),
+    Action("app", "new_conversation", "ctrl+n", "New conversation"),
+    Action("app", "export_current", "", "Export this conversation"),
+    Action("app", "themes", "", "Choose a theme"),
+    Action("app", "quit", "ctrl+q", "Quit"),
+    Action("input", "send", "enter", "Send"),
+    Action("input", "newline", "ctrl+j shift+enter", "Add a line"),
+    Action("input", "recall_older", "up", "Recall an earlier message"),
+    Action("input", "recall_newer", "down", "Recall a later message"),
+    Action("question", "approve", "ctrl+o", "Approve once"),
+    Action("question", "approve_always", "ctrl+g", "Approve this tool for the conversation"),
+    Action("question", "deny", "ctrl+n", "Deny"),
+    Action("chat", "redo_turn", "r", "Redo the selected turn"),
+    Action("chat", "edit_message", "e enter", "Edit the selected message"),
+    Action("chat", "previous_branch", "left", "Switch to the previous branch"),
+    Action("chat", "next_branch", "right", "Switch to the next branch"),
+    Action("chat", "copy_reply", "c", "Copy the reply"),
+    Action("chat", "copy_code", "b", "Copy a code block"),
+    Action("chat", "save_reply", "w", "Write the reply or a code block to a file"),
+    Action("trace", "inspect", "enter", "Inspect the selected hole or tool call"),
+    Action("trace", "set_hole", "s", "Set the hole's value by hand and go on from there"),
+    Action("trace", "go_to_line", "g", "Go to its line in the script"),
+    Action("inspector", "previous_token", "left up", "Previous token"),
+    Action("inspector", "next_token", "right down", "Next token"),
+    Action("inspector", "next_doubt", "n", "Next token that the model doubted or the mask chose"),
+    Action("inspector", "copy_prompt", "c", "Copy the exact prompt"),
+    Action("editor", "indent", "tab", "Indent"),
+    Action("editor", "dedent", "shift+tab", "Dedent"),
+    Action("editor", "undo_edit", "ctrl+z", "Undo"),
+    Action("editor", "redo_edit", "ctrl+y", "Redo the edit"),
+    Action("find", "next_match", "enter down", "Next match"),
+    Action("find", "previous_match", "up", "Previous match"),
+    Action("view", "previous", "up", "Select the previous item"),
+    Action("view", "next", "down", "Select the next item"),
+    Action("view", "line_up", "shift+up", "Scroll up a line"),
+    Action("view", "line_down", "shift+down", "Scroll down a line"),
+    Action("view", "page_up", "pageup", "Scroll up a page"),
+    Action("view", "page_down", "pagedown", "Scroll down a page"),
+    Action("view", "first", "home", "Go to the start"),
+    Action("view", "last", "end", "Go to the end, and follow it"),
+    Action("history", "rename", "ctrl+r", "Rename"),
+    Action("history", "export", "ctrl+e", "Export"),
+    Action("history", "delete", "ctrl+d", "Delete"),
+)
+_BY_NAME = {action.name: action for action in ACTIONS}
+_NAMED = "enter|escape|tab|backspace|delete|insert|home|end|pageup|pagedown|up|down|left|right|f[1-9]|f1[0-2]"
+_KEY = re.compile(rf"\S|(alt\+)?(ctrl\+)?(shift\+)?({_NAMED})|(alt\+|ctrl\+|alt\+ctrl\+)(shift\+)?[a-z0-9]")
+_SAME_BYTE = {"ctrl+m": "enter", "ctrl+i": "tab", "ctrl+h": "backspace"}
+_LABELS = {
+    "escape": "Esc",
+    "pageup": "PgUp",
+    "pagedown": "PgDn",
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+}
+
+
+class Keymap:
+    """The table with the user's changes. A change that cannot work is left out and named in `problems`."""
+
+    def __init__(self, changes: Mapping[str, object]) -> None:
+        self.problems: list[str] = []
+        wanted: dict[str, list[str]] = {}
+        for name, value in changes.items():
+            try:
+                wanted[name] = _checked(name, value)
+            except ValueError as error:
+                self.problems.append(str(error))
+        while clash := next(_clashes(wanted), None):
+            name, key, holder = clash
+            self.problems.append(f"{name} cannot have {key}, which {holder} has. Give {holder} another key.")
+            del wanted[name]
+        self._keys = _with_defaults(wanted)
+        self._actions = {(a.scope, key): a.name for a in ACTIONS for key in self._keys[a.name]}
+
+    def action(self, scope: str, key: str) -> str | None:
+        return self._actions.get((scope, key))
+
+    def labels(self, name: str) -> list[str]:
+        return [_label(key) for key in self._keys[name]]
+
+    def label(self, name: str) -> str:
+        return next(iter(self.labels(name)), "")
+
+
+def _label(key: str) -> str:
+    return key if len(key) == 1 else "+".join(_LABELS.get(part, part.capitalize()) for part in key.split("+"))
+
+
+def _with_defaults(wanted: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {action.name: wanted.get(action.name, action.keys.split()) for action in ACTIONS}
+
+
+def _checked(name: str, value: object) -> list[str]:
+    if name not in _BY_NAME:
+        near = get_close_matches(name, _BY_NAME, n=1)
+        hint = f"Did you mean {near[0]!r}?" if near else "The help lists the names."
+        raise ValueError(f"There is no action named {name!r}. {hint}")
+    given = value if isinstance(value, list) else [value]
+    keys = [key if len(key) == 1 else key.lower() for key in given if isinstance(key, str)]
+    if len(keys) < len(given):
+        raise ValueError(f'{name} takes a key in quotes, such as "ctrl+x", or a list of them.')
+    for key in keys:
+        if not _KEY.fullmatch(key):
+            raise ValueError(f'{name}: {key!r} is no key. Write one like "ctrl+x", "alt+enter" or "f5".')
+        if key in _SAME_BYTE:
+            raise ValueError(f"{name}: a terminal sends {key} as {_SAME_BYTE[key]}. Choose another key.")
+        if len(key) == 1 and _BY_NAME[name].scope not in _SCOPES_WITHOUT_TYPING:
+            raise ValueError(f"{name}: {key!r} is needed for typing. Choose a key with ctrl or alt.")
+    return keys
+
+
+def _clashes(wanted: dict[str, list[str]]) -> Iterator[tuple[str, str, str]]:
+    keys = _with_defaults(wanted)
+    for name in wanted:
+        scope = _BY_NAME[name].scope
+        for other in ACTIONS:
+            # A question can appear under any key press, so a key that approves must mean nothing else.
+            approves = name.startswith("approve") or other.name.startswith("approve")
+            if other.name != name and (other.scope == scope or approves):
+                yield from ((name, key, other.name) for key in keys[name] if key in keys[other.name])

@@ -1,0 +1,92 @@
+"""How a turn looks in the chat."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from tuichat.language.events import TurnEnded
+from tuichat.ui.layout.markdown import MarkdownStream, markdown_rows
+from tuichat.ui.layout.notes import note_rows
+from tuichat.ui.layout.rows import BLANK, Piece, Row, fit, hang, shortened, wrap_text
+from tuichat.ui.state.transcript import Turn
+
+_LABEL = 5
+_SIDE_BY_SIDE = 90  # columns
+_LONGEST_MESSAGE = 20_000  # characters shown
+_CARET = Piece("▌", "accent")
+
+
+def turn_rows(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
+    start, inner = turn.start, width - _LABEL
+    rows: list[Row] = []
+    if start.carried_over:
+        text = f"The script began again here, so its variables were reset. {start.carried_over}"
+        rows += [*note_rows(text, "warning", width), BLANK]
+    if start.message is not None:
+        message = wrap_text(shortened(start.message, _LONGEST_MESSAGE), inner, "strong")
+        rows += [*_labelled("You", "user", message), BLANK]
+    if reply := _reply(turn, inner, stream):
+        rows += [*reply, BLANK]
+    owner = Piece("", target=start.turn)
+    return [(owner, *row) for row in rows[:-1]] + rows[-1:]
+
+
+def _labelled(label: str, ink: str, rows: list[Row]) -> list[Row]:
+    return hang([Piece(label, f"{ink} strong"), Piece(" " * (_LABEL - len(label)))], rows)
+
+
+def _reply(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
+    before = turn.start.previous_reply
+    if turn.end and before == turn.reply:
+        before = None
+    beside = bool(before) and width >= _SIDE_BY_SIDE
+    column = (width - 7) // 2 if beside else width
+    now = _body(turn, column, stream) + list(_marks(turn, column))
+    if not now and turn.start.message is None:
+        return []
+    now = _labelled("Bot", "bot", now or [(Piece("(no reply)", "muted"),)])
+    if not before:
+        return now
+    was = _labelled("Was", "muted", [_faded(row) for row in markdown_rows(before, column)])
+    if not beside:
+        return [*was, BLANK, *now]
+    return [(*fit(old, column + _LABEL + 2), *new) for old, new in zip_longest(was, now, fillvalue=BLANK)]
+
+
+def _faded(row: Row) -> Row:
+    return tuple(Piece(piece.text, f"{piece.ink} muted") for piece in row)
+
+
+def _body(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
+    if turn.end:
+        return markdown_rows(turn.reply, width)
+    if turn.start.message is None and not (turn.reply or turn.activity):
+        return []
+    rows = stream.rows(turn.reply, width)
+    if turn.activity:
+        return [*rows, (Piece(f"{turn.activity}…", "muted"),)]
+    return [*rows[:-1], (*(rows[-1] if rows else BLANK), _CARET)]
+
+
+def _marks(turn: Turn, width: int) -> Iterator[Row]:
+    start = turn.start
+    if turn.end:
+        yield from _ending(turn.end, width)
+    facts = []
+    if len(start.branches) > 1 and start.turn in start.branches:
+        facts.append(f"‹ {start.branches.index(start.turn) + 1}/{len(start.branches)} ›")
+    if turn.end and turn.reply and turn.reply == start.previous_reply:
+        facts.append("the same as before")
+    if facts:
+        yield from wrap_text("  ".join(facts), width, "muted")
+
+
+def _ending(end: TurnEnded, width: int) -> Iterator[Row]:
+    if end.status == "stopped":
+        yield from wrap_text(f"■ stopped: {end.error}" if end.error else "■ stopped", width, "warning")
+    if end.status == "failed":
+        place = f" at line {end.line}" if end.line else ""
+        yield from note_rows(f"failed{place}: {end.error or 'no reason given'}", "error", width)
+    if end.cut:
+        yield from wrap_text("✂ cut short by the token limit", width, "warning")
+    if end.ended:
+        yield from wrap_text("■ the bot has ended this conversation", width, "muted")

@@ -1,0 +1,135 @@
+"""Markdown as rows.
+
+HTML, entities and link definitions are off: `<think>` and `List<int>` stay as written, and no block's
+look depends on a later one. That lets a stream lay out its finished blocks once.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import zip_longest
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+
+from tuichat.terminal import printable
+from tuichat.ui.layout.code import code_rows
+from tuichat.ui.layout.rows import BLANK, Piece, Row, fit, hang, width_of, wrap
+
+
+def _parser() -> MarkdownIt:
+    parser = MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
+    return parser.enable(["table", "strikethrough"]).disable(["entity", "reference"])
+
+
+_BLOCKS = _parser().disable("inline")
+_INLINE = _parser()
+_INKS = {"strong": "strong", "em": "emphasis", "s": "strike", "link": "link"}
+_HALF_A_FENCE = re.compile(r"\n *(`{1,2}|~{1,2})\Z")
+
+
+def markdown_rows(text: str, width: int) -> list[Row]:
+    return _stack(_parse(printable(text)), width, growing=False)
+
+
+def code_blocks(text: str) -> list[str]:
+    return [
+        token.content for token in _BLOCKS.parse(printable(text)) if token.type in {"fence", "code_block"}
+    ]
+
+
+class MarkdownStream:
+    """Lays out a growing text at the cost of its last blocks."""
+
+    def __init__(self) -> None:
+        self._width = 0
+        self._settled = ""
+        self._rows: list[Row] = []
+
+    def rows(self, text: str, width: int) -> list[Row]:
+        text = _HALF_A_FENCE.sub("", printable(text))
+        if width != self._width or not text.startswith(self._settled):
+            self._width, self._settled, self._rows = width, "", []
+        tail = text[len(self._settled) :]
+        blocks = _parse(tail)
+        # The last block can still join the one before it, as "2" does when it becomes "2. item".
+        if len(blocks) > 2 and (lines := blocks[-2].map):
+            self._settled += "".join(f"{line}\n" for line in tail.split("\n")[: lines[0]])
+            self._rows += [*_stack(blocks[:-2], width, growing=False), BLANK]
+            blocks = blocks[-2:]
+        return self._rows + _stack(blocks, width, growing=True)
+
+
+def _parse(text: str) -> list[SyntaxTreeNode]:
+    return SyntaxTreeNode(_BLOCKS.parse(text)).children
+
+
+def _stack(blocks: Sequence[SyntaxTreeNode], width: int, growing: bool, gap: bool = True) -> list[Row]:
+    rows: list[Row] = []
+    for block in blocks:
+        if gap and block is not blocks[0]:
+            rows.append(BLANK)
+        rows += _block(block, max(width, 4), growing and block is blocks[-1])
+    return rows
+
+
+def _block(node: SyntaxTreeNode, width: int, growing: bool) -> list[Row]:
+    match node.type:
+        case "fence" | "code_block":
+            language = next(iter(node.info.split()), "")
+            return code_rows(node.content.removesuffix("\n"), language, width, growing)
+        case "bullet_list" | "ordered_list":
+            return [row for item in node.children for row in _item(item, width, growing)]
+        case "blockquote":
+            edge = [Piece("▎ ", "muted")]
+            return hang(edge, _stack(node.children, width - 2, growing), edge)
+        case "table":
+            return _table(node, width)
+        case "hr":
+            return [(Piece("─" * width, "faint"),)]
+    return wrap(_inline(node.children[0].content, "heading" if node.type == "heading" else ""), width)
+
+
+def _item(item: SyntaxTreeNode, width: int, growing: bool) -> list[Row]:
+    marker = f"{item.info}{item.markup} " if item.info else "• "
+    rows = _stack(item.children, width - len(marker), growing and not item.next_sibling, gap=False)
+    return hang([Piece(marker, "accent")], rows)
+
+
+def _table(table: SyntaxTreeNode, width: int) -> list[Row]:
+    lines = [
+        [_inline(cell.children[0].content, "strong" if cell.type == "th" else "") for cell in line.children]
+        for part in table.children
+        for line in part.children
+    ]
+    widths = [min(width, max(2, *map(width_of, column))) for column in zip(*lines, strict=True)]
+    while sum(widths) + 3 * (len(widths) - 1) > width and max(widths) > 2:
+        widths[widths.index(max(widths))] -= 1
+    head, *body = (list(_table_line(line, widths)) for line in lines)
+    divider = (Piece("─┼─".join("─" * size for size in widths), "faint"),)
+    return [*head, divider, *(row for line in body for row in line)]
+
+
+def _table_line(cells: list[Row], widths: list[int]) -> Iterator[Row]:
+    for parts in zip_longest(*map(wrap, cells, widths), fillvalue=BLANK):
+        yield tuple(piece for cell in map(fit, parts, widths) for piece in (Piece(" │ ", "faint"), *cell))[1:]
+
+
+@lru_cache(maxsize=512)
+def _inline(source: str, ink: str) -> Row:
+    pieces: list[Piece] = []
+    inks, address = [ink], ""
+    for token in _INLINE.parseInline(source)[0].children or ():
+        if token.nesting > 0:
+            inks.append(_INKS[token.type.removesuffix("_open")])
+            if token.type == "link_open":
+                address = "" if token.markup == "autolink" else str(token.attrs["href"])
+        elif token.nesting < 0:
+            if inks.pop() == "link" and address:
+                pieces.append(Piece(f" ({address})", "muted"))
+        elif token.type == "image":
+            pieces += [Piece(token.content, "link"), Piece(f" ({token.attrs['src']})", "muted")]
+        else:
+            text = "\n" if token.type.endswith("break") else token.content
+            pieces.append(Piece(text, " ".join([*inks, "code"] if token.type == "code_inline" else inks)))
+    return tuple(pieces)

@@ -1,0 +1,126 @@
+"""Rows of text with named inks. Nothing is ever parsed as markup."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from tuichat.terminal import printable
+
+
+class Piece(NamedTuple):
+    text: str
+    ink: str = ""  # names from the stylesheet, separated by spaces
+    target: str | None = None  # what a click on it selects
+
+
+Row = tuple[Piece, ...]
+BLANK: Row = ()
+_WORD = re.compile(r"[^ ]+ *| +")
+
+
+def width_of(row: Iterable[Piece]) -> int:
+    return sum(cell_len(piece.text) for piece in row)
+
+
+def plain(rows: Iterable[Row]) -> str:
+    return "\n".join("".join(piece.text for piece in row).rstrip() for row in rows)
+
+
+def wrap(pieces: Iterable[Piece], width: int) -> list[Row]:
+    """Breaks at line feeds, and between words where a line is too long."""
+    lines: list[list[Piece]] = [[]]
+    for text, ink, target in pieces:
+        first, *rest = printable(text).replace("\t", "    ").split("\n")
+        lines[-1].append(Piece(first, ink, target))
+        lines.extend([Piece(line, ink, target)] for line in rest)
+    return [row for line in lines for row in _wrap_line(tuple(line), max(width, 2))]
+
+
+def wrap_text(text: str, width: int, ink: str = "") -> list[Row]:
+    return wrap([Piece(text, ink)], width)
+
+
+# While text streams, every line but the last comes from here.
+@lru_cache(maxsize=2048)
+def _wrap_line(line: Row, width: int) -> tuple[Row, ...]:
+    breaks = list(_breaks("".join(piece.text for piece in line), width))
+    rows: list[list[Piece]] = [[] for _ in range(len(breaks) + 1)]
+    offset = 0
+    for text, ink, target in line:
+        start, end = offset, offset + len(text)
+        while start < end:
+            row = bisect_right(breaks, start)
+            stop = min(end, breaks[row]) if row < len(breaks) else end
+            rows[row].append(Piece(text[start - offset : stop - offset], ink, target))
+            start = stop
+        offset = end
+    return tuple(map(tuple, rows))
+
+
+def _breaks(text: str, width: int) -> Iterator[int]:
+    if cell_len(text) <= width:
+        return
+    used = 0
+    for match in _WORD.finditer(text):
+        word, start = match.group(), match.start()
+        size = cell_len(word.rstrip(" "))
+        if used and used + size > width:
+            yield start
+            used = 0
+        if size > width:
+            for part in chop_cells(word.rstrip(" "), width)[:-1]:
+                start += len(part)
+                yield start
+        used += cell_len(text[start : match.end()])
+
+
+def hang(label: Sequence[Piece], rows: Sequence[Row], under: Sequence[Piece] | None = None) -> list[Row]:
+    """Puts `label` before the first row, and `under` or as much space before the others."""
+    rest = (Piece(" " * width_of(label)),) if under is None else tuple(under)
+    first, *others = rows or [BLANK]
+    return [(*label, *first), *(rest + row for row in others)]
+
+
+def fit(row: Iterable[Piece], width: int, ink: str = "") -> Row:
+    """Exactly `width` cells on one line: cut with an ellipsis, or filled with space."""
+    fitted: list[Piece] = []
+    for piece in row:
+        text = printable(piece.text[: 4 * width + 4]).replace("\n", " ").replace("\t", " ")
+        if cell_len(text) > width:
+            if width > 0:
+                text = (
+                    set_cell_size(text, width - 1) + "…"
+                    if text[width:].strip()
+                    else set_cell_size(text, width)
+                )
+                fitted.append(piece._replace(text=text))
+            return tuple(fitted)
+        fitted.append(piece._replace(text=text))
+        width -= cell_len(text)
+    return (*fitted, Piece(" " * width, ink))
+
+
+def spread(left: Iterable[Piece], right: Sequence[Piece], width: int) -> Row:
+    return (*fit(left, max(0, width - width_of(right))), *right)
+
+
+def rule(title: str, width: int) -> Row:
+    return (
+        Piece("── ", "faint"),
+        Piece(title, "muted"),
+        Piece(" " + "─" * (width - cell_len(title) - 4), "faint"),
+    )
+
+
+def bar(share: float, width: int, ink: str) -> Row:
+    whole, eighths = divmod(round(min(1.0, max(0.0, share)) * width * 8), 8)
+    filled = "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+    return Piece(filled, ink), Piece("·" * (width - len(filled)), "faint")
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters)"

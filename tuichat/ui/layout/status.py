@@ -1,0 +1,62 @@
+"""The two bottom lines: the keys that apply, and the state of the model."""
+
+from collections.abc import Iterable
+
+from tuichat.language.events import Progress
+from tuichat.ui.layout.rows import Piece, Row, bar, spread, width_of
+from tuichat.ui.state.status import Status
+
+Hint = tuple[str, str]  # a key's label, and what it does
+
+
+def hint_row(hints: Iterable[Hint], width: int) -> Row:
+    """As many of the hints as fit."""
+    row: Row = ()
+    for key, meaning in hints:
+        longer = (*row, Piece("   " if row else ""), Piece(key, "key"), Piece(f" {meaning}", "muted"))
+        if key and width_of(longer) <= width:
+            row = longer
+    return row
+
+
+def status_row(status: Status, help_key: str, width: int) -> Row:
+    if status.progress:
+        return spread([Piece(status.progress.text, "accent")], _progress(status.progress), width)
+    right = hint_row([(help_key, "help")], width)
+    if not status.model:
+        state = Piece("✗ no model", "error") if status.model_failed else Piece("starting…", "muted")
+        return spread([state], right, width)
+    facts = _facts(status)
+    for separator, tail in ((" · ", right), (" · ", ()), ("·", ())):
+        rest = [piece for fact in facts for piece in (Piece(separator, "faint"), fact)]
+        room = width - width_of(rest) - width_of(tail) - 1
+        if room >= min(len(status.model.name), 40 if tail else 14):
+            break
+    name = status.model.name
+    name = name if len(name) <= room else "…" + name[len(name) - max(room, 6) + 1 :]
+    return spread([Piece(name, "accent strong"), *rest], tail, width)
+
+
+def _facts(status: Status) -> list[Piece]:
+    if not (model := status.model):
+        return []
+    memory = status.memory
+    facts = [
+        Piece(model.engine + (" (converted)" if model.converted else "")),
+        Piece(model.device + (f" {memory.used / 2**30:.1f}/{memory.total / 2**30:.0f} GB" if memory else "")),
+    ]
+    if status.speed:
+        facts.append(Piece(f"{status.speed:.{0 if status.speed >= 10 else 1}f} tok/s"))
+    used = min(status.context_used, model.context)
+    return [*facts, Piece(f"context {used}/{model.context}", "warning" if used > 0.9 * model.context else "")]
+
+
+def _progress(progress: Progress) -> Row:
+    done, total = progress.done, progress.total
+    if done is None:
+        return ()
+    scale, unit, digits = 1.0, "", 0
+    if progress.unit == "bytes":
+        scale, unit, digits = (1e9, " GB", 2) if (total or done) >= 1e9 else (1e6, " MB", 0)
+    amount = "/".join(f"{count / scale:,.{digits}f}" for count in (done, total) if count is not None) + unit
+    return (Piece(" "), *(bar(done / total, 16, "accent") if total else ()), Piece(f" {amount}"))

@@ -1,0 +1,108 @@
+"""What the inspector shows of a hole: its facts, its tokens and their odds."""
+
+from collections.abc import Mapping, Sequence
+
+from rich.cells import cell_len
+
+from tuichat.language.generation import Alternative, Token
+from tuichat.ui.layout.notes import note_rows
+from tuichat.ui.layout.rows import Piece, Row, bar, fit, hang, shortened, wrap, wrap_text
+from tuichat.ui.state.transcript import Hole
+
+_ENDINGS = {
+    "model": "the model ended it",
+    "stop": "a stop phrase ended it",
+    "shape": "the shape allowed nothing more",
+    "cut": "the token limit cut it short",
+    "scored": "the likeliest option was taken",
+    "set": "set by hand",
+    None: "it failed",
+}
+_SURE, _LIKELY = 0.7, 0.3
+LEGEND: Row = (
+    Piece("70%+", "sure"),
+    Piece("  "),
+    Piece("30%+", "likely"),
+    Piece("  "),
+    Piece("less", "unlikely"),
+    Piece("  "),
+    Piece("forced", "forced"),
+)
+
+
+def fact_rows(hole: Hole, width: int) -> list[Row]:
+    start, end = hole.start, hole.end
+    facts = [_ENDINGS[end.ending], f"{end.seconds:.2f}s"] if end else ["still being written"]
+    if end and end.enforced_by:
+        facts.append(f"enforced by {end.enforced_by}")
+    if hole.retries:
+        facts.append(f"filled {len(hole.retries) + 1} times")
+    shape = wrap_text(shortened(start.shape, 2 * width - 50), width - 7, "code")
+    rows = hang([Piece("shape  ", "muted")], shape)
+    rows += hang([Piece("ended  ", "muted")], wrap_text(" · ".join(facts), width - 7))
+    return rows + (note_rows(end.error, "error", width) if end and end.error else [])
+
+
+def doubted(token: Token) -> bool:
+    """The model was unsure, or it wanted something that the mask forbade."""
+    unsure = token.probability is not None and token.probability < _LIKELY
+    return unsure or any(best.forbidden for best in token.alternatives[:1])
+
+
+def token_rows(tokens: Sequence[Token], width: int) -> list[Row]:
+    """Each token's target is its index."""
+    pieces = []
+    for index, token in enumerate(tokens):
+        shade = " stripe" if index % 2 else ""
+        text = "↵\n".join(map(_escaped, token.text.split("\n"))) or "∅"
+        pieces.append(Piece(text, f"{_ink(token)}{shade} handle", str(index)))
+    return wrap(pieces, width)
+
+
+def _ink(token: Token) -> str:
+    if token.forced or token.probability is None:
+        return "forced" if token.forced else "muted"
+    return "sure" if token.probability >= _SURE else "likely" if token.probability >= _LIKELY else "unlikely"
+
+
+def _escaped(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def alternative_rows(token: Token, width: int) -> list[Row]:
+    options = list(token.alternatives)
+    if token.probability is not None and all(option.text != token.text for option in options):
+        options.append(Alternative(token.text, token.probability, forbidden=False))
+    if not options:
+        why = (
+            "The shape allowed only this, so the model was not asked."
+            if token.forced
+            else "No odds were kept."
+        )
+        return wrap([Piece(f"{token.text!r}  ", "strong"), Piece(why, "muted")], width)
+    column = min(24, max(cell_len(repr(option.text)) for option in options))
+    rows = []
+    for option in options:
+        taken = option.text == token.text and not option.forbidden
+        verdict = Piece(" ✗ forbidden", "error") if option.forbidden else Piece("")
+        if taken:
+            verdict = Piece(" ✓ forced" if token.forced else " ✓ taken", "success")
+        ink = "error" if option.forbidden else "success" if taken else "muted"
+        rows.append((*_odds(repr(option.text), option.probability, column, width - 12, ink), verdict))
+    return rows
+
+
+def distribution_rows(odds: Mapping[str, float], width: int, most: int | None = None) -> list[Row]:
+    ranked = sorted(odds.items(), key=lambda option: -option[1])
+    shown = ranked[:most]
+    column = min(width // 3, max(cell_len(option) for option, _ in shown))
+    rows = [
+        _odds(option, share, column, width, "muted" if rank else "success")
+        for rank, (option, share) in enumerate(shown)
+    ]
+    return rows + ([(Piece(f"and {len(ranked) - len(shown)} more", "muted"),)] if shown != ranked else [])
+
+
+def _odds(label: str, share: float, column: int, width: int, ink: str) -> Row:
+    length = max(4, min(40, width - column - 8))
+    return (*fit([Piece(label)], column), Piece(" "), *bar(share, length, ink), Piece(f" {share:6.1%}"))

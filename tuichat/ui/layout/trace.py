@@ -1,0 +1,104 @@
+"""How the hidden work looks in the trace."""
+
+import json
+from collections.abc import Iterator
+
+from tuichat.language.events import TurnEnded
+from tuichat.ui.layout.notes import note_rows
+from tuichat.ui.layout.rows import BLANK, Piece, Row, hang, rule, shortened, wrap, wrap_text
+from tuichat.ui.layout.tokens import distribution_rows
+from tuichat.ui.state.transcript import Block, Hole, Note, Passage, Summary, ToolCall
+
+_LABEL = 7
+_ROLES = {
+    "system": ("system", "system"),
+    "user": ("user", "user"),
+    "assistant": ("asst", "bot"),
+    "result": ("result", "tool"),
+}
+_LONGEST_TEXT = 4000  # characters shown; the inspector has the whole prompt
+_LONGEST_VALUE = 200
+
+
+def trace_rows(block: Block, width: int) -> list[Row]:
+    match block:
+        case Passage(role, depth):
+            label, ink = _ROLES[role]
+            return _labelled(label, ink, depth, _passage(block, width - _LABEL - 2 * depth))
+        case ToolCall(depth=depth):
+            return _labelled("tool", "tool", depth, _call(block, width - _LABEL - 2 * depth))
+        case Summary(end):
+            return [*_labelled("", "", 0, list(_summary(end, width - _LABEL))), BLANK]
+        case Note(text, "rule"):
+            return [rule(text, width)]
+        case Note(text, "print"):
+            printed = shortened(text.removesuffix("\n"), _LONGEST_TEXT)
+            return _labelled("print", "muted", 0, wrap_text(printed, width - _LABEL))
+        case Note(text, kind):
+            return _labelled("", "", 0, note_rows(text, kind, width - _LABEL))
+    return []
+
+
+def _labelled(label: str, ink: str, depth: int, rows: list[Row]) -> list[Row]:
+    edge = Piece("┆ " * depth, "muted")
+    return rows and hang([Piece(label.ljust(_LABEL), ink), edge], rows, [Piece(" " * _LABEL), edge])
+
+
+def _passage(passage: Passage, width: int) -> list[Row]:
+    pieces: list[Piece] = []
+    below: list[Row] = []
+    for part in passage.parts:
+        if isinstance(part, str):
+            pieces.append(Piece(shortened(part, _LONGEST_TEXT), "prompt"))
+            continue
+        pieces += (Piece(text, ink, part.start.hole) for text, ink in _hole(part))
+        for reason in part.retries:
+            below += note_rows(f"{part.start.name} was filled again: {reason}", "note", width)
+        if part.end and part.end.error:
+            below += note_rows(part.end.error, "error", width)
+        if part.end and part.end.probabilities:
+            below += distribution_rows(part.end.probabilities, width, most=5)
+    return wrap(pieces, width) + below
+
+
+def _hole(hole: Hole) -> Iterator[tuple[str, str]]:
+    yield f"⟦{hole.start.name}:", "hole strong handle"
+    yield " ", ""
+    for span in hole.spans:
+        yield (f"‹thought: {span.text.strip()}› " if span.kind == "thought" else span.text), span.kind
+    if hole.end and hole.end.ending == "cut":
+        yield " ✂ cut", "warning"
+    if hole.end and hole.end.ending == "set":
+        yield " ✎ set", "warning"
+    yield "⟧" if hole.end else "…", "hole strong"
+
+
+def _call(call: ToolCall, width: int) -> list[Row]:
+    start, end = call.start, call.end
+    arguments = ", ".join(f"{name}={_brief(value)}" for name, value in start.arguments.items())
+    head = [
+        Piece(start.name, "tool strong handle", start.call),
+        Piece(f"({arguments})", "", start.call),
+        Piece(f" {end.seconds:.1f}s" if end else " …", "muted", start.call),
+    ]
+    if not end:
+        return wrap(head, width)
+    if end.error:
+        return wrap(head, width) + note_rows(end.error, "error", width)
+    return wrap(head, width) + hang([Piece("→ ", "tool")], wrap_text(_brief(end.result), width - 2, "muted"))
+
+
+def _brief(value: object) -> str:
+    return shortened(json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)
+
+
+def _summary(end: TurnEnded, width: int) -> Iterator[Row]:
+    if end.status == "failed":
+        yield from note_rows(end.error or "failed", "error", width)
+    if end.status == "stopped":
+        yield from wrap_text("■ stopped", width, "warning")
+    if end.generated_tokens:
+        costs = (
+            f"prompt {end.prompt_tokens:,} · read {end.evaluated_tokens:,} · wrote {end.generated_tokens:,}"
+        )
+        yield from wrap_text(f"{costs} · {end.seconds:.1f}s", width, "faint")

@@ -1,0 +1,1 @@
+"""What the screen knows. Nothing here draws."""

@@ -1,0 +1,172 @@
+"""The screen's side of the kernel: commands go out through it, and events settle in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from tuichat.kernel import messages
+from tuichat.kernel.messages import Command, Launch
+from tuichat.language import events
+from tuichat.language.events import Event, Verdict
+from tuichat.language.generation import ModelInfo
+from tuichat.ui.keys import Keymap
+from tuichat.ui.state.status import Status
+from tuichat.ui.state.transcript import Note, Transcript
+
+
+class Client(Protocol):
+    async def start(self) -> None: ...
+
+    def send(self, command: Command) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+ClientFactory = Callable[[Launch, Callable[[Event], None]], Client]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error to show at its line of the script."""
+
+    text: str
+    line: int | None
+
+
+class Session:
+    def __init__(
+        self, launch: Launch, connect: ClientFactory, keys: Keymap, changed: Callable[[], None]
+    ) -> None:
+        self.keys = keys
+        self.changed = changed
+        self.client = connect(launch, self.receive)
+        self.listeners: list[Callable[[Event], None]] = []
+        self.transcript = Transcript()
+        self.status = Status()
+        self.bot = Path(launch.bot)
+        self.conversation = launch.conversation
+        self.busy = False
+        self.waiting: list[str] = []  # messages sent whose turns have not begun
+        self.questions: list[messages.Asked] = []
+        self.running_line: int | None = None
+        self.problem: Problem | None = None
+        self.flashed: Note | None = None
+        self.inspected: messages.Inspected | None = None
+        self.models: messages.ModelsListed | None = None
+        self.conversations: messages.ConversationsListed | None = None
+        self._fresh_notes: list[Note] = []  # about the work in hand, so they outlive its rebuild
+
+    @property
+    def stoppable(self) -> bool:
+        return self.busy or bool(self.waiting or self.status.progress)
+
+    def send(self, command: Command) -> None:
+        if isinstance(command, messages.Send | messages.Redo) and command.message is not None:
+            self.waiting.append(command.message)
+        self.client.send(command)
+        self.changed()
+
+    def answer(self, verdict: Verdict) -> None:
+        self.send(messages.Answer(self.questions.pop(0).question, verdict))
+
+    def flash(self, text: str, kind: str = "note") -> None:
+        """Says something in passing, until the next key."""
+        self.flashed = Note(text, kind)
+        self.changed()
+
+    def note(self, text: str, kind: str = "note") -> None:
+        """Says something that stays in the chat."""
+        note = Note(text, kind)
+        self.transcript.chat.append(note)
+        self._fresh_notes.append(note)
+        if kind != "note":
+            self.flashed = note
+        self.changed()
+
+    def receive(self, event: Event) -> None:
+        self.transcript.apply(event)
+        self.status.apply(event)
+        if not isinstance(event, events.Shown | events.HoleWritten):
+            self._follow_work(event)
+            self._follow_script(event)
+            self._keep_answer(event)
+            self._report(event)
+            for listener in self.listeners:
+                listener(event)
+        self.changed()
+
+    def _follow_work(self, event: Event) -> None:
+        match event:
+            case messages.Busy():
+                self.busy = True
+            case messages.Idle() | messages.KernelDied():
+                self.busy, self.running_line = False, None
+                self.questions.clear()
+                self._fresh_notes.clear()
+                self.transcript.abandon()
+            case messages.Opened(conversation, bot):
+                self.conversation, self.bot = conversation, Path(bot)
+            case events.Rebuilt(past):
+                self.transcript.clear()
+                for happened in past:
+                    self.transcript.apply(happened)
+                    if isinstance(happened, events.Notice):
+                        self._trace(happened)
+                self.transcript.chat.extend(self._fresh_notes)
+            case messages.Asked():
+                self.questions.append(event)
+            case events.TurnStarted(message=str(text)) | messages.Refused(draft=str(text)):
+                if text in self.waiting:
+                    self.waiting.remove(text)
+
+    def _follow_script(self, event: Event) -> None:
+        match event:
+            case events.TextAdded(line=line) | events.HoleStarted(line=line) | events.ToolStarted(line=line):
+                self.running_line = line or self.running_line
+            case events.TurnEnded(status=status, error=error, line=line):
+                self.running_line = None
+                if status == "failed" and error and line:
+                    self.problem = Problem(error, line)
+            case messages.ScriptFailed(error, line):
+                self.problem = Problem(error, line)
+            case messages.ScriptLoaded(path) | messages.ScriptRead(path):
+                self.bot, self.problem = Path(path), None
+
+    def _keep_answer(self, event: Event) -> None:
+        match event:
+            case messages.Inspected():
+                self.inspected = event
+            case messages.ModelsListed():
+                self.models = event
+            case messages.ConversationsListed():
+                self.conversations = event
+
+    def _report(self, event: Event) -> None:
+        match event:
+            case events.Notice(text, warning):
+                self._trace(event)
+                if warning:
+                    self.note(text, "warning")
+            case messages.Printed(text):
+                self.transcript.print(text)
+            case messages.Refused(error) | messages.ScriptFailed(error):
+                self.note(error, "error")
+            case messages.ModelFailed(error):
+                self.note(f"{error}\n{self.keys.label('models')} picks another model.", "error")
+            case messages.KernelDied(reason):
+                self.note(reason, "warning")
+            case events.ModelReady(info) if info.notes:
+                self.note(_why_this_model(info))
+            case messages.ScriptLoaded(reloaded=True):
+                self.flash(f"Reloaded {self.bot.name}.", "success")
+            case messages.Exported(path):
+                self.flash(f"Exported to {path}.", "success")
+
+    def _trace(self, notice: events.Notice) -> None:
+        text = f"line {notice.line}: {notice.text}" if notice.line else notice.text
+        self.transcript.trace.append(Note(text, "warning" if notice.warning else "note"))
+
+
+def _why_this_model(info: ModelInfo) -> str:
+    return "\n".join((f"Using {info.name} on {info.engine}.", *info.notes))

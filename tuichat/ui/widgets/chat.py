@@ -1,0 +1,175 @@
+"""The chat pane: what the user sees of the conversation, and the input."""
+
+from collections.abc import Callable, Sequence
+
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from tuichat.kernel.messages import Opened, Redo, SwitchBranch
+from tuichat.language.events import Event, Rebuilt, TurnStarted
+from tuichat.ui.commands import copying
+from tuichat.ui.layout.chat import turn_rows
+from tuichat.ui.layout.markdown import MarkdownStream
+from tuichat.ui.layout.notes import note_rows
+from tuichat.ui.layout.rows import BLANK, Piece, Row, fit
+from tuichat.ui.layout.status import Hint
+from tuichat.ui.layout.welcome import welcome_rows
+from tuichat.ui.state.session import Session
+from tuichat.ui.state.transcript import Block, Note, Turn
+from tuichat.ui.widgets.blocks import BlockView
+from tuichat.ui.widgets.composer import Composer
+from tuichat.ui.widgets.lines import Caption
+from tuichat.ui.widgets.pane import Pane
+
+
+class ChatView(BlockView, can_focus=True):
+    KEY_SCOPES = ("chat", "view")
+
+    def __init__(self, session: Session, description: Callable[[], str]) -> None:
+        super().__init__()
+        self.session = session
+        self._description = description
+        self._stream = MarkdownStream()
+
+    def blocks(self) -> Sequence[Block]:
+        return self.session.transcript.chat
+
+    def lay_out(self, block: Block, width: int) -> list[Row]:
+        if isinstance(block, Note):
+            return [*note_rows(block.text, block.kind, width), BLANK]
+        return turn_rows(block, width, self._stream) if isinstance(block, Turn) else []
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        rows = super().draw(width, height)
+        if next(self.targets(), None) or self.session.waiting:
+            return rows
+        used = len(self.window.visible())
+        welcome = welcome_rows(
+            self.session.bot.stem, self._description(), self.session.keys, width, height - used
+        )
+        return rows[:used] + welcome
+
+    def hints(self) -> list[Hint]:
+        label = self.session.keys.label
+        return [
+            (label("previous") + label("next"), "turn"),
+            (label("previous_branch") + label("next_branch"), "branch"),
+            (label("redo_turn"), "redo"),
+            (label("edit_message"), "edit"),
+            (label("copy_reply"), "copy"),
+            (label("copy_code"), "copy code"),
+            (label("save_reply"), "to file"),
+            (label("stop"), "back"),
+        ]
+
+
+class ChatPane(Pane):
+    KEY_SCOPES = ("view",)
+
+    def __init__(self, session: Session, description: Callable[[], str]) -> None:
+        super().__init__("chat")
+        self.session = session
+        self.view = ChatView(session, description)
+        self.composer = Composer(session, sent=self.view.action_last)
+        self._remarks = Caption(self._remark_rows, id="remarks")
+        self._conversation = session.conversation
+        self.entitle("Chat")
+        session.listeners.append(self._hear)
+
+    def compose(self) -> ComposeResult:
+        yield from (self.view, self._remarks, self.composer)
+
+    @property
+    def entrance(self) -> Widget:
+        return self.composer
+
+    def stops(self) -> list[Widget]:
+        return [self.view, self.composer]
+
+    def sync(self) -> None:
+        self.view.sync()
+        self._remarks.sync()
+
+    def _remark_rows(self, width: int) -> list[Row]:
+        """Always one row, so that the chat never jumps."""
+        if waiting := self.session.waiting:
+            more = f"{len(waiting)} messages wait: " if len(waiting) > 1 else "waiting: "
+            return [fit([Piece(f" {more}", "accent"), Piece(waiting[-1], "muted")], width)]
+        if self.composer.editing:
+            return [fit([Piece(" ✎ Editing an earlier message", "warning")], width)]
+        if self.view.window.more_below():
+            return [fit([Piece(f" ↓ more below ({self.session.keys.label('page_down')})", "muted")], width)]
+        return [BLANK]
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Opened) and event.conversation != self._conversation:
+            self._conversation = event.conversation
+            self.composer.cancel_edit()
+            self.view.window.anchor = None
+        elif isinstance(event, Rebuilt) and self.view.marked():
+            self.view.select(self.view.selected)
+        elif isinstance(event, TurnStarted) and not self.view.window.anchor:
+            self.view.selected = event.turn
+
+    def _turn(self) -> Turn | None:
+        turn = self.session.transcript.turns.get(self.view.current() or "")
+        if not turn:
+            self.session.flash("There is no turn yet.")
+        return turn
+
+    def action_page_up(self) -> None:
+        self.view.action_page_up()
+
+    def action_page_down(self) -> None:
+        self.view.action_page_down()
+
+    def action_redo(self) -> None:
+        self.session.send(Redo())
+        self.view.action_last()
+
+    def action_redo_turn(self) -> None:
+        if turn := self._turn():
+            self.session.send(Redo(turn.start.turn))
+            self.view.action_last()
+
+    def action_edit_last(self) -> None:
+        self.view.selected = None
+        self.action_edit_message()
+
+    def action_edit_message(self) -> None:
+        turn = self._turn()
+        if turn and turn.start.message is None:
+            self.session.flash("The bot began this turn, so it has no message to edit.")
+        elif turn:
+            self.composer.edit_message(turn)
+            self.screen.set_focus(self.composer)
+
+    def action_previous_branch(self) -> None:
+        self._switch(-1)
+
+    def action_next_branch(self) -> None:
+        self._switch(1)
+
+    def _switch(self, by: int) -> None:
+        if not (turn := self._turn()):
+            return
+        branches = turn.start.branches
+        if len(branches) < 2:
+            self.session.flash(
+                f"This turn has one branch. {self.session.keys.label('redo_turn')} makes another."
+            )
+            return
+        self.view.selected = branches[(branches.index(turn.start.turn) + by) % len(branches)]
+        self.session.send(SwitchBranch(self.view.selected))
+
+    def action_copy_reply(self) -> None:
+        if turn := self._turn():
+            copying.copy(self.app, self.session, turn.reply, "the reply")
+
+    def action_copy_code(self) -> None:
+        if turn := self._turn():
+            copying.copy_code(self.app, self.session, turn.reply)
+
+    def action_save_reply(self) -> None:
+        if turn := self._turn():
+            copying.save_to_file(self.app, self.session, turn.reply)

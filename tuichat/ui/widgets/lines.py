@@ -1,0 +1,108 @@
+"""A widget made of rows, which sends the terminal only the cells that changed."""
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.geometry import Region, Size
+from textual.strip import Strip
+from textual.widget import Widget
+
+from tuichat.terminal import printable
+from tuichat.ui.layout.rows import BLANK, Row
+from tuichat.ui.widgets.inks import inks_of
+
+
+class Lines(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, id: str | None = None) -> None:
+        self.rows: Sequence[Row] = ()
+        self._natural = 0
+        self._inks: dict[str, Style] = {}
+        super().__init__(id=id)
+        self.auto_links = False
+
+    def draw(self, width: int, height: int) -> Sequence[Row]:
+        raise NotImplementedError
+
+    def natural_height(self, width: int) -> int:
+        return len(self.draw(width, 0))
+
+    def sync(self) -> None:
+        """Brings the screen up to date with what `draw` gives now."""
+        width, height = self.size
+        if not width:
+            return
+        if self.styles.is_auto_height and self.natural_height(width) != self._natural:
+            self.refresh(layout=True)
+        before, self.rows = self.rows, self.draw(width, height)
+        changed = [
+            Region(x, y, width - x, 1)
+            for y, (old, new) in enumerate(zip_longest(before, self.rows, fillvalue=BLANK))
+            if old != new and (x := _same_start(old, new)) < width
+        ]
+        if changed:
+            self.refresh(*changed)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        self._natural = self.natural_height(width)
+        return self._natural
+
+    def render_line(self, y: int) -> Strip:
+        row = self.rows[y] if y < len(self.rows) else BLANK
+        segments = [Segment(text, self._style(ink)) for piece, ink, _ in row if (text := printable(piece))]
+        return Strip(segments).adjust_cell_length(self.size.width, self._style(""))
+
+    def _style(self, ink: str) -> Style:
+        if ink not in self._inks:
+            self._inks[ink] = inks_of(self).style(ink, self.styles.color, self.background_colors[1])
+        return self._inks[ink]
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._inks.clear()
+
+    def target_at(self, click: events.Click) -> str | None:
+        """What was clicked on, or else the first thing on that row."""
+        place = click.get_content_offset(self)
+        if place is None or place.y >= len(self.rows):
+            return None
+        row, x = self.rows[place.y], place.x
+        for piece in row:
+            x -= cell_len(piece.text)
+            if x < 0 and piece.target:
+                return piece.target
+        return next((piece.target for piece in row if piece.target), None)
+
+    def on_resize(self) -> None:
+        self.sync()
+
+    def on_show(self) -> None:
+        self.sync()
+
+
+def _same_start(old: Row, new: Row) -> int:
+    """Cells that need no repaint, less two, as a later character can join the last one."""
+    cells = 0
+    for before, after in zip(old, new, strict=False):
+        if before != after:
+            grew = before.ink == after.ink and after.text.startswith(before.text)
+            cells += cell_len(before.text) if grew else 0
+            break
+        cells += cell_len(before.text)
+    return max(0, cells - 2)
+
+
+class Caption(Lines):
+    """Rows that a function gives for a width."""
+
+    def __init__(self, rows: Callable[[int], Sequence[Row]], id: str | None = None) -> None:
+        super().__init__(id)
+        self._rows_for = rows
+
+    def draw(self, width: int, height: int) -> Sequence[Row]:
+        return self._rows_for(width)

@@ -1,0 +1,71 @@
+"""Shows what the kernel asks. It never takes the focus, and no key that types can answer it."""
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+
+from tuichat.kernel.messages import Asked
+from tuichat.language.events import Verdict
+from tuichat.ui.layout import question
+from tuichat.ui.layout.rows import Piece, Row
+from tuichat.ui.layout.status import hint_row
+from tuichat.ui.state.session import Session
+from tuichat.ui.widgets.blocks import Sheet
+from tuichat.ui.widgets.lines import Caption
+from tuichat.ui.widgets.pane import literal
+
+
+class Question(Vertical):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.shown: Asked | None = None
+        self.display = False
+        self._details = Sheet(self._detail_rows)
+        self._answers = Caption(self._answer_rows)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._details, self._answers)
+
+    @property
+    def KEY_SCOPES(self) -> tuple[str, ...]:
+        """The paging keys stay with the chat unless the question needs them."""
+        return ("question", "view") if self._details.window.thumb() else ("question",)
+
+    def sync(self) -> None:
+        asked = next(iter(self.session.questions), None)
+        if asked is not self.shown:
+            self.shown, self.display = asked, asked is not None
+            self._details.renew()
+            self._details.action_first()
+            self.border_title = literal(question.title(asked.approval) if asked else "")
+        self._details.sync()
+        self._answers.sync()
+
+    def _detail_rows(self, width: int) -> list[Row]:
+        return question.question_rows(self.shown.approval, width) if self.shown else []
+
+    def _answer_rows(self, width: int) -> list[Row]:
+        keys = self.session.keys
+        hints = question.answers(self.shown.approval, keys) if self.shown else []
+        more = f" ↓ there is more ({keys.label('page_down')})" if self._details.window.more_below() else ""
+        return [(Piece(more, "warning"),), (Piece(" "), *hint_row(hints, width - 1))]
+
+    def _answer(self, verdict: Verdict) -> None:
+        # Only a question that has been on the screen can be answered.
+        if self.shown and self.session.questions[:1] == [self.shown]:
+            self.session.answer(verdict)
+
+    def action_approve(self) -> None:
+        self._answer("once")
+
+    def action_approve_always(self) -> None:
+        self._answer("always" if self.shown and self.shown.approval.kind == "tool" else "once")
+
+    def action_deny(self) -> None:
+        self._answer("deny")
+
+    def action_page_up(self) -> None:
+        self._details.action_page_up()
+
+    def action_page_down(self) -> None:
+        self._details.action_page_down()

@@ -1,0 +1,136 @@
+"""The trace pane: everything that the user of the bot does not see."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from textual import events
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from tuichat.kernel.messages import Opened, SetHole
+from tuichat.language.events import Event, TurnStarted
+from tuichat.ui.dialogs.inspector import Inspector
+from tuichat.ui.dialogs.prompt import Prompt
+from tuichat.ui.dialogs.reader import Reader
+from tuichat.ui.layout.rows import Row, wrap_text
+from tuichat.ui.layout.status import Hint
+from tuichat.ui.layout.trace import trace_rows
+from tuichat.ui.state.session import Session
+from tuichat.ui.state.transcript import Block, Hole, ToolCall
+from tuichat.ui.widgets.blocks import BlockView
+from tuichat.ui.widgets.pane import Pane
+
+
+class TraceView(BlockView, can_focus=True):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+
+    def blocks(self) -> Sequence[Block]:
+        return self.session.transcript.trace
+
+    def lay_out(self, block: Block, width: int) -> list[Row]:
+        return trace_rows(block, width)
+
+    def hints(self) -> list[Hint]:
+        label = self.session.keys.label
+        return [
+            (label("previous") + label("next"), "hole"),
+            (label("inspect"), "inspect"),
+            (label("set_hole"), "set its value"),
+            (label("go_to_line"), "go to its line"),
+            (label("stop"), "back"),
+            (label("zoom"), "zoom"),
+        ]
+
+
+class TracePane(Pane):
+    KEY_SCOPES = ("trace",)
+
+    def __init__(self, session: Session, show_line: Callable[[int], None]) -> None:
+        super().__init__("trace")
+        self.session = session
+        self.view = TraceView(session)
+        self._show_line = show_line
+        self.entitle("Trace")
+        session.listeners.append(self._hear)
+
+    def compose(self) -> ComposeResult:
+        yield self.view
+
+    @property
+    def entrance(self) -> Widget:
+        return self.view
+
+    def sync(self) -> None:
+        self.view.sync()
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.marked()):
+            self.view.window.anchor = None
+
+    def _chosen(self) -> Hole | ToolCall | None:
+        target, transcript = self.view.current() or "", self.session.transcript
+        chosen = transcript.holes.get(target) or transcript.calls.get(target)
+        if not chosen:
+            self.session.flash("There is no hole in the trace yet.")
+        return chosen
+
+    def on_click(self, click: events.Click) -> None:
+        if click.chain == 2:
+            self.action_inspect()
+
+    def action_inspect(self) -> None:
+        if isinstance(chosen := self._chosen(), Hole):
+            self._inspect(chosen)
+        elif chosen:
+            text = _whole_call(chosen)
+            self.app.push_screen(
+                Reader(self.session, chosen.start.name, lambda width: wrap_text(text, width))
+            )
+
+    def action_inspect_last(self) -> None:
+        if hole := next(reversed(self.session.transcript.holes.values()), None):
+            self._inspect(hole)
+        else:
+            self.session.flash("There is no hole to inspect yet. Send a message first.")
+
+    def action_set_hole(self) -> None:
+        if isinstance(chosen := self._chosen(), Hole):
+            self._set(chosen)
+        elif chosen:
+            self.session.flash("Only a hole's value can be set.")
+
+    def action_go_to_line(self) -> None:
+        if chosen := self._chosen():
+            self._go_to_line(chosen)
+
+    def _inspect(self, hole: Hole) -> None:
+        self.app.push_screen(Inspector(self.session, hole, self._set, self._go_to_line))
+
+    def _set(self, hole: Hole) -> None:
+        def go_on(text: str) -> None:
+            self.session.send(SetHole(hole.start.hole, text))
+            self.view.action_last()
+
+        about = f"Shape: {hole.start.shape[:200]}\nThe turn goes on from this value, on a new branch."
+        value = hole.end.text if hole.end else ""
+        self.app.push_screen(Prompt(self.session, f"Set {hole.start.name}", about, value, go_on))
+
+    def _go_to_line(self, step: Hole | ToolCall) -> None:
+        if step.start.line:
+            self._show_line(step.start.line)
+        else:
+            self.session.flash("That step has no line in the bot's own file.")
+
+
+def _whole_call(call: ToolCall) -> str:
+    parts = ["Arguments", json.dumps(call.start.arguments, indent=2, ensure_ascii=False)]
+    if end := call.end:
+        result = (
+            end.result
+            if isinstance(end.result, str)
+            else json.dumps(end.result, indent=2, ensure_ascii=False)
+        )
+        parts += ["", f"{'Failed' if end.error else 'Result'} after {end.seconds:.2f}s", end.error or result]
+    return "\n".join(parts)

@@ -1,0 +1,78 @@
+"""The main screen: the panes, the question, and the two lines below."""
+
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from tuichat.ui.commands.choosing import Choosing
+from tuichat.ui.commands.general import General
+from tuichat.ui.dispatch import own_scopes
+from tuichat.ui.layout.notes import ink_of, sign
+from tuichat.ui.layout.rows import Piece, Row, fit
+from tuichat.ui.layout.status import Hint, hint_row, status_row
+from tuichat.ui.state.session import Session
+from tuichat.ui.widgets.chat import ChatPane
+from tuichat.ui.widgets.inks import Inks
+from tuichat.ui.widgets.lines import Caption
+from tuichat.ui.widgets.panes import Panes, Tabs
+from tuichat.ui.widgets.question import Question
+from tuichat.ui.widgets.script import ScriptPane
+from tuichat.ui.widgets.trace import TracePane
+
+
+class Workbench(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = "Composer"
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.script = ScriptPane(session)
+        self.chat = ChatPane(session, self.script.description)
+        self.trace = TracePane(session, self._show_line)
+        self.panes = Panes(session, self.script, self.chat, self.trace)
+        self.question = Question(session)
+        self._parts = (
+            Tabs(self.panes),
+            self.panes,
+            self.question,
+            Caption(self._hint_rows, id="hints"),
+            Caption(self._status_rows, id="status"),
+        )
+        doers = (self.panes, self.script, self.chat, self.trace, Choosing(self.app, session))
+        self._everywhere = (General(self.app, session, self.chat.composer, doers), *doers)
+
+    def compose(self) -> ComposeResult:
+        yield from (Inks(), *self._parts)
+
+    def route(self) -> list[tuple[str, object]]:
+        asking = [self.question] if self.question.shown else []
+        focused = self.focused.ancestors_with_self if self.focused else []
+        return own_scopes([*asking, *focused]) + [("app", handler) for handler in self._everywhere]
+
+    def sync(self) -> None:
+        self.panes.sync()  # first, as the tabs and the hints follow it
+        for part in self._parts:
+            if part is not self.panes:
+                part.sync()
+
+    def on_resize(self) -> None:
+        self.sync()
+
+    def on_descendant_focus(self) -> None:
+        self.sync()
+
+    def _show_line(self, line: int) -> None:
+        self.panes.go("script")
+        self.script.editor.go_to(line)
+        self.call_after_refresh(self.script.editor.scroll_cursor_visible, center=True)
+
+    def _hint_rows(self, width: int) -> list[Row]:
+        if flashed := self.session.flashed:
+            return [fit([sign(flashed.kind), Piece(flashed.text, ink_of(flashed.kind))], width)]
+        hints: list[Hint] = getattr(self.focused, "hints", list)()
+        if self.session.stoppable:
+            stop = self.session.keys.label("stop")
+            hints = [(stop, "stop"), *(hint for hint in hints if hint[0] != stop)]
+        return [hint_row(hints, width)]
+
+    def _status_rows(self, width: int) -> list[Row]:
+        return [status_row(self.session.status, self.session.keys.label("help"), width)]
