@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from typing import TextIO
 
 from tuichat.language import events
@@ -25,7 +26,7 @@ class Console:
         self._yes = yes
         self._progress: tuple[str, int] | None = None
         self.broken = False  # nobody reads stdout any more
-        self.on_broken = lambda: None
+        self.on_broken: Callable[[], None] = lambda: None
 
     def write(self, text: str) -> None:
         try:

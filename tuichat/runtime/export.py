@@ -24,7 +24,7 @@ def _markdown(title: str, journal: Journal) -> str:
     for turn in journal.path(journal.head):
         if turn.message is not None:
             blocks += ["## You", turn.message]
-        marks = [turn.status] if turn.status in ("stopped", "failed") else []
+        marks: list[str] = [turn.status] if turn.status in ("stopped", "failed") else []
         marks += ["cut at the token limit"] if turn.cut else []
         if turn.reply or marks:
             blocks += [f"## {Path(journal.setup.bot).stem}", turn.reply, *(f"*({mark})*" for mark in marks)]

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, TypeVar
 
 from tuichat.language.errors import ConstraintError
@@ -82,16 +82,18 @@ class Take:
         index, record = self._unread[wanted.key].popleft()
         if self.mode == "replay":
             return self.turn.record_id(index), record
-        record = replace(record, enforced_by="check") if record is self._by_hand else deepcopy(record)
-        return self.append(record), record
+        copy = deepcopy(record)
+        if self._by_hand and self._by_hand is record:
+            copy.enforced_by = "check"
+        return self.append(copy), copy
 
     def misfit(self, wanted: Record, reason: str) -> None:
         """Passes over the record that `peek` gave."""
         _, record = self._unread[wanted.key].popleft()
         if self.mode == "replay":
             self.diverge(f"{_name(wanted)} no longer fits its record: {reason}")
-        if record is self._by_hand:
-            self.fail(ConstraintError(f"{record.text!r} does not fit {_name(wanted)}: {reason}"))
+        if self._by_hand and self._by_hand is record:
+            self.fail(ConstraintError(f"{self._by_hand.text!r} does not fit {_name(wanted)}: {reason}"))
 
     def need_live(self, wanted: Record) -> None:
         if self.mode == "replay" or (self.mode == "reuse" and not isinstance(wanted, SayRecord)):
