@@ -93,7 +93,9 @@ class Endings:
         return self._columns[-1]
 
     def _advance(self, column: Column, character: str) -> Column:
-        return self._column(Item(rule, derive(rest, character), origin) for rule, rest, origin in column.items)
+        return self._column(
+            Item(rule, derive(rest, character), origin) for rule, rest, origin in column.items
+        )
 
     def _column(self, seeds: Iterable[Item]) -> Column:
         column = Column(self._grammar, seeds)

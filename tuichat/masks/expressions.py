@@ -188,7 +188,9 @@ def chain(*parts: Expression) -> Expression:
 
 
 def either(*parts: Expression) -> Expression:
-    flat = dict.fromkeys(one for part in parts for one in (part.parts if isinstance(part, Either) else [part]))
+    flat = dict.fromkeys(
+        one for part in parts for one in (part.parts if isinstance(part, Either) else [part])
+    )
     if ANYTHING in flat:
         return ANYTHING
     return Either(tuple(flat)) if len(flat) > 1 else next(iter(flat), NOTHING)

@@ -157,7 +157,9 @@ class _Writer:
         free += [extra] if members.extra != NOTHING else []
         needed = min(len(members.required), _TRACKED_MEMBERS)
         options = [f"{member} {rule}rest::_" for member in free]
-        options += [f"{one} {rule}rest::set_bit({bit}) %if bit_clear({bit})" for bit, one in enumerate(tracked)]
+        options += [
+            f"{one} {rule}rest::set_bit({bit}) %if bit_clear({bit})" for bit, one in enumerate(tracked)
+        ]
         if not options:
             return '""'
         end = f'"" %if is_ones([0:{needed}])' if needed else '""'

@@ -133,7 +133,9 @@ def _with_stops(constraint: Constraint, stop: tuple[str, ...], stop_at: tuple[st
     none_earlier = negated(chain(containing(any_phrase), ANY))
     stopped = []
     for phrase in phrases:
-        text = chain(shape, literal(phrase)) if phrase in stop else both(shape, chain(ANYTHING, literal(phrase)))
+        text = (
+            chain(shape, literal(phrase)) if phrase in stop else both(shape, chain(ANYTHING, literal(phrase)))
+        )
         longer = either(*(literal(other) for other in phrases if other != phrase and other.endswith(phrase)))
         stopped.append(both(text, negated(chain(ANYTHING, longer))))
     unstopped = both(shape, negated(containing(any_phrase)))

@@ -67,7 +67,9 @@ def excluding(numbers: Expression, value: int | float) -> Expression:
 
 
 def _split(value: int | float) -> tuple[int, str]:
-    whole, _, fraction = format(Decimal(repr(value) if isinstance(value, float) else value), "f").partition(".")
+    whole, _, fraction = format(Decimal(repr(value) if isinstance(value, float) else value), "f").partition(
+        "."
+    )
     check_limit("the number of digits in a bound", len(whole), MAX_DIGITS)
     return abs(int(whole)), fraction.rstrip("0")
 

@@ -47,7 +47,9 @@ def quotation(source: str) -> Expression:
     check_limit("the length of the source to quote", len(source), MAX_QUOTED)
     source = source.encode(errors="replace").decode()
     inside = [_is_in_word(source, place) for place in range(len(source))]
-    cuts = bytes(not (before and after) for before, after in zip([False, *inside], [*inside, False], strict=True))
+    cuts = bytes(
+        not (before and after) for before, after in zip([False, *inside], [*inside, False], strict=True)
+    )
     trimmed = whole_match(r"(?s)\S(?:.*\S)?")
     return both(Excerpt(source, cuts), trimmed, whole_match(r"(?s).*\w.*"))
 
@@ -57,4 +59,6 @@ def _is_in_word(source: str, place: int) -> bool:
     if character in "'’.," and 0 < place < len(source) - 1:  # don't, 3.14, 1,000
         around = source[place - 1] + source[place + 1]
         return around.isalpha() if character in "'’" else around.isdigit()
-    return (character == "_" or unicodedata.category(character)[0] in "LMN") and not _UNSPACED.match(character)
+    return (character == "_" or unicodedata.category(character)[0] in "LMN") and not _UNSPACED.match(
+        character
+    )

@@ -174,4 +174,6 @@ def _cased() -> tuple[str, Ranges]:
 @lru_cache(maxsize=1_024)
 def _ignoring_case(ranges: Ranges, pattern: str, flags: int) -> Ranges:
     cased, others = _cased()
-    return normalized([*common(ranges, others), *ranges_of(re.findall(pattern, cased, flags | re.IGNORECASE))])
+    return normalized(
+        [*common(ranges, others), *ranges_of(re.findall(pattern, cased, flags | re.IGNORECASE))]
+    )

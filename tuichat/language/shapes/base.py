@@ -25,7 +25,7 @@ class Shape(ABC, Generic[T]):
 
     @abstractmethod
     def parse(self, text: str) -> T:
-        """The value of `text`, or `ConstraintError` with the reason. Trusts no mask: servers may have none."""
+        """The value of `text`, or `ConstraintError` saying why. Trusts no mask: servers may have none."""
 
     @abstractmethod
     def describe(self) -> str:

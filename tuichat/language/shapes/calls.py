@@ -37,7 +37,9 @@ class Signature:
                 for number, parameter in enumerate(tool.signature.parameters.values())
                 if self._is_open_to_models(parameter)
             }
-            self._model: type[BaseModel] = create_model(tool.name, __config__=ConfigDict(extra="forbid"), **fields)
+            self._model: type[BaseModel] = create_model(
+                tool.name, __config__=ConfigDict(extra="forbid"), **fields
+            )
             self.schema = schema_of(TypeAdapter(self._model))
         except (PydanticUserError, PydanticUndefinedAnnotation, NameError) as error:
             reason = str(error).split(". ")[0]
@@ -83,10 +85,12 @@ def _sketch(part: dict[str, Any]) -> str:
     elif "$ref" in part:
         kind = part["$ref"].rpartition("/")[2]
     else:
-        examples = {"date": "YYYY-MM-DD", "time": "HH:MM:SS", "date-time": "YYYY-MM-DDTHH:MM:SS"}
+        examples = {"date": "YYYY-MM-DD", "iso-time": "HH:MM", "iso-date-time": "YYYY-MM-DDTHH:MM"}
         kind = examples.get(part.get("format", ""), part.get("format") or part.get("type", "any"))
     shown = ("minimum", "maximum", "pattern", "description")
-    return ", ".join([kind, *(f"{key} {part[key]}".removeprefix("description ") for key in shown if key in part)])
+    return ", ".join(
+        [kind, *(f"{key} {part[key]}".removeprefix("description ") for key in shown if key in part)]
+    )
 
 
 signature_of = lru_cache(maxsize=REMEMBERED)(Signature)
@@ -135,7 +139,16 @@ def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
         definitions |= {f"{number}.{key}": value for key, value in arguments.pop("$defs", {}).items()}
         properties = {"function": {"type": "string", "const": name}, "arguments": arguments}
         options.append(
-            {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+            {
+                "type": "object",
+                "properties": properties,
+                "required": [*properties],
+                "additionalProperties": False,
+            }
         )
-    whole = {"anyOf": options + [{"type": "null"}] * optional} | ({"$defs": definitions} if definitions else {})
-    return CallShape(compiled(as_text(whole), False, source), source, signatures=signatures, optional=optional)
+    whole = {"anyOf": options + [{"type": "null"}] * optional} | (
+        {"$defs": definitions} if definitions else {}
+    )
+    return CallShape(
+        compiled(as_text(whole), False, source), source, signatures=signatures, optional=optional
+    )

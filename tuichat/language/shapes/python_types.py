@@ -42,8 +42,23 @@ class _PlainSchemas(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def time_schema(self, schema: Any) -> JsonSchemaValue:
+        return _zone_optional(super().time_schema(schema), schema)
+
+    def datetime_schema(self, schema: Any) -> JsonSchemaValue:
+        return _zone_optional(super().datetime_schema(schema), schema)
+
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
         return value
+
+
+def _zone_optional(written: JsonSchemaValue, schema: Any) -> JsonSchemaValue:
+    """JSON Schema's times must have a zone, which a model would then invent. Python's need none."""
+    return (
+        written
+        if schema.get("tz_constraint") == "aware"
+        else written | {"format": f"iso-{written['format']}"}
+    )
 
 
 def schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:

@@ -64,14 +64,18 @@ def number(low: Bound = None, high: Bound = None) -> Scalar[float]:
 def _bounds(maker: str, low: Bound, high: Bound) -> tuple[Bound, Bound]:
     low, high = None if low == -math.inf else low, None if high == math.inf else high
     for bound in (low, high):
-        if not isinstance(bound, int | float | None) or (isinstance(bound, float) and not math.isfinite(bound)):
+        if not isinstance(bound, int | float | None) or (
+            isinstance(bound, float) and not math.isfinite(bound)
+        ):
             raise ShapeError(f"{maker}() takes finite numbers or None as bounds, not {bound!r}")
     return low, high
 
 
 @lru_cache(maxsize=REMEMBERED, typed=True)
 def _ranged(kind: type[Any], low: Bound, high: Bound) -> Scalar[Any]:
-    maker, numbers, noun = ("integer", integers, "whole number") if kind is int else ("number", decimals, "number")
+    maker, numbers, noun = (
+        ("integer", integers, "whole number") if kind is int else ("number", decimals, "number")
+    )
     with refusing(f"{maker}()"):
         expression = numbers(low, high)
     source = kind.__name__ if low is None and high is None else f"{maker}({low}, {high})"

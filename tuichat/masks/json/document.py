@@ -1,0 +1,177 @@
+"""A schema's text, read and checked, with its references. Nothing is ever fetched."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, ValidationError, validators
+from jsonschema.exceptions import best_match
+from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import specification_with
+
+from tuichat.masks.errors import MaskError
+from tuichat.masks.json.patterns import for_python
+from tuichat.masks.json.validation import strict
+from tuichat.masks.limits import MAX_JSON_NESTING, MAX_SOURCE, check_limit
+
+_DEFINITIONS = ("$defs", "definitions")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
+_DATA = ("const", "enum", "default", "examples")
+
+
+class Part(NamedTuple):
+    """A subschema, with the means to follow its references."""
+
+    schema: Any
+    resolver: Any
+    derived: bool = False  # worked out from another keyword, not written by the author
+
+
+class Document:
+    def __init__(self, text: str) -> None:
+        check_limit("its length", len(text), MAX_SOURCE)
+        self.source = read_json(text)
+        draft = _draft_of(self.source)
+        schema = read_json(text)
+        for subschema in subschemas(schema):
+            _prepare(subschema)
+        self._specification = specification_with(draft.ID_OF(draft.META_SCHEMA))
+        self.ref_stands_alone = (
+            "unevaluatedItems" not in draft.VALIDATORS
+        )  # until 2019, its siblings are void
+        self.keywords = frozenset(strict(draft).VALIDATORS)
+        self.root = Part(schema, REGISTRY.resolver_with_root(self._specification.create_resource(schema)))
+        self._validator = strict(draft)(schema, registry=REGISTRY)
+        self._follow_every_ref()
+
+    def inside(self, part: Part, schema: Any) -> Part:
+        if not isinstance(schema, dict) or not isinstance(schema.get("$id", schema.get("id")), str):
+            return Part(schema, part.resolver, part.derived)
+        return Part(schema, part.resolver.in_subresource(self._specification.create_resource(schema)))
+
+    def follow(self, part: Part) -> Part:
+        ref = part.schema["$ref"]
+        try:
+            found = part.resolver.lookup(ref)
+        except (Unresolvable, ValueError, TypeError, AttributeError):
+            fix = (
+                "" if str(ref).startswith("#") else "; a remote $ref is never fetched, so copy it into $defs"
+            )
+            raise MaskError(f"$ref {ref!r} is not in the schema{fix}") from None
+        if not isinstance(found.contents, dict | bool):
+            raise MaskError(f"$ref {ref!r} leads to something that is not a schema")
+        return Part(found.contents, found.resolver)
+
+    def allows(self, part: Part, value: Any) -> bool:
+        return not self._errors(self._validator.descend(value, part.schema, resolver=part.resolver))
+
+    def check(self, value: Any) -> None:
+        if errors := self._errors(self._validator.iter_errors(value)):
+            error = best_match(errors)
+            raise MaskError(f"at {error.json_path}, {error.message[-200:]}")
+
+    @staticmethod
+    def _errors(found: Iterator[ValidationError]) -> list[ValidationError]:
+        try:
+            return [error] if (error := next(found, None)) else []
+        except RecursionError:
+            raise MaskError("its $refs go round in a circle, or the value nests too deeply") from None
+        except (Unresolvable, re.error) as error:
+            raise MaskError(f"the schema cannot be checked: {error}") from None
+
+    def _follow_every_ref(self) -> None:
+        """So that a broken one is refused now, even where only the final check would meet it."""
+        waiting, seen = [self.root], set()
+        while waiting:
+            part = waiting.pop()
+            if isinstance(part.schema, dict) and id(part.schema) not in seen:
+                seen.add(id(part.schema))
+                if "$ref" in part.schema:
+                    waiting.append(self.follow(part))
+                applied = {key: value for key, value in part.schema.items() if key in self.keywords}
+                applied |= {key: part.schema.get(key) for key in ("then", "else")}
+                waiting += (self.inside(part, child) for child in children(applied))
+
+
+def children(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for keyword, value in schema.items():
+        if keyword not in _DATA:
+            named = keyword in _BY_NAME and isinstance(value, dict)
+            found = value.values() if named else value if isinstance(value, list) else [value]
+            yield from (child for child in found if isinstance(child, dict))
+
+
+def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        for child in children(schema):
+            yield from subschemas(child)
+
+
+def _prepare(schema: dict[str, Any]) -> None:
+    if isinstance(schema.get("$schema"), str):
+        del schema["$schema"]  # or jsonschema would go back to its own validator here
+    if isinstance(schema.get("pattern"), str):
+        schema["pattern"] = for_python(schema["pattern"])
+    if isinstance(patterns := schema.get("patternProperties"), dict):
+        schema["patternProperties"] = {for_python(pattern): value for pattern, value in patterns.items()}
+
+
+def _draft_of(schema: Any) -> Any:
+    """The draft that it names, or else the newest one in which it is valid."""
+    if not isinstance(schema, dict | bool):
+        raise MaskError("a schema is a JSON object")
+    drafts: list[Any] = [Draft202012Validator, Draft7Validator, Draft4Validator]
+    if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
+        named = validators.validator_for(schema, default=drafts[0])
+        if "allOf" not in named.VALIDATORS:
+            raise MaskError("draft 3 is not supported: use draft 4 or later")
+        drafts.insert(0, named)
+    errors = []
+    for draft in drafts:
+        try:
+            errors.append(next(draft(draft.META_SCHEMA, registry=REGISTRY).iter_errors(schema), None))
+        except RecursionError:
+            raise MaskError(f"its nesting is past the limit of {MAX_JSON_NESTING}") from None
+        if errors[-1] is None:
+            return draft
+    error = best_match(errors[:1])
+    raise MaskError(f"at {error.json_path}, {error.message[-200:]}")
+
+
+def read_json(text: str) -> Any:
+    """Strictly: no NaN, no number that overflows, no key twice, no lone surrogate."""
+    try:
+        value = json.loads(text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
+        if not text.isascii() or "\\u" in text:
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        raise MaskError(f"line {error.lineno}: this is not JSON ({error.msg})") from None
+    except RecursionError:
+        raise MaskError(f"its nesting is past the limit of {MAX_JSON_NESTING}") from None
+    except ValueError as error:
+        raise MaskError(f"this is not JSON ({error})") from None
+    level, depth = [value], 0
+    while level := [one for one in level if isinstance(one, dict | list)]:
+        depth += 1
+        check_limit("its nesting", depth, MAX_JSON_NESTING)
+        level = [inner for one in level for inner in (one.values() if isinstance(one, dict) else one)]
+    return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} comes twice")
+        found[key] = value
+    return found
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return value

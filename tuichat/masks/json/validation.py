@@ -1,0 +1,67 @@
+"""jsonschema's validators, made to ignore no keyword and to do exact arithmetic."""
+
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import Any
+
+from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
+
+from tuichat.masks.constraint import Constraint
+from tuichat.masks.errors import MaskError
+from tuichat.masks.json.formats import FORMATS
+from tuichat.masks.json.patterns import for_python
+from tuichat.masks.regex import found_anywhere, whole_match
+
+MAX_HOSTNAME = 253
+
+
+@cache
+def strict(draft: Any) -> Any:
+    """`draft`'s validator. A keyword from another draft means what it means there."""
+    borrowed = {"dependencies": Draft7Validator.VALIDATORS["dependencies"], **Draft202012Validator.VALIDATORS}
+    for keyword in ("exclusiveMinimum", "exclusiveMaximum", "$dynamicRef"):  # these differ in kind by draft
+        del borrowed[keyword]
+    own = {"format": _format, "pattern": _pattern, "multipleOf": _multiple_of, "divisibleBy": _multiple_of}
+    return validators.extend(draft, borrowed | draft.VALIDATORS | own)  # type: ignore[no-untyped-call]
+
+
+def _multiple_of(validator: Any, step: float, instance: Any, schema: Any) -> Iterator[ValidationError]:
+    # In floats, 0.07 is no multiple of 0.01.
+    if validator.is_type(instance, "number") and Fraction(str(instance)) % Fraction(str(step)):
+        yield ValidationError(f"{instance!r} is not a multiple of {step}")
+
+
+def _format(validator: Any, name: str, instance: Any, schema: Any) -> Iterator[ValidationError]:
+    if isinstance(instance, str) and not _has_format(instance, name):
+        yield ValidationError(f"{instance!r} is not a valid {name}")
+
+
+def _has_format(text: str, name: str) -> bool:
+    if name == "regex":
+        try:
+            found_anywhere(for_python(text))
+        except MaskError:
+            return False
+    if name.endswith("hostname") and len(text) > MAX_HOSTNAME:
+        return False
+    return name not in FORMATS or _format_mask(name).matches(text)
+
+
+@cache
+def _format_mask(name: str) -> Constraint:
+    return Constraint.of(whole_match(FORMATS[name]))
+
+
+def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[ValidationError]:
+    # The mask goes first, since `re` can take exponential time to find that there is no match.
+    if isinstance(instance, str) and not (
+        _pattern_mask(pattern).matches(instance) and re.search(pattern, instance)
+    ):
+        yield ValidationError(f"{instance!r} does not match {pattern[:80]!r}")
+
+
+@lru_cache(maxsize=256)
+def _pattern_mask(pattern: str) -> Constraint:
+    return Constraint.of(found_anywhere(pattern)[0])

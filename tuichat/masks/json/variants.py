@@ -1,0 +1,126 @@
+"""Takes the logic out of a schema: what is left is a list of variants, each a list of plain subschemas.
+
+Every value that the schema allows satisfies all the subschemas of some variant. The reverse need not hold:
+`oneOf` is read as `anyOf`, and what cannot be negated, or would multiply too far, is left to the final check.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tuichat.masks.errors import MaskError
+from tuichat.masks.json.document import Document, Part
+from tuichat.masks.limits import MAX_JSON_NESTING, check_limit
+
+Variant = tuple[Part, ...]
+
+TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_MAX_PRODUCT = 32
+_MAX_VARIANTS = 2_000
+_OPPOSITES = {
+    "minimum": "exclusiveMaximum",
+    "maximum": "exclusiveMinimum",
+    "exclusiveMinimum": "maximum",
+    "exclusiveMaximum": "minimum",
+}
+
+
+class Variants:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        # By id. The results keep derived subschemas alive, so that no id is ever used twice.
+        self._known: dict[int, tuple[Part, list[Variant]]] = {}
+        self._open: set[int] = set()
+
+    def of(self, parts: tuple[Part, ...]) -> list[Variant]:
+        found: list[Variant] = [()]
+        for part in parts:
+            found = _product(found, self._of_one(part))
+        return found
+
+    def _of_one(self, part: Part) -> list[Variant]:
+        if not isinstance(part.schema, dict):
+            return [()] if part.schema else []
+        key = id(part.schema)
+        if key in self._open:
+            raise MaskError("its $refs go round in a circle without ever describing a value")
+        if key not in self._known:
+            self._open.add(key)
+            check_limit("the nesting of $ref, allOf and anyOf", len(self._open), 2 * MAX_JSON_NESTING)
+            alone = "$ref" in part.schema and self._document.ref_stands_alone
+            found: list[Variant] = [()] if alone else [(part,)]
+            for options in [[self._document.follow(part)]] if alone else self._choices(part):
+                found = _product(found, [variant for option in options for variant in self._of_one(option)])
+            self._open.remove(key)
+            self._known[key] = (part, found)
+        return self._known[key][1]
+
+    def _choices(self, part: Part) -> Iterator[list[Part]]:
+        """Lists of subschemas; a value satisfies at least one of each list."""
+        schema = part.schema
+
+        def written(options: list[Any]) -> list[Part]:
+            return [self._document.inside(part, option) for option in options]
+
+        def derived(*options: Any) -> list[Part]:
+            return [Part(option, part.resolver, derived=True) for option in options]
+
+        if "$ref" in schema:
+            yield [self._document.follow(part)]
+        yield from (written([one]) for one in schema.get("allOf", ()))
+        yield from (written(schema[keyword]) for keyword in ("anyOf", "oneOf") if keyword in schema)
+        if "not" in schema:
+            yield derived(*self._failures(schema["not"]))
+        if "if" in schema and ("then" in schema or "else" in schema):
+            met, unmet = (
+                [schema["if"], schema.get("then", True)],
+                [{"not": schema["if"]}, schema.get("else", True)],
+            )
+            yield derived({"allOf": met}, {"allOf": unmet})
+        for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
+            for name, needs in schema.get(keyword, {}).items():
+                then = {"required": needs} if isinstance(needs, list) else needs
+                yield derived({"required": [name], "allOf": [then]}, {"properties": {name: False}})
+
+    def _failures(self, schema: Any) -> Iterator[Any]:
+        """The ways to break `schema`. True stands for a way that cannot be described."""
+        if not isinstance(schema, dict) or "$ref" in schema:
+            yield schema is not True
+            return
+        for keyword, value in schema.items():
+            if keyword == "required":
+                yield from ({"type": "object", "properties": {name: False}} for name in value)
+            elif keyword == "properties":
+                for name, inner in value.items():
+                    yield {"type": "object", "required": [name], "properties": {name: {"not": inner}}}
+            elif keyword == "type":
+                named = {value} if isinstance(value, str) else set(value)
+                named |= {"integer"} if "number" in named else set()
+                yield {"type": [kind for kind in TYPES if kind not in named]}
+            elif keyword in _OPPOSITES and not any(isinstance(schema.get(key), bool) for key in _OPPOSITES):
+                yield {"type": "number", _OPPOSITES[keyword]: value}
+            elif keyword == "anyOf":
+                yield {"allOf": [{"not": option} for option in value]}
+            elif keyword in self._document.keywords:
+                yield True
+
+
+def _product(left: list[Variant], right: list[Variant]) -> list[Variant]:
+    if () in right:
+        right = [(), *filter(None, right)]
+    too_many = _MAX_VARIANTS if min(len(left), len(right)) == 1 else _MAX_PRODUCT
+    if len(left) * len(right) > too_many:
+        right = [_names_only(right)]
+    return [
+        tuple({id(part.schema): part for part in one + other}.values()) for one in left for other in right
+    ]
+
+
+def _names_only(variants: list[Variant]) -> Variant:
+    """Of variants that are given up, the names of their properties must still count as listed."""
+    parts = [part for variant in variants for part in variant]
+    names = {name: True for part in parts for name in part.schema.get("properties", ())}
+    return (Part({"properties": names}, parts[0].resolver, derived=True),) if parts else ()
+
+
+def values_of(variant: Variant, keyword: str) -> list[Any]:
+    return [part.schema[keyword] for part in variant if keyword in part.schema]
