@@ -1,0 +1,70 @@
+"""Models with made-up logits, for testing the token loop."""
+
+import zlib
+from datetime import datetime
+
+import numpy as np
+
+from tuichat.language.generation import Message, Prompt, Sampling
+from tuichat.language.request import Request
+from tuichat.language.shapes import as_shape
+from tuichat.models.local import LocalModel
+from tuichat.testing.toy import ToyEngine
+
+END = "</s>"
+GREEDY = Sampling(temperature=0)
+ROLES = {"s": "system", "u": "user", "a": "assistant"}
+
+
+def prompt_of(*messages, opening=""):
+    """Each message is written as "u:Hello"."""
+    return Prompt(
+        tuple(Message(ROLES[text[0]], text[2:]) for text in messages), opening, datetime(2031, 5, 17)
+    )
+
+
+def request_for(shape=str, *, opening="", prompt=None, name="x", sampling=GREEDY, **options):
+    return Request(prompt or prompt_of("u:Hi", opening=opening), name, as_shape(shape), sampling, **options)
+
+
+async def fill(model, shape=str, **options):
+    """Fills a hole, and checks what holds for every fill: the spans, streamed or kept, join to the value."""
+    streamed = []
+    result = await model.fill(request_for(shape, **options), streamed.append)
+    for spans in (streamed, result.spans):
+        assert "".join(span.text for span in spans if span.kind != "thought") == result.text
+    return result
+
+
+def turn_of(read):
+    return bytes(read).rpartition(b"assistant\n")[2]
+
+
+def table_model(table, words=(), **options):
+    """`table` maps the text of the model's turn to the probabilities of its next tokens. Elsewhere it ends."""
+
+    def predict(read):
+        logits = np.full(engine.vocabulary.size, -40, np.float32)
+        for word, probability in table.get(turn_of(read).decode(errors="replace"), {END: 1}).items():
+            logits[engine.control_tokens.get(word) or engine.ids[word.encode()]] = np.log(probability)
+        return logits
+
+    listed = [word for row in table.values() for word in row if word not in (END, "<|im_start|>")]
+    engine = ToyEngine(predict, [word.encode() for word in (*listed, *words)], **options)
+    return LocalModel(engine, "table")
+
+
+def random_model(words=(), *, spread=3, drafts=True, memory=None, end_bonus=0, **options):
+    """Its logits are a random function of the text, or of the last `memory` bytes, so that it repeats itself."""
+
+    def predict(read):
+        row = zlib.crc32(read[-memory:] if memory else read) % len(rows)
+        return rows[row]
+
+    engine = ToyEngine(
+        predict, [word.encode() if isinstance(word, str) else word for word in words], **options
+    )
+    rows = np.random.default_rng(0).normal(0, spread, (4099, engine.vocabulary.size)).astype(np.float32)
+    rows[:, 256 : len(engine.ids)] += spread
+    rows[:, engine.control_tokens[END]] += end_bonus
+    return LocalModel(engine, "random", drafts=drafts)

@@ -1,0 +1,88 @@
+"""Turns a rendered prompt into tokens, doing again as little as it can."""
+
+from collections.abc import Sequence
+
+from tuichat.decoding.template import Piece
+from tuichat.engines.base import Engine
+from tuichat.masks.vocabulary import Vocabulary
+
+_Stretch = tuple[int | None, str, int | None]  # text, and the control tokens on either side
+
+
+class Encoder:
+    """Tokenizers split at control tokens, so the text between two is tokenized once for a whole chat."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._names = {token: text for text, token in engine.control_tokens.items()}
+        self._known: dict[_Stretch, list[int]] = {}  # the last prompt's only, which bounds it
+
+    def begin(self, pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
+        """`pieces` with exactly one BOS, if the tokenizer or the template or both want it."""
+        bos = self._engine.bos
+        if bos is None:
+            return pieces
+        while pieces and pieces[0] == bos:
+            pieces = pieces[1:]
+        return (bos, *pieces)
+
+    def text(self, pieces: Sequence[Piece]) -> str:
+        return "".join([piece if isinstance(piece, str) else self._names.get(piece, "") for piece in pieces])
+
+    def tokens(self, pieces: Sequence[Piece]) -> list[int]:
+        earlier, self._known = self._known, {}
+        tokens: list[int] = []
+        before, text = None, ""
+        for piece in (*pieces, None):
+            if isinstance(piece, str):
+                text += piece
+                continue
+            if text:
+                stretch = (before, text, piece)
+                known = self._known.get(stretch) or earlier.get(stretch) or self._tokenize(stretch)
+                self._known[stretch] = known
+                tokens += known
+            if piece is not None:
+                tokens.append(piece)
+            before, text = piece, ""
+        return tokens
+
+    def _tokenize(self, stretch: _Stretch) -> list[int]:
+        """The neighbours take part because some swallow whitespace, or decide on a leading space."""
+        before, _, after = stretch
+        tokens = self._engine.tokenize([piece for piece in stretch if piece is not None])
+        return tokens[before is not None : len(tokens) - (after is not None)]
+
+
+def respell(tokens: list[int], earlier: list[int], vocabulary: Vocabulary) -> list[int]:
+    """`tokens`, split as `earlier` is for as long as both spell the same text.
+
+    A model does not always split its text as the tokenizer would. Without this, the cache would be lost
+    from the first such place on.
+    """
+    mine = theirs = 0
+    while True:
+        for stride in (1024, 32, 1):
+            while mine < len(tokens) and tokens[mine : mine + stride] == earlier[theirs : theirs + stride]:
+                mine, theirs = mine + stride, theirs + stride
+        boundary = _shared_boundary(tokens, mine, earlier, theirs, vocabulary)
+        if boundary is None:
+            return earlier[:theirs] + tokens[mine:]
+        mine, theirs = boundary
+
+
+def _shared_boundary(
+    first: list[int], in_first: int, second: list[int], in_second: int, vocabulary: Vocabulary
+) -> tuple[int, int] | None:
+    """The next places at which both lists have spelled the same plain text."""
+    lists, places, spelled = (first, second), [in_first, in_second], [b"", b""]
+    while not spelled[0] or spelled[0] != spelled[1]:
+        behind = int(len(spelled[1]) < len(spelled[0]))
+        if places[behind] >= len(lists[behind]) or not spelled[1 - behind].startswith(spelled[behind]):
+            return None
+        token = lists[behind][places[behind]]
+        if token in vocabulary.special:
+            return None
+        spelled[behind] += vocabulary.tokens[token]
+        places[behind] += 1
+    return places[0], places[1]

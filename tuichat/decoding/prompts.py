@@ -1,0 +1,61 @@
+"""A prompt as the model gets it: the template's text, any thought, then the start of the open message."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from tuichat.decoding.encoding import Encoder, respell
+from tuichat.decoding.template import ChatTemplate, Piece, Rendered
+from tuichat.decoding.thinking import find_thinking
+from tuichat.engines.base import Engine, common_prefix
+from tuichat.language.generation import Message, Prompt
+
+
+@dataclass(frozen=True)
+class Encoded:
+    text: str
+    tokens: list[int]  # as the tokenizer splits it
+    healable: str = ""  # the end of `text` that the model may write again
+
+
+class Prompter:
+    def __init__(self, engine: Engine) -> None:
+        self._vocabulary = engine.vocabulary
+        self._encoder = Encoder(engine)
+        self._written: list[int] = []
+        self.template = ChatTemplate(engine.chat_template, engine.template_variables, engine.control_tokens)
+        self.thinking = find_thinking(self.template, engine)
+        # A prompt is counted and then filled.
+        self.render = lru_cache(maxsize=1)(self.template.render)
+        self.encode = lru_cache(maxsize=1)(self._encode)
+
+    def _encode(self, rendered: Rendered, thought: str | None) -> Encoded:
+        if self.thinking and (thought is not None or self.thinking.opener is None):
+            return self.encode_turn(rendered, self.thinking.around(thought or ""), rendered.opening)
+        # A space before the answer belongs to its first token.
+        lead = self.template.lead.rstrip(" ")
+        space = self.template.lead[len(lead) :]
+        return self.encode_turn(rendered, self.template.pieces(lead), space + rendered.opening)
+
+    def encode_turn(self, rendered: Rendered, lead: tuple[Piece, ...] = (), healable: str = "") -> Encoded:
+        pieces = self._encoder.begin((*rendered.head, *lead, healable))
+        return Encoded(self._encoder.text(pieces), self._encoder.tokens(pieces), healable)
+
+    def remember(self, tokens: list[int]) -> None:
+        """Keeps how the model split its text, for the prompts that will hold that text."""
+        self._written = tokens
+
+    def respell(self, tokens: list[int]) -> list[int]:
+        return respell(tokens, self._written, self._vocabulary)
+
+    def settled(self, prompt: Prompt, *, with_draft: bool) -> list[int]:
+        """The tokens that will still start the prompt when the user has typed more of their message."""
+        messages, draft = prompt.messages, ""
+        if messages and messages[-1].role == "user":
+            messages, draft = messages[:-1], messages[-1].text if with_draft else ""
+        if draft and not draft[-1].isspace():
+            draft = draft.removesuffix(draft.split()[-1])
+        first, second = (
+            self.encode_turn(self.template.render(replace(prompt, messages=(*messages, grown)))).tokens
+            for grown in (Message("user", draft + "a"), Message("user", draft + "?"))
+        )
+        return self.respell(first[: common_prefix(first, second)])

@@ -1,0 +1,81 @@
+"""Fills a hole with a text that differs from those already rejected.
+
+The model first writes freely, a little warmer for each rejection. If it repeats a rejected text all the
+same, it is sent back to the choice of which it was least sure, and takes its second choice there.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tuichat.decoding.loop import Attempt, Choice, Task
+from tuichat.decoding.sampling import top
+from tuichat.engines.base import Logits
+from tuichat.language.errors import ConstraintError
+
+_WARMTH = 0.35
+_ATTEMPTS = 16
+_RUNNERS_UP = 64
+
+
+@dataclass(frozen=True)
+class _Fork:
+    leaves: bool  # if not, it only splits the same text another way, which may open a later fork
+    odds: float  # log, against the choice that was made
+    before: Sequence[Choice]
+    choice: Choice
+
+
+def refill(task: Task) -> Attempt:
+    request = task.request
+    temperature = max(request.sampling.temperature, min(1, _WARMTH * len(request.rejected)))
+    warmer = replace(request, sampling=replace(request.sampling, temperature=temperature))
+    return _Search(replace(task, request=warmer)).run()
+
+
+class _Search:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._rejected = {text.encode() for text in task.request.rejected}
+        self._forks: list[_Fork] = []
+        self._tried: set[tuple[bytes, int]] = set()
+
+    def run(self) -> Attempt:
+        given: list[Choice] = []
+        for _ in range(_ATTEMPTS + len(self._rejected)):
+            attempt = Attempt(self._task, given=given, on_choice=self._note_forks)
+            attempt.run()
+            if attempt.writing.value not in self._rejected:
+                return attempt
+            if not self._forks:
+                break
+            fork = max(self._forks, key=lambda fork: (fork.leaves, fork.odds))
+            self._forks.remove(fork)
+            given = [*fork.before, fork.choice]
+        name, last = self._task.request.name, self._task.request.rejected[-1]
+        raise ConstraintError(
+            f"The hole {name!r} has no value but those that failed its check, as {last!r} did"
+        )
+
+    def _note_forks(self, attempt: Attempt, logits: Logits, chosen: int) -> None:
+        """Notes the best token that leaves the rejected texts, and the shortest that stays on one."""
+        if not self._is_on_course(attempt.writing.data):
+            return
+        ranked = top(attempt.chooser.masked(logits), _RUNNERS_UP).tolist()
+        others = [token for token in ranked if token != chosen and not attempt.is_too_early(token)]
+        leaving = next((token for token in others if self._leaves(attempt, token)), None)
+        spellings = self._task.reader.engine.vocabulary.tokens
+        shorter = [token for token in others if spellings[chosen].startswith(spellings[token])]
+        staying = min(shorter, key=lambda token: len(spellings[token]), default=None)
+        for token in (leaving, staying):
+            if token is not None and (attempt.writing.data, token) not in self._tried:
+                self._tried.add((attempt.writing.data, token))
+                odds, choice = float(logits[token] - logits[chosen]), attempt.describe(token, logits)
+                self._forks.append(_Fork(token == leaving, odds, tuple(attempt.choices), choice))
+
+    def _leaves(self, attempt: Attempt, token: int) -> bool:
+        if token in self._task.ends:
+            return attempt.writing.data not in self._rejected
+        return not self._is_on_course(attempt.writing.data_with(token))
+
+    def _is_on_course(self, data: bytes) -> bool:
+        return any(text.startswith(data) for text in self._rejected)

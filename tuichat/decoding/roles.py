@@ -1,0 +1,89 @@
+"""Fits a script's messages, which come in any order of roles, to a model that is strict about the order.
+
+No text is lost or reordered, and adding a message changes none but the last of those before it, so a
+cached prefix stays useful.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, takewhile
+from typing import Literal
+
+from tuichat.language.generation import Message, Prompt
+
+Messages = tuple[Message, ...]
+
+PARAGRAPH = "\n\n"
+
+
+@dataclass(frozen=True)
+class RoleRules:
+    """What a template or a server can take."""
+
+    system: Literal["anywhere", "first", "never"] = "anywhere"
+    alternate: bool = False  # no role twice in a row
+    user_first: bool = False  # the user speaks before the assistant does
+
+
+STRICTEST = RoleRules("never", alternate=True, user_first=True)
+
+
+def merge(messages: Sequence[Message]) -> Messages:
+    """Joins neighbours of one role, a paragraph each."""
+    return tuple(
+        Message(role, PARAGRAPH.join(message.text for message in run if message.text))
+        for role, run in groupby(messages, key=lambda message: message.role)
+    )
+
+
+def fold_system(messages: Sequence[Message], *, keep_first: bool) -> Messages:
+    """Gives system text the user's role; with `keep_first`, the text at the very start keeps its own."""
+    kept = list(takewhile(lambda message: message.role == "system", messages)) if keep_first else []
+    rest = (
+        Message("user", message.text) if message.role == "system" else message
+        for message in messages[len(kept) :]
+    )
+    return (*merge(kept), *rest)
+
+
+def start_with_user(messages: Sequence[Message]) -> Messages:
+    """Puts an empty user message in, if the assistant would otherwise speak first."""
+    start = sum(1 for _ in takewhile(lambda message: message.role == "system", messages))
+    if start < len(messages) and messages[start].role == "user":
+        return tuple(messages)
+    return (*messages[:start], Message("user", ""), *messages[start:])
+
+
+def alternate(prompt: Prompt) -> Prompt:
+    """Joins neighbours of one role. The open message is the assistant's, so it counts as a neighbour."""
+    messages = merge(prompt.messages)
+    if not messages or messages[-1].role != "assistant":
+        return replace(prompt, messages=messages)
+    said = messages[-1].text
+    return replace(prompt, messages=messages[:-1], opening=(said and said + PARAGRAPH) + prompt.opening)
+
+
+def adapt(prompt: Prompt, rules: RoleRules) -> tuple[Prompt, tuple[str, ...]]:
+    """The prompt under `rules`, and a note for the trace on each kind of change."""
+    notes = []
+    if rules.system != "anywhere":
+        folded = fold_system(prompt.messages, keep_first=rules.system == "first")
+        if _user_messages(folded) > _user_messages(prompt.messages):
+            where = " after the start" if rules.system == "first" else ""
+            notes.append(f"System text was folded into a user turn: the model takes none{where}")
+        prompt = replace(prompt, messages=folded)
+    if rules.alternate:
+        joined = alternate(prompt)
+        if len(joined.messages) < len(prompt.messages):
+            notes.append("Neighbouring messages of one role were joined: the model needs roles to alternate")
+        prompt = joined
+    if rules.user_first:
+        started = start_with_user(prompt.messages)
+        if len(started) > len(prompt.messages):
+            notes.append("An empty user turn was put first: the model needs the user to speak first")
+        prompt = replace(prompt, messages=started)
+    return prompt, tuple(notes)
+
+
+def _user_messages(messages: Messages) -> int:
+    return sum(message.role == "user" for message in messages)

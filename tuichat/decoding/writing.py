@@ -1,0 +1,104 @@
+"""The text of a hole as its tokens come: where a stop phrase ends it, and how much of it is safe to show.
+
+Places are counted in bytes from the start of the value. The healed text lies before 0.
+"""
+
+from bisect import bisect_right
+from codecs import utf_8_decode
+from collections.abc import Sequence
+from itertools import accumulate
+
+from tuichat.language.generation import Span
+from tuichat.masks.vocabulary import Vocabulary
+
+
+class Writing:
+    def __init__(
+        self, vocabulary: Vocabulary, healed: bytes, stop: Sequence[str], stop_at: Sequence[str]
+    ) -> None:
+        self._spellings = vocabulary.tokens
+        self._start = -len(healed)
+        self._stop = [phrase.encode() for phrase in stop]
+        self._stop_at = [phrase.encode() for phrase in stop_at]
+        self._ends: list[int] = []  # the place after each token
+        self._forced: list[bool] = []
+        self.tokens: list[int] = []
+        self.data = b""
+        self.stopped_at: int | None = None  # where the value ends, once a phrase has come
+
+    @property
+    def place(self) -> int:
+        return self._ends[-1] if self._ends else self._start
+
+    @property
+    def spent(self) -> int:
+        """Tokens that only write the healed text again are free."""
+        return len(self._ends) - bisect_right(self._ends, 0)
+
+    @property
+    def value(self) -> bytes:
+        return self.data[: self.stopped_at]
+
+    def cost(self, tokens: Sequence[int]) -> int:
+        """What `tokens` would add to `spent`."""
+        place = self.place
+        if place >= 0:
+            return len(tokens)
+        return sum(place + size > 0 for size in accumulate(len(self._spellings[token]) for token in tokens))
+
+    def data_with(self, token: int) -> bytes:
+        return self.data + self._spellings[token][max(0, -self.place) :]
+
+    def add(self, token: int, forced: bool) -> None:
+        data = self.data_with(token)
+        self.stopped_at = self._find_stop(data)
+        self.data = data
+        self._ends.append(self.place + len(self._spellings[token]))
+        self._forced.append(forced)
+        self.tokens.append(token)
+
+    def truncate(self, count: int) -> None:
+        del self.tokens[count:], self._ends[count:], self._forced[count:]
+        self.data = self.data[: max(0, self.place)]
+
+    def length_if_stopped_by(self, token: int) -> int | None:
+        """How many tokens the value would span, if `token` completes a stop phrase."""
+        end = self._find_stop(self.data_with(token))
+        if end is None:
+            return None
+        starts = [self._start, *self._ends]
+        return sum(max(0, start) < end for start in starts[bisect_right(self._ends, 0) :])
+
+    def settled(self) -> int:
+        """The place before which no text can turn out to be the start of a `stop` phrase."""
+        held = (
+            size
+            for phrase in self._stop
+            for size in range(1, len(phrase))
+            if self.data.endswith(phrase[:size])
+        )
+        return len(self.data) - max(held, default=0)
+
+    def spans(self, start: int, end: int) -> list[Span]:
+        """The whole characters between two places. Each goes with the token that completes it."""
+        spans: list[Span] = []
+        last = len(self._ends) - 1
+        for index in range(bisect_right(self._ends, start), last + 1):
+            if index < last and self._forced[index] == self._forced[index + 1]:
+                continue
+            text, size = utf_8_decode(self.data[start : min(end, self._ends[index])], "strict", False)
+            if text:
+                spans.append(Span(text, "forced" if self._forced[index] else "sampled"))
+                start += size
+        return spans
+
+    def _find_stop(self, data: bytes) -> int | None:
+        """The phrase that is complete first wins, however the text is split; of two at once, the longer."""
+        found = []
+        for phrases, is_kept in ((self._stop, False), (self._stop_at, True)):
+            for phrase in phrases:
+                start = data.find(phrase, max(0, len(self.data) - len(phrase) + 1))
+                if start >= 0:
+                    end = start + len(phrase)
+                    found.append((end, end if is_kept else start))
+        return min(found)[1] if found else None

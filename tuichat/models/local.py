@@ -1,0 +1,86 @@
+"""A model that runs in this process."""
+
+import asyncio
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from tuichat.decoding.decoder import Cancel, Decoder, OnSpan
+from tuichat.decoding.worker import Worker, on_this_loop
+from tuichat.engines.base import Cancelled, Engine
+from tuichat.language.generation import Fill, ModelInfo, Prompt, Span
+from tuichat.language.request import Request
+from tuichat.models.base import Model
+
+
+class LocalModel(Model):
+    """Owns `engine` from here on, even if its chat template turns out to be broken."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        name: str,
+        *,
+        converted: bool = False,
+        notes: Sequence[str] = (),
+        drafts: bool = True,
+    ) -> None:
+        self.engine = engine
+        self.info = ModelInfo(name, engine.name, engine.device, engine.context, converted, tuple(notes))
+        try:
+            self._decoder = Decoder(engine, drafts=drafts)
+        except Exception:
+            engine.close()
+            raise
+        self._worker = Worker()
+        # Also runs at exit: a native library must not be unloaded in the middle of a forward pass.
+        self._stop_worker = weakref.finalize(self, self._worker.stop)
+        self._is_closed = False
+
+    async def fill(self, request: Request, on_span: Callable[[Span], None]) -> Fill:
+        with _until_left(on_span) as deliver:
+            post = on_this_loop(deliver)
+            return await self._worker.run(lambda cancelled: self._fill(request, post, cancelled))
+
+    async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
+        return await self._worker.run(lambda cancelled: self._score(prompt, name, options, cancelled))
+
+    async def count(self, prompt: Prompt) -> int:
+        return await self._worker.run(lambda _: self._decoder.count(prompt), "quick")
+
+    async def read_ahead(self, prompt: Prompt) -> None:
+        with suppress(Cancelled):
+            await self._worker.run(lambda cancelled: self._decoder.read_ahead(prompt, cancelled), "spare")
+
+    def memory(self) -> tuple[int, int] | None:
+        return None if self._is_closed else self.engine.memory()
+
+    async def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            await asyncio.to_thread(self._free)
+
+    def _free(self) -> None:
+        self._stop_worker()
+        self.engine.close()
+
+    def _fill(self, request: Request, on_span: OnSpan, cancelled: Cancel) -> Fill:
+        return self._decoder.fill(request, on_span, cancelled)
+
+    def _score(self, prompt: Prompt, name: str, options: Sequence[str], cancelled: Cancel) -> Fill:
+        return self._decoder.score(prompt, options, cancelled)
+
+
+@contextmanager
+def _until_left(on_span: OnSpan) -> Iterator[OnSpan]:
+    """Drops the spans that are still on their way when a fill is cancelled."""
+    is_open = True
+
+    def deliver(span: Span) -> None:
+        if is_open:
+            on_span(span)
+
+    try:
+        yield deliver
+    finally:
+        is_open = False

@@ -1,0 +1,80 @@
+"""The logits of a model that wants to write a given text.
+
+It prefers the text's next piece, then other tokens that go on with the text. Whitespace is no reason to
+give the text up, so JSON may be scripted in any layout. Once the mask has pushed it off the text, it takes
+the shortest way to a valid ending. Its preferences are so far apart that no temperature changes them.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from tuichat.engines.base import Logits
+from tuichat.testing.toy import ToyEngine
+
+_STEP = 50
+_OFF_SCRIPT = -100_000
+
+
+class Lines:
+    """A text, and where its tokens end."""
+
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        self.text = b"".join(pieces)
+        self.ends = list(accumulate(map(len, pieces)))
+
+    def place(self, written: bytes) -> int | None:
+        """How far `written` has come, or None if it has left the text."""
+        if self.text.startswith(written):
+            return len(written)
+        solid = b"".join(written.split())
+        if written.endswith(b"  ") or not b"".join(self.text.split()).startswith(solid):
+            return None
+        place = 0
+        for byte in solid:
+            place = self.text.index(byte, place) + 1
+        if written[-1:].isspace():
+            place = len(self.text) - len(self.text[place:].lstrip())
+        return place if place < len(self.text) else None
+
+
+class Actor:
+    def __init__(self, engine: ToyEngine) -> None:
+        self._engine = engine
+        self._end = min(engine.vocabulary.end)
+        order = list(
+            dict.fromkeys([self._end, *b' "}]', *range(ord("0"), engine.vocabulary.size), *range(256)])
+        )
+        self._fallback = np.empty(len(order), np.float32)
+        self._fallback[order] = _OFF_SCRIPT - _STEP * np.arange(len(order))
+        self._detour = Lines([])
+
+    def only(self, token: int) -> Logits:
+        return self._ranked([token])
+
+    def logits(self, lines: Lines, written: bytes, way_out: Callable[[bytes], list[bytes]]) -> Logits:
+        place = lines.place(written)
+        if place is None:
+            if not self._detour.text.startswith(written):
+                self._detour = Lines([written, *way_out(written)])
+            lines, place = self._detour, len(written)
+        if place == len(lines.text):
+            return self.only(self._end)
+        piece = lines.ends[bisect_right(lines.ends, place)] - place
+        ahead = lines.text[place : place + self._engine.longest]
+        lengths = [*range(min(piece, len(ahead)), 0, -1), *range(piece + 1, len(ahead) + 1)]
+        wanted = [ahead[:length] for length in lengths]
+        if ahead[:1].isspace():
+            wanted.append(lines.text[place:].lstrip()[:1])
+        return self._ranked([self._engine.ids[text] for text in wanted if text in self._engine.ids])
+
+    def forget(self) -> None:
+        self._detour = Lines([])
+
+    def _ranked(self, tokens: list[int]) -> Logits:
+        logits = self._fallback.copy()
+        for rank, token in enumerate(tokens):
+            logits[token] = -_STEP * rank
+        return logits
