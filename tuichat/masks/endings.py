@@ -10,10 +10,9 @@ from collections.abc import Iterable
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
-from os.path import commonprefix
 from typing import NamedTuple
 
-from tuichat.masks.charsets import Ranges, common
+from tuichat.masks.charsets import Ranges, common, shared_start
 from tuichat.masks.derivatives import classes, derive, heads
 from tuichat.masks.expressions import NOTHING, Expression, Ref, chain
 from tuichat.masks.rules import RULE_COST, Grammar, cost
@@ -84,7 +83,7 @@ class Endings:
     def _parse(self, text: str) -> Column:
         if not self._columns:
             self._columns.append(self._column([Item(None, self._grammar.start, None)]))
-        kept = len(self._text if text.startswith(self._text) else commonprefix([text, self._text]))
+        kept = shared_start(text, self._text)
         del self._columns[kept + 1 :]
         self._text = text[:kept]
         for character in text[kept:]:

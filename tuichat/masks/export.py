@@ -1,11 +1,145 @@
 """Writes a grammar in the forms that servers enforce."""
 
-from tuichat.masks.rules import Grammar
+import sys
+from collections.abc import Callable
+from graphlib import CycleError, TopologicalSorter
+
+from tuichat.masks.charsets import EVERY, Ranges, complement
+from tuichat.masks.expressions import ANYTHING, Chain, Chars, Either, Expression, Ref, Repeat, Text
+from tuichat.masks.plain import plain
+from tuichat.masks.rules import Grammar, cost
+
+_MAX_GBNF_COUNT = 1_999  # llama.cpp refuses more
+_MAX_REGEX_LENGTH = 200_000
+_MAX_REGEX_DEPTH = 150
 
 
 def to_gbnf(grammar: Grammar) -> str | None:
-    return None
+    grammar = plain(grammar, new_rules=True)
+    return None if _loops_on_the_left(grammar) else _GbnfWriter(grammar).write()
+
+
+def _loops_on_the_left(grammar: Grammar) -> bool:
+    """Which llama.cpp refuses."""
+    empty_loops = []
+
+    def is_nullable(expression: Expression) -> bool:
+        return cost(expression, grammar.costs) < 1
+
+    def leftmost(expression: Expression) -> set[str]:
+        if isinstance(expression, Repeat) and expression.high is None and is_nullable(expression.body):
+            empty_loops.append(expression)
+        found = {expression.name} if isinstance(expression, Ref) else set()
+        is_first = True
+        for child in expression.children:
+            found |= leftmost(child) & (child.refs if is_first else frozenset())
+            is_first &= not isinstance(expression, Chain) or is_nullable(child)
+        return found
+
+    leftmost(grammar.start)
+    try:
+        TopologicalSorter({name: leftmost(body) for name, body in grammar.definitions}).prepare()
+    except CycleError:
+        return True
+    return bool(empty_loops)
+
+
+class _GbnfWriter:
+    def __init__(self, grammar: Grammar) -> None:
+        self._grammar = grammar
+        self._names: dict[Expression, str] = {}
+        self._waiting: list[Expression] = []
+
+    def write(self) -> str:
+        lines = [f"root ::= {self._body(self._grammar.start)}"]
+        for part in self._waiting:  # it grows as the lines are written
+            body = self._grammar.rules[part.name] if isinstance(part, Ref) else part
+            lines.append(f"{self._names[part]} ::= {self._body(body)}")
+        return "\n".join(lines) + "\n"
+
+    def _body(self, expression: Expression) -> str:
+        match expression:
+            case Either(parts):
+                return " | ".join(map(self._body, parts))
+            case Chain(parts):
+                return " ".join(
+                    self._body(one) if isinstance(one, Repeat) else self._item(one) for one in parts
+                )
+            case Repeat(body, low, high):
+                most = high if high is not None and high <= _MAX_GBNF_COUNT else None
+                return self._item(body) + _quantifier(min(low, _MAX_GBNF_COUNT), most)
+            case Chars(ranges):
+                return "." if ranges == EVERY else _class(ranges, _gbnf_character)
+        return self._item(expression)
+
+    def _item(self, expression: Expression) -> str:
+        if isinstance(expression, Text):
+            return f'"{"".join(_gbnf_character(ord(character)) for character in expression.text)}"'
+        if isinstance(expression, Chars) and len(expression.ranges) < 5:
+            return self._body(expression)
+        if expression not in self._names:
+            self._names[expression] = f"r{len(self._names)}"
+            self._waiting.append(expression)
+        return self._names[expression]
 
 
 def to_regex(grammar: Grammar) -> str | None:
-    return None
+    exact, grammar = grammar, plain(grammar, new_rules=False)
+    if grammar.depth > _MAX_REGEX_DEPTH or grammar.start == ANYTHING != exact.start:
+        return None
+    try:
+        return _pattern(grammar.start, grammar, {})
+    except OverflowError:
+        return None
+
+
+def _pattern(expression: Expression, grammar: Grammar, done: dict[Expression, str]) -> str:
+    if expression in done:
+        return done[expression]
+    parts = [_pattern(child, grammar, done) for child in expression.children]
+    if sum(map(len, parts)) > _MAX_REGEX_LENGTH:
+        raise OverflowError
+    match expression:
+        case Text(text):
+            written = "".join(_regex_character(ord(character)) for character in text)
+        case Chars(ranges):
+            written = r"[\s\S]" if ranges == EVERY else _class(ranges, _regex_member)
+        case Ref(name):
+            written = _pattern(grammar.rules[name], grammar, done)
+        case Either():
+            written = f"(?:{'|'.join(parts)})"
+        case Repeat(body, low, high):
+            is_atom = isinstance(body, Chars | Either) or len(parts[0]) == 1
+            written = (parts[0] if is_atom else f"(?:{parts[0]})") + _quantifier(low, high)
+        case _:
+            written = "".join(parts)
+    done[expression] = written
+    return written
+
+
+def _quantifier(low: int, high: int | None) -> str:
+    signs = {(0, None): "*", (1, None): "+", (0, 1): "?"}
+    return signs.get((low, high)) or (f"{{{low}}}" if low == high else f"{{{low},{high or ''}}}")
+
+
+def _class(ranges: Ranges, write: Callable[[int], str]) -> str:
+    negate = ranges[-1][1] == sys.maxunicode
+    spans = complement(ranges) if negate else ranges
+    members = (write(first) + (f"-{write(last)}" if last > first else "") for first, last in spans)
+    return f"[{'^' * negate}{''.join(members)}]"
+
+
+def _gbnf_character(point: int) -> str:
+    if chr(point).isprintable() and chr(point) not in '"\\[]^-':
+        return chr(point)
+    return f"\\x{point:02X}" if point < 0x100 else f"\\u{point:04X}" if point < 0x10000 else f"\\U{point:08X}"
+
+
+def _regex_character(point: int) -> str:
+    if point < 0x20 or point == 0x7F:
+        return {9: r"\t", 10: r"\n", 13: r"\r"}.get(point, f"\\x{point:02x}")
+    return "\\" * (chr(point) in r"\.+*?()|[]{}^$") + chr(point)
+
+
+def _regex_member(point: int) -> str:
+    return "\\" + chr(point) if chr(point) in "-&~" else _regex_character(point)

@@ -228,6 +228,16 @@ def optional(body: Expression) -> Expression:
     return repeat(body, 0, 1)
 
 
+def joined(parts: Iterable[Expression], separator: Expression) -> Expression:
+    return chain(*[piece for part in parts for piece in (separator, part)][1:])
+
+
+def separated(part: Expression, separator: Expression, low: int = 0, high: int | None = None) -> Expression:
+    more = repeat(chain(separator, part), max(low - 1, 0), high and high - 1)
+    some = NOTHING if high == 0 else chain(part, more)
+    return some if low else optional(some)
+
+
 def containing(body: Expression) -> Expression:
     return chain(ANYTHING, body, ANYTHING)
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from os.path import commonprefix
 
+from tuichat.masks.charsets import shared_start
 from tuichat.masks.expressions import (
     EMPTY,
     NOTHING,
@@ -27,11 +27,8 @@ DIGIT = one_of("0123456789")
 _DIGITS = repeat(DIGIT)
 _ZEROS = repeat(Text("0"))
 _FRACTION = optional(chain(Text("."), DIGIT, _DIGITS))
-_FLOAT_DIGITS = 200  # with an exponent of two digits, this stays finite
-
-
-def exponent(digits: int) -> Expression:
-    return chain(one_of("eE"), optional(one_of("+-")), repeat(DIGIT, 1, digits))
+_EXPONENT = optional(chain(one_of("eE"), optional(one_of("+-")), repeat(DIGIT, 1, 2)))
+FLOAT_DIGITS = 200  # with an exponent of two digits, this stays finite
 
 
 def integers(low: Bound, high: Bound) -> Expression:
@@ -47,8 +44,8 @@ def integers(low: Bound, high: Bound) -> Expression:
 def decimals(low: Bound, high: Bound) -> Expression:
     """With a bound there is no exponent. Floats round monotonically, so what is written stays in range."""
     if low is None and high is None:
-        whole = _naturals(0, None, _FLOAT_DIGITS)
-        return chain(optional(Text("-")), whole, _FRACTION, optional(exponent(2)))
+        whole = _naturals(0, None, FLOAT_DIGITS)
+        return chain(optional(Text("-")), whole, _FRACTION, _EXPONENT)
     if low is not None and high is not None and low > high:
         return NOTHING
     positive = NOTHING if high is not None and high < 0 else _magnitudes(max(low or 0, 0), high)
@@ -81,7 +78,7 @@ def _magnitudes(low: int | float, high: Bound) -> Expression:
         return chain(Text(str(first)), _fractions(above, below))
     return either(
         chain(Text(str(first)), _fractions(above, None)),
-        chain(_naturals(first + 1, last and last - 1, _FLOAT_DIGITS), _FRACTION),
+        chain(_naturals(first + 1, last and last - 1, FLOAT_DIGITS), _FRACTION),
         NOTHING if last is None else chain(Text(str(last)), _fractions("", below)),
     )
 
@@ -114,13 +111,13 @@ def _fractions(low: str, high: str | None) -> Expression:
     options = [chain(Text(low or "0"), _ZEROS), chain(Text(last), _DIGITS if high is None else _ZEROS)]
     if first != last:
         options += [chain(Text(first), _DIGITS), *_between(first, last, lambda left: _DIGITS)]
-        options += [Text(last[:end]) for end in range(len(commonprefix([first, last])) + 1, size)]
+        options += [Text(last[:end]) for end in range(shared_start(first, last) + 1, size)]
     return either(NOTHING if low else EMPTY, chain(Text("."), either(*options)))
 
 
 def _between(low: str, high: str, tail: Callable[[int], Expression]) -> Iterator[Expression]:
     """The strings of digits strictly between two of one length, by where they first part from those."""
-    shared = len(commonprefix([low, high]))
+    shared = shared_start(low, high)
     for at in range(shared, len(low)):
         rest = tail(len(low) - at - 1)
         if at == shared:

@@ -20,11 +20,13 @@ from tuichat.masks.expressions import (
     both,
     chain,
     either,
+    joined,
     lexeme,
     literal,
     negated,
     optional,
     repeat,
+    separated,
     unordered,
 )
 from tuichat.masks.json import scalars
@@ -122,9 +124,11 @@ class Compiler:
             members = [
                 chain(self._constant(key), COLON, self._constant(inner)) for key, inner in value.items()
             ]
-            return _within("{}", unordered(members, [], NOTHING, COMMA) if self._exact else _joined(members))
+            return _within(
+                "{}", unordered(members, [], NOTHING, COMMA) if self._exact else joined(members, COMMA)
+            )
         if isinstance(value, list):
-            return _within("[]", _joined([self._constant(item) for item in value]))
+            return _within("[]", joined(map(self._constant, value), COMMA))
         if self._exact and isinstance(value, int | float) and not isinstance(value, bool):
             return Lexeme(either(_dumped(value), numbers.spellings(value)))
         return Lexeme(_dumped(value))
@@ -181,7 +185,7 @@ class Compiler:
         if extra == NOTHING and low >= len(listed):
             needed, members = [True] * len(listed), members if low == len(listed) else [NOTHING]
         if not members:
-            return _within("{}", _separated(extra, low, high))
+            return _within("{}", separated(extra, COMMA, low, high))
         if self._exact:
             others = [member for member, must in zip(members, needed, strict=False) if not must]
             firsts = [member for member, must in zip(members, needed, strict=False) if must]
@@ -278,14 +282,3 @@ def _dumped(value: Any) -> Expression:
 
 def _within(brackets: str, content: Expression) -> Expression:
     return chain(Lexeme(Text(brackets[0])), content, Lexeme(Text(brackets[1])))
-
-
-def _joined(parts: list[Expression]) -> Expression:
-    return chain(*[piece for part in parts for piece in (COMMA, part)][1:])
-
-
-def _separated(part: Expression, low: int, high: int | None) -> Expression:
-    some = (
-        NOTHING if high == 0 else chain(part, repeat(chain(COMMA, part), max(low - 1, 0), high and high - 1))
-    )
-    return some if low else optional(some)

@@ -18,6 +18,7 @@ _WIDE = "\u00a0-\U0010ffff"
 _ESCAPE = f"%{_HEX}{{2}}"
 _POINTER = "(?:/(?:[^/~]|~[01])*)*"
 _VARIABLE = rf"(?:[A-Za-z0-9_]|{_ESCAPE})(?:\.?(?:[A-Za-z0-9_]|{_ESCAPE}))*(?::[1-9][0-9]{{0,3}}|\*)?"
+_EXPANSION = rf"\{{[+#./;?&=,!@|]?{_VARIABLE}(?:,{_VARIABLE})*\}}"
 
 
 def _ipv6() -> str:
@@ -70,7 +71,7 @@ FORMATS = {
     "uri-reference": _uri("", relative=True),
     "iri": _uri(_WIDE, relative=False),
     "iri-reference": _uri(_WIDE, relative=True),
-    "uri-template": rf"(?:[^\x00-\x20\"%<>\\^`{{|}}\x7f]|{_ESCAPE}|\{{[+#./;?&=,!@|]?{_VARIABLE}(?:,{_VARIABLE})*\}})*",
+    "uri-template": rf"(?:[^\x00-\x20\"%<>\\^`{{|}}\x7f]|{_ESCAPE}|{_EXPANSION})*",
     "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
     "json-pointer": _POINTER,
     "relative-json-pointer": f"(?:0|[1-9][0-9]*)(?:#|{_POINTER})",

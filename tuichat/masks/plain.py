@@ -1,0 +1,132 @@
+"""Rewrites a grammar with texts, sets, chains, alternatives, repeats and rules alone, which is all that
+servers know. Where that cannot be exact it allows more, since every value is checked afterwards."""
+
+from itertools import pairwise
+
+from tuichat.masks.derivatives import classes, derive, heads
+from tuichat.masks.expressions import (
+    ANYTHING,
+    EMPTY,
+    NOTHING,
+    Both,
+    Chain,
+    Either,
+    Excerpt,
+    Expression,
+    Lexeme,
+    Not,
+    Ref,
+    Repeat,
+    Text,
+    Unordered,
+    chain,
+    chars,
+    either,
+    joined,
+    optional,
+    repeat,
+    separated,
+)
+from tuichat.masks.numbers import DIGIT, FLOAT_DIGITS
+from tuichat.masks.rules import Grammar
+
+_MAX_STATES = 1_000
+
+
+def plain(grammar: Grammar, new_rules: bool) -> Grammar:
+    """With `new_rules`, a `Both` or `Not` becomes an automaton, and so stays exact while that is small."""
+    return _Rewriter(new_rules).grammar(grammar)
+
+
+class _Rewriter:
+    def __init__(self, new_rules: bool) -> None:
+        self._new_rules = new_rules
+        self._rules: dict[str, Expression] = {}
+        self._done: dict[Expression, Expression] = {}
+
+    def grammar(self, grammar: Grammar) -> Grammar:
+        for name, body in grammar.definitions:
+            self._rules[name] = _without_left_recursion(name, self._plain(body))
+        return Grammar.of(self._plain(grammar.start), self._rules)
+
+    def _plain(self, expression: Expression) -> Expression:
+        if expression not in self._done:
+            self._done[expression] = self._rewritten(expression)
+        return self._done[expression]
+
+    def _rewritten(self, expression: Expression) -> Expression:
+        parts = map(self._plain, expression.children)
+        match expression:
+            case Both(members):
+                allowing = (part for part in members if not isinstance(part, Not))
+                quoted = (part for part in members if Excerpt in part.kinds)
+                fallback = next(quoted, None) or max(allowing, key=lambda part: part.depth, default=ANYTHING)
+                return self._automaton(expression) or self._plain(fallback)
+            case Not():
+                return self._automaton(expression) or ANYTHING
+            case Repeat(body, low, high) if body == DIGIT and (high or 0) >= FLOAT_DIGITS - 1:
+                return repeat(body, low)  # a server would build a state for each digit of any number
+            case Repeat(body, low, high):
+                # llama.cpp takes an endless repeat of what may be empty for left recursion.
+                looping = self._automaton(expression) if body.nullable and high is None else None
+                return looping or repeat(next(parts), low, high)
+            case Excerpt():
+                return self._excerpt(expression) if self._new_rules else ANYTHING
+            case Chain():
+                return chain(*parts)
+            case Either():
+                return either(*parts)
+            case Lexeme():
+                return next(parts)
+            case Unordered(required):
+                *listed, separator = parts
+                other = either(*listed[len(required) :])
+                if not required:
+                    return separated(other, separator)
+                return chain(joined(listed[: len(required)], separator), repeat(chain(separator, other)))
+        return expression
+
+    def _automaton(self, start: Expression) -> Expression | None:
+        if not self._new_rules or start.refs:
+            return None
+        prefix = f"state {len(self._done)} {len(self._rules)}"  # with spaces, which no written name has
+        states, refs, rules = [start], {start: Ref(f"{prefix} 0")}, {}
+        for state in states:
+            moves: dict[Expression, list[tuple[int, int]]] = {}
+            for group in classes(heads(state)):
+                moves.setdefault(derive(state, chr(group[0][0])), []).extend(group)
+            moves.pop(NOTHING, None)
+            for after in moves:
+                if after not in refs:
+                    refs[after] = Ref(f"{prefix} {len(refs)}")
+                    states.append(after)
+            if len(states) > _MAX_STATES:
+                return None
+            steps = (chain(chars(group), refs[after]) for after, group in moves.items())
+            rules[refs[state].name] = either(*steps, EMPTY if state.nullable else NOTHING)
+        self._rules |= rules
+        return refs[start]
+
+    def _excerpt(self, excerpt: Excerpt) -> Expression:
+        """A rule for each piece, which may go on to the next. Like a quote, it has no space at either end."""
+        places = [place for place, cut in enumerate(excerpt.cuts) if cut]
+        spans = [span for span in pairwise(places) if not excerpt.source[span[0]].isspace()]
+        refs = [Ref(f"piece {len(self._rules)} {number}") for number in range(len(spans))]
+        for number, (first, last) in enumerate(spans):
+            more = NOTHING
+            if number + 1 < len(spans):
+                more = chain(Text(excerpt.source[last : spans[number + 1][0]]), refs[number + 1])
+            self._rules[refs[number].name] = chain(Text(excerpt.source[first:last]), optional(more))
+        return either(*refs)
+
+
+def _without_left_recursion(name: str, body: Expression) -> Expression:
+    """`a ::= a x | y` is `a ::= y x*`."""
+    options = body.parts if isinstance(body, Either) else (body,)
+    looping = {
+        option: option.parts[1:]
+        for option in options
+        if isinstance(option, Chain) and option.parts[0] == Ref(name)
+    }
+    others = either(*(option for option in options if option not in looping))
+    return chain(others, repeat(either(*(chain(*tail) for tail in looping.values()))))
