@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import DynamicCache
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from tuichat.engines import hardware
 from tuichat.engines.base import Engine, Logits
@@ -19,16 +19,12 @@ from tuichat.language.errors import ContextError, ModelError
 
 _CPU_BATCH = 64
 _GPU_BATCH = 512
-_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+_ATTENTION = (DynamicLayer, DynamicSlidingWindowLayer)
 
 
-def torch_device(asked: str | None) -> str:
-    gpus = (
-        [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    )
-    if torch.backends.mps.is_available():
-        gpus.append("mps")
-    return hardware.pick_device(asked, gpus, "transformers", hardware.torch_fix())
+def usable_gpus() -> list[str]:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return ["mps"] if torch.backends.mps.is_available() else [f"cuda:{index}" for index in range(count)]
 
 
 class TransformersEngine(Engine):
@@ -36,7 +32,7 @@ class TransformersEngine(Engine):
 
     def __init__(self, folder: Path, device: str | None = None, context: int | None = None) -> None:
         super().__init__()
-        self.device = torch_device(device)
+        self.device = hardware.pick_device(device, usable_gpus(), self.name, hardware.torch_fix())
         self.batch = _CPU_BATCH if self.device == "cpu" else _GPU_BATCH
         config = load_config(folder)
         text_config = config.get_text_config(decoder=True)
@@ -54,8 +50,7 @@ class TransformersEngine(Engine):
         self._keeps_logits = "logits_to_keep" in parameters
         if "cache" not in parameters:
             raise ModelError(f"{folder} keeps its state in a way that tuichat cannot use. Use a GGUF of it.")
-        layers = set(getattr(text_config, "layer_types", None) or ())
-        self.rewinds = layers <= _ATTENTION and not self._model._is_stateful
+        self.rewinds = all(type(layer) in _ATTENTION for layer in DynamicCache(config=config).layers)
 
     def _load(self, folder: Path, config: Any) -> Any:
         torch.set_num_threads(hardware.thread_count())

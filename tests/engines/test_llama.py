@@ -1,0 +1,114 @@
+import random
+
+import numpy as np
+import pytest
+
+from tests.support.checkpoints import make_gguf
+from tuichat.engines import llama_library
+from tuichat.engines.llama import LlamaEngine
+from tuichat.language.errors import ModelError
+
+pytest.importorskip("llama_cpp")
+
+
+@pytest.fixture(scope="module")
+def whole(tiny, tmp_path_factory):
+    return make_gguf(tiny("qwen"), tmp_path_factory.mktemp("gguf") / "whole.gguf").read_bytes()
+
+
+def with_value(data, key, value):
+    at = data.index(key) + len(key) + 4
+    return data[:at] + value.to_bytes(4, "little") + data[at + 4 :]
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "a web page": lambda data: b"<html>404</html>",
+    "cut in the header": lambda data: data[:2000],
+    "cut in the weights": lambda data: data[:-5000],
+    "noise": lambda data: data[:8] + random.Random(0).randbytes(len(data)),
+    "unknown architecture": lambda data: data.replace(b"qwen3", b"qwen9"),
+    "absurd depth": lambda data: with_value(data, b"block_count", 100_000),
+    "no heads": lambda data: with_value(data, b"head_count_kv", 0),
+    "weights that are not numbers": lambda data: data[:-60_000] + b"\xff" * 60_000,
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_damaged_file_gives_one_clear_error(whole, kind, tmp_path, capfd):
+    path = tmp_path / "my model.gguf"
+    path.write_bytes(DAMAGE[kind](whole))
+    with pytest.raises(ModelError, match=r"my model\.gguf is damaged.*fetch it again") as caught:
+        LlamaEngine(path, "cpu")
+    assert "\n" not in str(caught.value)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    (tmp_path / "m.gguf").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(ModelError, match="git lfs pull"):
+        LlamaEngine(tmp_path / "m.gguf", "cpu")
+
+
+def test_user_defined_tokens_stay_text(tiny, tmp_path, monkeypatch):
+    """Published GGUFs flag <think> as user-defined, which llama.cpp matches in any text."""
+    from tuichat.models.conversion import vocabulary
+
+    real = vocabulary._token_types
+
+    def as_published(words, texts):
+        return [
+            4 if text == "<think>" else kind for text, kind in zip(texts, real(words, texts), strict=True)
+        ]
+
+    monkeypatch.setattr(vocabulary, "_token_types", as_published)
+    engine = LlamaEngine(make_gguf(tiny("spm"), tmp_path / "m.gguf"), "cpu")
+    think = engine.control_tokens["<think>"]
+    assert think in engine._words.tokenizer.native("a<think>b")
+    tokens = engine.tokenize(["a<think>b"])
+    assert think not in tokens
+    assert b"".join(engine.vocabulary.tokens[token] for token in tokens) == b" a<think>b"
+    engine.close()
+
+
+def test_a_cache_that_refuses_to_rewind_is_read_again(whole, tmp_path, monkeypatch):
+    (tmp_path / "m.gguf").write_bytes(whole)
+    engine = LlamaEngine(tmp_path / "m.gguf", "cpu")
+    expected = engine.logits([5, 6, 7, 9]).copy()
+    engine.logits([5, 6, 7, 8])
+    monkeypatch.setattr(llama_library.library(), "llama_memory_seq_rm", lambda *arguments: False)
+    before = engine.evaluated_tokens
+    assert np.array_equal(engine.logits([5, 6, 7, 9]), expected)
+    assert engine.evaluated_tokens - before == 4
+    engine.close()
+
+
+def test_a_context_too_large_for_memory_says_what_to_try(whole, tmp_path, monkeypatch):
+    def fail(*arguments):
+        llama_library._log(
+            4, b"ggml_backend_cuda_buffer_type_alloc_buffer: cudaMalloc failed: out of memory", None
+        )
+
+    (tmp_path / "m.gguf").write_bytes(whole)
+    monkeypatch.setattr(llama_library.library(), "llama_init_from_model", fail)
+    with pytest.raises(ModelError, match=r"Out of memory on cpu.*--context 256"):
+        LlamaEngine(tmp_path / "m.gguf", "cpu")
+
+
+def test_a_cpu_build_on_a_gpu_machine_says_how_to_rebuild(tmp_path, monkeypatch):
+    monkeypatch.setattr(llama_library, "gpus", dict)
+    monkeypatch.setattr(llama_library, "installed_gpus", lambda: ["cuda:0"])
+    with pytest.raises(ModelError, match=r"built without GPU support.*CMAKE_ARGS=-DGGML_"):
+        LlamaEngine(tmp_path / "m.gguf", "cuda")
+
+
+def test_the_device_api_is_reachable():
+    import ctypes
+
+    count = llama_library._ggml("dev_count", ctypes.c_size_t)
+    handle = llama_library._ggml("dev_get", ctypes.c_void_p, ctypes.c_size_t(count - 1))
+    assert llama_library._ggml("dev_name", ctypes.c_char_p, ctypes.c_void_p(handle)) == b"CPU"
+    used, total = llama_library.Gpu(handle).memory()
+    assert 0 <= used < total
+    names = ["CUDA1", "ROCm0", "MTL0", "Metal", "Vulkan0"]
+    assert [*map(llama_library.device_name, names)] == ["cuda:1", "cuda:0", "mps", "mps", "vulkan:0"]
