@@ -94,6 +94,10 @@ class User:
         return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips())
 
     @property
+    def chat(self):
+        return "\n".join("".join(piece.text for piece in row) for row in self.app.bench.chat.view.rows)
+
+    @property
     def words(self):
         """The screen's text, however it was wrapped."""
         return " ".join(self.screen.translate(dict.fromkeys(map(ord, "│┃▐▌"))).split())

@@ -27,7 +27,9 @@ KEYS = {
 class Terminal:
     def __init__(self, command, size=(160, 40), env=None, cwd=None):
         columns, rows = size
-        inherited = {k: v for k, v in os.environ.items() if k not in {"COLORTERM", "NO_COLOR", "COLUMNS", "LINES"}}
+        inherited = {
+            k: v for k, v in os.environ.items() if k not in {"COLORTERM", "NO_COLOR", "COLUMNS", "LINES"}
+        }
         self.output = bytearray()
         self.screen = pyte.Screen(columns, rows)
         self._stream = pyte.ByteStream(self.screen)

@@ -30,6 +30,7 @@ _LAST_WORDS = 15  # seconds from a signal until the process ends, whatever it wa
 
 
 class TuichatApp(App[None], inherit_bindings=False):
+    TITLE = "tuichat"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
 

@@ -26,10 +26,6 @@ def width_of(row: Iterable[Piece]) -> int:
     return sum(cell_len(piece.text) for piece in row)
 
 
-def plain(rows: Iterable[Row]) -> str:
-    return "\n".join("".join(piece.text for piece in row).rstrip() for row in rows)
-
-
 def wrap(pieces: Iterable[Piece], width: int) -> list[Row]:
     """Breaks at line feeds, and between words where a line is too long."""
     lines: list[list[Piece]] = [[]]

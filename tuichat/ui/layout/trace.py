@@ -63,7 +63,7 @@ def _passage(passage: Passage, width: int) -> list[Row]:
 
 def _hole(hole: Hole) -> Iterator[tuple[str, str]]:
     yield f"⟦{hole.start.name}:", "hole strong handle"
-    yield " ", ""
+    yield "" if hole.spans and hole.spans[0].text.startswith(" ") else " ", ""
     for span in hole.spans:
         yield (f"‹thought: {span.text.strip()}› " if span.kind == "thought" else span.text), span.kind
     if hole.end and hole.end.ending == "cut":
@@ -101,4 +101,4 @@ def _summary(end: TurnEnded, width: int) -> Iterator[Row]:
         costs = (
             f"prompt {end.prompt_tokens:,} · read {end.evaluated_tokens:,} · wrote {end.generated_tokens:,}"
         )
-        yield from wrap_text(f"{costs} · {end.seconds:.1f}s", width, "faint")
+        yield from wrap_text(f"{costs} · {end.seconds:.1f}s", width, "muted")

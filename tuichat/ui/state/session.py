@@ -12,7 +12,7 @@ from tuichat.language.events import Event, Verdict
 from tuichat.language.generation import ModelInfo
 from tuichat.ui.keys import Keymap
 from tuichat.ui.state.status import Status
-from tuichat.ui.state.transcript import Note, Transcript
+from tuichat.ui.state.transcript import Note, Transcript, Turn
 
 
 class Client(Protocol):
@@ -32,6 +32,7 @@ class Problem:
 
     text: str
     line: int | None
+    broken: bool  # the file does not load, so the lines that run are an older script's
 
 
 class Session:
@@ -127,9 +128,11 @@ class Session:
             case events.TurnEnded(status=status, error=error, line=line):
                 self.running_line = None
                 if status == "failed" and error and line:
-                    self.problem = Problem(error, line)
+                    self.problem = Problem(error, line, broken=False)
+            case events.TurnStarted() if self.problem and not self.problem.broken:
+                self.problem = None
             case messages.ScriptFailed(error, line):
-                self.problem = Problem(error, line)
+                self.problem = Problem(error, line, broken=True)
             case messages.ScriptLoaded(path) | messages.ScriptRead(path):
                 self.bot, self.problem = Path(path), None
 
@@ -150,6 +153,8 @@ class Session:
                     self.note(text, "warning")
             case messages.Printed(text):
                 self.transcript.print(text)
+            case messages.Refused(error) if self._just_failed_with(error):
+                self.flash(error, "error")
             case messages.Refused(error) | messages.ScriptFailed(error):
                 self.note(error, "error")
             case messages.ModelFailed(error):
@@ -162,6 +167,10 @@ class Session:
                 self.flash(f"Reloaded {self.bot.name}.", "success")
             case messages.Exported(path):
                 self.flash(f"Exported to {path}.", "success")
+
+    def _just_failed_with(self, error: str) -> bool:
+        last = self.transcript.chat[-1] if self.transcript.chat else None
+        return isinstance(last, Turn) and last.end is not None and last.end.error == error
 
     def _trace(self, notice: events.Notice) -> None:
         text = f"line {notice.line}: {notice.text}" if notice.line else notice.text

@@ -79,10 +79,6 @@ class Transcript:
         self._depth = 0
         self._asked = 0
 
-    @property
-    def last_turn(self) -> Turn | None:
-        return next(reversed(self.turns.values()), None)
-
     def apply(self, event: events.Event) -> None:
         match event:
             case events.Shown(text) if self.running:

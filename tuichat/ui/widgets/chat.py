@@ -23,8 +23,6 @@ from tuichat.ui.widgets.pane import Pane
 
 
 class ChatView(BlockView, can_focus=True):
-    KEY_SCOPES = ("chat", "view")
-
     def __init__(self, session: Session, description: Callable[[], str]) -> None:
         super().__init__()
         self.session = session
@@ -64,8 +62,6 @@ class ChatView(BlockView, can_focus=True):
 
 
 class ChatPane(Pane):
-    KEY_SCOPES = ("view",)
-
     def __init__(self, session: Session, description: Callable[[], str]) -> None:
         super().__init__("chat")
         self.session = session
@@ -78,6 +74,11 @@ class ChatPane(Pane):
 
     def compose(self) -> ComposeResult:
         yield from (self.view, self._remarks, self.composer)
+
+    @property
+    def KEY_SCOPES(self) -> tuple[str, ...]:
+        """From the input, only the paging keys reach the chat."""
+        return ("chat",) if self.screen.focused is self.view else ("view",)
 
     @property
     def entrance(self) -> Widget:

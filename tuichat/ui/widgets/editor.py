@@ -2,10 +2,10 @@
 
 import re
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
-from textual.geometry import Offset
 from textual.strip import Strip
 from textual.widgets.text_area import Selection, TextAreaTheme
 
@@ -36,7 +36,7 @@ class Editor(TextBox):
     KEY_SCOPES = ("editor",)
 
     def __init__(self, session: Session) -> None:
-        super().__init__(show_line_numbers=True)
+        super().__init__(show_line_numbers=True, soft_wrap=False)
         self.session = session
         self.marks: dict[int, str] = {}  # from a line's number to its ink
 
@@ -81,21 +81,25 @@ class Editor(TextBox):
         changed = {line for line, _ in marks.items() ^ self.marks.items() if line <= self.document.line_count}
         self.marks = marks
         for line in changed:
-            y = self.wrapped_document.location_to_offset((line - 1, 0)).y
+            y = line - 1
             self.refresh_line(y)
             if line in marks and not self.has_focus and y not in self.window_region.line_range:
                 self.scroll_to(y=y - self.size.height // 2, animate=False)
 
     def render_line(self, y: int) -> Strip:
         strip = super().render_line(y)
-        row = y + self.scroll_offset.y
-        if not self.marks or row >= self.wrapped_document.height:
-            return strip
-        line, column = self.wrapped_document.offset_to_location(Offset(0, row))
-        if column or not (ink := self.marks.get(line + 1)):
-            return strip
-        gutter = Segment(f"{line + 1:>{self.gutter_width - 2}}{_MARKS[ink]} ", self._ink(f"{ink} strong"))
-        return Strip.join([Strip([gutter]), strip.crop(self.gutter_width)])
+        row, width = y + self.scroll_offset.y, self.scrollable_content_region.width
+        if ink := self.marks.get(row + 1):
+            gutter = Segment(f"{row + 1:>{self.gutter_width - 2}}{_MARKS[ink]} ", self._ink(f"{ink} strong"))
+            strip = Strip.join([Strip([gutter]), strip.crop(self.gutter_width)])
+        room = width - self.gutter_width + self.scroll_offset.x
+        if (
+            row < self.document.line_count
+            and row != self.cursor_location[0]
+            and cell_len(self.document[row]) > room
+        ):
+            strip = Strip.join([strip.crop(0, width - 1), Strip([Segment("…", self._ink("muted"))])])
+        return strip
 
     def go_to(self, line: int) -> None:
         row = min(line, self.document.line_count) - 1

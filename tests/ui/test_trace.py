@@ -1,0 +1,83 @@
+from tests.support.screen import turn, using
+from tuichat.kernel.messages import Busy, Inspect, Inspected, Printed, SetHole
+from tuichat.language import events
+from tuichat.language.generation import Alternative, Span, Token
+
+SPANS = (Span("hm", "thought"), Span("ra"), Span("dar", "forced"))
+WORK = (
+    events.TurnStarted("t", "Who?"),
+    events.TextAdded("assistant", "I look for '", 5),
+    events.HoleStarted("h", "term", "regex('[a-z]+')", False, 5),
+    events.HoleEnded("h", "term", "radar", SPANS, "stop", 0.25, "mask"),
+    events.TextAdded("assistant", "'."),
+    events.AsideStarted(),
+    events.HoleStarted("d", "mood", "choice", False, 6),
+    events.HoleEnded("d", "mood", "calm", (), "scored", 0.1, "mask", {"calm": 0.75, "sad": 0.25}),
+    events.AsideEnded(),
+    events.ToolStarted("c", "look", {"term": "radar"}, 7),
+    events.ToolEnded("c", "look", "long " * 60 + "END", 0.4),
+    Printed("debug"),
+    Printed(" 1\n"),
+    events.Notice("System text was folded."),
+    events.TurnsDropped(3),
+)
+
+
+async def test_the_trace_shows_the_hidden_work(bot):
+    async with using(bot, (100, 40)) as user:
+        await user.emit(Busy(), *WORK)
+        assert "radar" not in user.screen
+        await user.press("f4")
+        for text in (
+            "asst I look for '⟦term: ‹thought: hm› radar⟧'.",
+            "┆ ⟦mood: calm⟧",
+            "75.0%",
+            'tool look(term="radar") 0.4s',
+            "print debug 1",
+            "System text was folded.",
+            "oldest 3 turns",
+        ):
+            assert text in user.words
+        assert "END" not in user.screen
+        await user.press("enter")
+        assert "END" in user.screen
+        await user.press("escape", "f2")
+        assert "7▶" in user.screen
+
+
+async def test_the_inspector(bot):
+    odds = (Alternative("Who", 0.6, True), Alternative("ra", 0.2, False))
+    tokens = (Token("x", 0.9), Token("ra", 0.2, False, odds), Token("dar", None, True))
+    async with using(bot, (80, 24)) as user:
+        await user.work(*WORK)
+        await user.press("f4", "up", "up", "enter")
+        assert user.sent(Inspect) == [Inspect("h")]
+        await user.emit(Inspected("h", "<|im_start|>user\nWho?", tokens))
+        await user.press("n")
+        for text in (
+            "regex('[a-z]+')",
+            "a stop phrase ended it · 0.25s · enforced by mask",
+            "<|im_start|>user",
+        ):
+            assert text in user.screen
+        assert "60.0% ✗ forbidden" in user.screen and "20.0% ✓ taken" in user.screen
+        await user.press("right")
+        assert "token 3 of 3" in user.screen and "The shape allowed only this" in user.screen
+        await user.press("s", *"sonar", "enter")
+        assert user.sent(SetHole) == [SetHole("h", "sonar")]
+
+
+async def test_a_hole_leads_to_its_line(bot):
+    async with using(bot, (80, 24)) as user:
+        await user.work(*turn("t", "a", "b"))
+        await user.press("ctrl+l", "g")
+        assert user.editor.has_focus and user.editor.cursor_location == (6, 8)
+        assert "yield answer()" in user.screen
+
+
+async def test_a_click_selects_a_hole(bot):
+    async with using(bot) as user:
+        await user.work(*turn("1", "a", "b"), *turn("2", "c", "d"))
+        await user.pilot.click("TraceView", offset=(12, 2))
+        await user.press("enter")
+        assert user.sent(Inspect) == [Inspect("1/answer")]
