@@ -49,7 +49,7 @@ def table_model(table, words=(), **options):
             logits[engine.control_tokens.get(word) or engine.ids[word.encode()]] = np.log(probability)
         return logits
 
-    listed = [word for row in table.values() for word in row if word not in (END, "<|im_start|>")]
+    listed = [word for row in table.values() for word in row if not word.startswith("<")]
     engine = ToyEngine(predict, [word.encode() for word in (*listed, *words)], **options)
     return LocalModel(engine, "table")
 

@@ -56,6 +56,6 @@ class Prompter:
             draft = draft.removesuffix(draft.split()[-1])
         first, second = (
             self.encode_turn(self.template.render(replace(prompt, messages=(*messages, grown)))).tokens
-            for grown in (Message("user", draft + "a"), Message("user", draft + "?"))
+            for grown in (Message("user", draft + "a"), Message("user", draft.rstrip()))
         )
         return self.respell(first[: common_prefix(first, second)])

@@ -19,7 +19,7 @@ _RUNNERS_UP = 64
 
 @dataclass(frozen=True)
 class _Fork:
-    leaves: bool  # if not, it only splits the same text another way, which may open a later fork
+    leaves: bool  # if not, it stays on a rejected text, but may open a later fork
     odds: float  # log, against the choice that was made
     before: Sequence[Choice]
     choice: Choice
@@ -57,17 +57,20 @@ class _Search:
         )
 
     def _note_forks(self, attempt: Attempt, logits: Logits, chosen: int) -> None:
-        """Notes the best token that leaves the rejected texts, and the shortest that stays on one."""
+        """Notes the best token that leaves the rejected texts, and the shortest step along each of them."""
         if not self._is_on_course(attempt.writing.data):
             return
         ranked = top(attempt.chooser.masked(logits), _RUNNERS_UP).tolist()
         others = [token for token in ranked if token != chosen and not attempt.is_too_early(token)]
         leaving = next((token for token in others if self._leaves(attempt, token)), None)
+        staying = [
+            token for token in others if not (token in self._task.ends or self._leaves(attempt, token))
+        ]
         spellings = self._task.reader.engine.vocabulary.tokens
-        shorter = [token for token in others if spellings[chosen].startswith(spellings[token])]
-        staying = min(shorter, key=lambda token: len(spellings[token]), default=None)
-        for token in (leaving, staying):
-            if token is not None and (attempt.writing.data, token) not in self._tried:
+        longest_first = sorted([*staying, chosen], key=lambda token: -len(spellings[token]))
+        shortest = {spellings[token][:1]: token for token in longest_first}
+        for token in (leaving, *shortest.values()):
+            if token is not None and token != chosen and (attempt.writing.data, token) not in self._tried:
                 self._tried.add((attempt.writing.data, token))
                 odds, choice = float(logits[token] - logits[chosen]), attempt.describe(token, logits)
                 self._forks.append(_Fork(token == leaving, odds, tuple(attempt.choices), choice))

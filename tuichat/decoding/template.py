@@ -50,7 +50,7 @@ class ChatTemplate:
 
     def __init__(self, source: str | None, variables: Mapping[str, str], controls: Mapping[str, int]) -> None:
         self._is_transcript = not source
-        self._variables = {"bos_token": "", "eos_token": "", "tools": None, **variables}
+        self._variables = {"bos_token": "", "eos_token": "", "tools": None, "documents": None, **variables}
         self._controls = controls
         longest_first = sorted(filter(None, controls), key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")

@@ -14,6 +14,7 @@ import numpy as np
 from tuichat.engines.base import Logits
 from tuichat.testing.toy import ToyEngine
 
+_SPACE = b" \t\r\n"
 _STEP = 50
 _OFF_SCRIPT = -100_000
 
@@ -29,14 +30,14 @@ class Lines:
         """How far `written` has come, or None if it has left the text."""
         if self.text.startswith(written):
             return len(written)
-        solid = b"".join(written.split())
-        if written.endswith(b"  ") or not b"".join(self.text.split()).startswith(solid):
-            return None
-        place = 0
-        for byte in solid:
-            place = self.text.index(byte, place) + 1
-        if written[-1:].isspace():
-            place = len(self.text) - len(self.text[place:].lstrip())
+        place, was_added = 0, False
+        for byte in written:
+            while place < len(self.text) and self.text[place] != byte and self.text[place] in _SPACE:
+                place += 1
+            is_added = place == len(self.text) or self.text[place] != byte
+            if is_added and (was_added or byte not in _SPACE):
+                return None
+            place, was_added = place + (not is_added), is_added
         return place if place < len(self.text) else None
 
 

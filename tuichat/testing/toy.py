@@ -46,34 +46,20 @@ class ToyEngine(Engine):
             plain + [text.encode() for text in controls],
             frozenset(self.control_tokens.values()),
             [self.control_tokens[EOS]],
-            self._encode,
+            _longest_first(self.ids),
         )
         self._predict = predict
-        self._starts = {word[:length] for word in plain for length in range(1, len(word) + 1)}
         self._text = bytearray()  # what the cached tokens spell
 
     def tokenize(self, pieces: Sequence[str | int]) -> list[int]:
         return [
             token
             for piece in pieces
-            for token in (self._encode(piece) if isinstance(piece, str) else [piece])
+            for token in (self.vocabulary.encode(piece) if isinstance(piece, str) else [piece])
         ]
 
     def close(self) -> None:
         self.cached, self._text = [], bytearray()
-
-    def _encode(self, text: str) -> list[int]:
-        """The longest word first."""
-        data, tokens, start = text.encode(), [], 0
-        while start < len(data):
-            end = reach = start + 1
-            while reach < len(data) and data[start : reach + 1] in self._starts:
-                reach += 1
-                if data[start:reach] in self.ids:
-                    end = reach
-            tokens.append(self.ids[data[start:end]])
-            start = end
-        return tokens
 
     def _forward(self, tokens: list[int], rows: int) -> Logits:
         self._text += self._spell(tokens[: len(tokens) - rows])
@@ -92,3 +78,21 @@ class ToyEngine(Engine):
 
     def _spell(self, tokens: list[int]) -> bytes:
         return b"".join(map(self.vocabulary.tokens.__getitem__, tokens))
+
+
+def _longest_first(ids: dict[bytes, int]) -> Callable[[str], list[int]]:
+    starts = {word[:length] for word in ids for length in range(1, len(word) + 1)}
+
+    def encode(text: str) -> list[int]:
+        data, tokens, start = text.encode(), [], 0
+        while start < len(data):
+            end = reach = start + 1
+            while reach < len(data) and data[start : reach + 1] in starts:
+                reach += 1
+                if data[start:reach] in ids:
+                    end = reach
+            tokens.append(ids[data[start:end]])
+            start = end
+        return tokens
+
+    return encode

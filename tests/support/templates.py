@@ -1,0 +1,63 @@
+"""Small chat templates, each with a habit that some real ones have."""
+
+from tuichat.testing.toy import CHATML
+
+_TURN = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
+_CUE = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+
+
+def _chatml(turn=_TURN, before="", cue=_CUE):
+    return before + "{% for m in messages %}" + turn + "{% endfor %}" + cue
+
+
+def _refuses(condition):
+    return "{% if " + condition + " %}{{ raise_exception('No') }}{% endif %}"
+
+
+_FORGETS_THOUGHTS = _TURN.replace("m.content", "m.content.split('</think>')[-1]")
+
+TEMPLATES = {
+    "plain": CHATML,
+    "refuses system": _chatml(_refuses("m.role == 'system'") + _TURN),
+    "refuses late system": _chatml(_refuses("m.role == 'system' and not loop.first") + _TURN),
+    "loses system": _chatml("{% if m.role != 'system' %}" + _TURN + "{% endif %}"),
+    "loses late system": _chatml("{% if m.role != 'system' or loop.first %}" + _TURN + "{% endif %}"),
+    "hoists system": _chatml(
+        "{% if m.role != 'system' %}" + _TURN + "{% endif %}",
+        before="{% for m in messages if m.role == 'system' %}{{ m.content }}{% endfor %}",
+    ),
+    "moves system to the last turn": _chatml(
+        "{% if loop.last and messages[0].role == 'system' %}{{ messages[0].content }}{% endif %}"
+        "{% if m.role != 'system' %}" + _TURN + "{% endif %}"
+    ),
+    "alternates": _chatml(_refuses("m.role != ['user', 'assistant'][loop.index0 % 2]") + _TURN),
+    "has no cue": (
+        "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content | trim }}[/INST]"
+        "{% elif m.role == 'assistant' %} {{ m.content | trim + eos_token }}{% endif %}{% endfor %}"
+    ),
+    "needs a message": _chatml(before="{{ messages[0].role[:0] }}"),
+    "needs a user": _chatml(before=_refuses("'user' not in messages | map(attribute='role')")),
+    "trims": _chatml(_TURN.replace("m.content", "m.content | trim")),
+    "prints the date": _chatml(before="Today is {{ strftime_now('%d %B %Y') }}.\n"),
+    "writes BOS": _chatml(before="{{ bos_token }}"),
+    "marks generation": _chatml("{% generation %}" + _TURN + "{% endgeneration %}"),
+    "names a channel": _chatml(
+        "<|start|>{{ m.role }}{% if m.role == 'assistant' %}<|channel|>final{% endif %}"
+        "<|message|>{{ m.content }}<|end|>",
+        cue="{% if add_generation_prompt %}<|start|>assistant{% endif %}",
+    ),
+    "opens a thought": _chatml(_FORGETS_THOUGHTS, cue=_CUE.replace("assistant\n", "assistant\n<think>\n")),
+    "may think": _chatml(
+        "<|im_start|>{{ m.role }}\n{% if loop.last and m.role == 'assistant' %}<think>\n\n</think>\n\n{% endif %}"
+        "{{ m.content.split('</think>')[-1] }}<|im_end|>\n"
+    ),
+    "has a switch": _chatml(
+        _TURN.replace("m.content", "m.content.replace('/no_think', '')"),
+        before="{% if messages and '/no_think' in messages[0].content %}Mode: brief\n{% endif %}",
+    ),
+    "uses words": (
+        "{% for m in messages %}### {{ m.role }}:\n{{ m.content }}\n\n{% endfor %}"
+        "{% if add_generation_prompt %}### assistant:\n{% endif %}"
+    ),
+    "none": None,
+}
