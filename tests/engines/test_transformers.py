@@ -42,6 +42,16 @@ def test_every_kind_of_cache_equals_a_run_without_one(kind, tmp_path):
     assert np.allclose(engine.logits(tokens), expected[-1], atol=1e-3)
 
 
+def test_a_long_text_on_longrope_equals_a_run_without_a_cache(tmp_path):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
+    make_checkpoint(
+        tmp_path, "phi3", dtype="float32", rope_parameters=rope, original_max_position_embeddings=70
+    )
+    tokens = list(range(100, 180))
+    expected = AutoModelForCausalLM.from_pretrained(tmp_path)(torch.tensor([tokens])).logits[0, -1]
+    assert np.allclose(TransformersEngine(tmp_path, "cpu").logits(tokens), expected.detach(), atol=1e-3)
+
+
 def test_a_models_own_code_never_runs(folder, tmp_path):
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     edit_json(folder / "config.json", auto_map={"AutoConfig": "own.C", "AutoModelForCausalLM": "own.M"})

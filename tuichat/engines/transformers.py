@@ -27,6 +27,13 @@ def usable_gpus() -> list[str]:
     return ["mps"] if torch.backends.mps.is_available() else [f"cuda:{index}" for index in range(count)]
 
 
+def _settle_rope(config: Any, context: int) -> None:
+    """Phi changes its position encoding once a text grows long, which would spoil all that is cached."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope" and context > rope["original_max_position_embeddings"]:
+        rope["short_factor"] = rope["long_factor"]
+
+
 class TransformersEngine(Engine):
     name = "transformers"
 
@@ -37,6 +44,7 @@ class TransformersEngine(Engine):
         config = load_config(folder)
         text_config = config.get_text_config(decoder=True)
         self.context = hardware.pick_context(context, getattr(text_config, "max_position_embeddings", None))
+        _settle_rope(text_config, self.context)
         words = CheckpointVocabulary(folder, config)
         self._tokenizer = words.tokenizer
         self.vocabulary = words.tokenizer.vocabulary()
@@ -51,6 +59,9 @@ class TransformersEngine(Engine):
         if "cache" not in parameters:
             raise ModelError(f"{folder} keeps its state in a way that tuichat cannot use. Use a GGUF of it.")
         self.rewinds = all(type(layer) in _ATTENTION for layer in DynamicCache(config=config).layers)
+        # transformers' first-generation Mamba layer forgets its state when given several tokens at once.
+        if any(hasattr(layer, "dt_proj") and hasattr(layer, "A_log") for layer in self._model.modules()):
+            self.batch = 1
 
     def _load(self, folder: Path, config: Any) -> Any:
         torch.set_num_threads(hardware.thread_count())
@@ -132,4 +143,5 @@ class TransformersEngine(Engine):
         if self.device == "mps":
             torch.mps.empty_cache()
         elif self.device != "cpu":
-            torch.cuda.empty_cache()
+            with torch.cuda.device(self.device):  # else this would take memory on the first GPU
+                torch.cuda.empty_cache()

@@ -81,6 +81,7 @@ def load_model(folder: Path, config: Any, dtype: Any) -> Any:
         architecture = _library.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
         model, report = _library.AutoModelForCausalLM.from_pretrained(
             folder,
+            config=config,
             dtype=dtype,
             use_safetensors=True,
             # Named, because a config may name a repository of code here.

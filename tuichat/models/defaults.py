@@ -24,7 +24,7 @@ def not_worth_fetching(catalogue: Catalogue, options: ModelOptions) -> list[str]
     return [
         name
         for name in catalogue.default[:first_ready]
-        if not catalogue.own_default or _miss(catalogue.entries[name]).exists()
+        if not catalogue.own_default or _miss(catalogue.entries[name], options).exists()
     ]
 
 
@@ -34,11 +34,13 @@ def expected_default(catalogue: Catalogue, options: ModelOptions) -> str:
     return next(name for name in catalogue.default if name not in skipped)
 
 
-def remember_miss(entry: Entry) -> None:
+def remember_miss(entry: Entry, options: ModelOptions) -> None:
+    marker = _miss(entry, options)
     with suppress(OSError):  # without a cache, the entry is only tried again next time
-        _miss(entry).parent.mkdir(parents=True, exist_ok=True)
-        _miss(entry).touch()
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
 
 
-def _miss(entry: Entry) -> Path:
-    return paths.cache_folder() / "missed" / hashlib.sha256(ascii(entry).encode()).hexdigest()[:32]
+def _miss(entry: Entry, options: ModelOptions) -> Path:
+    attempt = ascii((entry, options.engine, options.device))
+    return paths.cache_folder() / "missed" / hashlib.sha256(attempt.encode()).hexdigest()[:32]

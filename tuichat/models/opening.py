@@ -32,9 +32,7 @@ async def open_model(name: str | None, options: ModelOptions, on_progress: Repor
     with _cleared_afterwards(on_progress) as report:
         if name is None:
             return await _open_default(catalogue, options, report)
-        entry = catalogue.entry(name)
-        label = name if name in catalogue.entries else Path(name).absolute().name
-        return await _open(entry, Finder(name, options), label, (), report)
+        return await _open(catalogue.entry(name), Finder(name, options), (), report)
 
 
 async def pull(name: str, options: ModelOptions, on_progress: Report) -> Path:
@@ -77,18 +75,18 @@ async def _open_default(catalogue: Catalogue, options: ModelOptions, report: Rep
         entry = catalogue.entries[name]
         finder = Finder(name, options, hub, fast_only=True, offline=name in offline)
         try:
-            return await _open(entry, finder, name, _notes(passed), report)
+            return await _open(entry, finder, _notes(passed), report)
         except ModelError as error:
             if isinstance(entry, LocalEntry) and not isinstance(error, Unavailable):
                 raise  # a damaged file or a lack of memory is no reason to download something else
             passed[name] = error
-            defaults.remember_miss(entry)
+            defaults.remember_miss(entry, options)
     # A slow model is better than none, and the last in the list is likely the smallest.
     for name in reversed([name for name, error in passed.items() if isinstance(error, TooSlow)]):
         del passed[name]
         notes = (*_notes(passed), f"Nothing here runs at reading speed, so {name} will be slow.")
         try:
-            return await _open(catalogue.entries[name], Finder(name, options, hub), name, notes, report)
+            return await _open(catalogue.entries[name], Finder(name, options, hub), notes, report)
         except Unavailable as error:
             passed[name] = error
     ready = [name for name, entry in catalogue.entries.items() if defaults.is_ready(entry, options)]
@@ -103,43 +101,40 @@ def _notes(passed: dict[str, ModelError]) -> tuple[str, ...]:
     return tuple(f"Passed over {', '.join(group)}: {reason}" for reason, group in names.items())
 
 
-async def _open(entry: Entry, finder: Finder, label: str, notes: tuple[str, ...], report: Report) -> Model:
+async def _open(entry: Entry, finder: Finder, notes: tuple[str, ...], report: Report) -> Model:
     if isinstance(entry, RemoteEntry):
         from tuichat.models.remote import open_remote
 
-        model: Model = await open_remote(label, entry, finder.options)
+        model: Model = await open_remote(finder.name, entry, finder.options)
         model.info = replace(model.info, notes=(*notes, *model.info.notes))
         return model
 
     def load(work: Work) -> tuple[Engine, Model]:
         from tuichat.models.local import LocalModel
 
-        engine, found = _find_and_load(entry, finder, label, work)
-        try:
-            converted = found.route.way == "converted"
-            return engine, LocalModel(engine, label, converted=converted, notes=(*notes, *found.notes))
-        except BaseException:
-            engine.close()
-            raise
+        engine, found = _find_and_load(entry, finder, work)
+        converted = found.route.way == "converted"
+        return engine, LocalModel(engine, finder.name, converted=converted, notes=(*notes, *found.notes))
 
     return (await in_thread(load, report, discard=lambda loaded: loaded[0].close()))[1]
 
 
-def _find_and_load(entry: LocalEntry, finder: Finder, label: str, work: Work) -> tuple[Engine, Found]:
+def _find_and_load(entry: LocalEntry, finder: Finder, work: Work) -> tuple[Engine, Found]:
     found = finder.find(entry, work)
     try:
-        return _load(found, finder.options, label, work), found
+        return _load(found, finder, work), found
     except DamagedGguf:
         if found.route.way != "converted":
             raise
     found.path.unlink(missing_ok=True)  # it is only a cache
     found = finder.find(entry, work)
-    return _load(found, finder.options, label, work), found
+    return _load(found, finder, work), found
 
 
-def _load(found: Found, options: ModelOptions, label: str, work: Work) -> Engine:
+def _load(found: Found, finder: Finder, work: Work) -> Engine:
     work.check()
-    work.report(Progress(f"Loading {label}"))
+    work.report(Progress(f"Loading {Path(finder.name).name}"))
+    options = finder.options
     if found.route.way != "transformers":
         return LlamaEngine(found.path, options.device, options.context, work.cancelled)
     from tuichat.engines.transformers import TransformersEngine

@@ -8,7 +8,7 @@ from filelock import FileLock
 from tuichat import paths
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
-from tuichat.models.conversion.cache import Doubt, gguf_path, verdict_path
+from tuichat.models.conversion.cache import gguf_path, verdict_path
 from tuichat.models.work import Report, serve
 
 
@@ -23,12 +23,16 @@ def convert(job: Any, report: Report) -> str | None:
     except OSError as error:
         return f"{error.strerror or error} in {target.parent}; TUICHAT_CACHE moves that folder"
     except Exception as error:
-        return str(error).rstrip(".")
+        return _cause(error)
     return None
 
 
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+
+
 def _convert(folder: Path, target: Path, name: str, report: Report) -> None:
-    from tuichat.engines.transformers_loading import load_config
+    from tuichat.engines.transformers_loading import is_out_of_memory, load_config
     from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
     from tuichat.models.conversion.verify import verify
     from tuichat.models.conversion.writer import write_gguf
@@ -46,8 +50,9 @@ def _convert(folder: Path, target: Path, name: str, report: Report) -> None:
         if gguf_path(folder) != target:
             raise ModelError("the checkpoint changed meanwhile")
         partial.replace(target)
-    except Doubt as doubt:
-        verdict_path(target).write_text(str(doubt), encoding="utf-8")
+    except Exception as error:
+        if not isinstance(error, OSError) and not is_out_of_memory(error):  # those may pass
+            verdict_path(target).write_text(_cause(error), encoding="utf-8")
         raise
     finally:
         partial.unlink(missing_ok=True)

@@ -1,0 +1,180 @@
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.support.checkpoints import edit_json, make_checkpoint
+from tuichat import paths
+from tuichat.language.errors import ModelError
+from tuichat.language.generation import ModelOptions
+from tuichat.models.conversion import cache, vocabulary, worker, writer
+from tuichat.models.opening import open_model, pull
+from tuichat.models.work import Work
+
+pytest.importorskip("llama_cpp")
+pytestmark = pytest.mark.usefixtures("hub")
+
+LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 10000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 128}
+FAMILIES = {
+    "qwen3": ("qwen3", "qwen", {"head_dim": 64, "tie_word_embeddings": True}),
+    "qwen2 with yarn": ("qwen2", "qwen", {"rope_parameters": YARN, "dtype": "float16"}),
+    "llama 3": ("llama", "llama3", {"rope_parameters": LLAMA3, "shard": True}),
+    "llama 2": (
+        "llama",
+        "spm",
+        {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 2.0}},
+    ),
+    "odd sizes": (
+        "llama",
+        "spm-first",
+        {"intermediate_size": 100, "attention_bias": True, "dtype": "float32"},
+    ),
+}
+
+
+@pytest.fixture
+def conversions(monkeypatch):
+    """Runs the converter in this process, where torch is already loaded, and lists its runs."""
+    runs = []
+
+    def in_child(self, module, job):
+        runs.append(job)
+        return worker.convert(job, self.report)
+
+    monkeypatch.setattr(Work, "in_child", in_child)
+    monkeypatch.setattr("tuichat.engines.llama.check_gguf", lambda path: None)
+    return runs
+
+
+async def info(folder, **options):
+    model = await open_model(str(folder), ModelOptions(**options), lambda progress: None)
+    await model.close()
+    return model.info
+
+
+def kept():
+    return sorted(
+        path.suffix or path.name for path in paths.cache_folder().glob("converted/*/*") if path.name != "lock"
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_passes_the_check(family, tmp_path, conversions, monkeypatch):
+    monkeypatch.setattr(writer, "_BLOCK_VALUES", 1)
+    model_type, words, settings = FAMILIES[family]
+    folder = make_checkpoint(tmp_path / "model", model_type, words, **settings)
+    assert cache.converted(folder, "m", Work()).read_bytes().startswith(b"GGUF")
+
+
+def forget_interleaving(monkeypatch):
+    blocks = writer._blocks
+    monkeypatch.setattr(writer, "_blocks", lambda tensor, head, interleave: blocks(tensor, head, False))
+
+
+def forget_rope_scaling(monkeypatch):
+    add_rope = writer._add_rope
+    monkeypatch.setattr(writer, "_add_rope", lambda *arguments: add_rope(*arguments) ** 0)
+
+
+def forget_merges(monkeypatch):
+    add_merges = vocabulary.gguf.GGUFWriter.add_token_merges
+    monkeypatch.setattr("gguf.GGUFWriter.add_token_merges", lambda self, merges: add_merges(self, merges[:3]))
+    monkeypatch.setattr(vocabulary, "_splitter", lambda step: "gpt-2")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (forget_interleaving, "logits differ"),
+        (forget_rope_scaling, "logits differ"),
+        (forget_merges, "other tokens"),
+    ],
+)
+async def test_a_wrong_conversion_is_caught_explained_and_remembered(
+    fault, message, tmp_path, conversions, monkeypatch
+):
+    folder = make_checkpoint(tmp_path / "model", rope_parameters=LLAMA3)
+    fault(monkeypatch)
+    opened = await info(folder)
+    assert (opened.engine, opened.converted) == ("transformers", False)
+    assert message in opened.notes[0]
+    with pytest.raises(ModelError, match=message):
+        await info(folder, engine="llama")
+    assert (len(conversions), kept()) == (1, [".refused"])
+
+
+async def test_it_converts_once_until_the_checkpoint_changes(checkpoint, tmp_path, conversions):
+    folder = shutil.copytree(checkpoint, tmp_path / "my model")
+    assert (await info(folder, engine="transformers")).engine == "transformers"
+    assert conversions == []
+    assert (await info(folder)).converted
+    assert (await info(folder, engine="llama")).converted
+    assert len(conversions) == 1
+    edit_json(folder / "config.json", max_position_embeddings=256)
+    assert (await info(folder)).context == 256
+    assert (len(conversions), kept()) == (2, [".gguf"])
+    os.truncate(cache.gguf_path(folder), 5000)
+    assert (await info(folder)).converted
+    assert len(conversions) == 3
+
+
+async def test_a_full_disk_is_not_held_against_the_checkpoint(checkpoint, conversions, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(writer.os, "fsync", full)
+    assert "No space left" in (await info(checkpoint)).notes[0]
+    assert kept() == []
+
+
+async def test_another_family_stays_on_transformers(tmp_path, conversions):
+    opened = await info(make_checkpoint(tmp_path / "model", "mistral"))
+    assert (opened.engine, conversions) == ("transformers", [])
+    assert "this is mistral" in opened.notes[0]
+
+
+async def test_cancelling_ends_the_converter(checkpoint):
+    task = asyncio.create_task(pull(str(checkpoint), ModelOptions(), lambda progress: task.cancel()))
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    while any(thread.name == "tuichat-opening" for thread in threading.enumerate()):
+        await asyncio.sleep(0.01)
+    assert kept() == []
+
+
+START = """
+import asyncio, json, sys
+from tuichat.models import routes
+from tuichat.models.opening import ModelOptions, open_model
+
+routes.READING_SPEED_PARAMETERS = 10
+stages = []
+note = lambda progress: progress.finished and stages.append(progress.text.split()[0])
+model = asyncio.run(open_model(None, ModelOptions(device="cpu"), note))
+print(json.dumps([model.info.converted, model.info.notes, "torch" in sys.modules, stages]))
+"""
+
+
+def test_a_convertible_default_runs_on_llama_and_never_imports_torch(checkpoint, write_catalogue, tmp_path):
+    write_catalogue(f"default = ['big']\n[models.big]\ntransformers = '{checkpoint}'")
+    for name in ("numpy", "torch", "llama_cpp"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported from the current folder')")
+    for stages in (["Converting", "Checking", "Loading"], ["Loading"]):
+        run = subprocess.run(
+            [sys.executable, "-P", "-c", START], capture_output=True, text=True, cwd=tmp_path
+        )
+        assert run.stderr == ""
+        assert json.loads(run.stdout) == [True, [], False, stages]
