@@ -13,7 +13,7 @@ run: $(VENV)/.installed  ## Open the app; pass arguments as ARGS="reflect -m smo
 	@$(BIN)/tuichat $(ARGS)
 
 test: $(VENV)/.installed-dev  ## Tests for llama.cpp are skipped until it is built
-	$(BIN)/pytest $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest $(ARGS)  # tests start many processes, which share bytecode
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,182 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tests.cli.scripted_main import open_scripted
+from tests.support.scripts import write_bot
+from tuichat.cli.main import tuichat
+from tuichat.runtime import pool
+
+MODEL = ("-m", json.dumps({"answer": ["one", "two\x1b]0;title\x07"], "mood": ["happy"], "size": ["7"]}))
+
+ECHO = """
+    import asyncio
+
+    @tool
+    def mail() -> str:
+        return "sent"
+
+    async def bot(prefix: str = ""):
+        while True:
+            text = yield listen()
+            print("a print")
+            if text.isdigit():
+                await asyncio.sleep(0.05 / int(text))
+                yield hole("size", int)
+            yield say(await mail() if text == "mail" else prefix + repr(text))
+"""
+
+
+def run(*arguments, stdin=None):
+    return CliRunner().invoke(
+        tuichat, [str(argument) for argument in arguments], stdin, catch_exceptions=False
+    )
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    monkeypatch.setattr(pool, "open_model", open_scripted)
+
+
+@pytest.fixture
+def echo(tmp_path, scripted):
+    return write_bot(tmp_path / "echo.py", ECHO)
+
+
+def test_run_prints_one_reply_for_each_message_with_no_escape_sequence(scripted):
+    result = run("run", "chat", "a", "b", *MODEL)
+    assert (result.exit_code, result.stdout) == (0, "one\ntwo]0;title\n")
+
+
+@pytest.mark.parametrize("stdin", ["é\nb\n".encode(), "\r\né\r\nb\r\n\r\n".encode("utf-8-sig")])
+def test_stdin_is_one_message_however_it_was_saved(echo, stdin):
+    result = run("run", echo, "--set", "prefix=>=", *MODEL, stdin=stdin)
+    assert (result.stdout, result.stderr) == (">='é\\nb'\n", "a print\n")
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
+def test_stdin_in_another_encoding_is_refused(echo, encoding):
+    result = run("run", echo, *MODEL, stdin="café au lait".encode(encoding))
+    assert result.exit_code == 1 and "not UTF-8" in result.stderr
+
+
+def test_events_are_json_lines_with_the_turns_counts(scripted):
+    events = [json.loads(line) for line in run("run", "chat", "a", "--events", *MODEL).stdout.splitlines()]
+    assert "".join(event["text"] for event in events if event["type"] == "shown") == "one"
+    assert events[-1]["type"] == "turn_ended"
+    counts = ("prompt_tokens", "evaluated_tokens", "generated_tokens", "forward_passes", "seconds")
+    assert all(events[-1][name] > 0 for name in counts)
+
+
+def test_an_effect_needs_yes(echo):
+    refused = run("run", echo, "mail", *MODEL)
+    assert (refused.exit_code, refused.stdout) == (1, "") and "needs --yes" in refused.stderr
+    assert run("run", echo, "mail", "--yes", *MODEL).stdout == "sent\n"
+
+
+def test_continue_history_and_export(echo):
+    run("run", echo, "first", "--set", "prefix=>", *MODEL)
+    assert run("run", echo, "second", "-c").stdout == ">'second'\n"
+    [row] = run("history", "SECOND").stdout.splitlines()
+    id = row.split()[0]
+    assert run("export", id).stdout.count("## You") == 2
+    assert len(json.loads(run("export", id, "--format", "json").stdout)["turns"]) == 3
+    run("history", "--rename", id, "Renamed")
+    assert "Renamed" in run("history").stdout
+    run("history", "--delete", id)
+    assert run("history").stdout == ""
+
+
+def test_each_keeps_the_order_goes_on_after_a_failure_and_saves_nothing(echo):
+    result = run("run", echo, "--each", *MODEL, stdin=b"\xef\xbb\xbf1\r\n\r\n0\r\n9\r\ncaf\xe9\r\nlast")
+    rows = [json.loads(line) for line in result.stdout.splitlines()]
+    assert rows[0] == {"input": "1", "reply": "'1'", "holes": {"size": 7}, "error": None}
+    assert [row["reply"] for row in rows] == ["'1'", None, "'9'", None, "'last'"]
+    assert "ZeroDivisionError" in rows[1]["error"] and "not UTF-8" in rows[3]["error"]
+    assert result.exit_code == 1 and "2 of 5 lines failed" in result.stderr
+    assert run("history").stdout == ""
+
+
+def test_gen_constrains_its_reply(scripted, tmp_path):
+    schema = tmp_path / "a schema.JSON"
+    schema.write_text('{"const": {"ok": true}}', encoding="utf-8-sig")
+    assert run("gen", "Pick", "--choice", "only", "--choice", "no", *MODEL).stdout == "only\n"
+    assert run("gen", "--regex", "o[a-z]{2}", *MODEL, stdin="Count").stdout == "one\n"
+    assert json.loads(run("gen", "Go", "--schema", schema, *MODEL).stdout) == {"ok": True}
+    json.loads(run("gen", "Go", "--grammar", "json.gbnf", *MODEL).stdout)
+
+
+def test_a_new_bot_is_listed_and_runs_and_is_never_overwritten(scripted):
+    assert run("new", "mine").exit_code == 0
+    assert "(yours)" in run("bots").stdout
+    assert run("run", "mine", "Hi", *MODEL).stdout == "one\n"
+    assert run("new", "mine").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["run", "reflekt", "hi"], 1, "Did you mean 'reflect'"),
+        (["reflekt"], 1, "Did you mean 'reflect'"),
+        (["run", "chat", "hi", "-m", "no-such-model"], 1, "no-such-model"),
+        (["run", "chat", "hi", "--set", "a=b"], 2, "no parameter 'a'"),
+        (["run", "chat", "hi", "--set", "a"], 2, "name=value"),
+        (["run", "chat", "hi", "--each"], 2, "--each"),
+        (["gen", "hi", "--regex", "a", "--choice", "b"], 2, "only one"),
+        (["gen", "hi", "--regex", r"\bword"], 1, r"\b"),
+        (["gen", "hi", "--grammar", "missing.gbnf"], 1, "missing.gbnf"),
+        (["export", "nothing"], 1, "no conversation 'nothing'"),
+        ([], 2, "needs a terminal"),
+    ],
+)
+def test_bad_input_gets_one_clear_message(arguments, status, cause):
+    result = run(*arguments)
+    assert (result.exit_code, result.stdout) == (status, "")
+    assert cause in result.stderr
+
+
+def test_version_and_completion():
+    assert run("--version").stdout.startswith("tuichat 0.")
+    assert "_TUICHAT_COMPLETE" in run("completion", "zsh").stdout
+    for words in ("tuichat ref", "tuichat run ref"):
+        shell = {
+            "_TUICHAT_COMPLETE": "bash_complete",
+            "COMP_WORDS": words,
+            "COMP_CWORD": str(words.count(" ")),
+        }
+        assert CliRunner().invoke(tuichat, prog_name="tuichat", env=shell).stdout == "plain,reflect\n"
+
+
+@pytest.mark.parametrize("mode", [["hi"], ["--each"]])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGPIPE])
+def test_ctrl_c_and_a_closed_pipe_end_quietly(ending, mode):
+    model = json.dumps({"answer": ["word " * (500 if mode == ["hi"] else 2)], "delay": 0.01})
+    command = [
+        sys.executable,
+        Path(__file__).with_name("scripted_main.py"),
+        "run",
+        "chat",
+        *mode,
+        "-m",
+        model,
+    ]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as process:
+        process.stdin.write(b"line\n" * 200)
+        process.stdin.flush()
+        process.stdout.read(1)
+        process.send_signal(ending) if ending == signal.SIGINT else process.stdout.close()
+        assert process.wait(30) == 128 + ending
+        assert [line for line in process.stderr if not line.startswith(b"Lines done")] == []
+
+
+@pytest.mark.parametrize("engine", ["llama", "transformers"])
+def test_arithmetic_gives_4_on_real_weights(engine, request):
+    model = request.getfixturevalue("gguf_path" if engine == "llama" else "model_folder")
+    result = run("run", "arithmetic", "-m", model, "--engine", engine)
+    assert (result.exit_code, result.stdout) == (0, "4\n")
