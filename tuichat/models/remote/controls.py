@@ -1,0 +1,51 @@
+"""Keeps text that spells a control token from becoming one.
+
+A server tokenizes its rendered template as one string, so a typed `<|im_end|>` would end the message.
+A zero-width space after the first character leaves the same text to the eye, and to the model.
+"""
+
+import asyncio
+import re
+from collections.abc import Sequence
+
+from tuichat.models.remote.tokens import Tokenizer
+
+BREAK = "\u200b"
+
+_KNOWN = re.compile(
+    r"<[|｜][^<>]{0,62}>|<[^<>\s]{1,62}[|｜]>"
+    r"|</?(s|bos|eos|pad|unk|mask|think|seed:\w+|tool_\w+|(start|end)_of_\w+|extra_id_\d+)>"
+    r"|\[/?(INST|SYSTEM_PROMPT|THINK|TOOL_[A-Z]+|AVAILABLE_TOOLS|ARGS|gMASK)\]"
+)
+_POSSIBLE = re.compile(rf"{_KNOWN.pattern}|<[^<>\s]{{1,62}}>|\[/?[A-Z_]{{2,32}}\]")
+_QUESTIONS = 64  # for one prompt; what is left over is taken for a control token
+_REMEMBERED = 4096
+
+
+class Controls:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._answers: dict[str, bool] = {}
+
+    async def defuse(self, texts: Sequence[str]) -> list[str]:
+        found = dict.fromkeys(match[0] for text in texts for match in _POSSIBLE.finditer(text))
+        if len(self._answers) > _REMEMBERED:
+            self._answers = {}
+        answers = self._answers
+        new = [name for name in found if name not in answers and not _KNOWN.fullmatch(name)]
+        if new and await self._tokenizer.text("") is None:
+            answers.update(dict.fromkeys(new, False))
+        else:
+            asked = new[:_QUESTIONS]
+            for name, tokens in zip(
+                asked, await asyncio.gather(*map(self._tokenizer.text, asked)), strict=True
+            ):
+                answers[name] = tokens is None or len(tokens) == 1
+
+        def broken(match: re.Match[str]) -> str:
+            name = match[0]
+            if not answers.get(name, True):
+                return name[0] + _POSSIBLE.sub(broken, name[1:])  # a tag may hold a bracketed one
+            return re.sub(r"(?<=[<\[])", BREAK, name)
+
+        return [_POSSIBLE.sub(broken, text) for text in texts]

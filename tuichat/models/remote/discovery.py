@@ -1,0 +1,84 @@
+"""Asks a server what it is, how large its context is and how many requests it serves at once."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tuichat.language.errors import ModelError
+from tuichat.models.catalogue import RemoteEntry
+from tuichat.models.remote.connection import Connection, Json, Refused
+from tuichat.models.remote.dialects import LLAMA_SERVER, OLLAMA, OPENAI, SGLANG, UNKNOWN, VLLM, Dialect
+
+_NAMED = {"llama-server": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG, "ollama": OLLAMA, "openai": OPENAI}
+_OWNERS = {"llamacpp": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG}
+_CONTEXT_KEYS = ("max_model_len", "context_length", "context_window")
+
+
+@dataclass(frozen=True)
+class Server:
+    dialect: Dialect
+    context: int
+    concurrency: int
+    notes: tuple[str, ...]
+
+
+async def discover(connection: Connection, entry: RemoteEntry, context: int | None) -> Server:
+    cards = _objects((await _optional(connection, "models")).get("data"))
+    dialect = _NAMED[entry.server] if entry.server else await _identify(connection, cards)
+    card = next((card for card in cards if card.get("id") == entry.model), None)
+    if cards and not card and dialect is VLLM:
+        names = connection.without_secrets(", ".join(str(card.get("id")) for card in cards))
+        raise ModelError(f"{connection.where} has no model {entry.model!r}. It has: {names}.")
+    if not card and dialect is SGLANG:  # it answers to any name
+        card = next(iter(cards), None)
+    told = next(filter(None, (_size((card or {}).get(key)) for key in _CONTEXT_KEYS)), None)
+    slots = None
+    if dialect is LLAMA_SERVER:
+        properties = await _optional(connection, "/props", model=entry.model)
+        told = _size(properties.get("default_generation_settings", {}).get("n_ctx"))
+        slots = _size(properties.get("total_slots"))
+    elif dialect is OLLAMA:
+        told = await _ollama_context(connection)
+    size, notes = _context(context or entry.context, told, dialect)
+    return Server(dialect, size, slots or dialect.concurrency, notes)
+
+
+async def _identify(connection: Connection, cards: list[Json]) -> Dialect:
+    owners = {str(card.get("owned_by")) for card in cards}
+    # "openai" alone says nothing: gateways give it as the owner of every model.
+    if connection.host == "api.openai.com" or owners >= {"openai", "system"}:
+        return OPENAI
+    if len(owners) == 1 and (known := _OWNERS.get(owners.pop())):
+        return known
+    return OLLAMA if "version" in await _optional(connection, "/api/version") else UNKNOWN
+
+
+async def _ollama_context(connection: Connection) -> int | None:
+    """Only a loaded model has one, and a request with no prompt loads it."""
+    await connection.post("/api/generate", {"stream": False})
+    running = _objects((await _optional(connection, "/api/ps")).get("models"))
+    names = (connection.model, f"{connection.model}:latest")
+    return next((_size(model.get("context_length")) for model in running if model.get("name") in names), None)
+
+
+def _context(wanted: int | None, told: int | None, dialect: Dialect) -> tuple[int, tuple[str, ...]]:
+    if wanted and told and wanted > told:
+        return told, (f"The server's context holds {told:,} tokens, not {wanted:,}.",)
+    if size := wanted or told:
+        return size, ()
+    note = f"The server does not tell its context, so {dialect.context:,} tokens are assumed: set `context`."
+    return dialect.context, () if dialect is OPENAI else (note,)
+
+
+async def _optional(connection: Connection, path: str, **query: str) -> Json:
+    with suppress(Refused):
+        return await connection.get(path, **query)
+    return {}
+
+
+def _objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _size(value: object) -> int | None:
+    return value if isinstance(value, int) and value > 0 else None

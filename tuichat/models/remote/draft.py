@@ -1,0 +1,88 @@
+"""A hole's text as it arrives: without its lead, within its budget, and ended at a stop phrase.
+
+Invariants:
+- What was released stays: text that could be the start of a `stop` phrase is held back.
+- Of several phrases, the one that is complete first counts; of those that end together, the longest.
+"""
+
+from collections.abc import Callable
+
+from tuichat.language.generation import Ending, Span
+from tuichat.language.request import Request
+from tuichat.models.remote.framing import Lead
+
+
+def end_at_stop(text: str, request: Request, start: int = 0) -> str | None:
+    """`text` as its first stop phrase leaves it, or None if none ends after `start`."""
+    found = [
+        (place + len(phrase), place, phrase in request.stop)
+        for phrase in request.stop + request.stop_at
+        if (place := text.find(phrase, max(0, start - len(phrase) + 1))) >= 0
+    ]
+    if not found:
+        return None
+    end, place, is_dropped = min(found)
+    return text[: place if is_dropped else end]
+
+
+class Draft:
+    """A piece of a stream is at least one token, so counting pieces never cuts too early."""
+
+    def __init__(self, request: Request, lead: Lead, budget: int, on_span: Callable[[Span], None]) -> None:
+        self.text = ""
+        self.pieces = 0
+        self.thought = ""
+        self.ending: Ending = "model"
+        self._request = request
+        self._lead: Lead | None = lead  # None once it has been passed
+        self._before = ""
+        self._budget = budget
+        self._on_span = on_span
+        self._released = 0
+
+    @property
+    def is_long_enough(self) -> bool:
+        least = self._request.min_tokens
+        return self.pieces >= least or len(self.text.split()) >= least
+
+    def hear(self, span: Span) -> bool:
+        """Returns whether the value has ended."""
+        if span.kind == "thought":
+            self.thought += span.text
+            self._on_span(span)
+        elif self.pieces >= self._budget:
+            self.ending = "cut"
+        elif piece := self._past_lead(span.text, last=False):
+            self._add(piece)
+        return self.ending != "model"
+
+    def finish(self, at_limit: bool) -> None:
+        if piece := self._past_lead("", last=True):
+            self._add(piece)
+        if at_limit and self.ending == "model":
+            self.ending = "cut"
+
+    def _past_lead(self, piece: str, last: bool) -> str | None:
+        if self._lead is None:
+            return piece
+        self._before += piece
+        rest = self._lead.strip(self._before, last or len(self._before) > self._lead.longest)
+        if rest is not None:
+            self._lead = None
+        return rest
+
+    def _add(self, piece: str) -> None:
+        start = len(self.text)
+        self.text += piece
+        stopped = end_at_stop(self.text, self._request, start)
+        if stopped is not None:
+            self.text, self.ending = stopped, "stop"
+        self.pieces += len(self.text) > start
+        sure = len(self.text) - (self._held() if stopped is None else 0)
+        if self._request.shape.is_free_text and sure > self._released and self.is_long_enough:
+            self._on_span(Span(self.text[self._released : sure]))
+            self._released = sure
+
+    def _held(self) -> int:
+        starts = (phrase[:length] for phrase in self._request.stop for length in range(1, len(phrase)))
+        return max((len(start) for start in starts if self.text.endswith(start)), default=0)

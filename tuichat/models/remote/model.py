@@ -1,0 +1,38 @@
+"""A model on a server."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tuichat.language.generation import Fill, ModelInfo, Prompt, Span
+from tuichat.language.request import Request
+from tuichat.models.base import Model
+from tuichat.models.remote.connection import Connection
+from tuichat.models.remote.discovery import Server
+from tuichat.models.remote.endpoint import Endpoint
+from tuichat.models.remote.filling import Filling
+from tuichat.models.remote.probes import Probes
+from tuichat.models.remote.scoring import Scorer
+
+
+class RemoteModel(Model):
+    def __init__(self, name: str, connection: Connection, server: Server) -> None:
+        self.info = ModelInfo(name, "remote", connection.host, server.context, notes=server.notes)
+        self.concurrency = server.concurrency
+        self._endpoint = Endpoint(connection, server)
+        self._probes = Probes(self._endpoint)
+        self._scorer = Scorer(self._endpoint, self._probes, server.concurrency)
+
+    async def fill(self, request: Request, on_span: Callable[[Span], None]) -> Fill:
+        return await Filling(self._endpoint, self._probes, request, on_span).run()
+
+    async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
+        return await self._scorer.score(prompt, name, options)
+
+    async def count(self, prompt: Prompt) -> int:
+        """Below half of the context no decision depends on the size, so the server is not asked."""
+        return await self._endpoint.writer.send(
+            prompt, partial(self._endpoint.size, harmless=self.info.context // 2)
+        )
+
+    async def close(self) -> None:
+        await self._endpoint.connection.close()

@@ -1,0 +1,63 @@
+"""Tries, once and when first needed, what a server really does: most ignore a field that they do not know."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from tuichat.language.errors import ConstraintError
+from tuichat.language.generation import Message, Prompt
+from tuichat.models.remote.connection import Refused
+from tuichat.models.remote.dialects import Notation
+from tuichat.models.remote.endpoint import Ask, Endpoint
+from tuichat.models.remote.schemas import wrapped
+
+ODD = "zq7xv"
+_ONLY_ODD: dict[Notation, Any] = {
+    "grammar": f'root ::= "{ODD}"\n',
+    "regex": ODD,
+    "JSON Schema": wrapped({"type": "string", "enum": [ODD]}),
+}
+_SENTENCE = "The quick brown fox jumps over the"
+_PROBE_TOKENS = 24
+
+
+class Probes:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._found: dict[str, bool] = {}
+        self._lock = asyncio.Lock()
+        self.echoes = False  # a continued message comes back from its start
+
+    async def enforces(self, notation: Notation) -> bool:
+        async def probe() -> bool:
+            only_odd = self._endpoint.dialect.notations[notation](_ONLY_ODD[notation])
+            prompt = Prompt((Message("user", "Say hello."),))
+            return ODD in await self._reply(Ask(prompt, _PROBE_TOKENS, constraint=only_odd), _PROBE_TOKENS)
+
+        return await self._once(notation, probe)
+
+    async def continues(self) -> bool:
+        async def probe() -> bool:
+            prompt = Prompt((Message("user", f"Repeat this: {_SENTENCE} lazy dog."),), _SENTENCE)
+            # A model that began a new message would say the sentence too, but could not in two tokens.
+            text = await self._reply(Ask(prompt, 2), 3)
+            self.echoes = text.startswith(_SENTENCE)
+            return text.removeprefix(_SENTENCE).startswith(" la")
+
+        return self._endpoint.dialect.continuing is not None and await self._once("continues", probe)
+
+    async def _reply(self, ask: Ask, most_pieces: int) -> str:
+        pieces = iter(range(most_pieces - 1, -1, -1))
+        reply = await self._endpoint.ask(ask, lambda span: span.kind != "thought" and not next(pieces))
+        return reply.text
+
+    async def _once(self, name: str, probe: Callable[[], Awaitable[bool]]) -> bool:
+        """A server that is down or busy raises, and is asked again next time."""
+        if name not in self._found:
+            async with self._lock:
+                if name not in self._found:
+                    try:
+                        self._found[name] = await probe()
+                    except (Refused, ConstraintError):
+                        self._found[name] = False
+        return self._found[name]

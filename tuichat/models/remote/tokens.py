@@ -1,0 +1,73 @@
+"""Counts tokens with the server's tokenizer where it lends one, and else by a high estimate."""
+
+import re
+from collections.abc import Sequence
+
+from tuichat.models.remote.connection import Connection, Json, Refused, is_about_roles
+from tuichat.models.remote.dialects import Dialect, Fields
+
+Messages = Sequence[Json]
+
+_PIECE = re.compile(r"[A-Za-z]{1,4}|\s{2,8}|\n|\S")
+_MESSAGE_TOKENS = 8
+_TEMPLATE_TOKENS = 96  # many templates bring a system message of their own
+
+
+def estimate(messages: Messages) -> int:
+    sizes = (estimate_text(message["content"]) + _MESSAGE_TOKENS for message in messages)
+    return sum(sizes) + _TEMPLATE_TOKENS
+
+
+def estimate_text(text: str) -> int:
+    return len(_PIECE.findall(text)) + (len(text.encode(errors="replace")) - len(text)) // 2
+
+
+def upper_bound(messages: Messages) -> int:
+    """No token is shorter than a byte."""
+    sizes = (len(message["content"].encode(errors="replace")) + _MESSAGE_TOKENS for message in messages)
+    return sum(sizes) + _TEMPLATE_TOKENS
+
+
+class Tokenizer:
+    """Each method gives None if the server has no such endpoint, or a proxy keeps it from us."""
+
+    def __init__(self, connection: Connection, dialect: Dialect) -> None:
+        self._connection = connection
+        self._dialect = dialect
+        self._takes_text = self._takes_chats = dialect.tokenizer is not None
+
+    async def text(self, text: str) -> list[int] | None:
+        """Control tokens in `text` are read as such, as they are in a prompt."""
+        if not self._takes_text:
+            return None
+        is_llama = self._dialect.tokenizer == "llama"
+        try:
+            return await self._tokens(
+                {"content": text} if is_llama else {"prompt": text, "add_special_tokens": False}
+            )
+        except Refused:
+            self._takes_text = False
+            return None
+
+    async def chat(self, messages: Messages) -> list[int] | None:
+        """A last message of the assistant's is left open. Raises `Refused` if the template objects."""
+        if not self._takes_chats:
+            return None
+        is_open = messages[-1]["role"] == "assistant"
+        body: Fields = {"messages": messages, **((is_open and self._dialect.continuing) or {})}
+        try:
+            if self._dialect.tokenizer == "llama":
+                rendered = await self._connection.post("/apply-template", body)
+                body = {"content": rendered.get("prompt"), "add_special": True}
+            return await self._tokens(body)
+        except Refused as refusal:
+            if is_about_roles(refusal.reason):
+                raise
+            self._takes_chats = False
+            return None
+
+    async def _tokens(self, body: Fields) -> list[int]:
+        tokens = (await self._connection.post("/tokenize", body)).get("tokens")
+        if not isinstance(tokens, list):
+            raise Refused(f"{self._connection.where} gave no tokens.")
+        return tokens

@@ -1,0 +1,122 @@
+"""One chat completion, from the request's body to the last byte of the response."""
+
+import asyncio
+import json
+import secrets
+import time
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from tuichat.language.errors import TuichatError
+from tuichat.serve.errors import ApiError
+from tuichat.serve.questions import Question
+from tuichat.serve.service import Answer, Service
+
+JOURNAL_HEADER = "x-tuichat-journal"
+
+Json = dict[str, Any]
+
+
+def json_response(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+def error_response(error: ApiError) -> Response:
+    return json_response(error.body(), error.status, error.headers())
+
+
+class Completion:
+    """A stream's headers wait for its first text, so that an error before then gets its own status."""
+
+    def __init__(self, service: Service, question: Question) -> None:
+        self._service = service
+        self._question = question
+        self._texts: asyncio.Queue[str | None] = asyncio.Queue()
+        self._answer = Answer(self._texts.put_nowait if question.stream else lambda text: None)
+        self._head = {
+            "id": f"chatcmpl-{secrets.token_hex(12)}",
+            "created": int(time.time()),
+            "model": service.name,
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        turn = asyncio.create_task(self._run())
+        turn.add_done_callback(lambda _: self._texts.put_nowait(None))
+        leaving = asyncio.create_task(_client_leaves(receive))
+        leaving.add_done_callback(lambda _: turn.cancel())
+        try:
+            if (first := await self._texts.get()) is not None:
+                await self._stream(first, turn, send)
+            elif error := _outcome(turn):
+                await error_response(error)(scope, receive, send)
+            elif self._question.stream:
+                await self._stream(None, turn, send)
+            else:
+                await json_response(self._whole(), headers=self._headers())(scope, receive, send)
+        finally:
+            leaving.cancel()
+            await asyncio.wait([leaving, turn])
+
+    async def _run(self) -> ApiError | None:
+        try:
+            await self._service.answer(self._question, self._answer)
+        except Exception as error:
+            cause = str(error) if isinstance(error, TuichatError) else repr(error)
+            self._service.log(f"{self._head['id']} failed: {cause}")
+            return ApiError.of(error)
+        return None
+
+    async def _stream(self, text: str | None, turn: asyncio.Task[ApiError | None], send: Send) -> None:
+        async def write(*events: Json | str, more: bool = True) -> None:
+            lines = (event if isinstance(event, str) else json.dumps(event) for event in events)
+            body = "".join(f"data: {line}\n\n" for line in lines).encode()
+            await send({"type": "http.response.body", "body": body, "more_body": more})
+
+        headers = {
+            "content-type": "text/event-stream; charset=utf-8",
+            "cache-control": "no-cache",
+            "x-accel-buffering": "no",
+            **self._headers(),
+        }
+        raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await send({"type": "http.response.start", "status": 200, "headers": raw})
+        await write(self._chunk({"role": "assistant", "content": ""}))
+        while text is not None:
+            await write(self._chunk({"content": text}))
+            text = await self._texts.get()
+        if error := _outcome(turn):
+            await write(error.body(), more=False)
+            return
+        usage = [self._chunk({}) | {"choices": [], "usage": self._usage()}] * self._question.include_usage
+        await write(self._chunk({}, self._finish_reason()), *usage, "[DONE]", more=False)
+
+    def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
+        usage = {"usage": None} if self._question.include_usage else {}
+        return {**self._head, "object": "chat.completion.chunk", "choices": [choice], **usage}
+
+    def _whole(self) -> Json:
+        message = {"role": "assistant", "content": self._answer.text, "refusal": None}
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
+        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": self._usage()}
+
+    def _headers(self) -> dict[str, str]:
+        return {JOURNAL_HEADER: self._answer.journal}
+
+    def _finish_reason(self) -> str:
+        return "length" if self._answer.cut else "stop"
+
+    def _usage(self) -> Json:
+        read, written = self._answer.prompt_tokens, self._answer.completion_tokens
+        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+def _outcome(turn: asyncio.Task[ApiError | None]) -> ApiError | None:
+    return ApiError(503, "stopped", "The turn was stopped.") if turn.cancelled() else turn.result()
+
+
+async def _client_leaves(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,60 @@
+"""Errors in OpenAI's shape.
+
+A bot's error may quote its prompt, a hidden value or a tool's arguments, so a client is told only its kind.
+"""
+
+from typing import Any
+
+from tuichat.language.errors import ChatEnded, ConstraintError, ContextError, Denied, ModelError, ToolError
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_SEE_LOG = "The server's log has the cause."
+_KINDS: tuple[tuple[type[Exception], int, str, str], ...] = (
+    (ChatEnded, 400, "conversation_ended", "The bot has ended this conversation. Start a new one."),
+    (
+        ContextError,
+        400,
+        "context_length_exceeded",
+        "The text does not fit in the model's context. Shorten it.",
+    ),
+    (
+        Denied,
+        403,
+        "tool_refused",
+        "The bot wanted an action that needs approval, or that this same request has already begun once.",
+    ),
+    (
+        ConstraintError,
+        500,
+        "constraint_failed",
+        f"The model wrote nothing that the bot could use. {_SEE_LOG}",
+    ),
+    (ToolError, 500, "tool_failed", f"One of the bot's tools failed. {_SEE_LOG}"),
+    (ModelError, 502, "model_failed", f"The model failed. {_SEE_LOG}"),
+)
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str, parameter: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.parameter = parameter
+
+    @classmethod
+    def of(cls, error: BaseException) -> "ApiError":
+        for kind, status, code, message in _KINDS:
+            if isinstance(error, kind):
+                return cls(status, code, message)
+        return cls(500, "bot_failed", f"The bot failed. {_SEE_LOG}")
+
+    def body(self) -> dict[str, Any]:
+        kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
+        return {"error": {"message": str(self), "type": kind, "param": self.parameter, "code": self.code}}
+
+    def headers(self) -> dict[str, str]:
+        if self.status == 429:
+            return {"retry-after": "1"}
+        if self.status == 401:
+            return {"www-authenticate": "Bearer"}
+        return {"x-should-retry": "false"}  # or the openai client would run a failed turn twice more

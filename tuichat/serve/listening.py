@@ -1,0 +1,48 @@
+"""Runs the app on a socket, for as long as its task is not cancelled."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from tuichat.language.errors import TuichatError
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise TuichatError(f"Port {port} is in use. Choose another with --port.") from None
+        raise TuichatError(
+            f"Cannot listen on {host!r}, port {port}: {error}. Check --host and --port."
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are the command's to handle."""
+        yield
+
+
+async def serve_on(listener: socket.socket, app: ASGIApp) -> None:
+    server = _Server(uvicorn.Config(app, lifespan="off", ws="none", log_level="error", server_header=False))
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()  # as if its client had left, which stops its turn
+        await asyncio.wait([serving])
