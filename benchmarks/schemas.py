@@ -64,9 +64,8 @@ def report(path: Path, verbose: bool) -> bool:
     if not seconds:
         sys.exit(f"{path} holds no schema that could be used")
     print(path.name)
-    print(
-        f"  schemas fully right  {counts['right']} of {counts['schemas']} ({counts['right'] / counts['schemas']:.1%})"
-    )
+    right, total = counts["right"], counts["schemas"]
+    print(f"  schemas fully right  {right} of {total} ({right / total:.1%})")
     print(f"  schemas refused      {counts['refused']}")
     print(f"  invalid accepted     {counts['invalid accepted']} of {counts['invalid']}")
     print(f"  valid rejected       {counts['valid rejected']} of {counts['valid']}")

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from llguidance import LLMatcher
@@ -26,11 +26,7 @@ class Constraint:
 
     def matches(self, text: str) -> bool:
         """Runs the real mask over the bytes of `text`."""
-        data = text.encode(errors="surrogatepass")
-        matcher = self._over_bytes.deep_copy()
-        fits = matcher.try_consume_tokens(list(data)) == len(data) and matcher.is_accepting()
-        guidance.raise_any_error(matcher)
-        return fits
+        return _matches(self, text)
 
     def check(self) -> None:
         """Raises `MaskError` unless some text fits, within the limits."""
@@ -71,3 +67,12 @@ class Constraint:
     @cached_property
     def _regex(self) -> str | None:
         return to_regex(self.grammar)
+
+
+@lru_cache(maxsize=4_096)  # a replay checks every recorded value again
+def _matches(constraint: Constraint, text: str) -> bool:
+    data = text.encode(errors="surrogatepass")
+    matcher = constraint._over_bytes.deep_copy()
+    fits = matcher.try_consume_tokens(list(data)) == len(data) and matcher.is_accepting()
+    guidance.raise_any_error(matcher)
+    return fits

@@ -85,7 +85,7 @@ class _GbnfWriter:
 
 def to_regex(grammar: Grammar) -> str | None:
     exact, grammar = grammar, plain(grammar, new_rules=False)
-    if grammar.depth > _MAX_REGEX_DEPTH or grammar.start == ANYTHING != exact.start:
+    if grammar.extent[0] > _MAX_REGEX_DEPTH or grammar.start == ANYTHING != exact.start:
         return None
     try:
         return _pattern(grammar.start, grammar, {})

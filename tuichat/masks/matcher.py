@@ -2,13 +2,11 @@
 
 Invariants:
 - What was consumed is always the start of the healed text and then a text that fits, in valid UTF-8.
-- Of several stop phrases, the one that is complete first counts; of those that end together, the longest.
 - Any failure inside llguidance is raised as `MaskError`, never passed off as a forbidden token.
 """
 
 from collections.abc import Sequence
 from copy import copy
-from functools import lru_cache
 from itertools import takewhile
 
 import numpy as np
@@ -17,9 +15,8 @@ from numpy.typing import NDArray
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.endings import Endings
 from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import ANY, ANYTHING, both, chain, containing, either, literal, negated
 from tuichat.masks.guidance import raise_any_error
-from tuichat.masks.rules import Grammar
+from tuichat.masks.stops import with_stops
 from tuichat.masks.vocabulary import Vocabulary
 
 
@@ -38,7 +35,7 @@ class Matcher:
         stop: Sequence[str] = (),
         stop_at: Sequence[str] = (),
     ) -> None:
-        grammar = _with_stops(constraint, tuple(stop), tuple(stop_at))
+        grammar = with_stops(constraint, tuple(stop), tuple(stop_at))
         self._vocabulary = vocabulary
         self._healed = healed
         self._written = b""
@@ -117,29 +114,3 @@ class Matcher:
             return True
         raise_any_error(self._guide)
         return False
-
-
-@lru_cache(maxsize=128)
-def _with_stops(constraint: Constraint, stop: tuple[str, ...], stop_at: tuple[str, ...]) -> Grammar:
-    phrases = stop + stop_at
-    if not phrases:
-        return constraint.grammar
-    if constraint.grammar.definitions:
-        raise MaskError("stop phrases are for text shapes")
-    shape = constraint.grammar.start
-    if shape == ANYTHING:
-        return constraint.grammar
-    any_phrase = either(*map(literal, phrases))
-    none_earlier = negated(chain(containing(any_phrase), ANY))
-    stopped = []
-    for phrase in phrases:
-        text = (
-            chain(shape, literal(phrase)) if phrase in stop else both(shape, chain(ANYTHING, literal(phrase)))
-        )
-        longer = either(*(literal(other) for other in phrases if other != phrase and other.endswith(phrase)))
-        stopped.append(both(text, negated(chain(ANYTHING, longer))))
-    unstopped = both(shape, negated(containing(any_phrase)))
-    grammar = Grammar(either(unstopped, chain(both(either(*stopped), none_earlier), ANYTHING)))
-    if Constraint(grammar).is_impossible():
-        raise MaskError(f"every text that fits would be ended early by one of the stops {list(phrases)!r}")
-    return grammar

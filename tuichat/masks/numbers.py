@@ -26,6 +26,7 @@ Bound = int | float | None
 DIGIT = one_of("0123456789")
 _DIGITS = repeat(DIGIT)
 _ZEROS = repeat(Text("0"))
+POINT_ZERO = optional(chain(Text(".0"), _ZEROS))
 _FRACTION = optional(chain(Text("."), DIGIT, _DIGITS))
 _EXPONENT = optional(chain(one_of("eE"), optional(one_of("+-")), repeat(DIGIT, 1, 2)))
 FLOAT_DIGITS = 200  # with an exponent of two digits, this stays finite
@@ -56,7 +57,9 @@ def decimals(low: Bound, high: Bound) -> Expression:
 
 def spellings(value: int | float) -> Expression:
     """The ways to write `value` without an exponent."""
-    return chain(optional(Text("-")), _magnitudes(0, 0)) if value == 0 else decimals(value, value)
+    whole, fraction = _split(value)
+    sign = Text("-") if value < 0 else EMPTY if value else optional(Text("-"))
+    return chain(sign, Text(str(whole)), chain(Text(f".{fraction}"), _ZEROS) if fraction else POINT_ZERO)
 
 
 def excluding(numbers: Expression, value: int | float) -> Expression:

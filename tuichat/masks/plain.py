@@ -46,7 +46,7 @@ class _Rewriter:
 
     def grammar(self, grammar: Grammar) -> Grammar:
         for name, body in grammar.definitions:
-            self._rules[name] = _without_left_recursion(name, self._plain(body))
+            self._rules[name] = self._plain(body)
         return Grammar.of(self._plain(grammar.start), self._rules)
 
     def _plain(self, expression: Expression) -> Expression:
@@ -113,20 +113,8 @@ class _Rewriter:
         spans = [span for span in pairwise(places) if not excerpt.source[span[0]].isspace()]
         refs = [Ref(f"piece {len(self._rules)} {number}") for number in range(len(spans))]
         for number, (first, last) in enumerate(spans):
-            more = NOTHING
+            more: Expression = NOTHING
             if number + 1 < len(spans):
                 more = chain(Text(excerpt.source[last : spans[number + 1][0]]), refs[number + 1])
             self._rules[refs[number].name] = chain(Text(excerpt.source[first:last]), optional(more))
         return either(*refs)
-
-
-def _without_left_recursion(name: str, body: Expression) -> Expression:
-    """`a ::= a x | y` is `a ::= y x*`."""
-    options = body.parts if isinstance(body, Either) else (body,)
-    looping = {
-        option: option.parts[1:]
-        for option in options
-        if isinstance(option, Chain) and option.parts[0] == Ref(name)
-    }
-    others = either(*(option for option in options if option not in looping))
-    return chain(others, repeat(either(*(chain(*tail) for tail in looping.values()))))

@@ -19,6 +19,8 @@ _CLOSERS = r"\"'”’»)\]」』*_"
 # A full stop inside "3.14" or "example.org" ends nothing. Before a capital it does, or a model that is
 # out of sentences would go on by leaving out the space.
 _BODY = rf"[^\s{_MARKS}](?:[^{_MARKS}]|\.[0-9a-z])*"
+# It holds a word, and has no punctuation at either end that belongs to a word outside it.
+_QUOTABLE = r"""(?s)(?:[^\w\s]+|[^\w\s.,;:!?)\]}"'”’…]\W*)?\w(?:.*[^\s(\[{“‘])?"""
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")  # each counts as a word
 
 
@@ -50,8 +52,7 @@ def quotation(source: str) -> Expression:
     cuts = bytes(
         not (before and after) for before, after in zip([False, *inside], [*inside, False], strict=True)
     )
-    trimmed = whole_match(r"(?s)\S(?:.*\S)?")
-    return both(Excerpt(source, cuts), trimmed, whole_match(r"(?s).*\w.*"))
+    return both(Excerpt(source, cuts), whole_match(_QUOTABLE))
 
 
 def _is_in_word(source: str, place: int) -> bool:

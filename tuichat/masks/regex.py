@@ -5,9 +5,10 @@ Which characters `\\w` or a letter under IGNORECASE stands for is never worked o
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
+from itertools import groupby
 from typing import Any
 
 from tuichat.masks.charsets import (
@@ -20,8 +21,8 @@ from tuichat.masks.charsets import (
     ranges_of,
 )
 from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import ANYTHING, EMPTY, Expression, chain, chars, either, repeat
-from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, MAX_REPEAT, check_limit
+from tuichat.masks.expressions import ANYTHING, EMPTY, Expression, Text, chain, chars, either, repeat
+from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, MAX_REPEAT, MAX_SEQUENCE, check_limit
 
 _parser = import_module("re._parser")  # has no type stubs
 
@@ -89,6 +90,8 @@ class _Translator:
     def sequence(self, tree: Sequence[Node], flags: int, first: bool, last: bool, depth: int) -> Expression:
         check_limit("the nesting of the regex", depth, 2 * MAX_NESTING)  # a group and its quantifier
         nodes = list(tree)
+        varying = sum(kind.name != "LITERAL" for kind, _ in nodes)
+        check_limit("the number of sets and groups in a row", varying, MAX_SEQUENCE)
         pinned_start = pinned_end = False
         while first and nodes and _anchor(nodes[0]).startswith("AT_BEGINNING"):
             pinned_start, nodes = True, nodes[1:]
@@ -99,12 +102,11 @@ class _Translator:
         if not nodes:
             return self._margin if first or last else EMPTY
         end = len(nodes) - 1
-        return chain(
-            *(
-                self._node(node, flags, first and index == 0, last and index == end, depth + 1)
-                for index, node in enumerate(nodes)
-            )
+        parts = (
+            self._node(node, flags, first and index == 0, last and index == end, depth + 1)
+            for index, node in enumerate(nodes)
         )
+        return chain(*_with_texts_joined(parts))
 
     def _node(self, node: Node, flags: int, first: bool, last: bool, depth: int) -> Expression:
         kind, value = node[0].name, node[1]
@@ -118,7 +120,7 @@ class _Translator:
             once = value[1] <= 1 and not self._searching
             inner = self._repeat(value, flags, first and once, last and once, depth)
         elif kind in ("LITERAL", "NOT_LITERAL", "IN", "ANY"):
-            inner = chars(self._characters(kind, value, flags))
+            inner = _characters(kind, tuple(value) if kind == "IN" else value, flags, self._searching)
         else:
             inner = self._inexpressible(_anchor(node) or kind)
         return chain(self._margin if first else EMPTY, inner, self._margin if last else EMPTY)
@@ -135,22 +137,42 @@ class _Translator:
         self.exact = False
         return EMPTY if kind.startswith(("AT_", "ASSERT", "FAILURE")) else ANYTHING
 
-    def _characters(self, kind: str, value: Any, flags: int) -> Ranges:
-        if kind == "ANY":
-            return EVERY if flags & re.DOTALL else complement(ranges_of("\n"))
-        members = [(code.name, item) for code, item in value] if kind == "IN" else [("LITERAL", value)]
-        negate = kind == "NOT_LITERAL" or members[0][0] == "NEGATE"
-        spans = [(item, item) for code, item in members if code == "LITERAL"]
-        spans += [item for code, item in members if code == "RANGE"]
-        categories = [_CATEGORIES[item.name] for code, item in members if code == "CATEGORY"]
-        # In a schema, as in JavaScript, \d and \w are ASCII.
-        scopes = [re.ASCII if self._searching and name not in r"\s\S" else flags for name in categories]
-        named = [_category(name, scope & re.ASCII) for name, scope in zip(categories, scopes, strict=True)]
-        ranges = normalized([*spans, *(span for category in named for span in category)])
-        if flags & re.IGNORECASE:
-            listed = "".join(f"\\U{low:08x}" + (f"-\\U{high:08x}" * (high > low)) for low, high in spans)
-            ranges = _ignoring_case(ranges, f"[{listed}{''.join(categories)}]", flags & re.ASCII)
-        return complement(ranges) if negate else ranges
+
+@lru_cache(maxsize=1_024)
+def _characters(kind: str, value: Any, flags: int, in_schema: bool) -> Expression:
+    if kind == "ANY":
+        return chars(EVERY if flags & re.DOTALL else complement(ranges_of("\n")))
+    members = [(code.name, item) for code, item in value] if kind == "IN" else [("LITERAL", value)]
+    negate = kind == "NOT_LITERAL" or members[0][0] == "NEGATE"
+    ranges = _members(members, flags)
+    if not in_schema:
+        return chars(complement(ranges) if negate else ranges)
+    # To JavaScript \d and \w are ASCII. What both readings allow passes any validator.
+    spaces = [member for member in members if member[0] == "CATEGORY" and "SPACE" in member[1].name]
+    others = [member for member in members if member not in spaces]
+    narrow = normalized(_members(spaces, flags) + _members(others, flags | re.ASCII))
+    return chars(complement(normalized(ranges + narrow)) if negate else common(ranges, narrow))
+
+
+def _members(members: list[tuple[str, Any]], flags: int) -> Ranges:
+    spans = [(item, item) for code, item in members if code == "LITERAL"]
+    spans += [item for code, item in members if code == "RANGE"]
+    categories = [_CATEGORIES[item.name] for code, item in members if code == "CATEGORY"]
+    ranges = normalized(
+        [*spans, *(span for name in categories for span in _category(name, flags & re.ASCII))]
+    )
+    if not flags & re.IGNORECASE or not ranges:
+        return ranges
+    listed = "".join(f"\\U{low:08x}" + (f"-\\U{high:08x}" * (high > low)) for low, high in spans)
+    cased, others = _cased()
+    found = re.findall(f"[{listed}{''.join(categories)}]", cased, flags & re.ASCII | re.IGNORECASE)
+    return normalized([*common(ranges, others), *ranges_of(found)])
+
+
+def _with_texts_joined(parts: Iterable[Expression]) -> Iterator[Expression]:
+    for is_text, run in groupby(parts, lambda part: isinstance(part, Text)):
+        alike = list(run)
+        yield from [Text("".join(one.text for one in alike if isinstance(one, Text)))] if is_text else alike
 
 
 def _anchor(node: Node) -> str:
@@ -169,11 +191,3 @@ def _cased() -> tuple[str, Ranges]:
     planes = every_character()[:0x20000]
     cased = "".join(one for one in planes if one.lower() != one or one.upper() != one)
     return cased, complement(ranges_of(cased))
-
-
-@lru_cache(maxsize=1_024)
-def _ignoring_case(ranges: Ranges, pattern: str, flags: int) -> Ranges:
-    cased, others = _cased()
-    return normalized(
-        [*common(ranges, others), *ranges_of(re.findall(pattern, cased, flags | re.IGNORECASE))]
-    )

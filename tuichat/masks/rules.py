@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from math import inf
 
 from tuichat.masks.expressions import (
+    EMPTY,
     NOTHING,
     Both,
     Chain,
@@ -44,7 +45,7 @@ class Grammar:
         costs = _costs(_reached(start, rules))
         dead = frozenset(name for name, cost in costs.items() if cost == inf)
         start = _without(start, dead)
-        living = {name: _without(rules[name], dead) for name in costs}
+        living = {name: _with_loops(name, _without(rules[name], dead)) for name in costs}
         return Grammar(start, tuple(_reached(start, living).items()))
 
     def __hash__(self) -> int:
@@ -67,16 +68,23 @@ class Grammar:
         return self.start.kinds.union(*(body.kinds for body in self.rules.values()))
 
     @cached_property
-    def depth(self) -> float:
-        """How deep it nests with every rule written in place; infinite if it recurses."""
-        graph = {name: body.refs for name, body in self.definitions}
-        depths: dict[str, int] = {}
+    def extent(self) -> tuple[float, float]:
+        """Its depth and its number of nodes with every rule written in place; infinite if it recurses."""
+        extents: dict[str, tuple[int, int]] = {}
         try:
-            for name in TopologicalSorter(graph).static_order():
-                depths[name] = self.rules[name].depth + max((depths[ref] for ref in graph[name]), default=0)
+            for name in TopologicalSorter(
+                {name: body.refs for name, body in self.definitions}
+            ).static_order():
+                extents[name] = _extent(self.rules[name], extents)
         except CycleError:
-            return inf
-        return self.start.depth + max(depths.values(), default=0)
+            return inf, inf
+        return _extent(self.start, extents)
+
+
+def _extent(expression: Expression, rules: Mapping[str, tuple[int, int]]) -> tuple[int, int]:
+    inner = [rules[expression.name]] if isinstance(expression, Ref) else []
+    inner += [_extent(child, rules) for child in expression.children]
+    return 1 + max((depth for depth, _ in inner), default=0), 1 + sum(size for _, size in inner)
 
 
 def cost(expression: Expression, rules: Mapping[str, float]) -> float:
@@ -149,3 +157,33 @@ def _without(expression: Expression, dead: frozenset[str]) -> Expression:
         case Unordered(required):
             return unordered(parts[: len(required)], parts[len(required) : -2], parts[-2], parts[-1])
     return NOTHING
+
+
+def _with_loops(name: str, body: Expression) -> Expression:
+    """`a ::= x a | a y | z` is `x* z y*`, which is far quicker to parse and which every server takes."""
+    if name not in body.refs:
+        return body
+    befores, middles, afters = [], [], []
+    for option in _options(body):
+        parts = option.parts if isinstance(option, Chain) else (option,)
+        if parts[0] == Ref(name):
+            afters.append(chain(*parts[1:]))
+        elif parts[-1] == Ref(name):
+            befores.append(chain(*parts[:-1]))
+        else:
+            middles.append(option)
+    if not befores and not afters:
+        return body
+    return chain(repeat(either(*befores)), either(*middles), repeat(either(*afters)))
+
+
+def _options(body: Expression) -> list[Expression]:
+    """Its alternatives, with a choice at the end of a chain spread out: `x (y | z)` is `x y | x z`."""
+    match body:
+        case Either(parts):
+            return [option for part in parts for option in _options(part)]
+        case Repeat(inner, 0, 1):
+            return [EMPTY, *_options(inner)]
+        case Chain(parts) if parts[-1].refs:
+            return [chain(*parts[:-1], last) for last in _options(parts[-1])]
+    return [body]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
+from weakref import WeakMethod
 
 from llguidance import LLMatcher, LLTokenizer
 
@@ -70,7 +71,9 @@ class Vocabulary:
 
     @cached_property
     def _tokenizer(self) -> LLTokenizer:
-        return guidance.make_tokenizer(self._pieces, self._spell)
+        # The garbage collector cannot see into Rust, so a strong reference from there would never be freed.
+        spell = WeakMethod(self._spell)
+        return guidance.make_tokenizer(self._pieces, lambda data: (spell() or list)(data))
 
     def _spell(self, data: bytes) -> list[int]:
         text = data.decode(errors="ignore")

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
 from tuichat.language.errors import ConstraintError
+from tuichat.language.shapes.building import refusing
 from tuichat.masks.constraint import Constraint
 
 T = TypeVar("T")
@@ -33,8 +34,9 @@ class Shape(ABC, Generic[T]):
 
     def accepts(self, text: str) -> bool:
         """Would a hole take exactly this text, budget and stops aside?"""
-        if not self.constraint.matches(text):
-            return False
+        with refusing(self):
+            if not self.constraint.matches(text):
+                return False
         try:
             self.parse(text)
         except ConstraintError:

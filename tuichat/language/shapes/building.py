@@ -32,7 +32,7 @@ def misfit(text: str, shape: object, reason: str = "") -> ConstraintError:
 
 
 def require_match(constraint: Constraint, text: str, shape: object) -> None:
-    with refusing(repr(shape)):
+    with refusing(shape):
         if not constraint.matches(text):
             raise misfit(text, shape)
 

@@ -131,7 +131,8 @@ def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
     signatures = {tool.name: signature_of(tool) for tool in tools}
     if len(signatures) < len(tools):
         raise ShapeError(f"{source}: two tools have the same name, so a model could not tell them apart")
-    options, definitions = [], {}
+    options = []
+    definitions: dict[str, Any] = {}
     for number, (name, signature) in enumerate(signatures.items()):
         # Two tools may each have a type of the same name.
         text = as_text(signature.schema).replace('"$ref": "#/$defs/', f'"$ref": "#/$defs/{number}.')

@@ -72,7 +72,11 @@ def as_shape(kind: Any) -> Shape[Any]:
     if kind is str:
         return FREE_TEXT
     if not isinstance(kind, type) and get_origin(kind) is None:
-        hints = {str: "regex(...) or choice(...)", dict: "schema(...)", list: "choice(*options)"}
+        hints: dict[type, str] = {
+            str: "regex(...) or choice(...)",
+            dict: "schema(...)",
+            list: "choice(*options)",
+        }
         hint = hints.get(type(kind), "a type such as int, or a shape such as words(1, 5)")
         raise ShapeError(f"{brief(kind)} is not a shape: use {hint}")
     try:

@@ -138,7 +138,7 @@ def _choice(options: tuple[str, ...]) -> TextShape:
 def regex(pattern: str | re.Pattern[str], flags: int = 0) -> TextShape:
     """Text that `re.fullmatch` takes."""
     if isinstance(pattern, re.Pattern):
-        pattern, flags = pattern.pattern, flags | pattern.flags & ~re.UNICODE
+        return regex(pattern.pattern, flags | pattern.flags & ~re.UNICODE)
     _texts("regex", pattern)
     return _regex(pattern, int(flags))
 

@@ -130,7 +130,7 @@ def _draft_of(schema: Any) -> Any:
         if "allOf" not in named.VALIDATORS:
             raise MaskError("draft 3 is not supported: use draft 4 or later")
         drafts.insert(0, named)
-    errors = []
+    errors: list[Any] = []
     for draft in drafts:
         try:
             errors.append(next(draft(draft.META_SCHEMA, registry=REGISTRY).iter_errors(schema), None))

@@ -25,7 +25,6 @@ from tuichat.masks.expressions import (
     either,
     literal,
     negated,
-    optional,
     repeat,
 )
 from tuichat.masks.json.formats import FORMATS
@@ -114,7 +113,7 @@ def number(variant: Variant, whole: bool, exact: bool) -> Expression:
         found = _multiples(first, last, math.lcm(*(step.numerator for step in steps)))
         if exact:
             zero = Text("-0") if (first or 0) <= 0 <= (last or 0) else NOTHING
-            found = chain(either(found, zero), optional(whole_match(r"\.0+")))
+            found = chain(either(found, zero), numbers.POINT_ZERO)
     else:
         found = both(numbers.decimals(low, high), *map(_places, steps))
         for bound in [low] * low_open + [high] * high_open:

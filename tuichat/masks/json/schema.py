@@ -6,7 +6,8 @@ from typing import Any
 
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import NOTHING
-from tuichat.masks.json.compiler import Compiler
+from tuichat.masks.json.builder import Builder
+from tuichat.masks.json.compiler import compile_schema
 from tuichat.masks.json.document import Document, read_json, subschemas
 
 # The mask enforces these in full, however they combine.
@@ -19,14 +20,14 @@ class CompiledSchema:
     def __init__(self, text: str, exact: bool) -> None:
         self._document = Document(text)
         self.source = self._document.source
-        compiler = Compiler(self._document, exact)
-        grammar = compiler.grammar()
+        builder = Builder(self._document, exact)
+        grammar = compile_schema(builder)
         if grammar.start == NOTHING and not exact:  # the useful subset is empty, but the schema may not be
-            exact, grammar = True, Compiler(self._document, True).grammar()
+            exact, grammar = True, compile_schema(Builder(self._document, True))
         self.constraint = Constraint(grammar, json.dumps(_for_servers(self.source, exact)))
         self.constraint.check()
         used = {keyword for schema in subschemas(self.source) for keyword in schema} & self._document.keywords
-        self.mask_suffices = not exact and not compiler.has_free_keys and used <= _ENFORCED
+        self.mask_suffices = not exact and builder.tracks_keys and used <= _ENFORCED
 
     def load(self, text: str) -> Any:
         """The value of `text`, or `MaskError` with the reason why the schema does not allow it."""

@@ -4,7 +4,7 @@ Every value that the schema allows satisfies all the subschemas of some variant.
 `oneOf` is read as `anyOf`, and what cannot be negated, or would multiply too far, is left to the final check.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tuichat.masks.errors import MaskError
@@ -27,11 +27,11 @@ _OPPOSITES = {
 class Variants:
     def __init__(self, document: Document) -> None:
         self._document = document
-        # By id. The results keep derived subschemas alive, so that no id is ever used twice.
+        # By id. Each entry keeps its subschema alive, so that no id is ever used twice.
         self._known: dict[int, tuple[Part, list[Variant]]] = {}
         self._open: set[int] = set()
 
-    def of(self, parts: tuple[Part, ...]) -> list[Variant]:
+    def of(self, parts: Iterable[Part]) -> list[Variant]:
         found: list[Variant] = [()]
         for part in parts:
             found = _product(found, self._of_one(part))
@@ -105,8 +105,6 @@ class Variants:
 
 
 def _product(left: list[Variant], right: list[Variant]) -> list[Variant]:
-    if () in right:
-        right = [(), *filter(None, right)]
     too_many = _MAX_VARIANTS if min(len(left), len(right)) == 1 else _MAX_PRODUCT
     if len(left) * len(right) > too_many:
         right = [_names_only(right)]

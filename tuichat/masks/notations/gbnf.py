@@ -8,7 +8,7 @@ import sys
 
 from tuichat.masks.charsets import complement, normalized
 from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chain, chars, either, literal
-from tuichat.masks.limits import MAX_NESTING
+from tuichat.masks.limits import MAX_NESTING, MAX_SEQUENCE
 from tuichat.masks.notations.reader import Reader
 from tuichat.masks.rules import Grammar
 
@@ -52,6 +52,7 @@ class GbnfReader(Reader):
                 parts[-1] = self.repeated(parts[-1], *(_REPEATS.get(sign) or self._counts(space)))
             elif (item := self._item(depth)) is not None:
                 parts.append(item)
+                self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
             else:
                 return chain(*parts)
             self.take(space)

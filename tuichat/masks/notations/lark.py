@@ -6,7 +6,7 @@ import warnings
 
 from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import EMPTY, Expression, Ref, chain, chars, either, literal, optional, repeat
-from tuichat.masks.limits import MAX_NESTING
+from tuichat.masks.limits import MAX_NESTING, MAX_SEQUENCE
 from tuichat.masks.notations.reader import Reader
 from tuichat.masks.regex import whole_match
 from tuichat.masks.rules import Grammar
@@ -115,6 +115,7 @@ class LarkReader(Reader):
                 parts[-1] = self.repeated(parts[-1], *(_REPEATS.get(sign) or self._counts(sign)))
             elif (item := self._item(depth)) is not None:
                 parts.append(item)
+                self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
             else:
                 return chain(*parts)
 

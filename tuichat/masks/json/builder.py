@@ -1,0 +1,82 @@
+"""What the parts of the schema compiler share: the rules so far, and JSON's punctuation and constants."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from tuichat.masks.expressions import NOTHING, Expression, Lexeme, Ref, Text, chain, either, joined, unordered
+from tuichat.masks.json.document import Document, Part
+from tuichat.masks.json.variants import Variant, Variants, values_of
+from tuichat.masks.limits import MAX_RULES, check_limit
+from tuichat.masks.numbers import spellings
+
+COMMA, COLON = Lexeme(Text(", ")), Lexeme(Text(": "))
+
+
+class Builder:
+    def __init__(self, document: Document, exact: bool) -> None:
+        self.document = document
+        self.exact = exact
+        self.variants = Variants(document)
+        self.rules: dict[str, Expression] = {}
+        self.wanted: list[tuple[str, tuple[Part, ...]]] = []  # the rules that `value` has promised
+        self.tracks_keys = True  # no key can be left out or written twice
+        self._refs: dict[tuple[int, ...], Ref] = {}
+
+    def value(self, parts: Iterable[Part]) -> Expression:
+        """The rule for values that satisfy all of `parts`."""
+        kept = {id(part.schema): part for part in parts if part.schema not in (True, {})}
+        if id(False) in kept:
+            return NOTHING
+        key = tuple(kept)
+        if key not in self._refs:
+            check_limit("the number of its subschemas", len(self._refs), MAX_RULES)
+            self._refs[key] = Ref(f"value-{len(self._refs)}")
+            self.wanted.append((self._refs[key].name, tuple(kept.values())))
+        return self._refs[key]
+
+    def named(self, body: Expression) -> Ref:
+        name = f"more-{len(self.rules)}"
+        self.rules[name] = body
+        return Ref(name)
+
+    def under(self, parts: Iterable[Part], keyword: str) -> list[Part]:
+        """The subschema that each of `parts` has under `keyword`."""
+        return [self.document.inside(part, part.schema.get(keyword, True)) for part in parts]
+
+    def listed(self, variant: Variant) -> list[Any] | None:
+        """The values that fit, if `const` or `enum` names them."""
+        lists = [[value] for value in values_of(variant, "const")] + values_of(variant, "enum")
+        if not lists:
+            return None
+        shortest = min(lists, key=len)
+        values: list[Any] = shortest
+        for part in variant:
+            # Testing each value against the very list that it came from would take quadratic time.
+            rest = {key: value for key, value in part.schema.items() if value is not shortest}
+            if rest.keys() & self.document.keywords:
+                values = [one for one in values if self.document.allows(part._replace(schema=rest), one)]
+        return values
+
+    def constant(self, value: Any) -> Expression:
+        if isinstance(value, dict):
+            members = [member(key, self.constant(inner)) for key, inner in value.items()]
+            content = unordered(members, [], NOTHING, COMMA) if self.exact else joined(members, COMMA)
+            return within("{}", content)
+        if isinstance(value, list):
+            return within("[]", joined(map(self.constant, value), COMMA))
+        if self.exact and isinstance(value, int | float) and not isinstance(value, bool):
+            return Lexeme(either(_dumped(value), spellings(value)))
+        return Lexeme(_dumped(value))
+
+
+def member(key: str, value: Expression) -> Expression:
+    return chain(Lexeme(_dumped(key)), COLON, value)
+
+
+def within(brackets: str, content: Expression) -> Expression:
+    return chain(Lexeme(Text(brackets[0])), content, Lexeme(Text(brackets[1])))
+
+
+def _dumped(value: Any) -> Expression:
+    return Text(json.dumps(value, ensure_ascii=False))

@@ -1,0 +1,116 @@
+"""JSON's objects, under the keywords of one variant."""
+
+import re
+
+from tuichat.masks.expressions import (
+    EMPTY,
+    NOTHING,
+    Expression,
+    both,
+    chain,
+    either,
+    lexeme,
+    literal,
+    negated,
+    optional,
+    repeat,
+    separated,
+    unordered,
+)
+from tuichat.masks.json.builder import COLON, COMMA, Builder, member, within
+from tuichat.masks.json.document import Part
+from tuichat.masks.json.scalars import counts, quoted, string_content
+from tuichat.masks.json.variants import Variant, values_of
+from tuichat.masks.regex import found_anywhere
+
+_MAX_ORDERED = 200  # optional members; keeping their order costs the square of their number
+
+Members = list[tuple[Expression, bool]]  # each with whether it must be there
+
+
+def object_(builder: Builder, variant: Variant) -> Expression:
+    required = dict.fromkeys(name for names in values_of(variant, "required") for name in names)
+    listed = [*dict.fromkeys(name for names in values_of(variant, "properties") for name in names) | required]
+    low, high = counts(variant, "Properties")
+    extra = _extra_member(builder, variant, listed, wanted=low > len(listed))
+    if (high is not None and high < max(low, len(required))) or (extra == NOTHING and low > len(listed)):
+        return NOTHING
+    builder.tracks_keys &= extra == NOTHING
+    if not listed:
+        return within("{}", separated(extra, COMMA, low, high))
+    members: Members = []
+    for name in listed:
+        parts = _parts_named(builder, variant, name)
+        is_needed = name in required or (extra == NOTHING and low == len(listed))
+        members.append((member(name, builder.value(parts)), is_needed or _is_always_written(builder, parts)))
+    others = [one for one, is_needed in members if not is_needed]
+    if not builder.exact and len(others) <= _MAX_ORDERED:
+        return within("{}", _in_order(builder, members, extra, may_be_empty=not low))
+    builder.tracks_keys = False
+    return within("{}", unordered((one for one, is_needed in members if is_needed), others, extra, COMMA))
+
+
+def _parts_named(builder: Builder, variant: Variant, name: str) -> list[Part]:
+    document, found = builder.document, []
+    for part in variant:
+        schema = part.schema
+        own = [schema["properties"][name]] if name in schema.get("properties", ()) else []
+        own += [one for pattern, one in schema.get("patternProperties", {}).items() if _finds(pattern, name)]
+        found += [document.inside(part, one) for one in own or [schema.get("additionalProperties", True)]]
+    naming = builder.under((part for part in variant if "propertyNames" in part.schema), "propertyNames")
+    return found + [part._replace(schema=False) for part in naming if not document.allows(part, name)]
+
+
+def _finds(pattern: str, name: str) -> bool:
+    found_anywhere(pattern)  # says what is wrong with an invalid one
+    return re.search(pattern, name) is not None
+
+
+def _is_always_written(builder: Builder, parts: list[Part]) -> bool:
+    """A `const` property is what tells one kind of object from another."""
+    variants = [] if builder.exact else builder.variants.of(parts)
+    return len(variants) == 1 and bool(values_of(variants[0], "const") and builder.listed(variants[0]))
+
+
+def _extra_member(builder: Builder, variant: Variant, listed: list[str], wanted: bool) -> Expression:
+    """A member whose key is not listed."""
+    keys = unmatched = both(negated(either(*map(literal, listed))), _keys(builder, variant))
+    plain = [part for part in variant if "patternProperties" not in part.schema]
+    options = []
+    for part in variant:
+        for pattern, schema in part.schema.get("patternProperties", {}).items():
+            matching, precise = found_anywhere(pattern)
+            parts = [builder.document.inside(part, schema), *builder.under(plain, "additionalProperties")]
+            options.append((both(keys, matching), builder.value(parts)))
+            unmatched = both(unmatched, negated(matching)) if precise else unmatched
+    if builder.exact or wanted or not _is_silent_on_others(variant):
+        options.append((unmatched, builder.value(builder.under(variant, "additionalProperties"))))
+    return either(*(chain(lexeme(quoted(key)), COLON, value) for key, value in options if value != NOTHING))
+
+
+def _is_silent_on_others(variant: Variant) -> bool:
+    """An object that names no property at all is meant to be free."""
+    stated = values_of(variant, "additionalProperties") + values_of(variant, "unevaluatedProperties")
+    written = (part.schema for part in variant if not part.derived)
+    names_some = any("properties" in schema or "patternProperties" in schema for schema in written)
+    return (names_some or bool(stated)) and all(others is False for others in stated)
+
+
+def _keys(builder: Builder, variant: Variant) -> Expression:
+    options = []
+    for names in builder.variants.of(builder.under(variant, "propertyNames")):
+        listed = builder.listed(names)
+        texts = (literal(value) for value in listed or () if isinstance(value, str))
+        options.append(string_content(names) if listed is None else either(*texts))
+    return either(*options)
+
+
+def _in_order(builder: Builder, members: Members, extra: Expression, may_be_empty: bool) -> Expression:
+    """Any member up to the first needed one may be the one that has no comma before it."""
+    rest = repeat(chain(COMMA, extra))
+    firsts = [EMPTY if may_be_empty else NOTHING, chain(extra, rest)]
+    for one, is_needed in reversed(members):
+        rest = rest if rest == EMPTY else builder.named(rest)
+        firsts = [chain(one, rest)] if is_needed else [chain(one, rest), *firsts]
+        rest = chain(chain(COMMA, one) if is_needed else optional(chain(COMMA, one)), rest)
+    return either(*firsts)
