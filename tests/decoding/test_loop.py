@@ -158,7 +158,7 @@ async def test_a_spent_budget_raises_where_the_value_may_not_be_cut_or_no_ending
         return query
 
     endless = ScriptedModel({"x": '{"function": "search", "arguments": {"query": "' + "on and " * 50})
-    with pytest.raises(ConstraintError, match="'x' was not finished in 60 tokens. Raise max_tokens"):
+    with pytest.raises(ConstraintError, match=r"'x' was not finished in 60 tokens\. Raise max_tokens"):
         await fill(endless, call(search), max_tokens=60)
     with pytest.raises(ConstraintError, match="not finished in 2 tokens"):
         await fill(writing("a|b|c"), max_tokens=2, may_cut=False)

@@ -47,8 +47,10 @@ TEMPLATES = {
         cue="{% if add_generation_prompt %}<|start|>assistant{% endif %}",
     ),
     "opens a thought": _chatml(_FORGETS_THOUGHTS, cue=_CUE.replace("assistant\n", "assistant\n<think>\n")),
+    "rewrites history": _chatml(cue=_CUE.replace("assistant\n", "assistant\n<think>\n\n</think>\n\n")),
     "may think": _chatml(
-        "<|im_start|>{{ m.role }}\n{% if loop.last and m.role == 'assistant' %}<think>\n\n</think>\n\n{% endif %}"
+        "<|im_start|>{{ m.role }}\n"
+        "{% if loop.last and m.role == 'assistant' %}<think>\n\n</think>\n\n{% endif %}"
         "{{ m.content.split('</think>')[-1] }}<|im_end|>\n"
     ),
     "has a switch": _chatml(

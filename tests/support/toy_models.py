@@ -41,7 +41,7 @@ def turn_of(read):
 
 
 def table_model(table, words=(), **options):
-    """`table` maps the text of the model's turn to the probabilities of its next tokens. Elsewhere it ends."""
+    """`table` maps the model's turn so far to the probabilities of its next tokens. Elsewhere it ends."""
 
     def predict(read):
         logits = np.full(engine.vocabulary.size, -40, np.float32)
@@ -55,7 +55,7 @@ def table_model(table, words=(), **options):
 
 
 def random_model(words=(), *, spread=3, drafts=True, memory=None, end_bonus=0, **options):
-    """Its logits are a random function of the text, or of the last `memory` bytes, so that it repeats itself."""
+    """Its logits are a random function of the text, or of its last `memory` bytes, which makes it loop."""
 
     def predict(read):
         row = zlib.crc32(read[-memory:] if memory else read) % len(rows)

@@ -12,7 +12,6 @@ import numpy as np
 
 from tuichat.decoding.sampling import Tokens, draw, shortlist, top
 from tuichat.engines.base import Logits
-from tuichat.language.errors import ModelError
 from tuichat.language.generation import Sampling
 from tuichat.masks.matcher import Matcher
 
@@ -53,7 +52,7 @@ class Chooser:
     def _allowed_shortlist(self, logits: Logits) -> Tokens | None:
         """The shortlist of the masked logits, if that of the unmasked ones settles it."""
         candidates = shortlist(logits, self._sampling)
-        if not 0 < len(candidates) <= _FEW or not self.allows(int(candidates[0])):
+        if len(candidates) > _FEW or not self.allows(int(candidates[0])):
             return None
         allowed = [True, *map(self.allows, candidates[1:].tolist())]
         if len(candidates) == self._sampling.top_k and not all(allowed):
@@ -61,6 +60,4 @@ class Chooser:
         return candidates[allowed]
 
     def _draw(self, logits: Logits, candidates: Tokens) -> int:
-        if not len(candidates):
-            raise ModelError("The model's output is not a number: its file may be damaged. Try another copy.")
         return draw(logits, candidates, self._sampling, self._random.random())

@@ -19,6 +19,7 @@ from tuichat.language.generation import Fill, Prompt, Span
 from tuichat.language.request import Request
 from tuichat.language.shapes import as_shape
 from tuichat.masks.errors import MaskError
+from tuichat.masks.matcher import Matcher
 
 Cancel = Callable[[], bool]
 OnSpan = Callable[[Span], None]
@@ -33,13 +34,15 @@ class Decoder:
     def __init__(self, engine: Engine, *, drafts: bool = True) -> None:
         self.prompter = Prompter(engine)
         self._engine = engine
-        self._drafts = drafts and engine.rewinds
+        self._drafts = drafts
         self._healer = Healer(engine.vocabulary)
         self._inspector = Inspector(engine)
         self._ends = frozenset(engine.vocabulary.end) | self.prompter.template.ends
         self._thoughts: dict[
             int, tuple[str, str]
         ] = {}  # by closed messages: the thought, and the value after it
+        # The first mask indexes the vocabulary. That belongs to loading, not to the wait for a first token.
+        Matcher(engine.vocabulary, as_shape(str).constraint)
 
     def count(self, prompt: Prompt) -> int:
         return len(self.prompter.respell(self.prompter.encode(self.prompter.render(prompt), None).tokens))
@@ -113,7 +116,8 @@ class Decoder:
         inspector = self._inspector if request.inspect else None
         random = _random(request, encoded.text)
         prompt = self.prompter.respell(tokens)
-        return Task(request, reader, prompt, healed, self._ends, random, inspector, self._drafts)
+        drafts = self._drafts and self._engine.rewinds
+        return Task(request, reader, prompt, healed, self._ends, random, inspector, drafts)
 
     def _write(self, task: Task, on_span: OnSpan) -> Attempt:
         if task.request.rejected:
@@ -176,4 +180,4 @@ def _random(request: Request, prompt: str) -> Random:
     sampling = request.sampling
     if sampling.seed is None and sampling.temperature > 0:
         return Random()
-    return Random(f"{sampling.seed} {len(request.rejected)} {zlib.crc32(prompt.encode())}")
+    return Random(f"{sampling.seed} {len(request.rejected)} {zlib.crc32(prompt.encode(errors='replace'))}")

@@ -22,7 +22,9 @@ class Prompter:
         self._vocabulary = engine.vocabulary
         self._encoder = Encoder(engine)
         self._written: list[int] = []
-        self.template = ChatTemplate(engine.chat_template, engine.template_variables, engine.control_tokens)
+        self.template = ChatTemplate(
+            engine.chat_template, engine.template_variables, engine.control_tokens, rewinds=engine.rewinds
+        )
         self.thinking = find_thinking(self.template, engine)
         # A prompt is counted and then filled.
         self.render = lru_cache(maxsize=1)(self.template.render)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuichat.engines.base import Logits
+from tuichat.language.errors import ModelError
 from tuichat.language.generation import Sampling
 
 Tokens = NDArray[np.intp]
@@ -24,10 +25,8 @@ def penalize(logits: Logits, recent: Sequence[int], penalty: float) -> Logits:
 
 
 def shortlist(logits: Logits, sampling: Sampling) -> Tokens:
-    """The tokens that pass min_p and top_k, likeliest first. Empty if no token is possible."""
-    best = logits.argmax()
-    if not math.isfinite(logits[best]):
-        return np.empty(0, np.intp)
+    """The tokens that pass min_p and top_k, likeliest first."""
+    best = _best(logits)
     if sampling.temperature == 0:
         return np.array([best])
     floor = float(logits[best]) + sampling.temperature * math.log(max(sampling.min_p, _NEGLIGIBLE))
@@ -61,5 +60,12 @@ def draw(logits: Logits, candidates: Tokens, sampling: Sampling, chance: float) 
 
 def log_total(logits: Logits) -> float:
     """What to take from a logit to get a log-probability."""
-    best = logits.max()
+    best = logits[_best(logits)]
     return float(best) + math.log(np.exp(logits - best).sum())
+
+
+def _best(logits: Logits) -> np.intp:
+    best = logits.argmax()
+    if not math.isfinite(logits[best]):
+        raise ModelError("The model's output is not a number: its file may be damaged. Try another copy.")
+    return best
