@@ -21,10 +21,12 @@ _DEVICE_KINDS = {"rocm": "cuda", "mtl": "mps", "metal": "mps"}
 errors: deque[str] = deque(maxlen=32)  # llama.cpp gives the cause of a failure only to its log
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 def _log(level: int, text: bytes, _: object) -> None:
     if level == _LOG_ERROR:
         errors.append(text.decode(errors="replace").strip())
+
+
+_LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(_log)
 
 
 def installed() -> bool:
@@ -39,7 +41,7 @@ def library() -> Any:
         llama = importlib.import_module("llama_cpp")
     except (ImportError, OSError, RuntimeError) as error:
         raise ModelError(f"llama.cpp does not load ({error}). Build it again: {rebuild_command()}") from error
-    llama.llama_log_set(_log, None)
+    llama.llama_log_set(_LOG_CALLBACK, None)
     llama.llama_backend_init()
     return llama
 

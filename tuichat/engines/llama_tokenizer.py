@@ -44,24 +44,24 @@ class GgufVocabulary:
         count = llama.llama_vocab_n_tokens(vocab)
         flags = [llama.llama_vocab_get_attr(vocab, token) for token in range(count)]
         buffer = ctypes.create_string_buffer(1 << 16)
-        tokens = [
-            buffer[: max(0, llama.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, True))]
-            for token in range(count)
-        ]
+        sizes = (
+            llama.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, True) for token in range(count)
+        )
+        tokens = [ctypes.string_at(buffer, max(size, 0)) for size in sizes]
         unusual = [token for token in range(count) if flags[token] != llama.LLAMA_TOKEN_ATTR_NORMAL]
         ends = [llama.llama_vocab_eos(vocab), *map(int, (self._metadata(END_TOKENS_KEY) or "").split())]
         ends += [token for token in unusual if llama.llama_vocab_is_eog(vocab, token)]
         ends = [token for token in dict.fromkeys(ends) if 0 <= token < count]
         control = {}
         for token in {*unusual, *ends}:
-            text = bytes(tokens[token]).decode(errors="replace")
+            text = tokens[token].decode(errors="replace")
             flagged = flags[token] & (llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN)
             added = flags[token] & llama.LLAMA_TOKEN_ATTR_USER_DEFINED
             if text and (flagged or token in ends or (added and is_marker(text, self.template))):
                 control[text] = token
         return Tokenizer(
             self._tokenize,
-            [bytes(data) for data in tokens],
+            tokens,
             control,
             ends,
             space_after_control=self._metadata(SPACE_AFTER_CONTROL_KEY) != "false",

@@ -42,8 +42,8 @@ def verify(folder: Path, config: Any, words: CheckpointVocabulary, gguf_file: Pa
     rows = min(_ROWS, len(tokens))
     try:
         engine = LlamaEngine(gguf_file, "cpu", len(tokens))
-    except DamagedGguf as error:
-        raise Doubt("llama.cpp cannot load the result") from error
+    except DamagedGguf as damage:
+        raise Doubt("llama.cpp cannot load the result") from damage
     with closing(engine):
         _compare_tokens(engine, words)
         logits = engine.logits(tokens, rows).copy()
