@@ -1,0 +1,109 @@
+"""Reads a folder of text and Markdown as passages that know their file and line."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuichat.language.errors import ToolError
+from tuichat.models.work import Work
+from tuichat.tools.cleaning import plain
+
+ENDINGS = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst")
+MAX_BYTES = 50_000_000  # of all the documents together
+MAX_ENTRIES = 200_000  # files and folders of any kind
+MAX_PASSAGE = 600  # characters
+
+_NOT_DOCUMENTS = ("node_modules", "__pycache__", "site-packages")
+_HEADING = re.compile(r"^#{1,6}[ \t]+(.*)", re.MULTILINE)
+_BREAKS = ("\n\n", ". ", ".\n", "\n", "。", " ")  # best first
+
+
+@dataclass(frozen=True)
+class Passage:
+    file: str  # from the folder
+    line: int
+    text: str
+    heading: str = ""  # the last one above it
+
+    @property
+    def flat(self) -> str:
+        """The text on one line, as a model would quote it."""
+        return " ".join(self.text.split())
+
+    def line_of(self, quotation: str) -> int | None:
+        """Where `quotation` starts in the file, if this passage has it."""
+        pattern = r"\s+".join(map(re.escape, quotation.split()))
+        match = re.search(rf"(?<!\w){pattern}", self.text) or re.search(pattern, self.text)
+        return self.line + self.text.count("\n", 0, match.start()) if match and pattern else None
+
+
+def read_folder(folder: Path, work: Work) -> tuple[list[Passage], list[str]]:
+    """The passages, and a note on each file or folder that could not be read."""
+    passages: list[Passage] = []
+    skipped: list[str] = []
+    for path in _documents(folder, skipped):
+        work.check()
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except OSError as error:
+            skipped.append(f"{_name(path, folder)} ({error.strerror})")
+        except UnicodeError:
+            skipped.append(f"{_name(path, folder)} (not UTF-8: save it as UTF-8)")
+        else:
+            passages += split(_name(path, folder), unicodedata.normalize("NFC", plain(text)))
+    return passages, skipped
+
+
+def _name(path: Path, folder: Path) -> str:
+    return " ".join(plain(path.relative_to(folder).as_posix()).splitlines())
+
+
+def _documents(folder: Path, skipped: list[str]) -> list[Path]:
+    def unreadable(error: OSError) -> None:
+        skipped.append(f"{_name(Path(error.filename), folder)} ({error.strerror})")
+
+    documents, entries, size = [], 0, 0
+    for parent, folders, files in os.walk(folder, onerror=unreadable):
+        entries += len(folders) + len(files)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _NOT_DOCUMENTS)
+        names = [name for name in sorted(files) if name[0] != "." and name.lower().endswith(ENDINGS)]
+        for path in (Path(parent, name) for name in folders + names):
+            if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder):
+                skipped.append(f"{_name(path, folder)} (a link out of the folder)")
+            elif path.is_file():
+                documents.append(path)
+                size += path.stat().st_size
+        if entries > MAX_ENTRIES or size > MAX_BYTES:
+            raise ToolError(
+                f"{folder} is past the limit of {MAX_BYTES // 10**6} MB of text or {MAX_ENTRIES:,} files. "
+                "Name a smaller folder."
+            )
+    return documents
+
+
+def split(file: str, text: str) -> Iterator[Passage]:
+    """A heading starts a passage. Any other ends at a paragraph's end if it can, else at a sentence's."""
+    starts = [0, *(match.start() for match in _HEADING.finditer(text))]
+    line = 1
+    for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
+        title = _HEADING.match(text, start, end)
+        heading = title[1][:100].strip() if title else ""
+        for piece in _pieces(text[start:end]):
+            body = piece.strip()
+            if any(character.isalnum() for character in _HEADING.sub("", body)):
+                yield Passage(file, line + piece.count("\n", 0, piece.index(body)), body, heading)
+            line += piece.count("\n")
+
+
+def _pieces(section: str) -> Iterator[str]:
+    start = 0
+    while len(section) - start > MAX_PASSAGE:
+        limit = start + MAX_PASSAGE
+        places = ((section.rfind(mark, start + MAX_PASSAGE // 3, limit), mark) for mark in _BREAKS)
+        end = next((place + len(mark) for place, mark in places if place >= 0), limit)
+        yield section[start:end]
+        start = end
+    yield section[start:]
