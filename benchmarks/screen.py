@@ -7,6 +7,7 @@ Needs Linux, for /proc.
 import asyncio
 import os
 import random
+import shutil
 import statistics
 import sys
 import tempfile
@@ -18,6 +19,8 @@ from pathlib import Path
 import pexpect
 
 import tuichat
+from tuichat import paths
+from tuichat.testing import ScriptedModel
 
 ROWS, COLUMNS = 50, 200
 STARTS = 9
@@ -37,7 +40,7 @@ async def bot():
     while True:
         message = yield listen(add=False)
         if message in ("prose", "code"):
-            text = "streaming-now\\n\\n" + (PROSE if message == "prose" else CODE)
+            text = "Streaming\\n\\n" + (PROSE if message == "prose" else CODE)
             yield answer(model=ScriptedModel({{"answer": text}}, delay=0.02), max_tokens=20000)
         else:
             yield say(message, add=False)
@@ -95,7 +98,7 @@ def first_frame(*command: str) -> float:
 
 async def converse(bot: Path, messages: int) -> str:
     """Saves a conversation of that many messages, and returns its id."""
-    async with tuichat.Chat(bot, history=True) as chat:
+    async with tuichat.Chat(bot, ScriptedModel({}), history=True) as chat:
         for number in range(messages // 2):
             await chat.send(f"{number}: {SENTENCE * 4}")
         await chat.send("benchmark-ready")
@@ -108,6 +111,9 @@ def resumed(bot: Path, conversation: str) -> Iterator[pexpect.spawn]:
         child.expect_exact("benchmark-ready", timeout=120)
         drain(child, 2)
         yield child
+    shutil.rmtree(
+        paths.data_folder() / "unsaved", ignore_errors=True
+    )  # or the next run begins with this draft
 
 
 def cpu_seconds(pid: int) -> float:
@@ -129,15 +135,14 @@ def echo_times(child: pexpect.spawn) -> list[float]:
         child.expect_exact(key)
         times.append(1000 * (time.perf_counter() - start))
         drain(child, chance.uniform(0.02, 0.1))
-    child.send("\x15")  # clears the line, or it would come back as the next run's draft
     return times
 
 
 def report_start(bot: Path) -> None:
     pairs = [
         (first_frame(*app(bot)), first_frame(sys.executable, "-c", MINIMAL_APP, str(bot)))
-        for _ in range(STARTS)
-    ]
+        for _ in range(STARTS + 1)
+    ][1:]
     ours, minimal = map(statistics.median, zip(*pairs, strict=True))
     print(f"First frame: {ours:.2f} s, {ours / minimal:.2f}x a minimal Textual editor ({minimal:.2f} s)")
 
@@ -145,7 +150,7 @@ def report_start(bot: Path) -> None:
 def report_streaming(bot: Path, kind: str) -> None:
     with resumed(bot, asyncio.run(converse(bot, 1000))) as child:
         child.send(f"{kind}\r")
-        child.expect_exact("streaming-now", timeout=120)
+        child.expect_exact("Streaming", timeout=120)
         drain(child, 5)
         before = cpu_seconds(child.pid)
         written = drain(child, 10)
@@ -171,6 +176,9 @@ def report_memory(bot: Path) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TUICHAT_HOME"] = folder
+        # Both apps start from compiled modules, as installed ones do.
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(Path(folder, "compiled")))
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         bot = Path(folder, "bench.py")
         bot.write_text(BOT)
         report_start(bot)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tests.support.templates import TEMPLATES
-from tests.support.toy_models import END, fill, prompt_of, random_model, turn_of
+from tests.support.toy_models import END, fill, prompt_of, random_model, table_model, turn_of
 from tuichat.decoding.encoding import respell
-from tuichat.language.generation import Sampling
+from tuichat.language.generation import Sampling, Span
 from tuichat.language.shapes import regex, schema
 from tuichat.models.local import LocalModel
 from tuichat.testing import ScriptedModel
@@ -56,6 +56,14 @@ async def test_an_answer_that_copies_takes_several_tokens_a_pass():
     result = await fill(reciting(PASSAGE), prompt=prompt_of(f"u:Repeat: {PASSAGE}"))
     assert result.text == PASSAGE
     assert result.usage.forward_passes < len(PASSAGE) / 4
+
+
+async def test_the_quote_that_opens_a_string_shares_a_pass_with_the_forced_text_before_it():
+    table = {'{"a":': {' "': 0.9, ' "(': 0.1}, '{"a": "': {"x": 1}, '{"a": "x': {'"}': 1}}
+    shape = schema({"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]})
+    result = await fill(table_model(table), shape)
+    assert result.spans == (Span('{"a":', "forced"), Span(' "x"}'))
+    assert result.usage.forward_passes == 2
 
 
 async def test_drafts_back_off_when_they_miss():

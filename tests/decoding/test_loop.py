@@ -167,6 +167,18 @@ async def test_a_spent_budget_raises_where_the_value_may_not_be_cut_or_no_ending
     assert (await fill(writing("a|b|c"), max_tokens=3, may_cut=False)).text == "abc"
 
 
+async def test_a_value_that_uses_its_whole_budget_is_not_cut():
+    for text, ending in (("a|b", "model"), ("a|b|'.", "stop"), ("a|b|c'", "cut")):
+        result = await fill(writing(text), stop=("'",), max_tokens=2)
+        assert (result.text, result.ending) == ("ab", ending)
+
+
+@pytest.mark.parametrize(("last", "ending", "passes"), [(" on", "cut", 64), (".", "model", 65)])
+async def test_prose_that_is_cut_in_mid_sentence_takes_one_pass_a_token(last, ending, passes):
+    result = await fill(writing(" on|" * 63 + last + "| and on" * (last != ".")), max_tokens=64)
+    assert (result.ending, result.usage.forward_passes) == (ending, passes)
+
+
 async def test_the_budget_is_lowered_to_the_room_in_the_context():
     size = await writing("a").count(prompt_of("u:Hi"))
     script = {"x": [list("abcdef")]}

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tuichat.kernel.messages import MemoryUsed
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelInfo
-from tuichat.kernel.messages import MemoryUsed
 from tuichat.ui.layout.markdown import MarkdownStream, code_blocks, markdown_rows
 from tuichat.ui.layout.rows import Piece, fit, width_of, wrap_text
 from tuichat.ui.layout.status import status_row

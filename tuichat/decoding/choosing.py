@@ -10,7 +10,7 @@ from random import Random
 
 import numpy as np
 
-from tuichat.decoding.sampling import Tokens, draw, shortlist, top
+from tuichat.decoding.sampling import Tokens, best, draw, shortlist, top
 from tuichat.engines.base import Logits
 from tuichat.language.generation import Sampling
 from tuichat.masks.matcher import Matcher
@@ -35,6 +35,9 @@ class Chooser:
         return masked
 
     def choose(self, logits: Logits) -> int:
+        if self._sampling.temperature == 0:
+            token = best(logits)
+            return token if self.allows(token) else best(self.masked(logits))
         candidates = self._allowed_shortlist(logits)
         if candidates is None:
             candidates = shortlist(self.masked(logits), self._sampling)

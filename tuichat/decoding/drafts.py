@@ -1,24 +1,39 @@
-"""Guesses the next tokens by finding the last few earlier in the context. Answers often copy.
+"""Guesses the next tokens, mostly by finding the last few earlier in the context. Answers often copy.
 
 A guess is only ever read by the model, in the same pass as the tokens before it. The loop still makes each
 choice itself, so a draft changes how many passes there are and nothing else.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
+import numpy as np
+
+from tuichat.engines.base import common_prefix
 from tuichat.masks.matcher import Matcher
+from tuichat.masks.vocabulary import Vocabulary
 
-# How often the guess is right, by the length of the match. Each is a prior, worth a few observations.
-_HIT_RATES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.85, 0.9)
+_LONGEST_MATCH = 7
+_TAIL = _LONGEST_MATCH + 1
+# How often a guess is right: by the length of its match, and last for a forced tail. These are priors.
+_HIT_RATES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.85, 0.9, 0.8)
 _MEMORY = 0.8  # the share of a rate that survives one more observation
 _TOKEN_COST = 0.45  # of one more token in a pass, where a pass of one token costs 1
 _LONGEST_DRAFT = 7
+_NARROW = 512  # a mask that allows more tokens than this has no forced tail worth finding
+
+
+class _Guess(NamedTuple):
+    token: int
+    kind: int  # its place in the hit rates
 
 
 class Drafter:
     """Every guess is scored, drafted or not, so the rates follow the text both down and up."""
 
-    def __init__(self, context: list[int]) -> None:
+    def __init__(self, vocabulary: Vocabulary, context: list[int]) -> None:
+        self._spellings = vocabulary.tokens
         self._text = _as_text(context)
         self._rates = list(_HIT_RATES)
         self._chosen = 0  # tokens since the last that the model had no say in
@@ -26,34 +41,50 @@ class Drafter:
 
     def add(self, token: int, forced: bool) -> None:
         if self._guess and not forced:
-            guess, length = self._guess
-            self._rates[length] = _MEMORY * self._rates[length] + (1 - _MEMORY) * (guess == token)
+            kind, is_hit = self._guess.kind, self._guess.token == token
+            self._rates[kind] = _MEMORY * self._rates[kind] + (1 - _MEMORY) * is_hit
         self._text += chr(token)
         self._chosen = 0 if forced else self._chosen + 1
         self._guess = _look_up(self._text, self._chosen)
 
     def propose(self, matcher: Matcher, limit: int) -> list[int]:
         """Tokens that `matcher` allows next, for as long as a hit would save more than a miss would waste."""
+        if not self._chosen:
+            self._guess = self._forced_tail(matcher) or self._guess
         guess = self._guess
-        if not guess or not _pays(self._rates[guess[1]], 1):
+        if not guess or not _pays(self._rates[guess.kind], 1):
             return []
         twin, chosen, chance = matcher.copy(), self._chosen, 1.0
         draft: list[int] = []
-        while guess and twin.allows(guess[0]):
-            twin.consume(guess[0])
+        while guess and len(draft) < _LONGEST_DRAFT and twin.allows(guess.token):
+            twin.consume(guess.token)
             forced = twin.forced()
-            chance *= self._rates[guess[1]]
-            size = len(draft) + 1 + len(forced)
-            if not _pays(chance, 1 + len(forced)) or size > limit or len(draft) >= _LONGEST_DRAFT:
+            chance *= self._rates[guess.kind]
+            if not _pays(chance, 1 + len(forced)) or len(draft) + 1 + len(forced) > limit:
                 break
             for token in forced:
                 twin.consume(token)
             if twin.must_end:
                 break
-            draft += (guess[0], *forced)
+            draft += (guess.token, *forced)
             chosen = 0 if forced else chosen + 1
-            guess = _look_up(self._text + _as_text(draft), chosen)
+            guess = (self._forced_tail(twin) if forced else None) or _look_up(
+                self._text + _as_text(draft), chosen
+            )
         return draft
+
+    def _forced_tail(self, matcher: Matcher) -> _Guess | None:
+        """Forced text whose token is left to the model, as a string's opening quote is, since it may merge
+        with what follows. It seldom does, unless it is a space or a bracket."""
+        if matcher.can_end:
+            return None
+        allowed = np.flatnonzero(matcher.allowed())
+        if len(allowed) > _NARROW:
+            return None
+        tokens = {self._spellings[token]: token for token in allowed.tolist()}
+        longest = [text for text, after in pairwise([*sorted(tokens), b""]) if not after.startswith(text)]
+        tail = longest[0][: common_prefix(list(longest[0]), list(longest[-1]))]
+        return _Guess(tokens[tail], _TAIL) if tail in tokens and tail[-1:] not in b" [{" else None
 
 
 def _pays(chance: float, tokens: int) -> bool:
@@ -65,16 +96,16 @@ def _as_text(tokens: Sequence[int]) -> str:
     return "".join(map(chr, tokens))
 
 
-def _look_up(text: str, chosen: int) -> tuple[int, int] | None:
-    """What followed the latest, longest earlier match of the end of `text`, and how much the match says.
+def _look_up(text: str, chosen: int) -> _Guess | None:
+    """What followed the latest, longest earlier match of the end of `text`.
 
     Template text and forced text repeat whatever comes next, so only the `chosen` tokens count as evidence.
     """
     found, end = None, len(text) - 1
-    for length in range(1, min(len(_HIT_RATES), len(text))):
+    for length in range(1, min(_LONGEST_MATCH + 1, len(text))):
         start = text.rfind(text[-length:], 0, end)
         if start < 0:
             break
         end = start + length
-        found = ord(text[end]), min(length, chosen)
+        found = _Guess(ord(text[end]), min(length, chosen))
     return found

@@ -24,6 +24,7 @@ from tuichat.language.request import Request
 from tuichat.masks.matcher import Matcher
 
 _PENALTY_WINDOW = 64
+_PROSE = 64  # tokens; a shorter text may well be a name or a title, and end on a word
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Attempt:
             stop=request.stop,
             stop_at=request.stop_at,
         )
-        self._drafter = Drafter(task.prompt) if task.drafts else None
+        self._drafter = Drafter(vocabulary, task.prompt) if task.drafts else None
         self._may_cut = request.may_cut and request.shape.may_cut
         self._way_out: tuple[int, list[int]] | None = None  # a count of tokens, and an ending from there
         self._whole: int | None = None  # the count of tokens at which a number was last complete
@@ -92,6 +93,8 @@ class Attempt:
             if self._matcher.must_end:
                 return "shape"
             self._secure()
+            if self._is_plainly_cut():
+                return self._cut()
             choice = self._choose()
             if choice.token in self._task.ends:
                 return self._end(choice)
@@ -101,7 +104,7 @@ class Attempt:
     def _write(self, token: int, choice: Choice | None = None) -> Ending | None:
         """Adds a token, which is forced if there was no choice. Says why, if that ends the hole."""
         if not self._fits([token]):
-            return self._cut()
+            return "stop" if self.writing.stop_before(token) else self._cut()
         self._matcher.consume(token)
         self._record(token, choice)
         if self._drafter:
@@ -185,6 +188,11 @@ class Attempt:
         if choice.seen:
             self.seen.append(choice.seen)
         return "model"
+
+    def _is_plainly_cut(self) -> bool:
+        """A spent budget gets one more pass, to see if the model was done. Prose in mid-sentence was not."""
+        is_prose = self._task.request.shape.is_free_text and len(self.writing.tokens) >= _PROSE
+        return is_prose and self._may_cut and self._left() == 0 and self.writing.data[-1:].isalpha()
 
     def _cut(self) -> Ending:
         if self._way_out is None:

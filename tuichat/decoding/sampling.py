@@ -26,10 +26,10 @@ def penalize(logits: Logits, recent: Sequence[int], penalty: float) -> Logits:
 
 def shortlist(logits: Logits, sampling: Sampling) -> Tokens:
     """The tokens that pass min_p and top_k, likeliest first."""
-    best = _best(logits)
+    first = best(logits)
     if sampling.temperature == 0:
-        return np.array([best])
-    floor = float(logits[best]) + sampling.temperature * math.log(max(sampling.min_p, _NEGLIGIBLE))
+        return np.array([first])
+    floor = float(logits[first]) + sampling.temperature * math.log(max(sampling.min_p, _NEGLIGIBLE))
     return likeliest(logits, np.flatnonzero(logits >= floor), sampling.top_k)
 
 
@@ -60,12 +60,13 @@ def draw(logits: Logits, candidates: Tokens, sampling: Sampling, chance: float) 
 
 def log_total(logits: Logits) -> float:
     """What to take from a logit to get a log-probability."""
-    best = logits[_best(logits)]
-    return float(best) + math.log(np.exp(logits - best).sum())
+    highest = logits[best(logits)]
+    weights = logits - highest
+    return float(highest) + math.log(np.exp(weights, out=weights).sum())
 
 
-def _best(logits: Logits) -> np.intp:
-    best = logits.argmax()
-    if not math.isfinite(logits[best]):
+def best(logits: Logits) -> int:
+    token = int(logits.argmax())
+    if not math.isfinite(logits[token]):
         raise ModelError("The model's output is not a number: its file may be damaged. Try another copy.")
-    return best
+    return token

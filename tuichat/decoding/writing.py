@@ -57,6 +57,13 @@ class Writing:
         self._forced.append(forced)
         self.tokens.append(token)
 
+    def stop_before(self, token: int) -> bool:
+        """Ends the value, if all that `token` would do is to complete a stop phrase."""
+        end = self._find_stop(self.data_with(token))
+        if end is not None and end <= len(self.data):
+            self.stopped_at = end
+        return self.stopped_at is not None
+
     def truncate(self, count: int) -> None:
         del self.tokens[count:], self._ends[count:], self._forced[count:]
         self.data = self.data[: max(0, self.place)]

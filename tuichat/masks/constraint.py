@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from llguidance import LLMatcher
-
 from tuichat.masks import guidance
 from tuichat.masks.errors import MaskError
 from tuichat.masks.export import to_gbnf, to_regex
@@ -37,12 +35,7 @@ class Constraint:
             raise MaskError("no text fits it")
 
     def is_impossible(self) -> bool:
-        matcher = self._over_bytes.deep_copy()
-        matcher.compute_bitmask()
-        if guidance.is_dead_end(matcher):
-            return True
-        guidance.raise_any_error(matcher)
-        return False
+        return self._over_bytes.guide().mask() is None
 
     def as_gbnf(self) -> str | None:
         """For llama.cpp. It may allow more than the mask does, and has JSON keys in their listed order."""
@@ -57,8 +50,8 @@ class Constraint:
         return None if self.json_schema is None else dict(json.loads(self.json_schema))
 
     @cached_property
-    def _over_bytes(self) -> LLMatcher:
-        return guidance.start(guidance.byte_tokenizer(), self.grammar)
+    def _over_bytes(self) -> guidance.Prototype:
+        return guidance.Prototype(guidance.byte_tokenizer(), self.grammar, "", uses=1_024)
 
     @cached_property
     def _gbnf(self) -> str | None:
@@ -72,7 +65,4 @@ class Constraint:
 @lru_cache(maxsize=4_096)  # a replay checks every recorded value again
 def _matches(constraint: Constraint, text: str) -> bool:
     data = text.encode(errors="surrogatepass")
-    matcher = constraint._over_bytes.deep_copy()
-    fits = matcher.try_consume_tokens(list(data)) == len(data) and matcher.is_accepting()
-    guidance.raise_any_error(matcher)
-    return fits
+    return constraint._over_bytes.guide().takes([*data, guidance.END_OF_BYTES])

@@ -14,6 +14,7 @@ from tuichat.masks.limits import MAX_DESCENT, check_limit
 from tuichat.masks.rules import Grammar
 
 NEVER = b"\xff"  # llguidance matches no text to a token that starts with this byte
+END_OF_BYTES = 256  # the end token of `byte_tokenizer`
 _SHALLOW = 200
 _STACK_SETTING = threading.Lock()
 _STACK_PER_RULE = 16 * 1024
@@ -21,8 +22,8 @@ _STACK_PER_RULE = 16 * 1024
 # The defaults are too low for as little as `words(1, 30) & ~contains(a) & ~contains(b)`.
 _LIMITS = LLParserLimits(
     max_items_in_row=200_000,
-    initial_lexer_fuel=50_000_000,
-    step_lexer_fuel=20_000_000,
+    initial_lexer_fuel=100_000_000,
+    step_lexer_fuel=100_000_000,
     step_max_items=20_000_000,
     max_lexer_states=2_000_000,
     max_grammar_size=2_000_000,
@@ -49,15 +50,85 @@ def byte_tokenizer() -> LLTokenizer:
     return make_tokenizer([bytes([byte]) for byte in range(256)], list, slices=[])
 
 
-def start(tokenizer: LLTokenizer, grammar: Grammar, prefix: str = "") -> LLMatcher:
-    """A matcher for `prefix` and then the grammar."""
-    text = write_lark(grammar, prefix)
-    depth = descent(text)
-    check_limit("the number of rules that lead one to the next", depth, MAX_DESCENT)
-    build = partial(LLMatcher, tokenizer, text, log_level=0, limits=_LIMITS)
-    matcher = build() if depth < _SHALLOW else _on_a_deep_stack(build, depth)
-    raise_any_error(matcher)
-    return matcher
+class Guide:
+    """An llguidance matcher that raises. On its own it never does: past a limit it seems only to reject."""
+
+    def __init__(self, matcher: LLMatcher, origin: LLMatcher, probe: int) -> None:
+        self._matcher = matcher
+        self._origin = origin
+        self._probe = probe
+
+    def copy(self) -> "Guide":
+        return Guide(self._matcher.deep_copy(), self._origin, self._probe)
+
+    @property
+    def can_end(self) -> bool:
+        return self._matcher.is_accepting()
+
+    @property
+    def must_end(self) -> bool:
+        _raise_any_error(self._matcher)
+        return self._matcher.is_stopped()
+
+    def takes(self, tokens: list[int]) -> bool:
+        if self._matcher.validate_tokens(tokens) == len(tokens):
+            return True
+        _raise_any_error(self._matcher)
+        if spoilt := self.lexer_error():
+            raise _too_complex(spoilt)
+        return False
+
+    def lexer_error(self) -> str:
+        """Asking about a token hides it; consuming one shows it."""
+        twin = self._origin.deep_copy()
+        twin.consume_token(self._probe)
+        return twin.get_error() if twin.get_error().startswith("lexer error") else ""
+
+    def consume(self, tokens: list[int]) -> None:
+        self._matcher.consume_tokens(tokens)
+        _raise_any_error(self._matcher)
+
+    def forced(self) -> list[int]:
+        tokens = [] if self.must_end else self._matcher.compute_ff_tokens()
+        _raise_any_error(self._matcher)
+        return tokens
+
+    def mask(self) -> bytes | None:
+        """A bit for each token; None where nothing may follow, not even the end."""
+        bits = self._matcher.compute_bitmask()
+        if self._matcher.get_error().startswith("NoExtension"):
+            return None
+        _raise_any_error(self._matcher)
+        return bits
+
+
+class Prototype:
+    """Hands out guides for `prefix` and then the grammar.
+
+    Copies of a matcher share its lexer, whose tables only grow, whose fuel only a whole mask refills, and
+    whose error is every copy's. So the original is built anew when it is spoilt, and after `uses` copies.
+    """
+
+    def __init__(self, tokenizer: LLTokenizer, grammar: Grammar, prefix: str, uses: int) -> None:
+        self._tokenizer = tokenizer
+        self._text = write_lark(grammar, prefix)
+        self._uses = uses
+        self._renew()
+
+    def guide(self) -> Guide:
+        if self._left <= 0 or self._original.lexer_error():
+            self._renew()
+        self._left -= 1
+        return self._original.copy()
+
+    def _renew(self) -> None:
+        depth = descent(self._text)
+        check_limit("the number of rules that lead one to the next", depth, MAX_DESCENT)
+        build = partial(LLMatcher, self._tokenizer, self._text, log_level=0, limits=_LIMITS)
+        matcher = build() if depth < _SHALLOW else _on_a_deep_stack(build, depth)
+        _raise_any_error(matcher)
+        self._original = Guide(matcher, matcher, self._tokenizer.greedy_tokenize("a")[0])
+        self._left: int = self._uses
 
 
 def _on_a_deep_stack(build: Callable[[], LLMatcher], depth: int) -> LLMatcher:
@@ -72,15 +143,11 @@ def _on_a_deep_stack(build: Callable[[], LLMatcher], depth: int) -> LLMatcher:
         return future.result()
 
 
-def raise_any_error(matcher: LLMatcher) -> None:
-    """llguidance never raises, and a matcher past one of its limits seems only to reject."""
-    if not matcher.is_error():
-        return
-    if is_dead_end(matcher):
-        raise MaskError("no text that fits can follow")
-    reason = matcher.get_error().splitlines()[0][:200]
-    raise MaskError(f"it is too complex to enforce ({reason}): simplify it, or move a part into check=")
+def _raise_any_error(matcher: LLMatcher) -> None:
+    if matcher.is_error():
+        raise _too_complex(matcher.get_error())
 
 
-def is_dead_end(matcher: LLMatcher) -> bool:
-    return matcher.get_error().startswith("NoExtension")
+def _too_complex(error: str) -> MaskError:
+    reason = error.partition("\n")[0][:200]
+    return MaskError(f"it is too complex to enforce ({reason}): simplify it, or move a part into check=")

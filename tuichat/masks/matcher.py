@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.endings import Endings
 from tuichat.masks.errors import MaskError
-from tuichat.masks.guidance import raise_any_error
 from tuichat.masks.stops import with_stops
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -46,26 +45,21 @@ class Matcher:
 
     @property
     def can_end(self) -> bool:
-        return self._guide.is_accepting()
+        return self._guide.can_end
 
     @property
     def must_end(self) -> bool:
-        raise_any_error(self._guide)
-        return self._guide.is_stopped()
+        return self._guide.must_end
 
     def allows(self, token: int) -> bool:
         if token in self._vocabulary.end:
             return self.can_end
-        return token < self._vocabulary.size and self._takes([token])
+        return token < self._vocabulary.size and self._guide.takes([token])
 
     def allowed(self) -> NDArray[np.bool_]:
         size = self._vocabulary.size
-        if self.must_end:
-            mask = np.zeros(size, np.bool_)
-        else:
-            bits = np.frombuffer(self._guide.compute_bitmask(), np.uint8)
-            raise_any_error(self._guide)
-            mask = np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
+        bits = (not self.must_end and self._guide.mask()) or b"\0"
+        mask = np.unpackbits(np.frombuffer(bits, np.uint8), count=size, bitorder="little").view(np.bool_)
         mask[list(self._vocabulary.end)] = self.can_end
         if not mask.any():
             raise MaskError("the model has no token for the text that must follow")
@@ -75,19 +69,16 @@ class Matcher:
         if not self.allows(token):
             raise MaskError(f"token {token} is not allowed after {self._written[-40:]!r}")
         if token not in self._vocabulary.end:
-            self._guide.consume_token(token)
-            raise_any_error(self._guide)
+            self._guide.consume([token])
             self._written += self._vocabulary.tokens[token]
 
     def forced(self) -> list[int]:
         """The tokens that must come next, without a tail that could merge with what follows it."""
-        tokens = [] if self.must_end else self._guide.compute_ff_tokens()
-        raise_any_error(self._guide)
-        return list(takewhile(lambda token: token < self._vocabulary.size, tokens))
+        return list(takewhile(lambda token: token < self._vocabulary.size, self._guide.forced()))
 
     def copy(self) -> "Matcher":
         twin = copy(self)
-        twin._guide = self._guide.deep_copy()
+        twin._guide = self._guide.copy()
         return twin
 
     def ending(self, limit: int) -> list[int] | None:
@@ -107,10 +98,4 @@ class Matcher:
         return tokens
 
     def _ends_with(self, tokens: list[int]) -> bool:
-        return self._takes([*tokens, self._vocabulary.guide_end])
-
-    def _takes(self, tokens: list[int]) -> bool:
-        if self._guide.validate_tokens(tokens) == len(tokens):
-            return True
-        raise_any_error(self._guide)
-        return False
+        return self._guide.takes([*tokens, self._vocabulary.guide_end])

@@ -88,12 +88,12 @@ def _extent(expression: Expression, rules: Mapping[str, tuple[int, int]]) -> tup
 
 
 def cost(expression: Expression, rules: Mapping[str, float]) -> float:
-    """The length of the shortest match, given each rule's. With `Both` or `Not` it is a lower bound."""
+    """The bytes of the shortest match, given each rule's. With `Both` or `Not` it is a lower bound."""
     match expression:
         case Text(text):
-            return len(text)
-        case Chars():
-            return 1
+            return len(text.encode())
+        case Chars(ranges):
+            return len(chr(ranges[0][0]).encode())
         case Ref(name):
             return rules[name] + RULE_COST
         case Chain(parts):

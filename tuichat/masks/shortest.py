@@ -33,7 +33,7 @@ _SEARCH_STEPS = 5_000  # beyond those that the length of the text needs
 
 def shortest_text(expression: Expression, grammar: Grammar) -> str | None:
     """The shortest match, or where that takes a search, a short one. None if none was found."""
-    if cost(expression, grammar.costs) > MAX_REPEAT + 1:
+    if cost(expression, grammar.costs) > 4 * MAX_REPEAT:
         return None
     pieces = []
     waiting = [expression]
@@ -88,7 +88,7 @@ def _search(start: Expression) -> str | None:
         for character, after in _steps(state):
             if after not in seen:
                 seen.add(after)
-                rank = len(text) + 3 * _estimate(after)
+                rank = len((text + character).encode()) + 3 * _estimate(after)
                 heappush(queue, (rank, -len(text), next(order), text + character, after))
     return None
 
@@ -109,8 +109,8 @@ def _estimate(state: Expression) -> float:
     """Like `cost`, but the parts of a `Both` add up, so that progress on any of them shows."""
     match state:
         case Both(parts):
-            fits = cost(state, {}) <= _longest(state)
-            return sum(map(_estimate, parts)) if fits else inf
+            least, most = _lengths(state)
+            return sum(map(_estimate, parts)) if least <= most else inf
         case Chain(parts):
             return sum(map(_estimate, parts))
         case Either(parts):
@@ -119,16 +119,19 @@ def _estimate(state: Expression) -> float:
 
 
 @lru_cache(maxsize=20_000)
-def _longest(state: Expression) -> float:
+def _lengths(state: Expression) -> tuple[float, float]:
+    """Bounds on the number of characters in a match."""
     match state:
-        case Text() | Chars():
-            return cost(state, {})
-        case Chain(parts):
-            return sum(map(_longest, parts))
-        case Either(parts):
-            return max(map(_longest, parts), default=0)
-        case Both(parts):
-            return min(map(_longest, parts))
-        case Repeat(body, _, high) if high is not None:
-            return high * _longest(body)
-    return inf
+        case Text(text):
+            return len(text), len(text)
+        case Chars():
+            return 1, 1
+        case Repeat(body, low, high):
+            least, most = _lengths(body)
+            return low * least, inf if high is None else high * most
+        case Chain(parts) | Either(parts) | Both(parts) if parts:
+            leasts, mosts = zip(*map(_lengths, parts), strict=True)
+            if isinstance(state, Chain):
+                return sum(leasts), sum(mosts)
+            return (min(leasts), max(mosts)) if isinstance(state, Either) else (max(leasts), min(mosts))
+    return 0, inf

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
 from weakref import WeakMethod
 
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLTokenizer
 
 from tuichat.masks import guidance
 from tuichat.masks.errors import MaskError
@@ -29,7 +29,7 @@ class Vocabulary:
         self.end = end
         self.encode = encode
         self.size = len(tokens)
-        self._compiled = lru_cache(maxsize=64)(self._compile)
+        self._prototypes = lru_cache(maxsize=32)(self._prototype)
 
     def tokenize(self, data: bytes) -> list[int]:
         """Plain tokens that spell exactly `data`: the model's usual ones, wherever it is whole characters."""
@@ -38,22 +38,22 @@ class Vocabulary:
             raise MaskError(f"the model has no tokens for {data.decode(errors='replace')!r}")
         return tokens
 
-    def guide(self, grammar: Grammar, healed: bytes) -> LLMatcher:
-        """A fresh llguidance matcher. Its tokens from `size` on are not the model's."""
-        return self._compiled(grammar, healed).deep_copy()
+    def guide(self, grammar: Grammar, healed: bytes) -> guidance.Guide:
+        """Its tokens from `size` on are not the model's."""
+        # A prompt's last token can be the tail of a character; a made-up start turns it into text.
+        tail = len(healed) - len(healed.lstrip(bytes(range(0x80, 0xC0))))
+        lead = b"\xf1\x80\x80"[: 4 - tail] if tail else b""
+        guide = self._prototypes(grammar, (lead + healed).decode()).guide()
+        if lead:
+            guide.consume(self._longest_first(lead))
+        return guide
 
     @property
     def guide_end(self) -> int:
         return len(self._pieces)
 
-    def _compile(self, grammar: Grammar, healed: bytes) -> LLMatcher:
-        # A prompt's last token can be the tail of a character; a made-up start turns it into text.
-        tail = len(healed) - len(healed.lstrip(bytes(range(0x80, 0xC0))))
-        lead = b"\xf1\x80\x80"[: 4 - tail] if tail else b""
-        matcher = guidance.start(self._tokenizer, grammar, (lead + healed).decode())
-        if lead:
-            matcher.consume_tokens(self._longest_first(lead))
-        return matcher
+    def _prototype(self, grammar: Grammar, prefix: str) -> guidance.Prototype:
+        return guidance.Prototype(self._tokenizer, grammar, prefix, uses=32)
 
     @cached_property
     def _pieces(self) -> list[bytes]:

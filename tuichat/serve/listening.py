@@ -38,11 +38,12 @@ class _Server(uvicorn.Server):
 
 async def serve_on(listener: socket.socket, app: ASGIApp) -> None:
     server = _Server(uvicorn.Config(app, lifespan="off", ws="none", log_level="error", server_header=False))
-    serving = asyncio.create_task(server.serve([listener]))
     try:
-        await asyncio.shield(serving)
-    finally:
-        server.should_exit = True
+        await server.serve([listener])
+    finally:  # uvicorn's own shutdown would wait for every turn to end
+        for accepting in server.servers if server.started else ():
+            accepting.close()
         for connection in list(server.server_state.connections):
             connection.transport.abort()  # as if its client had left, which stops its turn
-        await asyncio.wait([serving])
+        if server.server_state.tasks:
+            await asyncio.wait(server.server_state.tasks)

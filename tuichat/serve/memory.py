@@ -21,6 +21,7 @@ from tuichat.serve.questions import Exchange, Question
 # After this long, the same first message is a new conversation rather than the same request again.
 RESEND_SECONDS = 600
 _KEPT_TRIES = 8
+_ENTRY_BYTES = 400
 _BYTES_A_CHARACTER = 3  # of a turn's repr, for what Python takes to hold it
 
 
@@ -113,6 +114,10 @@ class Memory:
     def remember_try(self, question: Question, turn: Turn) -> None:
         if turn.status == "done" and not turn.effects:
             return
+        if turn.status != "done" and turn.reply.strip():  # its client may hold all of another's reply
+            shown = self._entry(_then(_history_keys(question)[-1], Exchange(question.message, turn.reply)))
+            shown.is_ambiguous = True
+            self._measure(shown)
         entry = self._entry(request_key(question))
         tries = [*entry.tries, Try(turn, time.monotonic())]
         # However often it is sent again, the latest try that had an effect must stay.
@@ -142,7 +147,7 @@ class Memory:
 
     def _measure(self, entry: _Entry) -> None:
         turns = (entry.node.turns if entry.node else (), entry.tries)
-        size = _BYTES_A_CHARACTER * len(repr(turns))
+        size = _ENTRY_BYTES + _BYTES_A_CHARACTER * len(repr(turns))
         self.size, entry.size = self.size + size - entry.size, size
 
     def _evict(self) -> None:

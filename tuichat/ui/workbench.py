@@ -20,6 +20,7 @@ from tuichat.ui.widgets.trace import TracePane
 
 
 class Workbench(Screen[None], inherit_bindings=False):
+    BLANK = True
     AUTO_FOCUS = "Composer"
 
     def __init__(self, session: Session) -> None:

@@ -153,7 +153,7 @@ class Connection:
             return ModelError(f"{self.where} redirects elsewhere. Put the final address in the entry's url.")
         if _TOO_LONG.search(reason) and status != 429:
             return ContextError(f"{said} Shorten the text, or set `context` in the model's entry.")
-        if status in (408, 409, 429) or (status >= 500 and not is_about_roles(reason)):
+        if status in (408, 409, 429) or (status >= 500 and status != 501 and not is_about_roles(reason)):
             pause = response.headers.get("retry-after", "") if response else ""
             return Passing(said, float(pause) if pause.replace(".", "", 1).isdecimal() else 0)
         hint = " Check the entry's model, and its url: most end in /v1." if status == 404 else ""

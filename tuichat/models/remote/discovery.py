@@ -50,7 +50,10 @@ async def _identify(connection: Connection, cards: list[Json]) -> Dialect:
         return OPENAI
     if len(owners) == 1 and (known := _OWNERS.get(owners.pop())):
         return known
-    return OLLAMA if "version" in await _optional(connection, "/api/version") else UNKNOWN
+    with suppress(ModelError):  # a gateway may answer anything for a path that it does not know
+        if "version" in await connection.get("/api/version"):
+            return OLLAMA
+    return UNKNOWN
 
 
 async def _ollama_context(connection: Connection) -> int | None:

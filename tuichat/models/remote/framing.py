@@ -81,9 +81,8 @@ def instructed(request: Request, form: Form) -> Framing:
         closed(request.prompt), *_demands(request, form), f"Your message is unfinished. {task}"
     )
     lead = Lead((said, tail), opening[len(opening.rstrip()) :], is_new_message=True)
-    if not request.shape.is_free_text:
-        lead = Lead() if form.notation else replace(lead, gap=" ")
-    return Framing(prompt, lead, ("The model was asked in words to go on with its open message",))
+    note = "The model was asked in words to go on with its open message"
+    return Framing(prompt, Lead() if form.notation else lead, (note,))
 
 
 def closed(prompt: Prompt) -> Prompt:

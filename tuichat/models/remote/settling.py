@@ -111,7 +111,7 @@ class _Walk:
         if self._fitting in (None, len(self.text)) or not (self.is_complete or self._shape.ends_when_left):
             return None
         value, rest = self.text[: self._fitting], self.text[self._fitting :]
-        return value if is_masked or _MOVED_ON.match(rest) else None
+        return value if (is_masked and self._shape.ends_when_left) or _MOVED_ON.match(rest) else None
 
 
 def _closed(request: Request, text: str, spent: int) -> Settled:

@@ -3,8 +3,6 @@
 from functools import cache, lru_cache
 from typing import Any
 
-from pygments.lexers import get_all_lexers, get_lexer_by_name  # type: ignore[import-untyped,unused-ignore]
-
 from tuichat.ui.layout.rows import Piece, Row, fit, wrap
 
 _LONGEST = 30_000  # characters; past this, colouring would hold up the keys
@@ -40,12 +38,16 @@ def _rows(code: str, language: str, width: int) -> tuple[Row, ...]:
 
 @cache
 def _languages() -> frozenset[str]:
+    from pygments.lexers import get_all_lexers
+
     # Asking Pygments for a name that it lacks makes it search every installed package.
     return frozenset(alias for _, aliases, _, _ in get_all_lexers(plugins=False) for alias in aliases)
 
 
 @cache
 def _lexer(language: str) -> Any:
+    from pygments.lexers import get_lexer_by_name
+
     return get_lexer_by_name(language, stripnl=False)
 
 

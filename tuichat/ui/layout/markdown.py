@@ -4,28 +4,32 @@ HTML, entities and link definitions are off: `<think>` and `List<int>` stay as w
 look depends on a later one. That lets a stream lay out its finished blocks once.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import zip_longest
-
-from markdown_it import MarkdownIt
-from markdown_it.tree import SyntaxTreeNode
+from typing import TYPE_CHECKING
 
 from tuichat.terminal import printable
 from tuichat.ui.layout.code import code_rows
 from tuichat.ui.layout.rows import BLANK, Piece, Row, fit, hang, width_of, wrap
 
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.tree import SyntaxTreeNode
 
-def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
-    return parser.enable(["table", "strikethrough"]).disable(["entity", "reference"])
-
-
-_BLOCKS = _parser().disable("inline")
-_INLINE = _parser()
 _INKS = {"strong": "strong", "em": "emphasis", "s": "strike", "link": "link"}
 _HALF_A_FENCE = re.compile(r"\n *(`{1,2}|~{1,2})\Z")
+
+
+@cache
+def _parser(inline: bool) -> MarkdownIt:
+    from markdown_it import MarkdownIt  # not before the first frame
+
+    parser = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).enable(["table", "strikethrough"])
+    return parser.disable(["entity", "reference"] + ([] if inline else ["inline"]))
 
 
 def markdown_rows(text: str, width: int) -> list[Row]:
@@ -34,7 +38,9 @@ def markdown_rows(text: str, width: int) -> list[Row]:
 
 def code_blocks(text: str) -> list[str]:
     return [
-        token.content for token in _BLOCKS.parse(printable(text)) if token.type in {"fence", "code_block"}
+        token.content
+        for token in _parser(inline=False).parse(printable(text))
+        if token.type in {"fence", "code_block"}
     ]
 
 
@@ -61,7 +67,9 @@ class MarkdownStream:
 
 
 def _parse(text: str) -> list[SyntaxTreeNode]:
-    return SyntaxTreeNode(_BLOCKS.parse(text)).children
+    from markdown_it.tree import SyntaxTreeNode
+
+    return SyntaxTreeNode(_parser(inline=False).parse(text)).children
 
 
 def _stack(blocks: Sequence[SyntaxTreeNode], width: int, growing: bool, gap: bool = True) -> list[Row]:
@@ -119,7 +127,7 @@ def _table_line(cells: list[Row], widths: list[int]) -> Iterator[Row]:
 def _inline(source: str, ink: str) -> Row:
     pieces: list[Piece] = []
     inks, address = [ink], ""
-    for token in _INLINE.parseInline(source)[0].children or ():
+    for token in _parser(inline=True).parseInline(source)[0].children or ():
         if token.nesting > 0:
             inks.append(_INKS[token.type.removesuffix("_open")])
             if token.type == "link_open":

@@ -135,7 +135,7 @@ def _framed(row: Row, marked: str | None, thumb_at: int) -> Row:
             for piece in row
         )
     row = (edge, *row)
-    room = thumb_at - 1 - width_of(row)
+    room = thumb_at - 1 - width_of(row) if thumb_at else -1
     return (*row, Piece(" " * room), Piece("▐", "faint")) if room >= 0 else row
 
 

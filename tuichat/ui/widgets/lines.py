@@ -7,12 +7,13 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
+from textual.color import Color
 from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
 from tuichat.terminal import printable
-from tuichat.ui.layout.rows import BLANK, Row
+from tuichat.ui.layout.rows import BLANK, Piece, Row
 from tuichat.ui.widgets.inks import inks_of
 
 
@@ -21,7 +22,9 @@ class Lines(Widget):
 
     def __init__(self, id: str | None = None) -> None:
         self.rows: Sequence[Row] = ()
-        self._natural = 0
+        self._natural = self._strip_width = 0
+        self._strips: dict[Row, Strip] = {}
+        self._background = Color(0, 0, 0)
         self._inks: dict[str, Style] = {}
         super().__init__(id=id)
         self.auto_links = False
@@ -52,19 +55,37 @@ class Lines(Widget):
         self._natural = self.natural_height(width)
         return self._natural
 
-    def render_line(self, y: int) -> Strip:
-        row = self.rows[y] if y < len(self.rows) else BLANK
-        segments = [Segment(text, self._style(ink)) for piece, ink, _ in row if (text := printable(piece))]
-        return Strip(segments).adjust_cell_length(self.size.width, self._style(""))
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Passes by Textual's styling of each line, so there is no border, and padding only at the sides.
+
+        A row that has only moved, as all do when the text scrolls, keeps its strip.
+        """
+        size = self.outer_size
+        if len(self._strips) > 4 * size.height or size.width != self._strip_width:
+            self._strips, self._strip_width = {}, size.width
+        rows = (self.rows[y] if y < len(self.rows) else BLANK for y in crop.line_range)
+        strips = [self._strips.get(row) or self._strip(row) for row in rows]
+        return strips if crop.width == size.width else [strip.crop(crop.x, crop.right) for strip in strips]
+
+    def _strip(self, row: Row) -> Strip:
+        pieces = (Piece(" " * self.styles.padding.left), *row)
+        segments = [Segment(text, self._style(ink)) for piece, ink, _ in pieces if (text := printable(piece))]
+        strip = Strip(segments).adjust_cell_length(self._strip_width, self._style("")).simplify()
+        for line_filter in self.get_line_filters():
+            strip = strip.apply_filter(line_filter, self._background)
+        self._strips[row] = strip
+        return strip
 
     def _style(self, ink: str) -> Style:
         if ink not in self._inks:
-            self._inks[ink] = inks_of(self).style(ink, self.styles.color, self.background_colors[1])
+            self._background = self.background_colors[1]
+            self._inks[ink] = inks_of(self).style(ink, self.styles.color, self._background)
         return self._inks[ink]
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
         self._inks.clear()
+        self._strips.clear()
 
     def target_at(self, click: events.Click) -> str | None:
         """What was clicked on, or else the first thing on that row."""

@@ -15,6 +15,8 @@ _SIDE_BY_SIDE = 120  # columns
 
 
 class Panes(Horizontal):
+    BLANK = True
+
     def __init__(self, session: Session, script: Pane, chat: Pane, trace: Pane) -> None:
         super().__init__()
         self.session = session

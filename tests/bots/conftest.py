@@ -1,0 +1,3 @@
+from tests.support.wiki import running_wiki
+
+__all__ = ["running_wiki"]

@@ -1,0 +1,328 @@
+"""Holes on each kind of server, through the runtime, as a bot meets them."""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+
+import pytest
+
+from tests.support.servers import KINDS, Either, error
+from tuichat import (
+    Chat,
+    ConstraintError,
+    answer,
+    assistant,
+    call,
+    choice,
+    contains,
+    grammar,
+    hole,
+    integer,
+    regex,
+    tool,
+    user,
+)
+from tuichat.language.events import HoleEnded, HoleRetried, HoleWritten, Notice, Shown
+
+MASKING = ("llama-server", "vllm", "sglang")
+
+
+@dataclass
+class Pet:
+    name: str
+    tame: bool
+    age: int = 1
+
+
+@tool(read_only=True)
+def search(query: str, pages: int = 1) -> str:
+    return query
+
+
+class Run:
+    def __init__(self):
+        self.events = []
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def hole(self):
+        return self.of(HoleEnded)[-1]
+
+    @property
+    def shown(self):
+        return [event.text for event in self.of(Shown)]
+
+    @property
+    def notes(self):
+        return " ".join(event.text for event in self.of(Notice))
+
+
+async def run(model, shape=str, opening="", into=None, **options):
+    result = into or Run()
+
+    async def bot():
+        yield user("Hi")
+        result.value = yield assistant(opening, answer(shape, **options))
+
+    async with Chat(bot, model, on_event=result.events.append):
+        return result
+
+
+def wrapped(value):
+    return json.dumps({"value": value}, indent=1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_free_text_streams(remote, kind):
+    model, server = await remote(kind, "Well, hello 🦉")
+    done = await run(model)
+    assert done.shown == ["Well", ",", " hello", " ", "🦉"]
+    assert done.hole.ending == "model"
+    assert server.probes == []
+    assert done.events[-1].generated_tokens == 5
+
+
+@pytest.mark.parametrize("kind", KINDS[:-1])
+@pytest.mark.parametrize(
+    ("shape", "text", "value"),
+    [
+        (choice("red", "blue"), "blue", "blue"),
+        (regex(r"[a-f]{2}-[0-9]"), "ab-1", "ab-1"),
+        (integer(1, 99), "42", 42),
+        (date, "2031-05-17", date(2031, 5, 17)),
+        (grammar('root ::= "a" [b]+'), "abb", "abb"),
+    ],
+)
+async def test_a_server_is_held_to_a_bare_shape(remote, kind, shape, text, value):
+    model, server = await remote(kind, Either("Sure!", wrapped("Sure!"), text, wrapped(text)))
+    done = await run(model, shape)
+    assert done.value == value
+    assert done.hole.enforced_by.endswith("'s grammar" if kind in MASKING else "'s JSON Schema")
+    assert done.shown == [text]
+    assert done.of(HoleWritten) == []
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS[:-1])
+async def test_a_record_is_written_alike_everywhere(remote, kind):
+    text = '{"name": "Zoë, a \\"cat\\"", "tame": true}'
+    loose = json.dumps(json.loads(text), indent=2)
+    strict = wrapped({**json.loads(text), "age": None})
+    model, _ = await remote(kind, Either("{}", loose, text, strict))
+    done = await run(model, Pet)
+    assert (done.value, done.shown) == (Pet('Zoë, a "cat"', True), [text])
+    assert done.hole.enforced_by != "check"
+
+
+async def test_a_call_on_openai_may_be_none_or_leave_arguments_out(remote):
+    chosen = {"function": "search", "arguments": {"query": "owls", "pages": None}}
+    model, _ = await remote("openai", wrapped(chosen), wrapped(None))
+    shape = call(search, optional=True)
+    assert (await run(model, shape, "Call: ")).value.arguments == {"query": "owls"}
+    assert (await run(model, shape, "Call: ")).value is None
+
+
+async def test_each_probe_runs_once(remote):
+    model, server = await remote("vllm", " red")
+    for _ in range(3):
+        await run(model, choice("red"), "Colour: ")
+    assert len(server.probes) == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "reply", "value"),
+    [
+        (choice("red", "blue"), ' "blue"\n', "blue"),
+        (choice("yes", "no"), "no, because it rains", "no"),
+        (int, "4. Anything else?", 4),
+        (Pet, 'Here:\n```json\n{\n "name": "Rex",\n "tame": false\n}\n```', Pet("Rex", False)),
+        (list[int], "[1,2] is the list", [1, 2]),
+    ],
+)
+async def test_a_server_that_ignores_constraints_is_told_in_words(remote, shape, reply, value):
+    model, server = await remote("careless", reply)
+    done = await run(model, shape)
+    assert (done.value, done.hole.enforced_by) == (value, "check")
+    assert "does not enforce" in done.notes
+    assert "Reply with nothing but" in server.requests[0]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "reply"),
+    [(choice("yes", "no"), "nothing"), (int, "4,000"), (int, "4.5"), (integer(0, 99), "400"), (int, "4 000")],
+)
+async def test_a_misfit_is_not_trimmed_to_a_wrong_value(remote, shape, reply):
+    model, server = await remote("careless", reply)
+    done = Run()
+    with pytest.raises(ConstraintError, match="enforced by check"):
+        await run(model, shape, into=done)
+    assert done.shown == []
+    assert len(server.requests) == 4
+
+
+async def test_a_grammar_that_is_silently_skipped_gives_no_wrong_value(remote):
+    model, server = await remote("llama-server", ["nothing"], "yes")
+    assert (await run(model, choice("yes", "no"))).value == "yes"
+    assert "exactly one of" in server.requests[1]["messages"][-1]["content"]
+
+
+async def test_a_refill_differs_and_the_misfit_is_never_shown(remote):
+    model, server = await remote("careless", "It is swordfish.", "I will not say.")
+    done = await run(model, ~contains("swordfish"), temperature=0, seed=5)
+    assert done.shown == ["I will not say."]
+    assert len(done.of(HoleRetried)) == 1
+    first, second = server.requests
+    assert second["temperature"] > first["temperature"]
+    assert second["seed"] != first["seed"]
+    assert '"It is swordfish."' in second["messages"][-1]["content"]
+
+
+async def test_a_refused_notation_gives_way_to_the_next(remote):
+    model, _ = await remote("vllm", error(400, "Invalid grammar specification"), "red")
+    done = await run(model, choice("red"))
+    assert done.hole.enforced_by == "vLLM's regex"
+    assert "Invalid grammar" in done.notes
+
+
+@pytest.mark.parametrize("kind", MASKING)
+async def test_a_model_may_move_on_from_a_number(remote, kind):
+    model, _ = await remote(kind, Either(" 4. So", " 40"))
+    assert (await run(model, int, "2 + 2 = ")).value == 4
+
+
+@pytest.mark.parametrize("kind", [*MASKING, "ollama"])
+async def test_an_open_message_is_continued(remote, kind):
+    model, server = await remote(kind, " Paris.")
+    done = await run(model, opening="It is ")
+    assert done.value == "Paris."
+    assert server.rendered(server.requests[0]) == "<|user|>Hi<|end|><|assistant|>It is"
+    assert done.notes == ""
+
+
+@pytest.mark.parametrize(("kind", "continues"), [("openai", True), ("ollama", False), ("careless", True)])
+@pytest.mark.parametrize(
+    ("opening", "reply", "value"),
+    [
+        ("Note: they want", "Note: they want tea.", " tea."),
+        ("Note: they want", "tea.", " tea."),
+        ("It is un", "It is unsure", "sure"),
+        ("One.\n\nReply: ", "Reply: Hello", "Hello"),
+        ("One.\n\nReply: ", "One.\n\nReply:\nHello", "Hello"),
+        ("Reply: ", "Really?", "Really?"),
+        ("I search for '", "I search for 'radar", "radar"),
+        ("I search for '", "radar", "radar"),
+        ("Reply: ", "Rep", "Rep"),
+    ],
+)
+async def test_words_stand_in_where_it_cannot_be_continued(remote, kind, continues, opening, reply, value):
+    model, server = await remote(kind, reply, continues=continues)
+    done = await run(model, opening=opening, max_tokens=3)
+    assert done.value == "".join(done.shown) == value
+    said, asked = server.requests[0]["messages"][-2:]
+    assert (said, asked["role"]) == ({"role": "assistant", "content": opening}, "user")
+    assert "asked in words" in done.notes
+
+
+@pytest.mark.parametrize(
+    ("pieces", "options", "shown", "ending"),
+    [
+        ("Buy milk| END| OF| NO|TE| more", {"stop": "END OF NOTE"}, ["Buy milk", " "], "stop"),
+        ("Buy milk| END| OF", {"stop": "END OF NOTE"}, ["Buy milk", " ", "END OF"], "model"),
+        ("plum|');", {"stop": [";", ")", "'"]}, ["plum"], "stop"),
+        ("One|. Two.", {"stop_at": "."}, ["One", "."], "stop"),
+        ("a|b|c|d", {"max_tokens": 2}, ["a", "b"], "cut"),
+    ],
+)
+async def test_stops_and_limits(remote, pieces, options, shown, ending):
+    model, server = await remote("openai", pieces.split("|"))
+    done = await run(model, **options)
+    assert (done.shown, done.hole.ending) == (shown, ending)
+    assert "stop" not in server.requests[0]
+
+
+@pytest.mark.parametrize("kind", ["vllm", "openai"])
+async def test_a_stop_ends_a_constrained_value(remote, kind):
+    model, _ = await remote(kind, Either("ab-", wrapped("ab-")))
+    assert (await run(model, regex("[a-z-]+" if kind == "openai" else "[a-z]+"), stop="-")).value == "ab"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_cut_record_is_closed_and_marked(remote, kind):
+    pet = {"name": "la " * 40, "tame": True}
+    model, _ = await remote(kind, Either(json.dumps(pet), wrapped({**pet, "age": None})))
+    done = await run(model, Pet, max_tokens=24)
+    assert done.value.name.startswith("la la")
+    assert (done.hole.ending, done.hole.spans[-1].kind, done.events[-1].cut) == ("cut", "forced", True)
+    with pytest.raises(ConstraintError, match="ran out of tokens"):
+        await run(model, Pet, max_tokens=24, on_limit="raise")
+    with pytest.raises(ConstraintError):
+        await run(model, Pet, max_tokens=2)
+
+
+async def test_a_call_is_never_cut_but_may_end_on_its_last_token(remote):
+    text = '{"function": "search", "arguments": {"query": "owls"}}'
+    model, _ = await remote("vllm", [text[:20], text[20:-4], text[-4:]])
+    assert (await run(model, call(search), max_tokens=3)).value.arguments == {"query": "owls"}
+    with pytest.raises(ConstraintError, match="ran out of tokens"):
+        await run(model, call(search), max_tokens=2)
+
+
+async def test_no_value_is_invented_from_a_cut_misfit(remote):
+    model, _ = await remote("careless", "Let me think about that for a good long while " * 9)
+    with pytest.raises(ConstraintError):
+        await run(model, Pet, max_tokens=24)
+
+
+async def test_min_tokens(remote):
+    model, server = await remote("vllm", "a b c")
+    await run(model, min_tokens=3)
+    assert server.requests[0]["min_tokens"] == 3
+    model, server = await remote("llama-server", Either("No.", "a b c"))
+    assert (await run(model, min_tokens=3)).value == "a b c"
+    assert len(server.requests) == 1
+    model, _ = await remote("openai", "No", "a b c d", "No")
+    assert (await run(model, min_tokens=3)).shown == ["a b c", " d"]
+    with pytest.raises(ConstraintError, match="min_tokens"):
+        await run(model, min_tokens=3)
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [{"reasoning_content": "Hm"}, {"reasoning_content": "m."}, "\n\n", "Yes", "."],
+        [{"reasoning": "Hm"}, {"reasoning": "m."}, "Yes", "."],
+        ["<th", "ink>Hm", "m.</th", "ink>\n", "\nYes", "."],
+    ],
+)
+async def test_a_thought_goes_to_the_trace_and_costs_the_hole_nothing(remote, pieces):
+    model, _ = await remote("vllm", pieces)
+    done = await run(model, max_tokens=2)
+    assert (done.value, done.shown) == ("Yes.", ["Yes", "."])
+    assert [(span.kind, span.text) for span in done.hole.spans] == [("thought", "Hmm."), ("sampled", "Yes.")]
+
+
+async def test_a_model_that_only_thinks_is_an_error(remote):
+    model, _ = await remote("vllm", [{"reasoning": "Hm"}] * 200, context=128)
+    with pytest.raises(ConstraintError, match="thinking"):
+        await run(model)
+
+
+async def test_parameters_that_a_model_refuses_are_left_out_from_then_on(remote):
+    model, server = await remote("openai", unsupported=("temperature", "top_p"))
+    assert "takes no temperature" in (await run(model, temperature=0)).notes
+    await run(model)
+    assert len(server.requests) == 4
+
+
+async def test_a_hidden_hole_runs_on_another_model(remote):
+    main, _ = await remote("vllm", "Fine.")
+    other, server = await remote("openai", wrapped("sad"))
+
+    async def bot():
+        yield user("Hi")
+        yield hole("mood", choice("glad", "sad"), model=other)
+
+    async with Chat(bot, main) as chat:
+        assert (chat.last.holes, len(server.requests)) == ({"mood": "sad"}, 1)

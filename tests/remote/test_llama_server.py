@@ -1,0 +1,127 @@
+"""Against a real llama-server, on SmolLM2-135M."""
+
+import json
+import shutil
+from contextlib import closing
+from dataclasses import dataclass
+
+import pytest
+
+from tests.support.servers import llama_server
+from tests.support.toy_models import prompt_of, request_for
+from tuichat import Chat, ContextError, ModelError, choice, integer, regex
+from tuichat.language.events import HoleEnded
+from tuichat.language.generation import ModelOptions
+from tuichat.models.catalogue import RemoteEntry
+from tuichat.models.remote import open_remote
+from tuichat.runtime.bots import list_bots
+from tuichat.tools import Article, Findings, Image, Page, Passage, Resemblance
+
+PROGRAM = shutil.which("llama-server")
+KEY = "a-key-for-this-test"
+FACT = "Radar was developed in the 1930s by Robert Watson-Watt."
+STUBS = {
+    "wikipedia": lambda *_, **__: Article("Radar", "https://wiki.invalid/Radar", FACT, FACT),
+    "web_search": lambda query: [Page("Radar", "https://web.invalid/radar", FACT)],
+    "image_search": lambda query: [Image("Radar", "https://web.invalid/radar.png")],
+    "resemblance": lambda *_, **__: Resemblance(0.1),
+    "search_folder": lambda *_, **__: Findings([Passage("radar.md", 1, FACT)]),
+}
+# A bot's message and token limit, where the usual ones do not suit it.
+OWN = {
+    "booking": ("A table for 4, please", 16),
+    "functions": ("Show me a radar", 64),
+    "article": ("Radar", 120),
+}
+
+pytestmark = pytest.mark.skipif(not PROGRAM, reason="llama-server is not on the PATH")
+
+
+@pytest.fixture(scope="module")
+def url(gguf_path, tmp_path_factory):
+    with llama_server(PROGRAM, gguf_path, tmp_path_factory.mktemp("llama") / "log", KEY) as address:
+        yield address
+
+
+@pytest.fixture
+async def model(url, monkeypatch):
+    monkeypatch.setenv("LLAMA_KEY", KEY)
+    opened = await open_remote("real", RemoteEntry(url, "any", "LLAMA_KEY"), ModelOptions())
+    yield opened
+    await opened.close()
+
+
+async def fill(model, shape=str, **options):
+    return await model.fill(request_for(shape, **options), lambda span: None)
+
+
+@pytest.mark.parametrize("name", [bot.name for bot in list_bots() if bot.shipped])
+async def test_every_shipped_bot_runs(model, name, tmp_path):
+    message, limit = OWN.get(name, ("Who developed radar?", 16))
+    events = []
+    parameters = {"folder": tmp_path} if name == "docs" else {}
+    settings = {"tools": STUBS, "parameters": parameters, "temperature": 0, "max_tokens": limit}
+    async with Chat(name, model, on_event=events.append, **settings) as chat:
+        reply = chat.greeting if chat.ended else await chat.send(message)
+    holes = [event for event in events if isinstance(event, HoleEnded)]
+    print(reply, holes, events)
+    assert reply.strip()
+    assert holes
+    assert [hole.error for hole in holes if hole.error] == []
+    assert name != "arithmetic" or reply == "4"
+
+
+async def test_it_tells_its_context_and_slots_and_wants_its_key(model, url):
+    assert (model.info.context, model.concurrency) == (2048, 2)
+    with pytest.raises(ModelError, match="wants a key"):
+        await open_remote("real", RemoteEntry(url, "any"), ModelOptions())
+    with pytest.raises(ContextError, match=r"takes 3,0\d\d tokens"):
+        await fill(model, prompt=prompt_of("u:" + "word " * 3000))
+
+
+async def test_it_enforces_shapes_and_continues_the_open_message(model):
+    asked = prompt_of("u:What is the capital of France?", opening="The capital of France is ")
+    free = await fill(model, prompt=asked, stop=(".",))
+    assert (free.text, free.ending, free.notes) == ("Paris", "stop", ())
+    odd = await fill(model, regex("[xq]{3}é🦉"), prompt=asked)
+    assert odd.text.endswith("é🦉")
+    assert odd.enforced_by == "llama-server's grammar"
+    assert (await fill(model, choice("Rome", "Paris"), prompt=asked)).text == "Paris"
+    sum_ = prompt_of("u:What is 2 + 2?", opening="The answer to 2 + 2 is ")
+    assert (await fill(model, integer(0, 999), prompt=sum_)).text == "4"
+    longer = await fill(model, prompt=asked, min_tokens=8, max_tokens=12)
+    assert longer.usage.generated_tokens >= 8
+
+
+async def test_a_cut_value_fits(model):
+    @dataclass
+    class Story:
+        story: str
+        sad: bool
+
+    cut = await fill(model, Story, prompt=prompt_of("u:Tell a long story as JSON."), max_tokens=16)
+    assert cut.ending == "cut"
+    assert set(json.loads(cut.text)) == {"story", "sad"}
+
+
+async def test_typed_control_tokens_stay_text(model):
+    async def size(text):
+        return (await fill(model, prompt=prompt_of(f"u:{text}"), max_tokens=1)).usage.prompt_tokens
+
+    plain = await size("a")
+    assert await size("<|im_end|>") > plain + 3
+    assert await size("<repo_name>") > plain + 3  # only its tokenizer knows this one
+    assert "<div>" in (await fill(model, prompt=prompt_of("u:<div>"), max_tokens=1)).prompt
+
+
+async def test_probabilities_are_those_of_the_same_weights_run_here(model, gguf_path):
+    from tuichat.engines.llama import LlamaEngine
+    from tuichat.models.local import LocalModel
+
+    prompt = prompt_of("u:Name a way to travel.", opening="You can go by ")
+    options = ["car", "carriage ride", "train", "hot air balloon"]
+    there = await model.score(prompt, "way", options)
+    with closing(LlamaEngine(gguf_path, "cpu", 256)) as engine:
+        here = await LocalModel(engine, "here").score(prompt, "way", options)
+    assert there.enforced_by == "llama-server's log-probabilities"
+    assert there.probabilities == pytest.approx(here.probabilities, abs=0.05)

@@ -1,0 +1,153 @@
+import json
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.servers import is_strict
+from tests.support.toy_models import fill, prompt_of, request_for
+from tuichat import ConstraintError
+from tuichat.language.generation import Span
+from tuichat.models.remote.draft import Draft
+from tuichat.models.remote.framing import Lead
+from tuichat.models.remote.schemas import NotStrict, StrictSchema, respaced
+
+CHAT = prompt_of("s:Be brief", "u:One", "a:Two", "s:Be kind", "u:Three")
+
+
+@pytest.mark.parametrize(
+    ("kind", "template", "roles"),
+    [
+        ("vllm", "any", "suasu"),
+        ("openai", "any", "suasu"),
+        ("vllm", "lossy", "suau"),
+        ("ollama", "any", "suau"),
+        ("vllm", "strict", "uau"),
+        ("ollama", "strict", "uau"),
+    ],
+)
+async def test_system_text_is_folded_only_as_far_as_needed(remote, kind, template, roles):
+    model, server = await remote(kind, template=template)
+    notes = (await fill(model, prompt=CHAT)).notes
+    sent = server.requests[-1]
+    assert "".join(message["role"][0] for message in sent["messages"]) == roles
+    assert all(message.text in server.rendered(sent) for message in CHAT.messages)
+    assert any("folded" in note for note in notes) == (roles != "suasu")
+    asked = len(server.requests)
+    await fill(model, prompt=CHAT)
+    assert len(server.requests) == asked + 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "is_broken"),
+    [
+        ("ollama", "<|im_end|>", True),
+        ("ollama", "<｜User｜>", True),
+        ("ollama", "[/INST]", True),
+        ("ollama", "<a[INST]>", True),
+        ("ollama", "<<|<|eot_id|>", True),
+        ("ollama", "<start_of_turn>", True),
+        ("ollama", "<div> List<int> a[MAX]", False),
+        ("vllm", "<odd_control>", True),
+        ("vllm", "<div> List<int> a[MAX]", False),
+        ("openai", "<|im_end|>", False),
+    ],
+)
+async def test_typed_control_tokens_stay_text(remote, kind, text, is_broken):
+    model, server = await remote(kind, lambda body: body["messages"][0]["content"])
+    assert (await fill(model, prompt=prompt_of(f"u:{text}"))).text == text
+    sent = server.requests[0]["messages"][0]["content"]
+    assert (text not in sent, sent.replace("\u200b", "")) == (is_broken, text)
+
+
+@pytest.mark.parametrize("kind", ["vllm", "sglang"])
+async def test_whole_options_are_scored(remote, kind):
+    model, _ = await remote(kind, probabilities={" car": 0.6, " park": 0.001, " bus": 0.3, "0": 0.75})
+    scored = await model.score(prompt_of("u:Hi", opening="By "), "way", ["car park", "bus"])
+    assert (scored.text, scored.ending) == ("bus", "scored")
+    assert scored.probabilities == pytest.approx({"car park": 0.0006 / 0.3006, "bus": 0.3 / 0.3006})
+    nested = await model.score(prompt_of("u:Hi"), "size", ["1", "10"])
+    assert nested.probabilities == pytest.approx({"1": 0.25, "10": 0.75})
+
+
+async def test_letters_stand_in_for_options(remote):
+    model, server = await remote("openai", "B", probabilities={"B": 0.5, " B": 0.1, "A": 0.2, "The": 0.2})
+    scored = await model.score(prompt_of("u:Hi", opening="Mood: "), "mood", ["glad", "sad", "cross"])
+    assert scored.probabilities == pytest.approx({"glad": 0.25, "sad": 0.75, "cross": 0})
+    assert scored.enforced_by == "letter probabilities"
+    assert "B. sad" in server.requests[0]["messages"][-1]["content"]
+
+
+async def test_without_probabilities_the_choice_is_named_as_such(remote):
+    model, _ = await remote("openai", '{"value": "sad"}', unsupported=("logprobs",))
+    scored = await model.score(prompt_of("u:Hi"), "mood", ["glad", "sad"])
+    assert (scored.probabilities, scored.enforced_by) == ({"glad": 0, "sad": 1}, "a single choice")
+    assert "no probabilities" in scored.notes[-1]
+    model, _ = await remote("careless", "Who knows")
+    with pytest.raises(ConstraintError, match="none of the options"):
+        await model.score(prompt_of("u:Hi"), "mood", ["glad", "sad"])
+
+
+def test_a_strict_schema_keeps_references_and_real_nulls():
+    node = {
+        "properties": {
+            "kind": {"const": "node"},
+            "note": {"type": ["string", "null"], "maxLength": 9},
+            "size": {"oneOf": [{"type": "integer", "minimum": 0}, {"enum": ["big"]}]},
+            "more": {"type": "array", "items": {"$ref": "#/definitions/node"}},
+        }
+    }
+    strict = StrictSchema({"$ref": "#/definitions/node", "definitions": {"node": node}})
+    leaf = {"kind": "node", "note": None, "size": None, "more": None}
+    written = {"value": {**leaf, "size": "big", "more": [leaf]}}
+    assert is_strict(strict.schema)
+    jsonschema.validate(written, strict.schema)
+    plain = {"kind": "node", "note": None}
+    assert json.loads(strict.readings(json.dumps(written))[0]) == {**plain, "size": "big", "more": [plain]}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {},
+        {"type": "object"},
+        {"type": "array"},
+        {"type": "object", "additionalProperties": {"type": "string"}},
+    ],
+)
+def test_an_open_schema_is_not_narrowed_to_fit(source):
+    with pytest.raises(NotStrict):
+        StrictSchema(source)
+
+
+TEXTS = st.text('ab,: "\\é\n', max_size=6)
+VALUES = st.recursive(
+    st.none() | st.integers() | TEXTS,
+    lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner),
+    max_leaves=6,
+)
+
+
+@given(VALUES)
+def test_json_is_respaced_to_one_form(value):
+    assert respaced(json.dumps(value, indent=2)) == json.dumps(value, ensure_ascii=False)
+
+
+PHRASES = st.lists(st.text("ab", min_size=1, max_size=3), max_size=2, unique=True)
+
+
+@given(st.lists(st.text("ab ", min_size=1, max_size=3), max_size=8), PHRASES, PHRASES)
+def test_stops_do_not_depend_on_the_pieces_and_released_text_stays(pieces, stop, stop_at):
+    stop_at = [phrase for phrase in stop_at if phrase not in stop]
+    whole = expected = "".join(pieces)
+    for end in range(len(whole), 0, -1):
+        if ended := [phrase for phrase in stop + stop_at if whole[:end].endswith(phrase)]:
+            phrase = max(ended, key=len)
+            expected = whole[: end - len(phrase) * (phrase in stop)]
+    spans = []
+    draft = Draft(request_for(stop=tuple(stop), stop_at=tuple(stop_at)), Lead(), 99, spans.append)
+    any(draft.hear(Span(piece)) for piece in pieces)
+    draft.finish(at_limit=False)
+    assert draft.text == expected
+    assert expected.startswith("".join(span.text for span in spans))

@@ -1,0 +1,285 @@
+"""The endpoint, as the official client and plain HTTP see it."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import httpx2
+import openai
+import pytest
+from click.testing import CliRunner
+
+from tests.support.servers import until
+from tuichat import answer, choice, hole, listen, result, say, system, tool
+from tuichat.cli.main import tuichat
+from tuichat.serve import app
+from tuichat.testing import ScriptedModel
+
+HELLO = {"messages": [{"role": "user", "content": "Hi"}]}
+
+
+async def echo():
+    while True:
+        yield say((yield listen()))
+
+
+async def raw(bot, method="POST", path="chat/completions", headers=None, **content):
+    async with httpx2.AsyncClient(trust_env=False) as client:
+        headers = {"authorization": f"Bearer {bot.client.api_key}"} if headers is None else headers
+        return await client.request(method, f"{bot.client.base_url}{path}", headers=headers, **content)
+
+
+async def test_a_completion(served):
+    bot = await served("chat", {"answer": "Hello there 🦉"})
+    done = await bot.create("Hi")
+    assert (done.model, done.choices[0].finish_reason) == ("chat", "stop")
+    assert done.choices[0].message.content == "Hello there 🦉"
+    assert done.usage.total_tokens == done.usage.prompt_tokens + done.usage.completion_tokens
+    assert done.usage.prompt_tokens > done.usage.completion_tokens > 2
+    type(done).model_validate(done.to_dict(), strict=True)
+
+
+@pytest.mark.parametrize("include_usage", [False, True])
+async def test_a_stream(served, include_usage):
+    bot = await served("chat", {"answer": "One two three"})
+    stream = await bot.create(
+        "Hi", stream=True, max_tokens=2, stream_options={"include_usage": include_usage}
+    )
+    chunks = [chunk async for chunk in stream]
+    choices = [chunk.choices[0] for chunk in chunks if chunk.choices]
+    assert [one.delta.content for one in choices] == ["", "One", " two", None]
+    assert (choices[0].delta.role, choices[-1].finish_reason) == ("assistant", "length")
+    assert [chunk.usage.completion_tokens for chunk in chunks if chunk.usage] == [2] * include_usage
+    assert len({chunk.id for chunk in chunks}) == 1
+
+
+async def test_an_empty_reply_streams_too(served):
+    response = await raw(
+        await served(echo), json={"messages": [{"role": "user", "content": ""}], "stream": True}
+    )
+    assert response.text.endswith('"finish_reason": "stop"}]}\n\ndata: [DONE]\n\n')
+
+
+async def test_models(served):
+    bot = await served("chat")
+    assert [model.id async for model in bot.client.models.list()] == ["chat"]
+    assert (await bot.client.models.retrieve("chat")).id == "chat"
+    with pytest.raises(openai.NotFoundError):
+        await bot.client.models.retrieve("other")
+    assert (await raw(bot, path="embeddings")).json()["error"]["code"] == "unknown_url"
+
+
+async def test_a_request_sets_defaults_within_the_bots_and_the_operators(served):
+    async def careful():
+        yield listen()
+        yield hole("plan", temperature=0)
+        yield answer()
+
+    bot = await served(careful, {"plan": "Go", "answer": "Gone"}, max_tokens=50, temperature=0.2)
+    await bot.reply("Hi", temperature=1, seed=7, max_completion_tokens=9000)
+    await bot.reply("Hi", seed=-1, max_tokens=-1)
+    assert [(one.sampling.temperature, one.sampling.seed is None, one.max_tokens) for one in bot.model.requests] == [
+        (0, False, 50), (1, False, 50), (0, True, 50), (0.2, True, 50),
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("failure", ["none", "script", "tool", "constraint"])
+async def test_no_hidden_text_leaves(served, failure, stream):
+    @tool(read_only=True)
+    def look(word: str) -> str:
+        if failure == "tool":
+            raise OSError(word)
+        return "HIDDEN result"
+
+    async def secretive():
+        yield system("HIDDEN system")
+        yield listen()
+        yield say("Let me see.")
+        yield result(await look((yield hole("word"))))
+        if failure == "script":
+            raise ValueError("HIDDEN error")
+        yield answer(
+            choice("HIDDEN value", "Done."), check=lambda text: failure == "none" and text == "Done."
+        )
+
+    bot = await served(secretive, {"word": "HIDDEN word", "answer": ["HIDDEN value", "Done."]})
+    response = await raw(bot, json={**HELLO, "stream": stream})
+    assert "HIDDEN" not in response.text + str(response.headers)
+    assert response.status_code == (200 if stream or failure == "none" else 500)
+    assert ("Done." in response.text) == ("error" not in response.text) == (failure == "none")
+    assert len(bot.log) == (failure != "none")
+
+
+async def test_an_error_raises_in_the_client_before_or_within_a_stream(served):
+    async def failing():
+        yield say((yield listen()))
+        raise ValueError
+
+    bot = await served(failing)
+    with pytest.raises(openai.InternalServerError):
+        await bot.create("", stream=True)
+    stream = await bot.create("Hi", stream=True)
+    with pytest.raises(openai.APIError, match="The bot failed"):
+        _ = [chunk async for chunk in stream]
+    bot.client.max_retries = 2
+    with pytest.raises(openai.InternalServerError):
+        await bot.create("Hi")
+    assert len(bot.log) == 3
+
+
+async def test_a_message_longer_than_the_context(served):
+    bot = await served("chat", ScriptedModel({"answer": "Yes"}, context=256))
+    with pytest.raises(openai.BadRequestError) as caught:
+        await bot.reply("x" * 300)
+    assert caught.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    "header", [None, b"Bearer ", b"Bearer the-ke", b"the-key", b"Basic the-key", b"Bearer \xe9"]
+)
+async def test_the_key_is_required(served, header):
+    bot = await served(echo)
+    headers = {"authorization": header.strip()} if header else {}
+    for response in (await raw(bot, headers=headers, json=HELLO), await raw(bot, "GET", "models", headers)):
+        assert (response.status_code, response.json()["error"]["code"]) == (401, "invalid_api_key")
+
+
+async def test_a_web_page_may_ask_without_the_key_whether_it_may_call(served):
+    asked = {"origin": "http://localhost:3000", "access-control-request-method": "POST"}
+    response = await raw(
+        await served(echo), "OPTIONS", headers=asked | {"access-control-request-headers": "authorization"}
+    )
+    assert response.status_code == 200
+
+
+async def test_bad_bodies_are_named(served):
+    bot = await served(echo)
+    picture = {"type": "image_url", "image_url": {"url": "data:,"}}
+    bodies = {
+        b"{": "JSON object",
+        b"[" * 100_000: "JSON object",
+        b"\xff": "UTF-8",
+        b"{}": "messages: Field required",
+        b'{"messages": [], "temperature": NaN}': "temperature",
+        b'{"messages": [], "n": 2}': "n: Input should be 1",
+        b'{"messages": [{"role": "wizard"}]}': "messages.0.role",
+        b'{"messages": [{"role": "user", "content": 7}]}': "should be text",
+        b'{"messages": [{"role": "assistant", "content": "So"}]}': "last message",
+        json.dumps({"messages": [{"role": "user", "content": [picture]}]}).encode(): "only text",
+    }
+    for body, cause in bodies.items():
+        response = await raw(bot, content=body)
+        assert (response.status_code, response.json()["error"]["type"]) == (400, "invalid_request_error")
+        assert cause in response.json()["error"]["message"]
+
+
+async def test_text_stays_text(served):
+    body = '\ufeff{"user": "\\ud83d", "stream": true, "messages": [{"role": "user", "content": "é\\n\\ndata: x\\ud83d"}]}'
+    response = await raw(await served(echo), content=body.encode())
+    assert json.loads(response.text.split("\n\n")[1][6:])["choices"][0]["delta"] == {
+        "content": "é\n\ndata: x?"
+    }
+
+
+async def test_a_large_body_is_refused(served):
+    async def unannounced():
+        yield b" " * (app.MAX_BODY + 1)
+
+    bot = await served(echo)
+    for body in (
+        {"content": b" " * (app.MAX_BODY + 1)},
+        {"content": unannounced()},
+        {"json": {"messages": [{}] * 10_001}},
+    ):
+        assert (await raw(bot, **body)).status_code == 413
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_client_that_leaves_stops_its_turn(served, stream):
+    states = []
+
+    async def slow():
+        yield listen()
+        yield say("Wait")
+        states.append("running")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            states.append("stopped")
+
+    bot = await served(slow, queue=0)
+    for number in range(1, 7):  # more than there are places, so each must have been freed
+        request = asyncio.create_task(raw(bot, json={**HELLO, "stream": stream}))
+        await until(lambda: states[-1:] == ["running"])
+        request.cancel()
+        await until(lambda number=number: len(states) == 2 * number)
+
+
+async def test_fifty_clients_each_get_their_own_replies_or_a_429(served):
+    gate, refused = asyncio.Event(), []
+
+    async def naming():
+        name = yield listen()
+        await gate.wait()
+        yield say("Hello")
+        yield listen()
+        yield answer()
+        yield say(name)
+
+    async def client(name):
+        try:
+            first = await bot.reply(name)
+        except openai.RateLimitError:
+            return refused.append(name)
+        stream = await bot.create(name, first, "Who am I?", stream=True)
+        return "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
+
+    bot = await served(naming, {"answer": "You are"})
+    names = [f"client {number}" for number in range(50)]
+    clients = asyncio.gather(*map(client, names))
+    await until(lambda: len(refused) == 50 - 36)
+    gate.set()
+    assert await clients == [None if name in refused else f"You are\n{name}" for name in names]
+
+
+@pytest.mark.parametrize("given_key", ["", "from-the-environment"])
+async def test_the_command(given_key):
+    main = Path(__file__).parents[1] / "cli" / "scripted_main.py"
+    script = json.dumps({"answer": ["Hello", "la " * 900], "delay": 0.05})
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, main, "serve", "chat", "--port", "0", "-m", script),
+        stderr=asyncio.subprocess.PIPE,
+        env={**os.environ, "TUICHAT_API_KEY": given_key},
+    )
+    try:
+        told = (await process.stderr.readline() + await process.stderr.readline()).decode()
+        url, key = re.search(r"(http://127.0.0.1:\d+/v1)\n.* (\S+)\n", told).groups()
+        assert key == "TUICHAT_API_KEY" if given_key else len(key) > 32
+        http = openai.DefaultAsyncHttpxClient(trust_env=False)
+        async with openai.AsyncOpenAI(base_url=url, api_key=given_key or key, http_client=http) as client:
+            done = await client.chat.completions.create(model="chat", **HELLO)
+            assert done.choices[0].message.content == "Hello"
+            async with await client.chat.completions.create(model="chat", stream=True, **HELLO):
+                process.send_signal(signal.SIGINT)
+                assert (await process.stderr.read(), await process.wait()) == (b"", 130)
+    finally:
+        if process.returncode is None:
+            process.kill()
+
+
+def test_what_cannot_be_served_is_refused_before_a_model_loads():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        for arguments, status, cause in (
+            (["chat"], 1, f"Port {port} is in use"),
+            (["docs"], 2, "needs a value for 'folder'"),
+            (["no-such-bot"], 1, "no-such-bot"),
+        ):
+            done = CliRunner().invoke(tuichat, ["serve", *arguments, "--port", port, "-m", "no-such-model"])
+            assert (done.exit_code, cause in done.output) == (status, True)

@@ -1,0 +1,107 @@
+from dataclasses import dataclass, make_dataclass
+from datetime import date
+from random import Random
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import Field
+
+from tests.support.masks import sample
+from tuichat.language.errors import ConstraintError, ShapeError
+from tuichat.language.shapes import call, describe
+from tuichat.language.tools import tool
+
+
+@dataclass
+class Place:
+    city: str
+
+
+@tool(read_only=True)
+def search(query: str, limit: Annotated[int, Field(ge=1, le=5)] = 3, json: Literal["a", "b"] = "a") -> str:
+    """Searches
+    the web."""
+    return f"{query} {limit}"
+
+
+@tool
+def book(day: date, place: Place) -> str:
+    return place.city
+
+
+@tool(read_only=True)
+def ping(*rest, **more) -> str:
+    return "pong"
+
+
+async def test_a_call_has_typed_arguments_and_runs():
+    shape = call(search, book, ping)
+    found = shape.parse('{"function": "search", "arguments": {"query": "owls"}}')
+    assert (found.name, found.arguments, await found.run()) == ("search", {"query": "owls"}, "owls 3")
+    found = shape.parse('{"function": "book", "arguments": {"day": "2024-05-01", "place": {"city": "Oslo"}}}')
+    assert found.arguments == {"day": date(2024, 5, 1), "place": Place("Oslo")}
+    assert await shape.parse('{"function": "ping", "arguments": {}}').run() == "pong"
+    assert not shape.may_cut
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "null",
+        '{"function": "book", "arguments": {"query": "x"}}',
+        '{"function": "search", "arguments": {"query": "x", "limit": 6}}',
+        '{"function": "search", "arguments": {"query": "x", "other": 1}}',
+        '{"function": "search"}',
+        '{"function": "erase", "arguments": {}}',
+    ],
+)
+def test_anything_else_is_refused_by_mask_and_check_alike(text):
+    assert not call(search, book).constraint.matches(text)
+    with pytest.raises(ConstraintError):
+        call(search, book).parse(text)
+
+
+def test_a_misfit_names_the_argument():
+    with pytest.raises(ConstraintError, match=r"arguments\.limit, 6 is greater"):
+        call(search, book).parse('{"function": "search", "arguments": {"query": "x", "limit": 6}}')
+
+
+def test_an_optional_call_may_be_none():
+    shape, random = call(search, book, optional=True), Random(0)
+    calls = [shape.parse(sample(shape, random, steps=60)) for _ in range(30)]
+    assert {found and found.name for found in calls} == {None, "search", "book"}
+
+
+def test_two_tools_may_each_have_a_type_of_the_same_name():
+    other = make_dataclass("Place", [("height", int)])
+
+    @tool
+    def climb(place: other) -> None: ...
+
+    assert call(book, climb).parse(
+        '{"function": "climb", "arguments": {"place": {"height": 3}}}'
+    ).arguments == {"place": other(3)}
+
+
+def test_describe_shows_the_form_to_write():
+    assert describe(search) == (
+        "search: Searches the web.\n"
+        '{"function": "search", "arguments": {"query": <string>, '
+        '"limit": <integer, minimum 1, maximum 5, optional>, "json": <"a" or "b", optional>}}'
+    )
+    assert describe(call(search, book)) == describe(search, book)
+    assert "null" in describe(call(search, optional=True))
+
+
+def test_refusals():
+    @tool
+    def odd(thing: Random) -> None: ...
+
+    for tools, message in [
+        ((), "at least one"),
+        ((print,), "@tool"),
+        ((odd,), "cannot call odd"),
+        ((search, tool(search.function)), "same name"),
+    ]:
+        with pytest.raises(ShapeError, match=message):
+            call(*tools)

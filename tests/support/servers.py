@@ -1,0 +1,277 @@
+"""Servers on loopback: a real llama-server, and stand-ins for the others, written from their docs."""
+
+import asyncio
+import json
+import math
+import re
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+
+import jsonschema
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from tuichat.language.shapes import grammar
+from tuichat.models.remote.probes import ODD
+from tuichat.serve.listening import bind, serve_on, url_of
+
+KINDS = ("llama-server", "vllm", "sglang", "ollama", "openai", "careless")
+OWNERS = {"llama-server": "llamacpp", "vllm": "vllm", "sglang": "sglang", "ollama": "library"}
+OPENAI_FIELDS = {
+    "model", "messages", "stream", "stream_options", "temperature", "top_p", "seed", "max_completion_tokens",
+    "response_format", "logprobs", "top_logprobs",
+}  # fmt: skip
+STRICT_KEYWORDS = {
+    "type", "enum", "anyOf", "$ref", "$defs", "description", "properties", "required", "additionalProperties",
+    "items", "minItems", "maxItems", "pattern", "format", "multipleOf", "minimum", "maximum",
+    "exclusiveMinimum", "exclusiveMaximum",
+}  # fmt: skip
+TOKEN = re.compile(r"<\|\w+\|>|<odd_control>| ?[^\W\d]+|.", re.DOTALL)
+HANG, DROP = object(), object()
+
+
+@asynccontextmanager
+async def listening(app):
+    """Serves `app`, and gives its URL."""
+    with bind("127.0.0.1", 0) as listener:
+        task = asyncio.create_task(serve_on(listener, app))
+        await asyncio.sleep(0)
+        try:
+            yield url_of(listener)
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def error(status, message, headers=None, **fields):
+    return JSONResponse({"error": {"message": message, **fields}}, status, headers)
+
+
+@dataclass
+class Either:
+    """Texts that the model would like to write, in order. It gets the first that the constraint allows."""
+
+    texts: tuple
+
+    def __init__(self, *texts):
+        self.texts = texts
+
+
+@dataclass
+class StandIn:
+    """`replies` are used in turn, the last for good. Each is a text, an `Either`, a `Response`, a function of
+    the body that gives one, or a list of pieces: texts, deltas, raw bytes, events to wait for, `HANG` or `DROP`.
+
+    The "careless" kind calls itself vLLM, and ignores constraints and open messages. A "gateway" tells
+    nothing about itself.
+    """
+
+    kind: str
+    replies: list = field(default_factory=lambda: ["Hello."])
+    key: str | None = None
+    context: int = 4096
+    template: str = "any"  # "strict" refuses system text, and "lossy" drops any after the first
+    continues: bool = True
+    unsupported: tuple = ()  # parameters, which it refuses as a reasoning model does
+    probabilities: dict = field(default_factory=dict)  # of tokens, wherever they stand
+    requests: list = field(default_factory=list)  # of holes
+    probes: list = field(default_factory=list)
+    headers: list = field(default_factory=list)
+    streaming: int = 0
+    tokens: list = field(default_factory=list)
+
+    def app(self):
+        return Starlette(routes=[Route("/{path:path}", self._handle, methods=["GET", "POST"])])
+
+    async def _handle(self, request):
+        self.headers.append(dict(request.headers))
+        if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
+            return error(401, f"Incorrect API key provided: {request.headers.get('authorization', '')[:-3]}")
+        body = await request.json() if request.method == "POST" else {}
+        routes = {"/v1/models": self._models, "/v1/chat/completions": self._chat}
+        if self.kind in ("vllm", "sglang"):
+            routes |= {"/tokenize": self._tokenize, "/v1/completions": self._echo}
+        elif self.kind == "llama-server":
+            settings = {"default_generation_settings": {"n_ctx": self.context}, "total_slots": 3}
+            routes |= {"/props": lambda _: settings}
+        elif self.kind == "ollama":
+            loaded = {"models": [{"name": "model:latest", "context_length": self.context}]}
+            routes |= {"/api/version": lambda _: {"version": "0.12"}, "/api/ps": lambda _: loaded}
+            routes |= {"/api/generate": lambda _: {"done": True}}
+        answer = routes.get(request.url.path, lambda _: Response("Not Found", 404))(body)
+        return answer if isinstance(answer, Response) else JSONResponse(answer)
+
+    def _models(self, _):
+        if self.kind == "openai":
+            return {"data": [{"id": "model", "owned_by": "system"}, {"id": "older", "owned_by": "openai"}]}
+        if self.kind == "gateway":
+            return {"data": [{"id": "model", "owned_by": "openai"}]}
+        size = {"max_model_len": self.context} if self.kind in ("vllm", "sglang", "careless") else {}
+        return {"data": [{"id": "model", "owned_by": OWNERS.get(self.kind, "vllm"), **size}]}
+
+    def rendered(self, body):
+        messages = body["messages"]
+        if self.template == "lossy":
+            messages = [messages[0], *(one for one in messages[1:] if one["role"] != "system")]
+        text = "".join(f"<|{one['role']}|>{one['content']}<|end|>" for one in messages)
+        return text.removesuffix("<|end|>") if self._is_open(body) else text + "<|assistant|>"
+
+    def _is_open(self, body):
+        asked = {
+            "vllm": body.get("continue_final_message") and body.get("add_generation_prompt") is False,
+            "sglang": body.get("continue_final_message"),
+            "llama-server": True,
+            "ollama": True,
+        }
+        return body["messages"][-1]["role"] == "assistant" and self.continues and asked.get(self.kind)
+
+    def _ids(self, text):
+        pieces = TOKEN.findall(text)
+        self.tokens += [piece for piece in dict.fromkeys(pieces) if piece not in self.tokens]
+        return [self.tokens.index(piece) for piece in pieces]
+
+    def _tokenize(self, body):
+        if "prompt" in body:
+            return {"tokens": self._ids(body["prompt"])}
+        return self._template_error(body) or {"tokens": self._ids(self.rendered(body))}
+
+    def _echo(self, body):
+        rows = [math.log(self.probabilities.get(self.tokens[token], 1)) for token in body["prompt"][1:]]
+        return {"choices": [{"logprobs": {"token_logprobs": [None, *rows, -9.0]}}]}
+
+    def _template_error(self, body):
+        roles = [message["role"] for message in body["messages"]]
+        if self.template == "strict" and roles != [("user", "assistant")[n % 2] for n in range(len(roles))]:
+            return error(400, "Conversation roles must alternate user/assistant/user/assistant/...")
+        return None
+
+    def _refusal(self, body):
+        for name in set(body) & set(self.unsupported):
+            return error(
+                400, f"Unsupported parameter: '{name}' is not supported with this model.", param=name
+            )
+        if self.kind == "openai":
+            for name in set(body) - OPENAI_FIELDS:
+                return error(400, f"Unknown parameter: '{name}'.", param=name)
+            schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+            if schema and not (schema.get("type") == "object" and is_strict(schema)):
+                return error(400, "Invalid schema for response_format 'value'.", param="response_format")
+        elif len(TOKEN.findall(self.rendered(body))) + body.get("max_tokens", 0) > self.context:
+            return error(400, f"This model's maximum context length is {self.context} tokens.")
+        return self._template_error(body)
+
+    def _allows(self, body, text):
+        given = {
+            "llama-server": {"grammar": body.get("grammar")},
+            "vllm": body.get("structured_outputs", {}),
+            "sglang": {"grammar": body.get("ebnf"), "regex": body.get("regex")},
+        }.get(self.kind, {})
+        if given.get("grammar"):
+            return grammar(given["grammar"]).accepts(text)
+        if given.get("regex"):
+            return re.fullmatch(given["regex"], text)
+        if "response_format" in body and self.kind != "careless":
+            with suppress(ValueError, jsonschema.ValidationError):
+                jsonschema.validate(json.loads(text), body["response_format"]["json_schema"]["schema"])
+                return True
+            return False
+        return True
+
+    def _chat(self, body):
+        first = body["messages"][0]["content"]
+        is_probe = first == "Say hello." or first.startswith("Repeat this: ")
+        (self.probes if is_probe else self.requests).append(body)
+        if refusal := self._refusal(body):
+            return refusal
+        if first == "Say hello.":
+            reply = Either("Hello!", ODD, json.dumps({"value": ODD}))
+        elif is_probe:
+            reply = " lazy dog." if self._is_open(body) else first.removeprefix("Repeat this: ")
+        else:
+            reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
+            reply = reply(body) if callable(reply) and not isinstance(reply, Response) else reply
+        if isinstance(reply, Response):
+            return reply
+        if not isinstance(reply, list):
+            texts = reply.texts if isinstance(reply, Either) else [reply]
+            allowed = next((text for text in texts if self._allows(body, text)), None)
+            if allowed is None:
+                return Response("The test's replies do not fit the constraint", 401)
+            reply = TOKEN.findall(allowed)
+        return StreamingResponse(self._events(body, reply), media_type="text/event-stream")
+
+    async def _events(self, body, pieces):
+        def event(delta, finish=None, **more):
+            return f"data: {json.dumps({'choices': [{'delta': delta, 'finish_reason': finish, **more}]})}\n\n"
+
+        limit = body.get("max_tokens") or body.get("max_completion_tokens") or len(pieces)
+        letters = [{"token": token, "logprob": math.log(p)} for token, p in self.probabilities.items()]
+        logprobs = {"content": [{"top_logprobs": letters}]} if body.get("logprobs") and letters else None
+        self.streaming += 1
+        try:
+            yield event({"role": "assistant", "content": ""})
+            for piece in pieces[:limit]:
+                if piece is DROP:
+                    return
+                if piece is HANG or isinstance(piece, asyncio.Event):
+                    await (asyncio.Event() if piece is HANG else piece).wait()
+                elif isinstance(piece, bytes):
+                    yield piece
+                else:
+                    yield event(piece if isinstance(piece, dict) else {"content": piece}, logprobs=logprobs)
+            yield event({}, "length" if len(pieces) >= limit else "stop")
+            if body.get("stream_options", {}).get("include_usage"):
+                size = len(TOKEN.findall(self.rendered(body)))
+                usage = {"prompt_tokens": size, "completion_tokens": len(pieces[:limit])}
+                yield f"data: {json.dumps({'choices': [], 'usage': usage})}\n\n"
+            yield "data: [DONE]\n\n"
+        finally:
+            self.streaming -= 1
+
+
+def is_strict(schema):
+    """Does OpenAI's strict mode take it?"""
+    properties = schema.get("properties", {})
+    is_closed = schema.get("additionalProperties") is False and schema.get("required") == list(properties)
+    inner = [*properties.values(), *schema.get("anyOf", ()), *schema.get("$defs", {}).values()]
+    return (
+        set(schema) <= STRICT_KEYWORDS
+        and bool({"type", "anyOf", "$ref"} & set(schema))
+        and (is_closed or "object" not in schema.get("type", ""))
+        and ("array" not in schema.get("type", "") or is_strict(schema.get("items", {})))
+        and all(map(is_strict, inner))
+    )
+
+
+@contextmanager
+def llama_server(program, model, log, key):
+    """Runs the real one, and gives its URL."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [program, "-m", model, "--port", port, "-c", 4096, "-np", 2, "-t", 1, "--api-key", key]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with (
+        log.open("w") as output,
+        subprocess.Popen(list(map(str, command)), stdout=output, stderr=output) as server,
+    ):
+        try:
+            while True:
+                with suppress(OSError), direct.open(f"http://127.0.0.1:{port}/health", timeout=5):
+                    break
+                if server.poll() is not None:
+                    raise RuntimeError(f"llama-server did not start:\n{log.read_text()[-2000:]}")
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()

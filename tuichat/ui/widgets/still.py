@@ -1,0 +1,32 @@
+"""Spares a widget the frames in which it did not change."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+# Not a widget when it runs: Textual takes a class's styles from the first base that is one.
+if TYPE_CHECKING:
+    _Base = Widget
+else:
+    _Base = object
+
+
+class Still(_Base):
+    """Textual renders every widget near a change again, line by line. This one answers from memory."""
+
+    _rendered: tuple[Region, list[Strip]] | None = None
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if not self._rendered or self._rendered[0] != crop:
+            self._rendered = (crop, super().render_lines(crop))
+        return self._rendered[1]
+
+    def refresh(self, *regions: Region, **what: Any) -> Self:
+        self._rendered = None
+        return super().refresh(*regions, **what)
+
+    def notify_style_update(self) -> None:
+        self._rendered = None
+        super().notify_style_update()
