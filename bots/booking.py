@@ -33,7 +33,6 @@ async def read(question, message, today):
     note = f"\n({date_note(message, today)})" if days_named(message, today) else ""
     yield user(f"Host: {question}\nGuest: {message}{note}")
     form = yield hole("form", Booking, max_tokens=80, temperature=0)
-    print("RAW", form)
     if not form.name or form.name.casefold() not in message.casefold():  # small models make names up
         form.name = None
     yield done({field: value for field, value in vars(form).items() if value is not None})

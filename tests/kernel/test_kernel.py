@@ -60,7 +60,7 @@ def replies_on_record(events):
 async def test_saves_reload_and_redo_and_a_broken_one_changes_nothing(bot):
     async with kernel(bot) as screen:
         events = await screen.do(m.Send("hi"))
-        assert (reply(events), events.of(m.Printed)) == ("#1", [m.Printed("heard hi")])
+        assert (reply(events), events.of(m.Printed)) == ("#1", [m.Printed("heard hi\n")])
 
         (bot.parent / "wording.tmp").write_text("PREFIX = '*'")
         (bot.parent / "wording.tmp").replace(bot.parent / "wording.py")
@@ -98,7 +98,7 @@ async def test_stop_ends_a_spinning_script_and_gives_back_what_waited(bot):
         events = await screen.do(m.Stop(), until=m.Refused)
         assert events[-1].draft == "waiting"
         screen.client.send(m.Send("hi"))
-        while not screen.events.of(TurnEnded)[-1].reply == "#2":
+        while screen.events.of(TurnEnded)[-1].reply != "#2":
             await screen.until(TurnEnded)
         assert not screen.events.of(m.KernelDied)
 

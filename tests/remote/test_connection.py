@@ -212,5 +212,6 @@ async def test_ollama_is_sent_nothing_that_it_would_silently_shorten(remote):
 
 
 def test_openai_is_imported_on_first_use():
-    code = "import sys, tuichat.models.remote, tuichat.cli.serve; sys.exit(bool({'openai', 'uvicorn'} & {*sys.modules}))"
+    code = "import sys, tuichat.models.remote, tuichat.cli.serve\n"
+    code += "sys.exit(bool({'openai', 'uvicorn'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

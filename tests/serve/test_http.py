@@ -83,7 +83,8 @@ async def test_a_request_sets_defaults_within_the_bots_and_the_operators(served)
     bot = await served(careful, {"plan": "Go", "answer": "Gone"}, max_tokens=50, temperature=0.2)
     await bot.reply("Hi", temperature=1, seed=7, max_completion_tokens=9000)
     await bot.reply("Hi", seed=-1, max_tokens=-1)
-    assert [(one.sampling.temperature, one.sampling.seed is None, one.max_tokens) for one in bot.model.requests] == [
+    asked = bot.model.requests
+    assert [(one.sampling.temperature, one.sampling.seed is None, one.max_tokens) for one in asked] == [
         (0, False, 50), (1, False, 50), (0, True, 50), (0.2, True, 50),
     ]  # fmt: skip
 
@@ -180,7 +181,8 @@ async def test_bad_bodies_are_named(served):
 
 
 async def test_text_stays_text(served):
-    body = '\ufeff{"user": "\\ud83d", "stream": true, "messages": [{"role": "user", "content": "é\\n\\ndata: x\\ud83d"}]}'
+    body = '\ufeff{"user": "\\ud83d", "stream": true, '
+    body += '"messages": [{"role": "user", "content": "é\\n\\ndata: x\\ud83d"}]}'
     response = await raw(await served(echo), content=body.encode())
     assert json.loads(response.text.split("\n\n")[1][6:])["choices"][0]["delta"] == {
         "content": "é\n\ndata: x?"

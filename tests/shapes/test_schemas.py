@@ -234,7 +234,7 @@ def nested(depth):
         ({"type": "integer", "contains": {"pattern": "(a"}}, "regex is invalid"),
         ({"$ref": "#/$defs/missing"}, "is not in the schema"),
         ({"$ref": "#"}, "circle"),
-        ({"$ref": "#/default", "default": {"required": 3}}, "not a valid schema"),
+        ({"$ref": "#/default", "default": {"required": 3}}, "at \\$.required"),
         ({"const": {1, 2}}, "not JSON"),
         ('{"type": "string"}', "as a dict"),
         ({"type": "array", "minItems": 10**9}, "limit"),
@@ -262,6 +262,8 @@ def test_files_are_found_beside_the_bot_as_people_save_them(tmp_path):
         assert schema(Path("my schema.JSON")).accepts('"é"')
         assert grammar(Path("list.gbnf")).accepts("é")
         (tmp_path / "list.gbnf").write_text('root ::= "b"')
+        assert grammar(Path("list.gbnf")).accepts("é")  # until a reload
+    with setting(bot_files, BotFiles(tmp_path)):
         assert grammar(Path("list.gbnf")).accepts("b")
         for name, message in [
             ("broken", r"broken\.json: line [23]"),

@@ -116,9 +116,9 @@ def test_a_quote_from_thousands_of_words():
         (lambda: contains("ab") & ~contains("b"), r"contains\('ab'\) & ~contains\('b'\): no text fits"),
         (lambda: words(5, 9) & length(0, 8), "no text fits"),
         (lambda: ~contains(""), "no text fits"),
-        (lambda: words(1, 2) & integer(1, 2), "joins text shapes"),
-        (lambda: words(1, 2) | "none", "joins text shapes"),
-        (lambda: integer(1, 2) | words(1, 2), "joins text shapes"),
+        (lambda: words(1, 2) & integer(1, 2), "is for text shapes"),
+        (lambda: words(1, 2) | "none", "is for text shapes"),
+        (lambda: integer(1, 2) | words(1, 2), "is for text shapes"),
         (lambda: ~integer(1, 2), "text shapes"),
         (lambda: as_shape("[a-z]+"), r"use regex\(...\)"),
     ],
@@ -148,7 +148,8 @@ def test_a_shape_reads_like_its_source_and_explains_itself():
     shape = words(1, 5) & ~contains("sorry") & (starts_with("A") | choice("no"))
     assert repr(shape) == "words(1, 5) & ~contains('sorry') & (starts_with('A') | choice('no'))"
     assert describe(shape) == (
-        'Text that has 1 to 5 words and does not contain "sorry" and (starts with "A" or is exactly one of: "no").'
+        'Text that has 1 to 5 words and does not contain "sorry" and '
+        '(starts with "A" or is exactly one of: "no").'
     )
 
 

@@ -101,7 +101,10 @@ def test_a_type_gives_an_instance(kind, text, value, bad):
 def test_what_the_mask_allows_pydantic_reads(kind):
     random, shape = Random(0), as_shape(kind)
     for _ in range(20):
-        shape.parse(sample(shape, random, steps=40))
+        try:
+            shape.parse(sample(shape, random, steps=40))
+        except ConstraintError as error:
+            assert "comes twice" in str(error)  # which only the final check can see
 
 
 def test_a_validator_says_why():

@@ -70,8 +70,9 @@ class Either:
 
 @dataclass
 class StandIn:
-    """`replies` are used in turn, the last for good. Each is a text, an `Either`, a `Response`, a function of
-    the body that gives one, or a list of pieces: texts, deltas, raw bytes, events to wait for, `HANG` or `DROP`.
+    """`replies` are used in turn, the last for good. Each is a text, an `Either`, a `Response`, a function
+    of the body that gives one, or a list of pieces: texts, deltas, raw bytes, events to wait for, `HANG` or
+    `DROP`.
 
     The "careless" kind calls itself vLLM, and ignores constraints and open messages. A "gateway" tells
     nothing about itself.

@@ -84,7 +84,8 @@ def test_what_only_looks_like_markup_stays(text):
 
 
 def test_markdown_blocks():
-    text = "# Title\none\ntwo\n\n3. a\n   - b\n\n| k | v |\n|-|-|\n| **x** | [y](z) |\n\n```py\nif x:\n\n\tpass\n```"
+    text = "# Title\none\ntwo\n\n3. a\n   - b\n\n| k | v |\n|-|-|\n| **x** | [y](z) |\n\n"
+    text += "```py\nif x:\n\n\tpass\n```"
     assert lines(markdown_rows(text, 30)) == [
         *("Title", "", "one", "two", "", "3. a", "   • b", ""),
         *("k  │ v", "───┼──────", "x  │ y (z)", ""),

@@ -32,7 +32,7 @@ class PrintCatcher:
                 text += f"\n(output past {LIMIT:,} characters is left out)\n"
             lines, newline, self._line = (self._line + text).rpartition("\n")
             if newline:
-                self._emit(Printed(lines))
+                self._emit(Printed(lines + newline))
 
     def reset(self) -> None:
         with self._lock:

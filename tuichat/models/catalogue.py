@@ -84,7 +84,8 @@ def load_catalogue(options: ModelOptions) -> Catalogue:
     if options.catalogue:
         files.append(Path(options.catalogue).expanduser().absolute())
     entries: dict[str, Entry] = {}
-    default, chooser = (), files[0]
+    default: tuple[str, ...] = ()
+    chooser = files[0]
     for file in files:
         table = _read(file)
         _check_keys(table, ("default", "models"), f"{file}")
@@ -154,7 +155,8 @@ def _remote_entry(fields: dict[str, Any], where: str) -> RemoteEntry:
         raise ModelError(f"{where}: an entry has either a url or a {misplaced[0]}. Make it two entries.")
     if "model" not in fields:
         raise ModelError(f'{where}: add model = "...", the name that the server knows it by.')
-    entry = RemoteEntry(**{k: v.strip() if isinstance(v, str) else v for k, v in fields.items()})
+    given: dict[str, Any] = {key: v.strip() if isinstance(v, str) else v for key, v in fields.items()}
+    entry = RemoteEntry(**given)
     if not _is_url(entry.url):
         raise ModelError(f"{where}: url must look like http://localhost:8000/v1.")
     if "@" in urlsplit(entry.url).netloc:

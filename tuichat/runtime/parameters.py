@@ -56,5 +56,7 @@ def _converted(script: Script, parameter: inspect.Parameter, value: Any) -> Any:
                 return adapter.validate_json(value)  # lists and records
         problem = f"{value!r} is no value for {parameter.name!r}: {error.errors()[0]['msg']}."
         raise ParameterError(problem, str(script.path)) from None
+    if isinstance(converted, Path) and value == "":  # as from an unset shell variable
+        raise ParameterError(f"{parameter.name!r} is empty: give it a path.", str(script.path))
     # Absolute, so that a conversation resumed from another folder means the same place.
     return converted.expanduser().absolute() if isinstance(converted, Path) else converted

@@ -61,8 +61,9 @@ class Take:
             self._unread[record.key].append((index, record))
         # A value just set by hand, unlike one on record, is refused rather than passed over.
         last = records[-1] if records else None
-        unchecked = isinstance(last, HoleRecord) and last.ending == "set" and not last.enforced_by
-        self._by_hand = last if unchecked else None
+        self._by_hand: HoleRecord | None = None
+        if isinstance(last, HoleRecord) and last.ending == "set" and not last.enforced_by:
+            self._by_hand = last
         self._fatal: BaseException | None = None
         self._new_piece = False
         self._saved_at = time.monotonic()

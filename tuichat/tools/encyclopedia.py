@@ -61,7 +61,7 @@ wikipedia = wikipedia_at()
 def _look_up(package: Any, term: str) -> Article | None:
     titles: list[str] = package.search(term, results=HITS)
     titles.sort(key=lambda title: title.casefold() != term.casefold())
-    tried = []
+    tried: list[str] = []
     while titles and len(tried) < PAGES_TRIED:
         tried.append(titles.pop(0))
         try:

@@ -1,10 +1,10 @@
 """What every shape can do."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tuichat.language.errors import ConstraintError
-from tuichat.language.shapes.building import refusing
+from tuichat.language.shapes.building import not_text, refusing
 from tuichat.masks.constraint import Constraint
 
 T = TypeVar("T")
@@ -31,6 +31,15 @@ class Shape(ABC, Generic[T]):
     @abstractmethod
     def describe(self) -> str:
         """Explains the shape to a model."""
+
+    def __and__(self, other: Any) -> "Shape[str]":
+        raise not_text("&", self)
+
+    def __or__(self, other: Any) -> "Shape[str]":
+        raise not_text("|", self)
+
+    def __invert__(self) -> "Shape[str]":
+        raise not_text("~", self)
 
     def accepts(self, text: str) -> bool:
         """Would a hole take exactly this text, budget and stops aside?"""

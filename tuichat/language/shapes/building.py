@@ -31,6 +31,10 @@ def misfit(text: str, shape: object, reason: str = "") -> ConstraintError:
     return ConstraintError(f"{brief(text)} does not fit {shape!r}" + (f": {reason}" if reason else ""))
 
 
+def not_text(sign: str, operand: object) -> ShapeError:
+    return ShapeError(f"{sign} is for text shapes, such as regex(...) or choice(...), not {brief(operand)}")
+
+
 def require_match(constraint: Constraint, text: str, shape: object) -> None:
     with refusing(shape):
         if not constraint.matches(text):

@@ -18,6 +18,10 @@ from tuichat.language.shapes.scalars import Scalar, fixed, integer, iso_date, nu
 from tuichat.language.shapes.schemas import SchemaShape, as_text, compiled
 from tuichat.language.shapes.text import FREE_TEXT
 
+# JSON's keys are text, and Pydantic's schema does not say what it will read them as.
+_WHOLE = "-?(0|[1-9][0-9]{0,17})"
+_KEYS = {"int": f"^{_WHOLE}$", "float": rf"^{_WHOLE}(\.[0-9]+)?$", "bool": "^(true|false)$"}
+
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class TypeShape(SchemaShape):
@@ -47,6 +51,15 @@ class _PlainSchemas(GenerateJsonSchema):
 
     def datetime_schema(self, schema: Any) -> JsonSchemaValue:
         return _zone_optional(super().datetime_schema(schema), schema)
+
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+        """As a number: no mask can follow the pattern that Pydantic gives its string form."""
+        options: list[JsonSchemaValue] = super().decimal_schema(schema)["anyOf"]
+        return next(option for option in options if option["type"] == "number")
+
+    def dict_schema(self, schema: Any) -> JsonSchemaValue:
+        pattern = _KEYS.get(schema.get("keys_schema", {}).get("type"))
+        return super().dict_schema(schema) | ({"propertyNames": {"pattern": pattern}} if pattern else {})
 
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
         return value

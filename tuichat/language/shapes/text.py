@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, brief, refusing, require_match
+from tuichat.language.shapes.building import REMEMBERED, brief, not_text, refusing, require_match
 from tuichat.masks import prose
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import (
@@ -78,7 +78,7 @@ def _operand(other: object, sign: str) -> TextShape:
     if other is str:
         return FREE_TEXT
     if not isinstance(other, TextShape):
-        raise ShapeError(f"{sign} joins text shapes, such as regex(...) or choice(...), not {brief(other)}")
+        raise not_text(sign, other)
     return other
 
 

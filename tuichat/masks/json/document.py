@@ -16,6 +16,7 @@ from tuichat.masks.errors import MaskError
 from tuichat.masks.json.patterns import for_python
 from tuichat.masks.json.validation import strict
 from tuichat.masks.limits import MAX_JSON_NESTING, MAX_SOURCE, check_limit
+from tuichat.masks.regex import found_anywhere
 
 _DEFINITIONS = ("$defs", "definitions")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
@@ -85,15 +86,27 @@ class Document:
     def _follow_every_ref(self) -> None:
         """So that a broken one is refused now, even where only the final check would meet it."""
         waiting, seen = [self.root], set()
+        checked = set(map(id, self._known_to_the_draft(self.root.schema)))
         while waiting:
             part = waiting.pop()
             if isinstance(part.schema, dict) and id(part.schema) not in seen:
                 seen.add(id(part.schema))
+                if id(part.schema) not in checked:  # a $ref may lead anywhere
+                    _draft_of(part.schema)
+                    checked.update(map(id, self._known_to_the_draft(part.schema)))
+                for pattern in (part.schema.get("pattern", ""), *part.schema.get("patternProperties", ())):
+                    found_anywhere(pattern)
                 if "$ref" in part.schema:
                     waiting.append(self.follow(part))
                 applied = {key: value for key, value in part.schema.items() if key in self.keywords}
                 applied |= {key: part.schema.get(key) for key in ("then", "else")}
                 waiting += (self.inside(part, child) for child in children(applied))
+
+    def _known_to_the_draft(self, schema: Any) -> Iterator[Any]:
+        """The subschemas that its metaschema has checked."""
+        yield schema
+        for child in self._specification.subresources_of(schema) if isinstance(schema, dict) else ():
+            yield from self._known_to_the_draft(child)
 
 
 def children(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -55,15 +55,11 @@ def _parts_named(builder: Builder, variant: Variant, name: str) -> list[Part]:
     for part in variant:
         schema = part.schema
         own = [schema["properties"][name]] if name in schema.get("properties", ()) else []
-        own += [one for pattern, one in schema.get("patternProperties", {}).items() if _finds(pattern, name)]
+        patterns = schema.get("patternProperties", {}).items()
+        own += [one for pattern, one in patterns if re.search(pattern, name)]
         found += [document.inside(part, one) for one in own or [schema.get("additionalProperties", True)]]
     naming = builder.under((part for part in variant if "propertyNames" in part.schema), "propertyNames")
     return found + [part._replace(schema=False) for part in naming if not document.allows(part, name)]
-
-
-def _finds(pattern: str, name: str) -> bool:
-    found_anywhere(pattern)  # says what is wrong with an invalid one
-    return re.search(pattern, name) is not None
 
 
 def _is_always_written(builder: Builder, parts: list[Part]) -> bool:
