@@ -1,4 +1,4 @@
-"""Measures the app in a real pseudo-terminal, with its real kernel: python benchmarks/screen.py
+"""Measures the app in a real pseudo-terminal, with its real kernel: python -m benchmarks.screen
 
 The model is a scripted one that writes 50 tokens a second, so the figures are the screen's own.
 Needs Linux, for /proc.
@@ -19,10 +19,10 @@ from pathlib import Path
 import pexpect
 
 import tuichat
+from benchmarks.terminal import TUICHAT, drain, running
 from tuichat import paths
 from tuichat.testing import ScriptedModel
 
-ROWS, COLUMNS = 50, 200
 STARTS = 9
 KEYS = 400
 SIZES = (0, 1000, 2000, 4000)  # messages
@@ -59,34 +59,10 @@ Minimal().run()
 """
 
 
-@contextmanager
-def running(*command: str) -> Iterator[pexpect.spawn]:
-    env = {**os.environ, "TERM": "xterm-256color"}
-    child = pexpect.spawn(command[0], list(command[1:]), dimensions=(ROWS, COLUMNS), env=env, maxread=1 << 16)
-    child.delaybeforesend = child.delayafterread = None
-    try:
-        yield child
-    finally:
-        child.send("\x11")
-        child.expect(pexpect.EOF)
-        child.close()
-
-
 def app(bot: Path, *options: str) -> tuple[str, ...]:
     # The bot brings its own model, so the conversation's is one that is not there.
     absent = str(bot.with_name("absent.gguf"))
-    return (str(Path(sys.executable).with_name("tuichat")), str(bot), "-m", absent, *options)
-
-
-def drain(child: pexpect.spawn, seconds: float) -> int:
-    """Reads for that long, and returns the count of bytes."""
-    deadline, count = time.perf_counter() + seconds, 0
-    while (left := deadline - time.perf_counter()) > 0:
-        try:
-            count += len(child.read_nonblocking(1 << 16, left))
-        except pexpect.TIMEOUT:
-            break
-    return count
+    return (TUICHAT, str(bot), "-m", absent, *options)
 
 
 def first_frame(*command: str) -> float:
@@ -111,9 +87,8 @@ def resumed(bot: Path, conversation: str) -> Iterator[pexpect.spawn]:
         child.expect_exact("benchmark-ready", timeout=120)
         drain(child, 2)
         yield child
-    shutil.rmtree(
-        paths.data_folder() / "unsaved", ignore_errors=True
-    )  # or the next run begins with this draft
+    # Or the next run would begin with this draft.
+    shutil.rmtree(paths.data_folder() / "unsaved", ignore_errors=True)
 
 
 def cpu_seconds(pid: int) -> float:

@@ -85,6 +85,8 @@ class LlamaEngine(Engine):
         options.n_threads = options.n_threads_batch = thread_count()
         options.swa_full = True  # else a sliding window forgets what a rewind needs
         options.no_perf = True
+        if not self._gpu:  # on a CPU it is slower once the context fills, and sums in half precision
+            options.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         context = llama.llama_init_from_model(self._model, options)
         if not context:
             raise self._load_failure()

@@ -1,0 +1,79 @@
+"""Times tuichat, the bare engine and its peers on the same weights, threads and prompts, on the CPU."""
+
+import argparse
+import asyncio
+import os
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks import screen
+from benchmarks.speed import ours, peers, turns, work
+from benchmarks.speed.race import race
+from tuichat.engines.hardware import thread_count
+from tuichat.language.generation import ModelOptions
+from tuichat.models.opening import pull
+from tuichat.runtime.pool import ModelPool
+
+ROWS = ("prose", "json", "copying", "checkpoint", "reflect", "ahead", "screen")
+
+
+async def measure(rows: list[str], repository: str, runs: int) -> None:
+    # Every contender on llama.cpp gets the Q8_0 file that tuichat converts the checkpoint to.
+    gguf, checkpoint = [
+        await pull(repository, ModelOptions(engine, "cpu"), lambda _: None)
+        for engine in ("llama", "transformers")
+    ]
+    print(f"{repository} at Q8_0, {thread_count()} threads, greedy, prompts cached, median of {runs} runs")
+    models = ModelPool(checkpoint, ModelOptions(device="cpu"))
+    await models.get()
+    tuichat = {"tuichat": ours.library(models)}
+    with ExitStack() as stack:
+        bare = {"bare loop": stack.enter_context(peers.bare_loop(gguf))}
+        rivals = _rivals(stack, gguf)
+        if "prose" in rows:
+            watched = {
+                "tuichat, inspected": ours.library(models, inspect=True),
+                "tuichat, in the app": stack.enter_context(ours.app(gguf, work.PROSE[0].max_tokens)),
+            }
+            await race("Prose", work.PROSE, bare | tuichat | watched | rivals, runs)
+        if "json" in rows:
+            await race("A JSON function call", work.CALLS, tuichat | rivals, runs, per_token=False)
+        if "copying" in rows:
+            await race("An answer that copies from the prompt", work.COPYING, bare | tuichat, runs)
+    if "checkpoint" in rows:
+        with peers.generate(checkpoint, "float32") as wide, peers.generate(checkpoint, "bfloat16") as narrow:
+            short = [replace(job, max_tokens=48) for job in work.PROSE[:2]]
+            generate = {"generate, float32": wide, "generate, bfloat16": narrow}
+            await race("A safetensors checkpoint", short, generate | tuichat, runs)
+    if "reflect" in rows:
+        await turns.late_turn(models)
+    await models.close()
+    if "ahead" in rows:
+        await turns.first_token(gguf)
+
+
+def _rivals(stack: ExitStack, gguf: Path) -> dict[str, work.Runner]:
+    starts = {"Guidance": peers.guidance, "llama-cpp-python": peers.llama_cpp_python}
+    if peers.has_llama_server():
+        starts["llama-server"] = peers.llama_server
+    return {name: stack.enter_context(start(gguf)) for name, start in starts.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make benchmark ARGS=", description=__doc__)
+    parser.add_argument("--only", action="append", choices=ROWS, help="a row to run; by default, all")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a hub checkpoint")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    rows = options.only or list(ROWS)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["TUICHAT_HOME"] = home
+        asyncio.run(measure(rows, options.model, options.runs))
+    if "screen" in rows:
+        print()
+        screen.main()
+
+
+main()

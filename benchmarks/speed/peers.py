@@ -1,0 +1,100 @@
+"""Installs each peer from PyPI into an environment of its own, and runs it in a process of its own."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from benchmarks.speed import contenders
+from benchmarks.speed.work import Job, Run, Runner
+from tuichat import paths
+from tuichat.engines.hardware import thread_count
+
+GUIDANCE = "guidance==0.3.1"
+
+
+def as_here(*packages: str) -> list[str]:
+    """The versions that tuichat runs on, so that the engines are the same."""
+    return [f"{name}=={version(name).partition('+')[0]}" for name in packages]
+
+
+def environment(name: str, requirements: list[str]) -> Path:
+    folder = paths.cache_folder() / "peers" / name
+    python, installed = folder / "bin" / "python", folder / "installed"
+    if not installed.exists() or installed.read_text().split() != requirements:
+        print(f"Installing {' '.join(requirements)} in {folder}", file=sys.stderr)
+        venv.create(folder, clear=True, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        installed.write_text(" ".join(requirements))
+    return python
+
+
+@contextmanager
+def _contender(python: Path | str, name: str, source: Path | str, *settings: str) -> Iterator[Runner]:
+    command = [python, "-P", contenders.__file__, name, source, str(thread_count()), *settings]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+
+        async def run(job: Job) -> Run:
+            print(json.dumps(asdict(job)), file=child.stdin, flush=True)
+            if not (line := child.stdout.readline()):
+                raise SystemExit(f"{name} failed.")
+            return Run(**json.loads(line))
+
+        yield run
+
+
+def bare_loop(gguf: Path):
+    return _contender(environment("llama-cpp-python", as_here("llama-cpp-python")), "bare_loop", gguf)
+
+
+def llama_cpp_python(gguf: Path):
+    return _contender(environment("llama-cpp-python", as_here("llama-cpp-python")), "llama_cpp_python", gguf)
+
+
+def guidance(gguf: Path):
+    return _contender(environment("guidance", [GUIDANCE, *as_here("llama-cpp-python")]), "guidance", gguf)
+
+
+def generate(checkpoint: Path, dtype: str):
+    python = environment("transformers", as_here("transformers", "torch"))
+    return _contender(python, "transformers", checkpoint, dtype)
+
+
+def has_llama_server() -> bool:
+    return shutil.which("llama-server") is not None
+
+
+@contextmanager
+def llama_server(gguf: Path) -> Iterator[Runner]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    options = f"--port {port} --parallel 1 --threads {thread_count()} --ctx-size {contenders.CONTEXT} -ngl 0"
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["llama-server", "--model", gguf, *options.split()], **quiet) as server:
+        try:
+            while not _is_up(url):
+                if server.poll() is not None:
+                    raise SystemExit("llama-server did not start.")
+                time.sleep(0.1)
+            with _contender(sys.executable, "llama_server", url) as run:
+                yield run
+        finally:
+            server.terminate()
+
+
+def _is_up(url: str) -> bool:
+    try:
+        with build_opener(ProxyHandler({})).open(f"{url}/health"):
+            return True
+    except OSError:
+        return False

@@ -1,0 +1,71 @@
+"""What a turn costs late in a conversation, and what reading ahead saves."""
+
+import asyncio
+import time
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+
+from benchmarks.speed.work import SHORT_MESSAGES, TYPED
+from tuichat import Chat, paths
+from tuichat.kernel import messages
+from tuichat.kernel.client import KernelClient
+from tuichat.language.events import Event, ModelReady, Shown, TurnEnded
+from tuichat.language.generation import ModelOptions
+from tuichat.runtime.pool import ModelPool
+
+TURNS = 50
+CHARACTERS_A_SECOND = 7  # 84 words a minute
+DRAFT_SECONDS = 0.25  # as the app sends them
+BEFORE_ENTER = 0.2
+
+
+async def late_turn(models: ModelPool) -> None:
+    """New tokens are those by which the model's cache has grown. Any others were read again, or drafted."""
+    engine, events, rows = (await models.get()).engine, [], []
+    async with Chat("reflect", models, temperature=0, max_tokens=24, on_event=events.append) as chat:
+        for number, message in enumerate(islice(cycle(SHORT_MESSAGES), TURNS), 1):
+            before = len(engine.cached)
+            await chat.send(f"{number}. {message}")
+            end = next(event for event in reversed(events) if isinstance(event, TurnEnded))
+            rows.append((end.prompt_tokens, len(engine.cached) - before, end.evaluated_tokens))
+    size, new, evaluated = rows[-1]
+    extra = [evaluated - new for _, new, evaluated in rows[1:]]
+    print(f"\nTurn {TURNS} of reflect\n  prompt {size:,} tokens, {new} new, {evaluated} evaluated")
+    print(
+        f"  evaluated beyond the new ones, in turns 2 to {TURNS}: median {median(extra)}, most {max(extra)}"
+    )
+
+
+async def first_token(gguf: Path) -> None:
+    events: asyncio.Queue[Event] = asyncio.Queue()
+    bot = str(paths.SHIPPED_BOTS / "chat.py")
+    launch = messages.Launch(bot, None, str(gguf), ModelOptions(device="cpu"), temperature=0, max_tokens=4)
+    client = KernelClient(launch, events.put_nowait)
+
+    async def until(kind: type[Event]) -> None:
+        while not isinstance(await events.get(), kind):
+            pass
+
+    async def wait(message: str, typed: bool) -> float:
+        client.send(messages.Open(bot))
+        await until(messages.Opened)
+        await asyncio.sleep(1)
+        for tick in range(int(len(message) / CHARACTERS_A_SECOND / DRAFT_SECONDS) + 1 if typed else 0):
+            await asyncio.sleep(DRAFT_SECONDS)
+            client.send(messages.Draft(message[: int(tick * DRAFT_SECONDS * CHARACTERS_A_SECOND)]))
+        await asyncio.sleep(BEFORE_ENTER)
+        start = time.perf_counter()
+        client.send(messages.Send(message))
+        await until(Shown)
+        seconds = time.perf_counter() - start
+        await until(messages.Idle)
+        return seconds
+
+    await client.start()
+    try:
+        await until(ModelReady)
+        cold, ahead = [median([await wait(text, typed) for text in TYPED]) for typed in (False, True)]
+    finally:
+        await client.close()
+    print(f"\nFirst token after Enter\n  {ahead:.3f} s typed, {cold:.3f} s sent at once: {ahead / cold:.2f}x")

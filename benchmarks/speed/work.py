@@ -1,0 +1,135 @@
+"""The prompts and schemas that every contender gets."""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Job:
+    messages: list[dict[str, str]]
+    max_tokens: int
+    schema: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    text: str
+    tokens: int
+    passes: int = 0  # forward passes, which only tuichat tells
+
+
+Runner = Callable[[Job], Awaitable[Run]]
+HELPFUL = "You are a helpful assistant."
+
+
+def _job(system: str, user: str, max_tokens: int, schema: dict[str, Any] | None = None) -> Job:
+    return Job([{"role": "system", "content": system}, {"role": "user", "content": user}], max_tokens, schema)
+
+
+PROSE = [
+    _job(HELPFUL, request, 96)
+    for request in (
+        "Explain in detail how a steam engine works.",
+        "Write a long story about a lighthouse keeper and a storm.",
+        "Describe the causes of the First World War at length.",
+        "Give me thorough advice on learning to play the piano as an adult.",
+    )
+]
+
+PASSAGES = (
+    "The harbour office opens at six in the morning and closes when the last ferry has left. Skippers who "
+    "arrive after dark should tie up at the north quay, leave their papers in the red box by the gate, and "
+    "report in person before noon on the following day. Fuel is sold on weekdays only.",
+    "To restore a backup, stop the service and move the damaged data folder aside. Unpack the newest archive "
+    "in its place, check that the files belong to the service account, and start the service again. The "
+    "first start rebuilds the index, which can take twenty minutes on a large installation.",
+    "Sourdough needs a lively starter, strong flour and patience. Mix the dough in the evening, fold it four "
+    "times over two hours, and leave it overnight somewhere cool. In the morning shape the loaf, let it rest "
+    "while the oven heats, and bake it in a covered pot until the crust is dark brown.",
+)
+COPYING = [
+    _job(HELPFUL, f"{passage}\n\n{request}", 96)
+    for passage, request in zip(
+        PASSAGES,
+        (
+            "Repeat this notice word for word.",
+            "According to the text above, how do I restore a backup? Quote it.",
+            "Copy out the instructions above for making sourdough.",
+        ),
+        strict=True,
+    )
+]
+
+
+def _record(**properties: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }
+
+
+def _calls(requests: list[str], **functions: dict[str, Any]) -> list[Job]:
+    """Every key is required and no other is allowed, so that all contenders have the same fields to write."""
+    options = [_record(function={"const": name}, arguments=one) for name, one in functions.items()]
+    listed = "\n".join(f"{name}: {json.dumps(one['properties'])}" for name, one in functions.items())
+    system = f"Call one of these functions for the user, as JSON.\n{listed}"
+    return [_job(system, request, 120, {"anyOf": options}) for request in requests]
+
+
+_TEXT, _WHOLE = {"type": "string"}, {"type": "integer"}
+CALLS = [
+    *_calls(
+        [
+            "Search for news about the rail strike.",
+            "Put lunch with Ana in my calendar for 2027-03-04 at 12:30.",
+        ],
+        web_search=_record(query=_TEXT),
+        image_search=_record(query=_TEXT),
+        create_event=_record(title=_TEXT, date=_TEXT, time=_TEXT),
+    ),
+    *_calls(
+        ["What will the weather be in Lisbon over the next three days, in Celsius?"],
+        get_forecast=_record(city=_TEXT, days=_WHOLE, unit={"enum": ["celsius", "fahrenheit"]}),
+        get_time=_record(city=_TEXT),
+    ),
+    *_calls(
+        ["Convert 250 euros to yen."],
+        convert_currency=_record(amount=_WHOLE, from_currency=_TEXT, to_currency=_TEXT),
+        get_stock_price=_record(symbol=_TEXT),
+    ),
+    *_calls(
+        ["File an urgent ticket: the login page is down."],
+        create_ticket=_record(
+            title=_TEXT, priority={"enum": ["low", "high"]}, notify_team={"type": "boolean"}
+        ),
+        close_ticket=_record(ticket_number=_WHOLE),
+    ),
+]
+
+SHORT_MESSAGES = (
+    "What is the capital of Peru?",
+    "How do bees make honey?",
+    "Name a good book about sailing.",
+    "Why is the sky blue?",
+    "Tell me something about owls.",
+)
+
+# Sixty words each.
+TYPED = (
+    "I have been trying to grow tomatoes on my balcony for three summers now, and every year the leaves "
+    "turn yellow in July just as the fruit begins to form. The pots get about six hours of sun, I water "
+    "them each evening, and I feed them once a month. What do you think I am doing wrong this time?",
+    "Our small team keeps losing track of who is working on what, because some tasks live in email, some in"
+    " a spreadsheet and the rest in people's heads. We have tried two different tools and given up on both "
+    "within a month. Can you suggest a simple routine that five busy people might really stick to for a "
+    "whole year?",
+    "Next spring I want to walk across the Scottish Highlands for about ten days, carrying a tent and most "
+    "of my own food. I am reasonably fit but have never walked for more than a weekend, and my knees "
+    "complain on long descents. How should I train over the winter, and what should I leave out of my heavy"
+    " rucksack?",
+)
