@@ -1,6 +1,6 @@
 """How often `functions` picks the right tool, and what `guard` catches beside the paper's method.
 
-    python benchmarks/applications.py -m smollm2-1.7b
+    python -m benchmarks.applications -m smollm2-1.7b
 
 The requests are model-labelled, in applications.toml. No search is made and no event is written.
 """
@@ -27,10 +27,10 @@ def refuse(*arguments: object) -> None:
 
 async def tool_chosen(request: str, models: ModelPool) -> str:
     stubs = dict.fromkeys(("web_search", "image_search", "create_event"), refuse)
-    # A call sets its own budget, so this one only keeps a plain answer short.
+    # The hidden holes set their own budgets, so this one only keeps a plain answer short.
     async with Chat(paths.SHIPPED_BOTS / "functions.py", models, tools=stubs, max_tokens=1) as chat:
         await chat.send(request)
-        chosen = chat.last.holes["call"]
+        chosen = chat.last.holes.get("call")
     return chosen.name if chosen else "none"
 
 

@@ -30,11 +30,15 @@ EXAMPLES = {
 
 async def read(question, message, today):
     """The fields that one message gives."""
-    note = f"\n({date_note(message, today)})" if days_named(message, today) else ""
+    days = days_named(message, today).values()
+    note = f"\n({date_note(message, today)})" if days else ""
     yield user(f"Host: {question}\nGuest: {message}{note}")
     form = yield hole("form", Booking, max_tokens=80, temperature=0)
-    if not form.name or form.name.casefold() not in message.casefold():  # small models make names up
+    # Small models make up names and dates.
+    if not form.name or form.name.casefold() not in message.casefold():
         form.name = None
+    if form.date not in days:
+        form.date = None
     yield done({field: value for field, value in vars(form).items() if value is not None})
 
 

@@ -1,5 +1,6 @@
 """Answers from a folder of text and Markdown, with a real quotation. Needs --set folder=PATH."""
 
+import re
 from pathlib import Path
 
 from tuichat import (
@@ -21,13 +22,19 @@ from tuichat import (
 from tuichat.tools import search_folder
 
 
-async def evidence(question, passages):
-    source = "\n".join(passage.flat for passage in passages)
+def keywords(text):
+    return set(re.findall(r"\w{4,}|\d+", text.lower()))
+
+
+async def evidence(question, reply, passages):
+    """Left to choose, a small model copies the first sentence. So it gets the one most like its reply."""
+    sentences = [one for passage in passages for one in re.split(r"(?<=[.!?]) |\| \|", passage.flat)]
+    source = max(sentences, key=lambda sentence: len(keywords(sentence) & keywords(reply)))
     yield result(source)
-    yield user(f"\nCopy the sentence that answers this question: {question}")
+    yield user(f"Copy the words that answer this question: {question}")
     try:
         copied = hole("quote", quote(source) & words(3, 80), stop=['"', "\n"], max_tokens=120, temperature=0)
-        yield done((yield assistant('The sentence is: "', copied)))
+        yield done((yield assistant('They are: "', copied)))
     except ConstraintError:  # a server without masks would not copy
         yield done(passages[0].flat)
 
@@ -48,8 +55,9 @@ async def bot(folder: Path):
         if not found.passages:
             yield say("I found nothing about that in the documents.")
             continue
-        quotation = yield aside(evidence(question, found.passages))
+        yield result("\n\n".join(passage.flat for passage in found.passages))
+        yield user(f"Answer in one or two sentences, from those documents alone: {question}")
+        reply = yield answer(stop="\n", max_tokens=120, temperature=0)
+        quotation = yield aside(evidence(question, reply, found.passages))
         passage = next(passage for passage in found.passages if passage.line_of(quotation))
-        yield result(passage.flat)
-        yield answer(temperature=0)
         yield say(f"\n> {quotation}\n\n{passage.file}:{passage.line_of(quotation)}", add=False)

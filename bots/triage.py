@@ -13,7 +13,9 @@ Urgency: high (work is blocked, or money or data is at risk), normal, low (no ha
 EXAMPLES = {
     "Could you add a calendar view some day?": ("Wants a calendar view", "feature", "low"),
     "Sync has failed for our whole team since noon!": ("Sync fails for a whole team", "bug", "high"),
-    "How do I change my username?": ("Asks how to change username", "account", "normal"),
+    "My invoice shows the wrong amount": ("Invoice amount is wrong", "billing", "normal"),
+    "The sign-in code never arrives, so I am locked out": ("Is locked out", "account", "high"),
+    "Are you hiring?": ("Asks about jobs", "other", "low"),
 }
 
 

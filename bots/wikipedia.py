@@ -13,20 +13,29 @@ Who invented basketball?
 Answer: Basketball was invented by James Naismith in 1891."""
 
 
+def phrase(name, max_tokens, failed):
+    """A phrase that has failed is refused, or the model would try it again and again."""
+    return hole(
+        name, stop=['"', "\n"], max_tokens=max_tokens, temperature=0, check=lambda it: it not in failed
+    )
+
+
 async def research(wikipedia):
-    found = None
+    found, terms, words = None, set(), set()
     for _ in range(TRIES):
-        term = yield assistant(SEARCH, hole("term", stop=['"', "\n"], max_tokens=12, temperature=0), '".')
+        term = yield assistant(SEARCH, phrase("term", 12, terms), '".')
         article = await wikipedia(term)
         if not article:
+            terms.add(term)
             yield result("No such article. Try another term.")
             continue
         found = article
         yield result(f"{article.title}: {article.summary[:400]}")
-        word = yield assistant(FIND, hole("word", stop=['"', "\n"], max_tokens=4, temperature=0), '".')
+        word = yield assistant(FIND, phrase("word", 4, words), '".')
         if passage := article.find(word):
             yield result(passage)
             break
+        words.add(word)
         yield result(f"The word is not there. Other articles: {', '.join(article.others) or 'none'}.")
     yield done(found)
 

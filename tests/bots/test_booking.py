@@ -35,6 +35,7 @@ async def test_the_form_fills_over_several_turns(home):
     ("message", "wrong", "question"),
     [
         (REQUEST, {"name": "John Doe"}, "name"),
+        (REQUEST.replace("tomorrow", ""), {}, "which day"),
         (REQUEST.replace("4", "50"), {"guests": 50}, "how many"),
         (REQUEST.replace("tomorrow", "on 2026-12-30"), {"date": "2026-12-30"}, "which day"),
     ],

@@ -25,7 +25,9 @@ def pages(query):
 
 
 def open_chat(script, stubs=None, **options):
-    model = ScriptedModel({"summary": "Some news.", "deeper": "null", "answer": "Here.", **script})
+    model = ScriptedModel(
+        {"need": "web_search", "summary": "Some news.", "enough": "Yes", "answer": "Here.", **script}
+    )
     tools = {
         "web_search": pages,
         "image_search": lambda query: [Image("A dog", "https://example.org/dog.jpg")],
@@ -42,7 +44,7 @@ LUNCH = {"call": calling("create_event", title="Lunch, Ana; Bo", date="2027-01-0
 
 
 async def test_it_may_just_answer():
-    async with open_chat({"call": "null"}) as chat:
+    async with open_chat({"need": "no function"}) as chat:
         assert await chat.send("Hello") == "Here."
     assert [call.name for call in chat.last.calls] == ["now"]
 
@@ -65,13 +67,13 @@ async def test_a_search_is_summarised_and_its_sources_named():
     [
         (["b", "c", "d", "e"], {}, ["a", "b", "c"]),
         (["b"], {"searches": 1}, ["a"]),
-        (["b", "a"], {}, ["a", "b"]),
+        (["a", "b", "a", "c"], {}, ["a", "b", "c"]),
         (["offline", "c"], {}, ["a", "offline"]),
     ],
 )
 async def test_it_searches_deeper_a_bounded_number_of_times(deeper, parameters, made):
     async with open_chat(
-        {"call": searching("a"), "deeper": searching(*deeper)}, parameters=parameters
+        {"call": searching("a"), "enough": "No", "deeper": searching(*deeper)}, parameters=parameters
     ) as chat:
         assert (await chat.send("Research this")).startswith("Here.")
     assert queries(chat) == made
@@ -92,13 +94,14 @@ async def test_an_event_is_written_after_approval(home):
 
 async def test_the_date_is_right_after_midnight():
     days = iter([datetime(2026, 12, 31, 23), datetime(2027, 1, 1, 1)])
-    async with open_chat({"call": "null"}, {"now": lambda: next(days)}) as chat:
+    async with open_chat({"need": "no function"}, {"now": lambda: next(days)}) as chat:
         await chat.send("What is the date?")
     assert "Today is Friday 2027-01-01" in chat.last.prompt
 
 
 async def test_a_refused_or_failed_call_leaves_the_chat_usable(home):
-    async with open_chat({"call": [LUNCH["call"], *searching("offline"), "null"]}) as chat:
+    needs = ["create_event", "web_search", "no function"]
+    async with open_chat({"need": needs, "call": [LUNCH["call"], *searching("offline")]}) as chat:
         assert "not approved" in await chat.send("Lunch tomorrow")
         assert await chat.send("Any news?") == "You may be offline."
         assert await chat.send("Hello") == "Here."
@@ -111,6 +114,7 @@ async def test_so_does_a_search_that_hangs(monkeypatch):
         await asyncio.Event().wait()
 
     monkeypatch.setattr(web_search, "timeout", 0.05)
-    async with open_chat({"call": [*searching("a"), "null"]}, {"web_search": hang}) as chat:
+    script = {"need": ["web_search", "no function"], "call": searching("a")}
+    async with open_chat(script, {"web_search": hang}) as chat:
         assert "no result within" in await chat.send("Any news?")
         assert await chat.send("Hello") == "Here."
