@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.scripts import edit
-from tuichat import Chat, HistoryError, ScriptError
+from tuichat import Chat, ConstraintError, HistoryError, ScriptError, answer, listen
 from tuichat.language.events import HoleStarted
 from tuichat.runtime import locks
 from tuichat.runtime.database import Database
@@ -164,3 +164,17 @@ async def test_format_1_opens_whole(script, model, home):
         assert [(turn.message, turn.reply) for turn in chat.turns[1:]] == [("owls", "#2"), ("log it", "#4")]
         assert chat.details(chat.turns[1].record_id(0)).tokens[0].text == "private"
         assert await chat.send("more") == "#6"
+
+
+async def test_a_hole_that_failed_keeps_its_prompt_and_tokens_for_the_inspector():
+    async def bot():
+        yield listen()
+        yield answer(max_tokens=2, on_limit="raise")
+
+    model = ScriptedModel({"answer": "One two three four"})
+    async with Chat(bot, model, history=True, inspect=True) as chat:
+        with pytest.raises(ConstraintError):
+            await chat.send("Count")
+        details = chat.details(chat.turns[-1].record_id(0))
+    assert "Count" in details.prompt
+    assert [token.text for token in details.tokens] == ["One", " two"]

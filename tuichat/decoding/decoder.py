@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from tuichat.decoding.healing import Healer
@@ -15,7 +16,7 @@ from tuichat.decoding.scoring import score
 from tuichat.decoding.template import Rendered
 from tuichat.engines.base import Engine, common_prefix
 from tuichat.language.errors import ConstraintError, ContextError
-from tuichat.language.generation import Fill, Prompt, Span
+from tuichat.language.generation import Fill, Prompt, Span, Token
 from tuichat.language.request import Request
 from tuichat.language.shapes import as_shape
 from tuichat.masks.errors import MaskError
@@ -90,7 +91,7 @@ class Decoder:
             thought, thought_tokens = musing.writing.value.decode(), musing.writing.spent
         encoded = self.prompter.encode(rendered, thought)
         task = self._task(request, encoded, reader)
-        attempt = self._write(task, on_span)
+        attempt = self._write(task, on_span, partial(request.on_start, encoded.text))
         writing = attempt.writing
         text = writing.value.decode()
         if musing and thought is not None:
@@ -119,13 +120,15 @@ class Decoder:
         drafts = self._drafts and self._engine.rewinds
         return Task(request, reader, prompt, healed, self._ends, random, inspector, drafts)
 
-    def _write(self, task: Task, on_span: OnSpan) -> Attempt:
+    def _write(self, task: Task, on_span: OnSpan, on_start: Callable[[Sequence[Token]], None]) -> Attempt:
         if task.request.rejected:
+            on_start(())
             attempt = refill(task)
             for span in attempt.spans():
                 on_span(span)
         else:
             attempt = Attempt(task, on_span)
+            on_start(attempt.seen)
             attempt.run()
         self.prompter.remember(task.prompt + attempt.writing.tokens)
         return attempt
@@ -152,7 +155,7 @@ class Decoder:
         )
         task = self._task(free, self.prompter.encode_turn(rendered, thinking.opening), reader)
         task = replace(task, ends=task.ends | thinking.ends)
-        return self._write(task, lambda span: on_span(Span(span.text, "thought")))
+        return self._write(task, lambda span: on_span(Span(span.text, "thought")), lambda tokens: None)
 
     def _keep_thought(self, rendered: Rendered, thought: str, value: str) -> None:
         self._thoughts[hash(rendered.head)] = thought, value

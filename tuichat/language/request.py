@@ -1,9 +1,10 @@
 """A hole as a model gets it, with every default filled in."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuichat.language.generation import Prompt, Sampling
+from tuichat.language.generation import Prompt, Sampling, Token
 from tuichat.language.shapes import Shape
 
 
@@ -20,3 +21,7 @@ class Request:
     may_cut: bool = True  # if not, a spent budget raises `ConstraintError`
     rejected: tuple[str, ...] = ()  # earlier attempts that failed a check: write something else
     inspect: bool = False  # also return each token's probability and alternatives
+    # Told the exact prompt, and the tokens as a list that grows: all there is of a fill that never returns.
+    on_start: Callable[[str, Sequence[Token]], None] = field(
+        default=lambda prompt, tokens: None, compare=False
+    )

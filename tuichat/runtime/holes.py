@@ -5,7 +5,7 @@ The guarantee is kept here, for every engine and server: a script gets a value o
 
 import inspect
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import fields, replace
 from itertools import groupby
@@ -13,7 +13,7 @@ from typing import Any
 
 from tuichat.language.errors import ConstraintError, TuichatError
 from tuichat.language.events import HoleRetried, HoleWritten, Notice, TurnsDropped
-from tuichat.language.generation import Fill, Prompt, Sampling, Span
+from tuichat.language.generation import Fill, Prompt, Sampling, Span, Token
 from tuichat.language.options import HoleOptions, phrases
 from tuichat.language.request import Request
 from tuichat.language.steps import Distribution, Hole
@@ -39,6 +39,7 @@ class HoleFiller:
         self._line = line
         self._id = ""
         self._shown = ""
+        self._unfinished: tuple[str, Sequence[Token]] | None = None  # a fill's prompt and tokens so far
 
     async def fill(self, step: Hole) -> Any:
         record = HoleRecord(step.name, repr(step.shape)[:SHAPE_LABEL_LIMIT], step.visible)
@@ -106,6 +107,9 @@ class HoleFiller:
             record.ending, record.failure = None, Failure.of(error)
             raise
         finally:
+            if self._unfinished:
+                prompt, tokens = self._unfinished
+                record.details = self._take.journal.add_details(Details(prompt, tuple(tokens)))
             record.seconds = time.perf_counter() - started
             record.spans = _merged(record.spans)
             self._take.emit(views.hole_ended(self._id, record))
@@ -117,7 +121,7 @@ class HoleFiller:
         request = _request(
             step, options, await self._fitted_prompt(model, max_tokens, "model" not in options)
         )
-        request = replace(request, inspect=self._stage.inspect)
+        request = replace(request, inspect=self._stage.inspect, on_start=self._note_start)
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
         streams = step.visible and step.shape.mask_suffices and request.may_cut and "check" not in options
 
@@ -143,8 +147,11 @@ class HoleFiller:
                 record.ending, record.spans = None, []
                 self._take.emit(HoleRetried(self._id, str(misfit)))
 
+    def _note_start(self, prompt: str, tokens: Sequence[Token]) -> None:
+        self._unfinished = prompt, tokens
+
     def _keep(self, fill: Fill, record: HoleRecord) -> None:
-        take = self._take
+        take, self._unfinished = self._take, None
         record.text, record.ending, record.enforced_by = fill.text, fill.ending, fill.enforced_by
         record.spans, record.probabilities = list(fill.spans or [Span(fill.text)]), fill.probabilities
         record.details = take.journal.add_details(Details(fill.prompt, fill.tokens))

@@ -16,7 +16,7 @@ _ENDINGS = {
     "cut": "the token limit cut it short",
     "scored": "the likeliest option was taken",
     "set": "set by hand",
-    None: "it failed",
+    None: "without a value",
 }
 _SURE, _LIKELY = 0.7, 0.3
 LEGEND: Row = (

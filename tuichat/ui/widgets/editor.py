@@ -2,10 +2,10 @@
 
 import re
 
-from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
+from textual.geometry import Offset
 from textual.strip import Strip
 from textual.widgets.text_area import Selection, TextAreaTheme
 
@@ -36,7 +36,7 @@ class Editor(TextBox):
     KEY_SCOPES = ("editor",)
 
     def __init__(self, session: Session) -> None:
-        super().__init__(show_line_numbers=True, soft_wrap=False)
+        super().__init__(show_line_numbers=True, soft_wrap=True)
         self.session = session
         self.marks: dict[int, str] = {}  # from a line's number to its ink
 
@@ -81,25 +81,23 @@ class Editor(TextBox):
         changed = {line for line, _ in marks.items() ^ self.marks.items() if line <= self.document.line_count}
         self.marks = marks
         for line in changed:
-            y = line - 1
+            y = self._top_of(line - 1)
             self.refresh_line(y)
             if line in marks and not self.has_focus and y not in self.window_region.line_range:
                 self.scroll_to(y=y - self.size.height // 2, animate=False)
 
     def render_line(self, y: int) -> Strip:
         strip = super().render_line(y)
-        row, width = y + self.scroll_offset.y, self.scrollable_content_region.width
-        if ink := self.marks.get(row + 1):
+        y += self.scroll_offset.y
+        row, _ = self.wrapped_document.offset_to_location(Offset(0, y))
+        if (ink := self.marks.get(row + 1)) and y == self._top_of(row):
             gutter = Segment(f"{row + 1:>{self.gutter_width - 2}}{_MARKS[ink]} ", self._ink(f"{ink} strong"))
-            strip = Strip.join([Strip([gutter]), strip.crop(self.gutter_width)])
-        room = width - self.gutter_width + self.scroll_offset.x
-        if (
-            row < self.document.line_count
-            and row != self.cursor_location[0]
-            and cell_len(self.document[row]) > room
-        ):
-            strip = Strip.join([strip.crop(0, width - 1), Strip([Segment("…", self._ink("muted"))])])
+            return Strip.join([Strip([gutter]), strip.crop(self.gutter_width)])
         return strip
+
+    def _top_of(self, row: int) -> int:
+        """Where a line begins, once long ones are wrapped."""
+        return self.wrapped_document.location_to_offset((row, 0)).y
 
     def go_to(self, line: int) -> None:
         row = min(line, self.document.line_count) - 1
