@@ -57,6 +57,15 @@ def replies_on_record(events):
     return [(e.status, e.reply) for e in events.of(Rebuilt)[-1].events if isinstance(e, TurnEnded)][1:]
 
 
+async def test_what_a_replay_prints_stays_with_its_own_turn(bot):
+    async with kernel(bot) as screen:
+        await screen.do(m.Send("one"))
+        await screen.do(m.Send("two"))
+        events = await screen.do(m.Redo())
+    assert m.Printed("heard one\n") in events.of(Rebuilt)[-1].events
+    assert events.of(m.Printed) == [m.Printed("heard two\n")]
+
+
 async def test_saves_reload_and_redo_and_a_broken_one_changes_nothing(bot):
     async with kernel(bot) as screen:
         events = await screen.do(m.Send("hi"))

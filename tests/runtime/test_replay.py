@@ -253,7 +253,7 @@ async def test_a_hole_set_by_hand_goes_on_from_there(script, model, events):
         await chat.send("a")
         hole = events.of(HoleStarted)[0].hole
         before = chat.turns
-        with pytest.raises(ConstraintError, match="'42' does not fit the hole 'term'"):
+        with pytest.raises(ConstraintError, match="no value for the hole 'term': '42' does not fit"):
             await chat.set_hole(hole, "42")
         assert chat.turns == before
         assert await chat.set_hole(hole, "newts") == "#1\ntwo"

@@ -124,6 +124,10 @@ def test_after_a_hang_up_everything_is_back(bot, ending):
         app.type("# my edit\r")
         app.wait_for("# my edit")
         kernel = int(bot.with_name("kernel.pid").read_text())
+        app.child.kill(signal.SIGCONT)  # which comes with a hang-up
+        app.type("# more")
+        app.wait_for("# more")
+        assert app.output.count(b"\x1b[?1049h") == 1  # the screen was not started a second time
         if ending == "SIGTERM":
             app.child.kill(signal.SIGTERM)
             assert app.exit_status() == 128 + signal.SIGTERM

@@ -1,4 +1,4 @@
-"""Sends what a script prints to the trace."""
+"""Sends what a script prints to the trace. On replay it goes with its own turn, not after the last."""
 
 import io
 import sys
@@ -9,13 +9,15 @@ from typing import TextIO, cast
 from tuichat.kernel.messages import Printed
 from tuichat.language.events import Event
 from tuichat.runtime.importing import in_script
+from tuichat.runtime.take import Take, current_take
 
-LIMIT = 100_000  # characters between two resets, so that a loop of prints cannot bury the screen
+LIMIT = 100_000  # characters in one turn, so that a loop of prints cannot bury the screen
 
 
 class PrintCatcher:
     def __init__(self, emit: Callable[[Event], None]) -> None:
-        self._emit = emit
+        self._outside = self._emit = emit
+        self._take: Take | None = None
         self._line = ""
         self._room = LIMIT
         self._lock = threading.RLock()
@@ -25,6 +27,9 @@ class PrintCatcher:
 
     def _write(self, text: str) -> None:
         with self._lock:
+            if (take := current_take.get()) is not self._take:
+                self.reset()
+                self._take, self._emit = take, take.emit if take else self._outside
             if self._room <= 0:
                 return
             text, self._room = text[: self._room], self._room - len(text)

@@ -26,7 +26,7 @@ from tuichat.runtime.parameters import arguments_for
 from tuichat.runtime.records import SayRecord, Turn
 from tuichat.runtime.script import Script, place
 from tuichat.runtime.stage import Stage
-from tuichat.runtime.take import Take
+from tuichat.runtime.take import Take, current_take
 from tuichat.runtime.transcript import Mark, Piece, Transcript
 
 MAX_STEPS = 100_000  # in one turn
@@ -78,6 +78,7 @@ class Driver:
         try:
             with (
                 setting(host, self._tools),
+                setting(current_take, take),
                 setting(bot_files, self.script.files),
                 setting(steps.on_unused, self._report_unused),
             ):

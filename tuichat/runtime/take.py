@@ -9,6 +9,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, TypeVar
@@ -24,6 +25,8 @@ R = TypeVar("R", HoleRecord, SayRecord, ToolRecord)
 Mode = Literal["replay", "reuse", "live"]
 
 CHECKPOINT_SECONDS = 1.0
+
+current_take: ContextVar["Take | None"] = ContextVar("current_take", default=None)
 
 
 class Diverged(BaseException):
@@ -94,7 +97,7 @@ class Take:
         if self.mode == "replay":
             self.diverge(f"{_name(wanted)} no longer fits its record: {reason}")
         if self._by_hand and self._by_hand is record:
-            self.fail(ConstraintError(f"{self._by_hand.text!r} does not fit {_name(wanted)}: {reason}"))
+            self.fail(ConstraintError(f"That is no value for {_name(wanted)}: {reason}"))
 
     def need_live(self, wanted: Record) -> None:
         if self.mode == "replay" or (self.mode == "reuse" and not isinstance(wanted, SayRecord)):

@@ -133,7 +133,6 @@ async def _run(app: TuichatApp) -> int:
         signal.signal(number, leave)
     gc.freeze()  # The collector need never walk what the imports made.
     await app.run_async()
-    signal.alarm(0)
     if app.farewell:
         with suppress(OSError):
             os.write(sys.stderr.fileno(), printable(app.farewell + "\n").encode())

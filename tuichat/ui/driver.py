@@ -36,6 +36,11 @@ class Driver(LinuxDriver):
         super().__init__(*arguments, **options)
         self._file = cast(IO[str], _Output(2))  # type: ignore[assignment]
 
+    def _sigcont_application(self, *arguments: object) -> None:
+        # A hang-up brings a SIGCONT too. Starting again then would leave threads that nothing ever ends.
+        if self._must_signal_resume:
+            super()._sigcont_application(*arguments)
+
     def run_input_thread(self) -> None:
         while not self.exit_event.is_set():
             try:

@@ -89,7 +89,7 @@ class Inspector(Dialog):
             self.found = answer if answer and answer.hole == self.hole.start.hole else None
             self.prompt.renew()
             self.value.renew([str(index) for index in range(len(self.tokens))])
-            self.value.selected = "0"
+            self.value.selected = str(next((at for at, one in enumerate(self.tokens) if not one.forced), 0))
         super().sync()
 
     def _prompt_rows(self, width: int) -> list[Row]:

@@ -72,7 +72,7 @@ def _marks(turn: Turn, width: int) -> Iterator[Row]:
     if turn.end:
         yield from _ending(turn.end, width)
     facts = []
-    if len(start.branches) > 1 and start.turn in start.branches:
+    if len(start.branches) > 1 and start.turn in start.branches and turn.targets:
         facts.append(f"‹ {start.branches.index(start.turn) + 1}/{len(start.branches)} ›")
     if turn.end and turn.reply and turn.reply == start.previous_reply:
         facts.append("the same as before")

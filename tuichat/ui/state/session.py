@@ -114,6 +114,8 @@ class Session:
                     self.transcript.apply(happened)
                     if isinstance(happened, events.Notice):
                         self._trace(happened)
+                    elif isinstance(happened, messages.Printed):
+                        self.transcript.print(happened.text)
                 self.transcript.chat.extend(self._fresh_notes)
             case messages.Asked():
                 self.questions.append(event)

@@ -116,6 +116,15 @@ class Editor(TextBox):
             self.selection = Selection((row, (column - 1) // len(_INDENT) * len(_INDENT)), (row, column))
         super().action_delete_left()
 
+    def action_select_script(self) -> None:
+        self.select_all()
+
+    def action_first_line(self) -> None:
+        self.move_cursor((0, 0))
+
+    def action_last_line(self) -> None:
+        self.move_cursor(self.document.end)
+
     def action_undo_edit(self) -> None:
         self.undo()
 
