@@ -165,3 +165,10 @@ async def test_the_model_and_why_it_was_taken(bot):
         await user.work(*turn("1", "a", "b", prompt_tokens=80, generated_tokens=20))
         assert "big cannot be downloaded." in user.screen
         assert "small · llama.cpp (converted) · cpu · 40 tok/s · context 100/2048" in user.screen
+
+
+async def test_the_input_follows_the_cursor_past_its_last_row(bot):
+    async with using(bot) as user:
+        for number in range(12):
+            await user.paste(f"\nrow-{number}")
+            assert f"row-{number}" in user.screen

@@ -19,8 +19,10 @@ _TAIL = _LONGEST_MATCH + 1
 # How often a guess is right: by the length of its match, and last for a forced tail. These are priors.
 _HIT_RATES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.85, 0.9, 0.8)
 _MEMORY = 0.8  # the share of a rate that survives one more observation
-_TOKEN_COST = 0.45  # of one more token in a pass, where a pass of one token costs 1
-_LONGEST_DRAFT = 7
+# Of one more token in a pass on a CPU, where a pass of one token costs 1.
+_FIRST_COST = 0.5
+_LATER_COST = 0.33
+_LONGEST_DRAFT = 11
 _NARROW = 512  # a mask that allows more tokens than this has no forced tail worth finding
 
 
@@ -52,7 +54,7 @@ class Drafter:
         if not self._chosen:
             self._guess = self._forced_tail(matcher) or self._guess
         guess = self._guess
-        if not guess or not _pays(self._rates[guess.kind], 1):
+        if not guess or not _pays(self._rates[guess.kind], 1, _FIRST_COST):
             return []
         twin, chosen, chance = matcher.copy(), self._chosen, 1.0
         draft: list[int] = []
@@ -60,7 +62,8 @@ class Drafter:
             twin.consume(guess.token)
             forced = twin.forced()
             chance *= self._rates[guess.kind]
-            if not _pays(chance, 1 + len(forced)) or len(draft) + 1 + len(forced) > limit:
+            cost = _LATER_COST if draft else _FIRST_COST
+            if not _pays(chance, 1 + len(forced), cost) or len(draft) + 1 + len(forced) > limit:
                 break
             for token in forced:
                 twin.consume(token)
@@ -87,8 +90,8 @@ class Drafter:
         return _Guess(tokens[tail], _TAIL) if tail in tokens and tail[-1:] not in b" [{" else None
 
 
-def _pays(chance: float, tokens: int) -> bool:
-    return chance * (1 - _TOKEN_COST) > (1 - chance) * _TOKEN_COST * tokens
+def _pays(chance: float, tokens: int, cost: float) -> bool:
+    return chance * (1 - cost) > (1 - chance) * cost * tokens
 
 
 def _as_text(tokens: Sequence[int]) -> str:

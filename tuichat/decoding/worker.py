@@ -11,7 +11,6 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, Literal, TypeVar
@@ -89,17 +88,6 @@ class Worker:
             job.result.set_result(job.work(cancelled))
         except Exception as error:
             job.result.set_exception(_closed() if isinstance(error, Cancelled) and self._stopped else error)
-
-
-def on_this_loop(callback: Callable[[T], None]) -> Callable[[T], None]:
-    """`callback`, to be called from the worker and run on the present event loop."""
-    loop = asyncio.get_running_loop()
-
-    def post(value: T) -> None:
-        with suppress(RuntimeError):  # the loop has closed, and the work is about to be cancelled
-            loop.call_soon_threadsafe(callback, value)
-
-    return post
 
 
 def _closed() -> ModelError:

@@ -2,11 +2,12 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from tuichat.decoding.decoder import Cancel, Decoder, OnSpan
-from tuichat.decoding.worker import Worker, on_this_loop
+from tuichat.decoding.relay import Relay
+from tuichat.decoding.worker import Worker
 from tuichat.engines.base import Cancelled, Engine
 from tuichat.language.generation import Fill, ModelInfo, Prompt, Span
 from tuichat.language.request import Request
@@ -38,8 +39,7 @@ class LocalModel(Model):
         self._is_closed = False
 
     async def fill(self, request: Request, on_span: Callable[[Span], None]) -> Fill:
-        with _until_left(on_span) as deliver:
-            post = on_this_loop(deliver)
+        with Relay(on_span) as post:
             return await self._worker.run(lambda cancelled: self._fill(request, post, cancelled))
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
@@ -69,18 +69,3 @@ class LocalModel(Model):
 
     def _score(self, prompt: Prompt, name: str, options: Sequence[str], cancelled: Cancel) -> Fill:
         return self._decoder.score(prompt, options, cancelled)
-
-
-@contextmanager
-def _until_left(on_span: OnSpan) -> Iterator[OnSpan]:
-    """Drops the spans that are still on their way when a fill is cancelled."""
-    is_open = True
-
-    def deliver(span: Span) -> None:
-        if is_open:
-            on_span(span)
-
-    try:
-        yield deliver
-    finally:
-        is_open = False

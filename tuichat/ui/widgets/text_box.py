@@ -34,6 +34,7 @@ class TextBox(Still, TextArea, inherit_bindings=False):
     def type(self, text: str) -> None:
         if not self.read_only:
             self.replace(text, *self.selection, maintain_selection_offset=False)
+            self.scroll_cursor_visible()  # Textual does so before it has counted a new row
 
     def paste(self, text: str) -> None:
         self.type(printable(line_feeds(text)))
