@@ -53,7 +53,7 @@ def test_run_prints_one_reply_for_each_message_with_no_escape_sequence(scripted)
     assert (result.exit_code, result.stdout) == (0, "one\ntwo]0;title\n")
 
 
-@pytest.mark.parametrize("stdin", ["é\nb\n".encode(), "\r\né\r\nb\r\n\r\n".encode("utf-8-sig")])
+@pytest.mark.parametrize("stdin", ["é\nb\n".encode(), " \r\né\r\nb \r\n  \r\n".encode("utf-8-sig")])
 def test_stdin_is_one_message_however_it_was_saved(echo, stdin):
     result = run("run", echo, "--set", "prefix=>=", *MODEL, stdin=stdin)
     assert (result.stdout, result.stderr) == (">='é\\nb'\n", "a print\n")
@@ -63,6 +63,12 @@ def test_stdin_is_one_message_however_it_was_saved(echo, stdin):
 def test_stdin_in_another_encoding_is_refused(echo, encoding):
     result = run("run", echo, *MODEL, stdin="café au lait".encode(encoding))
     assert result.exit_code == 1 and "not UTF-8" in result.stderr
+
+
+def test_output_is_utf8_in_any_locale(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    path = tmp_path / "café.py"
+    assert str(path).encode() in subprocess.check_output([sys.executable, "-m", "tuichat", "new", path])
 
 
 def test_events_are_json_lines_with_the_turns_counts(scripted):

@@ -49,7 +49,7 @@ def test_each_problem_has_its_fix(no_llama, tmp_path, monkeypatch, write_catalog
     output = run(TERM="screen", COLUMNS="60", TMUX="x", PATH=path, TUICHAT_CACHE=str(tmux / "cache")).output
     fixes = "\n".join(line for line in output.splitlines() if "Fix:" in line)
     for expected in (
-        "tuichat[llama]",
+        "pip install llama-cpp-python",
         "pytorch.org",
         "export FAR_KEY",
         "set TUICHAT_CACHE to a folder",

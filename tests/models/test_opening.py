@@ -51,7 +51,7 @@ async def test_a_gguf_by_its_file_or_its_folder(tiny_gguf):
 
 async def test_a_gguf_without_llama_says_how_to_install_it(no_llama, tmp_path):
     (tmp_path / "m.gguf").touch()
-    with pytest.raises(ModelError, match=r"tuichat\[llama\]"):
+    with pytest.raises(ModelError, match="pip install llama-cpp-python"):
         await info(str(tmp_path / "m.gguf"))
 
 

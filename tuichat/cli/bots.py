@@ -42,7 +42,9 @@ def bots() -> None:
 @click.command()
 @click.argument("name")
 def new(name: str) -> None:
-    """Start a bot: NAME among your own bots, or a path that ends in .py."""
+    """Start a new bot.
+
+    It is NAME among your own bots, or a path that ends in .py."""
     is_path = name.lower().endswith(".py") or os.sep in name
     if not is_path and (not name.strip() or name[0] in "._-"):
         raise click.BadParameter("it must start with a letter or a digit", param_hint="NAME")

@@ -70,7 +70,7 @@ async def _lines() -> AsyncIterator[str]:
     while (line := await lines.get()) is not None:
         room.release()
         if line.strip(" \t\n\0"):
-            yield line.removesuffix("\n")
+            yield line.rstrip()
 
 
 async def _row(chat: Chat, line: str) -> Row:

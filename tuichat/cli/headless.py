@@ -1,6 +1,7 @@
 """What the commands without a screen share: the event loop, standard input and the model."""
 
 import asyncio
+import re
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -69,7 +70,7 @@ def standard_input(errors: str = "strict") -> TextIO:
 
 
 def read_message() -> str:
-    """All of standard input, without the empty lines around it."""
+    """All of standard input, without the blank lines around it."""
     try:
         text = standard_input().read(INPUT_LIMIT + 1)
     except UnicodeDecodeError as error:
@@ -80,4 +81,4 @@ def read_message() -> str:
         raise TuichatError(f"Standard input has more than {INPUT_LIMIT:,} characters.")
     if "\0" in text:
         raise TuichatError("Standard input is not UTF-8 text: it holds null bytes. Convert it with iconv.")
-    return text.strip("\n")
+    return re.sub(r"\A\s*\n", "", text.rstrip())

@@ -15,7 +15,10 @@ from tuichat.terminal import printable
 @click.option("--rename", nargs=2, metavar="ID TITLE", help="Gives a conversation a new title.")
 @click.option("--delete", metavar="ID", help="Deletes a conversation for good.")
 def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str | None) -> None:
-    """List saved conversations, newest first: all, or those with every word of QUERY."""
+    """List or search saved conversations.
+
+    Newest first: all, or those with every word of QUERY.
+    """
     if sum(map(bool, (query, rename, delete is not None))) > 1:
         raise click.UsageError("Give only one of QUERY, --rename and --delete.")
     with History() as store:
@@ -33,6 +36,8 @@ def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str 
 @click.argument("id")
 @click.option("--format", type=click.Choice(["markdown", "json"]), default="markdown", show_default=True)
 def export(id: str, format: exporting.Format) -> None:
-    """Print a conversation: what the user saw as Markdown, or its whole journal as JSON."""
+    """Print a conversation as Markdown or JSON.
+
+    That is what the user saw as Markdown, or its whole journal as JSON."""
     with History() as store:
         click.echo(exporting.export(store, id, format), nl=False)

@@ -13,7 +13,7 @@ from typing import Any
 from tuichat.engines.hardware import installed_gpus
 from tuichat.language.errors import ModelError
 
-INSTALL = "pip install 'tuichat[llama]'"
+INSTALL = "pip install llama-cpp-python"
 _LOG_ERROR = 4
 _GPU_TYPES = (1, 2)  # discrete, integrated
 _DEVICE_KINDS = {"rocm": "cuda", "mtl": "mps", "metal": "mps"}

@@ -7,9 +7,9 @@ that goes on with `|`.
 import sys
 
 from tuichat.masks.charsets import complement, normalized
-from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chain, chars, either, literal
-from tuichat.masks.limits import MAX_NESTING, MAX_SEQUENCE
-from tuichat.masks.notations.reader import Reader
+from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chain, chars, literal
+from tuichat.masks.limits import MAX_SEQUENCE
+from tuichat.masks.notations.reader import REPEATS, Reader
 from tuichat.masks.rules import Grammar
 
 _NAME = "[A-Za-z0-9_-]+"
@@ -17,10 +17,11 @@ _SPACE = r"(?:[ \t]|#[^\r\n]*+)*+"
 _LINES = r"(?:[ \t\r\n]|#[^\r\n]*+)*+"
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "\\": "\\", '"': '"', "[": "[", "]": "]", "-": "-"}
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
-_REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
 class GbnfReader(Reader):
+    BAR = rf"{_LINES}\|{_LINES}"
+
     def read(self) -> Grammar:
         self.take(_LINES)
         while self.at < len(self.text):
@@ -28,28 +29,21 @@ class GbnfReader(Reader):
             self.take(_SPACE)
             self.expect("::=", f"::= after {name!r}")
             self.take(_LINES)
-            self.define(name, self._options(0))  # of two definitions, the later one stands
+            self.define(name, self.options(0))  # of two definitions, the later one stands
             if self.at < len(self.text):
                 self.expect(r"[\r\n]", "the end of the rule")
             self.take(_LINES)
         self.check_names("root")
         return Grammar.of(Ref("root"), self.rules)
 
-    def _options(self, depth: int) -> Expression:
-        self.within("the nesting of groups", depth, MAX_NESTING)
-        options = [self._sequence(depth)]
-        while self.take(rf"{_LINES}\|{_LINES}"):
-            options.append(self._sequence(depth))
-        return either(*options)
-
-    def _sequence(self, depth: int) -> Expression:
+    def sequence(self, depth: int) -> Expression:
         space = _LINES if depth else _SPACE
         parts: list[Expression] = []
         while True:
             if sign := self.take(r"[*+?{]"):
                 if not parts:
                     raise self.error(f"{sign} has nothing before it to repeat")
-                parts[-1] = self.repeated(parts[-1], *(_REPEATS.get(sign) or self._counts(space)))
+                parts[-1] = self.repeated(parts[-1], *(REPEATS.get(sign) or self._counts(space)))
             elif (item := self._item(depth)) is not None:
                 parts.append(item)
                 self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
@@ -79,7 +73,7 @@ class GbnfReader(Reader):
                 return ANY
             case "(":
                 self.take(_LINES)
-                group = self._options(depth + 1)
+                group = self.options(depth + 1)
                 if not self.take(r"\)"):
                     raise self.error(f"this ( is not closed ({self.unexpected(')')})", start)
                 return group

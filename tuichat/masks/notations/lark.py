@@ -6,8 +6,8 @@ import warnings
 
 from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import EMPTY, Expression, Ref, chain, chars, either, literal, optional, repeat
-from tuichat.masks.limits import MAX_NESTING, MAX_SEQUENCE
-from tuichat.masks.notations.reader import Reader
+from tuichat.masks.limits import MAX_SEQUENCE
+from tuichat.masks.notations.reader import REPEATS, Reader
 from tuichat.masks.regex import whole_match
 from tuichat.masks.rules import Grammar
 
@@ -15,7 +15,6 @@ _NAME = r"[A-Za-z_](?:\w|-(?!>))*"
 _SPACE = r"(?:[ \t]|(?:#|//)[^\n]*+|\\[ ]*\r?\n)*+"
 _LINES = r"(?:\s|(?:#|//)[^\n]*+)*+"
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _IGNORED = "%ignore"
 
 _DECIMAL = r"(?:[0-9]+\.[0-9]*|\.[0-9]+)"
@@ -49,6 +48,8 @@ _COMMON = {
 
 
 class LarkReader(Reader):
+    BAR = rf"{_LINES}\|"
+
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._ignored: list[Expression] = []
@@ -79,13 +80,13 @@ class LarkReader(Reader):
             raise self.error(f"{name!r} is defined twice")
         self.expect(f"{_SPACE}:", f": after {name!r}")
         self._gap = EMPTY if _is_terminal(name) or _IGNORED not in self.text else Ref(_IGNORED)
-        self.define(name, self._options(0))
+        self.define(name, self.options(0))
 
     def _directive(self, directive: str) -> None:
         self.take(_SPACE)
         if directive == "%ignore":
             self._gap = EMPTY
-            self._ignored.append(self._options(0))
+            self._ignored.append(self.options(0))
         elif directive == "%import":
             self.expect(rf"common\b{_SPACE}", "common, the one library that can be imported")
             listed = self.expect(r"\.\w+|\([\w\s,]*\)", "the terminals to import")
@@ -97,14 +98,7 @@ class LarkReader(Reader):
         else:
             raise self.error(f"{directive} is not supported; %import common and %ignore are")
 
-    def _options(self, depth: int) -> Expression:
-        self.within("the nesting of groups", depth, MAX_NESTING)
-        options = [self._sequence(depth)]
-        while self.take(rf"{_LINES}\|"):
-            options.append(self._sequence(depth))
-        return either(*options)
-
-    def _sequence(self, depth: int) -> Expression:
+    def sequence(self, depth: int) -> Expression:
         space = _LINES if depth else _SPACE
         parts: list[Expression] = []
         while True:
@@ -112,7 +106,7 @@ class LarkReader(Reader):
             if sign := self.take(r"[*+?~{]"):
                 if not parts:
                     raise self.error(f"{sign} has nothing before it to repeat")
-                parts[-1] = self.repeated(parts[-1], *(_REPEATS.get(sign) or self._counts(sign)))
+                parts[-1] = self.repeated(parts[-1], *(REPEATS.get(sign) or self._counts(sign)))
             elif (item := self._item(depth)) is not None:
                 parts.append(item)
                 self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
@@ -136,7 +130,7 @@ class LarkReader(Reader):
         if name := self.take(_NAME):
             return chain(self._gap if _is_terminal(name) else EMPTY, self.use(name))
         if opening := self.take(r"[(\[]"):
-            group = self._options(depth + 1)
+            group = self.options(depth + 1)
             closing = ")" if opening == "(" else "]"
             if not self.take(re.escape(closing)):
                 raise self.error(f"this {opening} is not closed ({self.unexpected(closing)})", start)

@@ -1,18 +1,33 @@
 """What reading GBNF and reading Lark have in common: a place in the text, and errors that name its line."""
 
 import re
+from abc import ABC, abstractmethod
 
 from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import Expression, Ref, repeat
+from tuichat.masks.expressions import Expression, Ref, either, repeat
 from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_RULES, check_limit
 
+REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
-class Reader:
+
+class Reader(ABC):
+    BAR: str  # a pattern for what stands between two options
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = 0
         self.rules: dict[str, Expression] = {}
         self.uses: dict[str, int] = {}  # where each name is first used
+
+    @abstractmethod
+    def sequence(self, depth: int) -> Expression: ...
+
+    def options(self, depth: int) -> Expression:
+        self.within("the nesting of groups", depth, MAX_NESTING)
+        options = [self.sequence(depth)]
+        while self.take(self.BAR):
+            options.append(self.sequence(depth))
+        return either(*options)
 
     def error(self, message: str, at: int | None = None) -> MaskError:
         line = self.text.count("\n", 0, min(self.at if at is None else at, len(self.text.rstrip()))) + 1
@@ -27,11 +42,11 @@ class Reader:
     def expect(self, pattern: str, what: str) -> str:
         if taken := self.take(pattern):
             return taken
-        raise self.unexpected(what)
+        raise self.error(self.unexpected(what))
 
-    def unexpected(self, what: str) -> MaskError:
+    def unexpected(self, what: str) -> str:
         ahead = self.text[self.at : self.at + 20].partition("\n")[0]
-        return self.error(f"expected {what}, but found {repr(ahead) if ahead else 'the end of the line'}")
+        return f"expected {what}, but found {repr(ahead) if ahead else 'the end of the line'}"
 
     def within(self, what: str, amount: int, limit: int) -> None:
         try:
