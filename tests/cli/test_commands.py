@@ -65,6 +65,10 @@ def test_stdin_in_another_encoding_is_refused(echo, encoding):
     assert result.exit_code == 1 and "not UTF-8" in result.stderr
 
 
+def test_a_piped_constrained_reply_keeps_what_its_shape_demands(scripted):
+    assert run("gen", "Hi", "--regex", r"a,b\r\nc", *MODEL).stdout_bytes == b"a,b\r\nc\n"
+
+
 def test_output_is_utf8_in_any_locale(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     path = tmp_path / "café.py"

@@ -9,7 +9,7 @@ import pytest
 from tests.support.toy_models import END, GREEDY, fill, prompt_of, request_for, table_model
 from tuichat.language.errors import ConstraintError, ContextError
 from tuichat.language.generation import Span
-from tuichat.language.shapes import call, choice, contains, grammar, length, regex, schema
+from tuichat.language.shapes import call, choice, contains, grammar, length, regex, schema, sentences, words
 from tuichat.language.tools import tool
 from tuichat.testing import ScriptedModel
 
@@ -238,3 +238,22 @@ async def test_the_inspector_shows_the_end_token_and_nothing_that_a_cut_took_bac
     assert [token.text for token in ended.tokens] == ["a", "b", END]
     cut = await fill(writing("a|b|c|d"), regex("[a-d]+!"), max_tokens=3, inspect=True)
     assert [(token.text, token.forced) for token in cut.tokens] == [("a", False), ("b", False), ("!", True)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "wanted", "value"),
+    [
+        (words(1, 2), "one| two| three", "one two"),
+        (words(1, 2), "one|\n|two|\n|three", "one\ntwo"),
+        (sentences(1, 1), "Hi|.| More|.", "Hi."),
+        (grammar('root ::= "ok" [ \\n]*'), "ok|\n|\n|So", "ok"),
+        (regex("ok\n?"), "ok|\n|So", "ok\n"),
+        (regex("ok( +go)?"), "ok| | |go", "ok  go"),
+    ],
+)
+@pytest.mark.parametrize("stop", [(), (";",)])
+async def test_a_model_that_goes_on_past_its_shape_ends_there(shape, wanted, value, stop):
+    tokens = wanted.split("|")
+    table = {"".join(tokens[:at]): {token: 0.9, " ": 0.01, "x": 0.02} for at, token in enumerate(tokens)}
+    result = await fill(table_model(table), shape, stop=stop * shape.takes_stops)
+    assert result.text == value

@@ -21,6 +21,7 @@ from tuichat import (
     regex,
     tool,
     user,
+    words,
 )
 from tuichat.language.events import HoleEnded, HoleRetried, HoleWritten, Notice, Shown
 
@@ -326,3 +327,9 @@ async def test_a_hidden_hole_runs_on_another_model(remote):
 
     async with Chat(bot, main) as chat:
         assert (chat.last.holes, len(server.requests)) == ({"mood": "sad"}, 1)
+
+
+async def test_whitespace_without_end_after_the_last_word_is_left(remote):
+    model, _ = await remote("vllm", ["one", " two", *["\n"] * 500])
+    result = await run(model, words(1, 2))
+    assert (result.value, result.hole.ending) == ("one two", "shape")

@@ -19,11 +19,15 @@ def json_line(value: object) -> str:
 
 
 class Console:
-    def __init__(self, replies: bool = True, as_events: bool = False, yes: bool = False) -> None:
+    def __init__(
+        self, replies: bool = True, as_events: bool = False, yes: bool = False, exact: bool = False
+    ) -> None:
+        """With `exact`, a reply keeps its control characters, unless it goes to a terminal."""
         self._stdout: TextIO = sys.stdout  # a script's own prints are sent to stderr later
         self._replies = replies
         self._as_events = as_events
         self._yes = yes
+        self._exact = exact and not sys.stdout.isatty()
         self._progress: tuple[str, int] | None = None
         self.broken = False  # nobody reads stdout any more
         self.on_broken: Callable[[], None] = lambda: None
@@ -46,7 +50,7 @@ class Console:
         replies = self._replies and not self._as_events
         match event:
             case events.Shown(text) if replies:
-                self.write(printable(text))
+                self.write(text if self._exact else printable(text))
             case events.TurnEnded() if replies:
                 self.write("\n" if event.reply else "")
                 if event.cut:

@@ -37,7 +37,7 @@ def gen(
     text = "\n\n".join(filter(None, [prompt, None if sys.stdin.isatty() else read_message()]))
     if not text.strip():
         raise click.UsageError("Give a PROMPT, or pipe one in.")
-    console = Console()
+    console = Console(exact=shape is not str)  # or it might no longer fit
 
     async def bot() -> steps.Steps:
         yield steps.listen()

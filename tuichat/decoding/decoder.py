@@ -8,6 +8,7 @@ from random import Random
 
 from tuichat.decoding.healing import Healer
 from tuichat.decoding.inspector import Inspector
+from tuichat.decoding.leaving import Leaving
 from tuichat.decoding.loop import Attempt, Task
 from tuichat.decoding.prompts import Encoded, Prompter
 from tuichat.decoding.reader import Reader
@@ -37,11 +38,11 @@ class Decoder:
         self._engine = engine
         self._drafts = drafts
         self._healer = Healer(engine.vocabulary)
+        self._leaving = Leaving(engine.vocabulary)
         self._inspector = Inspector(engine)
         self._ends = frozenset(engine.vocabulary.end) | self.prompter.template.ends
-        self._thoughts: dict[
-            int, tuple[str, str]
-        ] = {}  # by closed messages: the thought, and the value after it
+        # By closed messages: the thought, and the value after it.
+        self._thoughts: dict[int, tuple[str, str]] = {}
         # The first mask indexes the vocabulary. That belongs to loading, not to the wait for a first token.
         Matcher(engine.vocabulary, as_shape(str).constraint)
 
@@ -118,7 +119,7 @@ class Decoder:
         random = _random(request, encoded.text)
         prompt = self.prompter.respell(tokens)
         drafts = self._drafts and self._engine.rewinds
-        return Task(request, reader, prompt, healed, self._ends, random, inspector, drafts)
+        return Task(request, reader, prompt, healed, self._ends, random, inspector, drafts, self._leaving)
 
     def _write(self, task: Task, on_span: OnSpan, on_start: Callable[[Sequence[Token]], None]) -> Attempt:
         if task.request.rejected:

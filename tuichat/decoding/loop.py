@@ -14,8 +14,9 @@ from random import Random
 from tuichat.decoding.choosing import Chooser
 from tuichat.decoding.drafts import Drafter
 from tuichat.decoding.inspector import Inspector
+from tuichat.decoding.leaving import Leaving
 from tuichat.decoding.reader import Reader
-from tuichat.decoding.sampling import penalize
+from tuichat.decoding.sampling import best, penalize
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
 from tuichat.language.errors import ConstraintError
@@ -39,6 +40,7 @@ class Task:
     random: Random
     inspector: Inspector | None
     drafts: bool
+    leaving: Leaving
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,14 @@ class Attempt:
         if self.is_too_early(token):
             other = self.chooser.choose_other(logits, self.is_too_early)
             return token if other is None else other
-        return token
+        return min(self._task.ends) if is_long_enough and self._has_left(token, logits) else token
+
+    def _has_left(self, token: int, logits: Logits) -> bool:
+        request = self._task.request
+        if request.shape.is_free_text or not self._matcher.can_end:
+            return False
+        stops = request.stop + request.stop_at
+        return any(self._task.leaving.by(one, self._matcher, stops) for one in {token, best(logits)})
 
     def is_too_early(self, token: int) -> bool:
         """Would it leave the value shorter than `min_tokens`?"""

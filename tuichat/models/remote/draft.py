@@ -11,6 +11,8 @@ from tuichat.language.generation import Ending, Span
 from tuichat.language.request import Request
 from tuichat.models.remote.framing import Lead
 
+_LONGEST_GAP = 40  # characters, which is more than any indentation
+
 
 def end_at_stop(text: str, request: Request, start: int = 0) -> str | None:
     """`text` as its first stop phrase leaves it, or None if none ends after `start`."""
@@ -77,11 +79,18 @@ class Draft:
         stopped = end_at_stop(self.text, self._request, start)
         if stopped is not None:
             self.text, self.ending = stopped, "stop"
+        elif self._runs_on():
+            self.text, self.ending = self.text.rstrip(), "shape"
         self.pieces += len(self.text) > start
         sure = len(self.text) - (self._held() if stopped is None else 0)
         if self._request.shape.is_free_text and sure > self._released and self.is_long_enough:
             self._on_span(Span(self.text[self._released : sure]))
             self._released = sure
+
+    def _runs_on(self) -> bool:
+        """Past its last word, a shape may allow only whitespace, which a model then writes without end."""
+        shape, value = self._request.shape, self.text.rstrip()
+        return not shape.is_free_text and len(self.text) - len(value) > _LONGEST_GAP and shape.accepts(value)
 
     def _held(self) -> int:
         starts = (phrase[:length] for phrase in self._request.stop for length in range(1, len(phrase)))
