@@ -36,7 +36,7 @@ def installed() -> bool:
 @cache
 def library() -> Any:
     if not installed():
-        raise ModelError(f"llama.cpp is not installed, and GGUF files need it. Install it with {INSTALL}")
+        raise ModelError(f"llama.cpp is not installed, and GGUF files need it. Run `{INSTALL}`.")
     try:
         llama = importlib.import_module("llama_cpp")
     except (ImportError, OSError, RuntimeError) as error:
