@@ -1,6 +1,8 @@
 """Where tuichat keeps things. `TUICHAT_HOME` moves all that is the user's own."""
 
+import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -41,3 +43,14 @@ def private_folder(folder: Path) -> Path:
     """Makes `folder` if needed, for its owner alone."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def marker(kind: str, identity: object) -> Path:
+    """An empty file in the cache, which exists once something is known of `identity`."""
+    return cache_folder() / kind / hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+
+def leave_marker(path: Path) -> None:
+    with suppress(OSError):  # without a cache, the thing is only tried again next time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()

@@ -14,7 +14,7 @@ from tuichat.language.events import Progress
 from tuichat.language.tools import Call
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.pool import ModelPool
-from tuichat.runtime.records import as_text
+from tuichat.text import as_text
 
 Row = dict[str, Any]
 

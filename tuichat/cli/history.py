@@ -38,6 +38,6 @@ def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str 
 def export(id: str, format: exporting.Format) -> None:
     """Print a conversation as Markdown or JSON.
 
-    That is what the user saw as Markdown, or its whole journal as JSON."""
+    Markdown has what the user saw, and JSON the whole journal."""
     with History() as store:
         click.echo(exporting.export(store, id, format), nl=False)

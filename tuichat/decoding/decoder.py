@@ -15,13 +15,14 @@ from tuichat.decoding.reader import Reader
 from tuichat.decoding.refill import refill
 from tuichat.decoding.scoring import score
 from tuichat.decoding.template import Rendered
-from tuichat.engines.base import Engine, common_prefix
+from tuichat.engines.base import Engine
 from tuichat.language.errors import ConstraintError, ContextError
 from tuichat.language.generation import Fill, Prompt, Span, Token
 from tuichat.language.request import Request
 from tuichat.language.shapes import as_shape
 from tuichat.masks.errors import MaskError
 from tuichat.masks.matcher import Matcher
+from tuichat.text import common_prefix
 
 Cancel = Callable[[], bool]
 OnSpan = Callable[[Span], None]

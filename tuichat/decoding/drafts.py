@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuichat.engines.base import common_prefix
 from tuichat.masks.matcher import Matcher
 from tuichat.masks.vocabulary import Vocabulary
+from tuichat.text import common_prefix
 
 _LONGEST_MATCH = 7
 _TAIL = _LONGEST_MATCH + 1
@@ -86,7 +86,7 @@ class Drafter:
             return None
         tokens = {self._spellings[token]: token for token in allowed.tolist()}
         longest = [text for text, after in pairwise([*sorted(tokens), b""]) if not after.startswith(text)]
-        tail = longest[0][: common_prefix(list(longest[0]), list(longest[-1]))]
+        tail = longest[0][: common_prefix(longest[0], longest[-1])]
         return _Guess(tokens[tail], _TAIL) if tail in tokens and tail[-1:] not in b" [{" else None
 
 

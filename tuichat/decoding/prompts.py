@@ -6,8 +6,9 @@ from functools import lru_cache
 from tuichat.decoding.encoding import Encoder, respell
 from tuichat.decoding.template import ChatTemplate, Piece, Rendered
 from tuichat.decoding.thinking import find_thinking
-from tuichat.engines.base import Engine, common_prefix
+from tuichat.engines.base import Engine
 from tuichat.language.generation import Message, Prompt
+from tuichat.text import common_prefix
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from tuichat.decoding.sampling import top
 from tuichat.engines.base import Logits
 from tuichat.language.errors import ConstraintError
 
-_WARMTH = 0.35
 _ATTEMPTS = 16
 _RUNNERS_UP = 64
 
@@ -26,9 +25,7 @@ class _Fork:
 
 
 def refill(task: Task) -> Attempt:
-    request = task.request
-    temperature = max(request.sampling.temperature, min(1, _WARMTH * len(request.rejected)))
-    warmer = replace(request, sampling=replace(request.sampling, temperature=temperature))
+    warmer = replace(task.request, sampling=task.request.warmed)
     return _Search(replace(task, request=warmer)).run()
 
 

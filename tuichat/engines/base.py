@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuichat.masks.vocabulary import Vocabulary
+from tuichat.text import common_prefix
 
 Logits = NDArray[np.float32]
 
@@ -84,10 +85,3 @@ class Engine(ABC):
         if len(results) == 1:
             return results[0]
         return np.concatenate(results) if results else np.empty((0, 0), np.float32)
-
-
-def common_prefix(first: list[int], second: list[int]) -> int:
-    shorter = min(len(first), len(second))
-    if first[:shorter] == second[:shorter]:
-        return shorter
-    return next(index for index in range(shorter) if first[index] != second[index])

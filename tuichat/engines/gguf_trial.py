@@ -1,11 +1,9 @@
 """Tries a GGUF in another process, once: llama.cpp aborts on some damage instead of reporting it."""
 
-import hashlib
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from tuichat import paths
@@ -33,7 +31,7 @@ if model:
     llama.llama_tokenize(vocab, text, len(text), (ctypes.c_int32 * 2048)(), 2048, False, False)
 os._exit(0)
 """
-_CRASHES = {-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE}
+CRASHES = {-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE}
 
 
 class DamagedGguf(ModelError):
@@ -57,7 +55,7 @@ def check_gguf(path: Path) -> None:
     if not start.startswith(b"GGUF"):
         raise DamagedGguf(path, "it does not start as a GGUF file does")
     identity = (path.resolve(), status.st_size, status.st_mtime_ns, library().__version__)
-    passed = paths.cache_folder() / "tried" / hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+    passed = paths.marker("tried", identity)
     if passed.exists():
         return
     code = subprocess.call(
@@ -67,9 +65,7 @@ def check_gguf(path: Path) -> None:
         stderr=subprocess.DEVNULL,
         env=os.environ | {"GGML_NO_BACKTRACE": "1", "CUDA_VISIBLE_DEVICES": ""},
     )
-    if code in _CRASHES or code > 1:
+    if code in CRASHES or code > 1:
         raise DamagedGguf(path, "it crashed a trial load")
     if code == 0:
-        with suppress(OSError):  # without a cache, the file is only tried again next time
-            passed.parent.mkdir(parents=True, exist_ok=True)
-            passed.touch()
+        paths.leave_marker(passed)

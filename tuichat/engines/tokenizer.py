@@ -12,6 +12,7 @@ from itertools import groupby, pairwise
 
 from tuichat.language.errors import ModelError
 from tuichat.masks.vocabulary import Vocabulary
+from tuichat.text import as_text
 
 # Written before a text, it takes SentencePiece's dummy space upon itself, and merges with nothing.
 _SHIELD = "\x02"
@@ -69,7 +70,7 @@ class Tokenizer:
         return tokens if b"".join(self.tokens[token] for token in tokens) == data else self._spell(data)
 
     def _plain(self, text: str, spaced: bool) -> list[int]:
-        text = text.encode(errors="replace").decode()
+        text = as_text(text)
         tokens = self._run(text, spaced)
         if self.special.isdisjoint(tokens):
             return tokens

@@ -16,7 +16,7 @@ LIMIT = 100_000  # characters in one turn, so that a loop of prints cannot bury 
 
 class PrintCatcher:
     def __init__(self, emit: Callable[[Event], None]) -> None:
-        self._outside = self._emit = emit
+        self._outside = emit
         self._take: Take | None = None
         self._line = ""
         self._room = LIMIT
@@ -29,7 +29,7 @@ class PrintCatcher:
         with self._lock:
             if (take := current_take.get()) is not self._take:
                 self.reset()
-                self._take, self._emit = take, take.emit if take else self._outside
+                self._take = take
             if self._room <= 0:
                 return
             text, self._room = text[: self._room], self._room - len(text)
@@ -38,6 +38,9 @@ class PrintCatcher:
             lines, newline, self._line = (self._line + text).rpartition("\n")
             if newline:
                 self._emit(Printed(lines + newline))
+
+    def _emit(self, event: Event) -> None:
+        (self._take.emit if self._take else self._outside)(event)
 
     def reset(self) -> None:
         with self._lock:

@@ -1,11 +1,13 @@
 """A hole as a model gets it, with every default filled in."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuichat.language.generation import Prompt, Sampling, Token
 from tuichat.language.shapes import Shape
+
+_WARMTH = 0.35  # for each rejected text
 
 
 @dataclass(frozen=True)
@@ -25,3 +27,9 @@ class Request:
     on_start: Callable[[str, Sequence[Token]], None] = field(
         default=lambda prompt, tokens: None, compare=False
     )
+
+    @property
+    def warmed(self) -> Sampling:
+        """Its sampling, a little warmer for each rejection."""
+        least = min(1, _WARMTH * len(self.rejected))
+        return replace(self.sampling, temperature=max(self.sampling.temperature, least))

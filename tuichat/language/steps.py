@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from tuichat.language.generation import Role
 from tuichat.language.options import HoleOptions, checked_options
 from tuichat.language.shapes import Shape, as_shape
+from tuichat.text import as_text
 
 Steps = AsyncGenerator[Any, Any]
 
@@ -99,7 +100,7 @@ class Done(Step):
 def _text(step: str, text: object) -> str:
     if not isinstance(text, str):
         raise TypeError(f"{step}() takes text, not {type(text).__name__}: use str(...) or an f-string")
-    return text.encode(errors="replace").decode()  # no tokenizer or store takes a lone surrogate
+    return as_text(text)
 
 
 def system(text: str) -> Text:

@@ -51,15 +51,6 @@ def ranges_of(characters: Iterable[str]) -> Ranges:
     return normalized((ord(character), ord(character)) for character in characters)
 
 
-def shared_start(text: str, other: str) -> int:
-    """How many characters the two begin with alike."""
-    if text.startswith(other):
-        return len(other)
-    return next(
-        (at for at, pair in enumerate(zip(text, other, strict=False)) if pair[0] != pair[1]), len(text)
-    )
-
-
 @cache
 def every_character() -> str:
     """All code points in order, so that a match's span in it is a range."""

@@ -12,11 +12,12 @@ from itertools import count
 from math import inf
 from typing import NamedTuple
 
-from tuichat.masks.charsets import Ranges, common, shared_start
+from tuichat.masks.charsets import Ranges, common
 from tuichat.masks.derivatives import classes, derive, heads
 from tuichat.masks.expressions import NOTHING, Expression, Ref, chain
 from tuichat.masks.rules import RULE_COST, Grammar, cost
 from tuichat.masks.shortest import filler, shortest_text
+from tuichat.text import common_prefix
 
 
 class Item(NamedTuple):
@@ -83,7 +84,7 @@ class Endings:
     def _parse(self, text: str) -> Column:
         if not self._columns:
             self._columns.append(self._column([Item(None, self._grammar.start, None)]))
-        kept = shared_start(text, self._text)
+        kept = common_prefix(text, self._text)
         del self._columns[kept + 1 :]
         self._text = text[:kept]
         for character in text[kept:]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 
-from tuichat.masks.charsets import shared_start
 from tuichat.masks.expressions import (
     EMPTY,
     NOTHING,
@@ -20,6 +19,7 @@ from tuichat.masks.expressions import (
     repeat,
 )
 from tuichat.masks.limits import MAX_DIGITS, check_limit
+from tuichat.text import common_prefix
 
 Bound = int | float | None
 
@@ -114,13 +114,13 @@ def _fractions(low: str, high: str | None) -> Expression:
     options = [chain(Text(low or "0"), _ZEROS), chain(Text(last), _DIGITS if high is None else _ZEROS)]
     if first != last:
         options += [chain(Text(first), _DIGITS), *_between(first, last, lambda left: _DIGITS)]
-        options += [Text(last[:end]) for end in range(shared_start(first, last) + 1, size)]
+        options += [Text(last[:end]) for end in range(common_prefix(first, last) + 1, size)]
     return either(NOTHING if low else EMPTY, chain(Text("."), either(*options)))
 
 
 def _between(low: str, high: str, tail: Callable[[int], Expression]) -> Iterator[Expression]:
     """The strings of digits strictly between two of one length, by where they first part from those."""
-    shared = shared_start(low, high)
+    shared = common_prefix(low, high)
     for at in range(shared, len(low)):
         rest = tail(len(low) - at - 1)
         if at == shared:

@@ -13,6 +13,7 @@ from tuichat.masks.expressions import (
 )
 from tuichat.masks.limits import MAX_QUOTED, check_limit
 from tuichat.masks.regex import whole_match
+from tuichat.text import as_text
 
 _MARKS = ".!?。！？"
 _CLOSERS = r"\"'”’»)\]」』*_"
@@ -47,7 +48,7 @@ def _counted(earlier: Expression, last: Expression, low: int, high: int | None) 
 def quotation(source: str) -> Expression:
     """A run of whole words from `source`, with or without the punctuation around it."""
     check_limit("the length of the source to quote", len(source), MAX_QUOTED)
-    source = source.encode(errors="replace").decode()
+    source = as_text(source)
     inside = [_is_in_word(source, place) for place in range(len(source))]
     cuts = bytes(
         not (before and after) for before, after in zip([False, *inside], [*inside, False], strict=True)

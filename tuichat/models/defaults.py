@@ -4,8 +4,6 @@ The shipped list is only advice, so an entry on disk beats a download. A list th
 in order, except for entries that could not be had before.
 """
 
-import hashlib
-from contextlib import suppress
 from pathlib import Path
 
 from tuichat import paths
@@ -35,12 +33,8 @@ def expected_default(catalogue: Catalogue, options: ModelOptions) -> str:
 
 
 def remember_miss(entry: Entry, options: ModelOptions) -> None:
-    marker = _miss(entry, options)
-    with suppress(OSError):  # without a cache, the entry is only tried again next time
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
+    paths.leave_marker(_miss(entry, options))
 
 
 def _miss(entry: Entry, options: ModelOptions) -> Path:
-    attempt = ascii((entry, options.engine, options.device))
-    return paths.cache_folder() / "missed" / hashlib.sha256(attempt.encode()).hexdigest()[:32]
+    return paths.marker("missed", (entry, options.engine, options.device))

@@ -12,12 +12,13 @@ from tuichat.language.events import Approval, Notice, Rebuilt
 from tuichat.language.generation import Span
 from tuichat.runtime.driver import Driver
 from tuichat.runtime.live import play
-from tuichat.runtime.records import HoleRecord, Record, SayRecord, Turn, as_text
+from tuichat.runtime.records import HoleRecord, Record, SayRecord, Turn
 from tuichat.runtime.replay import Replayed, last_opening, rehearse, replay, story
 from tuichat.runtime.script import Script
 from tuichat.runtime.stage import Stage
 from tuichat.runtime.take import Diverged, Mode, Take
 from tuichat.runtime.transcript import Piece
+from tuichat.text import as_text
 
 MESSAGE_LIMIT = 200_000  # characters; raised for a model whose context could hold more
 CHARACTERS_A_TOKEN = 8  # more than any real text has

@@ -12,7 +12,8 @@ from tuichat.runtime.bots import bot_today
 from tuichat.runtime.database import Database
 from tuichat.runtime.journal import Details, Journal, Setup
 from tuichat.runtime.locks import Locks
-from tuichat.runtime.records import Turn, as_text
+from tuichat.runtime.records import Turn
+from tuichat.text import as_text
 
 TITLE_LENGTH = 60
 

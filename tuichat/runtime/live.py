@@ -7,9 +7,10 @@ from contextlib import suppress
 from tuichat.language.errors import HistoryError, ScriptError, TuichatError
 from tuichat.runtime import views
 from tuichat.runtime.driver import Driver
-from tuichat.runtime.records import Turn, as_text
+from tuichat.runtime.records import Turn
 from tuichat.runtime.script import line_of, script_error
 from tuichat.runtime.take import Diverged, Take
+from tuichat.text import as_text
 
 
 async def play(driver: Driver, take: Take, carried: Sequence[Turn], previous_reply: str | None) -> None:

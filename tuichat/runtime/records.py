@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from tuichat.language.errors import TuichatError
 from tuichat.language.generation import Ending, Span, Usage
+from tuichat.text import as_text
 
 Key = tuple[object, ...]
 
@@ -37,11 +38,6 @@ def _family(kind: type[TuichatError]) -> Iterator[type[TuichatError]]:
     yield kind
     for child in kind.__subclasses__():
         yield from _family(child)
-
-
-def as_text(text: str) -> str:
-    """`text` without lone surrogates, which no tokenizer or store takes."""
-    return text.encode(errors="replace").decode()
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tuichat.language.options import DefaultOptions
-from tuichat.runtime.records import as_text
 from tuichat.serve.errors import ApiError
+from tuichat.text import as_text
 
 MAX_MESSAGES = 10_000
 

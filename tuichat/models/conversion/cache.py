@@ -5,19 +5,18 @@ checkpoint's files does. A verdict against a checkpoint stands until it, or a li
 """
 
 import hashlib
-import signal
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from tuichat import paths
 from tuichat.engines.checkpoint import read_json, tensors, weight_files
+from tuichat.engines.gguf_trial import CRASHES
 from tuichat.models.sources import CHECKPOINT_SETTINGS, Unavailable
 from tuichat.models.work import ChildDied, Work
 
 FAMILIES = ("llama", "qwen2", "qwen3")
 _FORMAT = 1  # raise it when the converter's output changes
-_CRASHES = (-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE)
 
 
 class Doubt(Exception):
@@ -60,7 +59,7 @@ def converted(folder: Path, name: str, work: Work) -> Path:
         failure = work.in_child("tuichat.models.conversion.worker", job)
     except ChildDied as error:
         failure = str(error)
-        if error.status in _CRASHES:
+        if error.status in CRASHES:
             with suppress(OSError):
                 verdict_path(target).write_text("it crashed llama.cpp", encoding="utf-8")
     if failure:

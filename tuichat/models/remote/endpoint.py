@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from tuichat.language.errors import ConstraintError, ContextError, ModelError
 from tuichat.language.generation import Prompt, Sampling, Span, Usage
@@ -19,6 +19,7 @@ from tuichat.models.remote.discovery import Server
 from tuichat.models.remote.messages import MessageWriter, Written
 from tuichat.models.remote.thoughts import ThoughtSplitter
 from tuichat.models.remote.tokens import Tokenizer, estimate, upper_bound
+from tuichat.text import as_text
 
 THOUGHT_TOKENS = 8192
 
@@ -196,8 +197,8 @@ class _Reading:
             raise ModelError(
                 f"{self._connection.where} declined to finish its reply ({finish or 'refusal'})."
             )
-        thought = _text(delta.get("reasoning_content") or delta.get("reasoning"))
-        text = _text(delta.get("content"))
+        thought = as_text(delta.get("reasoning_content") or delta.get("reasoning") or "")
+        text = as_text(delta.get("content") or "")
         reply.generated_tokens += bool(thought or text)
         reply.logprobs += (choice.get("logprobs") or {}).get("content") or []
         if finish:
@@ -224,12 +225,6 @@ class _Reading:
                 reply.finish = "left"
                 return True
         return False
-
-
-def _text(value: Any) -> str:
-    """Without lone surrogates, which JSON can carry and no store takes."""
-    text: str = (value or "").encode(errors="replace").decode()
-    return text
 
 
 def _note_usage(usage: Json, reply: Reply) -> None:

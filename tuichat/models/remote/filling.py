@@ -19,7 +19,6 @@ from tuichat.models.remote.settling import Settled, out_of_tokens, settle
 from tuichat.models.remote.tokens import estimate_text
 
 SHORT_TRIES = 3
-_WARMTH = 0.35  # for each rejected text
 _WRAPPER_TOKENS = 12
 
 
@@ -128,9 +127,5 @@ def _is_long_enough(request: Request, draft: Draft, reply: Reply) -> bool:
 
 
 def _sampling(request: Request) -> Sampling:
-    sampling, tries = request.sampling, len(request.rejected)
-    return replace(
-        sampling,
-        temperature=max(sampling.temperature, min(1, _WARMTH * tries)),
-        seed=None if sampling.seed is None else sampling.seed + tries,
-    )
+    seed = request.sampling.seed
+    return replace(request.warmed, seed=None if seed is None else seed + len(request.rejected))

@@ -8,7 +8,6 @@ from dataclasses import replace
 from string import ascii_uppercase
 
 from tuichat.decoding.roles import alternate
-from tuichat.engines.base import common_prefix
 from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Prompt, Sampling, Span, Usage
 from tuichat.language.request import Request
@@ -19,6 +18,7 @@ from tuichat.models.remote.filling import Filling
 from tuichat.models.remote.framing import closed, with_instruction
 from tuichat.models.remote.messages import Written
 from tuichat.models.remote.probes import Probes
+from tuichat.text import common_prefix
 
 _LETTERS = ascii_uppercase[:20]  # OpenAI gives no more alternatives for a token
 _ASKS = 3

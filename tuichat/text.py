@@ -1,0 +1,19 @@
+"""What several layers ask of a text, or of its tokens."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def as_text(text: str) -> str:
+    """`text` without lone surrogates, which no tokenizer or store takes."""
+    return text.encode(errors="replace").decode()
+
+
+def common_prefix(first: Sequence[T], second: Sequence[T]) -> int:
+    """How many items the two begin with alike."""
+    shorter = min(len(first), len(second))
+    if first[:shorter] == second[:shorter]:
+        return shorter
+    return next(index for index in range(shorter) if first[index] != second[index])
