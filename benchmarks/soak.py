@@ -20,11 +20,15 @@ from tuichat.language.events import Event, HoleStarted, TurnEnded
 from tuichat.language.generation import ModelOptions
 
 BOT = """\
+from collections import deque
+
 from tuichat import answer, assistant, hole, keep, listen, result, system, tool
 from tuichat.testing import ScriptedModel
 
 def scripted():
-    return ScriptedModel({{"size": ["7"], "answer": ["Quite so."]}}, context=512)
+    model = ScriptedModel({{"size": ["7"], "answer": ["Quite so."]}}, context=512)
+    model.requests = model.prompts = deque(maxlen=0)  # its own log would pass for a leak
+    return model
 
 @tool(read_only=True)
 def look(text: str) -> int:

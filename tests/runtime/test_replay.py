@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import os
 
 import pytest
@@ -6,6 +8,7 @@ from tests.support.scripts import edit
 from tuichat import Chat, ConstraintError, Denied, ScriptError
 from tuichat.language.events import HoleStarted, Rebuilt, TextAdded, TurnStarted
 from tuichat.runtime.records import foreign_turns
+from tuichat.runtime.transcript import Transcript
 from tuichat.testing import ScriptedModel
 
 COUNTER = """
@@ -42,6 +45,22 @@ async def test_reload_takes_hidden_text_from_the_script_and_visible_text_from_th
         assert model.forward_passes == passes
         assert await chat.send("b") == "No. 2\ntwo"
         assert "New rules" in chat.last.prompt and "#1one" in chat.last.prompt
+
+
+def test_a_model_does_not_keep_earlier_runs_of_the_script_alive(script, model):
+    def transcripts():
+        gc.collect()
+        return sum(type(thing) is Transcript for thing in gc.get_objects())
+
+    async def send_and_reload():
+        async with Chat(script(COUNTER), model) as chat:
+            for _ in range(5):
+                await chat.send("a")
+                await chat.reload()
+
+    before = transcripts()
+    asyncio.run(send_and_reload())  # the loop's cancelled timers go with it
+    assert transcripts() <= before + 1  # the run that asked for the last hole
 
 
 async def test_a_hole_renamed_at_turn_200_carries_over_with_no_generation_or_tool_call(script, model, events):

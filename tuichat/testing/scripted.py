@@ -4,7 +4,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuichat.decoding.decoder import Cancel, OnSpan
 from tuichat.engines.base import Logits
@@ -71,7 +71,8 @@ class ScriptedModel(LocalModel):
         return self.engine.forward_passes
 
     def _fill(self, request: Request, on_span: OnSpan, cancelled: Cancel) -> Fill:
-        self.requests.append(request)
+        # The listener would keep its run of the script alive through every reload.
+        self.requests.append(replace(request, on_start=lambda prompt, tokens: None))
         self._set_scene(request.prompt, request.name, request)
         return super()._fill(request, on_span, cancelled)
 
