@@ -268,6 +268,24 @@ async def test_old_turns_leave_a_full_context_and_a_long_message_is_refused(even
         assert chat.last.prompt == prompt
 
 
+async def test_a_holes_own_model_keeps_its_own_window_for_many_turns(events):
+    main = ScriptedModel({"answer": ["ok"]})
+    small = ScriptedModel({"mood": ["calm"]}, name="small", context=512)
+
+    async def bot():
+        while True:
+            yield listen()
+            yield hole("mood", max_tokens=4, model=small)
+            yield answer()
+
+    async with Chat(bot, main, on_event=events.append) as chat:
+        for number in range(60):
+            await chat.send(f"m{number}")
+    starts = {prompt.messages[0].text for prompt in small.prompts}
+    assert 2 < len(starts) < 20  # each new start costs the model its cache
+    assert main.prompts[-1].messages[0].text == "m0" and not events.of(TurnsDropped)
+
+
 async def test_the_draft_is_read_ahead_unless_the_bot_screens_it():
     async def screening():
         yield listen(add=False)

@@ -118,9 +118,8 @@ class HoleFiller:
         options: HoleOptions = {**self._stage.defaults, **step.options}
         model = await self._stage.models.get(options.get("model"))
         max_tokens = options.get("max_tokens", Request.max_tokens)
-        request = _request(
-            step, options, await self._fitted_prompt(model, max_tokens, "model" not in options)
-        )
+        is_main = "model" not in options
+        request = _request(step, options, await self._fitted_prompt(model, max_tokens, is_main))
         request = replace(request, inspect=self._stage.inspect, on_start=self._note_start)
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
         streams = step.visible and step.shape.mask_suffices and request.may_cut and "check" not in options
@@ -163,15 +162,16 @@ class HoleFiller:
                 take.emit(Notice(note, line=self._line))
 
     async def _fitted_prompt(self, model: Model, max_tokens: int, is_main: bool) -> Prompt:
-        dropped = await self._transcript.turns_to_drop(model, max_tokens)
-        if dropped > self._transcript.dropped and is_main:
-            self._transcript.dropped = dropped
+        transcript, info = self._transcript, model.info
+        before = max(transcript.dropped, 0 if is_main else transcript.dropped_for.get(info, 0))
+        dropped = await transcript.turns_to_drop(model, max_tokens, before)
+        if dropped > transcript.dropped and is_main:
+            transcript.dropped = dropped
             self._take.emit(TurnsDropped(dropped))
-        elif dropped > self._transcript.dropped:
-            self._take.emit(
-                Notice(f"{model.info.name} does not see the oldest {dropped} turns.", line=self._line)
-            )
-        return self._transcript.prompt(dropped)
+        elif dropped > transcript.dropped:
+            transcript.dropped_for[info] = dropped
+            self._take.emit(Notice(f"{info.name} does not see the oldest {dropped} turns.", line=self._line))
+        return transcript.prompt(dropped)
 
 
 class _Misfit(Exception):

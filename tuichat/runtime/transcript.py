@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import chain
 from typing import Literal
 
-from tuichat.language.generation import Message, Prompt, Role
+from tuichat.language.generation import Message, ModelInfo, Prompt, Role
 from tuichat.models.base import Model
 
 RESULT_LABEL = "Tool result:\n"
@@ -24,7 +24,8 @@ class Transcript:
     def __init__(self, date: datetime) -> None:
         self._date = date
         self._turns: list[list[Piece]] = [[]]  # the first holds what came before any `listen`
-        self.dropped = 0
+        self.dropped = 0  # for the main model
+        self.dropped_for: dict[ModelInfo, int] = {}  # for models that holes name
 
     @property
     def current(self) -> list[Piece]:
@@ -68,12 +69,12 @@ class Transcript:
         """What the model would have to read if `message` came now and every old turn left."""
         return self.prompt(len(self._turns) - 1, Piece("user", message, heard=True))
 
-    async def turns_to_drop(self, model: Model, max_tokens: int) -> int:
+    async def turns_to_drop(self, model: Model, max_tokens: int, dropped: int) -> int:
         """Once the context is full, drops down to half of it, so that the cache is good for many turns."""
         context = model.info.context
-        low, high = self.dropped, len(self._turns) - 2  # the turn in progress stays
-        if low >= high or await model.count(self.prompt()) + min(max_tokens, context // 4) <= context:
-            return self.dropped
+        low, high = dropped, len(self._turns) - 2  # the turn in progress stays
+        if low >= high or await model.count(self.prompt(low)) + min(max_tokens, context // 4) <= context:
+            return dropped
         while low < high:
             middle = (low + high) // 2
             if await model.count(self.prompt(middle)) <= context // 2:
