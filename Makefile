@@ -26,7 +26,7 @@ check: lint test
 llama: $(VENV)/.installed  ## Build llama.cpp, for CUDA if the toolkit and a GPU are here
 	@scripts/install-llama $(VENV)
 
-benchmark: llama  ## Compare with the bare engine and with peers
+benchmark: llama $(VENV)/.installed-dev  ## Compare with the bare engine and with peers
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 $(BIN)/pip:
