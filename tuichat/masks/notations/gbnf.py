@@ -7,9 +7,8 @@ that goes on with `|`.
 import sys
 
 from tuichat.masks.charsets import complement, normalized
-from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chain, chars, literal
-from tuichat.masks.limits import MAX_SEQUENCE
-from tuichat.masks.notations.reader import REPEATS, Reader
+from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chars, literal
+from tuichat.masks.notations.reader import Reader
 from tuichat.masks.rules import Grammar
 
 _NAME = "[A-Za-z0-9_-]+"
@@ -21,6 +20,7 @@ _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 
 class GbnfReader(Reader):
     BAR = rf"{_LINES}\|{_LINES}"
+    SIGN = r"[*+?{]"
 
     def read(self) -> Grammar:
         self.take(_LINES)
@@ -36,22 +36,11 @@ class GbnfReader(Reader):
         self.check_names("root")
         return Grammar.of(Ref("root"), self.rules)
 
-    def sequence(self, depth: int) -> Expression:
-        space = _LINES if depth else _SPACE
-        parts: list[Expression] = []
-        while True:
-            if sign := self.take(r"[*+?{]"):
-                if not parts:
-                    raise self.error(f"{sign} has nothing before it to repeat")
-                parts[-1] = self.repeated(parts[-1], *(REPEATS.get(sign) or self._counts(space)))
-            elif (item := self._item(depth)) is not None:
-                parts.append(item)
-                self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
-            else:
-                return chain(*parts)
-            self.take(space)
+    def skip(self, depth: int) -> None:
+        self.take(_LINES if depth else _SPACE)
 
-    def _counts(self, space: str) -> tuple[int, int | None]:
+    def counts(self, sign: str, depth: int) -> tuple[int, int | None]:
+        space = _LINES if depth else _SPACE
         self.take(space)
         low = self.count()
         high: int | None = low
@@ -60,7 +49,7 @@ class GbnfReader(Reader):
         self.expect(space + r"\}", "} to close the repeat")
         return low, high
 
-    def _item(self, depth: int) -> Expression | None:
+    def item(self, depth: int) -> Expression | None:
         start = self.at
         if name := self.take(_NAME):
             return self.use(name)

@@ -6,8 +6,7 @@ import warnings
 
 from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import EMPTY, Expression, Ref, chain, chars, either, literal, optional, repeat
-from tuichat.masks.limits import MAX_SEQUENCE
-from tuichat.masks.notations.reader import REPEATS, Reader
+from tuichat.masks.notations.reader import Reader
 from tuichat.masks.regex import whole_match
 from tuichat.masks.rules import Grammar
 
@@ -49,6 +48,7 @@ _COMMON = {
 
 class LarkReader(Reader):
     BAR = rf"{_LINES}\|"
+    SIGN = r"[*+?~{]"
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -98,22 +98,11 @@ class LarkReader(Reader):
         else:
             raise self.error(f"{directive} is not supported; %import common and %ignore are")
 
-    def sequence(self, depth: int) -> Expression:
+    def skip(self, depth: int) -> None:
         space = _LINES if depth else _SPACE
-        parts: list[Expression] = []
-        while True:
-            self.take(f"{space}(?:->{_SPACE}{_NAME}{space})?")
-            if sign := self.take(r"[*+?~{]"):
-                if not parts:
-                    raise self.error(f"{sign} has nothing before it to repeat")
-                parts[-1] = self.repeated(parts[-1], *(REPEATS.get(sign) or self._counts(sign)))
-            elif (item := self._item(depth)) is not None:
-                parts.append(item)
-                self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
-            else:
-                return chain(*parts)
+        self.take(f"{space}(?:->{_SPACE}{_NAME}{space})?")
 
-    def _counts(self, sign: str) -> tuple[int, int | None]:
+    def counts(self, sign: str, depth: int) -> tuple[int, int | None]:
         self.take(_SPACE)
         if sign == "~":
             low = self.count()
@@ -125,7 +114,7 @@ class LarkReader(Reader):
         self.expect(_SPACE + r"\}", "} to close the repeat")
         return low, high
 
-    def _item(self, depth: int) -> Expression | None:
+    def item(self, depth: int) -> Expression | None:
         start = self.at
         if name := self.take(_NAME):
             return chain(self._gap if _is_terminal(name) else EMPTY, self.use(name))

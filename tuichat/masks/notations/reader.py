@@ -1,17 +1,18 @@
-"""What reading GBNF and reading Lark have in common: a place in the text, and errors that name its line."""
+"""What reading GBNF and reading Lark have in common: options, repeats, and errors that name their line."""
 
 import re
 from abc import ABC, abstractmethod
 
 from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import Expression, Ref, either, repeat
-from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_RULES, check_limit
+from tuichat.masks.expressions import Expression, Ref, chain, either, repeat
+from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_RULES, MAX_SEQUENCE, check_limit
 
-REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
 class Reader(ABC):
     BAR: str  # a pattern for what stands between two options
+    SIGN: str  # and one for what starts a repeat
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -20,14 +21,35 @@ class Reader(ABC):
         self.uses: dict[str, int] = {}  # where each name is first used
 
     @abstractmethod
-    def sequence(self, depth: int) -> Expression: ...
+    def skip(self, depth: int) -> None:
+        """Passes over what may stand between two parts."""
+
+    @abstractmethod
+    def item(self, depth: int) -> Expression | None: ...
+
+    @abstractmethod
+    def counts(self, sign: str, depth: int) -> tuple[int, int | None]: ...
 
     def options(self, depth: int) -> Expression:
         self.within("the nesting of groups", depth, MAX_NESTING)
-        options = [self.sequence(depth)]
+        options = [self._sequence(depth)]
         while self.take(self.BAR):
-            options.append(self.sequence(depth))
+            options.append(self._sequence(depth))
         return either(*options)
+
+    def _sequence(self, depth: int) -> Expression:
+        parts: list[Expression] = []
+        while True:
+            self.skip(depth)
+            if sign := self.take(self.SIGN):
+                if not parts:
+                    raise self.error(f"{sign} has nothing before it to repeat")
+                parts[-1] = self.repeated(parts[-1], *(_REPEATS.get(sign) or self.counts(sign, depth)))
+            elif (item := self.item(depth)) is not None:
+                parts.append(item)
+                self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
+            else:
+                return chain(*parts)
 
     def error(self, message: str, at: int | None = None) -> MaskError:
         line = self.text.count("\n", 0, min(self.at if at is None else at, len(self.text.rstrip()))) + 1
