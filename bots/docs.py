@@ -29,7 +29,8 @@ def keywords(text):
 async def evidence(question, reply, passages):
     """Left to choose, a small model copies the first sentence. So it gets the one most like its reply."""
     sentences = [one for passage in passages for one in re.split(r"(?<=[.!?]) |\| \|", passage.flat)]
-    source = max(sentences, key=lambda sentence: len(keywords(sentence) & keywords(reply)))
+    wanted = keywords(reply)
+    source = max(sentences, key=lambda sentence: len(keywords(sentence) & wanted))
     yield result(source)
     yield user(f"Copy the words that answer this question: {question}")
     try:
