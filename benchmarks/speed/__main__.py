@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import screen
 from benchmarks.speed import ours, peers, turns, work
 from benchmarks.speed.race import race
+from tests.support import llama_server
 from tuichat.engines.hardware import thread_count
 from tuichat.language.generation import ModelOptions
 from tuichat.models.opening import pull
@@ -56,8 +57,8 @@ async def measure(rows: list[str], repository: str, runs: int) -> None:
 
 def _rivals(stack: ExitStack, gguf: Path) -> dict[str, work.Runner]:
     starts = {"Guidance": peers.guidance, "llama-cpp-python": peers.llama_cpp_python}
-    if peers.has_llama_server():
-        starts["llama-server"] = peers.llama_server
+    if llama_server.PROGRAM:
+        starts["llama-server"] = peers.server
     return {name: stack.enter_context(start(gguf)) for name, start in starts.items()}
 
 

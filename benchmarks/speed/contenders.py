@@ -115,7 +115,7 @@ def llama_server(url: str, threads: int) -> Write:
         body = {"messages": job["messages"], "temperature": 0, "max_tokens": job["max_tokens"]}
         if job["schema"]:
             body["response_format"] = {"type": "json_object", "schema": job["schema"]}
-        request = Request(f"{url}/v1/chat/completions", json.dumps(body).encode())
+        request = Request(f"{url}/chat/completions", json.dumps(body).encode())
         with build_opener(ProxyHandler({})).open(request) as response:
             reply = json.load(response)
         return reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]

@@ -1,21 +1,19 @@
 """Installs each peer from PyPI into an environment of its own, and runs it in a process of its own."""
 
 import json
-import shutil
-import socket
 import subprocess
 import sys
-import time
+import tempfile
 import venv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 from benchmarks.speed import contenders
 from benchmarks.speed.work import Job, Run, Runner
+from tests.support.llama_server import llama_server
 from tuichat import paths
 from tuichat.engines.hardware import thread_count
 
@@ -69,32 +67,12 @@ def generate(checkpoint: Path, dtype: str):
     return _contender(python, "transformers", checkpoint, dtype)
 
 
-def has_llama_server() -> bool:
-    return shutil.which("llama-server") is not None
-
-
 @contextmanager
-def llama_server(gguf: Path) -> Iterator[Runner]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    options = f"--port {port} --parallel 1 --threads {thread_count()} --ctx-size {contenders.CONTEXT} -ngl 0"
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(["llama-server", "--model", gguf, *options.split()], **quiet) as server:
-        try:
-            while not _is_up(url):
-                if server.poll() is not None:
-                    raise SystemExit("llama-server did not start.")
-                time.sleep(0.1)
-            with _contender(sys.executable, "llama_server", url) as run:
-                yield run
-        finally:
-            server.terminate()
-
-
-def _is_up(url: str) -> bool:
-    try:
-        with build_opener(ProxyHandler({})).open(f"{url}/health"):
-            return True
-    except OSError:
-        return False
+def server(gguf: Path) -> Iterator[Runner]:
+    options = f"--parallel 1 --threads {thread_count()} --ctx-size {contenders.CONTEXT} -ngl 0"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        llama_server(gguf, Path(folder, "log"), options) as url,
+        _contender(sys.executable, "llama_server", url) as run,
+    ):
+        yield run

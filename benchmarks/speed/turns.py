@@ -13,10 +13,10 @@ from tuichat.kernel.client import KernelClient
 from tuichat.language.events import Event, ModelReady, Shown, TurnEnded
 from tuichat.language.generation import ModelOptions
 from tuichat.runtime.pool import ModelPool
+from tuichat.ui.widgets.composer import DRAFT_SECONDS
 
 TURNS = 50
 CHARACTERS_A_SECOND = 7  # 84 words a minute
-DRAFT_SECONDS = 0.25  # as the app sends them
 BEFORE_ENTER = 0.2
 
 

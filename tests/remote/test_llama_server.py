@@ -1,13 +1,12 @@
 """Against a real llama-server, on SmolLM2-135M."""
 
 import json
-import shutil
 from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 
-from tests.support.servers import llama_server
+from tests.support.llama_server import PROGRAM, llama_server
 from tests.support.toy_models import prompt_of, request_for
 from tuichat import Chat, ContextError, ModelError, choice, integer, regex
 from tuichat.language.events import HoleEnded
@@ -17,7 +16,6 @@ from tuichat.models.remote import open_remote
 from tuichat.runtime.bots import list_bots
 from tuichat.tools import Article, Findings, Image, Page, Passage, Resemblance
 
-PROGRAM = shutil.which("llama-server")
 KEY = "a-key-for-this-test"
 FACT = "Radar was developed in the 1930s by Robert Watson-Watt."
 STUBS = {
@@ -39,7 +37,8 @@ pytestmark = pytest.mark.skipif(not PROGRAM, reason="llama-server is not on the 
 
 @pytest.fixture(scope="module")
 def url(gguf_path, tmp_path_factory):
-    with llama_server(PROGRAM, gguf_path, tmp_path_factory.mktemp("llama") / "log", KEY) as address:
+    log = tmp_path_factory.mktemp("llama") / "log"
+    with llama_server(gguf_path, log, f"-c 4096 -np 2 -t 1 --api-key {KEY}") as address:
         yield address
 
 

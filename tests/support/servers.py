@@ -1,14 +1,10 @@
-"""Servers on loopback: a real llama-server, and stand-ins for the others, written from their docs."""
+"""Stand-ins for model servers, on loopback, written from their docs."""
 
 import asyncio
 import json
 import math
 import re
-import socket
-import subprocess
-import time
-import urllib.request
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 import jsonschema
@@ -253,26 +249,3 @@ def is_strict(schema):
         and ("array" not in schema.get("type", "") or is_strict(schema.get("items", {})))
         and all(map(is_strict, inner))
     )
-
-
-@contextmanager
-def llama_server(program, model, log, key):
-    """Runs the real one, and gives its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [program, "-m", model, "--port", port, "-c", 4096, "-np", 2, "-t", 1, "--api-key", key]
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with (
-        log.open("w") as output,
-        subprocess.Popen(list(map(str, command)), stdout=output, stderr=output) as server,
-    ):
-        try:
-            while True:
-                with suppress(OSError), direct.open(f"http://127.0.0.1:{port}/health", timeout=5):
-                    break
-                if server.poll() is not None:
-                    raise RuntimeError(f"llama-server did not start:\n{log.read_text()[-2000:]}")
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()

@@ -14,7 +14,7 @@ from tuichat.ui.state.session import Session
 from tuichat.ui.state.transcript import Turn
 from tuichat.ui.widgets.text_box import TextBox
 
-_DRAFT_EVERY = 0.25  # seconds, also while typing goes on
+DRAFT_SECONDS = 0.25  # between drafts, also while typing goes on
 
 
 class Composer(TextBox):
@@ -130,7 +130,7 @@ class Composer(TextBox):
             self.give_back(event.draft)
 
     def on_text_area_changed(self) -> None:
-        self._draft_timer = self._draft_timer or self.set_timer(_DRAFT_EVERY, self._send_draft)
+        self._draft_timer = self._draft_timer or self.set_timer(DRAFT_SECONDS, self._send_draft)
 
     def _send_draft(self) -> None:
         self._draft_timer = None
