@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: run test lint check llama benchmark
+.PHONY: run test test-slow lint check llama benchmark
 
 run: $(VENV)/.installed  ## Open the app; pass arguments as ARGS="reflect -m smollm2-360m"
 	@test -e $(VENV)/.llama-failed || scripts/install-llama $(VENV) || \
@@ -13,7 +13,10 @@ run: $(VENV)/.installed  ## Open the app; pass arguments as ARGS="reflect -m smo
 	@$(BIN)/tuichat $(ARGS)
 
 test: $(VENV)/.installed-dev  ## Tests for llama.cpp are skipped until it is built
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest $(ARGS)  # tests start many processes, which share bytecode
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m "not slow" $(ARGS)  # tests start many processes, which share bytecode
+
+test-slow: $(VENV)/.installed-dev  ## Tests on real servers and larger weights
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m slow $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
