@@ -1,20 +1,16 @@
 """Python types as shapes. Single values are written bare; all else is JSON, read by Pydantic."""
 
-import json
 from dataclasses import dataclass
-from datetime import date
-from enum import Enum
 from functools import lru_cache
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, get_origin
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from tuichat.language.errors import ShapeError
+from tuichat.language.shapes.bare import bare
 from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.building import REMEMBERED, brief, misfit
-from tuichat.language.shapes.scalars import Scalar, fixed, integer, iso_date, number
 from tuichat.language.shapes.schemas import SchemaShape, as_text, compiled
 from tuichat.language.shapes.text import FREE_TEXT
 
@@ -103,8 +99,8 @@ def as_shape(kind: Any) -> Shape[Any]:
 def _shape_of(kind: Any, spelling: str) -> Shape[Any]:
     # The spelling is part of the key because types that differ only in order compare equal.
     name = kind.__name__ if isinstance(kind, type) else spelling.replace("typing.", "")
-    if bare := _bare(kind, name):
-        return bare
+    if single := bare(kind, name):
+        return single
     try:
         adapter = TypeAdapter(kind)
         source = schema_of(adapter)
@@ -112,34 +108,3 @@ def _shape_of(kind: Any, spelling: str) -> Shape[Any]:
         reason = error.message.split(". ")[0]
         raise ShapeError(f"{name} cannot be a shape ({reason}): use JSON-like types in it") from None
     return TypeShape(compiled(as_text(source), False, name), name, adapter=adapter)
-
-
-def _bare(kind: Any, name: str) -> Scalar[Any] | None:
-    if kind is int or kind is float:
-        return integer() if kind is int else number()
-    if kind is date:
-        return iso_date()
-    if kind is bool:
-        return fixed({"true": True, "false": False}, name)
-    if isinstance(kind, type) and issubclass(kind, Enum):
-        return _listed(list(kind), name)
-    if get_origin(kind) is Literal:
-        return _listed(list(get_args(kind)), name)
-    others = [member for member in get_args(kind) if member is not NoneType]
-    if get_origin(kind) in (Union, UnionType) and len(others) == 1:
-        inner = _bare(others[0], getattr(others[0], "__name__", name))
-        return inner.or_none() if inner and not inner.accepts("null") else None
-    return None
-
-
-def _listed(values: list[Any], name: str) -> Scalar[Any] | None:
-    """None where two of them would read alike when bare, as 1 and "1" do."""
-    written = {_written(value): value for value in values}
-    return fixed(written, name) if len(written) == len(values) else None
-
-
-def _written(value: Any) -> str:
-    plain = value.value if isinstance(value, Enum) else value
-    if isinstance(plain, int | float | None):
-        return json.dumps(plain)
-    return plain if isinstance(plain, str) else value.name if isinstance(value, Enum) else str(plain)

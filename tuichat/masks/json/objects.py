@@ -19,7 +19,8 @@ from tuichat.masks.expressions import (
 )
 from tuichat.masks.json.builder import COLON, COMMA, Builder, member, within
 from tuichat.masks.json.document import Part
-from tuichat.masks.json.scalars import counts, quoted, string_content
+from tuichat.masks.json.scalars import counts, quoted
+from tuichat.masks.json.strings import string_content
 from tuichat.masks.json.variants import Variant, values_of
 from tuichat.masks.regex import found_anywhere
 

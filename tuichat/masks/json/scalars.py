@@ -1,4 +1,4 @@
-"""JSON's strings and numbers, under the keywords of one variant."""
+"""How JSON's strings and numbers are written, under the keywords of one variant."""
 
 import json
 import math
@@ -23,14 +23,12 @@ from tuichat.masks.expressions import (
     chain,
     chars,
     either,
-    literal,
     negated,
     repeat,
 )
-from tuichat.masks.json.formats import FORMATS
 from tuichat.masks.json.variants import Variant, values_of
 from tuichat.masks.limits import MAX_REPEAT, check_limit
-from tuichat.masks.regex import found_anywhere, whole_match
+from tuichat.masks.regex import whole_match
 
 _NEED_ESCAPES = '"\\' + "".join(map(chr, range(32)))
 _PLAIN = normalized([(0x20, 0x21), (0x23, 0x5B), (0x5D, 0x10FFFF)])
@@ -44,28 +42,6 @@ def counts(variant: Variant, noun: str) -> tuple[int, int | None]:
     check_limit(f"min{noun}", low, MAX_REPEAT)
     high = min(values_of(variant, f"max{noun}"), default=math.inf)
     return low, int(high) if high <= MAX_REPEAT else None
-
-
-def string_content(variant: Variant) -> Expression:
-    """What the string may hold, before it is escaped."""
-    rules = [repeat(ANY, *counts(variant, "Length"))]
-    rules += [found_anywhere(pattern)[0] for pattern in values_of(variant, "pattern")]
-    rules += [whole_match(FORMATS[name]) for name in values_of(variant, "format") if name in FORMATS]
-    for banned in values_of(variant, "not"):
-        if isinstance(banned, dict):
-            rules.append(negated(_strings_surely_matching(banned)))
-    return both(*rules)
-
-
-def _strings_surely_matching(schema: dict[str, object]) -> Expression:
-    match list(schema.items()):
-        case [("const", str(text))]:
-            return literal(text)
-        case [("enum", list(values))]:
-            return either(*(literal(value) for value in values if isinstance(value, str)))
-        case [("pattern", str(pattern))] if found_anywhere(pattern)[1]:
-            return found_anywhere(pattern)[0]
-    return NOTHING
 
 
 def quoted(content: Expression) -> Expression:
