@@ -129,21 +129,31 @@ async def test_one_history_with_two_hidden_states_gives_out_neither(served):
     assert await bot.reply("Hi", "Noted.", "Tell", "Noted.", "Now") == "fresh"
 
 
-async def test_a_client_whose_turn_failed_does_not_get_the_state_of_one_that_saw_the_same(served):
-    async def failing_late():
-        yield listen()
-        secret = yield hole("secret")
-        yield say("Noted.")
-        if secret == "second":
-            raise ValueError
-        yield listen()
-        yield say(secret)
+@pytest.mark.parametrize("failing", [0, 1])
+async def test_a_finished_turn_wins_over_a_failed_try_that_showed_the_same(served, failing):
+    lookups, paid = count(), []
 
-    bot = await served(failing_late, {"secret": ["first", "second", "fresh"]})
-    await bot.reply("Hi")
-    with pytest.raises(openai.InternalServerError):
-        await bot.reply("Hi")
-    assert await bot.reply("Hi", "Noted.", "Tell") == "Noted."
+    @tool(read_only=True)
+    async def price() -> int:
+        if next(lookups) == failing:
+            raise OSError("The shop is down.")
+        return 5
+
+    @tool(confirm=False)
+    async def pay(amount: int) -> None:
+        paid.append(amount)
+
+    async def shop():
+        yield listen()
+        yield say("Paying.")
+        await pay(await price())
+        yield listen()
+        yield say("Paid already.")
+
+    bot = await served(shop)
+    tries = await asyncio.gather(bot.reply("Buy"), bot.reply("Buy"), return_exceptions=True)
+    assert tries.count("Paying.") == 1
+    assert (await bot.reply("Buy", "Paying.", "Thanks"), paid) == ("Paid already.", [5])
 
 
 async def test_a_conversation_that_had_moved_on_keeps_its_own(served):

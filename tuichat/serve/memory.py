@@ -114,10 +114,6 @@ class Memory:
     def remember_try(self, question: Question, turn: Turn) -> None:
         if turn.status == "done" and not turn.effects:
             return
-        if turn.status != "done" and turn.reply.strip():  # its client may hold all of another's reply
-            shown = self._entry(_then(_history_keys(question)[-1], Exchange(question.message, turn.reply)))
-            shown.is_ambiguous = True
-            self._measure(shown)
         entry = self._entry(request_key(question))
         tries = [*entry.tries, Try(turn, time.monotonic())]
         # However often it is sent again, the latest try that had an effect must stay.
