@@ -3,15 +3,18 @@
 import asyncio
 import inspect
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import Any, Protocol, get_type_hints, overload
+from typing import Any, Protocol, overload
 
 from pydantic import PydanticUserError, TypeAdapter
+from pydantic.fields import FieldInfo
 
+from tuichat.language import callables
 from tuichat.language.errors import ScriptError, ToolError
 from tuichat.language.events import Progress
 
@@ -32,22 +35,36 @@ host: ContextVar[Host | None] = ContextVar("host", default=None)
 class Tool:
     """What `@tool` makes of a function. Outside a bot, awaiting it just runs it."""
 
-    def __init__(self, function: Callable[..., Any], read_only: bool, confirm: bool, timeout: float) -> None:
-        update_wrapper(self, function)
+    def __init__(self, function: Any, name: str, read_only: bool, confirm: bool, timeout: float) -> None:
+        update_wrapper(self, function, updated=["__dict__"] if inspect.isfunction(function) else [])
         self.function = function
-        self.name: str = function.__name__
-        self.description = inspect.getdoc(function) or ""
-        self.signature = inspect.signature(function)
+        self.name = self.__name__ = name
+        self.description = self.__doc__ = callables.description_of(function)
+        self.signature = self.__signature__ = callables.parameters_of(function)
         self.read_only = read_only
         self.confirm = confirm and not read_only
         self.timeout = timeout
+        self.is_unbound = False  # a method that has yet to be given its `self`
 
     def __repr__(self) -> str:
         return self.name
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        if callables.is_method_of(self.function, owner) and not isinstance(self.function, staticmethod):
+            self.is_unbound = True
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Tool":
+        if not self.is_unbound or (instance is None and not isinstance(self.function, classmethod)):
+            return self
+        return _BoundTool(self, self.function.__get__(instance, owner))
+
     @cached_property
     def hints(self) -> dict[str, Any]:
-        return get_type_hints(self.function, include_extras=True)
+        return callables.hints_of(self.function)
+
+    def parameter(self, name: str) -> FieldInfo:
+        """The type, constraints and default of a parameter."""
+        return callables.field_of(self.signature.parameters[name], self.hints.get(name, Any))
 
     @cached_property
     def returns(self) -> TypeAdapter[Any]:
@@ -59,17 +76,41 @@ class Tool:
                 "a dataclass or a Pydantic model."
             ) from error
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
-        arguments = self.signature.bind(*args, **kwargs)
-        arguments.apply_defaults()
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        arguments = self._bind(*args, **kwargs)
         running = host.get()
         return running.call(self, arguments) if running else self.run(arguments)
+
+    def _bind(self, /, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+        """With every default but a `default_factory`'s, which may differ on replay and so waits for `run`."""
+        bound = self.signature.bind_partial(*args, **kwargs)
+        given = set(bound.arguments)
+        bound.apply_defaults()
+        for name in self.signature.parameters:
+            if name not in given and isinstance(bound.arguments.get(name, FieldInfo()), FieldInfo):
+                declared = self.parameter(name)
+                if declared.is_required():
+                    raise TypeError(f"{self.name}() is missing a required argument: {name!r}")
+                bound.arguments[name] = declared.get_default()
+                if declared.default_factory:
+                    del bound.arguments[name]
+        return bound
+
+    def _completed(self, arguments: inspect.BoundArguments) -> inspect.BoundArguments:
+        values = dict(arguments.arguments)
+        for name in self.signature.parameters:
+            if name not in values:
+                values[name] = self.parameter(name).get_default(
+                    call_default_factory=True, validated_data=values
+                )
+        return inspect.BoundArguments(self.signature, OrderedDict(values))
 
     async def run(self, arguments: inspect.BoundArguments, stub: Callable[..., Any] | None = None) -> Any:
         """The function itself, or a stub for it, within the timeout. Any failure is a `ToolError`."""
         function = stub or self.function
         try:
             async with asyncio.timeout(self.timeout) as deadline:
+                arguments = self._completed(arguments)
                 if inspect.iscoroutinefunction(function) or isinstance(function, Tool):
                     return await function(*arguments.args, **arguments.kwargs)
                 value = await _in_thread(lambda: function(*arguments.args, **arguments.kwargs))
@@ -80,6 +121,20 @@ class Tool:
             if deadline.expired():
                 raise ToolTimeout(f"{self.name} gave no result within {self.timeout:g} seconds") from None
             raise ToolError(f"{self.name} failed: {type(error).__name__}: {error}") from error
+
+
+class _BoundTool(Tool):
+    """A method of one object. Like Python's own, it is made at each use and equals the others."""
+
+    def __init__(self, unbound: Tool, method: Callable[..., Any]) -> None:
+        vars(self).update(vars(unbound), function=method, __wrapped__=method, is_unbound=False)
+        self.signature = self.__signature__ = inspect.signature(method)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BoundTool) and self.function == other.function
+
+    def __hash__(self) -> int:
+        return hash(self.function)
 
 
 class ToolTimeout(ToolError):
@@ -104,25 +159,40 @@ async def _in_thread(work: Callable[[], Any]) -> Any:
 
 
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(
+    function: Callable[..., Any],
+    /,
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    confirm: bool = True,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Tool: ...
 @overload
 def tool(
-    *, read_only: bool = False, confirm: bool = True, timeout: float = DEFAULT_TIMEOUT
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    confirm: bool = True,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
     *,
+    name: str | None = None,
     read_only: bool = False,
     confirm: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
-    """Marks a typed function, sync or async, that touches the world."""
+    """Marks a typed function, method, partial or callable object, sync or async, that touches the world."""
 
     def mark(marked: Callable[..., Any]) -> Tool:
-        return Tool(marked, read_only, confirm, timeout)
+        if not callable(marked) and not isinstance(marked, classmethod):
+            raise ScriptError(f"tool() takes a function, not {marked!r}: give its options by name")
+        return Tool(marked, name or callables.name_of(marked), read_only, confirm, timeout)
 
-    return mark(function) if function else mark
+    return mark if function is None else mark(function)
 
 
 def progress(text: str, done: int | None = None, total: int | None = None) -> None:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 from inspect import Parameter
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
@@ -30,13 +30,18 @@ class Signature:
 
     def __init__(self, tool: Tool) -> None:
         self.tool = tool
+        if tool.is_unbound:
+            raise ShapeError(
+                f"A model cannot call the method {tool.name} without its object: take it from one"
+            )
+        # Fields go by number, since a parameter may be named like a member of BaseModel.
+        self._names = {
+            f"field_{number}": parameter.name
+            for number, parameter in enumerate(tool.signature.parameters.values())
+            if self._is_open_to_models(parameter)
+        }
         try:
-            # Fields go by number, since a parameter may be named like a member of BaseModel.
-            fields: dict[str, Any] = {
-                f"field_{number}": (tool.hints.get(parameter.name, Any), self._field(parameter))
-                for number, parameter in enumerate(tool.signature.parameters.values())
-                if self._is_open_to_models(parameter)
-            }
+            fields: dict[str, Any] = {key: self._field(name) for key, name in self._names.items()}
             self._model: type[BaseModel] = create_model(
                 tool.name, __config__=ConfigDict(extra="forbid"), **fields
             )
@@ -51,14 +56,17 @@ class Signature:
             raise ShapeError(f"A model cannot call {self.tool.name}: {parameter.name} is positional-only")
         return parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
-    @staticmethod
-    def _field(parameter: Parameter) -> Any:
-        return Field(... if parameter.default is Parameter.empty else parameter.default, alias=parameter.name)
+    def _field(self, name: str) -> tuple[Any, FieldInfo]:
+        declared = self.tool.parameter(name)
+        key = declared.validation_alias if isinstance(declared.validation_alias, str) else name
+        hint = Annotated[declared.annotation, declared]  # type: ignore[name-defined]
+        if declared.default_factory:  # the tool calls its factory when it runs
+            declared.default_factory = lambda: None
+        return hint, Field(alias=key, validation_alias=key, validate_default=False)
 
     def read(self, arguments: Any) -> Call:
         values = self._model.model_validate_json(json.dumps(arguments))
-        fields: dict[str, FieldInfo] = self._model.model_fields
-        given = {str(fields[name].alias): value for name, value in values if name in values.model_fields_set}
+        given = {self._names[key]: value for key, value in values if key in values.model_fields_set}
         return Call(self.tool.name, given, self.tool)
 
     def describe(self) -> str:
