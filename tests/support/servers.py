@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from tuichat.language.shapes import grammar
 from tuichat.models.remote.probes import ODD
-from tuichat.serve.listening import bind, serve_on, url_of
+from tuichat.serve.server import bind, serve_on, url_of
 
 KINDS = ("llama-server", "vllm", "sglang", "ollama", "openai", "careless")
 OWNERS = {"llama-server": "llamacpp", "vllm": "vllm", "sglang": "sglang", "ollama": "library"}

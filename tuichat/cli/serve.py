@@ -56,8 +56,8 @@ def serve(
     """
     # Not at the top: `tuichat --help` imports every command.
     from tuichat.serve.app import build_app
-    from tuichat.serve.listening import bind, serve_on, url_of
     from tuichat.serve.memory import Memory
+    from tuichat.serve.server import bind, serve_on, url_of
     from tuichat.serve.service import Service
 
     console = Console(replies=False)

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tuichat.serve.completion import JOURNAL_HEADER, Completion, error_response, json_response
 from tuichat.serve.errors import ApiError
-from tuichat.serve.questions import read_question
+from tuichat.serve.request import read_request
 from tuichat.serve.service import Service
 
 MAX_BODY = 4_000_000  # bytes
@@ -60,8 +60,8 @@ class _Routes:
             case "POST", ["chat", "completions"]:
                 with self._place():
                     named = [request.headers.get(name, "") for name in CONVERSATION_HEADERS]
-                    question = read_question(await _body(request), "\n".join(named))
-                    await Completion(self._service, question)(scope, receive, send)
+                    chat_request = read_request(await _body(request), "\n".join(named))
+                    await Completion(self._service, chat_request)(scope, receive, send)
             case "GET", ["models"]:
                 await json_response({"object": "list", "data": [self._card]})(scope, receive, send)
             case "GET", ["models", self._service.name]:

@@ -11,8 +11,8 @@ from starlette.types import Receive, Scope, Send
 
 from tuichat.language.errors import TuichatError
 from tuichat.serve.errors import ApiError
-from tuichat.serve.questions import Question
-from tuichat.serve.service import Answer, Service
+from tuichat.serve.request import ChatRequest
+from tuichat.serve.service import Reply, Service
 
 JOURNAL_HEADER = "x-tuichat-journal"
 
@@ -30,11 +30,11 @@ def error_response(error: ApiError) -> Response:
 class Completion:
     """A stream's headers wait for its first text, so that an error before then gets its own status."""
 
-    def __init__(self, service: Service, question: Question) -> None:
+    def __init__(self, service: Service, request: ChatRequest) -> None:
         self._service = service
-        self._question = question
+        self._request = request
         self._texts: asyncio.Queue[str | None] = asyncio.Queue()
-        self._answer = Answer(self._texts.put_nowait if question.stream else lambda text: None)
+        self._reply = Reply(self._texts.put_nowait if request.stream else lambda text: None)
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
@@ -51,7 +51,7 @@ class Completion:
                 await self._stream(first, turn, send)
             elif error := _outcome(turn):
                 await error_response(error)(scope, receive, send)
-            elif self._question.stream:
+            elif self._request.stream:
                 await self._stream(None, turn, send)
             else:
                 await json_response(self._whole(), headers=self._headers())(scope, receive, send)
@@ -61,7 +61,7 @@ class Completion:
 
     async def _run(self) -> ApiError | None:
         try:
-            await self._service.answer(self._question, self._answer)
+            await self._service.answer(self._request, self._reply)
         except Exception as error:
             cause = str(error) if isinstance(error, TuichatError) else repr(error)
             self._service.log(f"{self._head['id']} failed: {cause}")
@@ -89,27 +89,27 @@ class Completion:
         if error := _outcome(turn):
             await write(error.body(), more=False)
             return
-        usage = [self._chunk({}) | {"choices": [], "usage": self._usage()}] * self._question.include_usage
+        usage = [self._chunk({}) | {"choices": [], "usage": self._usage()}] * self._request.include_usage
         await write(self._chunk({}, self._finish_reason()), *usage, "[DONE]", more=False)
 
     def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
-        usage = {"usage": None} if self._question.include_usage else {}
+        usage = {"usage": None} if self._request.include_usage else {}
         return {**self._head, "object": "chat.completion.chunk", "choices": [choice], **usage}
 
     def _whole(self) -> Json:
-        message = {"role": "assistant", "content": self._answer.text, "refusal": None}
+        message = {"role": "assistant", "content": self._reply.text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": self._usage()}
 
     def _headers(self) -> dict[str, str]:
-        return {JOURNAL_HEADER: self._answer.journal}
+        return {JOURNAL_HEADER: self._reply.journal}
 
     def _finish_reason(self) -> str:
-        return "length" if self._answer.cut else "stop"
+        return "length" if self._reply.cut else "stop"
 
     def _usage(self) -> Json:
-        read, written = self._answer.prompt_tokens, self._answer.completion_tokens
+        read, written = self._reply.prompt_tokens, self._reply.completion_tokens
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from tuichat.runtime.records import HoleRecord, Record, ToolRecord, Turn
-from tuichat.serve.questions import Exchange, Question
+from tuichat.serve.request import ChatRequest, Exchange
 
 # After this long, the same first message is a new conversation rather than the same request again.
 RESEND_SECONDS = 600
@@ -75,11 +75,11 @@ class Memory:
         self._capacity = capacity
         self._entries: OrderedDict[object, _Entry] = OrderedDict()
 
-    def recall(self, question: Question) -> Recall:
-        keys, history = _history_keys(question), question.history
+    def recall(self, request: ChatRequest) -> Recall:
+        keys, history = _history_keys(request), request.history
         known = next((count for count in range(len(history), 0, -1) if self._node(keys[count])), 0)
         unknown: list[tuple[str, str]] = []
-        tries = self._tries(keys[-1], question)
+        tries = self._tries(keys[-1], request)
         for key, (message, reply) in zip(keys[known:], history[known:], strict=False):
             abandoned = [
                 turn
@@ -92,16 +92,16 @@ class Memory:
         unanswered = []
         while unknown and not unknown[-1][1].strip():
             unanswered.append(unknown.pop()[0])
-        message = question.message and "\n\n".join([*reversed(unanswered), question.message])
+        message = request.message and "\n\n".join([*reversed(unanswered), request.message])
         return Recall(self._node(keys[known]), unknown, message, [turn for turn in tries if turn.effects])
 
-    def remember(self, question: Question, reply: str, parent: Node | None, path: Sequence[Turn]) -> None:
+    def remember(self, request: ChatRequest, reply: str, parent: Node | None, path: Sequence[Turn]) -> None:
         """Files the journal of a request that was answered."""
         before = parent.path() if parent else []
         if not (before and len(path) >= len(before) and path[len(before) - 1] is before[-1]):
             parent, before = None, []  # the script began again from nothing
         added = tuple(path[len(before) :])
-        key = _then(_history_keys(question)[-1], Exchange(question.message, reply))
+        key = _then(_history_keys(request)[-1], Exchange(request.message, reply))
         state = _digest(parent.state if parent else b"", [_hidden_state(turn) for turn in added])
         for node in Node(key, parent, added, state).lineage():  # one may have been evicted meanwhile
             entry = self._entry(node.key)
@@ -111,10 +111,10 @@ class Memory:
             entry.is_ambiguous |= entry.node.state != node.state
         self._evict()
 
-    def remember_try(self, question: Question, turn: Turn) -> None:
+    def remember_try(self, request: ChatRequest, turn: Turn) -> None:
         if turn.status == "done" and not turn.effects:
             return
-        entry = self._entry(request_key(question))
+        entry = self._entry(request_key(request))
         tries = [*entry.tries, Try(turn, time.monotonic())]
         # However often it is sent again, the latest try that had an effect must stay.
         with_effect = [one for one in tries[:-_KEPT_TRIES] if one.turn.effects][-1:]
@@ -126,10 +126,10 @@ class Memory:
         entry = self._entries.get(key)
         return entry.node if entry and not entry.is_ambiguous else None
 
-    def _tries(self, key: bytes, question: Question) -> list[Turn]:
-        is_first = all(exchange.message is None for exchange in question.history)
+    def _tries(self, key: bytes, request: ChatRequest) -> list[Turn]:
+        is_first = all(exchange.message is None for exchange in request.history)
         since = time.monotonic() - RESEND_SECONDS if is_first else None
-        return self._tries_at(_request_key(key, question.message), since)
+        return self._tries_at(_request_key(key, request.message), since)
 
     def _tries_at(self, key: bytes, since: float | None = None) -> list[Turn]:
         entry = self._entries.get(key, _Entry())
@@ -151,18 +151,18 @@ class Memory:
             self.size -= self._entries.popitem(last=False)[1].size
 
 
-def request_key(question: Question) -> bytes:
+def request_key(request: ChatRequest) -> bytes:
     """The same for a request that is sent again."""
-    return _request_key(_history_keys(question)[-1], question.message)
+    return _request_key(_history_keys(request)[-1], request.message)
 
 
 def _request_key(history: bytes, message: str | None) -> bytes:
     return _digest(history, [message and message.strip()])
 
 
-def _history_keys(question: Question) -> list[bytes]:
+def _history_keys(request: ChatRequest) -> list[bytes]:
     """One for each start of the history, the empty one first."""
-    return list(accumulate(question.history, _then, initial=_digest(b"", question.client)))
+    return list(accumulate(request.history, _then, initial=_digest(b"", request.client)))
 
 
 def _then(history: bytes, exchange: Exchange) -> bytes:

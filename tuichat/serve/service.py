@@ -1,4 +1,4 @@
-"""Answers questions with one bot, each in a conversation of its own that is rebuilt from its journal."""
+"""Answers requests with one bot, each in a conversation of its own that is rebuilt from its journal."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -14,20 +14,18 @@ from tuichat.runtime.pool import ModelPool
 from tuichat.runtime.records import Turn, foreign_turns
 from tuichat.runtime.script import Script
 from tuichat.serve.memory import Memory, Recall, request_key
-from tuichat.serve.questions import Question
+from tuichat.serve.request import ChatRequest
 
 FEWEST_TURNS_AT_ONCE = 4  # so that a slow tool does not hold up everyone
 
-Journal = Literal["new", "continued", "carried-over"]
-
 
 @dataclass
-class Answer:
+class Reply:
     """Filled in as the turn runs."""
 
     on_text: Callable[[str], None]
     text: str = ""
-    journal: Journal = "new"
+    journal: Literal["new", "continued", "carried-over"] = "new"
     cut: bool = False
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -55,39 +53,39 @@ class Service:
         self._slots = asyncio.Semaphore(self.turns_at_once)
         self._same_request: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
-    async def answer(self, question: Question, answer: Answer) -> None:
+    async def answer(self, request: ChatRequest, reply: Reply) -> None:
         """A request waits for an identical one, since only then is it known what effects that had."""
-        async with self._same_request.setdefault(request_key(question), asyncio.Lock()), self._slots:
-            recall = self._memory.recall(question)
+        async with self._same_request.setdefault(request_key(request), asyncio.Lock()), self._slots:
+            recall = self._memory.recall(request)
             past = recall.node.path() if recall.node else []
             past += foreign_turns(recall.unknown, past[-1].id if past else None)
-            answer.journal = "carried-over" if recall.unknown else "continued" if past else "new"
-            listener = _Listener(answer, self.log)
+            reply.journal = "carried-over" if recall.unknown else "continued" if past else "new"
+            writer = _ReplyWriter(reply, self.log)
             if recall.earlier_tries:
-                async with self._chat(question, past, listener) as chat:
+                async with self._chat(request, past, writer) as chat:
                     past = chat.turns
                 # As other branches of the turn to come, they make its effects need approval.
                 past = [*(replace(turn, parent=past[-1].id) for turn in recall.earlier_tries), *past]
-            async with self._chat(question, past, listener) as chat:
-                await self._send(chat, question, recall, answer)
-                self._memory.remember(question, answer.text, recall.node, chat.turns)
+            async with self._chat(request, past, writer) as chat:
+                await self._send(chat, request, recall, reply)
+                self._memory.remember(request, reply.text, recall.node, chat.turns)
 
-    async def _send(self, chat: Chat, question: Question, recall: Recall, answer: Answer) -> None:
-        if recall.message is None or (chat.ended and answer.journal == "new"):
+    async def _send(self, chat: Chat, request: ChatRequest, recall: Recall, reply: Reply) -> None:
+        if recall.message is None or (chat.ended and reply.journal == "new"):
             return  # all that the bot has to say, it said before it listened
-        before, shown = chat.turns[-1], answer.text
+        before, shown = chat.turns[-1], reply.text
         try:
             await chat.send(recall.message)
         finally:
             turn = chat.turns[-1]
             if turn is not before and not turn.is_opening:
-                self._memory.remember_try(question, replace(turn, reply=shown + turn.reply))
+                self._memory.remember_try(request, replace(turn, reply=shown + turn.reply))
 
     @asynccontextmanager
     async def _chat(
-        self, question: Question, past: Sequence[Turn], listener: "_Listener"
+        self, request: ChatRequest, past: Sequence[Turn], writer: "_ReplyWriter"
     ) -> AsyncIterator[Chat]:
-        options: DefaultOptions = {**self._defaults, **question.options}
+        options: DefaultOptions = {**self._defaults, **request.options}
         if "max_tokens" in self._defaults:
             options["max_tokens"] = min(options["max_tokens"], self._defaults["max_tokens"])
         async with Chat(
@@ -95,7 +93,7 @@ class Service:
             self._models,
             parameters=self._parameters,
             approve=_approve,
-            on_event=listener.hear,
+            on_event=writer.on_event,
             past=past,
             **options,
         ) as chat:
@@ -107,25 +105,25 @@ def _approve(approval: Approval) -> bool:
     return approval.kind == "carry_over"
 
 
-class _Listener:
+class _ReplyWriter:
     """The only way out for a conversation's text."""
 
-    def __init__(self, answer: Answer, log: Callable[[str], None]) -> None:
-        self._answer = answer
+    def __init__(self, reply: Reply, log: Callable[[str], None]) -> None:
+        self._reply = answer
         self._log = log
         self._separator = ""
 
-    def hear(self, event: Event) -> None:
-        answer = self._answer
+    def on_event(self, event: Event) -> None:
+        reply = self._reply
         match event:
             case Shown(text):
                 text, self._separator = self._separator + text, ""
-                answer.text += text
-                answer.on_text(text)
+                reply.text += text
+                reply.on_text(text)
             case TurnEnded():
-                self._separator = "\n" if answer.text else ""
-                answer.cut |= event.cut
-                answer.prompt_tokens = event.prompt_tokens or answer.prompt_tokens
-                answer.completion_tokens += event.generated_tokens
+                self._separator = "\n" if reply.text else ""
+                reply.cut |= event.cut
+                reply.prompt_tokens = event.prompt_tokens or reply.prompt_tokens
+                reply.completion_tokens += event.generated_tokens
             case Notice(text, warning=True):
                 self._log(text)

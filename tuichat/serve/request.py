@@ -19,7 +19,7 @@ class Exchange(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question:
+class ChatRequest:
     client: str  # all that tells one client's conversations from another's, apart from their messages
     history: tuple[Exchange, ...]
     message: str | None  # None asks for the greeting
@@ -67,7 +67,7 @@ class _Body(BaseModel):
     prompt_cache_key: str | None = None
 
 
-def read_question(data: bytes, conversation: str = "") -> Question:
+def read_request(data: bytes, conversation: str = "") -> ChatRequest:
     body = _parse(data)
     exchanges = _exchanges(body.messages)
     message = None
@@ -77,7 +77,7 @@ def read_question(data: bytes, conversation: str = "") -> Question:
                 "The last message must be the user's: a bot does not continue a reply.", "messages"
             )
         message = exchanges.pop().message
-    return Question(
+    return ChatRequest(
         json.dumps([conversation, body.user, body.safety_identifier, body.prompt_cache_key]),
         tuple(exchanges),
         message,
