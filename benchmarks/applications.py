@@ -12,8 +12,8 @@ import tomllib
 from pathlib import Path
 
 from tuichat import Chat, ToolError, paths
+from tuichat.models.pool import ModelPool
 from tuichat.models.work import Work
-from tuichat.runtime.pool import ModelPool
 from tuichat.tools import resemblance
 from tuichat.tools.screening import closest
 

@@ -14,8 +14,8 @@ from benchmarks.speed.race import race
 from tests.support import llama_server
 from tuichat.engines.hardware import thread_count
 from tuichat.language.generation import ModelOptions
-from tuichat.models.opening import pull
-from tuichat.runtime.pool import ModelPool
+from tuichat.models.loader import pull
+from tuichat.models.pool import ModelPool
 
 ROWS = ("prose", "json", "copying", "checkpoint", "reflect", "ahead", "screen")
 

@@ -12,7 +12,7 @@ from tuichat.kernel import messages
 from tuichat.kernel.client import KernelClient
 from tuichat.language.events import Event, ModelReady, Shown, TurnEnded
 from tuichat.language.generation import ModelOptions
-from tuichat.runtime.pool import ModelPool
+from tuichat.models.pool import ModelPool
 from tuichat.ui.widgets.composer import DRAFT_SECONDS
 
 TURNS = 50

@@ -3,7 +3,7 @@
 import json
 
 from tuichat.cli.main import main
-from tuichat.runtime import pool
+from tuichat.models import pool
 from tuichat.testing import ScriptedModel
 
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from tests.cli.scripted_main import open_scripted
 from tests.support.scripts import write_bot
 from tuichat.cli.main import tuichat
-from tuichat.runtime import pool
+from tuichat.models import pool
 
 MODEL = ("-m", json.dumps({"answer": ["one", "two\x1b]0;title\x07"], "mood": ["happy"], "size": ["7"]}))
 

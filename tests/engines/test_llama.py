@@ -52,7 +52,7 @@ def test_a_git_lfs_pointer_is_named(tmp_path):
 
 def test_user_defined_tokens_stay_text(tiny, tmp_path, monkeypatch):
     """Published GGUFs flag <think> as user-defined, which llama.cpp matches in any text."""
-    from tuichat.models.conversion import vocabulary
+    from tuichat.models.store.convert import vocabulary
 
     real = vocabulary._token_types
 

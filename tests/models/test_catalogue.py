@@ -4,8 +4,8 @@ import pytest
 
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.catalogue import LocalEntry, RemoteEntry, load_catalogue
-from tuichat.models.sources import HubSource, checkpoint_files, gguf_files
+from tuichat.models.store.catalogue import LocalEntry, RemoteEntry, load_catalogue
+from tuichat.models.store.sources import HubSource, checkpoint_files, gguf_files
 
 REMOTE = '[models.a]\nurl = "http://localhost:8000/v1"\nmodel = "m"\n'
 

@@ -12,8 +12,8 @@ from tests.support.checkpoints import edit_json, make_checkpoint
 from tuichat import paths
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.conversion import cache, vocabulary, worker, writer
-from tuichat.models.opening import open_model, pull
+from tuichat.models.loader import open_model, pull
+from tuichat.models.store.convert import cache, vocabulary, worker, writer
 from tuichat.models.work import Work
 
 pytest.importorskip("llama_cpp")
@@ -158,7 +158,7 @@ async def test_cancelling_ends_the_converter(checkpoint):
 START = """
 import asyncio, json, sys
 from tuichat.models import routes
-from tuichat.models.opening import ModelOptions, open_model
+from tuichat.models.loader import ModelOptions, open_model
 
 routes.READING_SPEED_PARAMETERS = 10
 stages = []

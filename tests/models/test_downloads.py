@@ -5,8 +5,8 @@ import pytest
 
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models import hub as hub_module
-from tuichat.models.opening import open_model, pull
+from tuichat.models.loader import open_model, pull
+from tuichat.models.store import hub as hub_module
 
 PLAIN = ModelOptions(engine="transformers")
 FILES = {"config.json": b"{}", "tokenizer.json": b"{}", "model.safetensors": bytes(4_000_000)}

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.servers import StandIn, listening
 from tuichat.language.generation import ModelOptions
-from tuichat.models.catalogue import RemoteEntry
 from tuichat.models.remote import connection, open_remote
+from tuichat.models.store.catalogue import RemoteEntry
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ from tests.support.servers import DROP, HANG, error, until
 from tests.support.toy_models import fill, prompt_of, request_for
 from tuichat import ContextError, ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.catalogue import RemoteEntry
 from tuichat.models.remote import connection, open_remote
+from tuichat.models.store.catalogue import RemoteEntry
 
 KEY = "sk-test/0123456789"
 

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from tests.support.servers import listening
-from tuichat.runtime.pool import ModelPool
+from tuichat.models.pool import ModelPool
 from tuichat.runtime.script import load_script
 from tuichat.serve.app import build_app
 from tuichat.serve.memory import Memory

@@ -116,7 +116,7 @@ def make_gguf(folder, target):
     """Converts in this process, without the check."""
     from tuichat.engines.transformers_loading import load_config
     from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
-    from tuichat.models.conversion.writer import write_gguf
+    from tuichat.models.store.convert.writer import write_gguf
 
     config = load_config(folder)
     write_gguf(folder, config, CheckpointVocabulary(folder, config), target, lambda done, total: None)

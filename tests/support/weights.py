@@ -11,8 +11,8 @@ REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.fixture(scope="session")
 def model_folder():
     """The checkpoint, downloaded on first use."""
-    from tuichat.models.hub import Hub, cached
-    from tuichat.models.sources import HubSource
+    from tuichat.models.store.hub import Hub, cached
+    from tuichat.models.store.sources import HubSource
     from tuichat.models.work import Work
 
     return cached(HubSource(REPO), gguf=False) or Hub().fetch(HubSource(REPO), False, Work())
@@ -22,7 +22,7 @@ def model_folder():
 def gguf_path(model_folder, cache) -> Path:
     """The same model as a Q8_0 GGUF, made by our converter and kept between runs."""
     pytest.importorskip("llama_cpp")
-    from tuichat.models.conversion import converted
+    from tuichat.models.store.convert import converted
     from tuichat.models.work import Work
 
     return converted(model_folder, "smollm2-135m", Work())

@@ -3,7 +3,7 @@ from huggingface_hub import constants
 
 from tuichat import Chat, ToolError, listen
 from tuichat.language.events import Progress
-from tuichat.models.hub import Hub
+from tuichat.models.store.hub import Hub
 from tuichat.models.work import Work
 from tuichat.testing import ScriptedModel
 from tuichat.tools import encoder, resemblance

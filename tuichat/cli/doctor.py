@@ -99,8 +99,8 @@ def _transformers(has_gpu: bool) -> Finding:
 
 
 def _models(options: ModelOptions) -> Iterator[Finding]:
-    from tuichat.models.catalogue import RemoteEntry, load_catalogue, user_catalogue
-    from tuichat.models.opening import list_models
+    from tuichat.models.loader import list_models
+    from tuichat.models.store.catalogue import RemoteEntry, load_catalogue, user_catalogue
 
     try:
         entries, listings = load_catalogue(options).entries, list_models(options)

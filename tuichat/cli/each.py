@@ -12,8 +12,8 @@ from tuichat.cli.headless import standard_input
 from tuichat.language.errors import TuichatError
 from tuichat.language.events import Progress
 from tuichat.language.tools import Call
+from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
-from tuichat.runtime.pool import ModelPool
 from tuichat.text import as_text
 
 Row = dict[str, Any]

@@ -11,8 +11,8 @@ from tuichat.cli.headless import read_message, run_with_models
 from tuichat.cli.options import ModelChoice, model_options
 from tuichat.language import shapes, steps
 from tuichat.language.options import given_defaults
+from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
-from tuichat.runtime.pool import ModelPool
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 

@@ -13,8 +13,8 @@ from typing import TextIO
 from tuichat.cli.console import Console
 from tuichat.cli.options import ModelChoice
 from tuichat.language.errors import TuichatError
+from tuichat.models.pool import ModelPool
 from tuichat.runtime.importing import in_script
-from tuichat.runtime.pool import ModelPool
 
 INPUT_LIMIT = 4_000_000  # characters in one message; far past any context
 

@@ -9,7 +9,7 @@ from tuichat.cli.console import Console
 from tuichat.cli.options import catalogue_option, complete_model, engine_option
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelOptions
-from tuichat.models import opening
+from tuichat.models import loader
 from tuichat.terminal import printable
 
 Engine = Literal["llama", "transformers"] | None
@@ -24,7 +24,7 @@ def models(context: click.Context, engine: Engine, catalogue: str | None) -> Non
     context.obj = ModelOptions(engine, catalogue=catalogue)
     if context.invoked_subcommand:
         return
-    found = opening.list_models(context.obj)
+    found = loader.list_models(context.obj)
     width = max((len(model.name) for model in found), default=0)
     for model in found:
         state = "ready" if model.ready else "to fetch"
@@ -42,7 +42,7 @@ def pull(outer: ModelOptions, name: str, engine: Engine, catalogue: str | None) 
     options = ModelOptions(engine or outer.engine, catalogue=catalogue or outer.catalogue)
     console = Console()
     try:
-        path = asyncio.run(opening.pull(name, options, console.progress))
+        path = asyncio.run(loader.pull(name, options, console.progress))
     finally:
         console.progress(Progress("", finished=True))
     click.echo(printable(str(path)))

@@ -35,7 +35,7 @@ def complete_bot(
 
 
 def complete_model(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
-    from tuichat.models.opening import list_models
+    from tuichat.models.loader import list_models
 
     named = [
         CompletionItem(entry.name) for entry in list_models(ModelOptions()) if entry.name.startswith(start)

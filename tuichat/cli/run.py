@@ -11,8 +11,8 @@ from tuichat.cli.headless import read_message, run_with_models
 from tuichat.cli.options import ModelChoice, complete_bot, model_options, parameters_option, resume_options
 from tuichat.cli.resuming import bot_and_conversation
 from tuichat.language.options import given_defaults
+from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
-from tuichat.runtime.pool import ModelPool
 from tuichat.runtime.script import load_script
 
 

@@ -14,7 +14,7 @@ from tuichat.kernel.watching import watch
 from tuichat.kernel.workbench import Workbench
 from tuichat.language.errors import ContextError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
-from tuichat.models.opening import list_models
+from tuichat.models.loader import list_models
 
 
 class Dispatcher:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tuichat.kernel.messages import Launch, MemoryUsed, ModelFailed
 from tuichat.language.errors import TuichatError
 from tuichat.language.events import Event
-from tuichat.runtime.pool import ModelPool
+from tuichat.models.pool import ModelPool
 
 
 class ModelKeeper:

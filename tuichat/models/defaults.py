@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tuichat import paths
 from tuichat.language.generation import ModelOptions
-from tuichat.models.catalogue import Catalogue, Entry, RemoteEntry
 from tuichat.models.routes import ready_route
+from tuichat.models.store.catalogue import Catalogue, Entry, RemoteEntry
 
 
 def is_ready(entry: Entry, options: ModelOptions, fast_only: bool = False) -> bool:

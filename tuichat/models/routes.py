@@ -9,9 +9,9 @@ from tuichat.engines.checkpoint import parameter_count
 from tuichat.engines.llama import llama_device
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models import conversion, hub
-from tuichat.models.catalogue import LocalEntry
-from tuichat.models.sources import HubSource, Source, Unavailable, gguf_files
+from tuichat.models.store import convert, hub
+from tuichat.models.store.catalogue import LocalEntry
+from tuichat.models.store.sources import HubSource, Source, Unavailable, gguf_files
 
 READING_SPEED_PARAMETERS = 1_000_000_000  # the most that transformers runs at reading speed on a CPU
 
@@ -65,7 +65,7 @@ def ready_route(entry: LocalEntry, options: ModelOptions, fast_only: bool = Fals
             continue
         try:
             check_engine(route, options)
-            if route.way == "converted" and conversion.known_obstacle(path):
+            if route.way == "converted" and convert.known_obstacle(path):
                 continue
             if not (fast_only and route.way == "transformers" and too_slow(parameter_count(path), options)):
                 return route

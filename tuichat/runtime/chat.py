@@ -15,11 +15,11 @@ from tuichat.language.generation import ModelOptions
 from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaults
 from tuichat.language.scope import BotFiles
 from tuichat.models.base import Model
+from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.conversation import Conversation
 from tuichat.runtime.history import History
 from tuichat.runtime.journal import Details, Journal
 from tuichat.runtime.parameters import arguments_for, check_names
-from tuichat.runtime.pool import ModelName, ModelPool
 from tuichat.runtime.records import Turn
 from tuichat.runtime.script import Bot, Script, load_file, load_script
 from tuichat.runtime.stage import Approver, Stage

@@ -7,8 +7,8 @@ from typing import Any
 
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.options import HoleOptions
+from tuichat.models.pool import ModelPool
 from tuichat.runtime.journal import Journal
-from tuichat.runtime.pool import ModelPool
 from tuichat.runtime.take import Outcome
 
 Approver = Callable[[Approval], bool | Verdict | Awaitable[bool | Verdict]]

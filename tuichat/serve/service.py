@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 from tuichat.language.events import Approval, Event, Notice, Shown, TurnEnded
 from tuichat.language.options import DefaultOptions
+from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
-from tuichat.runtime.pool import ModelPool
 from tuichat.runtime.records import Turn, foreign_turns
 from tuichat.runtime.script import Script
 from tuichat.serve.memory import Memory, Recall, request_key

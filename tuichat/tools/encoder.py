@@ -49,8 +49,8 @@ def embed_in_batches(texts: Sequence[str], label: str, work: Work) -> Iterator[t
 
 
 def _folder(work: Work) -> Path:
-    from tuichat.models.hub import Hub, cached
-    from tuichat.models.sources import HubSource
+    from tuichat.models.store.hub import Hub, cached
+    from tuichat.models.store.sources import HubSource
 
     try:
         folder = cached(HubSource(REPO), gguf=False) or Hub().fetch(HubSource(REPO), False, work)

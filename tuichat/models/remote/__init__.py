@@ -5,7 +5,7 @@ from importlib import import_module
 
 from tuichat.language.generation import ModelOptions
 from tuichat.models.base import Model
-from tuichat.models.catalogue import RemoteEntry
+from tuichat.models.store.catalogue import RemoteEntry
 
 
 async def open_remote(name: str, entry: RemoteEntry, options: ModelOptions) -> Model:

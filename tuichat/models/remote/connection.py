@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 import openai
 
 from tuichat.language.errors import ContextError, ModelError
-from tuichat.models.catalogue import RemoteEntry
+from tuichat.models.store.catalogue import RemoteEntry
 
 T = TypeVar("T")
 Json = dict[str, Any]

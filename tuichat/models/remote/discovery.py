@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuichat.language.errors import ModelError
-from tuichat.models.catalogue import RemoteEntry
 from tuichat.models.remote.connection import Connection, Json, Refused
 from tuichat.models.remote.dialects import LLAMA_SERVER, OLLAMA, OPENAI, SGLANG, UNKNOWN, VLLM, Dialect
+from tuichat.models.store.catalogue import RemoteEntry
 
 _NAMED = {"llama-server": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG, "ollama": OLLAMA, "openai": OPENAI}
 _OWNERS = {"llamacpp": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG}

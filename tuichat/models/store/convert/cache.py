@@ -12,7 +12,7 @@ from pathlib import Path
 from tuichat import paths
 from tuichat.engines.checkpoint import read_json, tensors, weight_files
 from tuichat.engines.gguf_trial import CRASHES
-from tuichat.models.sources import CHECKPOINT_SETTINGS, Unavailable
+from tuichat.models.store.sources import CHECKPOINT_SETTINGS, Unavailable
 from tuichat.models.work import ChildDied, Work
 
 FAMILIES = ("llama", "qwen2", "qwen3")
@@ -56,7 +56,7 @@ def converted(folder: Path, name: str, work: Work) -> Path:
     tensors(folder)  # a damaged file is an error on any engine, not a verdict
     job = {"folder": str(folder), "target": str(target), "name": Path(name).name}
     try:
-        failure = work.in_child("tuichat.models.conversion.worker", job)
+        failure = work.in_child("tuichat.models.store.convert.worker", job)
     except ChildDied as error:
         failure = str(error)
         if error.status in CRASHES:

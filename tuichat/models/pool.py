@@ -10,7 +10,7 @@ from tuichat.language.errors import ModelError
 from tuichat.language.events import Event, ModelReady, Progress
 from tuichat.language.generation import ModelOptions
 from tuichat.models.base import Model
-from tuichat.models.opening import open_model
+from tuichat.models.loader import open_model
 
 ModelName = str | os.PathLike[str]
 

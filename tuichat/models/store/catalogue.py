@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from tuichat import paths
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.sources import HubSource, Source, gguf_files, is_gguf, parse_source
+from tuichat.models.store.sources import HubSource, Source, gguf_files, is_gguf, parse_source
 
 Server = Literal["llama-server", "vllm", "sglang", "ollama", "openai"]
 

@@ -8,7 +8,7 @@ from filelock import FileLock
 from tuichat import paths
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
-from tuichat.models.conversion.cache import gguf_path, verdict_path
+from tuichat.models.store.convert.cache import gguf_path, verdict_path
 from tuichat.models.work import Report, serve
 
 
@@ -34,8 +34,8 @@ def _cause(error: Exception) -> str:
 def _convert(folder: Path, target: Path, name: str, report: Report) -> None:
     from tuichat.engines.transformers_loading import is_out_of_memory, load_config
     from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
-    from tuichat.models.conversion.verify import verify
-    from tuichat.models.conversion.writer import write_gguf
+    from tuichat.models.store.convert.verify import verify
+    from tuichat.models.store.convert.writer import write_gguf
 
     for stale in [*target.parent.glob("*.gguf"), *target.parent.glob("*.refused")]:
         stale.unlink()

@@ -16,11 +16,11 @@ from tuichat.language.events import Progress
 from tuichat.language.generation import ModelListing, ModelOptions
 from tuichat.models import defaults
 from tuichat.models.base import Model
-from tuichat.models.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, load_catalogue
-from tuichat.models.finding import Finder, Found, TooSlow
-from tuichat.models.hub import Hub
 from tuichat.models.routes import ready_route, routes
-from tuichat.models.sources import Unavailable
+from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, load_catalogue
+from tuichat.models.store.hub import Hub
+from tuichat.models.store.resolve import Finder, Found, TooSlow
+from tuichat.models.store.sources import Unavailable
 from tuichat.models.work import Report, Work, in_thread
 
 

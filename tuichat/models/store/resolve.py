@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tuichat.engines.checkpoint import parameter_count
 from tuichat.language.generation import ModelOptions
-from tuichat.models import conversion
-from tuichat.models.catalogue import LocalEntry
-from tuichat.models.hub import Hub, cached
 from tuichat.models.routes import Route, check_engine, routes, too_slow
-from tuichat.models.sources import HubSource, Unavailable, checkpoint_files, gguf_files
+from tuichat.models.store import convert
+from tuichat.models.store.catalogue import LocalEntry
+from tuichat.models.store.hub import Hub, cached
+from tuichat.models.store.sources import HubSource, Unavailable, checkpoint_files, gguf_files
 from tuichat.models.work import Work
 
 
@@ -66,7 +66,7 @@ class Finder:
         check_engine(route, self.options)
         path = route.on_disk() or self._download(route, work)
         if route.way == "converted":
-            return conversion.converted(path, self.name, work)
+            return convert.converted(path, self.name, work)
         if route.way == "transformers":
             self._check_speed(parameter_count(path))
         return path
@@ -80,7 +80,7 @@ class Finder:
         if route.way == "transformers":
             self._check_speed(listing.parameters)
         elif route.way == "converted" and listing.model_type:
-            conversion.check_family(listing.model_type)
+            convert.check_family(listing.model_type)
         return self.hub.fetch(route.source, route.way == "gguf", work)
 
     def _check_speed(self, parameters: int | None) -> None:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from tuichat.engines.checkpoint import Tensor, tensors
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
-from tuichat.models.conversion.cache import Doubt
-from tuichat.models.conversion.vocabulary import add_vocabulary
+from tuichat.models.store.convert.cache import Doubt
+from tuichat.models.store.convert.vocabulary import add_vocabulary
 
 Kind = gguf.GGMLQuantizationType
 

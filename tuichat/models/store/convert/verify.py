@@ -13,7 +13,7 @@ from tuichat.engines.hardware import thread_count
 from tuichat.engines.llama import LlamaEngine
 from tuichat.engines.transformers_loading import load_model
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
-from tuichat.models.conversion.cache import Doubt
+from tuichat.models.store.convert.cache import Doubt
 
 _PROSE = (
     "The lighthouse keeper climbed the stairs at dusk, as she had done every evening for 23 years. From the "

@@ -8,7 +8,7 @@ import gguf
 
 from tuichat.engines.llama_tokenizer import END_TOKENS_KEY, NFC_KEY, SPACE_AFTER_CONTROL_KEY
 from tuichat.engines.transformers_tokenizer import BYTE_TOKEN, CheckpointVocabulary
-from tuichat.models.conversion.cache import Doubt
+from tuichat.models.store.convert.cache import Doubt
 
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"

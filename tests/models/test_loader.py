@@ -7,9 +7,9 @@ from tuichat.engines import hardware, llama_library
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models import routes
-from tuichat.models.catalogue import LocalEntry
-from tuichat.models.opening import list_models, open_model, pull
-from tuichat.models.sources import HubSource
+from tuichat.models.loader import list_models, open_model, pull
+from tuichat.models.store.catalogue import LocalEntry
+from tuichat.models.store.sources import HubSource
 from tuichat.models.work import in_thread
 
 pytestmark = pytest.mark.usefixtures("hub")

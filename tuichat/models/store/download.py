@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import constants, hf_hub_download
 
 from tuichat.language.events import Progress
-from tuichat.models.hub import explain
+from tuichat.models.store.hub import explain
 from tuichat.models.work import Report, serve
 
 _HEAD_SECONDS = 30

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 
 from tuichat.engines.checkpoint import weight_files
 from tuichat.language.errors import ModelError
-from tuichat.models.sources import HubSource, Unavailable, checkpoint_files, gguf_files
+from tuichat.models.store.sources import HubSource, Unavailable, checkpoint_files, gguf_files
 from tuichat.models.work import ChildDied, Work
 
 PATIENCE = 8.0  # seconds for the hub's first answer
@@ -101,7 +101,7 @@ class Hub:
             "endpoint": constants.ENDPOINT,
         }
         try:
-            failure = work.in_child("tuichat.models.download", job)
+            failure = work.in_child("tuichat.models.store.download", job)
         except ChildDied as error:
             failure = f"Cannot fetch {source}: {error}."
         path = None if failure else cached(HubSource(source.repo, files[0]), gguf)
