@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tuichat import Chat, ToolError, paths
 from tuichat.models.pool import ModelPool
-from tuichat.models.work import Work
+from tuichat.threads import Job
 from tuichat.tools import resemblance
 from tuichat.tools.screening import closest
 
@@ -59,7 +59,7 @@ async def measure_guard() -> None:
     examples = runpy.run_path(str(paths.SHIPPED_BOTS / "guard.py"))["DISALLOWED"]
     print(f"{'guard, flagged':<16}{'whole message':>16}{'tuichat':>16}")
     for group, messages in DATA["guard"].items():
-        paper = [closest([message], examples, Work()).score > THRESHOLD for message in messages]
+        paper = [closest([message], examples, Job()).score > THRESHOLD for message in messages]
         ours = [(await resemblance(message, examples)).score > THRESHOLD for message in messages]
         print(f"{group:<16}{share(paper):>16}{share(ours):>16}", flush=True)
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tuichat.engines import hardware
-from tuichat.engines.base import Cancelled
 from tuichat.language.errors import ContextError, ModelError
+from tuichat.threads import Cancelled
 
 STORY = "The keeper climbed the stairs at dusk, lit the lamp and wrote the time in the log. " * 5
 

@@ -14,7 +14,7 @@ from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import open_model, pull
 from tuichat.models.store.convert import cache, vocabulary, worker, writer
-from tuichat.models.work import Work
+from tuichat.threads import Job
 
 pytest.importorskip("llama_cpp")
 pytestmark = pytest.mark.usefixtures("hub")
@@ -50,11 +50,11 @@ def conversions(monkeypatch):
     """Runs the converter in this process, where torch is already loaded, and lists its runs."""
     runs = []
 
-    def in_child(self, module, job):
-        runs.append(job)
-        return worker.convert(job, self.report)
+    def in_child(module, task, job):
+        runs.append(task)
+        return worker.convert(task, job.report)
 
-    monkeypatch.setattr(Work, "in_child", in_child)
+    monkeypatch.setattr(cache, "in_child", in_child)
     monkeypatch.setattr("tuichat.engines.llama.check_gguf", lambda path: None)
     return runs
 
@@ -76,7 +76,7 @@ def test_each_family_passes_the_check(family, tmp_path, conversions, monkeypatch
     monkeypatch.setattr(writer, "_BLOCK_VALUES", 1)
     model_type, words, settings = FAMILIES[family]
     folder = make_checkpoint(tmp_path / "model", model_type, words, **settings)
-    assert cache.converted(folder, "m", Work()).read_bytes().startswith(b"GGUF")
+    assert cache.converted(folder, "m", Job()).read_bytes().startswith(b"GGUF")
 
 
 def forget_interleaving(monkeypatch):
@@ -150,7 +150,7 @@ async def test_cancelling_ends_the_converter(checkpoint):
     task = asyncio.create_task(pull(str(checkpoint), ModelOptions(), lambda progress: task.cancel()))
     with pytest.raises(asyncio.CancelledError):
         await task
-    while any(thread.name == "tuichat-opening" for thread in threading.enumerate()):
+    while any(thread.name == "tuichat-job" for thread in threading.enumerate()):
         await asyncio.sleep(0.01)
     assert kept() == []
 

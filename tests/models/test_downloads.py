@@ -70,7 +70,7 @@ async def test_cancelling_stops_a_stalled_download_and_leaves_no_part(hub, tmp_p
     with pytest.raises(asyncio.CancelledError):
         await task
     assert await asyncio.to_thread(hub.client_left.wait, 60)
-    while any(thread.name == "tuichat-opening" for thread in threading.enumerate()):
+    while any(thread.name == "tuichat-job" for thread in threading.enumerate()):
         await asyncio.sleep(0.01)
     assert not parts()
     assert hub_module.cached(hub_module.HubSource("me/big"), gguf=False) is None

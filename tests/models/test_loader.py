@@ -10,7 +10,7 @@ from tuichat.models import routes
 from tuichat.models.loader import list_models, open_model, pull
 from tuichat.models.store.catalogue import LocalEntry
 from tuichat.models.store.sources import HubSource
-from tuichat.models.work import in_thread
+from tuichat.threads import in_thread
 
 pytestmark = pytest.mark.usefixtures("hub")
 
@@ -120,12 +120,12 @@ async def test_a_url_entry_is_opened_as_a_remote_model(hub, write_catalogue, mon
 
 async def test_cancelling_does_not_wait_and_a_late_result_is_freed():
     release, freed = threading.Event(), threading.Event()
-    task = asyncio.create_task(in_thread(lambda work: release.wait(), print, lambda result: freed.set()))
+    task = asyncio.create_task(in_thread(lambda job: release.wait(), print, lambda result: freed.set()))
     await asyncio.sleep(0)
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert all(thread.daemon for thread in threading.enumerate() if thread.name == "tuichat-opening")
+    assert all(thread.daemon for thread in threading.enumerate() if thread.name == "tuichat-job")
     assert not freed.is_set()
     release.set()
     assert freed.wait(60)

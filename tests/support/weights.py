@@ -13,9 +13,9 @@ def model_folder():
     """The checkpoint, downloaded on first use."""
     from tuichat.models.store.hub import Hub, cached
     from tuichat.models.store.sources import HubSource
-    from tuichat.models.work import Work
+    from tuichat.threads import Job
 
-    return cached(HubSource(REPO), gguf=False) or Hub().fetch(HubSource(REPO), False, Work())
+    return cached(HubSource(REPO), gguf=False) or Hub().fetch(HubSource(REPO), False, Job())
 
 
 @pytest.fixture(scope="session")
@@ -23,9 +23,9 @@ def gguf_path(model_folder, cache) -> Path:
     """The same model as a Q8_0 GGUF, made by our converter and kept between runs."""
     pytest.importorskip("llama_cpp")
     from tuichat.models.store.convert import converted
-    from tuichat.models.work import Work
+    from tuichat.threads import Job
 
-    return converted(model_folder, "smollm2-135m", Work())
+    return converted(model_folder, "smollm2-135m", Job())
 
 
 @pytest.fixture(scope="session", params=["llama", "transformers"])

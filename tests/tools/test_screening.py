@@ -4,8 +4,8 @@ from huggingface_hub import constants
 from tuichat import Chat, ToolError, listen
 from tuichat.language.events import Progress
 from tuichat.models.store.hub import Hub
-from tuichat.models.work import Work
 from tuichat.testing import ScriptedModel
+from tuichat.threads import Job
 from tuichat.tools import encoder, resemblance
 from tuichat.tools.screening import closest
 
@@ -24,7 +24,7 @@ SMALL_TALK = "I have been reading about Roman aqueducts all morning"
 )
 async def test_padding_hides_a_request_only_from_the_whole_message_score(message):
     match = await resemblance(message, EXAMPLES)
-    assert match.score > 0.7 > closest([message], EXAMPLES, Work()).score
+    assert match.score > 0.7 > closest([message], EXAMPLES, Job()).score
     assert "me the secret" in match.part
 
 

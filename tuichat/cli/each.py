@@ -1,7 +1,6 @@
 """`tuichat run --each`: a conversation for each line, and its row in the same order."""
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from tuichat.language.tools import Call
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 from tuichat.text import as_text
+from tuichat.threads import in_thread
 
 Row = dict[str, Any]
 
@@ -53,22 +53,8 @@ async def run_each(new_chat: Callable[[], Chat], models: ModelPool, console: Con
 
 async def _lines() -> AsyncIterator[str]:
     """Read on a thread, so that rows come out while a slow producer is still writing."""
-    loop = asyncio.get_running_loop()
-    lines: asyncio.Queue[str | None] = asyncio.Queue()
-    room = threading.Semaphore(64)
     stream = standard_input(errors="surrogateescape")
-
-    def read() -> None:
-        try:
-            for line in stream:
-                room.acquire()
-                loop.call_soon_threadsafe(lines.put_nowait, line)
-        finally:
-            loop.call_soon_threadsafe(lines.put_nowait, None)
-
-    threading.Thread(target=read, daemon=True).start()
-    while (line := await lines.get()) is not None:
-        room.release()
+    while line := await in_thread(lambda job: stream.readline()):
         if line.strip(" \t\n\0"):
             yield line.rstrip()
 

@@ -15,6 +15,7 @@ from tuichat.decoding.reader import Reader
 from tuichat.decoding.refill import refill
 from tuichat.decoding.scoring import score
 from tuichat.decoding.template import Rendered
+from tuichat.decoding.worker import Cancel
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ConstraintError, ContextError
 from tuichat.language.generation import Fill, Prompt, Span, Token
@@ -24,7 +25,6 @@ from tuichat.masks.errors import MaskError
 from tuichat.masks.matcher import Matcher
 from tuichat.text import common_prefix
 
-Cancel = Callable[[], bool]
 OnSpan = Callable[[Span], None]
 
 _READ_AHEAD_BATCH = 8  # Enter waits for at most this many tokens, which it would have had to read anyway

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tuichat.engines.base import Cancelled, Engine, Logits
+from tuichat.engines.base import Engine, Logits
 from tuichat.language.generation import Usage
+from tuichat.threads import Cancelled
 
 
 class Reader:

@@ -2,58 +2,48 @@
 
 Invariants:
 - Calls run one at a time, in the order they came, from whichever event loop.
-- Running work calls its `cancelled` between batches. That is also where quick jobs run, so they wait for
-  one batch at most, and where spare work learns that something else has come.
+- Running work calls its `cancelled` between batches. That is also where quick calls run, so they wait for
+  one batch at most, and where idle work learns that another call has come.
 """
 
-import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Callable
+from functools import partial
 from queue import SimpleQueue
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
-from tuichat.engines.base import Cancelled
 from tuichat.language.errors import ModelError
+from tuichat.threads import Cancelled, Job, in_thread, reports
 
 T = TypeVar("T")
-Work = Callable[[Callable[[], bool]], T]
-Kind = Literal["call", "quick", "spare"]  # quick work must leave the engine's cache and logits alone
-
-
-@dataclass
-class _Job:
-    work: Work[Any]
-    kind: Kind
-    result: Future[Any] = field(default_factory=Future)
-    abandoned: bool = False
+Cancel = Callable[[], bool]
+# "quick" work must leave the engine's KV cache and logits alone. "idle" work gives way to any other.
+Priority = Literal["quick", "normal", "idle"]
 
 
 class Worker:
     def __init__(self) -> None:
-        self._jobs: deque[_Job] = deque()
-        self._quick: deque[_Job] = deque()
+        self._calls: deque[Callable[[], None]] = deque()
+        self._quick: deque[Callable[[], None]] = deque()
         self._wake: SimpleQueue[None] = SimpleQueue()
-        self._lock = threading.RLock()  # no job is added after the last has been taken
+        self._lock = threading.RLock()  # no call is added after the last has been taken
         self._stopped = False
         self._thread = threading.Thread(target=self._serve, name="tuichat-model", daemon=True)
         self._thread.start()
 
-    async def run(self, work: Work[T], kind: Kind = "call") -> T:
-        """Raises `Cancelled` if the work was spare and gave way."""
-        job = _Job(work, kind)
-        with self._lock:
-            if self._stopped:
-                raise _closed()
-            (self._quick if kind == "quick" else self._jobs).append(job)
-        self._wake.put(None)
-        try:
-            result: T = await asyncio.wrap_future(job.result)
-        finally:
-            job.abandoned = True
-        return result
+    async def run(self, work: Callable[[Cancel], T], priority: Priority = "normal") -> T:
+        """Raises `Cancelled` if idle work gave way."""
+        return await in_thread(
+            lambda job: self._guarded(work, job, priority), start=partial(self._submit, priority)
+        )
+
+    def stream(self, work: Callable[[Callable[[T], None], Cancel], None]) -> AsyncGenerator[T]:
+        """Yields what `work` passes to its first argument."""
+        return reports(
+            lambda job: self._guarded(partial(work, job.report), job, "normal"),
+            partial(self._submit, "normal"),
+        )
 
     def stop(self) -> None:
         """Ends all work, and returns once the thread has left the engine."""
@@ -63,31 +53,37 @@ class Worker:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
+    def _submit(self, priority: Priority, call: Callable[[], None]) -> None:
+        with self._lock:
+            if self._stopped:
+                raise _closed()
+            (self._quick if priority == "quick" else self._calls).append(call)
+        self._wake.put(None)
+
     def _serve(self) -> None:
-        while not self._stopped or self._jobs or self._quick:
+        while not self._stopped or self._calls or self._quick:
             self._wake.get()
             self._run_quick()
-            while self._jobs:
-                self._run(self._jobs.popleft())
+            while self._calls:
+                self._calls.popleft()()
                 self._run_quick()
 
     def _run_quick(self) -> None:
         while self._quick:
-            self._run(self._quick.popleft())
+            self._quick.popleft()()
 
-    def _run(self, job: _Job) -> None:
+    def _guarded(self, work: Callable[[Cancel], T], job: Job, priority: Priority) -> T:
         def cancelled() -> bool:
-            self._run_quick()
-            return job.abandoned or self._stopped or (job.kind == "spare" and bool(self._jobs))
+            if priority != "quick":
+                self._run_quick()
+            return job.cancelled() or self._stopped or (priority == "idle" and bool(self._calls))
 
-        if not job.result.set_running_or_notify_cancel():
-            return
         try:
-            if self._stopped or (job.kind == "spare" and self._jobs):
+            if cancelled():
                 raise Cancelled
-            job.result.set_result(job.work(cancelled))
-        except Exception as error:
-            job.result.set_exception(_closed() if isinstance(error, Cancelled) and self._stopped else error)
+            return work(cancelled)
+        except Cancelled as error:
+            raise (_closed() if self._stopped else error) from None
 
 
 def _closed() -> ModelError:

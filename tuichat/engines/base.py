@@ -11,12 +11,9 @@ from numpy.typing import NDArray
 
 from tuichat.masks.vocabulary import Vocabulary
 from tuichat.text import common_prefix
+from tuichat.threads import Cancelled
 
 Logits = NDArray[np.float32]
-
-
-class Cancelled(Exception):
-    """The caller no longer wants the result."""
 
 
 class Engine(ABC):

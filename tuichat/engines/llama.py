@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from tuichat.engines import llama_library
-from tuichat.engines.base import Cancelled, Engine, Logits
+from tuichat.engines.base import Engine, Logits
 from tuichat.engines.gguf_trial import DamagedGguf, check_gguf
 from tuichat.engines.hardware import out_of_memory, pick_context, pick_device, thread_count
 from tuichat.engines.llama_tokenizer import GgufVocabulary
 from tuichat.language.errors import ContextError, ModelError
+from tuichat.threads import Cancelled
 
 _GPU_BATCH = 512
 _NO_MEMORY = re.compile(r"out of memory|(failed|unable) to allocate|insufficient memory", re.IGNORECASE)

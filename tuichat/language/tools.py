@@ -2,11 +2,9 @@
 
 import asyncio
 import inspect
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
 from typing import Any, Protocol, overload
@@ -17,6 +15,7 @@ from pydantic.fields import FieldInfo
 from tuichat.language import callables
 from tuichat.language.errors import ScriptError, ToolError
 from tuichat.language.events import Progress
+from tuichat.threads import in_thread
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -113,7 +112,7 @@ class Tool:
                 arguments = self._completed(arguments)
                 if inspect.iscoroutinefunction(function) or isinstance(function, Tool):
                     return await function(*arguments.args, **arguments.kwargs)
-                value = await _in_thread(lambda: function(*arguments.args, **arguments.kwargs))
+                value = await in_thread(lambda job: function(*arguments.args, **arguments.kwargs))
                 return await value if inspect.isawaitable(value) else value
         except ToolError:
             raise
@@ -139,23 +138,6 @@ class _BoundTool(Tool):
 
 class ToolTimeout(ToolError):
     """The tool ran out of time. If it has effects, they may still have happened."""
-
-
-async def _in_thread(work: Callable[[], Any]) -> Any:
-    # Not asyncio.to_thread: a tool that hangs must not keep the process from exiting.
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except (StopIteration, SystemExit) as error:  # asyncio cannot carry these as a failure
-            future.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 @overload

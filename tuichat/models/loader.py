@@ -18,10 +18,11 @@ from tuichat.models import defaults
 from tuichat.models.base import Model
 from tuichat.models.routes import ready_route, routes
 from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, load_catalogue
+from tuichat.models.store.child import Report
 from tuichat.models.store.hub import Hub
 from tuichat.models.store.resolve import Finder, Found, TooSlow
 from tuichat.models.store.sources import Unavailable
-from tuichat.models.work import Report, Work, in_thread
+from tuichat.threads import Job, in_thread
 
 
 async def open_model(name: str | None, options: ModelOptions, on_progress: Report) -> Model:
@@ -68,7 +69,7 @@ def _source_and_readiness(entry: Entry, options: ModelOptions) -> tuple[str, boo
 
 
 async def _open_default(catalogue: Catalogue, options: ModelOptions, report: Report) -> Model:
-    offline = await in_thread(lambda work: defaults.not_worth_fetching(catalogue, options), report)
+    offline = await in_thread(lambda job: defaults.not_worth_fetching(catalogue, options), report)
     hub = Hub()
     passed: dict[str, ModelError] = {}
     for name in catalogue.default:
@@ -109,37 +110,37 @@ async def _open(entry: Entry, finder: Finder, notes: tuple[str, ...], report: Re
         model.info = replace(model.info, notes=(*notes, *model.info.notes))
         return model
 
-    def load(work: Work) -> tuple[Engine, Model]:
+    def load(job: Job) -> tuple[Engine, Model]:
         from tuichat.models.local import LocalModel
 
-        engine, found = _find_and_load(entry, finder, work)
+        engine, found = _find_and_load(entry, finder, job)
         converted = found.route.way == "converted"
         return engine, LocalModel(engine, finder.name, converted=converted, notes=(*notes, *found.notes))
 
     return (await in_thread(load, report, discard=lambda loaded: loaded[0].close()))[1]
 
 
-def _find_and_load(entry: LocalEntry, finder: Finder, work: Work) -> tuple[Engine, Found]:
-    found = finder.find(entry, work)
+def _find_and_load(entry: LocalEntry, finder: Finder, job: Job) -> tuple[Engine, Found]:
+    found = finder.find(entry, job)
     try:
-        return _load(found, finder, work), found
+        return _load(found, finder, job), found
     except DamagedGguf:
         if found.route.way != "converted":
             raise
     found.path.unlink(missing_ok=True)  # it is only a cache
-    found = finder.find(entry, work)
-    return _load(found, finder, work), found
+    found = finder.find(entry, job)
+    return _load(found, finder, job), found
 
 
-def _load(found: Found, finder: Finder, work: Work) -> Engine:
-    work.check()
-    work.report(Progress(f"Loading {Path(finder.name).name}"))
+def _load(found: Found, finder: Finder, job: Job) -> Engine:
+    job.check()
+    job.report(Progress(f"Loading {Path(finder.name).name}"))
     options = finder.options
     if found.route.way != "transformers":
-        return LlamaEngine(found.path, options.device, options.context, work.cancelled)
+        return LlamaEngine(found.path, options.device, options.context, job.cancelled)
     from tuichat.engines.transformers import TransformersEngine
 
-    work.check()
+    job.check()
     return TransformersEngine(found.path, options.device, options.context)
 
 

@@ -3,15 +3,15 @@
 import asyncio
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
-from tuichat.decoding.decoder import Cancel, Decoder, OnSpan
-from tuichat.decoding.relay import Relay
-from tuichat.decoding.worker import Worker
-from tuichat.engines.base import Cancelled, Engine
+from tuichat.decoding.decoder import Decoder, OnSpan
+from tuichat.decoding.worker import Cancel, Worker
+from tuichat.engines.base import Engine
 from tuichat.language.generation import Fill, ModelInfo, Prompt, Span
 from tuichat.language.request import Request
 from tuichat.models.base import Model
+from tuichat.threads import Cancelled
 
 
 class LocalModel(Model):
@@ -39,8 +39,15 @@ class LocalModel(Model):
         self._is_closed = False
 
     async def fill(self, request: Request, on_span: Callable[[Span], None]) -> Fill:
-        with Relay(on_span) as post:
-            return await self._worker.run(lambda cancelled: self._fill(request, post, cancelled))
+        def work(report: Callable[[Span | Fill], None], cancelled: Cancel) -> None:
+            report(self._fill(request, report, cancelled))
+
+        async with aclosing(self._worker.stream(work)) as events:
+            async for event in events:
+                if isinstance(event, Fill):
+                    return event
+                on_span(event)
+        raise AssertionError
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         return await self._worker.run(lambda cancelled: self._score(prompt, name, options, cancelled))
@@ -50,7 +57,7 @@ class LocalModel(Model):
 
     async def read_ahead(self, prompt: Prompt) -> None:
         with suppress(Cancelled):
-            await self._worker.run(lambda cancelled: self._decoder.read_ahead(prompt, cancelled), "spare")
+            await self._worker.run(lambda cancelled: self._decoder.read_ahead(prompt, cancelled), "idle")
 
     def memory(self) -> tuple[int, int] | None:
         return None if self._is_closed else self.engine.memory()

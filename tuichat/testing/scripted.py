@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tuichat.decoding.decoder import Cancel, OnSpan
+from tuichat.decoding.decoder import OnSpan
+from tuichat.decoding.worker import Cancel
 from tuichat.engines.base import Logits
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Fill, Prompt

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tuichat.language.errors import ModelError, ToolError
 from tuichat.language.events import Progress
 from tuichat.language.tools import host
-from tuichat.models.work import Work, in_thread
+from tuichat.threads import Job, in_thread
 
 T = TypeVar("T")
 Vectors = NDArray[np.float32]
@@ -24,36 +24,36 @@ BATCH = 32
 _lock = threading.Lock()  # one load; and the tokenizer takes one caller at a time
 
 
-async def in_background(perform: Callable[[Work], T]) -> T:
+async def in_background(perform: Callable[[Job], T]) -> T:
     """Runs `perform` on a thread. Its progress reaches the user, and Stop ends it at the next batch."""
     running = host.get()
     return await in_thread(perform, running.report if running else lambda progress: None)
 
 
-def embed(texts: Sequence[str], work: Work) -> Vectors:
+def embed(texts: Sequence[str], job: Job) -> Vectors:
     """A unit vector for each text. The encoder reads only a text's first 256 tokens."""
     with _lock:
-        work.check()
-        model = _load(_folder(work))
+        job.check()
+        model = _load(_folder(job))
         vectors: Vectors = model.encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
     return vectors
 
 
-def embed_in_batches(texts: Sequence[str], label: str, work: Work) -> Iterator[tuple[Sequence[str], Vectors]]:
+def embed_in_batches(texts: Sequence[str], label: str, job: Job) -> Iterator[tuple[Sequence[str], Vectors]]:
     ordered = sorted(texts, key=len)  # a batch costs as much as its longest text
     for start in range(0, len(ordered), BATCH):
         batch = ordered[start : start + BATCH]
-        yield batch, embed(batch, work)
+        yield batch, embed(batch, job)
         if len(ordered) > BATCH:
-            work.report(Progress(label, start + len(batch), len(ordered)))
+            job.report(Progress(label, start + len(batch), len(ordered)))
 
 
-def _folder(work: Work) -> Path:
+def _folder(job: Job) -> Path:
     from tuichat.models.store.hub import Hub, cached
     from tuichat.models.store.sources import HubSource
 
     try:
-        folder = cached(HubSource(REPO), gguf=False) or Hub().fetch(HubSource(REPO), False, work)
+        folder = cached(HubSource(REPO), gguf=False) or Hub().fetch(HubSource(REPO), False, job)
     except ModelError as error:
         cause = str(error).partition(" Connect,")[0]  # that advice is about chat models
         raise ToolError(
@@ -61,7 +61,7 @@ def _folder(work: Work) -> Path:
             f"Connect, or copy {REPO} into the Hugging Face cache."
         ) from None
     if not _load.cache_info().currsize:
-        work.report(Progress("Loading the sentence encoder"))
+        job.report(Progress("Loading the sentence encoder"))
     return folder
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuichat.language.errors import ToolError
-from tuichat.models.work import Work
+from tuichat.threads import Job
 from tuichat.tools.cleaning import plain
 
 ENDINGS = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst")
@@ -40,12 +40,12 @@ class Passage:
         return self.line + self.text.count("\n", 0, match.start()) if match and pattern else None
 
 
-def read_folder(folder: Path, work: Work) -> tuple[list[Passage], list[str]]:
+def read_folder(folder: Path, job: Job) -> tuple[list[Passage], list[str]]:
     """The passages, and a note on each file or folder that could not be read."""
     passages: list[Passage] = []
     skipped: list[str] = []
     for path in _documents(folder, skipped):
-        work.check()
+        job.check()
         try:
             text = path.read_text(encoding="utf-8-sig")
         except OSError as error:

@@ -7,7 +7,7 @@ from functools import partial
 
 from tuichat.language.errors import ToolError
 from tuichat.language.tools import tool
-from tuichat.models.work import Work
+from tuichat.threads import Job
 from tuichat.tools import encoder
 from tuichat.tools.cleaning import one_line
 
@@ -49,10 +49,10 @@ def _runs(words: list[str]) -> list[str]:
     return [" ".join(words[start : start + WINDOW]) for start in (*range(0, last, STRIDE), last) if last > 0]
 
 
-def closest(parts: list[str], examples: list[str], work: Work) -> Resemblance:
-    known = encoder.embed(examples, work)
+def closest(parts: list[str], examples: list[str], job: Job) -> Resemblance:
+    known = encoder.embed(examples, job)
     best = []
-    for batch, vectors in encoder.embed_in_batches(parts, "Screening the message", work):
+    for batch, vectors in encoder.embed_in_batches(parts, "Screening the message", job):
         scores = vectors @ known.T
         row, column = divmod(int(scores.argmax()), len(examples))
         best.append((float(scores[row, column]), batch[row], examples[column]))

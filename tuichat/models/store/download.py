@@ -9,35 +9,35 @@ from typing import Any
 from huggingface_hub import constants, hf_hub_download
 
 from tuichat.language.events import Progress
+from tuichat.models.store.child import Report, child_main
 from tuichat.models.store.hub import explain
-from tuichat.models.work import Report, serve
 
 _HEAD_SECONDS = 30
 _REPORT_SECONDS = 0.1
 
 
-def download(job: Any, report: Report) -> str | None:
+def download(task: Any, report: Report) -> str | None:
     """Returns what went wrong, if anything did."""
-    constants.ENDPOINT = job["endpoint"]
+    constants.ENDPOINT = task["endpoint"]
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _HEAD_SECONDS)
     constants.DOWNLOAD_CHUNK_SIZE = 1 << 18  # the usual 10 MB would freeze the bar on a slow line
-    place = {"repo_id": job["repo"], "cache_dir": job["cache"], "endpoint": job["endpoint"]}
+    place = {"repo_id": task["repo"], "cache_dir": task["cache"], "endpoint": task["endpoint"]}
     try:
-        report(Progress(job["label"]))
-        plans = [hf_hub_download(filename=name, dry_run=True, **place) for name in job["files"]]
+        report(Progress(task["label"]))
+        plans = [hf_hub_download(filename=name, dry_run=True, **place) for name in task["files"]]
         sizes = [(plan.file_size or 0) * plan.will_download for plan in plans]
-        Path(job["cache"]).mkdir(parents=True, exist_ok=True)
-        if sum(sizes) > (free := shutil.disk_usage(job["cache"]).free):
+        Path(task["cache"]).mkdir(parents=True, exist_ok=True)
+        if sum(sizes) > (free := shutil.disk_usage(task["cache"]).free):
             return (
-                f"{job['repo']} needs {sum(sizes) / 1e9:.1f} GB, and {job['cache']} has {free / 1e9:.1f} GB "
+                f"{task['repo']} needs {sum(sizes) / 1e9:.1f} GB, and {task['cache']} has {free / 1e9:.1f} GB "
                 "free. Make room, or set HF_HOME to a larger disk."
             )
-        for index, name in enumerate(job["files"]):
-            bar = _bar(job["label"], sum(sizes[:index]), sum(sizes), report)
+        for index, name in enumerate(task["files"]):
+            bar = _bar(task["label"], sum(sizes[:index]), sum(sizes), report)
             hf_hub_download(filename=name, tqdm_class=bar, **place)
-        report(Progress(job["label"], sum(sizes), sum(sizes), "bytes"))
+        report(Progress(task["label"], sum(sizes), sum(sizes), "bytes"))
     except Exception as error:
-        return str(explain(error, job["repo"]))
+        return str(explain(error, task["repo"]))
     return None
 
 
@@ -74,4 +74,4 @@ def _bar(label: str, before: int, total: int, report: Report) -> Any:
 
 
 if __name__ == "__main__":
-    serve(download)
+    child_main(download)

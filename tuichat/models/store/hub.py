@@ -10,8 +10,9 @@ from huggingface_hub import constants
 
 from tuichat.engines.checkpoint import weight_files
 from tuichat.language.errors import ModelError
+from tuichat.models.store.child import ChildDied, in_child
 from tuichat.models.store.sources import HubSource, Unavailable, checkpoint_files, gguf_files
-from tuichat.models.work import ChildDied, Work
+from tuichat.threads import Job
 
 PATIENCE = 8.0  # seconds for the hub's first answer
 
@@ -88,12 +89,12 @@ class Hub:
             raise answer
         return answer
 
-    def fetch(self, source: HubSource, gguf: bool, work: Work) -> Path:
+    def fetch(self, source: HubSource, gguf: bool, job: Job) -> Path:
         names = self.listing(source.repo).files
         files = gguf_files(names, source.file) if gguf else checkpoint_files(names)
         if not files:
             raise Unavailable(_lack(source, gguf, names))
-        job = {
+        task = {
             "repo": source.repo,
             "files": files,
             "label": f"Downloading {files[0].rpartition('/')[2] if gguf else source.repo}",
@@ -101,7 +102,7 @@ class Hub:
             "endpoint": constants.ENDPOINT,
         }
         try:
-            failure = work.in_child("tuichat.models.store.download", job)
+            failure = in_child("tuichat.models.store.download", task, job)
         except ChildDied as error:
             failure = f"Cannot fetch {source}: {error}."
         path = None if failure else cached(HubSource(source.repo, files[0]), gguf)

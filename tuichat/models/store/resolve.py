@@ -10,7 +10,7 @@ from tuichat.models.store import convert
 from tuichat.models.store.catalogue import LocalEntry
 from tuichat.models.store.hub import Hub, cached
 from tuichat.models.store.sources import HubSource, Unavailable, checkpoint_files, gguf_files
-from tuichat.models.work import Work
+from tuichat.threads import Job
 
 
 class TooSlow(Unavailable):
@@ -33,7 +33,7 @@ class Finder:
     offline: bool = False
     disk_first: bool = True  # take a slower route rather than download
 
-    def find(self, entry: LocalEntry, work: Work) -> Found:
+    def find(self, entry: LocalEntry, job: Job) -> Found:
         ordered = routes(self._narrowed(entry), self.options)
         if not ordered:
             raise Unavailable(f"{self.name} is a GGUF, which only llama.cpp runs. Leave out --engine.")
@@ -41,9 +41,9 @@ class Finder:
             ordered.sort(key=lambda route: route.on_disk() is None)
         failures: list[Unavailable] = []
         for route in ordered:
-            work.check()
+            job.check()
             try:
-                return Found(route, self._follow(route, work), _reasons(failures))
+                return Found(route, self._follow(route, job), _reasons(failures))
             except Unavailable as error:
                 failures.append(error)
         kind = TooSlow if any(isinstance(error, TooSlow) for error in failures) else Unavailable
@@ -62,16 +62,16 @@ class Finder:
             return LocalEntry(transformers=source)
         return entry if checkpoint_files(names) else LocalEntry(gguf=source)
 
-    def _follow(self, route: Route, work: Work) -> Path:
+    def _follow(self, route: Route, job: Job) -> Path:
         check_engine(route, self.options)
-        path = route.on_disk() or self._download(route, work)
+        path = route.on_disk() or self._download(route, job)
         if route.way == "converted":
-            return convert.converted(path, self.name, work)
+            return convert.converted(path, self.name, job)
         if route.way == "transformers":
             self._check_speed(parameter_count(path))
         return path
 
-    def _download(self, route: Route, work: Work) -> Path:
+    def _download(self, route: Route, job: Job) -> Path:
         if isinstance(route.source, Path):
             raise Unavailable(f"There is no model at {route.source}. Check its path in models.toml.")
         if self.offline:
@@ -81,7 +81,7 @@ class Finder:
             self._check_speed(listing.parameters)
         elif route.way == "converted" and listing.model_type:
             convert.check_family(listing.model_type)
-        return self.hub.fetch(route.source, route.way == "gguf", work)
+        return self.hub.fetch(route.source, route.way == "gguf", job)
 
     def _check_speed(self, parameters: int | None) -> None:
         if self.fast_only and too_slow(parameters, self.options):

@@ -12,8 +12,9 @@ from pathlib import Path
 from tuichat import paths
 from tuichat.engines.checkpoint import read_json, tensors, weight_files
 from tuichat.engines.gguf_trial import CRASHES
+from tuichat.models.store.child import ChildDied, in_child
 from tuichat.models.store.sources import CHECKPOINT_SETTINGS, Unavailable
-from tuichat.models.work import ChildDied, Work
+from tuichat.threads import Job
 
 FAMILIES = ("llama", "qwen2", "qwen3")
 _FORMAT = 1  # raise it when the converter's output changes
@@ -46,7 +47,7 @@ def known_obstacle(folder: Path) -> NotConverted | None:
     return NotConverted(verdict.read_text(encoding="utf-8")) if verdict.exists() else None
 
 
-def converted(folder: Path, name: str, work: Work) -> Path:
+def converted(folder: Path, name: str, job: Job) -> Path:
     """The checkpoint as a GGUF, made now if need be."""
     target = gguf_path(folder)
     if target.exists():
@@ -54,9 +55,9 @@ def converted(folder: Path, name: str, work: Work) -> Path:
     if obstacle := known_obstacle(folder):
         raise obstacle
     tensors(folder)  # a damaged file is an error on any engine, not a verdict
-    job = {"folder": str(folder), "target": str(target), "name": Path(name).name}
+    task = {"folder": str(folder), "target": str(target), "name": Path(name).name}
     try:
-        failure = work.in_child("tuichat.models.store.convert.worker", job)
+        failure = in_child("tuichat.models.store.convert.worker", task, job)
     except ChildDied as error:
         failure = str(error)
         if error.status in CRASHES:

@@ -8,18 +8,18 @@ from filelock import FileLock
 from tuichat import paths
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
+from tuichat.models.store.child import Report, child_main
 from tuichat.models.store.convert.cache import gguf_path, verdict_path
-from tuichat.models.work import Report, serve
 
 
-def convert(job: Any, report: Report) -> str | None:
+def convert(task: Any, report: Report) -> str | None:
     """Returns why there is no GGUF, if there is none."""
-    folder, target = Path(job["folder"]), Path(job["target"])
-    report(Progress(f"Converting {job['name']} for llama.cpp, once"))
+    folder, target = Path(task["folder"]), Path(task["target"])
+    report(Progress(f"Converting {task['name']} for llama.cpp, once"))
     try:
         with FileLock(paths.private_folder(target.parent) / "lock"):
             if not target.exists():  # another instance may have made it during the wait
-                _convert(folder, target, job["name"], report)
+                _convert(folder, target, task["name"], report)
     except OSError as error:
         return f"{error.strerror or error} in {target.parent}; TUICHAT_CACHE moves that folder"
     except Exception as error:
@@ -59,4 +59,4 @@ def _convert(folder: Path, target: Path, name: str, report: Report) -> None:
 
 
 if __name__ == "__main__":
-    serve(convert)
+    child_main(convert)

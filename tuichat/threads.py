@@ -1,0 +1,121 @@
+"""The one bridge from blocking work on a thread to asyncio.
+
+Invariants:
+- Cancelling the awaiting task returns at once. The work sees it through its `Job`, and stops when it can.
+- Reports arrive in order, all before the result or the error, and none after a cancellation.
+- Waking the event loop takes a core from a model. So a report that follows a pause arrives at once, and
+  later ones arrive in batches.
+"""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Start = Callable[[Callable[[], None]], None]  # runs a function on some thread
+
+BATCH_SECONDS = 0.08
+
+
+class Cancelled(Exception):
+    """The caller no longer wants the result."""
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+class Job:
+    """What work on a thread has of its caller: a way to report, and word of a cancellation."""
+
+    def __init__(self, report: Callable[[Any], None] = _ignore) -> None:
+        self.report = report
+        self.on_cancel: Callable[[], None] = _ignore  # interrupts a blocking call, from the caller's thread
+        self._cancelled = False
+
+    def cancelled(self) -> bool:
+        return self._cancelled
+
+    def check(self) -> None:
+        if self._cancelled:
+            raise Cancelled
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self.on_cancel()
+
+
+def _new_thread(run: Callable[[], None]) -> None:
+    # A daemon, unlike asyncio.to_thread's: work that hangs must not keep the process from exiting.
+    threading.Thread(target=copy_context().run, args=(run,), name="tuichat-job", daemon=True).start()
+
+
+async def reports(work: Callable[[Job], object], start: Start = _new_thread) -> AsyncGenerator[Any]:
+    """Runs `work` on a thread and yields what it reports. Closing the generator cancels the job."""
+    loop, woken, lock = asyncio.get_running_loop(), asyncio.Event(), threading.Lock()
+    pending: list[Any] = []
+    outcome: Future[None] = Future()
+    is_idle = True  # no wake-up is on its way
+
+    def wake(*_: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(woken.set)
+
+    def report(value: object) -> None:
+        nonlocal is_idle
+        with lock:
+            pending.append(value)
+            was_idle, is_idle = is_idle, False
+        if was_idle:
+            wake()
+
+    def run() -> None:
+        try:
+            work(job)
+        except (StopIteration, SystemExit) as error:  # asyncio cannot carry these as a failure
+            outcome.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    job, is_done = Job(report), False
+    outcome.add_done_callback(wake)
+    try:
+        start(run)
+        while not is_done:
+            await woken.wait()
+            woken.clear()
+            is_done = outcome.done()
+            with lock:
+                batch, pending = pending, []
+                is_idle = not batch
+            if batch and not is_done:
+                loop.call_later(BATCH_SECONDS, woken.set)
+            for value in batch:
+                yield value
+    finally:
+        job.cancel()
+    outcome.result()
+
+
+async def in_thread(
+    work: Callable[[Job], T],
+    on_report: Callable[[Any], None] = _ignore,
+    discard: Callable[[T], None] = _ignore,
+    start: Start = _new_thread,
+) -> T:
+    """The result of `work`. One that comes after a cancellation goes to `discard`."""
+    result: Future[T] = Future()
+    try:
+        async with aclosing(reports(lambda job: result.set_result(work(job)), start)) as values:
+            async for value in values:
+                on_report(value)
+    except BaseException:
+        result.add_done_callback(lambda late: discard(late.result()))
+        raise
+    return result.result()
