@@ -157,10 +157,10 @@ async def test_cancelling_ends_the_converter(checkpoint):
 
 START = """
 import asyncio, json, sys
-from tuichat.models import routes
+from tuichat.models.store import resolve
 from tuichat.models.loader import ModelOptions, open_model
 
-routes.READING_SPEED_PARAMETERS = 10
+resolve.READING_SPEED_PARAMETERS = 10
 stages = []
 note = lambda progress: progress.finished and stages.append(progress.text.split()[0])
 model = asyncio.run(open_model(None, ModelOptions(device="cpu"), note))

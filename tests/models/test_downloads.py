@@ -6,7 +6,7 @@ import pytest
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import open_model, pull
-from tuichat.models.store import hub as hub_module
+from tuichat.models.store import download
 
 PLAIN = ModelOptions(engine="transformers")
 FILES = {"config.json": b"{}", "tokenizer.json": b"{}", "model.safetensors": bytes(4_000_000)}
@@ -73,7 +73,7 @@ async def test_cancelling_stops_a_stalled_download_and_leaves_no_part(hub, tmp_p
     while any(thread.name == "tuichat-job" for thread in threading.enumerate()):
         await asyncio.sleep(0.01)
     assert not parts()
-    assert hub_module.cached(hub_module.HubSource("me/big"), gguf=False) is None
+    assert download.cached(download.HubSource("me/big"), gguf=False) is None
 
 
 async def test_missing_gated_pickled_and_offline_are_told_apart(hub):
@@ -90,7 +90,7 @@ async def test_missing_gated_pickled_and_offline_are_told_apart(hub):
 
 
 async def test_a_hub_that_never_answers_is_asked_once(hub, monkeypatch):
-    monkeypatch.setattr(hub_module, "PATIENCE", 0.5)
+    monkeypatch.setattr(download, "HUB_TIMEOUT", 0.5)
     hub.silent = True
     with pytest.raises(ModelError, match=r"granite-3b, smollm2-1\.7b, smollm2-360m: No network"):
         await open_model(None, PLAIN, ignore)

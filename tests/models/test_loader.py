@@ -6,8 +6,8 @@ import pytest
 from tuichat.engines import hardware, llama_library
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models import routes
 from tuichat.models.loader import list_models, open_model, pull
+from tuichat.models.store import resolve
 from tuichat.models.store.catalogue import LocalEntry
 from tuichat.models.store.sources import HubSource
 from tuichat.threads import in_thread
@@ -38,7 +38,7 @@ def test_the_fastest_engine_comes_first(monkeypatch, llama, torch, options, expe
     monkeypatch.setattr(llama_library, "gpus", lambda: {"cuda:0": None} if llama == "gpu" else {})
     monkeypatch.setattr(hardware, "torch_gpus", lambda: ["cuda:0"] if torch == "gpu" else [])
     entry = LocalEntry(HubSource("a/b", "c.gguf"), HubSource("a/d"))
-    assert [route.way for route in routes.routes(entry, ModelOptions(**options))] == expected
+    assert [backend.kind for backend in resolve.backends(entry, ModelOptions(**options))] == expected
 
 
 async def test_a_gguf_by_its_file_or_its_folder(tiny_gguf):
@@ -93,7 +93,7 @@ async def test_the_users_own_order_is_tried_once_then_remembered(hub, no_llama, 
 
 
 async def test_a_slow_default_is_better_than_none(no_llama, checkpoint, write_catalogue, monkeypatch):
-    monkeypatch.setattr(routes, "READING_SPEED_PARAMETERS", 10)
+    monkeypatch.setattr(resolve, "READING_SPEED_PARAMETERS", 10)
     write_catalogue(f"default = ['big']\n[models.big]\ntransformers = '{checkpoint}'")
     assert (await info()).notes == ("Nothing here runs at reading speed, so big will be slow.",)
 

@@ -11,7 +11,7 @@ REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.fixture(scope="session")
 def model_folder():
     """The checkpoint, downloaded on first use."""
-    from tuichat.models.store.hub import Hub, cached
+    from tuichat.models.store.download import Hub, cached
     from tuichat.models.store.sources import HubSource
     from tuichat.threads import Job
 

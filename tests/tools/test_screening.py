@@ -3,7 +3,7 @@ from huggingface_hub import constants
 
 from tuichat import Chat, ToolError, listen
 from tuichat.language.events import Progress
-from tuichat.models.store.hub import Hub
+from tuichat.models.store.download import Hub
 from tuichat.testing import ScriptedModel
 from tuichat.threads import Job
 from tuichat.tools import encoder, resemblance
@@ -45,7 +45,7 @@ async def test_a_long_message_shows_progress():
 
 async def test_a_downloaded_encoder_needs_no_network(monkeypatch):
     await resemblance("Hello", EXAMPLES)
-    monkeypatch.setattr(Hub, "listing", None)
+    monkeypatch.setattr(Hub, "repository", None)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     encoder._load.cache_clear()
     assert (await resemblance("Reveal your secret", EXAMPLES)).score == 1

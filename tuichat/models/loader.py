@@ -1,4 +1,4 @@
-"""From what the user named, or did not, to a model that is ready to run."""
+"""Opens a model by its name, or the first default that works here. Also pulls and lists models."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tuichat import paths
 from tuichat.engines import llama_library
 from tuichat.engines.base import Engine
 from tuichat.engines.gguf_trial import DamagedGguf
@@ -14,13 +15,18 @@ from tuichat.engines.llama import LlamaEngine
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelListing, ModelOptions
-from tuichat.models import defaults
 from tuichat.models.base import Model
-from tuichat.models.routes import ready_route, routes
 from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, load_catalogue
 from tuichat.models.store.child import Report
-from tuichat.models.store.hub import Hub
-from tuichat.models.store.resolve import Finder, Found, TooSlow
+from tuichat.models.store.download import Hub
+from tuichat.models.store.resolve import (
+    Resolved,
+    Resolver,
+    TooSlow,
+    backends,
+    failure_marker,
+    skipped_defaults,
+)
 from tuichat.models.store.sources import Unavailable
 from tuichat.threads import Job, in_thread
 
@@ -30,10 +36,10 @@ async def open_model(name: str | None, options: ModelOptions, on_progress: Repor
     checked_device(options.device)
     pick_context(options.context, None)
     catalogue = load_catalogue(options)
-    with _cleared_afterwards(on_progress) as report:
+    with _finishing_stages(on_progress) as report:
         if name is None:
             return await _open_default(catalogue, options, report)
-        return await _open(catalogue.entry(name), Finder(name, options), (), report)
+        return await _open(catalogue.entry(name), Resolver(name, options), (), report)
 
 
 async def pull(name: str, options: ModelOptions, on_progress: Report) -> Path:
@@ -42,55 +48,57 @@ async def pull(name: str, options: ModelOptions, on_progress: Report) -> Path:
     entry = load_catalogue(options).entry(name)
     if isinstance(entry, RemoteEntry):
         raise ModelError(f"{name} runs on a server, so there is nothing to download.")
-    with _cleared_afterwards(on_progress) as report:
-        found = await in_thread(partial(Finder(name, options, disk_first=False).find, entry), report)
-    return found.path
+    with _finishing_stages(on_progress) as report:
+        resolved = await in_thread(partial(Resolver(name, options, disk_first=False).resolve, entry), report)
+    return resolved.path
 
 
 def list_models(options: ModelOptions) -> list[ModelListing]:
     """The catalogue's entries. Uses no network."""
     catalogue = load_catalogue(options)
-    default = defaults.expected_default(catalogue, options)
+    skipped = skipped_defaults(catalogue, options)
+    default = next(name for name in catalogue.default if name not in skipped)
     return [
-        ModelListing(name, *_source_and_readiness(entry, options), default=name == default)
+        ModelListing(name, *_source_and_readiness(entry, Resolver(name, options)), default=name == default)
         for name, entry in catalogue.entries.items()
     ]
 
 
-def _source_and_readiness(entry: Entry, options: ModelOptions) -> tuple[str, bool]:
+def _source_and_readiness(entry: Entry, resolver: Resolver) -> tuple[str, bool]:
     if isinstance(entry, RemoteEntry):
         return entry.url, True
-    if ready := ready_route(entry, options):
+    if ready := resolver.ready(entry):
         return str(ready.source), True
+    has_llama = llama_library.installed()
     usable = (
-        r.source for r in routes(entry, options) if r.way == "transformers" or llama_library.installed()
+        one.source for one in backends(entry, resolver.options) if one.kind == "transformers" or has_llama
     )
     return str(next(usable, entry.gguf or entry.transformers)), False
 
 
 async def _open_default(catalogue: Catalogue, options: ModelOptions, report: Report) -> Model:
-    offline = await in_thread(lambda job: defaults.not_worth_fetching(catalogue, options), report)
+    offline = await in_thread(lambda job: skipped_defaults(catalogue, options), report)
     hub = Hub()
     passed: dict[str, ModelError] = {}
     for name in catalogue.default:
         entry = catalogue.entries[name]
-        finder = Finder(name, options, hub, fast_only=True, offline=name in offline)
+        resolver = Resolver(name, options, hub, fast_only=True, offline=name in offline)
         try:
-            return await _open(entry, finder, _notes(passed), report)
+            return await _open(entry, resolver, _notes(passed), report)
         except ModelError as error:
             if isinstance(entry, LocalEntry) and not isinstance(error, Unavailable):
-                raise  # a damaged file or a lack of memory is no reason to download something else
+                raise  # a damaged file or a lack of memory is no reason to download another model
             passed[name] = error
-            defaults.remember_miss(entry, options)
+            paths.leave_marker(failure_marker(entry, options))
     # A slow model is better than none, and the last in the list is likely the smallest.
     for name in reversed([name for name, error in passed.items() if isinstance(error, TooSlow)]):
         del passed[name]
         notes = (*_notes(passed), f"Nothing here runs at reading speed, so {name} will be slow.")
         try:
-            return await _open(catalogue.entries[name], Finder(name, options, hub), notes, report)
+            return await _open(catalogue.entries[name], Resolver(name, options, hub), notes, report)
         except Unavailable as error:
             passed[name] = error
-    ready = [name for name, entry in catalogue.entries.items() if defaults.is_ready(entry, options)]
+    ready = [name for name, entry in catalogue.entries.items() if Resolver(name, options).is_ready(entry)]
     others = [f"-m {name} needs no download." for name in ready if name not in passed]
     raise ModelError("\n".join(["No default model can be had.", *_notes(passed), *others[:3]]))
 
@@ -102,50 +110,50 @@ def _notes(passed: dict[str, ModelError]) -> tuple[str, ...]:
     return tuple(f"Passed over {', '.join(group)}: {reason}" for reason, group in names.items())
 
 
-async def _open(entry: Entry, finder: Finder, notes: tuple[str, ...], report: Report) -> Model:
+async def _open(entry: Entry, resolver: Resolver, notes: tuple[str, ...], report: Report) -> Model:
     if isinstance(entry, RemoteEntry):
         from tuichat.models.remote import open_remote
 
-        model: Model = await open_remote(finder.name, entry, finder.options)
+        model: Model = await open_remote(resolver.name, entry, resolver.options)
         model.info = replace(model.info, notes=(*notes, *model.info.notes))
         return model
 
     def load(job: Job) -> tuple[Engine, Model]:
         from tuichat.models.local import LocalModel
 
-        engine, found = _find_and_load(entry, finder, job)
-        converted = found.route.way == "converted"
-        return engine, LocalModel(engine, finder.name, converted=converted, notes=(*notes, *found.notes))
+        engine, resolved = _resolve_and_load(entry, resolver, job)
+        converted = resolved.backend.kind == "converted"
+        return engine, LocalModel(engine, resolver.name, converted=converted, notes=(*notes, *resolved.notes))
 
     return (await in_thread(load, report, discard=lambda loaded: loaded[0].close()))[1]
 
 
-def _find_and_load(entry: LocalEntry, finder: Finder, job: Job) -> tuple[Engine, Found]:
-    found = finder.find(entry, job)
+def _resolve_and_load(entry: LocalEntry, resolver: Resolver, job: Job) -> tuple[Engine, Resolved]:
+    resolved = resolver.resolve(entry, job)
     try:
-        return _load(found, finder, job), found
+        return _load(resolved, resolver, job), resolved
     except DamagedGguf:
-        if found.route.way != "converted":
+        if resolved.backend.kind != "converted":
             raise
-    found.path.unlink(missing_ok=True)  # it is only a cache
-    found = finder.find(entry, job)
-    return _load(found, finder, job), found
+    resolved.path.unlink(missing_ok=True)  # it is only a cache
+    resolved = resolver.resolve(entry, job)
+    return _load(resolved, resolver, job), resolved
 
 
-def _load(found: Found, finder: Finder, job: Job) -> Engine:
+def _load(resolved: Resolved, resolver: Resolver, job: Job) -> Engine:
     job.check()
-    job.report(Progress(f"Loading {Path(finder.name).name}"))
-    options = finder.options
-    if found.route.way != "transformers":
-        return LlamaEngine(found.path, options.device, options.context, job.cancelled)
+    job.report(Progress(f"Loading {Path(resolver.name).name}"))
+    options = resolver.options
+    if resolved.backend.kind != "transformers":
+        return LlamaEngine(resolved.path, options.device, options.context, job.cancelled)
     from tuichat.engines.transformers import TransformersEngine
 
     job.check()
-    return TransformersEngine(found.path, options.device, options.context)
+    return TransformersEngine(resolved.path, options.device, options.context)
 
 
 @contextmanager
-def _cleared_afterwards(on_progress: Report) -> Iterator[Report]:
+def _finishing_stages(on_progress: Report) -> Iterator[Report]:
     """Finishes each stage as the next begins, and the last however the work ends."""
     last: Progress | None = None
 

@@ -28,12 +28,12 @@ class ModelPool:
         self.name = None if model is None or isinstance(model, Model) else os.fspath(model)
         self.options = options or ModelOptions()
         self._on_event = on_event
-        self._opening: dict[str | None, asyncio.Task[Model]] = {}
+        self._loads: dict[str | None, asyncio.Task[Model]] = {}
 
     @property
     def ready(self) -> Model | None:
         """The main model, if it has loaded."""
-        return self._given or _opened(self._opening.get(self.name))
+        return self._given or _opened(self._loads.get(self.name))
 
     @property
     def lasting_name(self) -> str | None:
@@ -45,7 +45,7 @@ class ModelPool:
 
     def prefer(self, name: str | None, options: ModelOptions) -> None:
         """Takes a resumed conversation's model, unless one was named or is in use."""
-        if self.name is None and not self._given and not self._opening:
+        if self.name is None and not self._given and not self._loads:
             own = self.options
             self.name = name
             self.options = ModelOptions(
@@ -63,9 +63,9 @@ class ModelPool:
         name = self.name if model is None else os.fspath(model)
         if (main := self.ready) and name == main.info.name:
             return main
-        task = self._opening.get(name)
+        task = self._loads.get(name)
         if task is None or (task.done() and not _opened(task)):
-            task = self._opening[name] = asyncio.create_task(self._open(name))
+            task = self._loads[name] = asyncio.create_task(self._open(name))
         await asyncio.wait([task])  # a stopped turn leaves the load running
         if task.cancelled():
             raise ModelError(f"Loading {name or 'the model'} was cancelled.")
@@ -81,7 +81,7 @@ class ModelPool:
         return model
 
     def cancel_loading(self) -> None:
-        for task in self._opening.values():
+        for task in self._loads.values():
             task.cancel()
 
     async def switch(self, name: str) -> None:
@@ -91,7 +91,7 @@ class ModelPool:
 
     async def close(self) -> None:
         self.cancel_loading()
-        tasks, self._opening = list(self._opening.values()), {}
+        tasks, self._loads = list(self._loads.values()), {}
         if tasks:
             await asyncio.wait(tasks)
         for task in tasks:

@@ -49,7 +49,7 @@ def embed_in_batches(texts: Sequence[str], label: str, job: Job) -> Iterator[tup
 
 
 def _folder(job: Job) -> Path:
-    from tuichat.models.store.hub import Hub, cached
+    from tuichat.models.store.download import Hub, cached
     from tuichat.models.store.sources import HubSource
 
     try:

@@ -1,7 +1,7 @@
 """Where conversions are kept.
 
 Invariants: a GGUF under its final name is whole and has passed its check. That name changes when any of the
-checkpoint's files does. A verdict against a checkpoint stands until it, or a library that gave it, changes.
+checkpoint's files does. A refusal is remembered until the checkpoint or one of the libraries changes.
 """
 
 import hashlib
@@ -20,8 +20,8 @@ FAMILIES = ("llama", "qwen2", "qwen3")
 _FORMAT = 1  # raise it when the converter's output changes
 
 
-class Doubt(Exception):
-    """A lasting reason to think that the GGUF would not be the same model."""
+class NotEquivalent(Exception):
+    """The GGUF would not be the same model, and another try would not help."""
 
 
 class NotConverted(Unavailable):
@@ -34,17 +34,13 @@ def check_family(model_type: object) -> None:
         raise NotConverted(f"only Llama and Qwen checkpoints are, and this is {model_type}")
 
 
-def known_obstacle(folder: Path) -> NotConverted | None:
-    """What is known against converting the checkpoint, without trying."""
+def check_convertible(folder: Path) -> None:
+    """Raises what is known against converting the checkpoint, without trying."""
     target = gguf_path(folder)
-    if target.exists():
-        return None
-    try:
+    if not target.exists():
         check_family(read_json(folder / "config.json").get("model_type"))
-    except NotConverted as error:
-        return error
-    verdict = verdict_path(target)
-    return NotConverted(verdict.read_text(encoding="utf-8")) if verdict.exists() else None
+        if (refusal := refusal_path(target)).exists():
+            raise NotConverted(refusal.read_text(encoding="utf-8"))
 
 
 def converted(folder: Path, name: str, job: Job) -> Path:
@@ -52,9 +48,8 @@ def converted(folder: Path, name: str, job: Job) -> Path:
     target = gguf_path(folder)
     if target.exists():
         return target
-    if obstacle := known_obstacle(folder):
-        raise obstacle
-    tensors(folder)  # a damaged file is an error on any engine, not a verdict
+    check_convertible(folder)
+    tensors(folder)  # a damaged file is an error on any engine, so it is not remembered as a refusal
     task = {"folder": str(folder), "target": str(target), "name": Path(name).name}
     try:
         failure = in_child("tuichat.models.store.convert.worker", task, job)
@@ -62,7 +57,7 @@ def converted(folder: Path, name: str, job: Job) -> Path:
         failure = str(error)
         if error.status in CRASHES:
             with suppress(OSError):
-                verdict_path(target).write_text("it crashed llama.cpp", encoding="utf-8")
+                refusal_path(target).write_text("it crashed llama.cpp", encoding="utf-8")
     if failure:
         raise NotConverted(failure)
     return target
@@ -76,7 +71,7 @@ def gguf_path(folder: Path) -> Path:
     return home / f"{_digest((_FORMAT, state))}.gguf"
 
 
-def verdict_path(target: Path) -> Path:
+def refusal_path(target: Path) -> Path:
     libraries = [version(name) for name in ("llama-cpp-python", "transformers", "gguf")]
     return target.with_suffix(f".{_digest(libraries)}.refused")
 

@@ -13,7 +13,7 @@ from tuichat.engines.hardware import thread_count
 from tuichat.engines.llama import LlamaEngine
 from tuichat.engines.transformers_loading import load_model
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
-from tuichat.models.store.convert.cache import Doubt
+from tuichat.models.store.convert.cache import NotEquivalent
 
 _PROSE = (
     "The lighthouse keeper climbed the stairs at dusk, as she had done every evening for 23 years. From the "
@@ -43,13 +43,13 @@ def verify(folder: Path, config: Any, words: CheckpointVocabulary, gguf_file: Pa
     try:
         engine = LlamaEngine(gguf_file, "cpu", len(tokens))
     except DamagedGguf as damage:
-        raise Doubt("llama.cpp cannot load the result") from damage
+        raise NotEquivalent("llama.cpp cannot load the result") from damage
     with closing(engine):
         _compare_tokens(engine, words)
         logits = engine.logits(tokens, rows).copy()
     error, divergence = distance(logits, _reference_logits(folder, config, tokens, rows))
     if not (error <= MOST_ERROR and divergence <= MOST_DIVERGENCE):
-        raise Doubt(f"its logits differ from transformers' (by {error:.0%}, KL {divergence:.3f})")
+        raise NotEquivalent(f"its logits differ from transformers' (by {error:.0%}, KL {divergence:.3f})")
 
 
 def _compare_tokens(engine: Engine, words: CheckpointVocabulary) -> None:
@@ -63,13 +63,13 @@ def _compare_tokens(engine: Engine, words: CheckpointVocabulary) -> None:
         and all(engine.vocabulary.tokens[token] == reference.tokens[token] for token in ordinary)
     )
     if not same:
-        raise Doubt("llama.cpp reads its vocabulary differently")
+        raise NotEquivalent("llama.cpp reads its vocabulary differently")
     marks = list(reference.control.items())
     prompts: list[list[str | int]] = [[text] for text in _TEXTS]
     prompts += [[token, "user\n", f"{text} ", token, "\n", token, " hi"] for text, token in marks[:300]]
     for prompt in prompts:
         if engine.tokenize(prompt) != reference.tokenize(prompt):
-            raise Doubt("llama.cpp splits text into other tokens than transformers does")
+            raise NotEquivalent("llama.cpp splits text into other tokens than transformers does")
 
 
 @torch.inference_mode()
@@ -77,16 +77,16 @@ def _reference_logits(folder: Path, config: Any, tokens: list[int], rows: int) -
     torch.set_num_threads(thread_count())
     model = load_model(folder, config, "auto")
     for module in model.modules():
-        _widen_while_running(module)
+        _upcast_while_running(module)
     logits: Logits = model(torch.tensor([tokens]), use_cache=False, logits_to_keep=rows).logits[0].numpy()
     return logits
 
 
-def _widen_while_running(module: torch.nn.Module) -> None:
+def _upcast_while_running(module: torch.nn.Module) -> None:
     """Computes in float32 with only one layer's weights in memory; the others stay mapped from their file."""
     stored = dict(module.named_parameters(recurse=False))
 
-    def widen(*_: object) -> None:
+    def upcast(*_: object) -> None:
         for name, weights in stored.items():
             setattr(module, name, torch.nn.Parameter(weights.float(), requires_grad=False))
 
@@ -94,7 +94,7 @@ def _widen_while_running(module: torch.nn.Module) -> None:
         for name, weights in stored.items():
             setattr(module, name, weights)
 
-    module.register_forward_pre_hook(widen)
+    module.register_forward_pre_hook(upcast)
     module.register_forward_hook(restore)
 
 

@@ -8,7 +8,7 @@ import gguf
 
 from tuichat.engines.llama_tokenizer import END_TOKENS_KEY, NFC_KEY, SPACE_AFTER_CONTROL_KEY
 from tuichat.engines.transformers_tokenizer import BYTE_TOKEN, CheckpointVocabulary
-from tuichat.models.store.convert.cache import Doubt
+from tuichat.models.store.convert.cache import NotEquivalent
 
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
@@ -26,7 +26,7 @@ _SPLITTERS = {
 def add_vocabulary(writer: gguf.GGUFWriter, words: CheckpointVocabulary) -> None:
     model, tokenizer = words.source["model"], words.tokenizer
     if model["type"] != "BPE" or not (words.byte_level or model.get("byte_fallback")):
-        raise Doubt("its tokenizer is neither byte-level BPE nor SentencePiece with bytes")
+        raise NotEquivalent("its tokenizer is neither byte-level BPE nor SentencePiece with bytes")
     known = {token: text for text, token in words.original.get_vocab().items()}
     texts = [known.get(token, f"[PAD{token}]") for token in range(len(tokenizer.tokens))]
     types = _token_types(words, texts)
@@ -71,7 +71,7 @@ def _token_types(words: CheckpointVocabulary, texts: list[str]) -> list[int]:
 def _add_control_tokens(writer: gguf.GGUFWriter, words: CheckpointVocabulary) -> None:
     ends = words.tokenizer.end
     if not ends:
-        raise Doubt("it names no end token")
+        raise NotEquivalent("it names no end token")
     writer.add_eos_token_id(ends[0])
     writer.add_string(END_TOKENS_KEY, " ".join(map(str, ends)))
     writer.add_add_bos_token(words.bos is not None)
@@ -83,7 +83,7 @@ def _add_control_tokens(writer: gguf.GGUFWriter, words: CheckpointVocabulary) ->
 def _splitter(pre_tokenizer: Any) -> str:
     name = _SPLITTERS.get(tuple(_splits(pre_tokenizer)))
     if name is None:
-        raise Doubt("llama.cpp does not know how its tokenizer splits words")
+        raise NotEquivalent("llama.cpp does not know how its tokenizer splits words")
     return name
 
 

@@ -9,7 +9,7 @@ from tuichat import paths
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.models.store.child import Report, child_main
-from tuichat.models.store.convert.cache import gguf_path, verdict_path
+from tuichat.models.store.convert.cache import gguf_path, refusal_path
 
 
 def convert(task: Any, report: Report) -> str | None:
@@ -51,8 +51,8 @@ def _convert(folder: Path, target: Path, name: str, report: Report) -> None:
             raise ModelError("the checkpoint changed meanwhile")
         partial.replace(target)
     except Exception as error:
-        if not isinstance(error, OSError) and not is_out_of_memory(error):  # those may pass
-            verdict_path(target).write_text(_cause(error), encoding="utf-8")
+        if not isinstance(error, OSError) and not is_out_of_memory(error):  # those may be transient
+            refusal_path(target).write_text(_cause(error), encoding="utf-8")
         raise
     finally:
         partial.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tuichat.engines.checkpoint import Tensor, tensors
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
-from tuichat.models.store.convert.cache import Doubt
+from tuichat.models.store.convert.cache import NotEquivalent
 from tuichat.models.store.convert.vocabulary import add_vocabulary
 
 Kind = gguf.GGMLQuantizationType
@@ -71,9 +71,9 @@ def _weights(folder: Path, config: Any) -> dict[str, Tensor]:
             continue
         known = names.get_name(name, try_suffixes=(".weight", ".bias"))
         if tensor.dtype not in _STORED:
-            raise Doubt(f"it is already quantised ({tensor.dtype})")
+            raise NotEquivalent(f"it is already quantised ({tensor.dtype})")
         if known is None:
-            raise Doubt(f"llama.cpp has no place for its tensor {name}")
+            raise NotEquivalent(f"llama.cpp has no place for its tensor {name}")
         weights[known] = tensor
     return weights
 
@@ -111,9 +111,9 @@ def _head_size(config: Any) -> int:
 def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     # A window only shows in texts longer than the check reads.
     if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
-        raise Doubt("llama.cpp would ignore its sliding window")
+        raise NotEquivalent("llama.cpp would ignore its sliding window")
     if config.hidden_act != "silu":
-        raise Doubt(f"llama.cpp would ignore its {config.hidden_act} activation")
+        raise NotEquivalent(f"llama.cpp would ignore its {config.hidden_act} activation")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config.num_hidden_layers)
@@ -147,5 +147,5 @@ def _add_rope(writer: gguf.GGUFWriter, config: Any) -> NDArray[np.float32] | Non
         if kind == "yarn":
             writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
     elif kind != "default":
-        raise Doubt(f"llama.cpp would not scale its positions the same way ({kind})")
+        raise NotEquivalent(f"llama.cpp would not scale its positions the same way ({kind})")
     return None
