@@ -109,7 +109,7 @@ class _ReplyWriter:
     """The only way out for a conversation's text."""
 
     def __init__(self, reply: Reply, log: Callable[[str], None]) -> None:
-        self._reply = answer
+        self._reply = reply
         self._log = log
         self._separator = ""
 
