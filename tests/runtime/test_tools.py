@@ -161,6 +161,24 @@ async def test_only_the_outermost_tool_is_recorded_but_an_inner_effect_still_ask
     assert mail.sent == ["one"]
 
 
+@pytest.mark.parametrize("read_only", [True, False])
+async def test_each_inner_effect_asks_for_itself(read_only):
+    mail = Mail()
+
+    @tool(read_only=read_only)
+    async def tidy(text: str) -> None:
+        for letter in text:
+            await mail.send(letter)
+
+    def approve(question):
+        mail.questions.append(question.arguments["text"])
+        return question.arguments["text"] in ("abc", "a")
+
+    async with Chat(bot_that(tidy), ScriptedModel({}), approve=approve) as chat:
+        assert "Denied" in await chat.send("abc")
+    assert (mail.sent, mail.questions[-2:]) == (["a"], ["a", "b"])
+
+
 async def test_concurrent_calls_replay_by_their_arguments():
     @tool(read_only=True)
     async def slow(turns: int) -> int:

@@ -78,7 +78,6 @@ class _LiveCall:
         self._take = take
         self._record = record
         self._loop = asyncio.get_running_loop()
-        self._approved = False
         self._reported = False
         self._over = False
 
@@ -108,13 +107,12 @@ class _LiveCall:
             return
         approved = self._take.journal.setup.approved
         caution = self._caution(ToolRecord(tool.name, arguments))
-        if not self._approved and (caution or (tool.confirm and tool.name not in approved)):
+        if caution or (tool.confirm and tool.name not in approved):
             verdict = await self._stage.ask(Approval(tool.name, arguments, caution))
             if verdict == "deny":
                 raise Denied(f"{tool.name} was not approved. {caution or ''}".strip())
             if verdict == "always" and tool.name not in approved:
                 approved.append(tool.name)
-            self._approved = True
         if self._over or self._take.turn.status != "running":
             raise ToolError(f"{tool.name} did not run: its turn is over.")
         self._record.effect = True
