@@ -1,11 +1,12 @@
 import asyncio
 import gc
 import os
+from contextlib import suppress
 
 import pytest
 
 from tests.support.scripts import edit
-from tuichat import Chat, ConstraintError, Denied, ScriptError
+from tuichat import Chat, ConstraintError, Denied, ScriptError, ToolError
 from tuichat.language.events import HoleStarted, Rebuilt, TextAdded, TurnStarted
 from tuichat.runtime.records import foreign_turns
 from tuichat.runtime.transcript import Transcript
@@ -148,6 +149,31 @@ async def test_a_broken_save_leaves_the_old_bot_running(script, model, old, new,
             await chat.reload(redo=redo)
         assert caught.value.line == line
         assert await chat.send("b") == "#2\ntwo"
+
+
+@pytest.mark.parametrize("fault", ["1 / 0", "'no number'"])
+@pytest.mark.parametrize("caught", [False, True])
+async def test_a_save_that_mends_a_tool_redoes_the_turn_with_the_new_code(script, model, fault, caught):
+    path = script(f"""
+        @tool(read_only=True)
+        def look() -> str:
+            return {fault}
+
+        async def bot():
+            while True:
+                yield listen()
+                try:
+                    yield say(str(int(await look())))
+                except {"ToolError" if caught else "()"}:
+                    yield say("failed")
+    """)
+    async with Chat(path, model) as chat:
+        with suppress(ToolError, ScriptError):
+            await chat.send("a")
+        edit(path, fault, "'42'")
+        edit(path, "except ToolError" if caught else "except ()", "except KeyError")
+        await chat.reload(redo=True)
+        assert (chat.turns[-1].message, chat.turns[-1].reply) == ("a", "42")
 
 
 async def test_an_opening_that_needs_the_model_waits_for_the_next_message(script, model):

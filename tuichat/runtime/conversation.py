@@ -59,7 +59,8 @@ class Conversation:
         if records:
             await rehearse(script, self._stage, turn, records)
         elif script is not self.script:
-            await rehearse(script, self._stage, turn, _results(turn))
+            # What made a turn fail may be the very thing that the save has fixed.
+            await rehearse(script, self._stage, turn, _results(turn) if turn.status == "done" else ())
         before = self._journal.head
         if turn.is_opening:
             driver = Driver(script, self._stage)
@@ -196,9 +197,9 @@ def _reusable(path: Sequence[Turn]) -> list[Record]:
 
 
 def _results(turn: Turn) -> list[Record]:
-    """Its records, but for those that a changed script is to make anew."""
+    """Its records, except `say`s and failures. A failed effect stays, so that it does not run again."""
     return [
         record
         for record in turn.records
-        if not isinstance(record, SayRecord) and not (isinstance(record, HoleRecord) and record.failure)
+        if not isinstance(record, SayRecord) and (not record.failure or record in turn.effects)
     ]
