@@ -170,6 +170,7 @@ def options_for(shape, random):
         "sampling": Sampling(random.choice([0, 0.7, 2]), min_p=random.choice([0, 0.05]), seed=1),
         "max_tokens": random.choice(budgets),
         "min_tokens": random.choice([0, 0, 0, 1]),
+        "on_limit": "close",
         "inspect": random.random() < 0.1,
     }
     return options | random.choice(STOPS) if shape.takes_stops else options

@@ -140,7 +140,7 @@ async def test_forced_text_is_marked_and_costs_no_pass_of_its_own():
 
 async def test_json_is_closed_within_the_budget_and_marked_as_cut():
     model = ScriptedModel({"x": '{"note": "' + "on and " * 50})
-    result = await fill(model, schema(NOTE), max_tokens=24)
+    result = await fill(model, schema(NOTE), max_tokens=24, on_limit="close")
     assert json.loads(result.text)["note"].startswith("on and")
     assert result.ending == "cut"
     assert result.usage.generated_tokens <= 24
@@ -159,12 +159,12 @@ async def test_a_spent_budget_raises_where_the_value_may_not_be_cut_or_no_ending
 
     endless = ScriptedModel({"x": '{"function": "search", "arguments": {"query": "' + "on and " * 50})
     with pytest.raises(ConstraintError, match=r"'x' was not finished in 60 tokens\. Raise max_tokens"):
-        await fill(endless, call(search), max_tokens=60)
+        await fill(endless, call(search), max_tokens=60, on_limit="close")
     with pytest.raises(ConstraintError, match="not finished in 2 tokens"):
-        await fill(writing("a|b|c"), max_tokens=2, may_cut=False)
+        await fill(writing("a|b|c"), max_tokens=2, on_limit="raise")
     with pytest.raises(ConstraintError, match="no valid ending that fits in 3 tokens"):
-        await fill(writing("1|2|3|4|5"), regex(r"\d{5}"), max_tokens=3)
-    assert (await fill(writing("a|b|c"), max_tokens=3, may_cut=False)).text == "abc"
+        await fill(writing("1|2|3|4|5"), regex(r"\d{5}"), max_tokens=3, on_limit="close")
+    assert (await fill(writing("a|b|c"), max_tokens=3, on_limit="raise")).text == "abc"
 
 
 async def test_a_value_that_uses_its_whole_budget_is_not_cut():
@@ -185,7 +185,7 @@ async def test_the_budget_is_lowered_to_the_room_in_the_context():
     result = await fill(ScriptedModel(script, context=size + 3))
     assert (result.text, result.ending) == ("abc", "cut")
     with pytest.raises(ConstraintError, match="context is full"):
-        await fill(ScriptedModel(script, context=size + 3), may_cut=False)
+        await fill(ScriptedModel(script, context=size + 3), on_limit="raise")
     with pytest.raises(ContextError, match=f"{size} tokens"):
         await fill(ScriptedModel(script, context=size))
 
@@ -236,7 +236,7 @@ async def test_the_inspector_gets_the_models_own_probabilities_and_what_was_forb
 async def test_the_inspector_shows_the_end_token_and_nothing_that_a_cut_took_back():
     ended = await fill(writing("a|b"), inspect=True)
     assert [token.text for token in ended.tokens] == ["a", "b", END]
-    cut = await fill(writing("a|b|c|d"), regex("[a-d]+!"), max_tokens=3, inspect=True)
+    cut = await fill(writing("a|b|c|d"), regex("[a-d]+!"), max_tokens=3, inspect=True, on_limit="close")
     assert [(token.text, token.forced) for token in cut.tokens] == [("a", False), ("b", False), ("!", True)]
 
 

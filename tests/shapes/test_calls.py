@@ -41,7 +41,7 @@ async def test_a_call_has_typed_arguments_and_runs():
     found = shape.parse('{"function": "book", "arguments": {"day": "2024-05-01", "place": {"city": "Oslo"}}}')
     assert found.arguments == {"day": date(2024, 5, 1), "place": Place("Oslo")}
     assert await shape.parse('{"function": "ping", "arguments": {}}').run() == "pong"
-    assert not shape.may_cut
+    assert not shape.may_close
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,6 @@ def test_no_keyword_is_ignored(source, good, bad, exact):
     with pytest.raises(ConstraintError):
         shape.parse(dumps(bad))
     assert shape.constraint.matches(dumps(bad)) == ((source, good, bad) in CHECKED)
-    assert not (shape.mask_suffices and (source, good, bad) in CHECKED)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +186,7 @@ def test_exact_agrees_with_jsonschema():
             assert shape.accepts(dumps(value)) == is_valid, (source, value)
         verdicts += expected
         useful = schema(source)
-        if useful.accepts(text := sample(useful, random, steps=10)) or useful.mask_suffices:
+        if useful.accepts(text := sample(useful, random, steps=10)):
             assert jsonschema.Draft202012Validator(source).is_valid(json.loads(text)), (source, text)
     assert min(verdicts.count(True), verdicts.count(False)) > 1_000
 

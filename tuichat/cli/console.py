@@ -53,8 +53,8 @@ class Console:
                 self.write(text if self._exact else printable(text))
             case events.TurnEnded() if replies:
                 self.write("\n" if event.reply else "")
-                if event.cut:
-                    self.note("tuichat: the reply was cut at its token limit.")
+                for cut in event.cuts:
+                    self.note(f"tuichat: {cut} was cut at its token limit.")
             case events.Notice(text, warning=True):
                 self.note(f"tuichat: {text}")
             case events.ModelReady(info) if info.notes:

@@ -69,7 +69,7 @@ async def _row(chat: Chat, line: str) -> Row:
     except TuichatError as failure:
         error = str(failure)
     holes = {name: _plain(value) for name, value in chat.last.holes.items()}
-    return {"input": as_text(line), "reply": reply, "holes": holes, "error": error}
+    return {"input": as_text(line), "reply": reply, "holes": holes, "cut": chat.last.cut, "error": error}
 
 
 def _plain(value: object) -> Any:

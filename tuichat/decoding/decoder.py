@@ -110,6 +110,7 @@ class Decoder:
             spans,
             tuple(attempt.seen),
             rendered.notes,
+            thought_cut=musing is not None and musing.ending == "cut",
         )
 
     def _task(self, request: Request, encoded: Encoded, reader: Reader) -> Task:

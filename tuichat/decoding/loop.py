@@ -71,7 +71,7 @@ class Attempt:
             stop_at=request.stop_at,
         )
         self._drafter = Drafter(vocabulary, task.prompt) if task.drafts else None
-        self._may_cut = request.may_cut and request.shape.may_cut
+        self._may_cut = request.may_cut
         self._way_out: tuple[int, list[int]] | None = None  # a count of tokens, and an ending from there
         self._whole: int | None = None  # the count of tokens at which a number was last complete
         self._shown = 0
@@ -122,7 +122,9 @@ class Attempt:
         """Makes sure of a valid ending from here, and then shows the text so far."""
         count, can_end = len(self.writing.tokens), self._matcher.can_end
         if self._may_cut:
-            ending = [] if can_end else self._matcher.ending(self._left() + max(0, -self.writing.place))
+            ending = [] if can_end else None
+            if not can_end and self._task.request.may_close:
+                ending = self._matcher.ending(self._left() + max(0, -self.writing.place))
             if ending is None or not self._fits(ending):
                 return
             self._way_out = count, ending
@@ -210,7 +212,7 @@ class Attempt:
             cure = (
                 "Raise max_tokens" if limit >= request.max_tokens else "The context is full: raise --context"
             )
-            problem = "has no valid ending that fits" if self._may_cut else "was not finished"
+            problem = "has no valid ending that fits" if request.may_close else "was not finished"
             raise ConstraintError(f"The hole {request.name!r} {problem} in {limit} tokens. {cure}.")
         count, ending = self._way_out
         self._turn_back(count)

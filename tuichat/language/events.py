@@ -8,7 +8,7 @@ import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from tuichat.language.generation import Ending, ModelInfo, Span
+from tuichat.language.generation import Ending, ModelInfo, Override, Span
 
 TurnStatus = Literal["done", "stopped", "failed"]
 
@@ -78,6 +78,8 @@ class HoleEnded(Event):
     enforced_by: str
     probabilities: dict[str, float] | None = None
     error: str | None = None
+    overrides: tuple[Override, ...] = ()
+    thought_cut: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +121,7 @@ class TurnEnded(Event):
     turn: str
     status: TurnStatus
     reply: str
-    cut: bool = False  # the token budget ended something that the user saw
+    cut: bool = False  # the token budget ended a hole or a thought, hidden or not
     ended: bool = False  # the bot returned
     error: str | None = None
     line: int | None = None
@@ -128,6 +130,7 @@ class TurnEnded(Event):
     generated_tokens: int = 0
     forward_passes: int = 0
     seconds: float = 0.0
+    cuts: tuple[str, ...] = ()  # what was cut, in words: "the reply", "the hole 'plan'", "a thought"
 
 
 @dataclass(frozen=True, slots=True)

@@ -80,6 +80,15 @@ class Token:
 
 
 @dataclass(frozen=True, slots=True)
+class Override:
+    """A choice at which the mask kept almost none of the model's probability."""
+
+    after: str  # the end of the hole's text so far
+    wanted: str  # the model's likeliest token; empty for the end of its message
+    kept: float
+
+
+@dataclass(frozen=True, slots=True)
 class Fill:
     """A model's attempt at a hole. The runtime still has to check it."""
 
@@ -92,6 +101,9 @@ class Fill:
     tokens: tuple[Token, ...] = ()  # only when the request asked to inspect
     notes: tuple[str, ...] = ()  # for the trace, such as how the template was adapted
     probabilities: dict[str, float] | None = None  # a distribution's
+    overrides: tuple[Override, ...] = ()
+    thought_cut: bool = False  # the thought before it ran out of tokens
+    misfit: str | None = None  # why `text` is no value, where the model was seen to want one that cannot fit
 
 
 @dataclass(frozen=True, slots=True)

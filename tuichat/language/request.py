@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from tuichat.language.generation import Prompt, Sampling, Token
 from tuichat.language.shapes import Shape
@@ -18,15 +18,25 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     stop: tuple[str, ...] = ()
     stop_at: tuple[str, ...] = ()
-    max_tokens: int = 1024  # the model lowers it to the room left in its context
+    max_tokens: int = 4096  # the model lowers it to the room left in its context
     min_tokens: int = 0
-    may_cut: bool = True  # if not, a spent budget raises `ConstraintError`
+    # What a spent budget does. "keep": text that is whole as it stands is cut, and anything else raises.
+    # "close": the value gets the shortest valid ending. "raise": `ConstraintError`.
+    on_limit: Literal["keep", "close", "raise"] = "keep"
     rejected: tuple[str, ...] = ()  # earlier attempts that failed a check: write something else
     inspect: bool = False  # also return each token's probability and alternatives
     # Told the exact prompt, and the tokens as a list that grows: all there is of a fill that never returns.
     on_start: Callable[[str, Sequence[Token]], None] = field(
         default=lambda prompt, tokens: None, compare=False
     )
+
+    @property
+    def may_cut(self) -> bool:
+        return self.may_close or (self.on_limit == "keep" and self.shape.is_text)
+
+    @property
+    def may_close(self) -> bool:
+        return self.on_limit == "close" and self.shape.may_close
 
     @property
     def warmed(self) -> Sampling:

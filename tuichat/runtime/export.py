@@ -25,7 +25,7 @@ def _markdown(title: str, journal: Journal) -> str:
         if turn.message is not None:
             blocks += ["## You", turn.message]
         marks: list[str] = [turn.status] if turn.status in ("stopped", "failed") else []
-        marks += ["cut at the token limit"] if turn.cut else []
+        marks += [f"{cut} was cut at the token limit" for cut in turn.cuts]
         if turn.reply or marks:
             blocks += [f"## {Path(journal.setup.bot).stem}", turn.reply, *(f"*({mark})*" for mark in marks)]
     return printable("\n\n".join(filter(None, blocks))) + "\n"

@@ -16,6 +16,7 @@ from tuichat.language.events import HoleRetried, HoleWritten, Notice, TurnsDropp
 from tuichat.language.generation import Fill, Prompt, Sampling, Span, Token
 from tuichat.language.options import HoleOptions, phrases
 from tuichat.language.request import Request
+from tuichat.language.shapes import Shape
 from tuichat.language.steps import Distribution, Hole
 from tuichat.models.base import Model
 from tuichat.runtime import views
@@ -26,6 +27,7 @@ from tuichat.runtime.take import Take
 from tuichat.runtime.transcript import Piece, Transcript
 
 ATTEMPTS = 4
+USUAL_TOKENS = 1024  # the room that old turns make for a hole with no budget of its own
 SHAPE_LABEL_LIMIT = 400
 
 
@@ -51,11 +53,11 @@ class HoleFiller:
             except _Misfit as misfit:
                 self._take.misfit(record, str(misfit))
             else:
-                return self._finish(self._reuse(record), value)
+                return self._finish(self._reuse(record), value, step.shape)
         self._take.need_live(record)
         async with self._recording(record):
             value = await self._generate(step, record)
-        return self._finish(record, value)
+        return self._finish(record, value, step.shape)
 
     async def score(self, step: Distribution) -> dict[str, float]:
         record = HoleRecord(step.name, f"distribution{step.options!r}"[:SHAPE_LABEL_LIMIT], visible=False)
@@ -88,12 +90,12 @@ class HoleFiller:
             raise record.failure.error()
         return record
 
-    def _finish(self, record: HoleRecord, value: Any) -> Any:
-        if record.visible:
-            self._take.show(record.text[len(self._shown) :])
+    def _finish(self, record: HoleRecord, value: Any, shape: Shape[Any] | None = None) -> Any:
+        if record.visible and shape:
+            self._take.show(shape.normalize(record.text)[len(self._shown) :])
         self._transcript.add(Piece("assistant", record.text))
         self._take.outcome.holes[record.name] = value
-        self._take.outcome.cut |= record.ending == "cut"
+        self._take.outcome.cut |= bool(record.cuts)
         return value
 
     @asynccontextmanager
@@ -117,12 +119,12 @@ class HoleFiller:
     async def _generate(self, step: Hole, record: HoleRecord) -> Any:
         options: HoleOptions = {**self._stage.defaults, **step.options}
         model = await self._stage.models.get(options.get("model"))
-        max_tokens = options.get("max_tokens", Request.max_tokens)
+        max_tokens = options.get("max_tokens", USUAL_TOKENS)
         is_main = "model" not in options
         request = _request(step, options, await self._fitted_prompt(model, max_tokens, is_main))
         request = replace(request, inspect=self._stage.inspect, on_start=self._note_start)
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
-        streams = step.visible and step.shape.mask_suffices and request.may_cut and "check" not in options
+        streams = step.visible and step.shape.is_text and request.may_cut and "check" not in options
 
         def on_span(span: Span) -> None:
             record.spans.append(span)
@@ -133,8 +135,11 @@ class HoleFiller:
                 self._take.checkpoint()
 
         while True:
-            self._keep(await model.fill(request, on_span), record)
+            fill = await model.fill(request, on_span)
+            self._keep(fill, record)
             try:
+                if fill.misfit:
+                    raise _Misfit(fill.misfit)
                 return await _checked(step, record.text)
             except _Misfit as misfit:
                 request = replace(request, rejected=(*request.rejected, record.text))
@@ -153,6 +158,7 @@ class HoleFiller:
         take, self._unfinished = self._take, None
         record.text, record.ending, record.enforced_by = fill.text, fill.ending, fill.enforced_by
         record.spans, record.probabilities = list(fill.spans or [Span(fill.text)]), fill.probabilities
+        record.overrides, record.thought_cut = fill.overrides, fill.thought_cut
         record.details = take.journal.add_details(Details(fill.prompt, fill.tokens))
         take.turn.usage = take.turn.usage.then(fill.usage)
         take.outcome.prompt = fill.prompt
@@ -197,6 +203,8 @@ async def _checked(step: Hole, text: str) -> Any:
 def _request(step: Hole, options: HoleOptions, prompt: Prompt) -> Request:
     given: dict[str, Any] = dict(options)
     min_tokens = options.get("min_tokens", 0)
+    # An ending is made up only where the hole itself asks for that, never by a conversation's default.
+    may_close = step.options.get("on_limit") == "cut"
     return Request(
         prompt,
         step.name,
@@ -206,7 +214,7 @@ def _request(step: Hole, options: HoleOptions, prompt: Prompt) -> Request:
         phrases(options.get("stop_at", ())),
         max(options.get("max_tokens", Request.max_tokens), min_tokens),
         min_tokens,
-        may_cut=step.shape.may_cut and options.get("on_limit") != "raise",
+        "close" if may_close else "raise" if options.get("on_limit") == "raise" else "keep",
     )
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tuichat.language.errors import TuichatError
-from tuichat.language.generation import Ending, Span, Usage
+from tuichat.language.generation import Ending, Override, Span, Usage
 from tuichat.text import as_text
 
 Key = tuple[object, ...]
@@ -53,7 +53,15 @@ class HoleRecord:
     probabilities: dict[str, float] | None = None
     failure: Failure | None = None
     details: str | None = None  # the key to its prompt and tokens
+    overrides: tuple[Override, ...] = ()
+    thought_cut: bool = False
     kind: Literal["hole"] = "hole"
+
+    @property
+    def cuts(self) -> list[str]:
+        """What the token budget ended, in words."""
+        own = "the reply" if self.visible else f"the hole {self.name!r}"
+        return ["a thought"] * self.thought_cut + [own] * (self.ending == "cut")
 
     @property
     def key(self) -> Key:
@@ -122,8 +130,9 @@ class Turn:
         return self.message is None
 
     @property
-    def cut(self) -> bool:
-        return any(isinstance(r, HoleRecord) and r.visible and r.ending == "cut" for r in self.records)
+    def cuts(self) -> tuple[str, ...]:
+        holes = (record for record in self.records if isinstance(record, HoleRecord))
+        return tuple(dict.fromkeys(cut for hole in holes for cut in hole.cuts))
 
     @property
     def effects(self) -> list[ToolRecord]:

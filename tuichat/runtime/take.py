@@ -40,7 +40,7 @@ class Outcome:
     holes: dict[str, Any] = field(default_factory=dict)  # each name's last value
     calls: list[ToolRecord] = field(default_factory=list)
     prompt: str = ""  # of the last hole, exactly as the model got it
-    cut: bool = False  # the token budget ended one of its holes
+    cut: bool = False  # the token budget ended one of its holes or thoughts
 
 
 class Take:

@@ -19,8 +19,8 @@ def turn_started(journal: Journal, turn: Turn, previous_reply: str | None = None
 def turn_ended(turn: Turn, line: int | None = None) -> events.TurnEnded:
     status = _STATUS.get(turn.status, "stopped")
     return events.TurnEnded(
-        turn.id, status, turn.reply, turn.cut, turn.ended, turn.error, line, **asdict(turn.usage),
-        seconds=turn.seconds,
+        turn.id, status, turn.reply, bool(turn.cuts), turn.ended, turn.error, line, **asdict(turn.usage),
+        seconds=turn.seconds, cuts=turn.cuts,
     )  # fmt: skip
 
 
@@ -40,6 +40,8 @@ def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
         record.enforced_by,
         record.probabilities,
         error,
+        record.overrides,
+        record.thought_cut,
     )
 
 

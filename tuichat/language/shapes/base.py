@@ -14,8 +14,8 @@ class Shape(ABC, Generic[T]):
     """The texts that a hole may write, and the value that each stands for. Its repr reads like its source."""
 
     takes_stops = False  # `stop` and `stop_at` apply
-    may_cut = True  # a spent budget may steer it to an early ending
-    mask_suffices = True  # whatever the mask lets through passes `parse`, so it may stream to the user
+    is_text = False  # the value is the text as written, so it can stream, and be cut where it is whole
+    may_close = True  # `on_limit="cut"` may give it an ending that the model did not write
     ends_when_left = False  # as a number does: if the model wants a token outside it and it can end, it ends
     is_free_text = False  # plain `str`: any text fits
 
@@ -27,6 +27,10 @@ class Shape(ABC, Generic[T]):
     @abstractmethod
     def parse(self, text: str) -> T:
         """The value of `text`, or `ConstraintError` saying why. Trusts no mask: servers may have none."""
+
+    def normalize(self, text: str) -> str:
+        """The standard spelling of a text that fits, which is what the user is shown."""
+        return text
 
     @abstractmethod
     def describe(self) -> str:

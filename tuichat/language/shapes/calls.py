@@ -109,7 +109,7 @@ class CallShape(SchemaShape):
     signatures: dict[str, Signature]
     optional: bool
 
-    may_cut = False
+    may_close = False
 
     def parse(self, text: str) -> Call | None:
         value = super().parse(text)

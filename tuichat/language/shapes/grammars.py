@@ -17,6 +17,8 @@ class GrammarShape(Shape[str]):
     source: str
     compiled: Constraint
 
+    is_text = True
+
     def __repr__(self) -> str:
         return self.source
 

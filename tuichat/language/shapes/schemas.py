@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 class SchemaShape(Shape[Any]):
     compiled: "CompiledSchema"
     source: str
-    mask_suffices: bool = False
 
     def __repr__(self) -> str:
         return self.source
@@ -66,8 +65,7 @@ def as_text(source: Mapping[str, Any] | bool) -> str:
 
 @lru_cache(maxsize=REMEMBERED)
 def _shape(text: str, exact: bool, source: str, place: str) -> SchemaShape:
-    result = compiled(text, exact, place)
-    return SchemaShape(result, source, result.mask_suffices)
+    return SchemaShape(compiled(text, exact, place), source)
 
 
 @lru_cache(maxsize=REMEMBERED)

@@ -36,6 +36,7 @@ class TextShape(Shape[str]):
     nesting: int = 0
 
     takes_stops = True
+    is_text = True
 
     def __repr__(self) -> str:
         return self.source

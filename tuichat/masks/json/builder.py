@@ -20,7 +20,6 @@ class Builder:
         self.variants = Variants(document)
         self.rules: dict[str, Expression] = {}
         self.wanted: list[tuple[str, tuple[Part, ...]]] = []  # the rules that `value` has promised
-        self.tracks_keys = True  # no key can be left out or written twice
         self._refs: dict[tuple[int, ...], Ref] = {}
 
     def value(self, parts: Iterable[Part]) -> Expression:

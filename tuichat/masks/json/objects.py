@@ -36,7 +36,6 @@ def object_(builder: Builder, variant: Variant) -> Expression:
     extra = _extra_member(builder, variant, listed, wanted=low > len(listed))
     if (high is not None and high < max(low, len(required))) or (extra == NOTHING and low > len(listed)):
         return NOTHING
-    builder.tracks_keys &= extra == NOTHING
     if not listed:
         return within("{}", separated(extra, COMMA, low, high))
     members: Members = []
@@ -47,7 +46,6 @@ def object_(builder: Builder, variant: Variant) -> Expression:
     others = [one for one, is_needed in members if not is_needed]
     if not builder.exact and len(others) <= _MAX_ORDERED:
         return within("{}", _in_order(builder, members, extra, may_be_empty=not low))
-    builder.tracks_keys = False
     return within("{}", unordered((one for one, is_needed in members if is_needed), others, extra, COMMA))
 
 

@@ -10,9 +10,6 @@ from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.compiler import compile_schema
 from tuichat.masks.json.document import Document, read_json, subschemas
 
-# The mask enforces these in full, however they combine.
-_ENFORCED = {"type", "properties", "required", "additionalProperties", "items", "enum", "const", "minLength"}
-_ENFORCED |= {"minItems", "minimum", "maximum"}
 _JOINING = {"allOf", "if", "dependencies", "dependentSchemas"}
 
 
@@ -26,8 +23,6 @@ class CompiledSchema:
             exact, grammar = True, compile_schema(Builder(self._document, True))
         self.constraint = Constraint(grammar, json.dumps(_for_servers(self.source, exact)))
         self.constraint.check()
-        used = {keyword for schema in subschemas(self.source) for keyword in schema} & self._document.keywords
-        self.mask_suffices = not exact and builder.tracks_keys and used <= _ENFORCED
 
     def load(self, text: str) -> Any:
         """The value of `text`, or `MaskError` with the reason why the schema does not allow it."""

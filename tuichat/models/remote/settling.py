@@ -116,7 +116,7 @@ class _Walk:
 
 def _closed(request: Request, text: str, spent: int) -> Settled:
     """Takes text off the end until the shortest valid ending fits the budget, by an estimate."""
-    if request.may_cut:
+    if request.may_close:
         endings = Endings(request.shape.constraint.grammar)
         for kept_tokens in range(spent, 0, -1):
             kept = text[: math.ceil(len(text) * kept_tokens / spent)]

@@ -86,7 +86,7 @@ def _ending(end: TurnEnded, width: int) -> Iterator[Row]:
     if end.status == "failed":
         place = f" at line {end.line}" if end.line else ""
         yield from note_rows(f"failed{place}: {end.error or 'no reason given'}", "error", width)
-    if end.cut:
-        yield from wrap_text("✂ cut short by the token limit", width, "warning")
+    for cut in end.cuts:
+        yield from wrap_text(f"✂ {cut} was cut short by the token limit", width, "warning")
     if end.ended:
         yield from wrap_text("■ the bot has ended this conversation", width, "muted")

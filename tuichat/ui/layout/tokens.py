@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
 
-from tuichat.language.generation import Alternative, Token
+from tuichat.language.generation import Alternative, Override, Token
 from tuichat.ui.layout.notes import note_rows
 from tuichat.ui.layout.rows import Piece, Row, bar, fit, hang, shortened, wrap, wrap_text
 from tuichat.ui.state.transcript import Hole
@@ -41,6 +41,13 @@ def fact_rows(hole: Hole, width: int) -> list[Row]:
     rows = hang([Piece("shape  ", "muted")], shape)
     rows += hang([Piece("ended  ", "muted")], wrap_text(" · ".join(facts), width - 7))
     return rows + (note_rows(end.error, "error", width) if end and end.error else [])
+
+
+def override_text(override: Override) -> str:
+    wanted = repr(override.wanted) if override.wanted else "to end"
+    place = f"after {override.after!r}" if override.after else "at the start"
+    kept = f"{override.kept:.1%}" if override.kept >= 0.001 else "under 0.1%"
+    return f"the model wanted {wanted} {place}; the mask kept {kept}"
 
 
 def doubted(token: Token) -> bool:

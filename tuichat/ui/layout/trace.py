@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tuichat.language.events import TurnEnded
 from tuichat.ui.layout.notes import note_rows
 from tuichat.ui.layout.rows import BLANK, Piece, Row, hang, rule, shortened, wrap, wrap_text
-from tuichat.ui.layout.tokens import distribution_rows
+from tuichat.ui.layout.tokens import distribution_rows, override_text
 from tuichat.ui.state.transcript import Block, Hole, Note, Passage, Summary, ToolCall
 
 _LABEL = 7
@@ -54,6 +54,8 @@ def _passage(passage: Passage, width: int) -> list[Row]:
         pieces += (Piece(text, ink, part.start.hole) for text, ink in _hole(part))
         for reason in part.retries:
             below += note_rows(f"{part.start.name} was filled again: {reason}", "note", width)
+        for override in part.end.overrides if part.end else ():
+            below += note_rows(f"{part.start.name}: {override_text(override)}", "note", width)
         if part.end and part.end.error:
             below += note_rows(part.end.error, "error", width)
         if part.end and part.end.probabilities:
@@ -68,6 +70,10 @@ def _hole(hole: Hole) -> Iterator[tuple[str, str]]:
         yield (f"‹thought: {span.text.strip()}› " if span.kind == "thought" else span.text), span.kind
     if hole.end and hole.end.ending == "cut":
         yield " ✂ cut", "warning"
+    if hole.end and hole.end.thought_cut:
+        yield " ✂ thought cut", "warning"
+    if hole.end and hole.end.overrides:
+        yield " ⚠ overridden", "warning"
     if hole.end and hole.end.ending == "set":
         yield " ✎ set", "warning"
     yield "⟧" if hole.end else "…", "hole strong"
