@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.scripts import Events, write_bot
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -23,3 +25,13 @@ def cache(request):
     """Converted models are kept between runs, apart from the user's own."""
     os.environ.setdefault("TUICHAT_CACHE", str(request.config.cache.mkdir("tuichat")))
     return Path(os.environ["TUICHAT_CACHE"])
+
+
+@pytest.fixture
+def events():
+    return Events()
+
+
+@pytest.fixture
+def script(tmp_path):
+    return lambda source, name="bot.py": write_bot(tmp_path / "bots" / name, source)

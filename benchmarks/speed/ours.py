@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks.speed.work import HELPFUL, Job, Run, Runner
 from benchmarks.terminal import TUICHAT, drain, running
 from tuichat import Chat, answer, listen, paths, schema, system
+from tuichat.journal.history import History
 from tuichat.language.events import Event, TurnEnded
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.history import History
 
 # The marker is what tells that the whole reply is on the screen.
 BOT = f"""\

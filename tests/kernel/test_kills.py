@@ -9,7 +9,7 @@ from pathlib import Path
 import pexpect
 
 from tests.support.scripts import write_bot
-from tuichat.runtime.history import History
+from tuichat.journal.history import History
 
 BOT = """
     import asyncio

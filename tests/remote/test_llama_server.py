@@ -9,11 +9,11 @@ import pytest
 from tests.support.llama_server import PROGRAM, llama_server
 from tests.support.toy_models import prompt_of, request_for
 from tuichat import Chat, ContextError, ModelError, choice, integer, regex
+from tuichat.bots.resolve import list_bots
 from tuichat.language.events import HoleEnded
 from tuichat.language.generation import ModelOptions
 from tuichat.models.remote import open_remote
 from tuichat.models.store.catalogue import RemoteEntry
-from tuichat.runtime.bots import list_bots
 from tuichat.tools import Article, Findings, Image, Page, Passage, Resemblance
 
 KEY = "a-key-for-this-test"

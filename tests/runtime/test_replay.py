@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.scripts import edit
 from tuichat import Chat, ConstraintError, Denied, ScriptError, ToolError
+from tuichat.journal.records import foreign_turns
 from tuichat.language.events import HoleStarted, Rebuilt, TextAdded, TurnStarted
-from tuichat.runtime.records import foreign_turns
 from tuichat.runtime.transcript import Transcript
 from tuichat.testing import ScriptedModel
 

@@ -4,8 +4,8 @@ import openai
 import pytest
 
 from tests.support.servers import listening
+from tuichat.bots.script import load_script
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.script import load_script
 from tuichat.serve.app import build_app
 from tuichat.serve.memory import Memory
 from tuichat.serve.service import Service

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from tuichat import paths
+from tuichat.bots.resolve import list_bots
 from tuichat.language.errors import TuichatError
-from tuichat.runtime.bots import list_bots
 from tuichat.terminal import printable
 
 SCAFFOLD = '''\

@@ -10,11 +10,11 @@ from io import TextIOWrapper
 from types import FrameType
 from typing import TextIO
 
+from tuichat.bots.namespace import in_script
 from tuichat.cli.console import Console
 from tuichat.cli.options import ModelChoice
 from tuichat.language.errors import TuichatError
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.importing import in_script
 
 INPUT_LIMIT = 4_000_000  # characters in one message; far past any context
 

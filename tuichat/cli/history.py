@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from tuichat.runtime import export as exporting
-from tuichat.runtime.history import History
+from tuichat.journal import export as exporting
+from tuichat.journal.history import History
 from tuichat.terminal import printable
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from tuichat.bots.resolve import list_bots
 from tuichat.language.generation import ModelOptions
-from tuichat.runtime.bots import list_bots
 
 Command = Callable[..., Any]
 

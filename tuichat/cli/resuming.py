@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tuichat.runtime.bots import DEFAULT_BOT, bot_today, find_bot
+from tuichat.bots.resolve import DEFAULT_BOT, bot_today, find_bot
 
 
 def bot_and_conversation(bot: str | None, latest: bool, resume: str | None) -> tuple[Path, str | None]:
@@ -13,7 +13,7 @@ def bot_and_conversation(bot: str | None, latest: bool, resume: str | None) -> t
         raise click.UsageError("Give either -c or --resume, not both.")
     if not latest and resume is None:
         return find_bot(bot or DEFAULT_BOT), None
-    from tuichat.runtime.history import History
+    from tuichat.journal.history import History
 
     with History() as history:
         if resume is not None:

@@ -5,6 +5,7 @@ from functools import partial
 
 import click
 
+from tuichat.bots.script import load_script
 from tuichat.cli.console import Console
 from tuichat.cli.each import run_each
 from tuichat.cli.headless import read_message, run_with_models
@@ -13,7 +14,6 @@ from tuichat.cli.resuming import bot_and_conversation
 from tuichat.language.options import given_defaults
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
-from tuichat.runtime.script import load_script
 
 
 @click.command()

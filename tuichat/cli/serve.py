@@ -7,13 +7,13 @@ import socket
 
 import click
 
+from tuichat.bots.parameters import arguments_for, check_names
+from tuichat.bots.script import load_script
 from tuichat.cli.console import MEGABYTE, Console
 from tuichat.cli.headless import run_with_models
 from tuichat.cli.options import ModelChoice, complete_bot, model_options, parameters_option
 from tuichat.language.options import given_defaults
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.parameters import arguments_for, check_names
-from tuichat.runtime.script import load_script
 
 KEY_VARIABLE = "TUICHAT_API_KEY"
 

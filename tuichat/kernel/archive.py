@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
+from tuichat.journal.export import export
+from tuichat.journal.history import History
 from tuichat.kernel import messages
 from tuichat.language.errors import HistoryError
-from tuichat.runtime.export import export
-from tuichat.runtime.history import History
 
 
 def listed(query: str) -> messages.ConversationsListed:

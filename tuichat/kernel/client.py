@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from tuichat.journal.locks import OWNER_VARIABLE
 from tuichat.kernel import messages, wire
 from tuichat.kernel.messages import Command, Launch
 from tuichat.language.events import Event, TurnStarted
-from tuichat.runtime.locks import OWNER_VARIABLE
 
 SIGNAL_AFTER = 0.4  # seconds without an answer to Stop
 KILL_AFTER = 4.0

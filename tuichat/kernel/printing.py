@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 from typing import TextIO, cast
 
+from tuichat.bots.namespace import in_script
 from tuichat.kernel.messages import Printed
 from tuichat.language.events import Event
-from tuichat.runtime.importing import in_script
 from tuichat.runtime.take import Take, current_take
 
 LIMIT = 100_000  # characters in one turn, so that a loop of prints cannot bury the screen

@@ -18,12 +18,12 @@ from queue import SimpleQueue
 from types import FrameType
 from typing import NoReturn
 
+from tuichat.bots.namespace import in_script
 from tuichat.kernel import wire
 from tuichat.kernel.dispatch import Dispatcher
 from tuichat.kernel.messages import Command, Launch
 from tuichat.kernel.printing import PrintCatcher
 from tuichat.language.events import Event
-from tuichat.runtime.importing import in_script
 
 BATCH_SECONDS = 0.025  # each batch wakes the screen, which competes with the model for a core
 EXIT_SECONDS = 3.0

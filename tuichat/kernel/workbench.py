@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from tuichat.bots.resolve import bot_today
+from tuichat.bots.script import Script, load_file
+from tuichat.journal.history import History
 from tuichat.kernel import messages
 from tuichat.kernel.model_keeper import ModelKeeper
 from tuichat.kernel.watching import changes
@@ -11,10 +14,7 @@ from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.events import Event, Rebuilt
 from tuichat.language.options import given_defaults
 from tuichat.language.scope import BotFiles
-from tuichat.runtime.bots import bot_today
 from tuichat.runtime.chat import Chat
-from tuichat.runtime.history import History
-from tuichat.runtime.script import Script, load_file
 from tuichat.runtime.stage import Approver
 
 

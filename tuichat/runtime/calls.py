@@ -16,12 +16,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from tuichat.journal.records import Failure, ToolRecord
 from tuichat.language.errors import Denied, ToolError
 from tuichat.language.events import Approval, Progress, ToolStarted
 from tuichat.language.scope import setting
 from tuichat.language.tools import Tool, ToolTimeout, host
 from tuichat.runtime import views
-from tuichat.runtime.records import Failure, ToolRecord
 from tuichat.runtime.stage import Stage
 from tuichat.runtime.take import Take
 

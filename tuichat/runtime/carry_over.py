@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from tuichat.journal.records import HoleRecord, SayRecord, Turn
 from tuichat.language.events import Notice
 from tuichat.language.steps import Listen
-from tuichat.runtime.records import HoleRecord, SayRecord, Turn
 from tuichat.runtime.take import Take
 from tuichat.runtime.transcript import Piece, Transcript
 

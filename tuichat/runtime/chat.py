@@ -9,6 +9,11 @@ from typing import Any, Literal, Self, Unpack, cast
 
 from pydantic_core import to_jsonable_python
 
+from tuichat.bots.parameters import arguments_for, check_names
+from tuichat.bots.script import Bot, Script, load_file, load_script
+from tuichat.journal.history import History
+from tuichat.journal.records import Turn
+from tuichat.journal.tree import Details, Journal
 from tuichat.language.errors import Denied, ScriptError, TuichatError
 from tuichat.language.events import Approval, Event, Notice
 from tuichat.language.generation import ModelOptions
@@ -17,11 +22,6 @@ from tuichat.language.scope import BotFiles
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.conversation import Conversation
-from tuichat.runtime.history import History
-from tuichat.runtime.journal import Details, Journal
-from tuichat.runtime.parameters import arguments_for, check_names
-from tuichat.runtime.records import Turn
-from tuichat.runtime.script import Bot, Script, load_file, load_script
 from tuichat.runtime.stage import Approver, Stage
 from tuichat.runtime.take import Outcome
 

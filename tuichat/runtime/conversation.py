@@ -7,14 +7,14 @@ before its turn starts leaves script, driver and head as they were. One operatio
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tuichat.bots.script import Script
+from tuichat.journal.records import HoleRecord, Record, SayRecord, Turn
 from tuichat.language.errors import ChatEnded, ContextError, Denied, TuichatError
 from tuichat.language.events import Approval, Notice, Rebuilt
 from tuichat.language.generation import Span
 from tuichat.runtime.driver import Driver
 from tuichat.runtime.live import play
-from tuichat.runtime.records import HoleRecord, Record, SayRecord, Turn
 from tuichat.runtime.replay import Replayed, last_opening, rehearse, replay, story
-from tuichat.runtime.script import Script
 from tuichat.runtime.stage import Stage
 from tuichat.runtime.take import Diverged, Mode, Take
 from tuichat.runtime.transcript import Piece

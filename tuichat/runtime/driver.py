@@ -14,6 +14,9 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+from tuichat.bots.parameters import arguments_for
+from tuichat.bots.script import Script, place
+from tuichat.journal.records import SayRecord, Turn
 from tuichat.language import steps
 from tuichat.language.errors import ScriptError
 from tuichat.language.events import AsideEnded, AsideStarted, Notice, TextAdded
@@ -22,9 +25,6 @@ from tuichat.language.tools import host
 from tuichat.runtime.calls import ToolHost
 from tuichat.runtime.carry_over import insert_conversation
 from tuichat.runtime.holes import HoleFiller
-from tuichat.runtime.parameters import arguments_for
-from tuichat.runtime.records import SayRecord, Turn
-from tuichat.runtime.script import Script, place
 from tuichat.runtime.stage import Stage
 from tuichat.runtime.take import Take, current_take
 from tuichat.runtime.transcript import Mark, Piece, Transcript

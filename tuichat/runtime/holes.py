@@ -11,6 +11,8 @@ from dataclasses import fields, replace
 from itertools import groupby
 from typing import Any
 
+from tuichat.journal.records import Failure, HoleRecord
+from tuichat.journal.tree import Details
 from tuichat.language.errors import ConstraintError, TuichatError
 from tuichat.language.events import HoleRetried, HoleWritten, Notice, TurnsDropped
 from tuichat.language.generation import Fill, Prompt, Sampling, Span, Token
@@ -20,8 +22,6 @@ from tuichat.language.shapes import Shape
 from tuichat.language.steps import Distribution, Hole
 from tuichat.models.base import Model
 from tuichat.runtime import views
-from tuichat.runtime.journal import Details
-from tuichat.runtime.records import Failure, HoleRecord
 from tuichat.runtime.stage import Stage
 from tuichat.runtime.take import Take
 from tuichat.runtime.transcript import Piece, Transcript

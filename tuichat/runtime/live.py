@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tuichat.bots.script import line_of, script_error
+from tuichat.journal.records import Turn
 from tuichat.language.errors import HistoryError, ScriptError, TuichatError
 from tuichat.runtime import views
 from tuichat.runtime.driver import Driver
-from tuichat.runtime.records import Turn
-from tuichat.runtime.script import line_of, script_error
 from tuichat.runtime.take import Diverged, Take
 from tuichat.text import as_text
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from tuichat.bots.script import Script, script_error
+from tuichat.journal.records import Record, Turn
 from tuichat.language.events import Event, TurnsDropped
 from tuichat.runtime import views
 from tuichat.runtime.driver import Driver
-from tuichat.runtime.records import Record, Turn
-from tuichat.runtime.script import Script, script_error
 from tuichat.runtime.stage import Stage
 from tuichat.runtime.take import Diverged, Take
 

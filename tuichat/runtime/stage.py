@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuichat.journal.tree import Journal
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.options import HoleOptions
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.journal import Journal
 from tuichat.runtime.take import Outcome
 
 Approver = Callable[[Approval], bool | Verdict | Awaitable[bool | Verdict]]

@@ -14,10 +14,10 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, TypeVar
 
+from tuichat.journal.records import HoleRecord, Key, Record, SayRecord, ToolRecord, Turn
+from tuichat.journal.tree import Journal
 from tuichat.language.errors import ConstraintError
 from tuichat.language.events import Event, Shown
-from tuichat.runtime.journal import Journal
-from tuichat.runtime.records import HoleRecord, Key, Record, SayRecord, ToolRecord, Turn
 
 R = TypeVar("R", HoleRecord, SayRecord, ToolRecord)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from tuichat.journal.records import HoleRecord, SayRecord, ToolRecord, Turn
+from tuichat.journal.tree import Journal
 from tuichat.language import events
 from tuichat.language.events import Event, TurnStatus
-from tuichat.runtime.journal import Journal
-from tuichat.runtime.records import HoleRecord, SayRecord, ToolRecord, Turn
 
 _STATUS: dict[str, TurnStatus] = {"done": "done", "waiting": "done", "failed": "failed"}
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from tuichat.runtime.records import HoleRecord, Record, ToolRecord, Turn
+from tuichat.journal.records import HoleRecord, Record, ToolRecord, Turn
 from tuichat.serve.request import ChatRequest, Exchange
 
 # After this long, the same first message is a new conversation rather than the same request again.

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
+from tuichat.bots.script import Script
+from tuichat.journal.records import Turn, foreign_turns
 from tuichat.language.events import Approval, Event, Notice, Shown, TurnEnded
 from tuichat.language.options import DefaultOptions
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
-from tuichat.runtime.records import Turn, foreign_turns
-from tuichat.runtime.script import Script
 from tuichat.serve.memory import Memory, Recall, request_key
 from tuichat.serve.request import ChatRequest
 

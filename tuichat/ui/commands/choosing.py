@@ -4,10 +4,10 @@ from functools import partial
 
 from textual.app import App
 
+from tuichat.bots.resolve import BotListing, find_bot, list_bots
 from tuichat.kernel.messages import ListModels, Open, SwitchModel
 from tuichat.language.errors import ScriptError
 from tuichat.language.generation import ModelListing
-from tuichat.runtime.bots import BotListing, find_bot, list_bots
 from tuichat.ui.commands.exporting import export
 from tuichat.ui.dialogs.conversations import Conversations
 from tuichat.ui.dialogs.picker import Choice, Picker, matching

@@ -8,9 +8,9 @@ from textual.app import ComposeResult
 from textual.widget import Widget
 
 from tuichat import paths
+from tuichat.bots.resolve import is_shipped
 from tuichat.kernel.messages import Opened, Reload, ScriptLoaded, ScriptRead
 from tuichat.language.events import Event
-from tuichat.runtime.bots import is_shipped
 from tuichat.ui.commands.external import edit_outside
 from tuichat.ui.dialogs.picker import Choice, ask
 from tuichat.ui.files.script import ScriptFile

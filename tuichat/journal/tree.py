@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from tuichat.journal.records import HoleRecord, ToolRecord, Turn, new_id
 from tuichat.language.errors import TuichatError
 from tuichat.language.generation import ModelOptions, Token
-from tuichat.runtime.records import HoleRecord, ToolRecord, Turn, new_id
 
 
 @dataclass

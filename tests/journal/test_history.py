@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.scripts import edit
 from tuichat import Chat, ConstraintError, HistoryError, ScriptError, answer, listen
+from tuichat.journal import locks
+from tuichat.journal.database import Database
+from tuichat.journal.export import export
+from tuichat.journal.history import History
 from tuichat.language.events import HoleStarted
-from tuichat.runtime import locks
-from tuichat.runtime.database import Database
-from tuichat.runtime.export import export
-from tuichat.runtime.history import History
 from tuichat.testing import ScriptedModel
 
 BOT = """

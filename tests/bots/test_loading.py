@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.scripts import edit, write_bot
 from tuichat import Chat, ScriptError, keep
-from tuichat.runtime.bots import find_bot, list_bots
+from tuichat.bots.resolve import find_bot, list_bots
 from tuichat.testing import ScriptedModel
 
 

@@ -10,11 +10,11 @@ from functools import partial
 from importlib.util import decode_source
 from pathlib import Path
 
+from tuichat.bots.namespace import run_module
+from tuichat.bots.resolve import find_bot
 from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.scope import BotFiles
 from tuichat.language.steps import Steps
-from tuichat.runtime.bots import find_bot
-from tuichat.runtime.importing import run_module
 
 BotFunction = Callable[..., Steps]
 

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from tuichat.runtime import encoding
-from tuichat.runtime.database import FORMAT_VERSION
-from tuichat.runtime.history import History
-from tuichat.runtime.journal import Journal
+from tuichat.journal import encoding
+from tuichat.journal.database import FORMAT_VERSION
+from tuichat.journal.history import History
+from tuichat.journal.tree import Journal
 from tuichat.terminal import printable
 
 Format = Literal["markdown", "json"]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from tuichat.bots.resolve import bot_today
+from tuichat.journal import encoding
+from tuichat.journal.database import Database
+from tuichat.journal.locks import Locks
+from tuichat.journal.records import Turn
+from tuichat.journal.tree import Details, Journal, Setup
 from tuichat.language.errors import HistoryError
-from tuichat.runtime import encoding
-from tuichat.runtime.bots import bot_today
-from tuichat.runtime.database import Database
-from tuichat.runtime.journal import Details, Journal, Setup
-from tuichat.runtime.locks import Locks
-from tuichat.runtime.records import Turn
 from tuichat.text import as_text
 
 TITLE_LENGTH = 60

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
+from tuichat.bots.script import Script, script_error
 from tuichat.language.errors import ParameterError
-from tuichat.runtime.script import Script, script_error
 
 
 def parameters_of(script: Script) -> Mapping[str, inspect.Parameter]:
