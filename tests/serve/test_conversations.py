@@ -1,6 +1,7 @@
 """How a request finds its journal."""
 
 import asyncio
+from contextlib import suppress
 from itertools import count
 
 import openai
@@ -122,11 +123,19 @@ async def keeper():
         yield say(secret)
 
 
-async def test_one_history_with_two_hidden_states_gives_out_neither(served):
+async def test_of_branches_that_look_the_same_the_newest_wins(served):
     bot = await served(keeper, {"secret": ["first", "second", "fresh"]})
     assert await bot.reply("Hi") == await bot.reply("Hi") == "Noted."
-    assert await bot.reply("Hi", "Noted.", "Tell") == "Noted."
-    assert await bot.reply("Hi", "Noted.", "Tell", "Noted.", "Now") == "fresh"
+    assert await bot.reply("Hi", "Noted.", "Tell") == "second"
+
+
+async def test_booking_keeps_its_form_through_a_regenerate_or_a_second_guest(served):
+    table = '{"name": null, "guests": 4, "date": null, "time": null}'
+    name = '{"name": "Ann", "guests": null, "date": null, "time": null}'
+    bot = await served("booking", {"form": [table, table, name]})
+    asked = await bot.reply("Table for 4")
+    assert await bot.reply("Table for 4") == asked
+    assert (await bot.reply("Table for 4", asked, "Ann")).startswith("On which day?")
 
 
 @pytest.mark.parametrize("failing", [0, 1])
@@ -205,6 +214,78 @@ async def test_a_resent_request_repeats_no_effect(served, history):
     )
     assert await bot.reply(*history, "mail Ada", "Sent.", "mail Ada") == "Sent."
     assert sent == ["mail Ada", "mail Bo", "mail Ada", "mail Ada"]
+
+
+async def test_a_regenerate_whose_effect_was_refused_does_not_undo_the_one_that_ran(served):
+    @tool(confirm=False)
+    async def pay() -> bool:
+        return True
+
+    async def shop():
+        paid = False
+        yield listen()
+        with suppress(Denied):
+            paid = await pay()
+        yield say("Noted.")
+        yield listen()
+        yield say(f"Paid: {paid}")
+
+    bot = await served(shop)
+    assert await bot.reply("Buy") == await bot.reply("Buy")
+    assert await bot.reply("Buy", "Noted.", "Well?") == "Paid: True"
+
+
+@pytest.mark.parametrize("seen", ["", "Se"])
+async def test_a_reply_that_was_lost_on_its_way_does_not_free_its_effect(served, seen):
+    sent = []
+    bot = await served(mailer(sent))
+    await bot.reply("mail Ada")
+    with pytest.raises(openai.PermissionDeniedError):
+        await bot.reply("mail Ada", seen, "mail Ada")
+    assert sent == ["mail Ada"]
+
+
+def clerk(tickets, then):
+    @tool(confirm=False)
+    async def ticket() -> int:
+        tickets.append(len(tickets) + 1)
+        return tickets[-1]
+
+    async def bot():
+        number = await ticket()
+        yield say("Welcome.")
+        if then == "fail":
+            raise ValueError
+        while then == "listen":
+            yield listen()
+            yield say(f"Ticket {number}.")
+
+    return bot
+
+
+@pytest.mark.parametrize(
+    ("then", "texts", "reply"),
+    [
+        ("listen", ["Hi"], "Welcome.\nTicket 1."),
+        ("listen", [], "Welcome."),
+        ("listen", ["Hi", "unknown", "Well?"], "Ticket 1."),
+        ("return", ["Hi"], "Welcome."),
+    ],
+)
+async def test_a_resent_request_reuses_an_opening_that_had_an_effect(served, then, texts, reply):
+    tickets = []
+    bot = await served(clerk(tickets, then))
+    assert [await bot.reply(*texts) for _ in range(12)] == [reply] * 12
+    assert tickets == [1]
+    await bot.reply(*texts, user="another")
+    assert tickets == [1, 2]
+
+
+async def test_an_opening_that_failed_after_its_effect_does_not_repeat_it(served):
+    tickets = []
+    bot = await served(clerk(tickets, "fail"))
+    tries = await asyncio.gather(*(bot.reply("Hi") for _ in range(3)), return_exceptions=True)
+    assert (sorted(one.status_code for one in tries), tickets) == ([403, 403, 500], [1])
 
 
 async def test_a_first_message_is_new_again_after_a_while(served, monkeypatch):

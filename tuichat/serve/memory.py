@@ -2,7 +2,8 @@
 
 Invariants:
 - A stored turn never changes, and a request only ever adds a branch, so no client sees another's later turns.
-- Where one visible history has had two different hidden states, neither is given out: a guess could be wrong.
+- Of the finished branches that look the same, the one with the most effects wins, and then the newest. So a
+  regenerate whose effects were refused cannot make the script forget that they ran.
 - The least recently used goes first, and a node is never older than one that follows it.
 """
 
@@ -12,10 +13,10 @@ import time
 import unicodedata
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 
-from tuichat.journal.records import HoleRecord, Record, ToolRecord, Turn
+from tuichat.journal.records import Turn, foreign_turns
 from tuichat.serve.request import ChatRequest, Exchange
 
 # After this long, the same first message is a new conversation rather than the same request again.
@@ -25,20 +26,13 @@ _ENTRY_BYTES = 400
 _BYTES_A_CHARACTER = 3  # of a turn's repr, for what Python takes to hold it
 
 
-@dataclass(frozen=True)
-class Try:
-    turn: Turn
-    when: float
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Node:
-    """The turns that one request added."""
+    """The turns that one answered request added."""
 
-    key: bytes
+    key: bytes  # of the visible history through its reply
     parent: "Node | None"
     turns: tuple[Turn, ...]
-    state: bytes  # a digest of all that the script has been given, from its start
 
     def lineage(self) -> Iterator["Node"]:
         node: Node | None = self
@@ -50,113 +44,144 @@ class Node:
         return [turn for node in reversed(list(self.lineage())) for turn in node.turns]
 
 
-@dataclass(eq=False)
-class _Entry:
-    """Under a history's key, its node. Under a request's, the tries that were abandoned or had effects."""
+@dataclass(frozen=True)
+class _Try:
+    """One run of a request that was abandoned or had effects."""
 
-    node: Node | None = None
-    is_ambiguous: bool = False
-    tries: list[Try] = field(default_factory=list)
-    size: int = 0
+    shown: str  # squeezed
+    is_finished: bool
+    with_effects: tuple[Turn, ...]  # but for an opening that finished
+    opened: tuple[Turn, ...]  # the path through such an opening, which the next try reuses
+    when: float
 
 
 @dataclass(frozen=True)
 class Recall:
+    """Where a request goes on from."""
+
     node: Node | None
-    unknown: list[tuple[str, str]]  # the exchanges after it
+    past: list[Turn]  # the node's path, then a reused opening or the exchanges that are not known
+    is_carried_over: bool
     message: str | None  # with any unanswered messages before it
-    earlier_tries: list[Turn]  # whose effects this request could repeat
+    at_risk: list[Turn]  # earlier tries, whose effects this request could repeat
 
 
 class Memory:
+    """Owns every conversation that the server holds: a tree of nodes, and the tries at each request."""
+
     def __init__(self, capacity: int) -> None:
         """`capacity` is in bytes, by an estimate."""
         self.size = 0
         self._capacity = capacity
-        self._entries: OrderedDict[object, _Entry] = OrderedDict()
+        self._nodes: dict[bytes, Node] = {}
+        self._tries: dict[bytes, list[_Try]] = {}
+        self._sizes: OrderedDict[Node | bytes, int] = OrderedDict()  # the least recently used first
+
+    def unanswered_keys(self, request: ChatRequest) -> list[bytes]:
+        """Of the requests that came after the known history, this one last. Any of them may be running."""
+        return [key for key, _ in self._locate(request)[1]]
 
     def recall(self, request: ChatRequest) -> Recall:
-        keys, history = _history_keys(request), request.history
-        known = next((count for count in range(len(history), 0, -1) if self._node(keys[count])), 0)
+        node, (*earlier, (own_key, _)) = self._locate(request)
+        past = node.path() if node else []
         unknown: list[tuple[str, str]] = []
-        tries = self._tries(keys[-1], request)
-        for key, (message, reply) in zip(keys[known:], history[known:], strict=False):
-            abandoned = [
-                turn
-                for turn in self._tries_at(_request_key(key, message))
-                if turn.status != "done" and _squeezed(turn.reply).startswith(_squeezed(reply))
-            ]
-            tries += abandoned
-            if message is not None and not abandoned:
+        tries: list[_Try] = []
+        for key, (message, reply) in earlier:
+            seen = [one for one in self._tries.get(key, ()) if one.shown.startswith(_squeezed(reply))]
+            tries += seen
+            if opened := _opened(seen):
+                past, unknown = opened, []
+            if message is not None and all(one.is_finished for one in seen):  # else it was abandoned
                 unknown.append((message, reply))
         unanswered = []
         while unknown and not unknown[-1][1].strip():
             unanswered.append(unknown.pop()[0])
-        message = request.message and "\n\n".join([*reversed(unanswered), request.message])
-        return Recall(self._node(keys[known]), unknown, message, [turn for turn in tries if turn.effects])
+        own = self._tries.get(own_key, [])
+        if all(exchange.message is None for exchange in request.history):
+            own = [one for one in own if time.monotonic() - one.when < RESEND_SECONDS]
+        return Recall(
+            node,
+            _opened(own) or past + foreign_turns(unknown, past[-1].id if past else None),
+            bool(unknown),
+            request.message and "\n\n".join([*reversed(unanswered), request.message]),
+            [turn for one in tries + own for turn in one.with_effects],
+        )
 
-    def remember(self, request: ChatRequest, reply: str, parent: Node | None, path: Sequence[Turn]) -> None:
+    def remember(self, request: ChatRequest, recall: Recall, path: Sequence[Turn], reply: str) -> None:
         """Files the journal of a request that was answered."""
+        parent = recall.node
         before = parent.path() if parent else []
         if not (before and len(path) >= len(before) and path[len(before) - 1] is before[-1]):
             parent, before = None, []  # the script began again from nothing
-        added = tuple(path[len(before) :])
         key = _then(_history_keys(request)[-1], Exchange(request.message, reply))
-        state = _digest(parent.state if parent else b"", [_hidden_state(turn) for turn in added])
-        for node in Node(key, parent, added, state).lineage():  # one may have been evicted meanwhile
-            entry = self._entry(node.key)
-            if entry.node is None:
-                entry.node = node
-                self._measure(entry)
-            entry.is_ambiguous |= entry.node.state != node.state
+        added = Node(key, parent, tuple(path[len(before) :]))
+        if key not in self._nodes or _count_effects(added) >= _count_effects(self._nodes[key]):
+            self._nodes[key] = added
+        for node in self._nodes[key].lineage():
+            self._nodes.setdefault(node.key, node)  # it may have been evicted meanwhile
+            self._use(node, self._sizes.get(node) or _estimate(node.turns))
         self._evict()
 
-    def remember_try(self, request: ChatRequest, turn: Turn) -> None:
-        if turn.status == "done" and not turn.effects:
+    def remember_try(
+        self, request: ChatRequest, recall: Recall, path: Sequence[Turn], shown: str, is_finished: bool
+    ) -> None:
+        """Notes a request's run, however it ended, so that a retry repeats none of its effects."""
+        old = {turn.id for turn in recall.past}
+        with_effects: list[Turn] = []
+        opened: tuple[Turn, ...] = ()
+        for index, turn in enumerate(path):
+            if turn.id in old or not turn.effects:
+                continue
+            if turn.is_opening and turn.status == "done":
+                opened = tuple(path[: index + 1])
+            else:
+                with_effects.append(turn)
+        if is_finished and not (with_effects or opened):
             return
-        entry = self._entry(request_key(request))
-        tries = [*entry.tries, Try(turn, time.monotonic())]
-        # However often it is sent again, the latest try that had an effect must stay.
-        with_effect = [one for one in tries[:-_KEPT_TRIES] if one.turn.effects][-1:]
-        entry.tries = with_effect + tries[-_KEPT_TRIES:]
-        self._measure(entry)
+        key = _request_key(_history_keys(request)[-1], request.message)
+        tries = self._tries.get(key, [])
+        tries.append(_Try(_squeezed(shown), is_finished, tuple(with_effects), opened, time.monotonic()))
+        # However often it is sent again, the tries that ran the opening's effects and the turn's stay.
+        older = [one for one in tries[:-_KEPT_TRIES] if one.opened or one.with_effects]
+        self._tries[key] = older[-2:] + tries[-_KEPT_TRIES:]
+        self._use(key, _estimate(self._tries[key]))
         self._evict()
 
-    def _node(self, key: bytes) -> Node | None:
-        entry = self._entries.get(key)
-        return entry.node if entry and not entry.is_ambiguous else None
+    def _locate(self, request: ChatRequest) -> tuple[Node | None, list[tuple[bytes, Exchange]]]:
+        """The longest known start of the history, and each request after it with its key."""
+        keys = _history_keys(request)
+        known = next((count for count in range(len(keys) - 1, 0, -1) if keys[count] in self._nodes), 0)
+        rest = zip(keys[known:], [*request.history[known:], Exchange(request.message, "")], strict=True)
+        return self._nodes.get(keys[known]), [(_request_key(key, one.message), one) for key, one in rest]
 
-    def _tries(self, key: bytes, request: ChatRequest) -> list[Turn]:
-        is_first = all(exchange.message is None for exchange in request.history)
-        since = time.monotonic() - RESEND_SECONDS if is_first else None
-        return self._tries_at(_request_key(key, request.message), since)
-
-    def _tries_at(self, key: bytes, since: float | None = None) -> list[Turn]:
-        entry = self._entries.get(key, _Entry())
-        return [one.turn for one in entry.tries if since is None or one.when >= since]
-
-    def _entry(self, key: bytes) -> _Entry:
-        """Marks it as used."""
-        entry = self._entries.setdefault(key, _Entry())
-        self._entries.move_to_end(key)
-        return entry
-
-    def _measure(self, entry: _Entry) -> None:
-        turns = (entry.node.turns if entry.node else (), entry.tries)
-        size = _ENTRY_BYTES + _BYTES_A_CHARACTER * len(repr(turns))
-        self.size, entry.size = self.size + size - entry.size, size
+    def _use(self, entry: Node | bytes, size: int) -> None:
+        self.size += size - self._sizes.pop(entry, 0)
+        self._sizes[entry] = size
 
     def _evict(self) -> None:
         while self.size > self._capacity:
-            self.size -= self._entries.popitem(last=False)[1].size
+            entry, size = self._sizes.popitem(last=False)
+            self.size -= size
+            if isinstance(entry, bytes):
+                del self._tries[entry]
+            elif self._nodes.get(entry.key) is entry:
+                del self._nodes[entry.key]
 
 
-def request_key(request: ChatRequest) -> bytes:
-    """The same for a request that is sent again."""
-    return _request_key(_history_keys(request)[-1], request.message)
+def _opened(tries: list[_Try]) -> list[Turn]:
+    return next((list(one.opened) for one in reversed(tries) if one.opened), [])
+
+
+def _count_effects(node: Node) -> int:
+    return sum(len(turn.effects) for turn in node.turns)
+
+
+def _estimate(value: object) -> int:
+    return _ENTRY_BYTES + _BYTES_A_CHARACTER * len(repr(value))
 
 
 def _request_key(history: bytes, message: str | None) -> bytes:
+    """The same for a request that is sent again."""
     return _digest(history, [message and message.strip()])
 
 
@@ -172,18 +197,6 @@ def _then(history: bytes, exchange: Exchange) -> bytes:
 def _squeezed(reply: str) -> str:
     """Front ends trim replies, wrap them and change their line ends."""
     return "".join(unicodedata.normalize("NFC", reply).split())
-
-
-def _hidden_state(turn: Turn) -> object:
-    return turn.message, turn.status, turn.foreign, turn.hidden, [_result(record) for record in turn.records]
-
-
-def _result(record: Record) -> object:
-    if isinstance(record, HoleRecord):
-        return record.name, record.text, repr(record.failure)
-    if isinstance(record, ToolRecord):
-        return record.key, record.result, repr(record.failure)
-    return record.text
 
 
 def _digest(before: bytes, value: object) -> bytes:

@@ -1,19 +1,19 @@
 """Answers requests with one bot, each in a conversation of its own that is rebuilt from its journal."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from tuichat.bots.script import Script
-from tuichat.journal.records import Turn, foreign_turns
+from tuichat.journal.records import Turn
 from tuichat.language.events import Approval, Event, Notice, Shown, TurnEnded
 from tuichat.language.options import DefaultOptions
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
-from tuichat.serve.memory import Memory, Recall, request_key
+from tuichat.serve.memory import Memory, Recall
 from tuichat.serve.request import ChatRequest
 
 FEWEST_TURNS_AT_ONCE = 4  # so that a slow tool does not hold up everyone
@@ -51,44 +51,45 @@ class Service:
         self._defaults = defaults
         self._memory = memory
         self._slots = asyncio.Semaphore(self.turns_at_once)
-        self._same_request: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+        self._running: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     async def answer(self, request: ChatRequest, reply: Reply) -> None:
-        """A request waits for an identical one, since only then is it known what effects that had."""
-        async with self._same_request.setdefault(request_key(request), asyncio.Lock()), self._slots:
-            recall = self._memory.recall(request)
-            past = recall.node.path() if recall.node else []
-            past += foreign_turns(recall.unknown, past[-1].id if past else None)
-            reply.journal = "carried-over" if recall.unknown else "continued" if past else "new"
-            writer = _ReplyWriter(reply, self.log)
-            if recall.earlier_tries:
-                async with self._chat(request, past, writer) as chat:
-                    past = chat.turns
-                # As other branches of the turn to come, they make its effects need approval.
-                past = [*(replace(turn, parent=past[-1].id) for turn in recall.earlier_tries), *past]
-            async with self._chat(request, past, writer) as chat:
-                await self._send(chat, request, recall, reply)
-                self._memory.remember(request, reply.text, recall.node, chat.turns)
+        async with AsyncExitStack() as held:
+            # What effects an earlier try had is known only once it has ended.
+            for key in self._memory.unanswered_keys(request):
+                await held.enter_async_context(self._running.setdefault(key, asyncio.Lock()))
+            await held.enter_async_context(self._slots)
+            await self._run(request, self._memory.recall(request), reply)
 
-    async def _send(self, chat: Chat, request: ChatRequest, recall: Recall, reply: Reply) -> None:
-        if recall.message is None or (chat.ended and reply.journal == "new"):
-            return  # all that the bot has to say, it said before it listened
-        before, shown = chat.turns[-1], reply.text
+    async def _run(self, request: ChatRequest, recall: Recall, reply: Reply) -> None:
+        reply.journal = "carried-over" if recall.is_carried_over else "continued" if recall.node else "new"
+        writer = _ReplyWriter(reply, self.log)
+        if reply.journal == "new" and recall.past:  # the opening of an earlier try
+            writer.on_event(Shown(recall.past[0].reply))
+            writer.end_turn()
+        # As other branches of the turns to come, earlier tries make their effects need approval.
+        openings = [replace(turn, parent=None) for turn in recall.at_risk if turn.is_opening]
+        chat = self._chat(request, [*openings, *recall.past], writer)
+        is_finished = False
         try:
-            await chat.send(recall.message)
+            if tries := [turn for turn in recall.at_risk if not turn.is_opening]:
+                async with chat:  # to learn which turn they follow
+                    path = chat.turns
+                chat = self._chat(request, [*(replace(t, parent=path[-1].id) for t in tries), *path], writer)
+            async with chat:
+                # A new bot that has returned said all that it has to say before it listened.
+                if recall.message is not None and not (chat.ended and reply.journal == "new"):
+                    await chat.send(recall.message)
+                self._memory.remember(request, recall, chat.turns, reply.text)
+                is_finished = True
         finally:
-            turn = chat.turns[-1]
-            if turn is not before and not turn.is_opening:
-                self._memory.remember_try(request, replace(turn, reply=shown + turn.reply))
+            self._memory.remember_try(request, recall, chat.turns, reply.text, is_finished)
 
-    @asynccontextmanager
-    async def _chat(
-        self, request: ChatRequest, past: Sequence[Turn], writer: "_ReplyWriter"
-    ) -> AsyncIterator[Chat]:
+    def _chat(self, request: ChatRequest, past: Sequence[Turn], writer: "_ReplyWriter") -> Chat:
         options: DefaultOptions = {**self._defaults, **request.options}
         if "max_tokens" in self._defaults:
             options["max_tokens"] = min(options["max_tokens"], self._defaults["max_tokens"])
-        async with Chat(
+        return Chat(
             self._script,
             self._models,
             parameters=self._parameters,
@@ -96,8 +97,7 @@ class Service:
             on_event=writer.on_event,
             past=past,
             **options,
-        ) as chat:
-            yield chat
+        )
 
 
 def _approve(approval: Approval) -> bool:
@@ -121,9 +121,12 @@ class _ReplyWriter:
                 reply.text += text
                 reply.on_text(text)
             case TurnEnded():
-                self._separator = "\n" if reply.text else ""
+                self.end_turn()
                 reply.cut |= event.cut
                 reply.prompt_tokens = event.prompt_tokens or reply.prompt_tokens
                 reply.completion_tokens += event.generated_tokens
             case Notice(text, warning=True):
                 self._log(text)
+
+    def end_turn(self) -> None:
+        self._separator = "\n" if self._reply.text else ""
