@@ -180,6 +180,63 @@ async def test_bad_bodies_are_named(served):
         assert cause in response.json()["error"]["message"]
 
 
+@pytest.mark.parametrize(
+    ("field", "refused", "taken"),
+    [
+        ("response_format", {"type": "json_object"}, {"type": "text"}),
+        ("tool_choice", "required", "auto"),
+        ("tool_choice", {"type": "function", "function": {"name": "f"}}, "none"),
+        ("function_call", {"name": "f"}, "auto"),
+        ("logprobs", True, False),
+        ("modalities", ["text", "audio"], ["text"]),
+        ("stop", ["x"] * 65, []),
+    ],
+)
+async def test_a_form_of_reply_that_cannot_be_given_is_refused_by_name(served, field, refused, taken):
+    bot = await served(echo)
+    with pytest.raises(openai.BadRequestError, match=field) as caught:
+        await bot.reply("Hi", **{field: refused})
+    assert (caught.value.param, await bot.reply("Hi", **{field: taken})) == (field, "Hi")
+
+
+@pytest.mark.parametrize(
+    ("stop", "reply"),
+    [("o thr", "One tw"), (["four", "", "two"], "One "), ("four!", "One two three four"), ("One", "")],
+)
+async def test_a_stop_phrase_ends_the_reply_and_the_conversation_goes_on(served, stop, reply):
+    async def counting():
+        yield listen()
+        yield answer()
+        yield listen()
+        yield say("Second turn")
+
+    bot = await served(counting, {"answer": "One two three four"})
+    stream = await bot.create("Hi", stream=True, stop=stop)
+    assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == reply
+    assert await bot.reply("Hi", stop=stop) == reply
+    assert await bot.reply("Hi", reply, "More") == "Second turn"
+
+
+async def test_a_hidden_cut_goes_to_the_log_and_not_into_the_finish_reason(served):
+    async def planning():
+        yield listen()
+        yield hole("plan")
+        yield say("Done.")
+
+    bot = await served(planning, {"plan": "One two three"})
+    assert (await bot.create("Hi", max_tokens=2)).choices[0].finish_reason == "stop"
+    assert ["plan" in line and "cut" in line for line in bot.log] == [True]
+
+
+async def test_a_front_ends_own_tasks_do_not_reach_the_bot(served):
+    task = "### Task:\nName this chat.\n### Chat History:\n<chat_history>\nUSER: Hi\n</chat_history>"
+    bot = await served(echo)
+    assert await bot.reply(task) == "{}"
+    assert await bot.reply("### Task: my own") == "### Task: my own"
+    stream = await bot.create(task, stream=True)
+    assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == task
+
+
 async def test_text_stays_text(served):
     body = '\ufeff{"user": "\\ud83d", "stream": true, '
     body += '"messages": [{"role": "user", "content": "é\\n\\ndata: x\\ud83d"}]}'

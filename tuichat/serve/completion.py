@@ -11,8 +11,9 @@ from starlette.types import Receive, Scope, Send
 
 from tuichat.language.errors import TuichatError
 from tuichat.serve.errors import ApiError
+from tuichat.serve.reply import Reply
 from tuichat.serve.request import ChatRequest
-from tuichat.serve.service import Reply, Service
+from tuichat.serve.service import Service
 
 JOURNAL_HEADER = "x-tuichat-journal"
 
@@ -34,7 +35,8 @@ class Completion:
         self._service = service
         self._request = request
         self._texts: asyncio.Queue[str | None] = asyncio.Queue()
-        self._reply = Reply(self._texts.put_nowait if request.stream else lambda text: None)
+        on_text = self._texts.put_nowait if request.stream else lambda text: None
+        self._reply = Reply(request.stop, on_text, service.log)
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),

@@ -2,15 +2,17 @@
 
 import json
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tuichat.language.options import DefaultOptions
+from tuichat.language.options import DefaultOptions, phrases
 from tuichat.serve.errors import ApiError
 from tuichat.text import as_text
 
 MAX_MESSAGES = 10_000
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1_000
 
 
 class Exchange(NamedTuple):
@@ -26,6 +28,13 @@ class ChatRequest:
     options: DefaultOptions
     stream: bool
     include_usage: bool
+    stop: tuple[str, ...]
+
+    @property
+    def is_front_end_task(self) -> bool:
+        """Open WebUI asks for a chat's title, tags, follow-ups and search queries as if a user had."""
+        text = self.message or ""
+        return not (self.stream or self.history) and text.startswith("### Task:") and "<chat_history>" in text
 
 
 class _Part(BaseModel):
@@ -65,10 +74,18 @@ class _Body(BaseModel):
     user: str | None = None
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
+    stop: list[str] | str | None = None
+    # These promise the client a form of reply, so to ignore them would be to give a wrong one.
+    response_format: dict[str, Any] | None = None
+    tool_choice: dict[str, Any] | str | None = None
+    function_call: dict[str, Any] | str | None = None
+    logprobs: bool | None = None
+    modalities: list[str] | None = None
 
 
 def read_request(data: bytes, conversation: str = "") -> ChatRequest:
     body = _parse(data)
+    _refuse_other_forms(body)
     exchanges = _exchanges(body.messages)
     message = None
     if exchanges:
@@ -84,6 +101,7 @@ def read_request(data: bytes, conversation: str = "") -> ChatRequest:
         _options(body),
         bool(body.stream),
         bool(body.stream_options and body.stream_options.include_usage),
+        _stop_phrases(body),
     )
 
 
@@ -103,6 +121,26 @@ def _parse(data: bytes) -> _Body:
         place = ".".join(map(str, problem["loc"][:3]))
         reason = "Input should be text or a list of text parts" if "content" in place else problem["msg"]
         raise _invalid(f"{place}: {reason}.", place) from None
+
+
+def _refuse_other_forms(body: _Body) -> None:
+    asked = {
+        "response_format": (body.response_format or {}).get("type", "text") != "text",
+        "tool_choice": body.tool_choice not in (None, "none", "auto"),
+        "function_call": body.function_call not in (None, "none", "auto"),
+        "logprobs": body.logprobs,
+        "modalities": set(body.modalities or ()) - {"text"},
+    }
+    for name, is_asked in asked.items():
+        if is_asked:
+            raise _invalid(f"{name}: a bot replies with text, in a form that its script decides.", name)
+
+
+def _stop_phrases(body: _Body) -> tuple[str, ...]:
+    stop = tuple(filter(None, phrases(body.stop or ())))
+    if len(stop) > MAX_STOPS or any(len(phrase) > MAX_STOP_LENGTH for phrase in stop):
+        raise _invalid(f"stop: send at most {MAX_STOPS} phrases of {MAX_STOP_LENGTH:,} characters.", "stop")
+    return stop
 
 
 def _exchanges(messages: list[_Message]) -> list[Exchange]:

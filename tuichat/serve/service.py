@@ -3,35 +3,26 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 from weakref import WeakValueDictionary
 
 from tuichat.bots.script import Script
 from tuichat.journal.records import Turn
-from tuichat.language.events import Approval, Event, Notice, Shown, TurnEnded
+from tuichat.language.events import Approval
 from tuichat.language.options import DefaultOptions
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 from tuichat.serve.memory import Memory, Recall
+from tuichat.serve.reply import Reply
 from tuichat.serve.request import ChatRequest
 
 FEWEST_TURNS_AT_ONCE = 4  # so that a slow tool does not hold up everyone
 
 
-@dataclass
-class Reply:
-    """Filled in as the turn runs."""
-
-    on_text: Callable[[str], None]
-    text: str = ""
-    journal: Literal["new", "continued", "carried-over"] = "new"
-    cut: bool = False
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-
-
 class Service:
+    """Owns the bot, and how many of its turns run at once."""
+
     def __init__(
         self,
         script: Script,
@@ -54,6 +45,10 @@ class Service:
         self._running: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     async def answer(self, request: ChatRequest, reply: Reply) -> None:
+        if request.is_front_end_task:
+            reply.write("{}")  # Open WebUI then takes the user's message as the title, and adds no tags
+            reply.flush()
+            return
         async with AsyncExitStack() as held:
             # What effects an earlier try had is known only once it has ended.
             for key in self._memory.unanswered_keys(request):
@@ -63,29 +58,30 @@ class Service:
 
     async def _run(self, request: ChatRequest, recall: Recall, reply: Reply) -> None:
         reply.journal = "carried-over" if recall.is_carried_over else "continued" if recall.node else "new"
-        writer = _ReplyWriter(reply, self.log)
         if reply.journal == "new" and recall.past:  # the opening of an earlier try
-            writer.on_event(Shown(recall.past[0].reply))
-            writer.end_turn()
+            reply.write(recall.past[0].reply)
+            reply.end_turn()
         # As other branches of the turns to come, earlier tries make their effects need approval.
         openings = [replace(turn, parent=None) for turn in recall.at_risk if turn.is_opening]
-        chat = self._chat(request, [*openings, *recall.past], writer)
+        chat = self._chat(request, [*openings, *recall.past], reply)
         is_finished = False
         try:
             if tries := [turn for turn in recall.at_risk if not turn.is_opening]:
                 async with chat:  # to learn which turn they follow
                     path = chat.turns
-                chat = self._chat(request, [*(replace(t, parent=path[-1].id) for t in tries), *path], writer)
+                chat = self._chat(request, [*(replace(t, parent=path[-1].id) for t in tries), *path], reply)
             async with chat:
                 # A new bot that has returned said all that it has to say before it listened.
                 if recall.message is not None and not (chat.ended and reply.journal == "new"):
                     await chat.send(recall.message)
+                reply.flush()
                 self._memory.remember(request, recall, chat.turns, reply.text)
                 is_finished = True
         finally:
+            reply.flush()
             self._memory.remember_try(request, recall, chat.turns, reply.text, is_finished)
 
-    def _chat(self, request: ChatRequest, past: Sequence[Turn], writer: "_ReplyWriter") -> Chat:
+    def _chat(self, request: ChatRequest, past: Sequence[Turn], reply: Reply) -> Chat:
         options: DefaultOptions = {**self._defaults, **request.options}
         if "max_tokens" in self._defaults:
             options["max_tokens"] = min(options["max_tokens"], self._defaults["max_tokens"])
@@ -94,7 +90,7 @@ class Service:
             self._models,
             parameters=self._parameters,
             approve=_approve,
-            on_event=writer.on_event,
+            on_event=reply.on_event,
             past=past,
             **options,
         )
@@ -103,30 +99,3 @@ class Service:
 def _approve(approval: Approval) -> bool:
     """Nobody is there to approve a tool. Carrying over is all that can be done with an unknown history."""
     return approval.kind == "carry_over"
-
-
-class _ReplyWriter:
-    """The only way out for a conversation's text."""
-
-    def __init__(self, reply: Reply, log: Callable[[str], None]) -> None:
-        self._reply = reply
-        self._log = log
-        self._separator = ""
-
-    def on_event(self, event: Event) -> None:
-        reply = self._reply
-        match event:
-            case Shown(text):
-                text, self._separator = self._separator + text, ""
-                reply.text += text
-                reply.on_text(text)
-            case TurnEnded():
-                self.end_turn()
-                reply.cut |= event.cut
-                reply.prompt_tokens = event.prompt_tokens or reply.prompt_tokens
-                reply.completion_tokens += event.generated_tokens
-            case Notice(text, warning=True):
-                self._log(text)
-
-    def end_turn(self) -> None:
-        self._separator = "\n" if self._reply.text else ""

@@ -1,0 +1,67 @@
+"""Turns a conversation's events into the reply that a client gets."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from tuichat.language.events import Event, HoleEnded, HoleStarted, Notice, Shown, TurnEnded
+
+
+class Reply:
+    """The only way out for a conversation's text. It is filled in as the turn runs."""
+
+    def __init__(
+        self, stop: Sequence[str], on_text: Callable[[str], None], log: Callable[[str], None]
+    ) -> None:
+        self.text = ""
+        self.journal: Literal["new", "continued", "carried-over"] = "new"
+        self.cut = False
+        self.prompt_tokens = 0
+        self.completion_tokens = 0
+        self._stop = stop
+        self._on_text = on_text
+        self._log = log
+        self._held = ""  # not sent yet, since a stop phrase may begin in it
+        self._most_held = max(map(len, stop), default=1) - 1
+        self._stopped = False
+        self._separator = ""
+        self._visible_holes: set[str] = set()
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case Shown(text):
+                self.write(text)
+            case HoleStarted(hole, visible=True):
+                self._visible_holes.add(hole)
+            case HoleEnded(hole, ending="cut") if hole in self._visible_holes and not self._stopped:
+                self.cut = True
+            case TurnEnded():
+                self.end_turn()
+                self.prompt_tokens = event.prompt_tokens or self.prompt_tokens
+                self.completion_tokens += event.generated_tokens
+                for cut in event.cuts:
+                    self._log(f"{cut} was cut at its token limit.")
+            case Notice(text, warning=True):
+                self._log(text)
+
+    def write(self, text: str) -> None:
+        if self._stopped:
+            return
+        self._held += self._separator + text
+        self._separator = ""
+        if found := [index for phrase in self._stop if (index := self._held.find(phrase)) >= 0]:
+            self._held, self._stopped = self._held[: min(found)], True
+            self.flush()
+        else:
+            self._send(len(self._held) - self._most_held)
+
+    def end_turn(self) -> None:
+        self._separator = "\n" if self.text or self._held else ""
+
+    def flush(self) -> None:
+        self._send(len(self._held))
+
+    def _send(self, length: int) -> None:
+        if length > 0:
+            text, self._held = self._held[:length], self._held[length:]
+            self.text += text
+            self._on_text(text)
