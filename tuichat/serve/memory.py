@@ -64,6 +64,7 @@ class Recall:
     is_carried_over: bool
     message: str | None  # with any unanswered messages before it
     at_risk: list[Turn]  # earlier tries, whose effects this request could repeat
+    keys: list[bytes]  # its own, and those of abandoned requests whose message it types again
 
 
 class Memory:
@@ -86,12 +87,16 @@ class Memory:
         past = node.path() if node else []
         unknown: list[tuple[str, str]] = []
         tries: list[_Try] = []
+        keys = [own_key]
         for key, (message, reply) in earlier:
             seen = [one for one in self._tries.get(key, ()) if one.shown.startswith(_squeezed(reply))]
-            tries += seen
-            if opened := _opened(seen):
-                past, unknown = opened, []
-            if message is not None and all(one.is_finished for one in seen):  # else it was abandoned
+            if seen:  # the client got part of a reply, so it may not know what any of the tries did
+                tries += self._tries[key]
+                if opened := _opened(self._tries[key]):
+                    past, unknown = opened, []
+            if not all(one.is_finished for one in seen):  # it was abandoned
+                keys += [key] * (message == request.message)
+            elif message is not None:
                 unknown.append((message, reply))
         unanswered = []
         while unknown and not unknown[-1][1].strip():
@@ -105,6 +110,7 @@ class Memory:
             bool(unknown),
             request.message and "\n\n".join([*reversed(unanswered), request.message]),
             [turn for one in tries + own for turn in one.with_effects],
+            keys,
         )
 
     def remember(self, request: ChatRequest, recall: Recall, path: Sequence[Turn], reply: str) -> None:
@@ -122,9 +128,7 @@ class Memory:
             self._use(node, self._sizes.get(node) or _estimate(node.turns))
         self._evict()
 
-    def remember_try(
-        self, request: ChatRequest, recall: Recall, path: Sequence[Turn], shown: str, is_finished: bool
-    ) -> None:
+    def remember_try(self, recall: Recall, path: Sequence[Turn], shown: str, is_finished: bool) -> None:
         """Notes a request's run, however it ended, so that a retry repeats none of its effects."""
         old = {turn.id for turn in recall.past}
         with_effects: list[Turn] = []
@@ -138,13 +142,13 @@ class Memory:
                 with_effects.append(turn)
         if is_finished and not (with_effects or opened):
             return
-        key = _request_key(_history_keys(request)[-1], request.message)
-        tries = self._tries.get(key, [])
-        tries.append(_Try(_squeezed(shown), is_finished, tuple(with_effects), opened, time.monotonic()))
-        # However often it is sent again, the tries that ran the opening's effects and the turn's stay.
-        older = [one for one in tries[:-_KEPT_TRIES] if one.opened or one.with_effects]
-        self._tries[key] = older[-2:] + tries[-_KEPT_TRIES:]
-        self._use(key, _estimate(self._tries[key]))
+        new = _Try(_squeezed(shown), is_finished, tuple(with_effects), opened, time.monotonic())
+        for key in recall.keys:
+            tries = [*self._tries.get(key, ()), new]
+            # However often it is sent again, the tries that ran the opening's effects and the turn's stay.
+            older = [one for one in tries[:-_KEPT_TRIES] if one.opened or one.with_effects]
+            self._tries[key] = older[-2:] + tries[-_KEPT_TRIES:]
+            self._use(key, _estimate(self._tries[key]))
         self._evict()
 
     def _locate(self, request: ChatRequest) -> tuple[Node | None, list[tuple[bytes, Exchange]]]:

@@ -79,7 +79,7 @@ class Service:
                 is_finished = True
         finally:
             reply.flush()
-            self._memory.remember_try(request, recall, chat.turns, reply.text, is_finished)
+            self._memory.remember_try(recall, chat.turns, reply.text, is_finished)
 
     def _chat(self, request: ChatRequest, past: Sequence[Turn], reply: Reply) -> Chat:
         options: DefaultOptions = {**self._defaults, **request.options}
