@@ -9,9 +9,9 @@ from tests.support.servers import is_strict
 from tests.support.toy_models import fill, prompt_of, request_for
 from tuichat import ConstraintError
 from tuichat.language.generation import Span
-from tuichat.models.remote.draft import Draft
-from tuichat.models.remote.framing import Lead
+from tuichat.models.remote.prefill import Preamble
 from tuichat.models.remote.schemas import NotStrict, StrictSchema, respaced
+from tuichat.models.remote.text import StreamedText
 
 CHAT = prompt_of("s:Be brief", "u:One", "a:Two", "s:Be kind", "u:Three")
 
@@ -146,8 +146,8 @@ def test_stops_do_not_depend_on_the_pieces_and_released_text_stays(pieces, stop,
             phrase = max(ended, key=len)
             expected = whole[: end - len(phrase) * (phrase in stop)]
     spans = []
-    draft = Draft(request_for(stop=tuple(stop), stop_at=tuple(stop_at)), Lead(), 99, spans.append)
-    any(draft.hear(Span(piece)) for piece in pieces)
+    draft = StreamedText(request_for(stop=tuple(stop), stop_at=tuple(stop_at)), Preamble(), 99, spans.append)
+    any(draft.add(Span(piece)) for piece in pieces)
     draft.finish(at_limit=False)
     assert draft.text == expected
     assert expected.startswith("".join(span.text for span in spans))

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from tuichat.language.shapes import grammar
-from tuichat.models.remote.probes import ODD
+from tuichat.models.remote.probes import PROBE_TEXT
 from tuichat.serve.server import bind, serve_on, url_of
 
 KINDS = ("llama-server", "vllm", "sglang", "ollama", "openai", "careless")
@@ -192,7 +192,7 @@ class StandIn:
         if refusal := self._refusal(body):
             return refusal
         if first == "Say hello.":
-            reply = Either("Hello!", ODD, json.dumps({"value": ODD}))
+            reply = Either("Hello!", PROBE_TEXT, json.dumps({"value": PROBE_TEXT}))
         elif is_probe:
             reply = " lazy dog." if self._is_open(body) else first.removeprefix("Repeat this: ")
         else:

@@ -14,7 +14,7 @@ from tuichat.language.generation import Fill, Prompt
 from tuichat.language.request import Request
 from tuichat.masks.matcher import Matcher
 from tuichat.models.local import LocalModel
-from tuichat.testing.acting import Actor, Lines
+from tuichat.testing.logits import ScriptedLogits, Target
 from tuichat.testing.toy import CHATML, ToyEngine
 
 Text = str | Sequence[str | bytes]
@@ -24,14 +24,14 @@ _AFTER_THOUGHT = b"</think>\n\n"
 
 
 @dataclass(frozen=True)
-class _Scene:
-    """The hole that is being filled. Places count the bytes of all that the engine has read."""
+class _Current:
+    """The hole that is being filled. Offsets are in bytes of the engine's whole input."""
 
     request: Request | None  # None while options are scored
     turn: int  # where the model's turn starts
     message: int  # where its message starts, if it does not think
     opening: bytes
-    lines: Lines
+    target: Target
 
 
 class ScriptedModel(LocalModel):
@@ -59,12 +59,12 @@ class ScriptedModel(LocalModel):
             for hole, texts in script.items()
         }
         self._used: Counter[str] = Counter()
-        self._thought = Lines(_pieces(thought))
+        self._thought = Target(_pieces(thought))
         self._delay = delay
-        self._scene: _Scene
+        self._current: _Current
         words = [piece for texts in self._script.values() for text in texts for piece in text]
         engine = ToyEngine(self._predict, words + _pieces(thought), template=template, context=context)
-        self._actor = Actor(engine)
+        self._logits = ScriptedLogits(engine)
         super().__init__(engine, name, drafts=False)
 
     @property
@@ -74,14 +74,14 @@ class ScriptedModel(LocalModel):
     def _fill(self, request: Request, on_span: OnSpan, cancelled: Cancel) -> Fill:
         # The listener would keep its run of the script alive through every reload.
         self.requests.append(replace(request, on_start=lambda prompt, tokens: None))
-        self._set_scene(request.prompt, request.name, request)
+        self._begin(request.prompt, request.name, request)
         return super()._fill(request, on_span, cancelled)
 
     def _score(self, prompt: Prompt, name: str, options: Sequence[str], cancelled: Cancel) -> Fill:
-        self._set_scene(prompt, name, None)
+        self._begin(prompt, name, None)
         return super()._score(prompt, name, options, cancelled)
 
-    def _set_scene(self, prompt: Prompt, name: str, request: Request | None) -> None:
+    def _begin(self, prompt: Prompt, name: str, request: Request | None) -> None:
         self.prompts.append(prompt)
         texts = self._script.get(name)
         if not texts:
@@ -97,30 +97,30 @@ class ScriptedModel(LocalModel):
         opening = encoded.healable.encode()
         message = len(encoded.text.encode()) - len(opening)
         turn = len(prompter.encode_turn(rendered).text.encode()) if prompter.thinking else message
-        self._scene = _Scene(request, turn, message, opening, Lines([opening, *text]))
-        self._actor.forget()
+        self._current = _Current(request, turn, message, opening, Target([opening, *text]))
+        self._logits.forget()
 
     def _predict(self, read: bytearray) -> Logits:
         if self._delay:
             time.sleep(self._delay)
-        scene, thinking = self._scene, self._decoder.prompter.thinking
-        turn = bytes(read[scene.turn :])
+        current, thinking = self._current, self._decoder.prompter.thinking
+        turn = bytes(read[current.turn :])
         if thinking and _AFTER_THOUGHT in turn:
-            return self._actor.logits(scene.lines, turn.partition(_AFTER_THOUGHT)[2], self._way_out)
+            return self._logits.logits(current.target, turn.partition(_AFTER_THOUGHT)[2], self._ending)
         if thinking and (
-            thinking.opener is None or (self._thought.text and scene.request and not scene.opening)
+            thinking.opener is None or (self._thought.text and current.request and not current.opening)
         ):
             if thinking.opener is not None and not turn:
-                return self._actor.only(thinking.opener)
-            return self._actor.logits(self._thought, turn.removeprefix(b"<think>"), lambda written: [])
-        return self._actor.logits(scene.lines, bytes(read[scene.message :]), self._way_out)
+                return self._logits.only(thinking.opener)
+            return self._logits.logits(self._thought, turn.removeprefix(b"<think>"), lambda written: [])
+        return self._logits.logits(current.target, bytes(read[current.message :]), self._ending)
 
-    def _way_out(self, written: bytes) -> list[bytes]:
-        request, vocabulary = self._scene.request, self.engine.vocabulary
+    def _ending(self, written: bytes) -> list[bytes]:
+        request, vocabulary = self._current.request, self.engine.vocabulary
         if request is None:
             return []
         matcher = Matcher(vocabulary, request.shape.constraint, stop=request.stop, stop_at=request.stop_at)
-        for byte in written[len(self._scene.opening) :]:
+        for byte in written[len(self._current.opening) :]:
             matcher.consume(byte)
         return [vocabulary.tokens[token] for token in matcher.ending(request.max_tokens) or ()]
 

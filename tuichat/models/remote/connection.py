@@ -32,7 +32,7 @@ _HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
 
 
-class Refused(ModelError):
+class BadRequest(ModelError):
     """The server will not take this request as it stands. `reason` is in the server's words."""
 
     def __init__(self, message: str, reason: str = "", parameter: object = None) -> None:
@@ -41,8 +41,8 @@ class Refused(ModelError):
         self.parameter = parameter
 
 
-class Passing(ModelError):
-    """A failure that another try may not meet."""
+class TransientError(ModelError):
+    """A failure that a retry may mend."""
 
     def __init__(self, message: str, pause: float = 0) -> None:
         super().__init__(message)
@@ -93,18 +93,18 @@ class Connection:
 
     async def _json(self, send: Callable[[], Awaitable[object]]) -> Json:
         async def once() -> Json:
-            with self._explaining():
+            with self._translating_errors():
                 async with asyncio.timeout(SILENCE_SECONDS):
                     answer = await send()
             if not isinstance(answer, dict):
-                raise Refused(f"{self.where} did not answer in JSON. Check the url: most end in /v1.")
+                raise BadRequest(f"{self.where} did not answer in JSON. Check the url: most end in /v1.")
             return answer
 
         return await retrying(once)
 
     async def stream(self, path: str, body: Json) -> AsyncGenerator[Json]:
         """One try. Closing it closes the connection, which is how a server is told to stop."""
-        with self._explaining():
+        with self._translating_errors():
             stream = await self._client.post(
                 self._url(path),
                 cast_to=object,
@@ -125,18 +125,22 @@ class Connection:
         return self._base.removesuffix("/v1") + path if path.startswith("/") else f"{self._base}/{path}"
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (openai.APITimeoutError, TimeoutError):
             raise ModelError(f"{self.where} did not answer in time. Check that it is well.") from None
         except openai.APIConnectionError as error:
             cause = self.without_secrets(str(error.__cause__ or "")) or "the connection was lost"
-            raise Passing(f"Cannot reach {self.where}: {cause}. Check the server and the url.") from None
+            raise TransientError(
+                f"Cannot reach {self.where}: {cause}. Check the server and the url."
+            ) from None
         except openai.APIError as error:
             raise self._failure(error) from None
         except ValueError:
-            raise Refused(f"{self.where} did not answer in JSON. Check the url: most end in /v1.") from None
+            raise BadRequest(
+                f"{self.where} did not answer in JSON. Check the url: most end in /v1."
+            ) from None
 
     def _failure(self, error: openai.APIError) -> ModelError:
         body: Json = error.body if isinstance(error.body, dict) else {"message": error.body}
@@ -155,9 +159,9 @@ class Connection:
             return ContextError(f"{said} Shorten the text, or set `context` in the model's entry.")
         if status in (408, 409, 429) or (status >= 500 and status != 501 and not is_about_roles(reason)):
             pause = response.headers.get("retry-after", "") if response else ""
-            return Passing(said, float(pause) if pause.replace(".", "", 1).isdecimal() else 0)
+            return TransientError(said, float(pause) if pause.replace(".", "", 1).isdecimal() else 0)
         hint = " Check the entry's model, and its url: most end in /v1." if status == 404 else ""
-        return Refused(said + hint, reason, body.get("param"))
+        return BadRequest(said + hint, reason, body.get("param"))
 
     def without_secrets(self, text: str) -> str:
         for secret in filter(None, (self._key, *self._query.values())):
@@ -172,7 +176,7 @@ async def retrying(attempt: Callable[[], Awaitable[T]], may_retry: Callable[[], 
     for pause in RETRY_PAUSES:
         try:
             return await attempt()
-        except Passing as failure:
+        except TransientError as failure:
             if failure.pause > LONGEST_PAUSE or not may_retry():
                 raise
             await asyncio.sleep(max(failure.pause, pause * random.uniform(0.5, 1)))
@@ -180,7 +184,7 @@ async def retrying(attempt: Callable[[], Awaitable[T]], may_retry: Callable[[], 
 
 
 def is_about_roles(reason: str) -> bool:
-    """Is this a chat template's complaint? llama-server reports those as its own fault."""
+    """Is this a chat template's complaint? llama-server reports those with status 500."""
     return bool(re.search(r"\broles?\b|alternat|system message|user query|jinja", reason, re.IGNORECASE))
 
 

@@ -1,4 +1,4 @@
-"""How each kind of server extends OpenAI's chat API. What it really does is left to the probes."""
+"""How each kind of server extends OpenAI's chat API. probes.py tests what a given one really does."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -26,14 +26,14 @@ class Dialect:
         default_factory=lambda: {"JSON Schema": _response_format}
     )
     strict_schemas: bool = False  # only OpenAI's subset, with an object at the root
-    continuing: Fields | None = field(default_factory=dict)  # None if no open message can go on
-    constraining: Fields = field(default_factory=dict)
+    prefill: Fields | None = field(default_factory=dict)  # sent with a prefill; None if it takes none
+    with_constraint: Fields = field(default_factory=dict)
     sampling: Mapping[str, str] = field(default_factory=lambda: _COMMON)
     max_tokens: str = "max_tokens"
     has_min_tokens: bool = False
     tokenizer: Literal["llama", "vllm"] | None = None  # whose endpoints it has
     has_template: bool = True  # the messages go through a chat template, as one string
-    thinks_unseen: bool = False
+    hides_thoughts: bool = False
     context: int = 8192  # where neither the server nor the entry tells
     concurrency: int = 4
 
@@ -41,8 +41,8 @@ class Dialect:
 LLAMA_SERVER = Dialect(
     "llama-server",
     {"grammar": lambda gbnf: {"grammar": gbnf}, "JSON Schema": _response_format},
-    continuing=_NO_THOUGHT,
-    constraining=_NO_THOUGHT,  # its grammar would apply to the thought
+    prefill=_NO_THOUGHT,
+    with_constraint=_NO_THOUGHT,  # its grammar would apply to the thought
     sampling={**_OPEN_WEIGHTS, "repeat_penalty": "repeat_penalty"},
     tokenizer="llama",
 )
@@ -53,7 +53,7 @@ VLLM = Dialect(
         "regex": lambda pattern: {"structured_outputs": {"regex": pattern}},
         "JSON Schema": _response_format,
     },
-    continuing=_CONTINUE | _NO_THOUGHT,
+    prefill=_CONTINUE | _NO_THOUGHT,
     sampling={**_OPEN_WEIGHTS, "repeat_penalty": "repetition_penalty"},
     has_min_tokens=True,
     tokenizer="vllm",
@@ -66,7 +66,7 @@ SGLANG = Dialect(
         "regex": lambda pattern: {"regex": pattern},
         "JSON Schema": _response_format,
     },
-    continuing={"continue_final_message": True} | _NO_THOUGHT,
+    prefill={"continue_final_message": True} | _NO_THOUGHT,
     sampling=VLLM.sampling,
     has_min_tokens=True,
     tokenizer="vllm",
@@ -76,10 +76,10 @@ OLLAMA = Dialect("Ollama", context=4096, concurrency=2)
 OPENAI = Dialect(
     "OpenAI",
     strict_schemas=True,
-    continuing=None,
+    prefill=None,
     max_tokens="max_completion_tokens",
     has_template=False,
-    thinks_unseen=True,
+    hides_thoughts=True,
     context=128_000,
     concurrency=8,
 )

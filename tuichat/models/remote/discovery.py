@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuichat.language.errors import ModelError
-from tuichat.models.remote.connection import Connection, Json, Refused
+from tuichat.models.remote.connection import BadRequest, Connection, Json
 from tuichat.models.remote.dialects import LLAMA_SERVER, OLLAMA, OPENAI, SGLANG, UNKNOWN, VLLM, Dialect
 from tuichat.models.store.catalogue import RemoteEntry
 
@@ -74,7 +74,7 @@ def _context(wanted: int | None, told: int | None, dialect: Dialect) -> tuple[in
 
 
 async def _optional(connection: Connection, path: str, **query: str) -> Json:
-    with suppress(Refused):
+    with suppress(BadRequest):
         return await connection.get(path, **query)
     return {}
 

@@ -9,7 +9,7 @@ from tuichat.models.base import Model
 from tuichat.models.remote.connection import Connection
 from tuichat.models.remote.discovery import Server
 from tuichat.models.remote.endpoint import Endpoint
-from tuichat.models.remote.filling import Filling
+from tuichat.models.remote.fill import RemoteFill
 from tuichat.models.remote.probes import Probes
 from tuichat.models.remote.scoring import Scorer
 
@@ -23,15 +23,15 @@ class RemoteModel(Model):
         self._scorer = Scorer(self._endpoint, self._probes, server.concurrency)
 
     async def fill(self, request: Request, on_span: Callable[[Span], None]) -> Fill:
-        return await Filling(self._endpoint, self._probes, request, on_span).run()
+        return await RemoteFill(self._endpoint, self._probes, request, on_span).run()
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         return await self._scorer.score(prompt, name, options)
 
     async def count(self, prompt: Prompt) -> int:
         """Below half of the context no decision depends on the size, so the server is not asked."""
-        return await self._endpoint.writer.send(
-            prompt, partial(self._endpoint.size, harmless=self.info.context // 2)
+        return await self._endpoint.adapter.send(
+            prompt, partial(self._endpoint.size, exact_above=self.info.context // 2)
         )
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Tries, once and when first needed, what a server really does: most ignore a field that they do not know."""
+"""Tests a server's features on first use, since most servers ignore a field that they do not know."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,16 +6,16 @@ from typing import Any
 
 from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Message, Prompt
-from tuichat.models.remote.connection import Refused
+from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.dialects import Notation
-from tuichat.models.remote.endpoint import Ask, Endpoint
+from tuichat.models.remote.endpoint import CompletionRequest, Endpoint
 from tuichat.models.remote.schemas import wrapped
 
-ODD = "zq7xv"
-_ONLY_ODD: dict[Notation, Any] = {
-    "grammar": f'root ::= "{ODD}"\n',
-    "regex": ODD,
-    "JSON Schema": wrapped({"type": "string", "enum": [ODD]}),
+PROBE_TEXT = "zq7xv"
+_ONLY_PROBE_TEXT: dict[Notation, Any] = {
+    "grammar": f'root ::= "{PROBE_TEXT}"\n',
+    "regex": PROBE_TEXT,
+    "JSON Schema": wrapped({"type": "string", "enum": [PROBE_TEXT]}),
 }
 _SENTENCE = "The quick brown fox jumps over the"
 _PROBE_TOKENS = 24
@@ -26,13 +26,15 @@ class Probes:
         self._endpoint = endpoint
         self._found: dict[str, bool] = {}
         self._lock = asyncio.Lock()
-        self.echoes = False  # a continued message comes back from its start
+        self.echoes = False  # a reply repeats its prefill
 
     async def enforces(self, notation: Notation) -> bool:
         async def probe() -> bool:
-            only_odd = self._endpoint.dialect.notations[notation](_ONLY_ODD[notation])
+            constraint = self._endpoint.dialect.notations[notation](_ONLY_PROBE_TEXT[notation])
             prompt = Prompt((Message("user", "Say hello."),))
-            return ODD in await self._reply(Ask(prompt, _PROBE_TOKENS, constraint=only_odd), _PROBE_TOKENS)
+            return PROBE_TEXT in await self._reply(
+                CompletionRequest(prompt, _PROBE_TOKENS, constraint=constraint), _PROBE_TOKENS
+            )
 
         return await self._once(notation, probe)
 
@@ -40,15 +42,17 @@ class Probes:
         async def probe() -> bool:
             prompt = Prompt((Message("user", f"Repeat this: {_SENTENCE} lazy dog."),), _SENTENCE)
             # A model that began a new message would say the sentence too, but could not in two tokens.
-            text = await self._reply(Ask(prompt, 2), 3)
+            text = await self._reply(CompletionRequest(prompt, 2), 3)
             self.echoes = text.startswith(_SENTENCE)
             return text.removeprefix(_SENTENCE).startswith(" la")
 
-        return self._endpoint.dialect.continuing is not None and await self._once("continues", probe)
+        return self._endpoint.dialect.prefill is not None and await self._once("continues", probe)
 
-    async def _reply(self, ask: Ask, most_pieces: int) -> str:
+    async def _reply(self, request: CompletionRequest, most_pieces: int) -> str:
         pieces = iter(range(most_pieces - 1, -1, -1))
-        reply = await self._endpoint.ask(ask, lambda span: span.kind != "thought" and not next(pieces))
+        reply = await self._endpoint.complete(
+            request, lambda span: span.kind != "thought" and not next(pieces)
+        )
         return reply.text
 
     async def _once(self, name: str, probe: Callable[[], Awaitable[bool]]) -> bool:
@@ -58,6 +62,6 @@ class Probes:
                 if name not in self._found:
                     try:
                         self._found[name] = await probe()
-                    except (Refused, ConstraintError):
+                    except (BadRequest, ConstraintError):
                         self._found[name] = False
         return self._found[name]

@@ -1,6 +1,6 @@
-"""JSON Schemas in OpenAI's strict subset, and the way back from what a model writes under one.
+"""JSON Schemas in OpenAI's strict subset, and the conversion of a reply back to the original schema.
 
-A strict schema may allow more than its source, since the final check has the last word.
+A strict schema may allow more than its source, since every value is checked afterwards.
 """
 
 import json

@@ -12,11 +12,11 @@ from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Prompt, Sampling, Span, Usage
 from tuichat.language.request import Request
 from tuichat.language.shapes import choice
-from tuichat.models.remote.connection import Refused
-from tuichat.models.remote.endpoint import Ask, Endpoint
-from tuichat.models.remote.filling import Filling
-from tuichat.models.remote.framing import closed, with_instruction
-from tuichat.models.remote.messages import Written
+from tuichat.models.remote.connection import BadRequest
+from tuichat.models.remote.endpoint import CompletionRequest, Endpoint
+from tuichat.models.remote.fill import RemoteFill
+from tuichat.models.remote.messages import ChatMessages
+from tuichat.models.remote.prefill import closed, with_instruction
 from tuichat.models.remote.probes import Probes
 from tuichat.text import common_prefix
 
@@ -33,7 +33,7 @@ class Scorer:
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         prompt = alternate(prompt)
-        with suppress(Refused):
+        with suppress(BadRequest):
             if scored := await self._whole_options(prompt, options):
                 return scored
         return await self._by_letter(prompt, options) or await self._by_asking(prompt, name, options)
@@ -57,12 +57,12 @@ class Scorer:
         by = f"{self._endpoint.dialect.name}'s log-probabilities"
         return _result(weights, written.as_json(), usage, by, written.notes)
 
-    async def _tokenized(self, prompt: Prompt, option: str) -> tuple[Written, list[int] | None]:
-        async def tokenize(written: Written) -> tuple[Written, list[int] | None]:
+    async def _tokenized(self, prompt: Prompt, option: str) -> tuple[ChatMessages, list[int] | None]:
+        async def tokenize(written: ChatMessages) -> tuple[ChatMessages, list[int] | None]:
             return written, await self._endpoint.tokenizer.chat(written.messages)
 
         async with self._slots:
-            return await self._endpoint.writer.send(
+            return await self._endpoint.adapter.send(
                 replace(prompt, opening=prompt.opening + option), tokenize
             )
 
@@ -96,10 +96,10 @@ class Scorer:
         )
         extras = {"logprobs": True, "top_logprobs": len(_LETTERS)}
         try:
-            reply = await self._endpoint.ask(
-                Ask(question, 1, extras=extras), lambda span: span.kind != "thought"
+            reply = await self._endpoint.complete(
+                CompletionRequest(question, 1, extras=extras), lambda span: span.kind != "thought"
             )
-        except Refused:
+        except BadRequest:
             self._gives_alternatives = False
             return None
         weights = dict.fromkeys(options, 0.0)
@@ -117,7 +117,7 @@ class Scorer:
         longest = max(len(option.encode()) for option in options)
         request = Request(prompt, name, choice(*options), Sampling(temperature=0), max_tokens=longest + 8)
         while len(request.rejected) < _ASKS:
-            fill = await Filling(self._endpoint, self._probes, request, lambda span: None).run()
+            fill = await RemoteFill(self._endpoint, self._probes, request, lambda span: None).run()
             if fill.text in options:
                 weights = {option: float(option == fill.text) for option in options}
                 note = "The server gave no probabilities: the option that the model chose counts as certain"

@@ -1,19 +1,19 @@
-"""Puts a hole to a model as a prompt: the open message itself, or words that stand in for what is missing."""
+"""The prompt for a remote hole: the open message as a prefill, or instructions where the server takes none."""
 
 import json
 from dataclasses import dataclass, replace
 
 from tuichat.language.generation import Message, Prompt
 from tuichat.language.request import Request
-from tuichat.models.remote.forms import Form
+from tuichat.models.remote.constraints import EncodedConstraint
 
 _TAIL = 60  # characters of the open message that the model is asked to write again
 _QUOTED = 200  # characters of a rejected text
 
 
 @dataclass(frozen=True)
-class Lead:
-    """What a reply may start with that is not part of the value."""
+class Preamble:
+    """Text at the start of a reply that is not part of the value: an echo of the prefill, or whitespace."""
 
     repeats: tuple[str, ...] = ()  # of the open message, the longest first
     gap: str = ""  # whitespace that the open message already has
@@ -45,9 +45,9 @@ class Lead:
 
 
 @dataclass(frozen=True)
-class Framing:
+class PrefillPlan:
     prompt: Prompt
-    lead: Lead
+    preamble: Preamble
     notes: tuple[str, ...] = ()
 
 
@@ -56,21 +56,21 @@ def gap_of(opening: str) -> str:
     return opening[len(opening.rstrip(" ")) :] if opening.strip() else ""
 
 
-def continued(request: Request, form: Form, echoes: bool) -> Framing:
+def continued(request: Request, encoded: EncodedConstraint, echoes: bool) -> PrefillPlan:
     """For a server that goes on with the open message, or a hole that has none."""
     gap = gap_of(request.prompt.opening)
     opening = request.prompt.opening.removesuffix(gap)
-    prompt = with_instruction(replace(request.prompt, opening=opening), *_demands(request, form))
-    return Framing(prompt, Lead((opening,) if echoes and opening else (), gap))
+    prompt = with_instruction(replace(request.prompt, opening=opening), *_instructions(request, encoded))
+    return PrefillPlan(prompt, Preamble((opening,) if echoes and opening else (), gap))
 
 
-def instructed(request: Request, form: Form) -> Framing:
+def instructed(request: Request, encoded: EncodedConstraint) -> PrefillPlan:
     """For a server that can only begin a new message."""
     opening = request.prompt.opening
     said = opening.strip()
     if not said:
-        prompt = with_instruction(replace(request.prompt, opening=""), *_demands(request, form))
-        return Framing(prompt, Lead())
+        prompt = with_instruction(replace(request.prompt, opening=""), *_instructions(request, encoded))
+        return PrefillPlan(prompt, Preamble())
     tail = _tail(said)
     if request.shape.is_free_text:
         # Only by writing the last words again can the model show whether a space follows them.
@@ -78,14 +78,15 @@ def instructed(request: Request, form: Form) -> Framing:
     else:
         task = f"Give only what comes next, right after these last words of it: {tail}"
     prompt = with_instruction(
-        closed(request.prompt), *_demands(request, form), f"Your message is unfinished. {task}"
+        closed(request.prompt), *_instructions(request, encoded), f"Your message is unfinished. {task}"
     )
-    lead = Lead((said, tail), opening[len(opening.rstrip()) :], is_new_message=True)
+    preamble = Preamble((said, tail), opening[len(opening.rstrip()) :], is_new_message=True)
     note = "The model was asked in words to go on with its open message"
-    return Framing(prompt, Lead() if form.notation else lead, (note,))
+    return PrefillPlan(prompt, Preamble() if encoded.notation else preamble, (note,))
 
 
 def closed(prompt: Prompt) -> Prompt:
+    """`prompt` with its open message as a finished one."""
     said = [Message("assistant", prompt.opening)] if prompt.opening.strip() else []
     return replace(prompt, messages=(*prompt.messages, *said), opening="")
 
@@ -101,13 +102,13 @@ def _tail(said: str) -> str:
     return line if len(line) <= _TAIL else line[-_TAIL:].partition(" ")[2].lstrip() or line[-_TAIL:]
 
 
-def _demands(request: Request, form: Form) -> list[str]:
-    """What the server does not enforce. After a rejection, that may be the shape too."""
+def _instructions(request: Request, encoded: EncodedConstraint) -> list[str]:
+    """Describes what the server does not enforce. After a rejection the shape is described in any case."""
     lines = []
-    if not request.shape.is_free_text and (not form.is_masked or request.rejected):
-        how = 'Reply with {"value": ...}, where the value is' if form.unwrap else "Reply with nothing but"
+    if not request.shape.is_free_text and (not encoded.is_masked or request.rejected):
+        how = 'Reply with {"value": ...}, where the value is' if encoded.unwrap else "Reply with nothing but"
         lines.append(f"{how} the following. {request.shape.describe()}")
-    if request.min_tokens and not form.is_masked:
+    if request.min_tokens and not encoded.is_masked:
         lines.append(f"Write at least {request.min_tokens} words.")
     if request.rejected:
         earlier = dict.fromkeys(json.dumps(text[:_QUOTED], ensure_ascii=False) for text in request.rejected)

@@ -8,9 +8,9 @@ import asyncio
 import re
 from collections.abc import Sequence
 
-from tuichat.models.remote.tokens import Tokenizer
+from tuichat.models.remote.tokenizer import ServerTokenizer
 
-BREAK = "\u200b"
+ZERO_WIDTH_SPACE = "\u200b"
 
 _KNOWN = re.compile(
     r"<[|｜][^<>]{0,62}>|<[^<>\s]{1,62}[|｜]>"
@@ -22,12 +22,12 @@ _QUESTIONS = 64  # for one prompt; what is left over is taken for a control toke
 _REMEMBERED = 4096
 
 
-class Controls:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+class Escaper:
+    def __init__(self, tokenizer: ServerTokenizer) -> None:
         self._tokenizer = tokenizer
         self._answers: dict[str, bool] = {}
 
-    async def defuse(self, texts: Sequence[str]) -> list[str]:
+    async def escape(self, texts: Sequence[str]) -> list[str]:
         found = dict.fromkeys(match[0] for text in texts for match in _POSSIBLE.finditer(text))
         if len(self._answers) > _REMEMBERED:
             self._answers = {}
@@ -46,6 +46,6 @@ class Controls:
             name = match[0]
             if not answers.get(name, True):
                 return name[0] + _POSSIBLE.sub(broken, name[1:])  # a tag may hold a bracketed one
-            return re.sub(r"(?<=[<\[])", BREAK, name)
+            return re.sub(r"(?<=[<\[])", ZERO_WIDTH_SPACE, name)
 
         return [_POSSIBLE.sub(broken, text) for text in texts]

@@ -19,7 +19,7 @@ _STEP = 50
 _OFF_SCRIPT = -100_000
 
 
-class Lines:
+class Target:
     """A text, and where its tokens end."""
 
     def __init__(self, pieces: Sequence[bytes]) -> None:
@@ -41,7 +41,7 @@ class Lines:
         return place if place < len(self.text) else None
 
 
-class Actor:
+class ScriptedLogits:
     def __init__(self, engine: ToyEngine) -> None:
         self._engine = engine
         self._end = min(engine.vocabulary.end)
@@ -50,29 +50,29 @@ class Actor:
         )
         self._fallback = np.empty(len(order), np.float32)
         self._fallback[order] = _OFF_SCRIPT - _STEP * np.arange(len(order))
-        self._detour = Lines([])
+        self._off_script = Target([])
 
     def only(self, token: int) -> Logits:
         return self._ranked([token])
 
-    def logits(self, lines: Lines, written: bytes, way_out: Callable[[bytes], list[bytes]]) -> Logits:
-        place = lines.place(written)
+    def logits(self, target: Target, written: bytes, ending: Callable[[bytes], list[bytes]]) -> Logits:
+        place = target.place(written)
         if place is None:
-            if not self._detour.text.startswith(written):
-                self._detour = Lines([written, *way_out(written)])
-            lines, place = self._detour, len(written)
-        if place == len(lines.text):
+            if not self._off_script.text.startswith(written):
+                self._off_script = Target([written, *ending(written)])
+            target, place = self._off_script, len(written)
+        if place == len(target.text):
             return self.only(self._end)
-        piece = lines.ends[bisect_right(lines.ends, place)] - place
-        ahead = lines.text[place : place + self._engine.longest]
+        piece = target.ends[bisect_right(target.ends, place)] - place
+        ahead = target.text[place : place + self._engine.longest]
         lengths = [*range(min(piece, len(ahead)), 0, -1), *range(piece + 1, len(ahead) + 1)]
         wanted = [ahead[:length] for length in lengths]
         if ahead[:1].isspace():
-            wanted.append(lines.text[place:].lstrip()[:1])
+            wanted.append(target.text[place:].lstrip()[:1])
         return self._ranked([self._engine.ids[text] for text in wanted if text in self._engine.ids])
 
     def forget(self) -> None:
-        self._detour = Lines([])
+        self._off_script = Target([])
 
     def _ranked(self, tokens: list[int]) -> Logits:
         logits = self._fallback.copy()

@@ -1,4 +1,4 @@
-"""A hole's shape in each notation that a server may enforce."""
+"""Encodes a hole's constraint in each notation that a server may enforce: GBNF, a regex or JSON Schema."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,28 +31,30 @@ _AFTER_A_NUMBER = 6  # characters
 
 
 @dataclass(frozen=True)
-class Form:
+class EncodedConstraint:
     notation: Notation | None  # None: the server is only told in words
     fields: Fields
-    unwrap: Callable[[str], list[str]] | None = None  # from `{"value": ...}` to what it may stand for
+    unwrap: Callable[[str], list[str]] | None = None  # the texts that a `{"value": ...}` reply may mean
 
     @property
     def is_masked(self) -> bool:
-        """The server holds the model to the hole's own text, so it can go on from an open message."""
+        """The server masks the hole's own text, with no JSON around it, so it also works after a prefill."""
         return self.notation in ("grammar", "regex")
 
 
-UNENFORCED = Form(None, {})
+UNENFORCED = EncodedConstraint(None, {})
 
 
-def form_in(notation: Notation, dialect: Dialect, request: Request, gap: str) -> Form | None:
+def encode_constraint(
+    notation: Notation, dialect: Dialect, request: Request, gap: str
+) -> EncodedConstraint | None:
     """`gap` was taken off the end of the open message, so the model has to write it first."""
     send = dialect.notations[notation]
     if notation == "JSON Schema":
-        return _schema_form(request, dialect, send)
+        return _as_schema(request, dialect, send)
     constraint = _with_surroundings(request, gap, dialect)
     source = constraint and (constraint.as_gbnf() if notation == "grammar" else constraint.as_regex())
-    return Form(notation, send(source)) if source else None
+    return EncodedConstraint(notation, send(source)) if source else None
 
 
 def _with_surroundings(request: Request, gap: str, dialect: Dialect) -> Constraint | None:
@@ -73,7 +75,7 @@ def _with_surroundings(request: Request, gap: str, dialect: Dialect) -> Constrai
 
 @lru_cache(maxsize=128)
 def _constraint(original: Constraint, start: Expression) -> Constraint:
-    """Remembered, since a constraint keeps its exports."""
+    """Cached, because a constraint caches its exports."""
     same = start == original.grammar.start
     return original if same else Constraint(Grammar(start, original.grammar.definitions))
 
@@ -86,19 +88,21 @@ def _words(count: int, phrases: tuple[str, ...]) -> Expression:
     return chain(optional(space), word, repeat(chain(repeat(space, 1, 2), word), count - 1, count - 1))
 
 
-def _schema_form(request: Request, dialect: Dialect, send: Callable[[Json], Fields]) -> Form | None:
+def _as_schema(
+    request: Request, dialect: Dialect, send: Callable[[Json], Fields]
+) -> EncodedConstraint | None:
     constraint = request.shape.constraint
     source = constraint.as_json_schema()
     if source is None:
         string = None if request.shape.is_free_text else _string_schema(constraint)
-        return Form("JSON Schema", send(wrapped(string)), unwrapped_text) if string else None
+        return EncodedConstraint("JSON Schema", send(wrapped(string)), unwrapped_text) if string else None
     if not dialect.strict_schemas:
-        return Form("JSON Schema", send(source))
+        return EncodedConstraint("JSON Schema", send(source))
     try:
         strict = StrictSchema(source)
     except NotStrict:
         return None
-    return Form("JSON Schema", send(strict.schema), strict.readings)
+    return EncodedConstraint("JSON Schema", send(strict.schema), strict.readings)
 
 
 def _string_schema(constraint: Constraint) -> Json | None:

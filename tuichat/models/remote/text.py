@@ -1,4 +1,4 @@
-"""A hole's text as it arrives: without its lead, within its budget, and ended at a stop phrase.
+"""A hole's text as it arrives: without its preamble, within its budget, and ended at a stop phrase.
 
 Invariants:
 - What was released stays: text that could be the start of a `stop` phrase is held back.
@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from tuichat.language.generation import Ending, Span
 from tuichat.language.request import Request
-from tuichat.models.remote.framing import Lead
+from tuichat.models.remote.prefill import Preamble
 
 _LONGEST_GAP = 40  # characters, which is more than any indentation
 
@@ -27,16 +27,18 @@ def end_at_stop(text: str, request: Request, start: int = 0) -> str | None:
     return text[: place if is_dropped else end]
 
 
-class Draft:
-    """A piece of a stream is at least one token, so counting pieces never cuts too early."""
+class StreamedText:
+    """Counts the stream's chunks as tokens. A chunk is at least one, so the budget never cuts too early."""
 
-    def __init__(self, request: Request, lead: Lead, budget: int, on_span: Callable[[Span], None]) -> None:
+    def __init__(
+        self, request: Request, preamble: Preamble, budget: int, on_span: Callable[[Span], None]
+    ) -> None:
         self.text = ""
         self.pieces = 0
         self.thought = ""
         self.ending: Ending = "model"
         self._request = request
-        self._lead: Lead | None = lead  # None once it has been passed
+        self._preamble: Preamble | None = preamble  # None once it has been passed
         self._before = ""
         self._budget = budget
         self._on_span = on_span
@@ -47,33 +49,33 @@ class Draft:
         least = self._request.min_tokens
         return self.pieces >= least or len(self.text.split()) >= least
 
-    def hear(self, span: Span) -> bool:
+    def add(self, span: Span) -> bool:
         """Returns whether the value has ended."""
         if span.kind == "thought":
             self.thought += span.text
             self._on_span(span)
         elif self.pieces >= self._budget:
             self.ending = "cut"
-        elif piece := self._past_lead(span.text, last=False):
-            self._add(piece)
+        elif piece := self._past_preamble(span.text, last=False):
+            self._append(piece)
         return self.ending != "model"
 
     def finish(self, at_limit: bool) -> None:
-        if piece := self._past_lead("", last=True):
-            self._add(piece)
+        if piece := self._past_preamble("", last=True):
+            self._append(piece)
         if at_limit and self.ending == "model":
             self.ending = "cut"
 
-    def _past_lead(self, piece: str, last: bool) -> str | None:
-        if self._lead is None:
+    def _past_preamble(self, piece: str, last: bool) -> str | None:
+        if self._preamble is None:
             return piece
         self._before += piece
-        rest = self._lead.strip(self._before, last or len(self._before) > self._lead.longest)
+        rest = self._preamble.strip(self._before, last or len(self._before) > self._preamble.longest)
         if rest is not None:
-            self._lead = None
+            self._preamble = None
         return rest
 
-    def _add(self, piece: str) -> None:
+    def _append(self, piece: str) -> None:
         start = len(self.text)
         self.text += piece
         stopped = end_at_stop(self.text, self._request, start)

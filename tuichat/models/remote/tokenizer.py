@@ -1,9 +1,9 @@
-"""Counts tokens with the server's tokenizer where it lends one, and else by a high estimate."""
+"""Counts tokens with the server's tokenizer where it has an endpoint for that, and else by a high estimate."""
 
 import re
 from collections.abc import Sequence
 
-from tuichat.models.remote.connection import Connection, Json, Refused, is_about_roles
+from tuichat.models.remote.connection import BadRequest, Connection, Json, is_about_roles
 from tuichat.models.remote.dialects import Dialect, Fields
 
 Messages = Sequence[Json]
@@ -28,7 +28,7 @@ def upper_bound(messages: Messages) -> int:
     return sum(sizes) + _TEMPLATE_TOKENS
 
 
-class Tokenizer:
+class ServerTokenizer:
     """Each method gives None if the server has no such endpoint, or a proxy keeps it from us."""
 
     def __init__(self, connection: Connection, dialect: Dialect) -> None:
@@ -45,22 +45,22 @@ class Tokenizer:
             return await self._tokens(
                 {"content": text} if is_llama else {"prompt": text, "add_special_tokens": False}
             )
-        except Refused:
+        except BadRequest:
             self._takes_text = False
             return None
 
     async def chat(self, messages: Messages) -> list[int] | None:
-        """A last message of the assistant's is left open. Raises `Refused` if the template objects."""
+        """A last message of the assistant's is left open. Raises `BadRequest` if the template objects."""
         if not self._takes_chats:
             return None
         is_open = messages[-1]["role"] == "assistant"
-        body: Fields = {"messages": messages, **((is_open and self._dialect.continuing) or {})}
+        body: Fields = {"messages": messages, **((is_open and self._dialect.prefill) or {})}
         try:
             if self._dialect.tokenizer == "llama":
                 rendered = await self._connection.post("/apply-template", body)
                 body = {"content": rendered.get("prompt"), "add_special": True}
             return await self._tokens(body)
-        except Refused as refusal:
+        except BadRequest as refusal:
             if is_about_roles(refusal.reason):
                 raise
             self._takes_chats = False
@@ -69,5 +69,5 @@ class Tokenizer:
     async def _tokens(self, body: Fields) -> list[int]:
         tokens = (await self._connection.post("/tokenize", body)).get("tokens")
         if not isinstance(tokens, list):
-            raise Refused(f"{self._connection.where} gave no tokens.")
+            raise BadRequest(f"{self._connection.where} gave no tokens.")
         return tokens

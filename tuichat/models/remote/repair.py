@@ -1,6 +1,6 @@
 """From what a server wrote to a value that fits, where one can be had without guessing.
 
-Text that cannot be settled is returned as it is, for the runtime to reject and ask again.
+Text that cannot be repaired is returned as it is, for the runtime to reject and ask again.
 """
 
 import json
@@ -28,28 +28,28 @@ _BYTES_A_TOKEN = 3
 
 
 @dataclass(frozen=True)
-class Settled:
+class Repaired:
     written: str
     ending: Ending
     closing: str = ""  # added here, to a value that was cut
 
 
-def settle(request: Request, texts: Sequence[str], ending: Ending, spent: int, is_masked: bool) -> Settled:
+def repair(request: Request, texts: Sequence[str], ending: Ending, spent: int, is_masked: bool) -> Repaired:
     """`texts` are readings of one reply, the likeliest first. It took `spent` tokens."""
     shape = request.shape
     texts = list(dict.fromkeys(one for text in texts for one in _tidied(text, shape, is_masked)))
     for text in texts:
         if _fits(shape, text):
             is_whole = ending == "cut" and not shape.is_free_text and _is_whole(shape, text)
-            return Settled(text, "shape" if is_whole else ending)
+            return Repaired(text, "shape" if is_whole else ending)
     walks = [_Walk(shape, text) for text in texts]
     for walk in walks:
         if (value := walk.value_left_behind(is_masked)) is not None:
-            return Settled(value, "shape")
+            return Repaired(value, "shape")
     begun = next((walk.text for walk in walks if walk.is_on_course and walk.text), None)
     if ending == "cut" and begun:
         return _closed(request, begun, max(1, min(spent, request.max_tokens)))
-    return Settled(texts[0], "model" if ending == "cut" and request.may_cut else ending)
+    return Repaired(texts[0], "model" if ending == "cut" and request.may_cut else ending)
 
 
 def _tidied(text: str, shape: Shape[Any], is_masked: bool) -> Iterator[str]:
@@ -114,7 +114,7 @@ class _Walk:
         return value if (is_masked and self._shape.ends_when_left) or _MOVED_ON.match(rest) else None
 
 
-def _closed(request: Request, text: str, spent: int) -> Settled:
+def _closed(request: Request, text: str, spent: int) -> Repaired:
     """Takes text off the end until the shortest valid ending fits the budget, by an estimate."""
     if request.may_close:
         endings = Endings(request.shape.constraint.grammar)
@@ -122,7 +122,7 @@ def _closed(request: Request, text: str, spent: int) -> Settled:
             kept = text[: math.ceil(len(text) * kept_tokens / spent)]
             closing = endings.after(kept.encode())
             if closing is not None and kept_tokens + len(closing) / _BYTES_A_TOKEN <= request.max_tokens:
-                return Settled(kept, "cut", closing.decode())
+                return Repaired(kept, "cut", closing.decode())
     raise out_of_tokens(request)
 
 

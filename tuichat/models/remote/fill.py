@@ -1,0 +1,139 @@
+"""Fills a hole on a server, under the best constraint encoding that it enforces."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import replace
+
+from tuichat.decoding.roles import alternate
+from tuichat.language.errors import ConstraintError
+from tuichat.language.generation import Fill, Sampling, Span
+from tuichat.language.request import Request
+from tuichat.models.remote import prefill
+from tuichat.models.remote.connection import BadRequest
+from tuichat.models.remote.constraints import UNENFORCED, EncodedConstraint, encode_constraint
+from tuichat.models.remote.endpoint import CompletionRequest, CompletionResult, Endpoint
+from tuichat.models.remote.probes import Probes
+from tuichat.models.remote.repair import Repaired, out_of_tokens, repair
+from tuichat.models.remote.text import StreamedText, end_at_stop
+from tuichat.models.remote.tokenizer import estimate_text
+
+SHORT_TRIES = 3
+_WRAPPER_TOKENS = 12
+
+
+class RemoteFill:
+    def __init__(
+        self, endpoint: Endpoint, probes: Probes, request: Request, on_span: Callable[[Span], None]
+    ) -> None:
+        self._endpoint = endpoint
+        self._probes = probes
+        self._request = replace(request, prompt=alternate(request.prompt))
+        self._on_span = on_span
+        self._streamed: StreamedText | None = None
+        self._notes: list[str] = []
+
+    async def run(self) -> Fill:
+        opening = self._request.prompt.opening
+        continues = not opening or (bool(opening.strip()) and await self._probes.continues())
+        async with aclosing(self._encodings(continues)) as encodings:
+            async for encoded in encodings:
+                try:
+                    return await self._fill(encoded, continues and encoded.notation != "JSON Schema")
+                except BadRequest as refusal:
+                    if self._streamed and self._streamed.text:
+                        raise
+                    self._notes.append(
+                        f"The server refused the shape as {encoded.notation}: {refusal.reason}"
+                    )
+        return await self._fill(UNENFORCED, continues)
+
+    async def _encodings(self, continues: bool) -> AsyncGenerator[EncodedConstraint]:
+        request, dialect = self._request, self._endpoint.dialect
+        if request.shape.is_free_text and not continues:
+            return  # the model is to repeat its last words first, which no constraint allows for
+        gap = prefill.gap_of(request.prompt.opening) if continues else ""
+        for notation in dialect.notations:
+            encoded = await asyncio.to_thread(encode_constraint, notation, dialect, request, gap)
+            if encoded and await self._probes.enforces(notation):
+                yield encoded
+        if not request.shape.is_free_text:
+            self._notes.append("The server does not enforce this shape, so it was described and then checked")
+
+    async def _fill(self, encoded: EncodedConstraint, continues: bool) -> Fill:
+        request = self._request
+        for _ in range(SHORT_TRIES):
+            streamed, reply = await self._write(request, encoded, continues)
+            repaired = await self._repair(streamed, reply, encoded)
+            if repaired.ending == "cut" and not request.may_cut:
+                raise out_of_tokens(request)
+            if _is_long_enough(request, streamed, reply) or repaired.ending in ("cut", "shape"):
+                return self._result(streamed, reply, repaired, encoded)
+            request = replace(request, rejected=(*request.rejected, streamed.text))
+        raise ConstraintError(
+            f"The hole {request.name!r} got fewer than its min_tokens ({request.min_tokens}) in "
+            f"{SHORT_TRIES} tries: {self._endpoint.connection.where} cannot be kept from ending."
+        )
+
+    async def _write(
+        self, request: Request, encoded: EncodedConstraint, continues: bool
+    ) -> tuple[StreamedText, CompletionResult]:
+        asked = (
+            prefill.continued(request, encoded, self._probes.echoes)
+            if continues
+            else prefill.instructed(request, encoded)
+        )
+        self._notes += asked.notes
+        budget = request.max_tokens + _WRAPPER_TOKENS * bool(encoded.unwrap)
+        # A stop phrase is looked for in the value, not in the JSON around it.
+        heard = replace(request, stop=(), stop_at=()) if encoded.unwrap else request
+        streamed = self._streamed = StreamedText(heard, asked.preamble, budget, self._on_span)
+        repeated = estimate_text(asked.preamble.repeats[0]) if asked.preamble.is_new_message else 0
+        # With a shape, a server that may not end could be left with no token at all.
+        has_least = (
+            request.min_tokens and self._endpoint.dialect.has_min_tokens and request.shape.is_free_text
+        )
+        extras = {"min_tokens": request.min_tokens} if has_least else {}
+        ask = CompletionRequest(asked.prompt, budget + repeated, _sampling(request), encoded.fields, extras)
+        reply = await self._endpoint.complete(ask, streamed.add)
+        streamed.finish(at_limit=reply.finish == "length")
+        return streamed, reply
+
+    async def _repair(
+        self, streamed: StreamedText, reply: CompletionResult, encoded: EncodedConstraint
+    ) -> Repaired:
+        request, texts, ending = self._request, [streamed.text], streamed.ending
+        if request.shape.is_free_text:
+            return Repaired(streamed.text, ending)
+        if encoded.unwrap:
+            texts = encoded.unwrap(streamed.text)
+            if (stopped := end_at_stop(texts[0], request)) is not None:
+                texts, ending = [stopped], "stop"
+        spent = streamed.pieces if reply.thought else max(streamed.pieces, reply.generated_tokens)
+        return await asyncio.to_thread(repair, request, texts, ending, spent, encoded.is_masked)
+
+    def _result(
+        self, streamed: StreamedText, reply: CompletionResult, repaired: Repaired, encoded: EncodedConstraint
+    ) -> Fill:
+        spans = (Span(streamed.thought, "thought"), Span(repaired.written), Span(repaired.closing, "forced"))
+        enforced = encoded.notation and not self._request.shape.is_free_text
+        return Fill(
+            repaired.written + repaired.closing,
+            repaired.ending,
+            reply.sent,
+            reply.usage,
+            f"{self._endpoint.dialect.name}'s {encoded.notation}" if enforced else "check",
+            tuple(span for span in spans if span.text),
+            notes=tuple(dict.fromkeys((*reply.notes, *self._notes))),
+        )
+
+
+def _is_long_enough(request: Request, streamed: StreamedText, reply: CompletionResult) -> bool:
+    """A shape has the last word on length, as it has under a local mask."""
+    counted = reply.finish == "stop" and not reply.thought and reply.generated_tokens > request.min_tokens
+    return streamed.is_long_enough or counted or not request.shape.is_free_text
+
+
+def _sampling(request: Request) -> Sampling:
+    seed = request.sampling.seed
+    return replace(request.warmed, seed=None if seed is None else seed + len(request.rejected))
