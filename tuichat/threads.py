@@ -3,8 +3,8 @@
 Invariants:
 - Cancelling the awaiting task returns at once. The work sees it through its `Job`, and stops when it can.
 - Reports arrive in order, all before the result or the error, and none after a cancellation.
-- Waking the event loop takes a core from a model. So a report that follows a pause arrives at once, and
-  later ones arrive in batches.
+- Waking the event loop takes a core from a model. So reports arrive in batches, except for the first two
+  (that work has started, and its first result) and one that follows a pause.
 """
 
 import asyncio
@@ -32,8 +32,8 @@ def _ignore(*_: object) -> None:
 class Job:
     """What work on a thread has of its caller: a way to report, and word of a cancellation."""
 
-    def __init__(self, report: Callable[[Any], None] = _ignore) -> None:
-        self.report = report
+    def __init__(self, report: Callable[..., None] = _ignore) -> None:
+        self.report = report  # values given in one call arrive together
         self.on_cancel: Callable[[], None] = _ignore  # interrupts a blocking call, from the caller's thread
         self._cancelled = False
 
@@ -65,10 +65,10 @@ async def reports(work: Callable[[Job], object], start: Start = _new_thread) -> 
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(woken.set)
 
-    def report(value: object) -> None:
+    def report(*values: object) -> None:
         nonlocal is_idle
         with lock:
-            pending.append(value)
+            pending.extend(values)
             was_idle, is_idle = is_idle, False
         if was_idle:
             wake()
@@ -83,7 +83,7 @@ async def reports(work: Callable[[Job], object], start: Start = _new_thread) -> 
         else:
             outcome.set_result(None)
 
-    job, is_done = Job(report), False
+    job, is_done, is_first = Job(report), False, True
     outcome.add_done_callback(wake)
     try:
         start(run)
@@ -93,8 +93,9 @@ async def reports(work: Callable[[Job], object], start: Start = _new_thread) -> 
             is_done = outcome.done()
             with lock:
                 batch, pending = pending, []
-                is_idle = not batch
-            if batch and not is_done:
+                is_idle = will_idle = is_first or not batch
+            is_first = False
+            if not (will_idle or is_done):
                 loop.call_later(BATCH_SECONDS, woken.set)
             for value in batch:
                 yield value

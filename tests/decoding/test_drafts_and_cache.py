@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.templates import TEMPLATES
 from tests.support.toy_models import END, fill, prompt_of, random_model, table_model, turn_of
-from tuichat.decoding.encoding import respell
+from tuichat.decoding.encoding import reuse_tokens
 from tuichat.language.generation import Sampling, Span
 from tuichat.language.shapes import regex, schema
 from tuichat.models.local import LocalModel
@@ -136,10 +136,10 @@ def test_respelling_keeps_the_text_and_as_much_as_it_can_of_the_earlier_tokens()
         tokens = engine.tokenize(
             [control if part == "|" else part for part in text.replace("|", "\0|\0").split("\0")]
         )
-        respelled = respell(tokens, earlier, vocabulary)
+        respelled = reuse_tokens(tokens, earlier, vocabulary)
         assert spell(respelled) == spell(tokens)
         assert respelled[:kept] == earlier[:kept]
-    assert respell(engine.tokenize([END]), [control], vocabulary) == list(END.encode())
+    assert reuse_tokens(engine.tokenize([END]), [control], vocabulary) == list(END.encode())
 
 
 async def test_a_chat_is_tokenized_once(monkeypatch):
@@ -171,3 +171,17 @@ async def test_reading_ahead_skips_a_draft_that_is_too_long_or_could_not_be_take
     model.engine.rewinds = False
     await model.read_ahead(prompt_of("u:A draft here"))
     assert model.engine.cached[1:] == list(b"user\n")
+
+
+async def test_the_way_that_one_chat_split_its_text_reaches_no_other_chat():
+    model = ScriptedModel({"odd": [["f", "i", "ne"]], "whole": "fine", "x": "."})
+
+    async def tokens_of_second_turn(chat):
+        await fill(model, prompt=prompt_of("u:Hi", "a:fine", "u:And?", chat=chat))
+        return [model.engine.vocabulary.tokens[token] for token in model.engine.cached]
+
+    await fill(model, name="whole", prompt=prompt_of("u:Hi", chat="second"))
+    await fill(model, name="odd", prompt=prompt_of("u:Hi", chat="first"))
+    assert b"fine" in await tokens_of_second_turn("second")
+    assert b"fine" in await tokens_of_second_turn("new")
+    assert b"fine" not in await tokens_of_second_turn("first")

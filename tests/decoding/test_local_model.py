@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.support.toy_models import fill, prompt_of, random_model, request_for
+from tests.support.toy_models import fill, filled, prompt_of, random_model, request_for
 from tuichat.language.errors import ModelError
 from tuichat.testing import ScriptedModel
 
@@ -64,7 +64,7 @@ async def test_no_span_arrives_after_a_cancel():
         spans.append(span)
         filling.cancel()
 
-    filling = await start(model.fill(request_for(), on_span))
+    filling = await start(filled(model, request_for(), on_span))
     with pytest.raises(asyncio.CancelledError):
         await filling
     count = len(spans)

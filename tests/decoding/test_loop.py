@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.toy_models import END, GREEDY, fill, prompt_of, request_for, table_model
+from tests.support.toy_models import END, GREEDY, fill, filled, prompt_of, request_for, table_model
 from tuichat.language.errors import ConstraintError, ContextError
 from tuichat.language.generation import Span
 from tuichat.language.shapes import call, choice, contains, grammar, length, regex, schema, sentences, words
@@ -28,7 +28,7 @@ def writing(text):
 
 async def chunks_of(model, **options):
     chunks = []
-    result = await model.fill(request_for(**options), lambda span: chunks.append(span.text))
+    result = await filled(model, request_for(**options), lambda span: chunks.append(span.text))
     return chunks, result
 
 

@@ -10,7 +10,7 @@ import pytest
 from starlette.responses import HTMLResponse, RedirectResponse
 
 from tests.support.servers import DROP, HANG, error, until
-from tests.support.toy_models import fill, prompt_of, request_for
+from tests.support.toy_models import fill, filled, prompt_of, request_for
 from tuichat import ContextError, ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models.remote import connection, open_remote
@@ -180,7 +180,7 @@ async def test_silence_times_out(remote, monkeypatch):
 async def test_cancelling_or_a_stop_phrase_hangs_up(remote):
     model, server = await remote("vllm", ["One", ".", HANG])
     spans = []
-    task = asyncio.create_task(model.fill(request_for(), spans.append))
+    task = asyncio.create_task(filled(model, request_for(), spans.append))
     await until(lambda: len(spans) == 2)
     task.cancel()
     await until(lambda: task.cancelled() and not server.streaming)

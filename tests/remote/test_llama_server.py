@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support.llama_server import PROGRAM, llama_server
-from tests.support.toy_models import prompt_of, request_for
+from tests.support.toy_models import filled, prompt_of, request_for
 from tuichat import Chat, ContextError, ModelError, choice, integer, regex
 from tuichat.bots.resolve import list_bots
 from tuichat.language.events import HoleEnded
@@ -51,7 +51,7 @@ async def model(url, monkeypatch):
 
 
 async def fill(model, shape=str, **options):
-    return await model.fill(request_for(shape, **options), lambda span: None)
+    return await filled(model, request_for(shape, **options), lambda span: None)
 
 
 @pytest.mark.parametrize("name", [bot.name for bot in list_bots() if bot.shipped])

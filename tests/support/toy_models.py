@@ -1,11 +1,12 @@
 """Models with made-up logits, for testing the token loop."""
 
 import zlib
+from contextlib import aclosing
 from datetime import datetime
 
 import numpy as np
 
-from tuichat.language.generation import Message, Prompt, Sampling
+from tuichat.language.generation import Message, Prompt, Sampling, Span
 from tuichat.language.request import Request
 from tuichat.language.shapes import as_shape
 from tuichat.models.local import LocalModel
@@ -16,10 +17,13 @@ GREEDY = Sampling(temperature=0)
 ROLES = {"s": "system", "u": "user", "a": "assistant"}
 
 
-def prompt_of(*messages, opening=""):
+def prompt_of(*messages, opening="", **fields):
     """Each message is written as "u:Hello"."""
     return Prompt(
-        tuple(Message(ROLES[text[0]], text[2:]) for text in messages), opening, datetime(2031, 5, 17)
+        tuple(Message(ROLES[text[0]], text[2:]) for text in messages),
+        opening,
+        datetime(2031, 5, 17),
+        **fields,
     )
 
 
@@ -27,10 +31,18 @@ def request_for(shape=str, *, opening="", prompt=None, name="x", sampling=GREEDY
     return Request(prompt or prompt_of("u:Hi", opening=opening), name, as_shape(shape), sampling, **options)
 
 
+async def filled(model, request, on_span=lambda span: None):
+    async with aclosing(model.fill(request)) as events:
+        async for event in events:
+            if isinstance(event, Span):
+                on_span(event)
+    return event
+
+
 async def fill(model, shape=str, **options):
     """Fills a hole, and checks what holds for every fill: the spans, streamed or kept, join to the value."""
     streamed = []
-    result = await model.fill(request_for(shape, **options), streamed.append)
+    result = await filled(model, request_for(shape, **options), streamed.append)
     for spans in (streamed, result.spans):
         assert "".join(span.text for span in spans if span.kind != "thought") == result.text
     return result

@@ -54,7 +54,7 @@ class Encoder:
         return tokens[before is not None : len(tokens) - (after is not None)]
 
 
-def respell(tokens: list[int], earlier: list[int], vocabulary: Vocabulary) -> list[int]:
+def reuse_tokens(tokens: list[int], earlier: list[int], vocabulary: Vocabulary) -> list[int]:
     """`tokens`, split as `earlier` is for as long as both spell the same text.
 
     A model does not always split its text as the tokenizer would. Without this, the cache would be lost

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from tuichat.decoding.encoding import Encoder, respell
+from tuichat.decoding.encoding import Encoder, reuse_tokens
 from tuichat.decoding.template import ChatTemplate, Piece, Rendered
 from tuichat.decoding.thinking import find_thinking
 from tuichat.engines.base import Engine
 from tuichat.language.generation import Message, Prompt
 from tuichat.text import common_prefix
+
+_CHATS_KEPT = 64  # an older chat goes on with the tokenizer's own tokens, as a resumed one does
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Prompter:
     def __init__(self, engine: Engine) -> None:
         self._vocabulary = engine.vocabulary
         self._encoder = Encoder(engine)
-        self._written: list[int] = []
+        self._written: dict[str, list[int]] = {}  # by chat, the most recent last
         self.template = ChatTemplate(
             engine.chat_template, engine.template_variables, engine.control_tokens, rewinds=engine.rewinds
         )
@@ -43,12 +45,15 @@ class Prompter:
         pieces = self._encoder.begin((*rendered.head, *lead, healable))
         return Encoded(self._encoder.text(pieces), self._encoder.tokens(pieces), healable)
 
-    def remember(self, tokens: list[int]) -> None:
-        """Keeps how the model split its text, for the prompts that will hold that text."""
-        self._written = tokens
+    def remember(self, tokens: list[int], chat: str) -> None:
+        """Keeps how the model split its text, for that chat's later prompts."""
+        self._written.pop(chat, None)
+        self._written[chat] = tokens
+        if len(self._written) > _CHATS_KEPT:
+            del self._written[next(iter(self._written))]
 
-    def respell(self, tokens: list[int]) -> list[int]:
-        return respell(tokens, self._written, self._vocabulary)
+    def reuse_tokens(self, tokens: list[int], chat: str) -> list[int]:
+        return reuse_tokens(tokens, self._written.get(chat, []), self._vocabulary)
 
     def settled(self, prompt: Prompt, *, with_draft: bool) -> list[int]:
         """The tokens that will still start the prompt when the user has typed more of their message."""
@@ -61,4 +66,4 @@ class Prompter:
             self.encode_turn(self.template.render(replace(prompt, messages=(*messages, grown)))).tokens
             for grown in (Message("user", draft + "a"), Message("user", draft.rstrip()))
         )
-        return self.respell(first[: common_prefix(first, second)])
+        return self.reuse_tokens(first[: common_prefix(first, second)], prompt.chat)

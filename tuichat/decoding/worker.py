@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from queue import SimpleQueue
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from tuichat.language.errors import ModelError
 from tuichat.threads import Cancelled, Job, in_thread, reports
@@ -38,7 +38,7 @@ class Worker:
             lambda job: self._guarded(work, job, priority), start=partial(self._submit, priority)
         )
 
-    def stream(self, work: Callable[[Callable[[T], None], Cancel], None]) -> AsyncGenerator[T]:
+    def stream(self, work: Callable[[Callable[..., None], Cancel], None]) -> AsyncGenerator[Any]:
         """Yields what `work` passes to its first argument."""
         return reports(
             lambda job: self._guarded(partial(work, job.report), job, "normal"),

@@ -1,5 +1,6 @@
 """What a model is asked, and what it answers. Light enough for the screen to import."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -25,6 +26,9 @@ class Prompt:
     opening: str = ""
     # Fixed for a conversation, so that a template that prints the date keeps its cached prefix.
     date: datetime = field(default_factory=datetime.now)
+    thought: str = ""  # what this model thought before the open message: the `Fill.thought` of its first hole
+    # The conversation's id. A model reuses its own tokens only for text that it wrote in this one.
+    chat: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +49,7 @@ class Usage:
     forward_passes: int = 0
 
     def then(self, later: "Usage") -> "Usage":
-        """The work of both. The prompt's size is a level, so the later one stands."""
+        """The work of both. `prompt_tokens` is a gauge, not a counter."""
         return Usage(
             later.prompt_tokens or self.prompt_tokens,
             self.evaluated_tokens + later.evaluated_tokens,
@@ -104,6 +108,22 @@ class Fill:
     overrides: tuple[Override, ...] = ()
     thought_cut: bool = False  # the thought before it ran out of tokens
     misfit: str | None = None  # why `text` is no value, where the model was seen to want one that cannot fit
+
+    @property
+    def thought(self) -> str:
+        return thought_in(self.spans)
+
+
+@dataclass(frozen=True, slots=True)
+class FillStarted:
+    prompt: str  # exactly as the model gets it
+
+
+FillEvent = FillStarted | Token | Span | Fill
+
+
+def thought_in(spans: Iterable[Span]) -> str:
+    return "".join(span.text for span in spans if span.kind == "thought")
 
 
 @dataclass(frozen=True, slots=True)

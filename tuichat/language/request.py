@@ -1,10 +1,9 @@
 """A hole as a model gets it, with every default filled in."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tuichat.language.generation import Prompt, Sampling, Token
+from tuichat.language.generation import Prompt, Sampling
 from tuichat.language.shapes import Shape
 
 _WARMTH = 0.35  # for each rejected text
@@ -25,10 +24,6 @@ class Request:
     on_limit: Literal["keep", "close", "raise"] = "keep"
     rejected: tuple[str, ...] = ()  # earlier attempts that failed a check: write something else
     inspect: bool = False  # also return each token's probability and alternatives
-    # Told the exact prompt, and the tokens as a list that grows: all there is of a fill that never returns.
-    on_start: Callable[[str, Sequence[Token]], None] = field(
-        default=lambda prompt, tokens: None, compare=False
-    )
 
     @property
     def may_cut(self) -> bool:

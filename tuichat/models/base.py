@@ -1,26 +1,30 @@
 """What the runtime needs of a model, local or remote."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 
-from tuichat.language.generation import Fill, ModelInfo, Prompt, Span
+from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
 from tuichat.language.request import Request
 
 
 class Model(ABC):
-    """Several conversations may share one. Cancelling a call returns at once and stops its work soon after.
+    """Conversations may share one, and none sees another's text.
 
-    Failures are `ModelError`; a prompt that leaves no room, `ContextError`; a hole that cannot be filled,
-    `ConstraintError`.
+    Cancelling a call returns at once and stops its work soon after. Failures are `ModelError`; a prompt
+    that leaves no room, `ContextError`; a hole that cannot be filled, `ConstraintError`.
     """
 
     info: ModelInfo
     concurrency = 1  # how many calls are worth having in flight
 
     @abstractmethod
-    async def fill(self, request: Request, on_span: Callable[[Span], None]) -> Fill:
-        """Writes the hole. `on_span` is called on the event loop, only with text that will stay in the
-        value, or with thought. Its texts join to the start of `Fill.text`; the caller adds any rest."""
+    def fill(self, request: Request) -> AsyncGenerator[FillEvent]:
+        """Writes the hole. Closing the generator stops the work.
+
+        The last event is the `Fill`. Each `Span` before it is thought, or text that will stay in the value:
+        those join to the start of `Fill.text`. A local model also yields `FillStarted` and, if the request
+        asks to inspect, each `Token`, so that a fill that is stopped or fails can be inspected too.
+        """
 
     @abstractmethod
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:

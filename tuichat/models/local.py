@@ -2,13 +2,13 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
 
-from tuichat.decoding.decoder import Decoder, OnSpan
+from tuichat.decoding.decoder import Decoder, Emit
 from tuichat.decoding.worker import Cancel, Worker
 from tuichat.engines.base import Engine
-from tuichat.language.generation import Fill, ModelInfo, Prompt, Span
+from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
 from tuichat.language.request import Request
 from tuichat.models.base import Model
 from tuichat.threads import Cancelled
@@ -38,16 +38,8 @@ class LocalModel(Model):
         self._stop_worker = weakref.finalize(self, self._worker.stop)
         self._is_closed = False
 
-    async def fill(self, request: Request, on_span: Callable[[Span], None]) -> Fill:
-        def work(report: Callable[[Span | Fill], None], cancelled: Cancel) -> None:
-            report(self._fill(request, report, cancelled))
-
-        async with aclosing(self._worker.stream(work)) as events:
-            async for event in events:
-                if isinstance(event, Fill):
-                    return event
-                on_span(event)
-        raise AssertionError
+    def fill(self, request: Request) -> AsyncGenerator[FillEvent]:
+        return self._worker.stream(lambda emit, cancelled: emit(self._fill(request, emit, cancelled)))
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         return await self._worker.run(lambda cancelled: self._score(prompt, name, options, cancelled))
@@ -71,8 +63,8 @@ class LocalModel(Model):
         self._stop_worker()
         self.engine.close()
 
-    def _fill(self, request: Request, on_span: OnSpan, cancelled: Cancel) -> Fill:
-        return self._decoder.fill(request, on_span, cancelled)
+    def _fill(self, request: Request, emit: Emit, cancelled: Cancel) -> Fill:
+        return self._decoder.fill(request, emit, cancelled)
 
     def _score(self, prompt: Prompt, name: str, options: Sequence[str], cancelled: Cancel) -> Fill:
         return self._decoder.score(prompt, options, cancelled)

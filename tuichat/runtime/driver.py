@@ -62,6 +62,7 @@ class Driver:
     async def advance(self, take: Take, carried: Sequence[Turn] = ()) -> None:
         """Runs the take's turn. After an opening, the `carried` turns join the prompt."""
         message = take.turn.message
+        self.transcript.chat = self.transcript.chat or take.turn.id
         if message is not None:
             self.transcript.start_turn()
             if self.listening and self.listening.add:

@@ -5,8 +5,8 @@ The guarantee is kept here, for every engine and server: a script gets a value o
 
 import inspect
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import fields, replace
 from itertools import groupby
 from typing import Any
@@ -15,7 +15,7 @@ from tuichat.journal.records import Failure, HoleRecord
 from tuichat.journal.tree import Details
 from tuichat.language.errors import ConstraintError, TuichatError
 from tuichat.language.events import HoleRetried, HoleWritten, Notice, TurnsDropped
-from tuichat.language.generation import Fill, Prompt, Sampling, Span, Token
+from tuichat.language.generation import Fill, FillStarted, Prompt, Sampling, Span, Token, thought_in
 from tuichat.language.options import HoleOptions, phrases
 from tuichat.language.request import Request
 from tuichat.language.shapes import Shape
@@ -41,10 +41,12 @@ class HoleFiller:
         self._line = line
         self._id = ""
         self._shown = ""
-        self._unfinished: tuple[str, Sequence[Token]] | None = None  # a fill's prompt and tokens so far
+        self._unfinished: tuple[str, list[Token]] | None = None  # a fill's prompt and tokens so far
+        self._model: object = None  # the hole's `model` option
 
     async def fill(self, step: Hole) -> Any:
         record = HoleRecord(step.name, repr(step.shape)[:SHAPE_LABEL_LIMIT], step.visible)
+        self._model = step.options.get("model")
         if step.visible:
             self._take.start_piece()
         if known := self._take.peek(record):
@@ -93,7 +95,9 @@ class HoleFiller:
     def _finish(self, record: HoleRecord, value: Any, shape: Shape[Any] | None = None) -> Any:
         if record.visible and shape:
             self._take.show(shape.normalize(record.text)[len(self._shown) :])
-        self._transcript.add(Piece("assistant", record.text))
+        self._transcript.add(
+            Piece("assistant", record.text, thought=thought_in(record.spans), model=self._model)
+        )
         self._take.outcome.holes[record.name] = value
         self._take.outcome.cut |= bool(record.cuts)
         return value
@@ -122,7 +126,7 @@ class HoleFiller:
         max_tokens = options.get("max_tokens", USUAL_TOKENS)
         is_main = "model" not in options
         request = _request(step, options, await self._fitted_prompt(model, max_tokens, is_main))
-        request = replace(request, inspect=self._stage.inspect, on_start=self._note_start)
+        request = replace(request, inspect=self._stage.inspect)
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
         streams = step.visible and step.shape.is_text and request.may_cut and "check" not in options
 
@@ -135,7 +139,7 @@ class HoleFiller:
                 self._take.checkpoint()
 
         while True:
-            fill = await model.fill(request, on_span)
+            fill = await self._fill(model, request, on_span)
             self._keep(fill, record)
             try:
                 if fill.misfit:
@@ -151,8 +155,20 @@ class HoleFiller:
                 record.ending, record.spans = None, []
                 self._take.emit(HoleRetried(self._id, str(misfit)))
 
-    def _note_start(self, prompt: str, tokens: Sequence[Token]) -> None:
-        self._unfinished = prompt, tokens
+    async def _fill(self, model: Model, request: Request, on_span: Callable[[Span], None]) -> Fill:
+        tokens: list[Token] = []
+        async with aclosing(model.fill(request)) as events:
+            async for event in events:
+                match event:
+                    case FillStarted(prompt):
+                        self._unfinished = prompt, tokens
+                    case Token():
+                        tokens.append(event)
+                    case Span():
+                        on_span(event)
+                    case Fill():
+                        fill = event
+        return fill
 
     def _keep(self, fill: Fill, record: HoleRecord) -> None:
         take, self._unfinished = self._take, None
@@ -177,7 +193,7 @@ class HoleFiller:
         elif dropped > transcript.dropped:
             transcript.dropped_for[info] = dropped
             self._take.emit(Notice(f"{info.name} does not see the oldest {dropped} turns.", line=self._line))
-        return transcript.prompt(dropped)
+        return transcript.prompt(dropped, model=self._model)
 
 
 class _Misfit(Exception):

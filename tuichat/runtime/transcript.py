@@ -18,11 +18,14 @@ class Piece:
     role: Role | Literal["result", "end"]  # "end" closes the open message
     text: str = ""
     heard: bool = False  # the user's own message
+    thought: str = ""  # what the model thought before it wrote this
+    model: object = None  # the hole's `model` option: a thought goes back only to the model that had it
 
 
 class Transcript:
     def __init__(self, date: datetime) -> None:
         self._date = date
+        self.chat = ""  # the id of the first turn, which every replay of the conversation shares
         self._turns: list[list[Piece]] = [[]]  # the first holds what came before any `listen`
         self.dropped = 0  # for the main model
         self.dropped_for: dict[ModelInfo, int] = {}  # for models that holes name
@@ -46,7 +49,7 @@ class Transcript:
         for later in self._turns[turn + 1 :]:
             later.clear()
 
-    def prompt(self, dropped: int | None = None, then: Piece | None = None) -> Prompt:
+    def prompt(self, dropped: int | None = None, then: Piece | None = None, model: object = None) -> Prompt:
         """The messages, without the `dropped` oldest turns."""
         kept = self._turns[1 + (self.dropped if dropped is None else dropped) :]
         groups: list[list[Piece]] = []
@@ -55,7 +58,8 @@ class Transcript:
                 groups[-1].append(piece)
             elif piece.text or piece.role != "assistant":
                 groups.append([piece])
-        opening = _text(groups.pop()) if groups and groups[-1][0].role == "assistant" else ""
+        opening = groups.pop() if groups and groups[-1][0].role == "assistant" else []
+        thought = opening[0].thought if opening and opening[0].model == model else ""
         messages = []
         for group in groups:
             role = group[0].role
@@ -63,7 +67,7 @@ class Transcript:
                 messages.append(Message("user", RESULT_LABEL + _text(group)))
             elif role != "end":
                 messages.append(Message(role, _text(group)))
-        return Prompt(tuple(messages), opening, self._date)
+        return Prompt(tuple(messages), _text(opening), self._date, thought, self.chat)
 
     def smallest_prompt(self, message: str) -> Prompt:
         """What the model would have to read if `message` came now and every old turn left."""

@@ -4,9 +4,9 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from tuichat.decoding.decoder import OnSpan
+from tuichat.decoding.decoder import Emit
 from tuichat.decoding.worker import Cancel
 from tuichat.engines.base import Logits
 from tuichat.language.errors import ModelError
@@ -71,11 +71,10 @@ class ScriptedModel(LocalModel):
     def forward_passes(self) -> int:
         return self.engine.forward_passes
 
-    def _fill(self, request: Request, on_span: OnSpan, cancelled: Cancel) -> Fill:
-        # The listener would keep its run of the script alive through every reload.
-        self.requests.append(replace(request, on_start=lambda prompt, tokens: None))
+    def _fill(self, request: Request, emit: Emit, cancelled: Cancel) -> Fill:
+        self.requests.append(request)
         self._begin(request.prompt, request.name, request)
-        return super()._fill(request, on_span, cancelled)
+        return super()._fill(request, emit, cancelled)
 
     def _score(self, prompt: Prompt, name: str, options: Sequence[str], cancelled: Cancel) -> Fill:
         self._begin(prompt, name, None)

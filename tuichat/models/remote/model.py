@@ -1,9 +1,10 @@
 """A model on a server."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 
-from tuichat.language.generation import Fill, ModelInfo, Prompt, Span
+from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt, Span
 from tuichat.language.request import Request
 from tuichat.models.base import Model
 from tuichat.models.remote.connection import Connection
@@ -22,8 +23,16 @@ class RemoteModel(Model):
         self._probes = Probes(self._endpoint)
         self._scorer = Scorer(self._endpoint, self._probes, server.concurrency)
 
-    async def fill(self, request: Request, on_span: Callable[[Span], None]) -> Fill:
-        return await RemoteFill(self._endpoint, self._probes, request, on_span).run()
+    async def fill(self, request: Request) -> AsyncGenerator[FillEvent]:
+        spans: asyncio.Queue[Span | None] = asyncio.Queue()
+        task = asyncio.create_task(RemoteFill(self._endpoint, self._probes, request, spans.put_nowait).run())
+        task.add_done_callback(lambda _: spans.put_nowait(None))
+        try:
+            while span := await spans.get():
+                yield span
+            yield task.result()
+        finally:
+            task.cancel()  # which closes the connection
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         return await self._scorer.score(prompt, name, options)

@@ -1,4 +1,4 @@
-"""The prompt for a remote hole: the open message as a prefill, or instructions where the server takes none."""
+"""A remote hole's prompt: the open message as a prefill, or instructions where the server takes none."""
 
 import json
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Counts tokens with the server's tokenizer where it has an endpoint for that, and else by a high estimate."""
+"""Counts tokens with the server's tokenizer where it offers one, and else by a high estimate."""
 
 import re
 from collections.abc import Sequence
