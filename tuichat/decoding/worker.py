@@ -45,12 +45,12 @@ class Worker:
             partial(self._submit, "normal"),
         )
 
-    def stop(self) -> None:
-        """Ends all work, and returns once the thread has left the engine."""
+    def stop(self, wait: bool = True) -> None:
+        """Ends all work, and waits for the thread to leave the engine."""
         with self._lock:
             self._stopped = True
         self._wake.put(None)
-        if threading.current_thread() is not self._thread:
+        if wait and threading.current_thread() is not self._thread:
             self._thread.join()
 
     def _submit(self, priority: Priority, call: Callable[[], None]) -> None:

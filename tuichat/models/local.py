@@ -57,6 +57,7 @@ class LocalModel(Model):
     async def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
+            self._worker.stop(wait=False)
             await asyncio.to_thread(self._free)
 
     def _free(self) -> None:
