@@ -295,6 +295,7 @@ async def test_min_tokens(remote):
         [{"reasoning_content": "Hm"}, {"reasoning_content": "m."}, "\n\n", "Yes", "."],
         [{"reasoning": "Hm"}, {"reasoning": "m."}, "Yes", "."],
         ["<th", "ink>Hm", "m.</th", "ink>\n", "\nYes", "."],
+        [" [THI", "NK]Hmm.[/", "THINK]Yes", "."],
     ],
 )
 async def test_a_thought_goes_to_the_trace_and_costs_the_hole_nothing(remote, pieces):
@@ -308,6 +309,16 @@ async def test_a_model_that_only_thinks_is_an_error(remote):
     model, _ = await remote("vllm", [{"reasoning": "Hm"}] * 200, context=128)
     with pytest.raises(ConstraintError, match="thinking"):
         await run(model)
+
+
+@pytest.mark.parametrize("endless", [[{"reasoning": "Hm"}] * 200, ["<think>", "Hm"]])
+async def test_a_cut_thought_is_marked_and_the_answer_is_asked_for_without_one(remote, endless):
+    model, _ = await remote(
+        "vllm", lambda body: "Yes." if "chat_template_kwargs" in body else endless, context=128
+    )
+    done = await run(model)
+    assert (done.value, done.events[-1].cut, done.hole.spans[0].kind) == ("Yes.", True, "thought")
+    assert "thinking switched off" in done.notes
 
 
 async def test_parameters_that_a_model_refuses_are_left_out_from_then_on(remote):

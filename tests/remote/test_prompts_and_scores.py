@@ -143,8 +143,7 @@ def test_stops_do_not_depend_on_the_pieces_and_released_text_stays(pieces, stop,
     whole = expected = "".join(pieces)
     for end in range(len(whole), 0, -1):
         if ended := [phrase for phrase in stop + stop_at if whole[:end].endswith(phrase)]:
-            phrase = max(ended, key=len)
-            expected = whole[: end - len(phrase) * (phrase in stop)]
+            expected = whole[: min(end - len(phrase) * (phrase in stop) for phrase in ended)]
     spans = []
     draft = StreamedText(request_for(stop=tuple(stop), stop_at=tuple(stop_at)), Preamble(), 99, spans.append)
     any(draft.add(Span(piece)) for piece in pieces)

@@ -8,6 +8,7 @@ from codecs import utf_8_decode
 from collections.abc import Sequence
 from itertools import accumulate
 
+from tuichat.decoding.stops import Stops
 from tuichat.language.generation import Span
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -18,8 +19,7 @@ class Writing:
     ) -> None:
         self._spellings = vocabulary.tokens
         self._start = -len(healed)
-        self._stop = [phrase.encode() for phrase in stop]
-        self._stop_at = [phrase.encode() for phrase in stop_at]
+        self._stops = Stops([phrase.encode() for phrase in stop], [phrase.encode() for phrase in stop_at])
         self._ends: list[int] = []  # the place after each token
         self._forced: list[bool] = []
         self.tokens: list[int] = []
@@ -78,13 +78,7 @@ class Writing:
 
     def settled(self) -> int:
         """The place before which no text can turn out to be the start of a `stop` phrase."""
-        held = (
-            size
-            for phrase in self._stop
-            for size in range(1, len(phrase))
-            if self.data.endswith(phrase[:size])
-        )
-        return len(self.data) - max(held, default=0)
+        return self._stops.settled(self.data)
 
     def spans(self, start: int, end: int) -> list[Span]:
         """The whole characters between two places. Each goes with the token that completes it."""
@@ -100,12 +94,4 @@ class Writing:
         return spans
 
     def _find_stop(self, data: bytes) -> int | None:
-        """The phrase that is complete first wins, however the text is split; of two at once, the longer."""
-        found = []
-        for phrases, is_kept in ((self._stop, False), (self._stop_at, True)):
-            for phrase in phrases:
-                start = data.find(phrase, max(0, len(self.data) - len(phrase) + 1))
-                if start >= 0:
-                    end = start + len(phrase)
-                    found.append((end, end if is_kept else start))
-        return min(found)[1] if found else None
+        return self._stops.find(data, len(self.data))

@@ -33,6 +33,7 @@ class Dialect:
     has_min_tokens: bool = False
     tokenizer: Literal["llama", "vllm"] | None = None  # whose endpoints it has
     has_template: bool = True  # the messages go through a chat template, as one string
+    no_thought: Fields = field(default_factory=dict)  # switches thinking off
     hides_thoughts: bool = False
     context: int = 8192  # where neither the server nor the entry tells
     concurrency: int = 4
@@ -44,6 +45,7 @@ LLAMA_SERVER = Dialect(
     prefill=_NO_THOUGHT,
     with_constraint=_NO_THOUGHT,  # its grammar would apply to the thought
     sampling={**_OPEN_WEIGHTS, "repeat_penalty": "repeat_penalty"},
+    no_thought=_NO_THOUGHT,
     tokenizer="llama",
 )
 VLLM = Dialect(
@@ -56,6 +58,7 @@ VLLM = Dialect(
     prefill=_CONTINUE | _NO_THOUGHT,
     sampling={**_OPEN_WEIGHTS, "repeat_penalty": "repetition_penalty"},
     has_min_tokens=True,
+    no_thought=_NO_THOUGHT,
     tokenizer="vllm",
     concurrency=16,
 )
@@ -69,6 +72,7 @@ SGLANG = Dialect(
     prefill={"continue_final_message": True} | _NO_THOUGHT,
     sampling=VLLM.sampling,
     has_min_tokens=True,
+    no_thought=_NO_THOUGHT,
     tokenizer="vllm",
     concurrency=16,
 )

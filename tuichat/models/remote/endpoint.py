@@ -6,10 +6,11 @@ A request is sent again only while none of its text has been handed on.
 import re
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Literal
 
+from tuichat.decoding.thinking import ThoughtSplitter
 from tuichat.language.errors import ConstraintError, ContextError, ModelError
 from tuichat.language.generation import Prompt, Sampling, Span, Usage
 from tuichat.models.remote.connection import BadRequest, Connection, Json, TransientError, retrying
@@ -17,7 +18,6 @@ from tuichat.models.remote.dialects import Fields
 from tuichat.models.remote.discovery import Server
 from tuichat.models.remote.escaping import ZERO_WIDTH_SPACE
 from tuichat.models.remote.messages import ChatMessages, MessageAdapter
-from tuichat.models.remote.thoughts import ThoughtSplitter
 from tuichat.models.remote.tokenizer import ServerTokenizer, estimate, upper_bound
 from tuichat.text import as_text
 
@@ -46,6 +46,7 @@ class CompletionResult:
     generated_tokens: int = 0
     text: str = ""
     thought: bool = False
+    thought_cut: bool = False  # an earlier try ended inside its thought
     finish: Literal["stop", "length", "closed"] | None = None  # "closed": by the listener
     logprobs: list[Json] = field(default_factory=list)
 
@@ -57,6 +58,10 @@ class CompletionResult:
 
 class _UnexpectedThought(Exception):
     """The model thinks, and the request left it no tokens for that."""
+
+
+class _ThoughtCut(Exception):
+    """The reply ended inside its thought."""
 
 
 class Endpoint:
@@ -101,12 +106,24 @@ class Endpoint:
             except _UnexpectedThought:
                 self._thinks = True
                 return await self._complete(request, listen, chat)
+            except _ThoughtCut:
+                return await self._without_thinking(request, listen, chat)
             except BadRequest as refusal:
                 if not (reading.can_retry() and self._drop_refused_field(refusal, body)):
                     raise
             else:
                 reply.notes += self._notes_on_sampling(request.sampling)
                 return reply
+
+    async def _without_thinking(
+        self, request: CompletionRequest, listen: Listener, chat: ChatMessages
+    ) -> CompletionResult:
+        extras = request.extras | self.dialect.no_thought
+        if extras == request.extras:
+            raise ConstraintError(f"{self.connection.where} spent all its tokens thinking. Raise max_tokens.")
+        reply = await self._complete(replace(request, extras=extras), listen, chat)
+        note = "The thought did not end, so the model was asked again with thinking switched off"
+        return replace(reply, thought=True, thought_cut=True, notes=(*reply.notes, note))
 
     def _body(self, request: CompletionRequest, chat: ChatMessages, limit: int) -> Fields:
         dialect = self.dialect
@@ -188,10 +205,8 @@ class _CompletionStream:
                 f"{where} broke off its reply. Check the server's log, and that the url ends in /v1."
             )
         self._deliver(splitter.split("", last=True), reply)
-        if reply.finish == "length" and reply.thought and not reply.text:
-            if not self._may_think:
-                raise _UnexpectedThought
-            raise ConstraintError(f"{where} spent all its tokens thinking. Raise max_tokens.")
+        if splitter.state == "thought" or (reply.finish == "length" and reply.thought and not reply.text):
+            raise _ThoughtCut if self._may_think else _UnexpectedThought
         return reply
 
     def _parse(self, chunk: Json, reply: CompletionResult, splitter: ThoughtSplitter) -> list[Span]:
@@ -210,7 +225,7 @@ class _CompletionStream:
         if usage := chunk.get("usage"):
             _note_usage(usage, reply)
         if thought:
-            splitter.thought_elsewhere()
+            splitter.note_separate_thought()
         spans = splitter.split(text.replace(ZERO_WIDTH_SPACE, "") if self._chat.escaped else text)
         return [Span(thought, "thought"), *spans] if thought else spans
 
@@ -222,7 +237,7 @@ class _CompletionStream:
             elif not (self._may_think or self._has_text):
                 raise _UnexpectedThought
             elif reply.generated_tokens > 2 * THOUGHT_TOKENS and not reply.text:
-                raise ConstraintError(f"{self._connection.where} does not stop thinking.")
+                raise _ThoughtCut
             else:
                 reply.thought = True
             if self._listen(span):

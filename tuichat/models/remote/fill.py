@@ -6,6 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from tuichat.decoding.roles import alternate
+from tuichat.decoding.stops import Stops
 from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Sampling, Span
 from tuichat.language.request import Request
@@ -15,7 +16,7 @@ from tuichat.models.remote.constraints import UNENFORCED, EncodedConstraint, enc
 from tuichat.models.remote.endpoint import CompletionRequest, CompletionResult, Endpoint
 from tuichat.models.remote.probes import Probes
 from tuichat.models.remote.repair import Repaired, out_of_tokens, repair
-from tuichat.models.remote.text import StreamedText, end_at_stop
+from tuichat.models.remote.text import StreamedText
 from tuichat.models.remote.tokenizer import estimate_text
 
 SHORT_TRIES = 3
@@ -107,8 +108,8 @@ class RemoteFill:
             return Repaired(streamed.text, ending)
         if encoded.unwrap:
             texts = encoded.unwrap(streamed.text)
-            if (stopped := end_at_stop(texts[0], request)) is not None:
-                texts, ending = [stopped], "stop"
+            if (end := Stops(request.stop, request.stop_at).find(texts[0])) is not None:
+                texts, ending = [texts[0][:end]], "stop"
         spent = streamed.pieces if reply.thought else max(streamed.pieces, reply.generated_tokens)
         return await asyncio.to_thread(repair, request, texts, ending, spent, encoded.is_masked)
 
@@ -125,6 +126,7 @@ class RemoteFill:
             f"{self._endpoint.dialect.name}'s {encoded.notation}" if enforced else "check",
             tuple(span for span in spans if span.text),
             notes=tuple(dict.fromkeys((*reply.notes, *self._notes))),
+            thought_cut=reply.thought_cut,
         )
 
 

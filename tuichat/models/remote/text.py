@@ -1,30 +1,16 @@
 """A hole's text as it arrives: without its preamble, within its budget, and ended at a stop phrase.
 
-Invariants:
-- What was released stays: text that could be the start of a `stop` phrase is held back.
-- Of several phrases, the one that is complete first counts; of those that end together, the longest.
+Invariant: text that was released stays, so what could be the start of a `stop` phrase is held back.
 """
 
 from collections.abc import Callable
 
+from tuichat.decoding.stops import Stops
 from tuichat.language.generation import Ending, Span
 from tuichat.language.request import Request
 from tuichat.models.remote.prefill import Preamble
 
 _LONGEST_GAP = 40  # characters, which is more than any indentation
-
-
-def end_at_stop(text: str, request: Request, start: int = 0) -> str | None:
-    """`text` as its first stop phrase leaves it, or None if none ends after `start`."""
-    found = [
-        (place + len(phrase), place, phrase in request.stop)
-        for phrase in request.stop + request.stop_at
-        if (place := text.find(phrase, max(0, start - len(phrase) + 1))) >= 0
-    ]
-    if not found:
-        return None
-    end, place, is_dropped = min(found)
-    return text[: place if is_dropped else end]
 
 
 class StreamedText:
@@ -38,6 +24,7 @@ class StreamedText:
         self.thought = ""
         self.ending: Ending = "model"
         self._request = request
+        self._stops = Stops(request.stop, request.stop_at)
         self._preamble: Preamble | None = preamble  # None once it has been passed
         self._before = ""
         self._budget = budget
@@ -78,13 +65,13 @@ class StreamedText:
     def _append(self, piece: str) -> None:
         start = len(self.text)
         self.text += piece
-        stopped = end_at_stop(self.text, self._request, start)
-        if stopped is not None:
-            self.text, self.ending = stopped, "stop"
+        end = self._stops.find(self.text, start)
+        if end is not None:
+            self.text, self.ending = self.text[:end], "stop"
         elif self._runs_on():
             self.text, self.ending = self.text.rstrip(), "shape"
         self.pieces += len(self.text) > start
-        sure = len(self.text) - (self._held() if stopped is None else 0)
+        sure = self._stops.settled(self.text) if end is None else end
         if self._request.shape.is_free_text and sure > self._released and self.is_long_enough:
             self._on_span(Span(self.text[self._released : sure]))
             self._released = sure
@@ -93,7 +80,3 @@ class StreamedText:
         """Past its last word, a shape may allow only whitespace, which a model then writes without end."""
         shape, value = self._request.shape, self.text.rstrip()
         return not shape.is_free_text and len(self.text) - len(value) > _LONGEST_GAP and shape.accepts(value)
-
-    def _held(self) -> int:
-        starts = (phrase[:length] for phrase in self._request.stop for length in range(1, len(phrase)))
-        return max((len(start) for start in starts if self.text.endswith(start)), default=0)
