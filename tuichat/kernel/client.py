@@ -1,4 +1,8 @@
-"""The screen's end: starts the kernel, passes commands and events, and brings it back if it dies."""
+"""The screen's end: starts the kernel, passes commands and events, and brings it back if it dies.
+
+The kernel leads a process group of its own, which is killed when it exits. Its end is known from the process
+itself: a tool's forked workers keep its socket and its pipes open.
+"""
 
 import asyncio
 import os
@@ -17,14 +21,36 @@ from tuichat.language.events import Event, TurnStarted
 SIGNAL_AFTER = 0.4  # seconds without an answer to Stop
 KILL_AFTER = 4.0
 EXIT_SECONDS = 4.0
+DRAIN_SECONDS = 1.0  # for the last events and output, should a process have left the group with the pipes
 LOG_TAIL = 4096
 
 
+class _Process(asyncio.SubprocessProtocol):
+    """The kernel's exit, and the end of what it wrote."""
+
+    def __init__(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[None] = loop.create_future()
+        self.drained: asyncio.Future[None] = loop.create_future()
+        self.log = b""
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.log = (self.log + data)[-LOG_TAIL:]
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set_result(None)
+
+
 class KernelClient:
+    """Owns the kernel's process group, and the messages that no kernel has taken yet."""
+
     def __init__(self, launch: Launch, on_event: Callable[[Event], None]) -> None:
         self._launch = launch  # kept current, so that a new kernel goes on where the last one was
         self._on_event = on_event
-        self._process: asyncio.subprocess.Process | None = None
+        self._transport: asyncio.SubprocessTransport | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._supervisor: asyncio.Task[None] | None = None
         self._escalation: asyncio.Task[None] | None = None
@@ -35,7 +61,7 @@ class KernelClient:
 
     @property
     def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+        return self._transport.get_pid() if self._transport else None
 
     async def start(self) -> None:
         self._supervisor = asyncio.create_task(self._supervise())
@@ -70,12 +96,14 @@ class KernelClient:
             reason = await self._run_kernel()
             if self._closing:
                 return
-            # One that died with no work to blame would only die again.
+            # Don't restart a kernel that crashed before its first command: it would only crash again.
             restarting, self._used = self._used, False
-            unsaved, self._unsaved = self._unsaved, []
+            # Those sent since it died still wait for the next kernel.
+            waiting = [command.message for command in self._unsent if isinstance(command, messages.Send)]
+            lost, self._unsaved = self._unsaved[: len(self._unsaved) - len(waiting)], waiting
             self._on_event(messages.KernelDied(reason, restarting))
             self._on_event(messages.Idle())
-            for message in unsaved:
+            for message in lost:
                 self._on_event(messages.Refused("The message was not sent.", message))
             if not restarting and not self._unsent:
                 return
@@ -84,35 +112,45 @@ class KernelClient:
         """Returns why it ended."""
         ours, theirs = socket.socketpair()
         with theirs:
-            process = self._process = await asyncio.create_subprocess_exec(
+            transport, process = await asyncio.get_running_loop().subprocess_exec(
+                _Process,
                 *(sys.executable, "-P", "-m", "tuichat.kernel", str(theirs.fileno())),  # -P: not this folder
-                stdin=asyncio.subprocess.DEVNULL,
+                stdin=asyncio.subprocess.PIPE,  # never written: it tells the kernel's watchdog that we live
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # the terminal's signals are the screen's to handle
                 env={**os.environ, OWNER_VARIABLE: str(os.getpid())},
             )
-        log = bytearray()
-        logging = asyncio.create_task(_keep_tail(process, log))
+        self._transport = transport
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         writer.writelines(wire.frame(value) for value in (self._launch, *self._unsent))
         self._writer, self._unsent = writer, []
         if self._closing:
             writer.write_eof()
+        reading = asyncio.create_task(self._read(reader))
+        await asyncio.wait([process.exited, reading], return_when=asyncio.FIRST_COMPLETED)
+        unresponsive = self._escalation is not None
+        self._relent()
+        self._writer = None
+        await asyncio.wait([process.exited], timeout=DRAIN_SECONDS)  # its socket may close a moment before
+        with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
+            os.killpg(transport.get_pid(), signal.SIGKILL)
+        await process.exited
+        await asyncio.wait([reading, process.drained], timeout=DRAIN_SECONDS)
+        reading.cancel()
+        writer.close()
+        transport.close()
+        self._transport = None
+        if unresponsive:
+            return "The script would not stop, so its kernel was ended."
+        return _death(transport.get_returncode() or 0, process.log)
+
+    async def _read(self, reader: asyncio.StreamReader) -> None:
         with suppress(EOFError, ConnectionError):
             while True:
                 for event in await wire.receive(reader):
                     self._deliver(event)
-        unresponsive = self._escalation is not None
-        self._relent()
-        self._writer = None
-        writer.close()
-        await asyncio.wait([logging], timeout=1.0)
-        self._signal(signal.SIGKILL)
-        logging.cancel()
-        status, self._process = await process.wait(), None
-        return "The script would not stop, so its kernel was ended." if unresponsive else _death(status, log)
 
     def _deliver(self, event: Event) -> None:
         match event:
@@ -145,18 +183,12 @@ class KernelClient:
             self._escalation = None
 
     def _signal(self, number: int) -> None:
-        if self._process and self._process.returncode is None:
+        if self._transport and self._transport.get_returncode() is None:
             with suppress(ProcessLookupError):
-                os.kill(self._process.pid, number)
+                os.kill(self._transport.get_pid(), number)
 
 
-async def _keep_tail(process: asyncio.subprocess.Process, log: bytearray) -> None:
-    while process.stdout and (data := await process.stdout.read(LOG_TAIL)):
-        log += data
-        del log[:-LOG_TAIL]
-
-
-def _death(status: int, log: bytearray) -> str:
+def _death(status: int, log: bytes) -> str:
     if status == -signal.SIGKILL:
         return "The kernel was killed. If memory ran out, try a smaller model or a lower --context."
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"

@@ -71,6 +71,10 @@ class Dispatcher:
             except TuichatError as error:
                 self._send(messages.Refused(str(error)))
 
+    def cancel_work(self) -> None:
+        if self._work and not self._work.cancelling():
+            self._work.cancel()
+
     def _is_work(self, command: Command) -> bool:
         if isinstance(command, messages.Delete):
             return bool(self._bench.chat and self._bench.chat.id == command.conversation)

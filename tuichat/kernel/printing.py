@@ -1,6 +1,7 @@
 """Sends what a script prints to the trace. On replay it goes with its own turn, not after the last."""
 
 import io
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -21,9 +22,17 @@ class PrintCatcher:
         self._line = ""
         self._room = LIMIT
         self._lock = threading.RLock()
-        self.stdout = cast(TextIO, _Stream(self._write, sys.stdout, scripts_only=False))
+
+    def install(self) -> None:
+        stdout, stderr = sys.stdout, sys.stderr
+        sys.stdout = cast(TextIO, _Stream(self._write, stdout, scripts_only=False))
         # Libraries' logs and progress bars stay out of the trace.
-        self.stderr = cast(TextIO, _Stream(self._write, sys.stderr, scripts_only=True))
+        sys.stderr = cast(TextIO, _Stream(self._write, stderr, scripts_only=True))
+
+        def uninstall() -> None:  # a forked process has no thread to send its prints
+            sys.stdout, sys.stderr = stdout, stderr
+
+        os.register_at_fork(after_in_child=uninstall)
 
     def _write(self, text: str) -> None:
         with self._lock:
