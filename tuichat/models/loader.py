@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuichat import paths
 from tuichat.engines import llama_library
@@ -16,19 +17,16 @@ from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelListing, ModelOptions
 from tuichat.models.base import Model
+from tuichat.models.store import resolve
 from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, load_catalogue
 from tuichat.models.store.child import Report
 from tuichat.models.store.download import Hub
-from tuichat.models.store.resolve import (
-    Resolved,
-    Resolver,
-    TooSlow,
-    backends,
-    failure_marker,
-    skipped_defaults,
-)
+from tuichat.models.store.resolve import Resolved, Resolver, TooSlow
 from tuichat.models.store.sources import Unavailable
 from tuichat.threads import Job, in_thread
+
+if TYPE_CHECKING:  # listing models needs none of the decoder
+    from tuichat.models.local import LocalModel
 
 
 async def open_model(name: str | None, options: ModelOptions, on_progress: Report) -> Model:
@@ -56,7 +54,7 @@ async def pull(name: str, options: ModelOptions, on_progress: Report) -> Path:
 def list_models(options: ModelOptions) -> list[ModelListing]:
     """The catalogue's entries. Uses no network."""
     catalogue = load_catalogue(options)
-    skipped = skipped_defaults(catalogue, options)
+    skipped = resolve.skipped_defaults(catalogue, options)
     default = next(name for name in catalogue.default if name not in skipped)
     return [
         ModelListing(name, *_source_and_readiness(entry, Resolver(name, options)), default=name == default)
@@ -69,15 +67,13 @@ def _source_and_readiness(entry: Entry, resolver: Resolver) -> tuple[str, bool]:
         return entry.url, True
     if ready := resolver.ready(entry):
         return str(ready.source), True
-    has_llama = llama_library.installed()
-    usable = (
-        one.source for one in backends(entry, resolver.options) if one.kind == "transformers" or has_llama
-    )
+    backends = resolve.backends(entry, resolver.options)
+    usable = (one.source for one in backends if one.kind == "transformers" or llama_library.installed())
     return str(next(usable, entry.gguf or entry.transformers)), False
 
 
 async def _open_default(catalogue: Catalogue, options: ModelOptions, report: Report) -> Model:
-    offline = await in_thread(lambda job: skipped_defaults(catalogue, options), report)
+    offline = await in_thread(lambda job: resolve.skipped_defaults(catalogue, options), report)
     hub = Hub()
     passed: dict[str, ModelError] = {}
     for name in catalogue.default:
@@ -89,7 +85,7 @@ async def _open_default(catalogue: Catalogue, options: ModelOptions, report: Rep
             if isinstance(entry, LocalEntry) and not isinstance(error, Unavailable):
                 raise  # a damaged file or a lack of memory is no reason to download another model
             passed[name] = error
-            paths.leave_marker(failure_marker(entry, options))
+            paths.leave_marker(resolve.failure_marker(entry, options))
     # A slow model is better than none, and the last in the list is likely the smallest.
     for name in reversed([name for name, error in passed.items() if isinstance(error, TooSlow)]):
         del passed[name]
@@ -118,38 +114,36 @@ async def _open(entry: Entry, resolver: Resolver, notes: tuple[str, ...], report
         model.info = replace(model.info, notes=(*notes, *model.info.notes))
         return model
 
-    def load(job: Job) -> tuple[Engine, Model]:
-        from tuichat.models.local import LocalModel
-
-        engine, resolved = _resolve_and_load(entry, resolver, job)
-        converted = resolved.backend.kind == "converted"
-        return engine, LocalModel(engine, resolver.name, converted=converted, notes=(*notes, *resolved.notes))
-
-    return (await in_thread(load, report, discard=lambda loaded: loaded[0].close()))[1]
+    load = partial(_open_local, entry, resolver, notes)
+    return await in_thread(load, report, discard=lambda model: model.free())
 
 
-def _resolve_and_load(entry: LocalEntry, resolver: Resolver, job: Job) -> tuple[Engine, Resolved]:
-    resolved = resolver.resolve(entry, job)
+def _open_local(entry: LocalEntry, resolver: Resolver, notes: tuple[str, ...], job: Job) -> "LocalModel":
+    from tuichat.models.local import LocalModel
+
+    found = resolver.resolve(entry, job)
     try:
-        return _load(resolved, resolver, job), resolved
+        engine = _load(found, resolver, job)
     except DamagedGguf:
-        if resolved.backend.kind != "converted":
+        if found.backend.kind != "converted":
             raise
-    resolved.path.unlink(missing_ok=True)  # it is only a cache
-    resolved = resolver.resolve(entry, job)
-    return _load(resolved, resolver, job), resolved
+        found.path.unlink(missing_ok=True)  # it is only a cache
+        found = resolver.resolve(entry, job)
+        engine = _load(found, resolver, job)
+    converted = found.backend.kind == "converted"
+    return LocalModel(engine, resolver.name, converted=converted, notes=(*notes, *found.notes))
 
 
-def _load(resolved: Resolved, resolver: Resolver, job: Job) -> Engine:
+def _load(found: Resolved, resolver: Resolver, job: Job) -> Engine:
     job.check()
     job.report(Progress(f"Loading {Path(resolver.name).name}"))
     options = resolver.options
-    if resolved.backend.kind != "transformers":
-        return LlamaEngine(resolved.path, options.device, options.context, job.cancelled)
+    if found.backend.kind != "transformers":
+        return LlamaEngine(found.path, options.device, options.context, job.cancelled)
     from tuichat.engines.transformers import TransformersEngine
 
     job.check()
-    return TransformersEngine(resolved.path, options.device, options.context)
+    return TransformersEngine(found.path, options.device, options.context)
 
 
 @contextmanager

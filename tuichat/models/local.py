@@ -58,9 +58,10 @@ class LocalModel(Model):
         if not self._is_closed:
             self._is_closed = True
             self._worker.stop(wait=False)
-            await asyncio.to_thread(self._free)
+            await asyncio.to_thread(self.free)
 
-    def _free(self) -> None:
+    def free(self) -> None:
+        """`close`, for a caller that may block."""
         self._stop_worker()
         self.engine.close()
 

@@ -11,6 +11,7 @@ import random
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, urlsplit
 
@@ -80,24 +81,19 @@ class Connection:
             request.headers["authorization"] = f"Bearer {self._key}"
 
     async def get(self, path: str, **query: str) -> Json:
-        options: openai.RequestOptions = {"params": {**self._query, **query}, "timeout": CONNECT_SECONDS}
-        return await self._json(lambda: self._client.get(self._url(path), cast_to=object, options=options))
+        return await self._json(self._client.get, path, params=self._query | query, timeout=CONNECT_SECONDS)
 
     async def post(self, path: str, body: Json) -> Json:
-        body = {"model": self.model, **body}
-        return await self._json(
-            lambda: self._client.post(
-                self._url(path), cast_to=object, body=body, options={"params": self._query}
-            )
-        )
+        send = partial(self._client.post, body={"model": self.model, **body})
+        return await self._json(send, path, params=self._query)
 
-    async def _json(self, send: Callable[[], Awaitable[object]]) -> Json:
+    async def _json(self, send: Callable[..., Awaitable[object]], path: str, **options: object) -> Json:
         async def once() -> Json:
             with self._translating_errors():
                 async with asyncio.timeout(SILENCE_SECONDS):
-                    answer = await send()
-            if not isinstance(answer, dict):
-                raise BadRequest(f"{self.where} did not answer in JSON. Check the url: most end in /v1.")
+                    answer = await send(self._url(path), cast_to=object, options=options)
+                if not isinstance(answer, dict):
+                    raise ValueError
             return answer
 
         return await retrying(once)

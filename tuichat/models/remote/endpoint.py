@@ -18,7 +18,7 @@ from tuichat.models.remote.dialects import Fields
 from tuichat.models.remote.discovery import Server
 from tuichat.models.remote.escaping import ZERO_WIDTH_SPACE
 from tuichat.models.remote.messages import ChatMessages, MessageAdapter
-from tuichat.models.remote.tokenizer import ServerTokenizer, estimate, upper_bound
+from tuichat.models.remote.tokenizer import ServerTokenizer, byte_count, estimate
 from tuichat.text import as_text
 
 THOUGHT_TOKENS = 8192
@@ -77,7 +77,7 @@ class Endpoint:
 
     async def size(self, chat: ChatMessages, exact_above: int) -> int:
         """In tokens. The server is asked only if the size could be above `exact_above`."""
-        if upper_bound(chat.messages) <= exact_above:
+        if estimate(chat.messages, byte_count) <= exact_above:
             return estimate(chat.messages)
         tokens = await self.tokenizer.chat(chat.messages)
         return len(tokens) if tokens else estimate(chat.messages)
@@ -100,16 +100,16 @@ class Endpoint:
             may_think = self._thinks
             limit = min(request.max_tokens + THOUGHT_TOKENS * may_think, self._context - size)
             body = self._body(request, chat, limit)
-            reading = _CompletionStream(self.connection, body, chat, size, listen, may_think)
+            stream = _CompletionStream(self.connection, body, chat, size, listen, may_think)
             try:
-                reply = await retrying(reading.run, reading.can_retry)
+                reply = await retrying(stream.run, stream.can_retry)
             except _UnexpectedThought:
                 self._thinks = True
                 return await self._complete(request, listen, chat)
             except _ThoughtCut:
                 return await self._without_thinking(request, listen, chat)
             except BadRequest as refusal:
-                if not (reading.can_retry() and self._drop_refused_field(refusal, body)):
+                if not (stream.can_retry() and self._drop_refused_field(refusal, body)):
                     raise
             else:
                 reply.notes += self._notes_on_sampling(request.sampling)
@@ -167,32 +167,26 @@ class Endpoint:
         return (f"{self.connection.model} takes no {', '.join(lost)}, so it got none",) if lost else ()
 
 
+@dataclass
 class _CompletionStream:
-    def __init__(
-        self,
-        connection: Connection,
-        body: Fields,
-        chat: ChatMessages,
-        size: int,
-        listen: Listener,
-        may_think: bool,
-    ) -> None:
-        self._connection = connection
-        self._body = body
-        self._chat = chat
-        self._size = size
-        self._listen = listen
-        self._may_think = may_think
-        self._has_text = False
+    """Reads one response, and passes its text and thought to the listener."""
+
+    connection: Connection
+    body: Fields
+    chat: ChatMessages
+    size: int  # of the prompt
+    listen: Listener
+    may_think: bool
+    has_text: bool = False
 
     def can_retry(self) -> bool:
-        return not self._has_text
+        return not self.has_text
 
     async def run(self) -> CompletionResult:
-        where, messages = self._connection.where, self._chat.messages
-        reply = CompletionResult(self._chat.as_json(), self._chat.notes, self._size)
+        where, messages = self.connection.where, self.chat.messages
+        reply = CompletionResult(self.chat.as_json(), self.chat.notes, self.size)
         splitter = ThoughtSplitter(messages[-1]["role"] != "assistant")
-        async with aclosing(self._connection.stream("chat/completions", self._body)) as chunks:
+        async with aclosing(self.connection.stream("chat/completions", self.body)) as chunks:
             async for chunk in chunks:
                 try:
                     spans = self._parse(chunk, reply, splitter)
@@ -206,16 +200,14 @@ class _CompletionStream:
             )
         self._deliver(splitter.split("", last=True), reply)
         if splitter.state == "thought" or (reply.finish == "length" and reply.thought and not reply.text):
-            raise _ThoughtCut if self._may_think else _UnexpectedThought
+            raise _ThoughtCut if self.may_think else _UnexpectedThought
         return reply
 
     def _parse(self, chunk: Json, reply: CompletionResult, splitter: ThoughtSplitter) -> list[Span]:
         choice = (chunk.get("choices") or [{}])[0]
         delta, finish = choice.get("delta") or {}, choice.get("finish_reason")
         if delta.get("refusal") or finish in ("content_filter", "abort", "error"):
-            raise ModelError(
-                f"{self._connection.where} declined to finish its reply ({finish or 'refusal'})."
-            )
+            raise ModelError(f"{self.connection.where} declined to finish its reply ({finish or 'refusal'}).")
         thought = as_text(delta.get("reasoning_content") or delta.get("reasoning") or "")
         text = as_text(delta.get("content") or "")
         reply.generated_tokens += bool(thought or text)
@@ -226,21 +218,21 @@ class _CompletionStream:
             _note_usage(usage, reply)
         if thought:
             splitter.note_separate_thought()
-        spans = splitter.split(text.replace(ZERO_WIDTH_SPACE, "") if self._chat.escaped else text)
+        spans = splitter.split(text.replace(ZERO_WIDTH_SPACE, "") if self.chat.escaped else text)
         return [Span(thought, "thought"), *spans] if thought else spans
 
     def _deliver(self, spans: list[Span], reply: CompletionResult) -> bool:
         for span in spans:
             if span.kind != "thought":
-                self._has_text = True
+                self.has_text = True
                 reply.text += span.text
-            elif not (self._may_think or self._has_text):
+            elif not (self.may_think or self.has_text):
                 raise _UnexpectedThought
             elif reply.generated_tokens > 2 * THOUGHT_TOKENS and not reply.text:
                 raise _ThoughtCut
             else:
                 reply.thought = True
-            if self._listen(span):
+            if self.listen(span):
                 reply.finish = "closed"
                 return True
         return False

@@ -1,7 +1,7 @@
 """Counts tokens with the server's tokenizer where it offers one, and else by a high estimate."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tuichat.models.remote.connection import BadRequest, Connection, Json, is_about_roles
 from tuichat.models.remote.dialects import Dialect, Fields
@@ -13,19 +13,17 @@ _MESSAGE_TOKENS = 8
 _TEMPLATE_TOKENS = 96  # many templates bring a system message of their own
 
 
-def estimate(messages: Messages) -> int:
-    sizes = (estimate_text(message["content"]) + _MESSAGE_TOKENS for message in messages)
-    return sum(sizes) + _TEMPLATE_TOKENS
-
-
 def estimate_text(text: str) -> int:
-    return len(_PIECE.findall(text)) + (len(text.encode(errors="replace")) - len(text)) // 2
+    return len(_PIECE.findall(text)) + (byte_count(text) - len(text)) // 2
 
 
-def upper_bound(messages: Messages) -> int:
-    """No token is shorter than a byte."""
-    sizes = (len(message["content"].encode(errors="replace")) + _MESSAGE_TOKENS for message in messages)
-    return sum(sizes) + _TEMPLATE_TOKENS
+def byte_count(text: str) -> int:
+    """An upper bound: no token is shorter than a byte."""
+    return len(text.encode(errors="replace"))
+
+
+def estimate(messages: Messages, size: Callable[[str], int] = estimate_text) -> int:
+    return sum(size(message["content"]) + _MESSAGE_TOKENS for message in messages) + _TEMPLATE_TOKENS
 
 
 class ServerTokenizer:
