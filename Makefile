@@ -29,8 +29,8 @@ check: lint test
 llama: $(VENV)/.installed  ## Build llama.cpp, for CUDA if the toolkit and a GPU are here
 	@scripts/install-llama $(VENV)
 
-benchmark: llama $(VENV)/.installed-dev  ## Compare with the bare engine and with peers
-	$(BIN)/python -m benchmarks.speed $(ARGS)
+benchmark: llama $(VENV)/.installed-dev  ## Compare with the bare engine and with peers: speed, or ARGS="--only accuracy"
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "tuichat needs Python 3.11 or later, and none is on the PATH."; exit 1; }

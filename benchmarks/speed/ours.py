@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.speed.work import HELPFUL, Job, Run, Runner
+from benchmarks.peers.jobs import Job, Run, Runner
+from benchmarks.speed.work import HELPFUL
 from benchmarks.terminal import TUICHAT, drain, running
 from tuichat import Chat, answer, listen, paths, schema, system
 from tuichat.journal.history import History

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
-from benchmarks.speed.work import Job, Run, Runner
+from benchmarks.peers.jobs import Job, Run, Runner
 
 
 async def race(

@@ -1,36 +1,14 @@
 """The prompts and schemas that every contender gets."""
 
 import json
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
+from benchmarks.peers.jobs import Job, job
 
-@dataclass(frozen=True)
-class Job:
-    messages: list[dict[str, str]]
-    max_tokens: int
-    schema: dict[str, Any] | None = None
-
-
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    text: str
-    tokens: int
-    passes: int = 0  # forward passes, which only tuichat tells
-
-
-Runner = Callable[[Job], Awaitable[Run]]
 HELPFUL = "You are a helpful assistant."
 
-
-def _job(system: str, user: str, max_tokens: int, schema: dict[str, Any] | None = None) -> Job:
-    return Job([{"role": "system", "content": system}, {"role": "user", "content": user}], max_tokens, schema)
-
-
 PROSE = [
-    _job(HELPFUL, request, 96)
+    job(HELPFUL, request, 96)
     for request in (
         "Explain in detail how a steam engine works.",
         "Write a long story about a lighthouse keeper and a storm.",
@@ -51,7 +29,7 @@ PASSAGES = (
     "while the oven heats, and bake it in a covered pot until the crust is dark brown.",
 )
 COPYING = [
-    _job(HELPFUL, f"{passage}\n\n{request}", 96)
+    job(HELPFUL, f"{passage}\n\n{request}", 96)
     for passage, request in zip(
         PASSAGES,
         (
@@ -78,7 +56,7 @@ def _calls(requests: list[str], **functions: dict[str, Any]) -> list[Job]:
     options = [_record(function={"const": name}, arguments=one) for name, one in functions.items()]
     listed = "\n".join(f"{name}: {json.dumps(one['properties'])}" for name, one in functions.items())
     system = f"Call one of these functions for the user, as JSON.\n{listed}"
-    return [_job(system, request, 120, {"anyOf": options}) for request in requests]
+    return [job(system, request, 120, {"anyOf": options}) for request in requests]
 
 
 _TEXT, _WHOLE = {"type": "string"}, {"type": "integer"}

@@ -1,4 +1,4 @@
-"""The programs that tuichat is timed against. This file runs in a peer's environment, without tuichat.
+"""The programs that tuichat is compared with. This file runs in a peer's environment, without tuichat.
 
 It loads one contender, then answers each line of JSON on stdin with one on stdout.
 """
@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-Job = dict[str, Any]  # messages, max_tokens, and a schema or None
+Job = dict[str, Any]  # the fields of `jobs.Job`
 Write = Callable[[Job], tuple[str, int]]  # the text, and its count of tokens
 CONTEXT = 2048
 
@@ -20,10 +20,9 @@ def bare_loop(path: str, threads: int) -> Write:
     """Nothing but `llama_decode` and an argmax."""
     import llama_cpp
     import numpy as np
-    from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
     model = _llama(path, threads)
-    template = Jinja2ChatFormatter(model.metadata["tokenizer.chat_template"], "", "")
+    render = _template(model)
     memory = llama_cpp.llama_get_memory(model.ctx)
     cached: list[int] = []
 
@@ -35,7 +34,7 @@ def bare_loop(path: str, threads: int) -> Write:
         return int(np.ctypeslib.as_array(logits, (width,)).argmax())
 
     def write(job: Job) -> tuple[str, int]:
-        prompt = model.tokenize(template(messages=job["messages"]).prompt.encode(), False, True)
+        prompt = model.tokenize(render(job).encode(), False, True)
         kept = len(prompt) - 1 if cached == prompt else 0
         llama_cpp.llama_memory_seq_rm(memory, 0, kept, -1)
         cached[:] = prompt
@@ -50,12 +49,25 @@ def bare_loop(path: str, threads: int) -> Write:
 
 
 def llama_cpp_python(path: str, threads: int) -> Write:
+    from llama_cpp import LlamaGrammar
+
     model = _llama(path, threads)
 
+    def constraint(schema: dict[str, Any] | None) -> dict[str, Any]:
+        match schema:
+            case None:
+                return {}
+            case {"enum": options}:
+                return {
+                    "grammar": LlamaGrammar.from_string(f"root ::= {' | '.join(map(json.dumps, options))}")
+                }
+            case {"type": "integer"}:
+                return {"grammar": LlamaGrammar.from_string('root ::= "-"? [0-9]+')}
+        return {"response_format": {"type": "json_object", "schema": schema}}
+
     def write(job: Job) -> tuple[str, int]:
-        form = job["schema"] and {"type": "json_object", "schema": job["schema"]}
         reply = model.create_chat_completion(
-            job["messages"], temperature=0, max_tokens=job["max_tokens"], response_format=form
+            job["messages"], temperature=0, max_tokens=job["max_tokens"], **constraint(job["schema"])
         )
         return reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]
 
@@ -67,17 +79,23 @@ def guidance(path: str, threads: int) -> Write:
 
     options = {"n_ctx": CONTEXT, "n_threads": threads, "n_threads_batch": threads, "verbose": False}
     model = library.models.LlamaCpp(path, echo=False, enable_monitoring=False, **options)
+    # Left to itself it would get other tokens than the rest: it takes any template that it does not know for
+    # ChatML, and puts a BOS before every prompt.
+    render = _template(model.engine.model_obj)
+    model.engine.tokenizer._bos_token_id = None
 
     def write(job: Job) -> tuple[str, int]:
-        state, limits = model, {"temperature": 0, "max_tokens": job["max_tokens"]}
-        for message in job["messages"]:
-            with getattr(library, message["role"])():
-                state += message["content"]
-        with library.assistant():
-            if job["schema"]:
-                state += library.json("reply", schema=job["schema"], **limits)
-            else:
+        state, limits = model.copy(), {"temperature": 0, "max_tokens": job["max_tokens"]}
+        state._interpreter.state.prompt = render(job)
+        match job["schema"]:
+            case None:
                 state += library.gen("reply", **limits)
+            case {"enum": options}:
+                state += library.with_temperature(library.select(options, "reply"), 0)
+            case {"type": "integer"}:
+                state += library.gen("reply", regex="-?[0-9]+", **limits)
+            case schema:
+                state += library.json("reply", schema=schema, **limits)
         return state["reply"], len(model.engine.tokenizer.encode(state["reply"].encode()))
 
     return write
@@ -129,6 +147,16 @@ def _llama(path: str, threads: int) -> Any:
     return Llama(path, n_ctx=CONTEXT, n_threads=threads, n_threads_batch=threads, verbose=False)
 
 
+def _template(model: Any) -> Callable[[Job], str]:
+    from llama_cpp.llama_chat_format import Jinja2ChatFormatter
+
+    eos, bos = (
+        model.detokenize([token], special=True).decode() for token in (model.token_eos(), model.token_bos())
+    )
+    template = Jinja2ChatFormatter(model.metadata["tokenizer.chat_template"], eos, bos)
+    return lambda job: template(messages=job["messages"]).prompt
+
+
 def main(name: str, source: str, threads: str, *settings: str) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libraries print
@@ -136,9 +164,12 @@ def main(name: str, source: str, threads: str, *settings: str) -> None:
     write = globals()[name](source, int(threads), *settings)
     for line in sys.stdin:
         job, start = json.loads(line), time.perf_counter()
-        text, tokens = write(job)
-        seconds = time.perf_counter() - start
-        print(json.dumps({"seconds": seconds, "text": text, "tokens": tokens}), file=answers, flush=True)
+        try:
+            text, tokens = write(job)
+            reply = {"seconds": time.perf_counter() - start, "text": text, "tokens": tokens}
+        except Exception as error:
+            reply = {"error": repr(error)}
+        print(json.dumps(reply), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.speed import contenders
-from benchmarks.speed.work import Job, Run, Runner
+from benchmarks.peers import contenders
+from benchmarks.peers.jobs import Job, JobFailed, Run, Runner
 from tests.support.llama_server import llama_server
 from tuichat import paths
 from tuichat.engines.hardware import thread_count
@@ -45,7 +45,9 @@ def _contender(python: Path | str, name: str, source: Path | str, *settings: str
             print(json.dumps(asdict(job)), file=child.stdin, flush=True)
             if not (line := child.stdout.readline()):
                 raise SystemExit(f"{name} failed.")
-            return Run(**json.loads(line))
+            if "error" in (reply := json.loads(line)):
+                raise JobFailed(f"{name}: {reply['error']}")
+            return Run(**reply)
 
         yield run
 

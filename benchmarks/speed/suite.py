@@ -1,6 +1,5 @@
 """Times tuichat, the bare engine and its peers on the same weights, threads and prompts, on the CPU."""
 
-import argparse
 import asyncio
 import os
 import tempfile
@@ -8,16 +7,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import screen
-from benchmarks.speed import ours, peers, turns, work
+from benchmarks import peers, screen
+from benchmarks.peers.jobs import Runner
+from benchmarks.speed import ours, turns, work
 from benchmarks.speed.race import race
 from tests.support import llama_server
 from tuichat.engines.hardware import thread_count
 from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import pull
 from tuichat.models.pool import ModelPool
-
-ROWS = ("prose", "json", "copying", "checkpoint", "reflect", "ahead", "screen")
 
 
 async def measure(rows: list[str], repository: str, runs: int) -> None:
@@ -55,26 +53,17 @@ async def measure(rows: list[str], repository: str, runs: int) -> None:
         await turns.first_token(gguf)
 
 
-def _rivals(stack: ExitStack, gguf: Path) -> dict[str, work.Runner]:
+def _rivals(stack: ExitStack, gguf: Path) -> dict[str, Runner]:
     starts = {"Guidance": peers.guidance, "llama-cpp-python": peers.llama_cpp_python}
     if llama_server.PROGRAM:
         starts["llama-server"] = peers.server
     return {name: stack.enter_context(start(gguf)) for name, start in starts.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="make benchmark ARGS=", description=__doc__)
-    parser.add_argument("--only", action="append", choices=ROWS, help="a row to run; by default, all")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a hub checkpoint")
-    parser.add_argument("--runs", type=int, default=3)
-    options = parser.parse_args()
-    rows = options.only or list(ROWS)
+def main(rows: list[str], repository: str, runs: int) -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["TUICHAT_HOME"] = home
-        asyncio.run(measure(rows, options.model, options.runs))
+        asyncio.run(measure(rows, repository, runs))
     if "screen" in rows:
         print()
         screen.main()
-
-
-main()
