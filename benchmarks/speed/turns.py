@@ -40,7 +40,9 @@ async def late_turn(models: ModelPool) -> None:
 async def first_token(gguf: Path) -> None:
     events: asyncio.Queue[Event] = asyncio.Queue()
     bot = str(paths.SHIPPED_BOTS / "chat.py")
-    launch = messages.Launch(bot, None, str(gguf), ModelOptions(device="cpu"), temperature=0, max_tokens=4)
+    launch = messages.Launch(
+        bot, None, str(gguf), ModelOptions(device="cpu"), defaults={"temperature": 0, "max_tokens": 4}
+    )
     client = KernelClient(launch, events.put_nowait)
 
     async def until(kind: type[Event]) -> None:

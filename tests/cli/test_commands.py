@@ -65,6 +65,21 @@ def test_stdin_in_another_encoding_is_refused(echo, encoding):
     assert result.exit_code == 1 and "not UTF-8" in result.stderr
 
 
+def test_what_a_script_prints_cannot_act_on_the_terminal(scripted, tmp_path):
+    source = """
+        import sys
+
+        async def bot():
+            print("\\x1b]0;é\\x07")
+            print("\\x1b[2J", file=sys.stderr)
+            sys.stdout.buffer.write(b"\\xc2")
+            sys.stdout.buffer.write(b"\\x9b1m")
+            yield say("Hi")
+    """
+    result = run("run", write_bot(tmp_path / "loud.py", source), *MODEL)
+    assert (result.stdout, result.stderr) == ("Hi\n", "]0;é\n[2J\n1m")
+
+
 def test_a_piped_constrained_reply_keeps_what_its_shape_demands(scripted):
     assert run("gen", "Hi", "--regex", r"a,b\r\nc", *MODEL).stdout_bytes == b"a,b\r\nc\n"
 
@@ -105,7 +120,7 @@ def test_continue_history_and_export(echo):
 def test_each_keeps_the_order_goes_on_after_a_failure_and_saves_nothing(echo):
     result = run("run", echo, "--each", *MODEL, stdin=b"\xef\xbb\xbf1\r\n\r\n0\r\n9\r\ncaf\xe9\r\nlast")
     rows = [json.loads(line) for line in result.stdout.splitlines()]
-    assert rows[0] == {"input": "1", "reply": "'1'", "holes": {"size": 7}, "error": None}
+    assert rows[0] == {"input": "1", "reply": "'1'", "holes": {"size": 7}, "cut": False, "error": None}
     assert [row["reply"] for row in rows] == ["'1'", None, "'9'", None, "'last'"]
     assert "ZeroDivisionError" in rows[1]["error"] and "not UTF-8" in rows[3]["error"]
     assert result.exit_code == 1 and "2 of 5 lines failed" in result.stderr
@@ -137,6 +152,8 @@ def test_a_new_bot_is_listed_and_runs_and_is_never_overwritten(scripted):
         (["run", "chat", "hi", "--set", "a=b"], 2, "no parameter 'a'"),
         (["run", "chat", "hi", "--set", "a"], 2, "name=value"),
         (["run", "chat", "hi", "--each"], 2, "--each"),
+        (["run", "chat", "hi", "--temperature", "nan"], 2, "--temperature"),
+        (["gen", "hi", "--temperature", "inf"], 2, "--temperature"),
         (["gen", "hi", "--regex", "a", "--choice", "b"], 2, "only one"),
         (["gen", "hi", "--regex", r"\bword"], 1, r"\b"),
         (["gen", "hi", "--grammar", "missing.gbnf"], 1, "missing.gbnf"),

@@ -19,9 +19,8 @@ def open_app(
 ) -> None:
     """Open the app on a bot, by name or path."""
     path, conversation = bot_and_conversation(bot, latest, resume)
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         raise click.UsageError("The app needs a terminal. In a pipe use `tuichat run`; over SSH, `ssh -t`.")
     from tuichat.ui.app import run
 
-    defaults = (choice.temperature, choice.seed, choice.max_tokens)
-    sys.exit(run(Launch(str(path), conversation, choice.model, choice.options, parameters, *defaults)))
+    sys.exit(run(Launch(str(path), conversation, choice.model, choice.options, parameters, choice.defaults)))

@@ -1,9 +1,12 @@
 """Events on a plain terminal or a pipe: replies on stdout, all else on stderr."""
 
+import codecs
+import io
 import json
 import sys
 from collections.abc import Callable
-from typing import TextIO
+from contextlib import suppress
+from typing import Any, TextIO
 
 from tuichat.language import events
 from tuichat.language.events import Approval, Event
@@ -18,31 +21,61 @@ def json_line(value: object) -> str:
     return line if printable(line) == line else json.dumps(value, default=str)
 
 
+def printable_stream(target: TextIO) -> TextIO:
+    """For what a script prints: text or bytes written to it reach `target` without control characters."""
+    return io.TextIOWrapper(_PrintableWriter(target), "utf-8", "backslashreplace", write_through=True)
+
+
+class _PrintableWriter(io.RawIOBase):
+    name = "<stderr>"
+
+    def __init__(self, target: TextIO) -> None:
+        self._target = target
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        _tell(self._target, printable(self._decoder.decode(bytes(data))))
+        return len(data)
+
+    def fileno(self) -> int:
+        return self._target.fileno()
+
+
+def _tell(stderr: TextIO, text: str) -> None:
+    with suppress(OSError):  # a remark that nobody can read is no reason to stop
+        stderr.write(text)
+        stderr.flush()
+
+
 class Console:
     def __init__(
         self, replies: bool = True, as_events: bool = False, yes: bool = False, exact: bool = False
     ) -> None:
         """With `exact`, a reply keeps its control characters, unless it goes to a terminal."""
-        self._stdout: TextIO = sys.stdout  # a script's own prints are sent to stderr later
+        self._stdout, self._stderr = sys.stdout, sys.stderr  # both are replaced while a script runs
         self._replies = replies
         self._as_events = as_events
         self._yes = yes
         self._exact = exact and not sys.stdout.isatty()
         self._progress: tuple[str, int] | None = None
-        self.broken = False  # nobody reads stdout any more
-        self.on_broken: Callable[[], None] = lambda: None
+        self.error: OSError | None = None  # why stdout cannot be written
+        self.on_error: Callable[[], None] = lambda: None
 
     def write(self, text: str) -> None:
         try:
             self._stdout.write(text)
             self._stdout.flush()
-        except BrokenPipeError:  # not raised here, where the script could catch it
-            self.broken = True
-            self.on_broken()
+        except OSError as error:  # not raised here, where the script could catch it
+            error.filename = "Standard output"
+            self.error = self.error or error
+            self.on_error()
 
     def note(self, text: str) -> None:
         self._clear_progress()
-        print(printable(text), file=sys.stderr, flush=True)
+        _tell(self._stderr, printable(text) + "\n")
 
     def show(self, event: Event) -> None:
         if self._as_events and not isinstance(event, events.Rebuilt):
@@ -72,15 +105,15 @@ class Console:
             scale, unit = (MEGABYTE, " MB") if event.unit == "bytes" else (1, "")
             line += f" {event.done // scale:,}" + (f"/{event.total // scale:,}" if event.total else "") + unit
             step = event.done * 10 // event.total if event.total else event.done // scale // 10
-        if sys.stderr.isatty():
-            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+        if self._stderr.isatty():
+            _tell(self._stderr, f"\r{line}\x1b[K")
         elif event.done is not None and self._progress != (event.text, step):
-            print(line, file=sys.stderr, flush=True)
+            _tell(self._stderr, line + "\n")
         self._progress = (event.text, step)
 
     def _clear_progress(self) -> None:
-        if self._progress and sys.stderr.isatty():
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        if self._progress and self._stderr.isatty():
+            _tell(self._stderr, "\r\x1b[K")
             self._progress = None
 
     def approve(self, approval: Approval) -> bool:

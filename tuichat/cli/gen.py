@@ -1,16 +1,14 @@
 """`tuichat gen`"""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from tuichat.cli.console import Console
-from tuichat.cli.headless import read_message, run_with_models
+from tuichat.cli.headless import is_piped, read_message, run_with_models
 from tuichat.cli.options import ModelChoice, model_options
 from tuichat.language import shapes, steps
-from tuichat.language.options import given_defaults
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 
@@ -34,7 +32,7 @@ def gen(
 ) -> None:
     """Write one constrained reply. Piped stdin joins the prompt."""
     shape = _shape(grammar, schema, regex, options)
-    text = "\n\n".join(filter(None, [prompt, None if sys.stdin.isatty() else read_message()]))
+    text = "\n\n".join(filter(None, [prompt, read_message() if is_piped() else None]))
     if not text.strip():
         raise click.UsageError("Give a PROMPT, or pipe one in.")
     console = Console(exact=shape is not str)  # or it might no longer fit
@@ -45,8 +43,7 @@ def gen(
 
     async def reply(models: ModelPool) -> None:
         await models.get()
-        defaults = given_defaults(choice.temperature, choice.seed, choice.max_tokens)
-        async with Chat(bot, models, on_event=console.show, **defaults) as chat:
+        async with Chat(bot, models, on_event=console.show, **choice.defaults) as chat:
             await chat.send(text)
 
     run_with_models(choice, console, reply)

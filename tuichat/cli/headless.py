@@ -5,25 +5,34 @@ import re
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from io import TextIOWrapper
 from types import FrameType
 from typing import TextIO
 
 from tuichat.bots.namespace import in_script
-from tuichat.cli.console import Console
+from tuichat.cli.console import Console, printable_stream
 from tuichat.cli.options import ModelChoice
 from tuichat.language.errors import TuichatError
 from tuichat.models.pool import ModelPool
+from tuichat.signals import handling
 
 INPUT_LIMIT = 4_000_000  # characters in one message; far past any context
+EXIT_SECONDS = 15  # from SIGTERM or SIGHUP until the process ends, even if a full pipe holds it up
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl+C, SIGTERM or SIGHUP."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 def run_with_models(
     choice: ModelChoice, console: Console, work: Callable[[ModelPool], Awaitable[None]]
 ) -> None:
-    """Ctrl+C and a closed pipe stop the turn, so that it is saved, and are then raised."""
-    interrupted = False
+    """A signal, or output that cannot be written, stops the turn so that it is saved, and is then raised."""
+    interrupted: Interrupted | None = None
 
     async def main() -> None:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
@@ -34,13 +43,20 @@ def run_with_models(
 
         def interrupt(number: int, frame: FrameType | None) -> None:
             nonlocal interrupted
-            again, interrupted = interrupted, True
+            # A terminal that closes sends SIGHUP twice, which is no sign of impatience.
+            again = interrupted is not None and number != signal.SIGHUP
+            interrupted = interrupted or Interrupted(number)
+            if number != signal.SIGINT:
+                signal.alarm(EXIT_SECONDS)
             if again or in_script(frame) or (frame and frame.f_code.co_filename == __file__):
-                raise KeyboardInterrupt  # these would not come back to the event loop
-            loop.call_soon_threadsafe(cancel)
+                raise interrupted  # these would not come back to the event loop
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(cancel)
 
-        console.on_broken = cancel
-        signal.signal(signal.SIGINT, interrupt)
+        console.on_error = cancel
+        ending = (signal.SIGTERM, signal.SIGHUP)
+        unignored = [number for number in ending if signal.getsignal(number) != signal.SIG_IGN]  # by nohup
+        cleanup.enter_context(handling(interrupt, signal.SIGINT, *unignored))
         models = ModelPool(choice.model, choice.options, console.show)
         try:
             await work(models)
@@ -48,25 +64,27 @@ def run_with_models(
             if not interrupted:
                 await models.close()
 
-    before = signal.getsignal(signal.SIGINT)
+    prints = printable_stream(sys.stderr)
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(prints), redirect_stderr(prints), ExitStack() as cleanup:
             asyncio.run(main())
     except asyncio.CancelledError:
-        if not (interrupted or console.broken):
+        if not (interrupted or console.error):
             raise
-    finally:
-        signal.signal(signal.SIGINT, before)
-    if interrupted:
-        raise KeyboardInterrupt
-    if console.broken:
-        raise BrokenPipeError
+    if error := interrupted or console.error:
+        raise error
 
 
 def standard_input(errors: str = "strict") -> TextIO:
+    if sys.stdin is None:
+        raise TuichatError("Standard input is closed, so there is nothing to read.")
     if isinstance(sys.stdin, TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", errors=errors, newline=None)
     return sys.stdin
+
+
+def is_piped() -> bool:
+    return sys.stdin is not None and not sys.stdin.isatty()
 
 
 def read_message() -> str:

@@ -3,8 +3,10 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from io import TextIOWrapper
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -57,19 +59,22 @@ class _Commands(click.Group):
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
-        except KeyboardInterrupt:
-            _die_of(signal.SIGINT)
+        except KeyboardInterrupt as interrupt:
+            _exit_now(128 + getattr(interrupt, "number", signal.SIGINT))
         except BrokenPipeError:
-            _die_of(signal.SIGPIPE)
+            _exit_now(128 + signal.SIGPIPE)
         except TuichatError as error:
             click.echo(f"tuichat: {printable(str(error))}", err=True)
             ctx.exit(2 if isinstance(error, ParameterError) else 1)
         return result
 
 
-def _die_of(number: signal.Signals) -> NoReturn:
-    """Quietly, with the status that shells give to that signal."""
-    os._exit(128 + number)
+def _exit_now(status: int) -> NoReturn:
+    """Waits for no thread, and flushes nothing. A tool's worker processes would wait for work for good."""
+    if multiprocessing := sys.modules.get("multiprocessing"):
+        for worker in multiprocessing.active_children():
+            worker.kill()
+    os._exit(status)
 
 
 @click.group(
@@ -86,6 +91,16 @@ def tuichat() -> None:
 
 
 def main() -> None:
+    if sys.stderr is None:  # closed
+        sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
+    if sys.stdout is None:
+        sys.exit("tuichat: Standard output is closed. To discard it, send it to /dev/null.")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as standard input is, whatever the locale
-    tuichat(prog_name="tuichat")
+    try:
+        tuichat(prog_name="tuichat")
+    except OSError as error:  # a full disk, or a stream that is not open that way
+        cause = ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
+        with suppress(OSError):
+            click.echo(f"tuichat: {printable(cause)}.", err=True)
+        _exit_now(1)

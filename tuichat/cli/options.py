@@ -1,15 +1,17 @@
 """Options that several commands share."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import click
 from click.shell_completion import CompletionItem
 
 from tuichat.bots.resolve import list_bots
 from tuichat.language.generation import ModelOptions
+from tuichat.language.options import DefaultOptions
 
 Command = Callable[..., Any]
 
@@ -20,9 +22,7 @@ class ModelChoice:
 
     model: str | None
     options: ModelOptions
-    temperature: float | None
-    seed: int | None
-    max_tokens: int | None
+    defaults: DefaultOptions
 
 
 def complete_bot(
@@ -41,6 +41,12 @@ def complete_model(context: click.Context, parameter: click.Parameter, start: st
         CompletionItem(entry.name) for entry in list_models(ModelOptions()) if entry.name.startswith(start)
     ]
     return named or [CompletionItem(start, type="file")]
+
+
+def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a finite number.")
+    return value
 
 
 catalogue_option = click.option(
@@ -67,7 +73,13 @@ _MODEL_OPTIONS = (
     ),
     click.option("--context", type=click.IntRange(min=16), metavar="N", help="The context, in tokens."),
     catalogue_option,
-    click.option("--temperature", type=click.FloatRange(min=0), metavar="T", help="For holes that set none."),
+    click.option(
+        "--temperature",
+        type=click.FloatRange(min=0),
+        metavar="T",
+        callback=_finite,
+        help="For holes that set none.",
+    ),
     click.option("--seed", type=click.IntRange(min=0), metavar="N", help="For holes that set none."),
     click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="For holes that set none."),
 )
@@ -77,8 +89,9 @@ def model_options(command: Command) -> Command:
     @functools.wraps(command)
     def gather(**values: Any) -> Any:
         options = ModelOptions(*(values.pop(name) for name in ("engine", "device", "context", "catalogue")))
-        defaults = [values.pop(name) for name in ("temperature", "seed", "max_tokens")]
-        return command(choice=ModelChoice(values.pop("model"), options, *defaults), **values)
+        given = {name: values.pop(name) for name in ("temperature", "seed", "max_tokens")}
+        defaults = cast(DefaultOptions, {name: value for name, value in given.items() if value is not None})
+        return command(choice=ModelChoice(values.pop("model"), options, defaults), **values)
 
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_MODEL_OPTIONS), gather)
 

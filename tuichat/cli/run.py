@@ -1,6 +1,5 @@
 """`tuichat run`"""
 
-import sys
 from functools import partial
 
 import click
@@ -8,10 +7,9 @@ import click
 from tuichat.bots.script import load_script
 from tuichat.cli.console import Console
 from tuichat.cli.each import run_each
-from tuichat.cli.headless import read_message, run_with_models
+from tuichat.cli.headless import read_message, run_with_models, standard_input
 from tuichat.cli.options import ModelChoice, complete_bot, model_options, parameters_option, resume_options
 from tuichat.cli.resuming import bot_and_conversation
-from tuichat.language.options import given_defaults
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 
@@ -46,9 +44,8 @@ def run(
         )
     path, conversation = bot_and_conversation(bot, latest, resume)
     console = Console(replies=not each, as_events=events, yes=yes)
-    defaults = given_defaults(choice.temperature, choice.seed, choice.max_tokens)
     new_chat = partial(
-        Chat, parameters=parameters, approve=console.approve, on_event=console.show, **defaults
+        Chat, parameters=parameters, approve=console.approve, on_event=console.show, **choice.defaults
     )
 
     async def converse(models: ModelPool) -> None:
@@ -69,7 +66,7 @@ def run(
 
 
 def _piped(console: Console) -> list[str]:
-    if sys.stdin.isatty():
+    if standard_input().isatty():
         console.note("tuichat: type a message, then Ctrl+D.")
     message = read_message()
     if not message.strip():

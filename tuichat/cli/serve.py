@@ -12,7 +12,6 @@ from tuichat.bots.script import load_script
 from tuichat.cli.console import MEGABYTE, Console
 from tuichat.cli.headless import run_with_models
 from tuichat.cli.options import ModelChoice, complete_bot, model_options, parameters_option
-from tuichat.language.options import given_defaults
 from tuichat.models.pool import ModelPool
 
 KEY_VARIABLE = "TUICHAT_API_KEY"
@@ -63,7 +62,6 @@ def serve(
     console = Console(replies=False)
     given_key = os.environ.get(KEY_VARIABLE, "").strip()
     key = given_key or f"tuichat-{secrets.token_urlsafe(24)}"
-    defaults = given_defaults(choice.temperature, choice.seed, choice.max_tokens)
 
     def log(text: str) -> None:
         console.note(f"tuichat: {text}")
@@ -74,7 +72,7 @@ def serve(
         arguments_for(script, parameters)
         with bind(host, port) as listener:
             model = await models.get()
-            service = Service(script, models, parameters, defaults, Memory(memory * MEGABYTE), log)
+            service = Service(script, models, parameters, choice.defaults, Memory(memory * MEGABYTE), log)
             log(f"serving {service.name} on {model.info.name} at {url_of(listener)}")
             log(f"the key is in {KEY_VARIABLE}" if given_key else f"the key is {key}")
             if not _is_loopback(listener):

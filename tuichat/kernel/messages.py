@@ -9,6 +9,7 @@ from typing import Literal
 
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.generation import ModelListing, ModelOptions, Token
+from tuichat.language.options import DefaultOptions
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,7 @@ class Launch:
     model: str | None = None
     model_options: ModelOptions = field(default_factory=ModelOptions)
     parameters: dict[str, str] = field(default_factory=dict)
-    temperature: float | None = None
-    seed: int | None = None
-    max_tokens: int | None = None
+    defaults: DefaultOptions = field(default_factory=DefaultOptions)
 
 
 @dataclass(frozen=True)

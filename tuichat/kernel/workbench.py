@@ -12,7 +12,6 @@ from tuichat.kernel.model_keeper import ModelKeeper
 from tuichat.kernel.watching import changes
 from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.events import Event, Rebuilt
-from tuichat.language.options import given_defaults
 from tuichat.language.scope import BotFiles
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.stage import Approver
@@ -83,7 +82,7 @@ class Workbench:
             history=True,
             resume=conversation,
             inspect=True,
-            **given_defaults(launch.temperature, launch.seed, launch.max_tokens),
+            **launch.defaults,
         )
         try:
             await chat.open()

@@ -83,9 +83,3 @@ def checked_defaults(defaults: DefaultOptions) -> HoleOptions:
         if name not in DefaultOptions.__annotations__:
             raise TypeError(f"Chat() has no option {name!r}")
     return checked_options(cast(HoleOptions, defaults))
-
-
-def given_defaults(temperature: float | None, seed: int | None, max_tokens: int | None) -> DefaultOptions:
-    """The command line's defaults, without those that it left unset."""
-    named = {"temperature": temperature, "seed": seed, "max_tokens": max_tokens}
-    return cast(DefaultOptions, {name: value for name, value in named.items() if value is not None})
