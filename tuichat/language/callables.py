@@ -7,6 +7,8 @@ from typing import Any, get_type_hints
 
 from pydantic.fields import FieldInfo
 
+from tuichat.language.annotations import readable
+
 
 def _inside(function: Any) -> Any:
     """What a partial calls, or what a class or static method holds; else None."""
@@ -42,7 +44,8 @@ def hints_of(function: Any) -> dict[str, Any]:
     if inner := _inside(function) or getattr(function, "__wrapped__", None):
         return hints_of(inner)
     is_object = not (inspect.isroutine(function) or inspect.isclass(function))
-    return get_type_hints(type(function).__call__ if is_object else function, include_extras=True)
+    hints = get_type_hints(type(function).__call__ if is_object else function, include_extras=True)
+    return {name: readable(hint) for name, hint in hints.items()}
 
 
 def field_of(parameter: inspect.Parameter, hint: Any) -> FieldInfo:

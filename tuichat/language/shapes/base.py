@@ -36,6 +36,11 @@ class Shape(ABC, Generic[T]):
     def describe(self) -> str:
         """Explains the shape to a model."""
 
+    def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Any:
+        """Pydantic calls this for a shape in a field's `Annotated[...]`. Only `SchemaWriter` heeds it."""
+        shaped = getattr(getattr(handler, "generate_json_schema", None), "shaped", None)
+        return shaped(self, handler(core)) if shaped else handler(core)
+
     def __and__(self, other: Any) -> "Shape[str]":
         raise not_text("&", self)
 

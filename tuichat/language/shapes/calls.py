@@ -7,12 +7,8 @@ from inspect import Parameter
 from typing import Annotated, Any
 
 from pydantic import (
-    BaseModel,
     ConfigDict,
     Field,
-    PydanticUndefinedAnnotation,
-    PydanticUserError,
-    TypeAdapter,
     ValidationError,
     create_model,
 )
@@ -20,8 +16,9 @@ from pydantic.fields import FieldInfo
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.building import REMEMBERED, brief, misfit
-from tuichat.language.shapes.python_types import first_problem, schema_of
-from tuichat.language.shapes.schemas import SchemaShape, as_text, compiled
+from tuichat.language.shapes.schemas import SchemaShape, as_text
+from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, first_problem, reason_of
+from tuichat.language.shapes.typed.sketch import Sketch
 from tuichat.language.tools import Call, Tool
 
 
@@ -42,13 +39,12 @@ class Signature:
         }
         try:
             fields: dict[str, Any] = {key: self._field(name) for key, name in self._names.items()}
-            self._model: type[BaseModel] = create_model(
-                tool.name, __config__=ConfigDict(extra="forbid"), **fields
-            )
-            self.schema = schema_of(TypeAdapter(self._model))
-        except (PydanticUserError, PydanticUndefinedAnnotation, NameError) as error:
-            reason = str(error).split(". ")[0]
+            model = create_model(tool.name, __config__=ConfigDict(extra="forbid"), **fields)
+            self.typed = TypeSchema(model, prefix=f"{tool.name}.")
+        except UNFIT as error:
+            reason = reason_of(error)
             raise ShapeError(f"A model cannot call {tool.name} ({reason}): give it JSON-like types") from None
+        self.schema = self.typed.source
         self.schema.pop("title", None)
 
     def _is_open_to_models(self, parameter: Parameter) -> bool:
@@ -65,40 +61,15 @@ class Signature:
         return hint, Field(alias=key, validation_alias=key, validate_default=False)
 
     def read(self, arguments: Any) -> Call:
-        values = self._model.model_validate_json(json.dumps(arguments))
+        values = self.typed.instance(arguments)
         given = {self._names[key]: value for key, value in values if key in values.model_fields_set}
         return Call(self.tool.name, given, self.tool)
 
     def describe(self) -> str:
-        required = self.schema.get("required", ())
-        arguments = ", ".join(
-            f'"{name}": <{_sketch(part)}{"" if name in required else ", optional"}>'
-            for name, part in self.schema["properties"].items()
-        )
-        lines = [f"{self.tool.name}: {' '.join(self.tool.description.split())}".removesuffix(": ")]
-        lines.append(f'{{"function": "{self.tool.name}", "arguments": {{{arguments}}}}}')
-        if "$defs" in self.schema:
-            lines.append(f"where {json.dumps(self.schema['$defs'], ensure_ascii=False)}")
-        return "\n".join(lines)
-
-
-def _sketch(part: dict[str, Any]) -> str:
-    """A parameter's type in a few words."""
-    if "enum" in part:
-        kind = " or ".join(json.dumps(value, ensure_ascii=False) for value in part["enum"])
-    elif "anyOf" in part:
-        kind = " or ".join(map(_sketch, part["anyOf"]))
-    elif "items" in part:
-        kind = f"list of {_sketch(part['items'])}"
-    elif "$ref" in part:
-        kind = part["$ref"].rpartition("/")[2]
-    else:
-        examples = {"date": "YYYY-MM-DD", "iso-time": "HH:MM", "iso-date-time": "YYYY-MM-DDTHH:MM"}
-        kind = examples.get(part.get("format", ""), part.get("format") or part.get("type", "any"))
-    shown = ("minimum", "maximum", "pattern", "description")
-    return ", ".join(
-        [kind, *(f"{key} {part[key]}".removeprefix("description ") for key in shown if key in part)]
-    )
+        sketch = Sketch(self.schema, self.typed.notes)
+        heading = f"{self.tool.name}: {' '.join(self.tool.description.split())}".removesuffix(": ")
+        form = f'{{"function": "{self.tool.name}", "arguments": {sketch.fields(self.schema)}}}'
+        return "\n".join([heading, form, *sketch.definitions()])
 
 
 signature_of = lru_cache(maxsize=REMEMBERED)(Signature)
@@ -108,11 +79,13 @@ signature_of = lru_cache(maxsize=REMEMBERED)(Signature)
 class CallShape(SchemaShape):
     signatures: dict[str, Signature]
     optional: bool
+    noted: Noted
 
     may_close = False
 
     def parse(self, text: str) -> Call | None:
-        value = super().parse(text)
+        super().parse(text)
+        value = self.noted.read(text)
         try:
             return value and self.signatures[value["function"]].read(value["arguments"])
         except ValidationError as error:
@@ -158,6 +131,6 @@ def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
     whole = {"anyOf": options + [{"type": "null"}] * optional} | (
         {"$defs": definitions} if definitions else {}
     )
-    return CallShape(
-        compiled(as_text(whole), False, source), source, signatures=signatures, optional=optional
-    )
+    notes = {key: note for signature in signatures.values() for key, note in signature.typed.notes.items()}
+    noted = Noted(as_text(whole), notes, source)
+    return CallShape(noted.compile, source, signatures=signatures, optional=optional, noted=noted)

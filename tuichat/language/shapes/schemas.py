@@ -1,7 +1,7 @@
 """JSON that fits a JSON Schema."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +12,7 @@ from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.building import REMEMBERED, brief, misfit, read_source, refusing
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
+from tuichat.masks.json.keywords import Content
 from tuichat.masks.limits import MAX_JSON_NESTING
 
 if TYPE_CHECKING:
@@ -20,11 +21,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SchemaShape(Shape[Any]):
-    compiled: "CompiledSchema"
+    compile: Callable[[], "CompiledSchema"]
     source: str
 
     def __repr__(self) -> str:
         return self.source
+
+    @property
+    def compiled(self) -> "CompiledSchema":
+        return self.compile()
 
     @property
     def constraint(self) -> Constraint:
@@ -65,12 +70,15 @@ def as_text(source: Mapping[str, Any] | bool) -> str:
 
 @lru_cache(maxsize=REMEMBERED)
 def _shape(text: str, exact: bool, source: str, place: str) -> SchemaShape:
-    return SchemaShape(compiled(text, exact, place), source)
+    result = compiled(text, exact, place)
+    return SchemaShape(lambda: result, source)
 
 
 @lru_cache(maxsize=REMEMBERED)
-def compiled(text: str, exact: bool, place: str) -> "CompiledSchema":
+def compiled(
+    text: str, exact: bool, place: str, contents: tuple[tuple[str, Content], ...] = ()
+) -> "CompiledSchema":
     from tuichat.masks.json.schema import CompiledSchema  # jsonschema is slow to import
 
     with refusing(place):
-        return CompiledSchema(text, exact)
+        return CompiledSchema(text, exact, dict(contents))

@@ -1,8 +1,13 @@
 """Shapes of plain text, which combine with `&`, `|` and `~`."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any, overload
+
+from pydantic_core import core_schema
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
@@ -53,13 +58,50 @@ class TextShape(Shape[str]):
         return f"Text that {self.wording}."
 
     def __and__(self, other: "TextShape") -> "TextShape":
-        return _joined(self, _operand(other, "&"), _AND)
+        return _combined(self, _operand(other, "&"), _AND)
 
     def __or__(self, other: "TextShape") -> "TextShape":
-        return _joined(self, _operand(other, "|"), _OR)
+        return _combined(self, _operand(other, "|"), _OR)
 
     def __invert__(self) -> "TextShape":
         return _inverted(self)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MappedChoice(TextShape):
+    """A text that is one of the keys stands for its value; any other that fits stands for itself."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # or a cache would mix up two with the same keys
+
+    def parse(self, text: str) -> Any:
+        key = super().parse(text)
+        return self.values.get(key, key)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        """On a field, its values pass as they are, whatever type is declared."""
+
+        def validate(value: Any, as_declared: Any) -> Any:
+            return value if any(value is own for own in self.values.values()) else as_declared(value)
+
+        return core_schema.no_info_wrap_validator_function(validate, handler(source))
+
+
+def _mapped(keys: TextShape, values: Mapping[str, Any], source: str) -> MappedChoice:
+    shape = MappedChoice(keys.expression, source, keys.wording, keys.binding, keys.nesting, values)
+    vars(shape)["constraint"] = keys.constraint  # which is compiled already
+    return shape
+
+
+def _combined(left: TextShape, right: TextShape, binding: int) -> TextShape:
+    joined = _joined(left, right, binding)
+    firsts, seconds = (side.values if isinstance(side, MappedChoice) else {} for side in (left, right))
+    for key in firsts.keys() & seconds.keys():
+        if firsts[key] is not seconds[key] and firsts[key] != seconds[key]:
+            raise ShapeError(f"{joined}: {brief(key)} stands for two different values")
+    values = {key: value for key, value in {**firsts, **seconds}.items() if joined.accepts(key)}
+    return _mapped(joined, values, joined.source) if values else joined
 
 
 class FreeText(TextShape):
@@ -119,8 +161,17 @@ def _texts(maker: str, *texts: object) -> None:
             raise ShapeError(f"{maker}() takes text, not {brief(text)}{hint}")
 
 
-def choice(*options: str) -> TextShape:
-    """Exactly one of `options`."""
+@overload
+def choice(options: Mapping[str, Any], /) -> MappedChoice: ...
+@overload
+def choice(*options: str) -> TextShape: ...
+def choice(*options: Any) -> TextShape:
+    """Exactly one of `options`. Given a mapping, the model writes a key and the script gets its value."""
+    if len(options) == 1 and isinstance(options[0], Mapping):
+        keys = choice(*options[0])
+        pairs = [f"{brief(key)}: {brief(value)}" for key, value in islice(options[0].items(), 8)]
+        source = f"choice({{{', '.join([*pairs, *['...'] * (len(options[0]) > 8)])}}})"
+        return _mapped(keys, dict(options[0]), source)
     _texts("choice", *options)
     return _choice(options)
 

@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, ValidationError, validators
@@ -13,14 +14,12 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from tuichat.masks.errors import MaskError
+from tuichat.masks.json.dialects import as_standard
+from tuichat.masks.json.keywords import CONTENTS, NOTES, Content, children, subschemas
 from tuichat.masks.json.patterns import for_python
 from tuichat.masks.json.validation import strict
 from tuichat.masks.limits import MAX_JSON_NESTING, MAX_SOURCE, check_limit
 from tuichat.masks.regex import found_anywhere
-
-_DEFINITIONS = ("$defs", "definitions")
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
-_DATA = ("const", "enum", "default", "examples")
 
 
 class Part(NamedTuple):
@@ -32,13 +31,13 @@ class Part(NamedTuple):
 
 
 class Document:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, exact: bool, contents: Mapping[str, Content]) -> None:
         check_limit("its length", len(text), MAX_SOURCE)
-        self.source = read_json(text)
+        self.source = as_standard(read_json(text), exact)
         draft = _draft_of(self.source)
-        schema = read_json(text)
+        schema = deepcopy(self.source)
         for subschema in subschemas(schema):
-            _prepare(subschema)
+            _prepare(subschema, contents)
         self._specification = specification_with(draft.ID_OF(draft.META_SCHEMA))
         self.ref_stands_alone = (
             "unevaluatedItems" not in draft.VALIDATORS
@@ -109,22 +108,12 @@ class Document:
             yield from self._known_to_the_draft(child)
 
 
-def children(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for keyword, value in schema.items():
-        if keyword not in _DATA:
-            named = keyword in _BY_NAME and isinstance(value, dict)
-            found = value.values() if named else value if isinstance(value, list) else [value]
-            yield from (child for child in found if isinstance(child, dict))
-
-
-def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict):
-        yield schema
-        for child in children(schema):
-            yield from subschemas(child)
-
-
-def _prepare(schema: dict[str, Any]) -> None:
+def _prepare(schema: dict[str, Any], contents: Mapping[str, Content]) -> None:
+    schema.pop(CONTENTS, None)
+    if contents and (own := [contents[key] for key in schema.get(NOTES, ()) if key in contents]):
+        schema[CONTENTS] = tuple(own)
+        for hint in ("pattern", "format"):
+            schema.pop(hint, None)
     if isinstance(schema.get("$schema"), str):
         del schema["$schema"]  # or jsonschema would go back to its own validator here
     if isinstance(schema.get("pattern"), str):

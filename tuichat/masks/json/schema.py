@@ -1,21 +1,24 @@
 """A JSON Schema, ready to mask with and to check against."""
 
 import json
+from collections.abc import Callable, Mapping
 from copy import deepcopy
+from itertools import chain, repeat
 from typing import Any
 
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import NOTHING
 from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.compiler import compile_schema
-from tuichat.masks.json.document import Document, read_json, subschemas
+from tuichat.masks.json.document import Document, Part, read_json
+from tuichat.masks.json.keywords import NOTES, Content, subschemas
 
 _JOINING = {"allOf", "if", "dependencies", "dependentSchemas"}
 
 
 class CompiledSchema:
-    def __init__(self, text: str, exact: bool) -> None:
-        self._document = Document(text)
+    def __init__(self, text: str, exact: bool, contents: Mapping[str, Content]) -> None:
+        self._document = Document(text, exact, contents)
         self.source = self._document.source
         builder = Builder(self._document, exact)
         grammar = compile_schema(builder)
@@ -30,11 +33,46 @@ class CompiledSchema:
         self._document.check(value)
         return value
 
+    def converted(self, value: Any, readers: Mapping[str, Callable[[Any], Any]]) -> Any:
+        """A value that fits, with each part passed through the readers that its subschema's notes name."""
+        document = self._document
+
+        def convert(part: Part, value: Any) -> Any:
+            schema = part.schema
+            if not isinstance(schema, dict):
+                return value
+            if "$ref" in schema:
+                value = convert(document.follow(part), value)
+            elif "anyOf" in schema:
+                options = (document.inside(part, option) for option in schema["anyOf"])
+                fitting = [option for option in options if document.allows(option, value)]
+                value = convert(max(fitting, key=lambda option: known_keys(option, value)), value)
+            elif isinstance(value, dict):
+                listed, others = schema.get("properties", {}), schema.get("additionalProperties")
+                value = {
+                    key: convert(document.inside(part, listed.get(key, others)), value[key]) for key in value
+                }
+            elif isinstance(value, list):
+                items = chain(schema.get("prefixItems", ()), repeat(schema.get("items")))
+                value = [convert(document.inside(part, next(items)), one) for one in value]
+            for key in schema.get(NOTES, ()):
+                value = readers[key](value) if key in readers else value
+            return value
+
+        def known_keys(part: Part, value: Any) -> int:
+            """Of several records that fit, Pydantic too takes the one that uses the most."""
+            schema = (document.follow(part) if "$ref" in part.schema else part).schema
+            return len(value.keys() & schema.get("properties", ())) if isinstance(value, dict) else 0
+
+        return convert(document.root, value)
+
 
 def _for_servers(source: Any, exact: bool) -> dict[str, Any]:
     """The useful subset as a schema, unless it is put together from parts that closing would set at odds."""
     schema: dict[str, Any] = deepcopy(source) if isinstance(source, dict) else {}
     parts = list(subschemas(schema))
+    for part in parts:
+        part.pop(NOTES, None)
     if exact or any(_is_assembled(part) for part in parts):
         return schema
     for part in parts:

@@ -11,6 +11,7 @@ from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, v
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
 from tuichat.masks.json.formats import FORMATS
+from tuichat.masks.json.keywords import CONTENTS, Content
 from tuichat.masks.json.patterns import for_python
 from tuichat.masks.regex import found_anywhere, whole_match
 
@@ -23,7 +24,13 @@ def strict(draft: Any) -> Any:
     borrowed = {"dependencies": Draft7Validator.VALIDATORS["dependencies"], **Draft202012Validator.VALIDATORS}
     for keyword in ("exclusiveMinimum", "exclusiveMaximum", "$dynamicRef"):  # these differ in kind by draft
         del borrowed[keyword]
-    own = {"format": _format, "pattern": _pattern, "multipleOf": _multiple_of, "divisibleBy": _multiple_of}
+    own: dict[str, Any] = {
+        "format": _format,
+        "pattern": _pattern,
+        "multipleOf": _multiple_of,
+        "divisibleBy": _multiple_of,
+    }
+    own |= {CONTENTS: _contents}
     return validators.extend(draft, borrowed | draft.VALIDATORS | own)  # type: ignore[no-untyped-call]
 
 
@@ -31,6 +38,17 @@ def _multiple_of(validator: Any, step: float, instance: Any, schema: Any) -> Ite
     # In floats, 0.07 is no multiple of 0.01.
     if validator.is_type(instance, "number") and Fraction(str(instance)) % Fraction(str(step)):
         yield ValidationError(f"{instance!r} is not a multiple of {step}")
+
+
+def _contents(
+    validator: Any, contents: list[Content], instance: Any, schema: Any
+) -> Iterator[ValidationError]:
+    for expression, wording in contents if isinstance(instance, str) else ():
+        if not _mask(expression).matches(instance):
+            yield ValidationError(f"{instance!r} breaks the rule: {wording[:120]}")
+
+
+_mask = lru_cache(maxsize=256)(Constraint.of)
 
 
 def _format(validator: Any, name: str, instance: Any, schema: Any) -> Iterator[ValidationError]:
@@ -46,22 +64,12 @@ def _has_format(text: str, name: str) -> bool:
             return False
     if name.endswith("hostname") and len(text) > MAX_HOSTNAME:
         return False
-    return name not in FORMATS or _format_mask(name).matches(text)
-
-
-@cache
-def _format_mask(name: str) -> Constraint:
-    return Constraint.of(whole_match(FORMATS[name]))
+    return name not in FORMATS or _mask(whole_match(FORMATS[name])).matches(text)
 
 
 def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[ValidationError]:
     # The mask goes first, since `re` can take exponential time to find that there is no match.
     if isinstance(instance, str) and not (
-        _pattern_mask(pattern).matches(instance) and re.search(pattern, instance)
+        _mask(found_anywhere(pattern)[0]).matches(instance) and re.search(pattern, instance)
     ):
         yield ValidationError(f"{instance!r} does not match {pattern[:80]!r}")
-
-
-@lru_cache(maxsize=256)
-def _pattern_mask(pattern: str) -> Constraint:
-    return Constraint.of(found_anywhere(pattern)[0])

@@ -1,0 +1,86 @@
+"""A type, with its JSON Schema and the way from JSON text to an instance."""
+
+import json
+from collections.abc import Mapping
+from datetime import date
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaError, to_json
+
+from tuichat.language.shapes.building import refusing
+from tuichat.language.shapes.schemas import compiled
+from tuichat.language.shapes.typed.generator import Note, SchemaWriter
+from tuichat.masks.json.keywords import Content
+
+if TYPE_CHECKING:
+    from tuichat.masks.json.schema import CompiledSchema
+
+# What Pydantic raises for a type that it cannot handle.
+UNFIT = (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, NameError, ImportError, TypeError)
+
+
+def reason_of(error: Exception) -> str:
+    return " ".join(str(error).split("\n\nFor further")[0].split()).split(". ")[0]
+
+
+class TypeSchema:
+    def __init__(self, kind: Any, prefix: str = "") -> None:
+        """`prefix` keeps its notes apart from those of other types in one schema."""
+        self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        self._adapter.rebuild()
+        writer = SchemaWriter(prefix)
+        self.source = writer.write(self._adapter.core_schema)
+        self.notes = writer.notes
+        self._reads_python = writer.reads_python
+        self._by_name = writer.reads_names or None
+
+    def instance(self, value: Any) -> Any:
+        """From what `Noted.read` gives. Raises `ValidationError`."""
+        if self._reads_python:  # the schema has checked the types, so nothing is lost by being lax
+            return self._adapter.validate_python(value, strict=False, by_name=self._by_name)
+        return self._adapter.validate_json(to_json(value), by_name=self._by_name)
+
+
+class Noted:
+    """A schema's text and its notes. The mask is of today, since "in the past" is another one each day."""
+
+    def __init__(self, text: str, notes: Mapping[str, Note], place: str) -> None:
+        self._text, self._place = text, place
+        self.notes = notes
+        self._latest = date.today(), self._build()
+
+    def compile(self) -> "CompiledSchema":
+        if self._latest[0] != date.today():
+            self._latest = date.today(), self._build()
+        return self._latest[1]
+
+    def _build(self) -> "CompiledSchema":
+        with refusing(self._place):
+            contents = tuple(
+                (key, Content(note.content(), ", ".join(filter(None, [note.noun, *note.phrases]))))
+                for key, note in self.notes.items()
+                if note.content
+            )
+        return compiled(self._text, False, self._place, contents)
+
+    def read(self, text: str) -> Any:
+        """The value of a text that fits, with each part as its note reads it."""
+        digits: dict[int, str] = {}  # by the id of each float
+
+        def noting(written: str) -> float:
+            digits[id(number := float(written))] = written
+            return number
+
+        def exact(number: float) -> Decimal | float:
+            return Decimal(digits[id(number)]) if isinstance(number, float) else number
+
+        value = json.loads(text, parse_float=noting)
+        readers = {key: note.read or exact for key, note in self.notes.items() if note.read or note.is_exact}
+        return self.compile().converted(value, readers) if readers else value
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")

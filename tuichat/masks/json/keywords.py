@@ -1,0 +1,35 @@
+"""Where a schema keeps its subschemas, and the keywords that are tuichat's own."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tuichat.masks.expressions import Expression
+
+NOTES = "x-tuichat-notes"  # the keys of what the schema's maker knows about this value, beyond JSON Schema
+CONTENTS = "x-tuichat-contents"  # in a `Document`, the `Content`s that those keys stand for
+
+_DEFINITIONS = ("$defs", "definitions")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
+_DATA = ("const", "enum", "default", "examples")
+
+
+class Content(NamedTuple):
+    """What a string may hold. It replaces any `pattern` and `format` beside it, which only servers see."""
+
+    expression: Expression
+    wording: str
+
+
+def children(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for keyword, value in schema.items():
+        if keyword not in _DATA:
+            named = keyword in _BY_NAME and isinstance(value, dict)
+            found = value.values() if named else value if isinstance(value, list) else [value]
+            yield from (child for child in found if isinstance(child, dict))
+
+
+def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        for child in children(schema):
+            yield from subschemas(child)
