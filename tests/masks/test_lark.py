@@ -41,7 +41,7 @@ def test_meaning(source, good, bad):
     ("source", "message"),
     [
         ("start: a\n\na: B", "line 3: 'B' is used but never defined"),
-        ('start: "a"\nb: /(?=x)/', "line 2: .*lookahead"),
+        ('start: "a"\nb: /x++/', "line 2: .*possessive"),
         ('start: ("a"', r"line 1: this \( is not closed"),
         ('start: "a"\nstart: "b"', "line 2: 'start' is defined twice"),
         ('other: "a"', "no rule named 'start'"),

@@ -1,3 +1,4 @@
+import json
 import re
 from itertools import product
 from random import Random
@@ -6,9 +7,10 @@ import pytest
 
 from tests.support.masks import sample
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes import regex
+from tuichat.language.shapes import regex, schema
 from tuichat.masks.constraint import Constraint
-from tuichat.masks.regex import found_anywhere
+from tuichat.masks.errors import MaskError
+from tuichat.masks.regex import found_anywhere, whole_match
 
 ALPHABET = "abAkK\u212a_1٣ \n\x1cé\u0301ſßİı🦉&[-"
 ATOMS = [
@@ -73,6 +75,85 @@ def test_a_schemas_pattern_is_searched_for(pattern):
         assert Constraint.of(expression).matches(text) == bool(re.search(pattern, text)), text
 
 
+def asserting(random, depth=2):
+    """A pattern with assertions at its edges, and some within."""
+    if depth < 0:
+        return random.choice(
+            ["a", "b", " ", ".", r"\w", r"\W", "[a ]", r"\n", "a*", ".*", "b?", r"\w+", "(a| )"]
+        )
+
+    def assertion():
+        behind = "".join(random.choices(["a", " ", ".", r"\w", r"\b", "^"], k=random.randrange(1, 3)))
+        sign = random.choice("=!")
+        return random.choice(
+            [r"\b", r"\B", "^", "$", r"\Z", f"(?<{sign}{behind})", f"(?{sign}{asserting(random, depth - 2)})"]
+        )
+
+    one, other = asserting(random, depth - 1), asserting(random, -1)
+    body = random.choice([one, one + other, other + one, f"(?:{one}|{other})", f"(?:{one})?", f"(?:{one})+"])
+    start, end = ("".join(assertion() for _ in range(random.choice([0, 0, 1, 1, 2]))) for _ in range(2))
+    return start + body + end
+
+
+TEXTS = ["".join(letters) for size in range(4) for letters in product("ab \n", repeat=size)]
+
+
+def test_assertions_agree_with_python():
+    random, loaded, matched = Random(0), 0, 0
+    for _ in range(120):
+        pattern, flags = asserting(random, random.randrange(3)), random.choice([0, 0, re.M, re.S])
+        try:
+            constraint = Constraint.of(whole_match(pattern, flags))
+        except MaskError as error:
+            assert "cannot express" in str(error)
+            continue
+        wanted = [text for text in TEXTS if re.fullmatch(pattern, text, flags)]
+        assert list(filter(constraint.matches, TEXTS)) == wanted, (pattern, flags)
+        loaded, matched = loaded + 1, matched + bool(wanted)
+    assert loaded > 90 and matched > 40
+
+
+def test_a_schemas_assertions_are_exact_or_allow_more():
+    random, texts, exactly = Random(1), [text for text in TEXTS if "\n" not in text], 0
+    for _ in range(100):
+        pattern = asserting(random, random.randrange(2))
+        expression, exact = found_anywhere(pattern)
+        taken = set(filter(Constraint.of(expression).matches, texts))
+        wanted = {text for text in texts if re.search(pattern, text)}
+        assert taken == wanted if exact else taken >= wanted, pattern
+        exactly += exact
+    assert exactly > 75
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"\b\d{5}\b", "12345", "1234"),
+        ("(?!admin)[a-z]+", "adam", "administrator"),
+        (r"^(?=.*\d)[a-z\d]{4,}$", "abc1", "abcd"),
+        (r"^(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*\W).{8,64}$", "Passw0rd!", "Passw0rds"),
+        (r"^(?!.*\bsorry\b).+$", "unsorry", "so sorry!"),
+        (r"^(?!admin$)\w+$", "admins", "admin"),
+        (r"^[a-z.]+(?<!\.exe)$", "a.txt", "a.exe"),
+        (r"\B-\w+\b", "-v", "-"),
+        (r"^(?=.{1,253}$)(?!-)[a-z-]{1,63}(?<!-)(\.(?!-)[a-z-]{1,63}(?<!-))*$", "a-b.org", "a.b-.org"),
+    ],
+)
+def test_assertions_as_people_write_them(pattern, good, bad):
+    shape, random = regex(pattern), Random(0)
+    assert shape.accepts(good) and not shape.accepts(bad)
+    assert re.fullmatch(pattern, sample(shape, random, steps=8))
+    assert found_anywhere(pattern)[1]
+    field = schema({"type": "string", "pattern": f"^(?:{pattern})$"})
+    assert field.constraint.matches(f'"{good}"') and not field.constraint.matches(f'"{bad}"')
+    assert re.fullmatch(pattern, json.loads(sample(field, random, steps=8)))
+
+
+@pytest.mark.parametrize(("pattern", "text"), [(r"a\b", "aé"), (r"é\b", "é"), (r"^(?!\d)", "٣")])
+def test_a_schemas_assertion_must_hold_in_python_and_in_javascript(pattern, text):
+    assert not Constraint.of(found_anywhere(pattern)[0]).matches(text)
+
+
 def test_a_compiled_pattern_keeps_its_flags():
     assert regex(re.compile("a b", re.I | re.X)).accepts("AB")
 
@@ -80,14 +161,15 @@ def test_a_compiled_pattern_keeps_its_flags():
 @pytest.mark.parametrize(
     ("pattern", "name"),
     [
-        ("(?=a)a", "lookahead"),
-        ("a(?<!b)", "lookbehind"),
-        (r"\ba", r"word boundary \(\\b\)"),
+        ("((?!ab).)*", "lookahead that sees past its repeat"),
+        (".(.(?<!ba))+", "lookbehind"),
+        (r"(\b.)+", r"word boundary \(\\b\)"),
+        ("(?=a)b", "no text fits"),
+        pytest.param(r"(?:\b|(?=.a)).?" * 200, "many assertions", id="many assertions"),
         (r"(a)\1", "backreference"),
         ("(a)?(?(1)b|c)", "backreference"),
-        ("a^b", "inner anchor"),
-        ("a$b", "inner anchor"),
-        ("(^a)+", "inner anchor"),
+        ("a^b", "no text fits"),
+        ("(^a)+", "anchor"),
         ("a++", "possessive"),
         ("(?>a)", "atomic"),
         ("(a", "invalid"),

@@ -1,193 +1,217 @@
-"""Translates a regex from the parse tree of Python's own `re`, so that it keeps Python's meaning.
+"""Translates a regex to an expression for a whole text.
 
-Which characters `\\w` or a letter under IGNORECASE stands for is never worked out here: `re` is asked.
+A lookahead at the start of a text, or a lookbehind at its end, says something of the whole text, so it is
+an intersection. A pattern is cut wherever no assertion looks across, and each piece is read in that way.
 """
 
-import re
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, lru_cache
-from importlib import import_module
-from itertools import groupby
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import accumulate, groupby, pairwise
+from typing import Literal
 
-from tuichat.masks.charsets import (
-    EVERY,
-    Ranges,
-    common,
-    complement,
-    every_character,
-    normalized,
-    ranges_of,
+from tuichat.masks.charsets import common
+from tuichat.masks.expressions import (
+    ANYTHING,
+    EMPTY,
+    NOTHING,
+    Expression,
+    Text,
+    both,
+    chain,
+    chars,
+    either,
+    negated,
+    repeat,
 )
-from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import ANYTHING, EMPTY, Expression, Text, chain, chars, either, repeat
-from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, MAX_REPEAT, MAX_SEQUENCE, check_limit
+from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, check_limit
+from tuichat.masks.regex_tree import (
+    ANY_TEXT,
+    Branch,
+    Extent,
+    Irregular,
+    Letter,
+    Look,
+    Loop,
+    Node,
+    Nodes,
+    Reading,
+    extent_of,
+    inexpressible,
+    outermost,
+    read_regex,
+)
 
-_parser = import_module("re._parser")  # has no type stubs
-
-Node = tuple[Any, Any]
-
-_CATEGORIES = {
-    "CATEGORY_DIGIT": r"\d",
-    "CATEGORY_NOT_DIGIT": r"\D",
-    "CATEGORY_SPACE": r"\s",
-    "CATEGORY_NOT_SPACE": r"\S",
-    "CATEGORY_WORD": r"\w",
-    "CATEGORY_NOT_WORD": r"\W",
-}
-_REFUSED = {
-    "ASSERT": "lookaround (a lookahead or lookbehind)",
-    "ASSERT_NOT": "lookaround (a negative lookahead or lookbehind)",
-    "FAILURE": "lookaround (a negative lookahead or lookbehind)",
-    "AT_BOUNDARY": r"a word boundary (\b)",
-    "AT_NON_BOUNDARY": r"a word boundary (\B)",
-    "AT_BEGINNING": "an inner anchor (^)",
-    "AT_BEGINNING_STRING": r"an inner anchor (\A)",
-    "AT_END": "an inner anchor ($)",
-    "AT_END_STRING": r"an inner anchor (\Z)",
-    "GROUPREF": "a backreference",
-    "GROUPREF_EXISTS": "a conditional backreference",
-    "POSSESSIVE_REPEAT": "a possessive quantifier",
-    "ATOMIC_GROUP": "an atomic (possessive) group",
-}
+_MAX_COPIED = 100_000  # nodes; what surrounds a choice between assertions is read once for each option
 
 
 @lru_cache(maxsize=256)
 def whole_match(pattern: str, flags: int = 0) -> Expression:
     """The texts that `re.fullmatch` takes."""
-    tree = _parse(pattern, flags)
-    return _Translator(searching=False).sequence(tree, tree.state.flags, True, True, 0)
+    return translated(_read(pattern, flags, "python"))
 
 
 @lru_cache(maxsize=256)
 def found_anywhere(pattern: str) -> tuple[Expression, bool]:
     """The texts in which a JSON Schema pattern is found, or more; and whether it is exactly those."""
-    tree = _parse(pattern, 0)
-    translator = _Translator(searching=True)
-    return translator.sequence(tree, tree.state.flags, True, True, 0), translator.exact
+    translator = _Translator(lenient=True)
+    expression = translator.text((ANY_TEXT, *_read(pattern, 0, "both"), ANY_TEXT), 0)
+    return expression, not translator.left_out
 
 
-def _parse(pattern: str, flags: int) -> Any:
+def searched(nodes: Nodes) -> Expression:
+    """The texts in which `nodes` are found, or more."""
+    return _Translator(lenient=True).text((ANY_TEXT, *nodes, ANY_TEXT), 0)
+
+
+def translated(nodes: Nodes) -> Expression:
+    return _Translator(lenient=False).text(nodes, 0)
+
+
+def _read(pattern: str, flags: int, reading: Reading) -> Nodes:
     check_limit("the length of the regex", len(pattern), MAX_PATTERN)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of what `[[` may mean in a later Python
-            return _parser.parse(pattern, flags)
-    except RecursionError:
-        raise MaskError(f"the nesting of the regex is past the limit of {MAX_NESTING}") from None
-    except (re.error, OverflowError, ValueError) as error:
-        raise MaskError(f"the regex is invalid: {error}") from None
+    return read_regex(pattern, flags, reading)
 
 
 class _Translator:
-    """`first` and `last` say that a node touches that end of the pattern, where an anchor is at home."""
+    """If `lenient`, it leaves out what it cannot express, and so allows more."""
 
-    def __init__(self, searching: bool) -> None:
-        self._searching = searching
-        self._margin = ANYTHING if searching else EMPTY
-        self.exact = True
+    def __init__(self, lenient: bool) -> None:
+        self._lenient = lenient
+        self._copied = 0
+        self.left_out = 0
 
-    def sequence(self, tree: Sequence[Node], flags: int, first: bool, last: bool, depth: int) -> Expression:
-        check_limit("the nesting of the regex", depth, 2 * MAX_NESTING)  # a group and its quantifier
-        nodes = list(tree)
-        varying = sum(kind.name != "LITERAL" for kind, _ in nodes)
-        check_limit("the number of sets and groups in a row", varying, MAX_SEQUENCE)
-        pinned_start = pinned_end = False
-        while first and nodes and _anchor(nodes[0]).startswith("AT_BEGINNING"):
-            pinned_start, nodes = True, nodes[1:]
-        while last and nodes and _anchor(nodes[-1]).startswith("AT_END"):
-            pinned_end, nodes = True, nodes[:-1]
-        if self._searching:  # at a pinned end there is no margin to hand down
-            first, last = first and not pinned_start, last and not pinned_end
-        if not nodes:
-            return self._margin if first or last else EMPTY
-        end = len(nodes) - 1
-        parts = (
-            self._node(node, flags, first and index == 0, last and index == end, depth + 1)
-            for index, node in enumerate(nodes)
-        )
-        return chain(*_with_texts_joined(parts))
+    def text(self, nodes: Nodes, depth: int) -> Expression:
+        """`nodes` as a text of their own, with nothing before or after it."""
+        if not any(node.extent.asserts for node in nodes):
+            return self._plain(nodes)
+        settled = _settled(nodes)
+        if settled is None:
+            return NOTHING
+        return _joined(self._piece(piece, depth + 1) for piece in _pieces(settled))
 
-    def _node(self, node: Node, flags: int, first: bool, last: bool, depth: int) -> Expression:
-        kind, value = node[0].name, node[1]
-        if kind == "BRANCH":
-            return either(*(self.sequence(option, flags, first, last, depth) for option in value[1]))
-        if kind == "SUBPATTERN":
-            _, added, removed, body = value
-            kept = flags & ~(re.ASCII | re.UNICODE) if added & (re.ASCII | re.UNICODE) else flags
-            return self.sequence(body, (kept | added) & ~removed, first, last, depth)
-        if kind in ("MAX_REPEAT", "MIN_REPEAT"):
-            once = value[1] <= 1 and not self._searching
-            inner = self._repeat(value, flags, first and once, last and once, depth)
-        elif kind in ("LITERAL", "NOT_LITERAL", "IN", "ANY"):
-            inner = _characters(kind, tuple(value) if kind == "IN" else value, flags, self._searching)
+    def _plain(self, nodes: Nodes) -> Expression:
+        return _joined(map(self._node, nodes))
+
+    def _node(self, node: Node) -> Expression:
+        match node:
+            case Letter():
+                return _characters(node)
+            case Branch(options):
+                return either(*map(self._plain, options))
+            case Loop(body, low, high):
+                return repeat(self._plain(body), low, high)
+        if not self._lenient:
+            where = " that sees past its repeat or across another assertion" if isinstance(node, Look) else ""
+            raise inexpressible(node.name + where)
+        self.left_out += 1
+        return ANYTHING if isinstance(node, Irregular) else EMPTY
+
+    def _piece(self, nodes: Nodes, depth: int) -> Expression:
+        whole = extent_of(nodes)
+        if not whole.asserts:
+            return self._plain(nodes)
+        if depth > 2 * MAX_NESTING or self._copied > _MAX_COPIED:
+            if not self._lenient:
+                raise inexpressible("this many assertions in a row")
+            return self._plain(nodes)
+        self._copied += len(nodes) + 10
+        first, last = nodes[0], nodes[-1]
+        if isinstance(first, Look) and (edge := self._at_edge(first, True, depth)) is not None:
+            return edge if edge == NOTHING else both(self.text(nodes[1:], depth), edge)
+        if isinstance(last, Look) and (edge := self._at_edge(last, False, depth)) is not None:
+            return edge if edge == NOTHING else both(self.text(nodes[:-1], depth), edge)
+        if len(nodes) == 1 and isinstance(first, Loop) and not whole.behind and not whole.ahead:
+            return repeat(self.text(first.body, depth), first.low, first.high)
+        for index, node in enumerate(nodes):
+            before, after = nodes[:index], nodes[index + 1 :]
+            if isinstance(node, Look) and node.is_anchor:
+                outer, inner = (after, before) if node.ahead else (before, after)
+                if not extent_of(outer).asserts:
+                    return self.text(inner, depth) if self._plain(outer).nullable else NOTHING
+        for index, node in enumerate(nodes):
+            if node.extent.asserts and (options := _options(node)):
+                before, after = nodes[:index], nodes[index + 1 :]
+                return either(*(self.text((*before, *option, *after), depth) for option in options))
+        return self._plain(nodes)
+
+    def _at_edge(self, look: Look, at_start: bool, depth: int) -> Expression | None:
+        """The texts at whose start, or end, `look` holds."""
+        body, left_out = extent_of(look.body), self.left_out
+        if look.ahead == at_start and look.is_anchor:
+            return EMPTY
+        if look.ahead == at_start:
+            seen = self.text((*look.body, ANY_TEXT) if at_start else (ANY_TEXT, *look.body), depth)
+        elif body.least:
+            seen = NOTHING
+        elif not (body.ahead if at_start else body.behind):
+            seen = ANYTHING if self.text(look.body, depth).nullable else NOTHING
         else:
-            inner = self._inexpressible(_anchor(node) or kind)
-        return chain(self._margin if first else EMPTY, inner, self._margin if last else EMPTY)
-
-    def _repeat(self, value: Any, flags: int, first: bool, last: bool, depth: int) -> Expression:
-        low, high = value[0], None if value[1] == _parser.MAXREPEAT else value[1]
-        check_limit("a count in the regex", high or low, MAX_REPEAT)
-        return repeat(self.sequence(value[2], flags, first, last, depth), low, high)
-
-    def _inexpressible(self, kind: str) -> Expression:
-        if not self._searching:
-            what = _REFUSED.get(kind, kind.lower())
-            raise MaskError(f"a mask cannot express {what}: leave it out, and use &, ~ or check= instead")
-        self.exact = False
-        return EMPTY if kind.startswith(("AT_", "ASSERT", "FAILURE")) else ANYTHING
+            return None
+        if look.negative and self.left_out > left_out:  # more inside would be less outside
+            return ANYTHING
+        return negated(seen) if look.negative else seen
 
 
 @lru_cache(maxsize=1_024)
-def _characters(kind: str, value: Any, flags: int, in_schema: bool) -> Expression:
-    if kind == "ANY":
-        return chars(EVERY if flags & re.DOTALL else complement(ranges_of("\n")))
-    members = [(code.name, item) for code, item in value] if kind == "IN" else [("LITERAL", value)]
-    negate = kind == "NOT_LITERAL" or members[0][0] == "NEGATE"
-    ranges = _members(members, flags)
-    if not in_schema:
-        return chars(complement(ranges) if negate else ranges)
-    # To JavaScript \d and \w are ASCII. What both readings allow passes any validator.
-    spaces = [member for member in members if member[0] == "CATEGORY" and "SPACE" in member[1].name]
-    others = [member for member in members if member not in spaces]
-    narrow = normalized(_members(spaces, flags) + _members(others, flags | re.ASCII))
-    return chars(complement(normalized(ranges + narrow)) if negate else common(ranges, narrow))
+def _characters(letter: Letter) -> Expression:
+    return chars(letter.ranges)
 
 
-def _members(members: list[tuple[str, Any]], flags: int) -> Ranges:
-    spans = [(item, item) for code, item in members if code == "LITERAL"]
-    spans += [item for code, item in members if code == "RANGE"]
-    categories = [_CATEGORIES[item.name] for code, item in members if code == "CATEGORY"]
-    ranges = normalized(
-        [*spans, *(span for name in categories for span in _category(name, flags & re.ASCII))]
+def _options(node: Node) -> tuple[Nodes, ...]:
+    if isinstance(node, Loop) and node.high == 1:
+        return (node.body,) if node.low else (node.body, ())
+    return node.options if isinstance(node, Branch) else ()
+
+
+def _settled(nodes: Nodes) -> Nodes | None:
+    """Without the assertions that their neighbours decide, as `(?=\\w)` before a digit. None if one fails."""
+    kept: list[Node] = []
+    for index, node in enumerate(nodes):
+        options = _options(node) if node.extent.asserts and not node.extent.most else ()
+        verdicts = [[(one, _verdict(one, nodes, index)) for one in option] for option in options or [(node,)]]
+        left = [
+            tuple(one for one, verdict in option if verdict is None)
+            for option in verdicts
+            if all(verdict is not False for _, verdict in option)
+        ]
+        if not left:
+            return None
+        kept += () if () in left else left[0] if len(left) == 1 else [Branch(tuple(left))]
+    # At one place the order of assertions is free. This one allows a cut between those that look each way.
+    runs = groupby(kept, lambda node: isinstance(node, Look))
+    return tuple(node for looks, run in runs for node in (sorted(run, key=_looks_ahead) if looks else run))
+
+
+def _looks_ahead(node: Node) -> bool:
+    return bool(node.extent.ahead)
+
+
+def _verdict(look: Node, nodes: Nodes, index: int) -> bool | None:
+    match look:
+        case Look((Letter(ranges),), ahead, negative):
+            side: Literal[1, -1] = 1 if ahead else -1
+            places = range(index + 1, len(nodes)) if ahead else range(index - 1, -1, -1)
+            if any(nodes[place].extent.least for place in places):
+                neighbours = outermost((nodes[place] for place in places), side)
+                shared = common(neighbours, ranges)
+                return negative if not shared else not negative if shared == neighbours else None
+    return None
+
+
+def _pieces(nodes: Nodes) -> Iterator[Nodes]:
+    """Cut wherever no assertion looks across."""
+    extents = [node.extent for node in nodes]
+    lefts = list(accumulate(extents, Extent.then))
+    rights = list(accumulate(reversed(extents), lambda right, left: left.then(right)))[::-1]
+    cuts = (
+        index for index in range(1, len(nodes)) if not lefts[index - 1].ahead and not rights[index].behind
     )
-    if not flags & re.IGNORECASE or not ranges:
-        return ranges
-    listed = "".join(f"\\U{low:08x}" + (f"-\\U{high:08x}" * (high > low)) for low, high in spans)
-    cased, others = _cased()
-    found = re.findall(f"[{listed}{''.join(categories)}]", cased, flags & re.ASCII | re.IGNORECASE)
-    return normalized([*common(ranges, others), *ranges_of(found)])
+    return (nodes[first:last] for first, last in pairwise([0, *cuts, len(nodes)]))
 
 
-def _with_texts_joined(parts: Iterable[Expression]) -> Iterator[Expression]:
+def _joined(parts: Iterable[Expression]) -> Expression:
+    joined: list[Expression] = []
     for is_text, run in groupby(parts, lambda part: isinstance(part, Text)):
         alike = list(run)
-        yield from [Text("".join(one.text for one in alike if isinstance(one, Text)))] if is_text else alike
-
-
-def _anchor(node: Node) -> str:
-    return str(node[1].name) if node[0].name == "AT" else ""
-
-
-@cache
-def _category(name: str, flags: int) -> Ranges:
-    runs = re.finditer(f"{name}+", every_character(), flags)
-    return normalized((run.start(), run.end() - 1) for run in runs)
-
-
-@cache
-def _cased() -> tuple[str, Ranges]:
-    """The characters that IGNORECASE can matter to, and all the others."""
-    planes = every_character()[:0x20000]
-    cased = "".join(one for one in planes if one.lower() != one or one.upper() != one)
-    return cased, complement(ranges_of(cased))
+        joined += [Text("".join(one.text for one in alike if isinstance(one, Text)))] if is_text else alike
+    return chain(*joined)
