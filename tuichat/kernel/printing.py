@@ -10,7 +10,7 @@ from typing import TextIO, cast
 from tuichat.bots.namespace import in_script
 from tuichat.kernel.messages import Printed
 from tuichat.language.events import Event
-from tuichat.runtime.take import Take, current_take
+from tuichat.runtime.turn import TurnRun, current_take
 
 LIMIT = 100_000  # characters in one turn, so that a loop of prints cannot bury the screen
 
@@ -18,7 +18,7 @@ LIMIT = 100_000  # characters in one turn, so that a loop of prints cannot bury 
 class PrintCatcher:
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._outside = emit
-        self._take: Take | None = None
+        self._take: TurnRun | None = None
         self._line = ""
         self._room = LIMIT
         self._lock = threading.RLock()

@@ -14,7 +14,7 @@ from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.events import Event, Rebuilt
 from tuichat.language.scope import BotFiles
 from tuichat.runtime.chat import Chat
-from tuichat.runtime.stage import Approver
+from tuichat.runtime.config import Approver
 
 
 class Workbench:

@@ -21,17 +21,17 @@ from tuichat.language.errors import Denied, ToolError
 from tuichat.language.events import Approval, Progress, ToolStarted
 from tuichat.language.scope import setting
 from tuichat.language.tools import Tool, ToolTimeout, host
-from tuichat.runtime import views
-from tuichat.runtime.stage import Stage
-from tuichat.runtime.take import Take
+from tuichat.runtime import trace
+from tuichat.runtime.config import Config
+from tuichat.runtime.turn import TurnRun
 
 
 class ToolHost:
     """Serves one run of a script. Tools are disabled whenever there is no `take`."""
 
-    def __init__(self, stage: Stage, script_file: str) -> None:
-        self.take: Take | None = None
-        self._stage = stage
+    def __init__(self, config: Config, script_file: str) -> None:
+        self.take: TurnRun | None = None
+        self._config = config
         self._script_file = script_file
 
     def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
@@ -61,10 +61,10 @@ class ToolHost:
         take.emit(ToolStarted(call_id, record.name, record.arguments, line))
         try:
             if not known:
-                await _LiveCall(self._stage, take, record).run(tool, arguments)
+                await _LiveCall(self._config, take, record).run(tool, arguments)
         finally:
             if self.take is take:
-                take.emit(views.tool_ended(call_id, record))
+                take.emit(trace.tool_ended(call_id, record))
         if record.failure:
             raise record.failure.error()
         return _value(tool, record.result)
@@ -73,8 +73,8 @@ class ToolHost:
 class _LiveCall:
     """One outermost call, and the host of any tools that it calls in turn."""
 
-    def __init__(self, stage: Stage, take: Take, record: ToolRecord) -> None:
-        self._stage = stage
+    def __init__(self, config: Config, take: TurnRun, record: ToolRecord) -> None:
+        self._config = config
         self._take = take
         self._record = record
         self._loop = asyncio.get_running_loop()
@@ -89,7 +89,7 @@ class _LiveCall:
             await self._permit(tool, record.arguments)
             started = time.perf_counter()
             with setting(host, self):
-                value = await tool.run(arguments, self._stage.stubs.get(tool.name))
+                value = await tool.run(arguments, self._config.stubs.get(tool.name))
             record.result = _recordable(tool, value)
         except ToolError as error:
             record.failure = Failure.of(error)
@@ -108,7 +108,7 @@ class _LiveCall:
         approved = self._take.journal.setup.approved
         caution = self._caution(ToolRecord(tool.name, arguments))
         if caution or (tool.confirm and tool.name not in approved):
-            verdict = await self._stage.ask(Approval(tool.name, arguments, caution))
+            verdict = await self._config.ask(Approval(tool.name, arguments, caution))
             if verdict == "deny":
                 raise Denied(f"{tool.name} was not approved. {caution or ''}".strip())
             if verdict == "always" and tool.name not in approved:
@@ -135,7 +135,7 @@ class _LiveCall:
         # A sync tool may have started a loop of its own, but approvals and the journal live on this one.
         permit = asyncio.run_coroutine_threadsafe(self._permit(tool, as_json(arguments)), self._loop)
         await asyncio.wrap_future(permit)
-        return await tool.run(arguments, self._stage.stubs.get(tool.name))
+        return await tool.run(arguments, self._config.stubs.get(tool.name))
 
     def report(self, progress: Progress) -> None:
         if not self._over:

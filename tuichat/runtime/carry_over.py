@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from tuichat.journal.records import HoleRecord, SayRecord, Turn
 from tuichat.language.events import Notice
 from tuichat.language.steps import Listen
-from tuichat.runtime.take import Take
-from tuichat.runtime.transcript import Piece, Transcript
+from tuichat.runtime.transcript import Part, Transcript
+from tuichat.runtime.turn import TurnRun
 
 
-def insert_conversation(transcript: Transcript, turns: Sequence[Turn], first: Listen, take: Take) -> None:
+def insert_conversation(transcript: Transcript, turns: Sequence[Turn], first: Listen, take: TurnRun) -> None:
     """Text that a script kept from the model with `add=False` stays out."""
     if not first.add and any(turn.foreign for turn in turns):
         take.emit(Notice("This bot screens what it hears, so messages that it never saw stay out."))
@@ -23,9 +23,9 @@ def insert_conversation(transcript: Transcript, turns: Sequence[Turn], first: Li
             continue
         transcript.start_turn()
         if turn.message is not None and turn.prompted:
-            transcript.add(Piece("user", turn.message, heard=True))
-        transcript.add(Piece("assistant", said))
-        transcript.add(Piece("end"))
+            transcript.add(Part("user", turn.message, heard=True))
+        transcript.add(Part("assistant", said))
+        transcript.add(Part("end"))
 
 
 def _said(turn: Turn) -> str:

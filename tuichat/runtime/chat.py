@@ -21,9 +21,9 @@ from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaul
 from tuichat.language.scope import BotFiles
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
+from tuichat.runtime.config import Approver, Config
 from tuichat.runtime.conversation import Conversation
-from tuichat.runtime.stage import Approver, Stage
-from tuichat.runtime.take import Outcome
+from tuichat.runtime.turn import Outcome
 
 
 class Chat:
@@ -55,7 +55,7 @@ class Chat:
         self._owns_models = not isinstance(model, ModelPool)
         if not isinstance(model, ModelPool):
             model = ModelPool(model, ModelOptions(engine, device, context), emit)
-        self._stage = Stage(
+        self._config = Config(
             Journal(past), model, emit, checked_defaults(defaults), dict(parameters or {}), approve,
             tools or {}, inspect,
         )  # fmt: skip
@@ -69,7 +69,7 @@ class Chat:
         try:
             await self.open()
             if self._owns_models:
-                await self._stage.models.get()
+                await self._config.models.get()
             await self.start()
         except BaseException:
             await self.close()
@@ -81,37 +81,37 @@ class Chat:
 
     async def open(self) -> None:
         """The first half of entering: loads the script and the journal, and runs neither."""
-        stage = self._stage
+        config = self._config
         if self._owns_models:
-            self._cleanup.push_async_callback(stage.models.close)
-        given = dict(stage.parameters)
+            self._cleanup.push_async_callback(config.models.close)
+        given = dict(config.parameters)
         history = self._cleanup.enter_context(History()) if self._saves else None
         if history and self._resume:
-            stage.journal = history.resume(self._resume)
-            self._cleanup.callback(history.release, stage.journal)
-            setup = stage.journal.setup
-            stage.defaults = cast(HoleOptions, {**setup.options, **stage.defaults})
-            stage.parameters = {**setup.parameters, **given}
-            stage.models.prefer(setup.model, setup.model_options)
+            config.journal = history.resume(self._resume)
+            self._cleanup.callback(history.release, config.journal)
+            setup = config.journal.setup
+            config.defaults = cast(HoleOptions, {**setup.options, **config.defaults})
+            config.parameters = {**setup.parameters, **given}
+            config.models.prefer(setup.model, setup.model_options)
         try:
             script = load_script(self._bot)
         except ScriptError as error:
             script = await self._stored_script(error)
         check_names(script, given)
-        arguments = arguments_for(script, stage.parameters)
+        arguments = arguments_for(script, config.parameters)
         if history:
-            setup = stage.journal.setup
-            setup.options = dict(stage.defaults)
+            setup = config.journal.setup
+            setup.options = dict(config.defaults)
             setup.parameters = to_jsonable_python(arguments, fallback=str)
             if not self._resume:
-                history.start(stage.journal)
-                self._cleanup.callback(history.release, stage.journal)
-        self._opened = Conversation(script, stage)
+                history.start(config.journal)
+                self._cleanup.callback(history.release, config.journal)
+        self._opened = Conversation(script, config)
         self._cleanup.push_async_callback(self._opened.close)
 
     async def start(self) -> None:
         """The second half of entering: replays the journal, or runs the script to its first `listen`."""
-        conversation, journal = self._conversation, self._stage.journal
+        conversation, journal = self._conversation, self._config.journal
         async with self._lock:
             if journal.head:
                 try:
@@ -122,11 +122,11 @@ class Chat:
             await conversation.ready()
 
     async def _stored_script(self, problem: TuichatError) -> Script:
-        setup = self._stage.journal.setup
+        setup = self._config.journal.setup
         current = self._opened.script.source if self._opened else None
         question = f"{problem} Go on with the script as it was stored with the conversation?"
         approval = Approval("stored_script", {}, question, "stored_script")
-        if not setup.source or setup.source == current or await self._stage.ask(approval) == "deny":
+        if not setup.source or setup.source == current or await self._config.ask(approval) == "deny":
             raise problem
         path = Path(setup.bot)
         return load_file(path, BotFiles(path.parent, {path: setup.source.encode()}))
@@ -143,7 +143,7 @@ class Chat:
 
     @property
     def id(self) -> str:
-        return self._stage.journal.id
+        return self._config.journal.id
 
     @property
     def script(self) -> Script:
@@ -152,7 +152,7 @@ class Chat:
     @property
     def turns(self) -> list[Turn]:
         """The current branch, from its opening on."""
-        return self._stage.journal.path(self._stage.journal.head)
+        return self._config.journal.path(self._config.journal.head)
 
     @property
     def greeting(self) -> str:
@@ -165,7 +165,7 @@ class Chat:
 
     @property
     def last(self) -> Outcome:
-        return self._stage.last
+        return self._config.last
 
     async def send(self, message: str) -> str:
         """Runs one turn, and returns what the user sees of it."""
@@ -179,7 +179,7 @@ class Chat:
         it had effects.
         """
         async with self._lock:
-            conversation, journal = self._conversation, self._stage.journal
+            conversation, journal = self._conversation, self._config.journal
             script = script or conversation.script.read_again()
             last = journal.last_turn()
             if redo and last and not any(turn.effects for turn in journal.alternatives(last)):
@@ -192,7 +192,7 @@ class Chat:
     async def redo(self, turn: str | None = None, message: str | None = None) -> str:
         """Runs a turn again, on a new branch: the last by default, and with `message` if one is given."""
         async with self._lock:
-            journal = self._stage.journal
+            journal = self._config.journal
             found = journal.turn(turn) if turn else journal.last_turn()
             if found is None:
                 raise TuichatError("There is no turn to redo yet.")
@@ -206,7 +206,7 @@ class Chat:
     async def switch(self, turn: str) -> None:
         """Moves to the newest branch through that turn."""
         async with self._lock:
-            journal = self._stage.journal
+            journal = self._config.journal
             await self._conversation.move(self.script, journal.newest_below(journal.turn(turn)).id)
             journal.save()
 
@@ -216,7 +216,7 @@ class Chat:
 
     def details(self, hole: str) -> Details:
         """A hole's exact prompt and tokens. Only a saved conversation keeps them."""
-        journal = self._stage.journal
+        journal = self._config.journal
         key = journal.hole(hole)[2].details
         return (journal.details(key) if key else None) or Details("")
 

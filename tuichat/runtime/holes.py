@@ -21,10 +21,10 @@ from tuichat.language.request import Request
 from tuichat.language.shapes import Shape
 from tuichat.language.steps import Distribution, Hole
 from tuichat.models.base import Model
-from tuichat.runtime import views
-from tuichat.runtime.stage import Stage
-from tuichat.runtime.take import Take
-from tuichat.runtime.transcript import Piece, Transcript
+from tuichat.runtime import trace
+from tuichat.runtime.config import Config
+from tuichat.runtime.transcript import Part, Transcript
+from tuichat.runtime.turn import TurnRun
 
 ATTEMPTS = 4
 USUAL_TOKENS = 1024  # the room that old turns make for a hole with no budget of its own
@@ -34,8 +34,8 @@ SHAPE_LABEL_LIMIT = 400
 class HoleFiller:
     """Fills one hole."""
 
-    def __init__(self, stage: Stage, take: Take, transcript: Transcript, line: int | None) -> None:
-        self._stage = stage
+    def __init__(self, config: Config, take: TurnRun, transcript: Transcript, line: int | None) -> None:
+        self._config = config
         self._take = take
         self._transcript = transcript
         self._line = line
@@ -48,7 +48,7 @@ class HoleFiller:
         record = HoleRecord(step.name, repr(step.shape)[:SHAPE_LABEL_LIMIT], step.visible)
         self._model = step.options.get("model")
         if step.visible:
-            self._take.start_piece()
+            self._take.start_part()
         if known := self._take.peek(record):
             try:
                 value = await self._recorded_value(step, known, record.shape)
@@ -71,7 +71,7 @@ class HoleFiller:
             self._take.misfit(record, f"the options are {', '.join(step.options)}")
         self._take.need_live(record)
         async with self._recording(record):
-            model = await self._stage.models.get()
+            model = await self._config.models.get()
             prompt = await self._fitted_prompt(model, max(len(option) for option in step.options), True)
             self._keep(await model.score(prompt, step.name, step.options), record)
         return dict(self._finish(record, record.probabilities))
@@ -86,8 +86,8 @@ class HoleFiller:
 
     def _reuse(self, wanted: HoleRecord) -> HoleRecord:
         hole_id, record = self._take.use(wanted)
-        self._take.emit(views.hole_started(hole_id, replace(record, shape=wanted.shape), self._line))
-        self._take.emit(views.hole_ended(hole_id, record))
+        self._take.emit(trace.hole_started(hole_id, replace(record, shape=wanted.shape), self._line))
+        self._take.emit(trace.hole_ended(hole_id, record))
         if record.failure:
             raise record.failure.error()
         return record
@@ -96,7 +96,7 @@ class HoleFiller:
         if record.visible and shape:
             self._take.show(shape.normalize(record.text)[len(self._shown) :])
         self._transcript.add(
-            Piece("assistant", record.text, thought=thought_in(record.spans), model=self._model)
+            Part("assistant", record.text, thought=thought_in(record.spans), model=self._model)
         )
         self._take.outcome.holes[record.name] = value
         self._take.outcome.cut |= bool(record.cuts)
@@ -105,7 +105,7 @@ class HoleFiller:
     @asynccontextmanager
     async def _recording(self, record: HoleRecord) -> AsyncIterator[None]:
         self._id = self._take.append(record)
-        self._take.emit(views.hole_started(self._id, record, self._line))
+        self._take.emit(trace.hole_started(self._id, record, self._line))
         started = time.perf_counter()
         try:
             yield
@@ -118,15 +118,15 @@ class HoleFiller:
                 record.details = self._take.journal.add_details(Details(prompt, tuple(tokens)))
             record.seconds = time.perf_counter() - started
             record.spans = _merged(record.spans)
-            self._take.emit(views.hole_ended(self._id, record))
+            self._take.emit(trace.hole_ended(self._id, record))
 
     async def _generate(self, step: Hole, record: HoleRecord) -> Any:
-        options: HoleOptions = {**self._stage.defaults, **step.options}
-        model = await self._stage.models.get(options.get("model"))
+        options: HoleOptions = {**self._config.defaults, **step.options}
+        model = await self._config.models.get(options.get("model"))
         max_tokens = options.get("max_tokens", USUAL_TOKENS)
         is_main = "model" not in options
         request = _request(step, options, await self._fitted_prompt(model, max_tokens, is_main))
-        request = replace(request, inspect=self._stage.inspect)
+        request = replace(request, inspect=self._config.inspect)
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
         streams = step.visible and step.shape.is_text and request.may_cut and "check" not in options
 

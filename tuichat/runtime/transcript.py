@@ -14,7 +14,7 @@ Mark = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class Part:
     role: Role | Literal["result", "end"]  # "end" closes the open message
     text: str = ""
     heard: bool = False  # the user's own message
@@ -26,16 +26,16 @@ class Transcript:
     def __init__(self, date: datetime) -> None:
         self._date = date
         self.chat = ""  # the id of the first turn, which every replay of the conversation shares
-        self._turns: list[list[Piece]] = [[]]  # the first holds what came before any `listen`
+        self._turns: list[list[Part]] = [[]]  # the first holds what came before any `listen`
         self.dropped = 0  # for the main model
         self.dropped_for: dict[ModelInfo, int] = {}  # for models that holes name
 
     @property
-    def current(self) -> list[Piece]:
+    def current(self) -> list[Part]:
         return self._turns[-1]
 
-    def add(self, piece: Piece) -> None:
-        self.current.append(piece)
+    def add(self, part: Part) -> None:
+        self.current.append(part)
 
     def start_turn(self) -> None:
         self._turns.append([])
@@ -49,15 +49,15 @@ class Transcript:
         for later in self._turns[turn + 1 :]:
             later.clear()
 
-    def prompt(self, dropped: int | None = None, then: Piece | None = None, model: object = None) -> Prompt:
+    def prompt(self, dropped: int | None = None, then: Part | None = None, model: object = None) -> Prompt:
         """The messages, without the `dropped` oldest turns."""
         kept = self._turns[1 + (self.dropped if dropped is None else dropped) :]
-        groups: list[list[Piece]] = []
-        for piece in chain(self._turns[0], *kept, [then] if then else []):
-            if groups and _joins(groups[-1][-1], piece):
-                groups[-1].append(piece)
-            elif piece.text or piece.role != "assistant":
-                groups.append([piece])
+        groups: list[list[Part]] = []
+        for part in chain(self._turns[0], *kept, [then] if then else []):
+            if groups and _joins(groups[-1][-1], part):
+                groups[-1].append(part)
+            elif part.text or part.role != "assistant":
+                groups.append([part])
         opening = groups.pop() if groups and groups[-1][0].role == "assistant" else []
         thought = opening[0].thought if opening and opening[0].model == model else ""
         messages = []
@@ -71,7 +71,7 @@ class Transcript:
 
     def smallest_prompt(self, message: str) -> Prompt:
         """What the model would have to read if `message` came now and every old turn left."""
-        return self.prompt(len(self._turns) - 1, Piece("user", message, heard=True))
+        return self.prompt(len(self._turns) - 1, Part("user", message, heard=True))
 
     async def turns_to_drop(self, model: Model, max_tokens: int, dropped: int) -> int:
         """Once the context is full, drops down to half of it, so that the cache is good for many turns."""
@@ -88,9 +88,9 @@ class Transcript:
         return low
 
 
-def _joins(before: Piece, piece: Piece) -> bool:
-    return before.role == piece.role and piece.role != "result" and not (before.heard and piece.heard)
+def _joins(before: Part, part: Part) -> bool:
+    return before.role == part.role and part.role != "result" and not (before.heard and part.heard)
 
 
-def _text(group: list[Piece]) -> str:
-    return "".join(piece.text for piece in group)
+def _text(group: list[Part]) -> str:
+    return "".join(part.text for part in group)

@@ -26,7 +26,7 @@ Mode = Literal["replay", "reuse", "live"]
 
 CHECKPOINT_SECONDS = 1.0
 
-current_take: ContextVar["Take | None"] = ContextVar("current_take", default=None)
+current_take: ContextVar["TurnRun | None"] = ContextVar("current_take", default=None)
 
 
 class Diverged(BaseException):
@@ -43,7 +43,7 @@ class Outcome:
     cut: bool = False  # the token budget ended one of its holes or thoughts
 
 
-class Take:
+class TurnRun:
     def __init__(
         self,
         journal: Journal,
@@ -68,7 +68,7 @@ class Take:
         if isinstance(last, HoleRecord) and last.ending == "set" and not last.enforced_by:
             self._by_hand = last
         self._fatal: BaseException | None = None
-        self._new_piece = False
+        self._new_part = False
         self._saved_at = time.monotonic()
 
     @property
@@ -133,15 +133,15 @@ class Take:
         except Exception as error:
             self.fail(error)
 
-    def start_piece(self) -> None:
-        self._new_piece = True
+    def start_part(self) -> None:
+        self._new_part = True
 
     def show(self, text: str) -> None:
         if not text or self.mode == "replay" or self.turn.carried_over:
             return
-        if self._new_piece and self.turn.reply:
+        if self._new_part and self.turn.reply:
             text = "\n" + text
-        self._new_piece = False
+        self._new_part = False
         self.turn.reply += text
         self.emit(Shown(text))
 

@@ -9,13 +9,13 @@ from tuichat.journal.tree import Journal
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.options import HoleOptions
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.take import Outcome
+from tuichat.runtime.turn import Outcome
 
 Approver = Callable[[Approval], bool | Verdict | Awaitable[bool | Verdict]]
 
 
 @dataclass
-class Stage:
+class Config:
     journal: Journal
     models: ModelPool
     emit: Callable[[Event], None]

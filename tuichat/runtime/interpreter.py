@@ -1,7 +1,7 @@
 """Steps a script from one `listen` to the next.
 
-A driver is one run of a script. It does the same live and on replay; only its `Take` differs. After
-`advance` has raised, the run is over and the driver must be closed.
+A interpreter is one run of a script. It does the same live and on replay; only its `TurnRun` differs. After
+`advance` has raised, the run is over and the interpreter must be closed.
 """
 
 import asyncio
@@ -24,10 +24,10 @@ from tuichat.language.scope import bot_files, setting
 from tuichat.language.tools import host
 from tuichat.runtime.calls import ToolHost
 from tuichat.runtime.carry_over import insert_conversation
+from tuichat.runtime.config import Config
 from tuichat.runtime.holes import HoleFiller
-from tuichat.runtime.stage import Stage
-from tuichat.runtime.take import Take, current_take
-from tuichat.runtime.transcript import Mark, Piece, Transcript
+from tuichat.runtime.transcript import Mark, Part, Transcript
+from tuichat.runtime.turn import TurnRun, current_take
 
 MAX_STEPS = 100_000  # in one turn
 MAX_DEPTH = 1_000
@@ -40,17 +40,17 @@ class _Frame:
     aside: Mark | None = None
 
 
-class Driver:
-    def __init__(self, script: Script, stage: Stage) -> None:
+class Interpreter:
+    def __init__(self, script: Script, config: Config) -> None:
         self.script = script
-        self.transcript = Transcript(datetime.fromtimestamp(stage.journal.setup.created))
+        self.transcript = Transcript(datetime.fromtimestamp(config.journal.setup.created))
         self.listening: steps.Listen | None = None
         self.listen_number: int | None = None
-        self._stage = stage
-        self._tools = ToolHost(stage, str(script.path))
+        self._config = config
+        self._tools = ToolHost(config, str(script.path))
         self._listens: dict[tuple[str, int], int] = {}
         self._unused: set[tuple[str, int]] = set()
-        arguments = arguments_for(script, stage.parameters)
+        arguments = arguments_for(script, config.parameters)
         self.digest = f"{script.digest}{crc32(repr(arguments).encode()):x}"
         generator = script.function(**arguments)
         if not inspect.isasyncgen(generator):
@@ -59,14 +59,14 @@ class Driver:
             raise ScriptError("A bot must be an async generator: `async def bot():` with at least one yield.")
         self._stack = [_Frame(generator)]
 
-    async def advance(self, take: Take, carried: Sequence[Turn] = ()) -> None:
+    async def advance(self, take: TurnRun, carried: Sequence[Turn] = ()) -> None:
         """Runs the take's turn. After an opening, the `carried` turns join the prompt."""
         message = take.turn.message
         self.transcript.chat = self.transcript.chat or take.turn.id
         if message is not None:
             self.transcript.start_turn()
             if self.listening and self.listening.add:
-                self._add(take, Piece("user", message, heard=True))
+                self._add(take, Part("user", message, heard=True))
         self.listening = self.listen_number = None
         with self._serving(take):
             await self._run(take, message)
@@ -74,7 +74,7 @@ class Driver:
             insert_conversation(self.transcript, carried, self.listening, take)
 
     @contextmanager
-    def _serving(self, take: Take | None) -> Iterator[None]:
+    def _serving(self, take: TurnRun | None) -> Iterator[None]:
         self._tools.take = take
         try:
             with (
@@ -87,7 +87,7 @@ class Driver:
         finally:
             self._tools.take = None
 
-    async def _run(self, take: Take, value: Any) -> None:
+    async def _run(self, take: TurnRun, value: Any) -> None:
         task = asyncio.current_task()
         cancellations = task.cancelling() if task else 0
         error: Exception | None = None
@@ -118,25 +118,25 @@ class Driver:
             f"{place(self.script.path, self._line())}: {problem}", str(self.script.path), self._line()
         )
 
-    async def _perform(self, step: object, take: Take) -> Any:
+    async def _perform(self, step: object, take: TurnRun) -> Any:
         if isinstance(step, steps.Step):
             step.origin.use()
         match step:
             case steps.Text(role, text):
-                self._add(take, Piece(role, text), hidden=True)
+                self._add(take, Part(role, text), hidden=True)
             case steps.Assistant(before, hole, after):
-                self._add(take, Piece("assistant", before), hidden=True)
+                self._add(take, Part("assistant", before), hidden=True)
                 value = await self._perform(hole, take) if hole else None
-                self._add(take, Piece("assistant", after), hidden=True)
+                self._add(take, Part("assistant", after), hidden=True)
                 return value
             case steps.Hole():
-                return await HoleFiller(self._stage, take, self.transcript, self._line()).fill(step)
+                return await HoleFiller(self._config, take, self.transcript, self._line()).fill(step)
             case steps.Distribution():
-                return await HoleFiller(self._stage, take, self.transcript, self._line()).score(step)
+                return await HoleFiller(self._config, take, self.transcript, self._line()).score(step)
             case steps.Say():
                 self._say(step, take)
             case steps.EndMessage():
-                self.transcript.add(Piece("end"))
+                self.transcript.add(Part("end"))
             case steps.Listen():
                 site = (step.origin.file, step.origin.line)
                 self.listening, self.listen_number = step, self._listens.setdefault(site, len(self._listens))
@@ -155,15 +155,15 @@ class Driver:
                 raise _not_a_step(step)
         return None
 
-    def _add(self, take: Take, piece: Piece, hidden: bool = False) -> None:
-        if piece.role == "end" or not (piece.text or piece.heard or piece.role == "result"):
+    def _add(self, take: TurnRun, part: Part, hidden: bool = False) -> None:
+        if part.role == "end" or not (part.text or part.heard or part.role == "result"):
             return
-        self.transcript.add(piece)
-        take.emit(TextAdded(piece.role, piece.text, self._line()))
+        self.transcript.add(part)
+        take.emit(TextAdded(part.role, part.text, self._line()))
         if hidden:
-            take.hidden.update(f"{piece.role}\0{piece.text}\0".encode())
+            take.hidden.update(f"{part.role}\0{part.text}\0".encode())
 
-    def _say(self, step: steps.Say, take: Take) -> None:
+    def _say(self, step: steps.Say, take: TurnRun) -> None:
         record = SayRecord(step.text, step.add)
         if take.peek(record):
             _, record = take.use(record)
@@ -171,8 +171,8 @@ class Driver:
             take.need_live(record)
             take.append(record)
         if step.add:
-            self._add(take, Piece("assistant", record.text))
-        take.start_piece()
+            self._add(take, Part("assistant", record.text))
+        take.start_part()
         take.show(record.text)
 
     def _enter(self, frame: _Frame) -> None:
@@ -180,7 +180,7 @@ class Driver:
             raise RecursionError(f"generators are nested more than {MAX_DEPTH:,} deep")
         self._stack.append(frame)
 
-    async def _leave(self, take: Take) -> None:
+    async def _leave(self, take: TurnRun) -> None:
         frame = self._stack.pop()
         try:
             await frame.generator.aclose()
