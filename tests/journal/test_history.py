@@ -137,7 +137,7 @@ async def test_a_full_disk_gives_a_clear_error_and_spoils_nothing(script, model,
     options = {"tools": {"log": lambda text: logged.append(text) or 0}, "approve": lambda ask: True}
     async with Chat(path, model, history=True, **options) as chat:
         await chat.send("a")
-        database = chat._config.journal.writer._database
+        database = chat._journal.writer._database
         [(pages,)] = database.rows("PRAGMA page_count")
         database.rows(f"PRAGMA max_page_count = {pages + room}")
         with pytest.raises(HistoryError, match="disk is full"):

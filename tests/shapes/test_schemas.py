@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.masks import sample, shared
 from tuichat.language.errors import ConstraintError, ShapeError
-from tuichat.language.scope import BotFiles, bot_files, setting
+from tuichat.language.scope import BotFiles, Scope, in_scope
 from tuichat.language.shapes import grammar, schema
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
@@ -257,12 +257,12 @@ def test_files_are_found_beside_the_bot_as_people_save_them(tmp_path):
     (tmp_path / "list.gbnf").write_bytes('\ufeff# mine\r\nroot ::= "é"\r\n'.encode())
     (tmp_path / "broken.json").write_text('{\n"type": "string",\n}')
     (tmp_path / "latin.json").write_bytes(b'{"const": "\xe9"}')
-    with setting(bot_files, BotFiles(tmp_path)):
+    with in_scope(Scope(BotFiles(tmp_path))):
         assert schema(Path("my schema.JSON")).accepts('"é"')
         assert grammar(Path("list.gbnf")).accepts("é")
         (tmp_path / "list.gbnf").write_text('root ::= "b"')
         assert grammar(Path("list.gbnf")).accepts("é")  # until a reload
-    with setting(bot_files, BotFiles(tmp_path)):
+    with in_scope(Scope(BotFiles(tmp_path))):
         assert grammar(Path("list.gbnf")).accepts("b")
         for name, message in [
             ("broken", r"broken\.json: line [23]"),

@@ -13,14 +13,14 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
-from tuichat.language.scope import BotFiles, bot_files, setting
+from tuichat.language.scope import BotFiles, Scope, current_scope, in_scope
 
 _BOT_PREFIX = "tuichat_bot_"
 
 
 class _ScriptLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        path, files = Path(self.path), bot_files.get()
+        path, files = Path(self.path), current_scope().files
         read = files.read if files else {}
         if path not in read:
             read[path] = path.read_bytes()
@@ -31,7 +31,7 @@ class _HelperFinder(MetaPathFinder):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        files = bot_files.get()
+        files = current_scope().files
         if files is None:
             return None
         if path is None:
@@ -87,7 +87,7 @@ def run_module(path: Path, files: BotFiles) -> ModuleType:
     before = _forget_helpers() | ({name: sys.modules[name]} if name in sys.modules else {})
     sys.modules[name] = module  # dataclasses and Pydantic look a class's module up by name
     try:
-        with setting(bot_files, files):
+        with in_scope(Scope(files)):
             loader.exec_module(module)
     except BaseException:
         _forget_helpers()

@@ -1,6 +1,9 @@
 """The journal's values: turns, and the results that a script got in them.
 
 These are stored as they stand, so a change here is a change of the history's format.
+
+A replay finds a record by its `key`, and messages name it by its `label`. A record `is_binding` if the user
+saw it or it changed the world: a script that no longer reaches it cannot replay the turn.
 """
 
 import json
@@ -40,13 +43,13 @@ def _family(kind: type[TuichatError]) -> Iterator[type[TuichatError]]:
         yield from _family(child)
 
 
-@dataclass
+@dataclass(frozen=True)
 class HoleRecord:
     name: str
     shape: str
     visible: bool
     text: str = ""
-    spans: list[Span] = field(default_factory=list)
+    spans: tuple[Span, ...] = ()
     ending: Ending | None = None  # None until it has a value
     seconds: float = 0.0
     enforced_by: str = ""
@@ -67,19 +70,30 @@ class HoleRecord:
     def key(self) -> Key:
         return self.kind, self.name, self.visible
 
+    @property
+    def label(self) -> str:
+        return "the answer" if self.visible else f"the hole {self.name!r}"
 
-@dataclass
+    @property
+    def is_binding(self) -> bool:
+        return self.visible
+
+
+@dataclass(frozen=True)
 class SayRecord:
     text: str
     add: bool
     kind: Literal["say"] = "say"
+
+    label = "a say(...)"
+    is_binding = True
 
     @property
     def key(self) -> Key:
         return (self.kind,)
 
 
-@dataclass
+@dataclass(frozen=True)
 class ToolRecord:
     name: str
     arguments: dict[str, Any]  # as JSON, like the result
@@ -93,6 +107,14 @@ class ToolRecord:
     @property
     def key(self) -> Key:
         return self.kind, self.name, json.dumps(self.arguments, sort_keys=True)
+
+    @property
+    def label(self) -> str:
+        return f"this call to {self.name}"
+
+    @property
+    def is_binding(self) -> bool:
+        return self.effect
 
 
 Record = HoleRecord | SayRecord | ToolRecord

@@ -10,7 +10,7 @@ from typing import TextIO, cast
 from tuichat.bots.namespace import in_script
 from tuichat.kernel.messages import Printed
 from tuichat.language.events import Event
-from tuichat.runtime.turn import TurnRun, current_take
+from tuichat.language.scope import current_scope
 
 LIMIT = 100_000  # characters in one turn, so that a loop of prints cannot bury the screen
 
@@ -18,7 +18,7 @@ LIMIT = 100_000  # characters in one turn, so that a loop of prints cannot bury 
 class PrintCatcher:
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._outside = emit
-        self._take: TurnRun | None = None
+        self._turn: Callable[[Event], None] | None = None  # the trace of the turn that printed last
         self._line = ""
         self._room = LIMIT
         self._lock = threading.RLock()
@@ -36,9 +36,9 @@ class PrintCatcher:
 
     def _write(self, text: str) -> None:
         with self._lock:
-            if (take := current_take.get()) is not self._take:
+            if (turn := current_scope().emit) is not self._turn:
                 self.reset()
-                self._take = take
+                self._turn = turn
             if self._room <= 0:
                 return
             text, self._room = text[: self._room], self._room - len(text)
@@ -49,7 +49,7 @@ class PrintCatcher:
                 self._emit(Printed(lines + newline))
 
     def _emit(self, event: Event) -> None:
-        (self._take.emit if self._take else self._outside)(event)
+        (self._turn or self._outside)(event)
 
     def reset(self) -> None:
         with self._lock:

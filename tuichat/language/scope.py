@@ -1,15 +1,19 @@
-"""How code that a script calls finds the bot that is running."""
+"""How code that a script calls finds the bot that is running: through one context variable."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
 from tuichat import paths
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from tuichat.language.events import Event
+    from tuichat.language.tools import Host
 
 
 @dataclass
@@ -20,16 +24,30 @@ class BotFiles:
     read: dict[Path, bytes] = field(default_factory=dict)
 
 
-bot_files: ContextVar[BotFiles | None] = ContextVar("bot_files", default=None)
+@dataclass(frozen=True)
+class Scope:
+    """Outside a bot, all is None. A task or a tool's thread keeps the scope in which it was started."""
+
+    files: BotFiles | None = None
+    host: Host | None = None  # takes tool calls
+    emit: Callable[[Event], None] | None = None  # adds an event to the turn's trace
+    on_unused: Callable[[str, str, int], None] | None = None  # takes a discarded step's name, file and line
+
+
+_scope = ContextVar("scope", default=Scope())  # noqa: B039  # it is frozen
+
+
+def current_scope() -> Scope:
+    return _scope.get()
 
 
 @contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
+def in_scope(scope: Scope) -> Iterator[None]:
+    token = _scope.set(scope)
     try:
         yield
     finally:
-        variable.reset(token)
+        _scope.reset(token)
 
 
 def read_beside_bot(path: Path) -> tuple[Path, str]:
@@ -37,7 +55,7 @@ def read_beside_bot(path: Path) -> tuple[Path, str]:
 
     Outside a bot, the current folder stands in for the bot's. Raises `OSError` or `UnicodeError`.
     """
-    files = bot_files.get()
+    files = current_scope().files
     folders = (files.folder if files else Path.cwd(), paths.SHIPPED_GRAMMARS)
     candidates = [folder / path.expanduser() for folder in folders]
     # A running bot keeps what it first read, so that a broken save cannot break it.

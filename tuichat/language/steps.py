@@ -2,8 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
-from contextvars import ContextVar
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Unpack
 
@@ -11,13 +10,11 @@ from pydantic_core import to_json
 
 from tuichat.language.generation import Role
 from tuichat.language.options import HoleOptions, checked_options
+from tuichat.language.scope import current_scope
 from tuichat.language.shapes import Shape, as_shape
 from tuichat.text import as_text
 
 Steps = AsyncGenerator[Any, Any]
-
-# Told the name, file and line of each step that is thrown away without having been yielded.
-on_unused: ContextVar[Callable[[str, str, int], None] | None] = ContextVar("on_unused", default=None)
 
 
 class Origin:
@@ -29,7 +26,7 @@ class Origin:
         while frame.f_back and frame.f_code.co_filename == __file__:
             self.name, frame = frame.f_code.co_name, frame.f_back
         self.file, self.line = frame.f_code.co_filename, frame.f_lineno
-        self._report = on_unused.get()
+        self._report = current_scope().on_unused
 
     def use(self) -> None:
         self._report = None

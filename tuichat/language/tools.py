@@ -4,7 +4,6 @@ import asyncio
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
 from typing import Any, Protocol, overload
@@ -15,6 +14,7 @@ from pydantic.fields import FieldInfo
 from tuichat.language import callables
 from tuichat.language.errors import ScriptError, ToolError
 from tuichat.language.events import Progress
+from tuichat.language.scope import current_scope
 from tuichat.threads import in_thread
 
 DEFAULT_TIMEOUT = 30.0
@@ -26,9 +26,6 @@ class Host(Protocol):
     def call(self, tool: "Tool", arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]: ...
 
     def report(self, progress: Progress) -> None: ...
-
-
-host: ContextVar[Host | None] = ContextVar("host", default=None)
 
 
 class Tool:
@@ -77,8 +74,8 @@ class Tool:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         arguments = self._bind(*args, **kwargs)
-        running = host.get()
-        return running.call(self, arguments) if running else self.run(arguments)
+        host = current_scope().host
+        return host.call(self, arguments) if host else self.run(arguments)
 
     def _bind(self, /, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
         """With every default but a `default_factory`'s, which may differ on replay and so waits for `run`."""
@@ -179,8 +176,8 @@ def tool(
 
 def progress(text: str, done: int | None = None, total: int | None = None) -> None:
     """Tells the user how far a slow tool has come. It is cleared when the tool ends."""
-    if running := host.get():
-        running.report(Progress(text, done, total))
+    if host := current_scope().host:
+        host.report(Progress(text, done, total))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ import json
 import sys
 import time
 from collections.abc import Coroutine
+from dataclasses import replace
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -19,19 +21,19 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from tuichat.journal.records import Failure, ToolRecord
 from tuichat.language.errors import Denied, ToolError
 from tuichat.language.events import Approval, Progress, ToolStarted
-from tuichat.language.scope import setting
-from tuichat.language.tools import Tool, ToolTimeout, host
+from tuichat.language.scope import current_scope, in_scope
+from tuichat.language.tools import Tool, ToolTimeout
 from tuichat.runtime import trace
 from tuichat.runtime.config import Config
-from tuichat.runtime.turn import TurnRun
+from tuichat.runtime.turn import Misfit, Resolved, TurnRun
 
 
 class ToolHost:
-    """Serves one run of a script. Tools are disabled whenever there is no `take`."""
+    """Takes the tool calls of one turn. With no `run`, or once that is over, tools are disabled."""
 
-    def __init__(self, config: Config, script_file: str) -> None:
-        self.take: TurnRun | None = None
+    def __init__(self, config: Config, run: TurnRun | None, script_file: str) -> None:
         self._config = config
+        self._run = run
         self._script_file = script_file
 
     def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
@@ -44,27 +46,18 @@ class ToolHost:
         """Outside a tool there is nothing to report on."""
 
     async def _call(self, tool: Tool, arguments: inspect.BoundArguments, line: int | None) -> Any:
-        take = self.take
-        if take is None:
-            raise ToolError(f"{tool.name} did not run: tools run only during a turn.")
-        record = ToolRecord(tool.name, as_json(arguments))
-        known = take.peek(record)
-        if known and (problem := _misfit(tool, known)):
-            take.misfit(record, problem)
-            known = None
-        if known:
-            call_id, record = take.use(record)
-        else:
-            take.need_live(record)
-            call_id = take.append(record)
-        take.outcome.calls.append(record)
-        take.emit(ToolStarted(call_id, record.name, record.arguments, line))
+        run = self._run
+        if run is None or run.is_over:
+            raise ToolError(f"{tool.name} did not run: tools run only during the turn that calls them.")
+        step = await run.resolve(ToolRecord(tool.name, as_json(arguments)), partial(_check_record, tool))
+        run.emit(ToolStarted(step.id, tool.name, step.record.arguments, line))
         try:
-            if not known:
-                await _LiveCall(self._config, take, record).run(tool, arguments)
+            if not step.known:
+                await _LiveCall(self._config, run, step).run(tool, arguments)
         finally:
-            if self.take is take:
-                take.emit(trace.tool_ended(call_id, record))
+            record = run.record(step)
+            if not run.is_over:
+                run.emit(trace.tool_ended(step.id, record))
         if record.failure:
             raise record.failure.error()
         return _value(tool, record.result)
@@ -73,39 +66,40 @@ class ToolHost:
 class _LiveCall:
     """One outermost call, and the host of any tools that it calls in turn."""
 
-    def __init__(self, config: Config, take: TurnRun, record: ToolRecord) -> None:
+    def __init__(self, config: Config, run: TurnRun, step: Resolved[ToolRecord]) -> None:
         self._config = config
-        self._take = take
-        self._record = record
+        self._run = run
+        self._step = step
         self._loop = asyncio.get_running_loop()
         self._reported = False
-        self._over = False
+        self._is_over = False
 
     async def run(self, tool: Tool, arguments: inspect.BoundArguments) -> None:
-        record = self._record
+        run, step = self._run, self._step
         tool.returns  # noqa: B018  # a result that cannot be recorded is refused before anything happens
         started = time.perf_counter()
         try:
-            await self._permit(tool, record.arguments)
+            await self._permit(tool, step.record.arguments)
             started = time.perf_counter()
-            with setting(host, self):
+            with in_scope(replace(current_scope(), host=self)):
                 value = await tool.run(arguments, self._config.stubs.get(tool.name))
-            record.result = _recordable(tool, value)
+            run.update(step, finished=True, result=_recordable(tool, value))
         except ToolError as error:
-            record.failure = Failure.of(error)
+            run.update(step, finished=True, failure=Failure.of(error))
         finally:
-            self._over = True
-            record.seconds = time.perf_counter() - started
+            self._is_over = True
+            run.update(step, seconds=time.perf_counter() - started)
             if self._reported:
-                self._take.emit(Progress("", finished=True))
-        record.finished = True
-        if record.effect:
-            self._take.save()
+                run.emit(Progress("", finished=True))
+        if run.record(step).effect:
+            run.save()
 
     async def _permit(self, tool: Tool, arguments: dict[str, Any]) -> None:
+        """Returns once an effect is approved and saved."""
         if tool.read_only:
             return
-        approved = self._take.journal.setup.approved
+        run = self._run
+        approved = run.journal.setup.approved
         caution = self._caution(ToolRecord(tool.name, arguments))
         if caution or (tool.confirm and tool.name not in approved):
             verdict = await self._config.ask(Approval(tool.name, arguments, caution))
@@ -113,18 +107,19 @@ class _LiveCall:
                 raise Denied(f"{tool.name} was not approved. {caution or ''}".strip())
             if verdict == "always" and tool.name not in approved:
                 approved.append(tool.name)
-        if self._over or self._take.turn.status != "running":
+        if self._is_over or run.is_over:
             raise ToolError(f"{tool.name} did not run: its turn is over.")
-        self._record.effect = True
+        before = run.record(self._step).effect
+        run.update(self._step, effect=True)
         try:
-            self._take.save()
+            run.save()
         except Exception:
-            self._record.effect = False
+            run.update(self._step, effect=before)
             raise
 
     def _caution(self, call: ToolRecord) -> str | None:
-        journal = self._take.journal
-        earlier = journal.effects_at_risk(self._take.turn)
+        journal = self._run.journal
+        earlier = journal.effects_at_risk(self._run.turn)
         earlier += [effect for effect in journal.abandoned_effects() if effect.key == call.key]
         for effect in earlier:
             if not effect.finished or (effect.failure and ToolTimeout.__name__ in effect.failure.types):
@@ -138,9 +133,9 @@ class _LiveCall:
         return await tool.run(arguments, self._config.stubs.get(tool.name))
 
     def report(self, progress: Progress) -> None:
-        if not self._over:
+        if not self._is_over:
             self._reported = True
-            self._loop.call_soon_threadsafe(lambda: None if self._over else self._take.emit(progress))
+            self._loop.call_soon_threadsafe(lambda: None if self._is_over else self._run.emit(progress))
 
 
 def as_json(arguments: inspect.BoundArguments) -> dict[str, Any]:
@@ -166,12 +161,11 @@ def _value(tool: Tool, recorded: Any) -> Any:
     return tool.returns.validate_json(json.dumps(recorded))
 
 
-def _misfit(tool: Tool, record: ToolRecord) -> str | None:
+async def _check_record(tool: Tool, record: ToolRecord) -> None:
     if not record.finished:
-        return "it gave no result"
+        raise Misfit("it gave no result")
     try:
         if not record.failure:
             _value(tool, record.result)
     except ValidationError:
-        return "its return annotation has changed"
-    return None
+        raise Misfit("its return annotation has changed") from None

@@ -1,7 +1,5 @@
 """Puts the visible conversation into the prompt of a script that has begun again."""
 
-from collections.abc import Sequence
-
 from tuichat.journal.records import HoleRecord, SayRecord, Turn
 from tuichat.language.events import Notice
 from tuichat.language.steps import Listen
@@ -9,12 +7,13 @@ from tuichat.runtime.transcript import Part, Transcript
 from tuichat.runtime.turn import TurnRun
 
 
-def insert_conversation(transcript: Transcript, turns: Sequence[Turn], first: Listen, take: TurnRun) -> None:
+def insert_conversation(transcript: Transcript, first: Listen, run: TurnRun) -> None:
     """Text that a script kept from the model with `add=False` stays out."""
+    turns = run.journal.path(run.turn.parent)
     if not first.add and any(turn.foreign for turn in turns):
-        take.emit(Notice("This bot screens what it hears, so messages that it never saw stay out."))
+        run.emit(Notice("This bot screens what it hears, so messages that it never saw stay out."))
         turns = [turn for turn in turns if not turn.foreign]
-    greets_again = bool(_said(take.turn))
+    greets_again = bool(_said(run.turn))
     for turn in turns:
         if turn.status != "done" or turn.carried_over or (turn.is_opening and greets_again):
             continue

@@ -1,9 +1,14 @@
-"""A conversation with a bot, for programs."""
+"""A conversation with a bot. The app, every command and programs all run on this one class.
+
+Invariant: if there is an interpreter, it has run the script to the journal's head. An operation that fails
+before its turn starts leaves script, interpreter and head as they were. One operation runs at a time.
+"""
 
 import asyncio
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, cast
 
@@ -12,23 +17,31 @@ from pydantic_core import to_jsonable_python
 from tuichat.bots.parameters import arguments_for, check_names
 from tuichat.bots.script import Bot, Script, load_file, load_script
 from tuichat.journal.history import History
-from tuichat.journal.records import Turn
+from tuichat.journal.records import HoleRecord, Record, SayRecord, Turn
 from tuichat.journal.tree import Details, Journal
-from tuichat.language.errors import Denied, ScriptError, TuichatError
-from tuichat.language.events import Approval, Event, Notice
-from tuichat.language.generation import ModelOptions
+from tuichat.language.errors import ChatEnded, ContextError, Denied, ScriptError, TuichatError
+from tuichat.language.events import Approval, Event, Notice, Rebuilt
+from tuichat.language.generation import ModelOptions, Span
 from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaults
 from tuichat.language.scope import BotFiles
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.config import Approver, Config
-from tuichat.runtime.conversation import Conversation
-from tuichat.runtime.turn import Outcome
+from tuichat.runtime.interpreter import Interpreter
+from tuichat.runtime.replay import Replayed, dry_run, last_opening, replay
+from tuichat.runtime.trace import path_events
+from tuichat.runtime.transcript import Part
+from tuichat.runtime.turn import Diverged, Mode, Outcome, TurnRun
+from tuichat.text import as_text
+
+MESSAGE_LIMIT = 200_000  # characters; raised for a model whose context could hold more
+CHARACTERS_A_TOKEN = 8  # more than any real text has
 
 
 class Chat:
-    """Use it as `async with Chat(bot, model=...) as chat`. Cancelling a call stops its turn.
+    """Owns a conversation: its script, its journal, and the interpreter that keeps the two in step.
 
+    Use it as `async with Chat(bot, model=...) as chat`. Cancelling a call stops its turn.
     `history=True` saves the conversation, and `resume` opens a saved one by its id. `past` goes on from
     another chat's `turns`, in memory. Without `on_event`, notices meant for the user are Python warnings.
     """
@@ -56,14 +69,16 @@ class Chat:
         if not isinstance(model, ModelPool):
             model = ModelPool(model, ModelOptions(engine, device, context), emit)
         self._config = Config(
-            Journal(past), model, emit, checked_defaults(defaults), dict(parameters or {}), approve,
-            tools or {}, inspect,
-        )  # fmt: skip
+            model, emit, checked_defaults(defaults), dict(parameters or {}), approve, tools or {}, inspect
+        )
         self._bot = bot
         self._saves, self._resume = history or resume is not None, resume
-        self._opened: Conversation | None = None
+        self._journal = Journal(past)
+        self._script: Script | None = None  # None unless the chat is open
+        self._interpreter: Interpreter | None = None
         self._lock = asyncio.Lock()
         self._cleanup = AsyncExitStack()
+        self.last = Outcome()
 
     async def __aenter__(self) -> Self:
         try:
@@ -84,75 +99,62 @@ class Chat:
         config = self._config
         if self._owns_models:
             self._cleanup.push_async_callback(config.models.close)
-        given = dict(config.parameters)
         history = self._cleanup.enter_context(History()) if self._saves else None
         if history and self._resume:
-            config.journal = history.resume(self._resume)
-            self._cleanup.callback(history.release, config.journal)
-            setup = config.journal.setup
-            config.defaults = cast(HoleOptions, {**setup.options, **config.defaults})
-            config.parameters = {**setup.parameters, **given}
+            self._journal = history.resume(self._resume)
+            self._cleanup.callback(history.release, self._journal)
+            setup = self._journal.setup
             config.models.prefer(setup.model, setup.model_options)
+            defaults = cast(HoleOptions, {**setup.options, **config.defaults})
+            self._config = replace(
+                config, defaults=defaults, parameters={**setup.parameters, **config.parameters}
+            )
         try:
             script = load_script(self._bot)
         except ScriptError as error:
             script = await self._stored_script(error)
-        check_names(script, given)
-        arguments = arguments_for(script, config.parameters)
+        check_names(script, config.parameters)
+        arguments = arguments_for(script, self._config.parameters)
         if history:
-            setup = config.journal.setup
-            setup.options = dict(config.defaults)
+            setup = self._journal.setup
+            setup.options = dict(self._config.defaults)
             setup.parameters = to_jsonable_python(arguments, fallback=str)
             if not self._resume:
-                history.start(config.journal)
-                self._cleanup.callback(history.release, config.journal)
-        self._opened = Conversation(script, config)
-        self._cleanup.push_async_callback(self._opened.close)
+                history.start(self._journal)
+                self._cleanup.callback(history.release, self._journal)
+        self._script = script
+        self._cleanup.push_async_callback(self._close_interpreter)
 
     async def start(self) -> None:
         """The second half of entering: replays the journal, or runs the script to its first `listen`."""
-        conversation, journal = self._conversation, self._config.journal
         async with self._lock:
-            if journal.head:
+            script = self.script
+            if head := self._journal.head:
                 try:
-                    await conversation.move(conversation.script, journal.head)
+                    await self._move(script, head)
                 except (ScriptError, Denied) as error:
-                    conversation.tell_from_records()
-                    await conversation.move(await self._stored_script(error), journal.head)
-            await conversation.ready()
-
-    async def _stored_script(self, problem: TuichatError) -> Script:
-        setup = self._config.journal.setup
-        current = self._opened.script.source if self._opened else None
-        question = f"{problem} Go on with the script as it was stored with the conversation?"
-        approval = Approval("stored_script", {}, question, "stored_script")
-        if not setup.source or setup.source == current or await self._config.ask(approval) == "deny":
-            raise problem
-        path = Path(setup.bot)
-        return load_file(path, BotFiles(path.parent, {path: setup.source.encode()}))
+                    self._announce(Replayed())
+                    await self._move(await self._stored_script(error), head)
+            await self._ready()
 
     async def close(self) -> None:
-        self._opened = None
+        self._script = None
         await self._cleanup.aclose()
 
     @property
-    def _conversation(self) -> Conversation:
-        if self._opened is None:
-            raise TuichatError("This chat is not open: use it as `async with Chat(...) as chat`.")
-        return self._opened
-
-    @property
     def id(self) -> str:
-        return self._config.journal.id
+        return self._journal.id
 
     @property
     def script(self) -> Script:
-        return self._conversation.script
+        if self._script is None:
+            raise TuichatError("This chat is not open: use it as `async with Chat(...) as chat`.")
+        return self._script
 
     @property
     def turns(self) -> list[Turn]:
         """The current branch, from its opening on."""
-        return self._config.journal.path(self._config.journal.head)
+        return self._journal.path(self._journal.head)
 
     @property
     def greeting(self) -> str:
@@ -161,16 +163,16 @@ class Chat:
 
     @property
     def ended(self) -> bool:
-        return self._conversation.ended
-
-    @property
-    def last(self) -> Outcome:
-        return self._config.last
+        if self._interpreter:
+            return self._interpreter.listening is None
+        return bool(self._journal.head and self._journal.turns[self._journal.head].ended)
 
     async def send(self, message: str) -> str:
         """Runs one turn, and returns what the user sees of it."""
         async with self._lock:
-            return (await self._conversation.send(message)).reply
+            await self._check_size(message)
+            ended = "The bot has returned, so this conversation has ended."
+            return await self._run_turn(*await self._add_message(message, ended))
 
     async def reload(self, script: Script | None = None, *, redo: bool = False) -> str | None:
         """Reads the script again and replays it. If it is broken, raises, and the old one goes on.
@@ -179,46 +181,229 @@ class Chat:
         it had effects.
         """
         async with self._lock:
-            conversation, journal = self._conversation, self._config.journal
-            script = script or conversation.script.read_again()
+            journal = self._journal
+            script = script or self.script.read_again()
             last = journal.last_turn()
             if redo and last and not any(turn.effects for turn in journal.alternatives(last)):
-                await conversation.redo(script, last)
+                await dry_run(script, self._config, journal, last, _reusable(last))
+                await self._redo(script, last)
                 return None
-            reason = await conversation.move(script, journal.head)
+            reason = await self._move(script, journal.head)
             journal.save()
             return reason
 
     async def redo(self, turn: str | None = None, message: str | None = None) -> str:
         """Runs a turn again, on a new branch: the last by default, and with `message` if one is given."""
         async with self._lock:
-            journal = self._config.journal
-            found = journal.turn(turn) if turn else journal.last_turn()
+            found = self._journal.turn(turn) if turn else self._journal.last_turn()
             if found is None:
                 raise TuichatError("There is no turn to redo yet.")
-            return (await self._conversation.redo(self.script, found, message)).reply
+            if message is not None and not found.is_opening:
+                await self._check_size(message)
+            return await self._redo(self.script, found, message)
 
     async def set_hole(self, hole: str, text: str) -> str:
         """Goes on from a hole, given by its id in the events, with `text` in it, on a new branch."""
         async with self._lock:
-            return (await self._conversation.set_hole(hole, text)).reply
+            turn, index, record = self._journal.hole(hole)
+            text = as_text(text)
+            by_hand = HoleRecord(
+                record.name, record.shape, record.visible, text, (Span(text, "forced"),), "set"
+            )
+            given = [*turn.records[:index], by_hand]
+            await dry_run(self.script, self._config, self._journal, turn, given)
+            return await self._redo(self.script, turn, given=given)
 
     async def switch(self, turn: str) -> None:
         """Moves to the newest branch through that turn."""
         async with self._lock:
-            journal = self._config.journal
-            await self._conversation.move(self.script, journal.newest_below(journal.turn(turn)).id)
-            journal.save()
+            await self._move(self.script, self._journal.newest_below(self._journal.turn(turn)).id)
+            self._journal.save()
 
     async def read_ahead(self, draft: str) -> None:
         """Has the model read the prompt so far, and a message that is still being typed."""
-        await self._conversation.read_ahead(draft)
+        model, interpreter = self._config.models.ready, self._interpreter
+        if model and interpreter and interpreter.listening and len(draft) <= MESSAGE_LIMIT:
+            # A bot that screens messages must see one before the model does.
+            part = Part("user", as_text(draft) if interpreter.listening.add else "", heard=True)
+            with suppress(TuichatError):  # the turn itself will report it
+                await model.read_ahead(interpreter.transcript.prompt(then=part))
 
     def details(self, hole: str) -> Details:
         """A hole's exact prompt and tokens. Only a saved conversation keeps them."""
-        journal = self._config.journal
-        key = journal.hole(hole)[2].details
-        return (journal.details(key) if key else None) or Details("")
+        key = self._journal.hole(hole)[2].details
+        return (self._journal.details(key) if key else None) or Details("")
+
+    async def _check_size(self, message: str) -> None:
+        """Refuses a message that cannot fit, before it becomes a turn."""
+        if not isinstance(message, str):
+            raise TypeError(f"A message is text, not {type(message).__name__}")
+        model, interpreter = self._config.models.ready, self._interpreter
+        context = model.info.context if model else 0
+        limit = max(MESSAGE_LIMIT, context * CHARACTERS_A_TOKEN)
+        if len(message) > limit:
+            raise ContextError(f"The message has {len(message):,} characters; the limit is {limit:,}.")
+        if model and interpreter and interpreter.listening and interpreter.listening.add:
+            size = await model.count(interpreter.transcript.smallest_prompt(as_text(message)))
+            if size >= context:
+                raise ContextError(
+                    f"The message is too long: with the bot's own text it takes {size:,} tokens, and the "
+                    f"context of {model.info.name} holds {context:,}. Shorten it, or raise --context."
+                )
+
+    async def _ready(self) -> Interpreter:
+        """Brings the script to the head. Runs its opening, if that is new, put off or abandoned."""
+        if self._interpreter is None:
+            await self._move(self.script, self._journal.head, announce=False)
+        if self._interpreter:
+            return self._interpreter
+        path = self.turns
+        start = last_opening(path)
+        unfinished = Turn(None, None) if start is None else path[start]
+        opening = Turn(unfinished.parent, None, carried_over=unfinished.carried_over)
+        return await self._run_opening(self.script, opening, Mode.LIVE, _reusable(_finished_opening(path)))
+
+    async def _add_message(self, message: str, if_ended: str) -> tuple[Interpreter, Turn]:
+        interpreter = await self._ready()
+        if not interpreter.listening:
+            raise ChatEnded(if_ended)
+        turn = Turn(self._journal.head, as_text(message), prompted=interpreter.listening.add)
+        self._add(turn)
+        return interpreter, turn
+
+    async def _redo(
+        self, script: Script, turn: Turn, message: str | None = None, given: Sequence[Record] = ()
+    ) -> str:
+        """Runs `turn` again as a new branch. The `given` records stand in for its first results."""
+        if turn.message is None:
+            again = Turn(turn.parent, None, carried_over=turn.carried_over)
+            await self._run_opening(script, again, Mode.LIVE, given, turn.reply)
+            return again.reply
+        before = self._journal.head
+        await self._move(script, turn.parent)
+        try:
+            ended = "The bot now returns before this message, so it cannot be sent again."
+            interpreter, again = await self._add_message(turn.message if message is None else message, ended)
+        except BaseException:
+            await self._adopt(script, before, Replayed())
+            raise
+        return await self._run_turn(interpreter, again, Mode.LIVE, given, turn.reply)
+
+    async def _move(self, script: Script, head: str | None, announce: bool = True) -> str | None:
+        """Replays `script` up to `head`, generating nothing. Returns why it carried over, if it had to."""
+        try:
+            replayed = await replay(script, self._config, self._journal, head)
+        except Diverged as divergence:
+            await self._carry_over(script, self._journal.path(head), str(divergence))
+            return str(divergence)
+        await self._adopt(script, head, replayed, announce)
+        if replayed.drift:
+            self._config.emit(Notice(replayed.drift, warning=True))
+        return None
+
+    async def _carry_over(self, script: Script, path: list[Turn], reason: str) -> None:
+        """Starts the script from its top, below the conversation that it cannot replay."""
+        why = f"The script cannot replay this conversation: {reason}."
+        if any(turn.effects for turn in path):
+            question = f"{why} Tools with effects have run, and it would forget them. Carry the chat over?"
+            if await self._config.ask(Approval("carry_over", {}, question, "carry_over")) == "deny":
+                raise Denied(
+                    f"{why} Tools with effects have run, so it was not carried over without approval."
+                )
+        has_messages = any(not turn.is_opening for turn in self._journal.turns.values())
+        opening = Turn(path[-1].id, None, carried_over=reason) if has_messages else Turn(None, None)
+        given = _reusable(_finished_opening(path))
+        await dry_run(script, self._config, self._journal, opening, given)
+        await self._run_opening(script, opening, Mode.REUSE, given)
+        if any(not turn.is_opening for turn in path):
+            notice = f"{why} It began again with the visible chat, and its variables were reset."
+            self._config.emit(Notice(notice, warning=True))
+
+    async def _stored_script(self, problem: TuichatError) -> Script:
+        """The script as the history has it, if the user agrees to go on with that. Else raises `problem`."""
+        setup = self._journal.setup
+        current = self._script.source if self._script else None
+        question = f"{problem} Go on with the script as it was stored with the conversation?"
+        approval = Approval("stored_script", {}, question, "stored_script")
+        if not setup.source or setup.source == current or await self._config.ask(approval) == "deny":
+            raise problem
+        path = Path(setup.bot)
+        return load_file(path, BotFiles(path.parent, {path: setup.source.encode()}))
+
+    async def _run_opening(
+        self,
+        script: Script,
+        turn: Turn,
+        mode: Mode,
+        given: Sequence[Record],
+        previous_reply: str | None = None,
+    ) -> Interpreter:
+        interpreter = Interpreter(script, self._config, self._journal)
+        await self._adopt(script, turn.parent, Replayed(), announce=bool(self._journal.head))
+        self._add(turn)
+        await self._run_turn(interpreter, turn, mode, given, previous_reply)
+        return interpreter
+
+    def _add(self, turn: Turn) -> None:
+        setup, models = self._journal.setup, self._config.models
+        setup.model, setup.model_options = models.lasting_name or setup.model, models.options
+        self._journal.add(turn)
+
+    async def _run_turn(
+        self,
+        interpreter: Interpreter,
+        turn: Turn,
+        mode: Mode = Mode.LIVE,
+        given: Sequence[Record] = (),
+        previous_reply: str | None = None,
+    ) -> str:
+        run = TurnRun(self._journal, turn, mode, self._config.emit, given)
+        if mode is Mode.LIVE:
+            self.last = run.outcome
+        self._interpreter = None
+        try:
+            with run.recording(self.script.path, previous_reply):
+                await interpreter.advance(run)
+        finally:
+            if turn.status == "done":
+                self._interpreter = interpreter
+            else:
+                await interpreter.close()
+        return turn.reply
+
+    async def _adopt(
+        self, script: Script, head: str | None, replayed: Replayed, announce: bool = True
+    ) -> None:
+        """Makes this script, head and interpreter the chat's own."""
+        await self._close_interpreter()
+        self._script, self._interpreter, self._journal.head = script, replayed.interpreter, head
+        self._journal.setup.bot, self._journal.setup.source = str(script.path), script.source or ""
+        if announce:
+            self._announce(replayed)
+
+    def _announce(self, replayed: Replayed) -> None:
+        self._config.emit(Rebuilt(tuple(path_events(self._journal, replayed.traces))))
+
+    async def _close_interpreter(self) -> None:
+        interpreter, self._interpreter = self._interpreter, None
+        if interpreter:
+            await interpreter.close()
+
+
+def _finished_opening(path: Sequence[Turn]) -> Turn | None:
+    return next((turn for turn in reversed(path) if turn.is_opening and turn.status == "done"), None)
+
+
+def _reusable(turn: Turn | None) -> list[Record]:
+    """The results that a changed script need not ask for again.
+
+    Failures are left out, as are all results of a turn that failed: the change may be their fix. A failed
+    effect stays, so that it does not run twice.
+    """
+    if turn is None or turn.status != "done":
+        return []
+    results = (record for record in turn.records if not isinstance(record, SayRecord))
+    return [record for record in results if not record.failure or record in turn.effects]
 
 
 def _warn(event: Event) -> None:

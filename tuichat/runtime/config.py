@@ -1,30 +1,28 @@
-"""What all of a conversation's turns share."""
+"""A chat's configuration."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from tuichat.journal.tree import Journal
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.options import HoleOptions
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.turn import Outcome
 
 Approver = Callable[[Approval], bool | Verdict | Awaitable[bool | Verdict]]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Config:
-    journal: Journal
+    """What the caller gave `Chat`. It owns no state, and is fixed once the chat is open."""
+
     models: ModelPool
     emit: Callable[[Event], None]
-    defaults: HoleOptions = field(default_factory=HoleOptions)
-    parameters: dict[str, Any] = field(default_factory=dict)
-    approve: Approver | None = None
-    stubs: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    inspect: bool = False
-    last: Outcome = field(default_factory=Outcome)
+    defaults: HoleOptions
+    parameters: Mapping[str, Any]
+    approve: Approver | None
+    stubs: Mapping[str, Callable[..., Any]]
+    inspect: bool
 
     async def ask(self, approval: Approval) -> Verdict:
         """With nobody to ask, the answer is no."""

@@ -5,9 +5,10 @@ The guarantee is kept here, for every engine and server: a script gets a value o
 
 import inspect
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import fields, replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -18,13 +19,12 @@ from tuichat.language.events import HoleRetried, HoleWritten, Notice, TurnsDropp
 from tuichat.language.generation import Fill, FillStarted, Prompt, Sampling, Span, Token, thought_in
 from tuichat.language.options import HoleOptions, phrases
 from tuichat.language.request import Request
-from tuichat.language.shapes import Shape
 from tuichat.language.steps import Distribution, Hole
 from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.config import Config
 from tuichat.runtime.transcript import Part, Transcript
-from tuichat.runtime.turn import TurnRun
+from tuichat.runtime.turn import Misfit, Resolved, TurnRun
 
 ATTEMPTS = 4
 USUAL_TOKENS = 1024  # the room that old turns make for a hole with no budget of its own
@@ -32,156 +32,137 @@ SHAPE_LABEL_LIMIT = 400
 
 
 class HoleFiller:
-    """Fills one hole."""
+    """Owns one hole while it is filled: its attempts, and how much of it the user has seen."""
 
-    def __init__(self, config: Config, take: TurnRun, transcript: Transcript, line: int | None) -> None:
+    def __init__(self, config: Config, run: TurnRun, transcript: Transcript, line: int | None) -> None:
         self._config = config
-        self._take = take
+        self._run = run
         self._transcript = transcript
         self._line = line
-        self._id = ""
-        self._shown = ""
-        self._unfinished: tuple[str, list[Token]] | None = None  # a fill's prompt and tokens so far
+        self._step: Resolved[HoleRecord]
         self._model: object = None  # the hole's `model` option
+        self._shown = ""
+        # Of the latest attempt, finished or not.
+        self._prompt: str | None = None
+        self._tokens: list[Token] = []
+        self._spans: list[Span] = []
 
-    async def fill(self, step: Hole) -> Any:
-        record = HoleRecord(step.name, repr(step.shape)[:SHAPE_LABEL_LIMIT], step.visible)
-        self._model = step.options.get("model")
-        if step.visible:
-            self._take.start_part()
-        if known := self._take.peek(record):
-            try:
-                value = await self._recorded_value(step, known, record.shape)
-            except _Misfit as misfit:
-                self._take.misfit(record, str(misfit))
-            else:
-                return self._finish(self._reuse(record), value, step.shape)
-        self._take.need_live(record)
-        async with self._recording(record):
-            value = await self._generate(step, record)
-        return self._finish(record, value, step.shape)
+    async def fill(self, hole: Hole) -> Any:
+        self._model = hole.options.get("model")
+        wanted = HoleRecord(hole.name, repr(hole.shape)[:SHAPE_LABEL_LIMIT], hole.visible)
+        value = await self._resolve(wanted, partial(_read_hole, hole), partial(self._generate, hole))
+        if hole.visible:
+            text = hole.shape.normalize(self._run.record(self._step).text)
+            self._run.show(text[len(self._shown) :], continues=bool(self._shown))
+        return value
 
-    async def score(self, step: Distribution) -> dict[str, float]:
-        record = HoleRecord(step.name, f"distribution{step.options!r}"[:SHAPE_LABEL_LIMIT], visible=False)
-        if known := self._take.peek(record):
-            by_hand = {option: float(option == known.text) for option in step.options}
-            scores = by_hand if known.ending == "set" else known.probabilities or {}
-            if (known.text in scores and set(scores) == set(step.options)) or known.failure:
-                return dict(self._finish(self._reuse(record), scores))
-            self._take.misfit(record, f"the options are {', '.join(step.options)}")
-        self._take.need_live(record)
-        async with self._recording(record):
-            model = await self._config.models.get()
-            prompt = await self._fitted_prompt(model, max(len(option) for option in step.options), True)
-            self._keep(await model.score(prompt, step.name, step.options), record)
-        return dict(self._finish(record, record.probabilities))
+    async def score(self, hole: Distribution) -> dict[str, float]:
+        wanted = HoleRecord(hole.name, f"distribution{hole.options!r}"[:SHAPE_LABEL_LIMIT], visible=False)
+        return dict(await self._resolve(wanted, partial(_read_scores, hole), partial(self._score, hole)))
 
-    @staticmethod
-    async def _recorded_value(step: Hole, known: HoleRecord, shape: str) -> Any:
-        if known.failure and known.shape == shape:
-            return None
-        if known.ending is None:
-            raise _Misfit("it has no value")
-        return await _checked(step, known.text)
+    async def _resolve(
+        self,
+        wanted: HoleRecord,
+        read: Callable[[HoleRecord], Awaitable[Any]],
+        generate: Callable[[], Awaitable[Any]],
+    ) -> Any:
+        """The hole's value: `read` from its record, or else generated."""
+        run = self._run
 
-    def _reuse(self, wanted: HoleRecord) -> HoleRecord:
-        hole_id, record = self._take.use(wanted)
-        self._take.emit(trace.hole_started(hole_id, replace(record, shape=wanted.shape), self._line))
-        self._take.emit(trace.hole_ended(hole_id, record))
-        if record.failure:
-            raise record.failure.error()
-        return record
+        async def read_or_fail(record: HoleRecord) -> Any:
+            if record.failure and record.shape == wanted.shape:
+                return record.failure.error()
+            return await read(record)
 
-    def _finish(self, record: HoleRecord, value: Any, shape: Shape[Any] | None = None) -> Any:
-        if record.visible and shape:
-            self._take.show(shape.normalize(record.text)[len(self._shown) :])
+        step = self._step = await run.resolve(wanted, read_or_fail)
+        run.emit(trace.hole_started(step.id, wanted, self._line))
+        try:
+            value = step.value if step.known else await self._recorded(generate)
+        finally:
+            record = run.record(step)
+            run.emit(trace.hole_ended(step.id, record))
+        if isinstance(value, Exception):
+            raise value
         self._transcript.add(
             Part("assistant", record.text, thought=thought_in(record.spans), model=self._model)
         )
-        self._take.outcome.holes[record.name] = value
-        self._take.outcome.cut |= bool(record.cuts)
+        run.outcome.holes[record.name] = value
         return value
 
-    @asynccontextmanager
-    async def _recording(self, record: HoleRecord) -> AsyncIterator[None]:
-        self._id = self._take.append(record)
-        self._take.emit(trace.hole_started(self._id, record, self._line))
-        started = time.perf_counter()
+    async def _recorded(self, generate: Callable[[], Awaitable[Any]]) -> Any:
+        """Completes the record, however the generation ends."""
+        run, started = self._run, time.perf_counter()
         try:
-            yield
+            return await generate()
         except TuichatError as error:
-            record.ending, record.failure = None, Failure.of(error)
+            run.update(self._step, ending=None, failure=Failure.of(error))
             raise
         finally:
-            if self._unfinished:
-                prompt, tokens = self._unfinished
-                record.details = self._take.journal.add_details(Details(prompt, tuple(tokens)))
-            record.seconds = time.perf_counter() - started
-            record.spans = _merged(record.spans)
-            self._take.emit(trace.hole_ended(self._id, record))
+            details = None if self._prompt is None else Details(self._prompt, tuple(self._tokens))
+            run.update(
+                self._step,
+                spans=_merged(self._spans),
+                seconds=time.perf_counter() - started,
+                details=details and run.journal.add_details(details),
+            )
 
-    async def _generate(self, step: Hole, record: HoleRecord) -> Any:
-        options: HoleOptions = {**self._config.defaults, **step.options}
+    async def _score(self, hole: Distribution) -> dict[str, float] | None:
+        model = await self._config.models.get()
+        prompt = await self._fitted_prompt(model, max(len(option) for option in hole.options), True)
+        fill = await model.score(prompt, hole.name, hole.options)
+        self._keep(fill)
+        return fill.probabilities
+
+    async def _generate(self, hole: Hole) -> Any:
+        options: HoleOptions = {**self._config.defaults, **hole.options}
         model = await self._config.models.get(options.get("model"))
-        max_tokens = options.get("max_tokens", USUAL_TOKENS)
-        is_main = "model" not in options
-        request = _request(step, options, await self._fitted_prompt(model, max_tokens, is_main))
-        request = replace(request, inspect=self._config.inspect)
+        prompt = await self._fitted_prompt(model, options.get("max_tokens", USUAL_TOKENS), not self._model)
+        request = replace(_request(hole, options, prompt), inspect=self._config.inspect)
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
-        streams = step.visible and step.shape.is_text and request.may_cut and "check" not in options
-
-        def on_span(span: Span) -> None:
-            record.spans.append(span)
-            self._take.emit(HoleWritten(self._id, span))
-            if streams and span.kind != "thought":
-                self._shown += span.text
-                self._take.show(span.text)
-                self._take.checkpoint()
-
+        streams = hole.visible and hole.shape.is_text and request.may_cut and "check" not in options
         while True:
-            fill = await self._fill(model, request, on_span)
-            self._keep(fill, record)
+            fill = await self._attempt(model, request, streams)
             try:
                 if fill.misfit:
-                    raise _Misfit(fill.misfit)
-                return await _checked(step, record.text)
-            except _Misfit as misfit:
-                request = replace(request, rejected=(*request.rejected, record.text))
+                    raise Misfit(fill.misfit)
+                return await _checked(hole, fill.text)
+            except Misfit as misfit:
+                request = replace(request, rejected=(*request.rejected, fill.text))
                 if self._shown or len(request.rejected) == ATTEMPTS:
                     raise ConstraintError(
-                        f"No value for {step.name!r} passed in {len(request.rejected)} tries. The last, "
-                        f"written by {model.info.name} and enforced by {record.enforced_by}: {misfit}"
+                        f"No value for {hole.name!r} passed in {len(request.rejected)} tries. The last, "
+                        f"written by {model.info.name} and enforced by {fill.enforced_by}: {misfit}"
                     ) from None
-                record.ending, record.spans = None, []
-                self._take.emit(HoleRetried(self._id, str(misfit)))
+                self._run.update(self._step, ending=None)
+                self._run.emit(HoleRetried(self._step.id, str(misfit)))
 
-    async def _fill(self, model: Model, request: Request, on_span: Callable[[Span], None]) -> Fill:
-        tokens: list[Token] = []
+    async def _attempt(self, model: Model, request: Request, streams: bool) -> Fill:
+        self._tokens, self._spans = [], []
         async with aclosing(model.fill(request)) as events:
             async for event in events:
                 match event:
                     case FillStarted(prompt):
-                        self._unfinished = prompt, tokens
+                        self._prompt = prompt
                     case Token():
-                        tokens.append(event)
-                    case Span():
-                        on_span(event)
+                        self._tokens.append(event)
+                    case Span(text, kind):
+                        self._spans.append(event)
+                        self._run.emit(HoleWritten(self._step.id, event))
+                        if streams and kind != "thought":
+                            self._run.show(text, continues=bool(self._shown))
+                            self._shown += text
+                            self._run.checkpoint()
                     case Fill():
                         fill = event
+        self._keep(fill)
         return fill
 
-    def _keep(self, fill: Fill, record: HoleRecord) -> None:
-        take, self._unfinished = self._take, None
-        record.text, record.ending, record.enforced_by = fill.text, fill.ending, fill.enforced_by
-        record.spans, record.probabilities = list(fill.spans or [Span(fill.text)]), fill.probabilities
-        record.overrides, record.thought_cut = fill.overrides, fill.thought_cut
-        record.details = take.journal.add_details(Details(fill.prompt, fill.tokens))
-        take.turn.usage = take.turn.usage.then(fill.usage)
-        take.outcome.prompt = fill.prompt
+    def _keep(self, fill: Fill) -> None:
+        self._prompt, self._tokens = fill.prompt, list(fill.tokens)
+        self._spans = list(fill.spans or [Span(fill.text)])
+        self._run.add_fill(self._step, fill)
         for note in fill.notes:
-            if note not in take.notes:
-                take.notes.add(note)
-                take.emit(Notice(note, line=self._line))
+            self._run.notify(Notice(note, line=self._line))
 
     async def _fitted_prompt(self, model: Model, max_tokens: int, is_main: bool) -> Prompt:
         transcript, info = self._transcript, model.info
@@ -189,42 +170,52 @@ class HoleFiller:
         dropped = await transcript.turns_to_drop(model, max_tokens, before)
         if dropped > transcript.dropped and is_main:
             transcript.dropped = dropped
-            self._take.emit(TurnsDropped(dropped))
+            self._run.emit(TurnsDropped(dropped))
         elif dropped > transcript.dropped:
             transcript.dropped_for[info] = dropped
-            self._take.emit(Notice(f"{info.name} does not see the oldest {dropped} turns.", line=self._line))
+            self._run.emit(Notice(f"{info.name} does not see the oldest {dropped} turns.", line=self._line))
         return transcript.prompt(dropped, model=self._model)
 
 
-class _Misfit(Exception):
-    """The text is no value for the hole."""
+async def _read_hole(hole: Hole, record: HoleRecord) -> Any:
+    if record.ending is None:
+        raise Misfit("it has no value")
+    return await _checked(hole, record.text)
 
 
-async def _checked(step: Hole, text: str) -> Any:
-    stops = [phrase for phrase in phrases(step.options.get("stop", ())) if phrase in text]
-    stops += [phrase for phrase in phrases(step.options.get("stop_at", ())) if phrase in text[:-1]]
+async def _read_scores(hole: Distribution, record: HoleRecord) -> dict[str, float]:
+    by_hand = {option: float(option == record.text) for option in hole.options}
+    scores = by_hand if record.ending == "set" else record.probabilities or {}
+    if record.text not in scores or set(scores) != set(hole.options):
+        raise Misfit(f"the options are {', '.join(hole.options)}")
+    return scores
+
+
+async def _checked(hole: Hole, text: str) -> Any:
+    stops = [phrase for phrase in phrases(hole.options.get("stop", ())) if phrase in text]
+    stops += [phrase for phrase in phrases(hole.options.get("stop_at", ())) if phrase in text[:-1]]
     if stops:
-        raise _Misfit(f"it runs past the stop phrase {stops[0]!r}")
+        raise Misfit(f"it runs past the stop phrase {stops[0]!r}")
     try:
-        value = step.shape.parse(text)
+        value = hole.shape.parse(text)
     except ConstraintError as error:
-        raise _Misfit(str(error)) from None
-    if check := step.options.get("check"):
+        raise Misfit(str(error)) from None
+    if check := hole.options.get("check"):
         passed = check(value)
         if not (await passed if inspect.isawaitable(passed) else passed):
-            raise _Misfit("it failed the hole's check")
+            raise Misfit("it failed the hole's check")
     return value
 
 
-def _request(step: Hole, options: HoleOptions, prompt: Prompt) -> Request:
+def _request(hole: Hole, options: HoleOptions, prompt: Prompt) -> Request:
     given: dict[str, Any] = dict(options)
     min_tokens = options.get("min_tokens", 0)
     # An ending is made up only where the hole itself asks for that, never by a conversation's default.
-    may_close = step.options.get("on_limit") == "cut"
+    may_close = hole.options.get("on_limit") == "cut"
     return Request(
         prompt,
-        step.name,
-        step.shape,
+        hole.name,
+        hole.shape,
         Sampling(**{field.name: given[field.name] for field in fields(Sampling) if field.name in given}),
         phrases(options.get("stop", ())),
         phrases(options.get("stop_at", ())),
@@ -234,5 +225,6 @@ def _request(step: Hole, options: HoleOptions, prompt: Prompt) -> Request:
     )
 
 
-def _merged(spans: list[Span]) -> list[Span]:
-    return [Span("".join(s.text for s in run), kind) for kind, run in groupby(spans, lambda span: span.kind)]
+def _merged(spans: list[Span]) -> tuple[Span, ...]:
+    runs = groupby(spans, lambda span: span.kind)
+    return tuple(Span("".join(span.text for span in run), kind) for kind, run in runs)

@@ -1,13 +1,11 @@
 """Steps a script from one `listen` to the next.
 
-A interpreter is one run of a script. It does the same live and on replay; only its `TurnRun` differs. After
-`advance` has raised, the run is over and the interpreter must be closed.
+It does the same live and on replay; only its `TurnRun` differs. If `advance` raises, it has closed itself.
 """
 
 import asyncio
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -16,18 +14,18 @@ from zlib import crc32
 
 from tuichat.bots.parameters import arguments_for
 from tuichat.bots.script import Script, place
-from tuichat.journal.records import SayRecord, Turn
+from tuichat.journal.records import SayRecord
+from tuichat.journal.tree import Journal
 from tuichat.language import steps
 from tuichat.language.errors import ScriptError
 from tuichat.language.events import AsideEnded, AsideStarted, Notice, TextAdded
-from tuichat.language.scope import bot_files, setting
-from tuichat.language.tools import host
+from tuichat.language.scope import Scope, current_scope, in_scope
 from tuichat.runtime.calls import ToolHost
 from tuichat.runtime.carry_over import insert_conversation
 from tuichat.runtime.config import Config
 from tuichat.runtime.holes import HoleFiller
 from tuichat.runtime.transcript import Mark, Part, Transcript
-from tuichat.runtime.turn import TurnRun, current_take
+from tuichat.runtime.turn import Mode, TurnRun
 
 MAX_STEPS = 100_000  # in one turn
 MAX_DEPTH = 1_000
@@ -41,13 +39,13 @@ class _Frame:
 
 
 class Interpreter:
-    def __init__(self, script: Script, config: Config) -> None:
+    """Owns one run of a script, from its first line: its stack of generators and its transcript."""
+
+    def __init__(self, script: Script, config: Config, journal: Journal) -> None:
         self.script = script
-        self.transcript = Transcript(datetime.fromtimestamp(config.journal.setup.created))
+        self.transcript = Transcript(datetime.fromtimestamp(journal.setup.created))
         self.listening: steps.Listen | None = None
-        self.listen_number: int | None = None
         self._config = config
-        self._tools = ToolHost(config, str(script.path))
         self._listens: dict[tuple[str, int], int] = {}
         self._unused: set[tuple[str, int]] = set()
         arguments = arguments_for(script, config.parameters)
@@ -59,35 +57,40 @@ class Interpreter:
             raise ScriptError("A bot must be an async generator: `async def bot():` with at least one yield.")
         self._stack = [_Frame(generator)]
 
-    async def advance(self, take: TurnRun, carried: Sequence[Turn] = ()) -> None:
-        """Runs the take's turn. After an opening, the `carried` turns join the prompt."""
-        message = take.turn.message
-        self.transcript.chat = self.transcript.chat or take.turn.id
-        if message is not None:
-            self.transcript.start_turn()
-            if self.listening and self.listening.add:
-                self._add(take, Part("user", message, heard=True))
-        self.listening = self.listen_number = None
-        with self._serving(take):
-            await self._run(take, message)
-        if carried and self.listening:
-            insert_conversation(self.transcript, carried, self.listening, take)
-
-    @contextmanager
-    def _serving(self, take: TurnRun | None) -> Iterator[None]:
-        self._tools.take = take
+    async def advance(self, run: TurnRun) -> None:
+        """Runs one turn: gives the script the message, and steps it to its next `listen`."""
+        message, listening = run.turn.message, self.listening
+        self.transcript.chat = self.transcript.chat or run.turn.id
+        on_unused = None if run.mode is Mode.REPLAY else self._report_unused
+        host = ToolHost(self._config, run, str(self.script.path))
         try:
-            with (
-                setting(host, self._tools),
-                setting(current_take, take),
-                setting(bot_files, self.script.files),
-                setting(steps.on_unused, self._report_unused),
-            ):
-                yield
-        finally:
-            self._tools.take = None
+            if message is not None:
+                if listening is None:
+                    run.diverge("the bot has already returned")
+                self.transcript.start_turn()
+                if listening.add:
+                    self._add(run, Part("user", message, heard=True))
+            self.listening = None
+            with in_scope(Scope(self.script.files, host, run.emit, on_unused)):
+                await self._step_to_listen(run, message)
+            prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
+            run.complete(self.digest, self._listen_number(), prompted, self.transcript.dropped)
+            if message is None and self.listening:
+                insert_conversation(self.transcript, self.listening, run)
+        except BaseException:
+            run.is_over = True
+            await self.close()
+            raise
+        run.is_over = True
 
-    async def _run(self, take: TurnRun, value: Any) -> None:
+    def _listen_number(self) -> int | None:
+        """Which of the script's `listen`s it waits at, counted by first use."""
+        if self.listening is None:
+            return None
+        site = (self.listening.origin.file, self.listening.origin.line)
+        return self._listens.setdefault(site, len(self._listens))
+
+    async def _step_to_listen(self, run: TurnRun, value: Any) -> None:
         task = asyncio.current_task()
         cancellations = task.cancelling() if task else 0
         error: Exception | None = None
@@ -101,13 +104,13 @@ class Interpreter:
                 step = steps.done()
             except Exception as raised:
                 step = _Raised(raised)
-            take.raise_if_fatal()
+            run.raise_if_fatal()
             if task and task.cancelling() > cancellations:  # the script swallowed a Stop
                 raise asyncio.CancelledError
             try:
-                value, error = await self._perform(step, take), None
+                value, error = await self._perform(step, run), None
             except Exception as raised:
-                take.raise_if_fatal()
+                run.raise_if_fatal()
                 if not self._stack:
                     raise
                 value, error = None, raised
@@ -118,36 +121,35 @@ class Interpreter:
             f"{place(self.script.path, self._line())}: {problem}", str(self.script.path), self._line()
         )
 
-    async def _perform(self, step: object, take: TurnRun) -> Any:
+    async def _perform(self, step: object, run: TurnRun) -> Any:
         if isinstance(step, steps.Step):
             step.origin.use()
         match step:
             case steps.Text(role, text):
-                self._add(take, Part(role, text), hidden=True)
+                self._add(run, Part(role, text), hidden=True)
             case steps.Assistant(before, hole, after):
-                self._add(take, Part("assistant", before), hidden=True)
-                value = await self._perform(hole, take) if hole else None
-                self._add(take, Part("assistant", after), hidden=True)
+                self._add(run, Part("assistant", before), hidden=True)
+                value = await self._perform(hole, run) if hole else None
+                self._add(run, Part("assistant", after), hidden=True)
                 return value
             case steps.Hole():
-                return await HoleFiller(self._config, take, self.transcript, self._line()).fill(step)
+                return await HoleFiller(self._config, run, self.transcript, self._line()).fill(step)
             case steps.Distribution():
-                return await HoleFiller(self._config, take, self.transcript, self._line()).score(step)
+                return await HoleFiller(self._config, run, self.transcript, self._line()).score(step)
             case steps.Say():
-                self._say(step, take)
+                await self._say(step, run)
             case steps.EndMessage():
                 self.transcript.add(Part("end"))
             case steps.Listen():
-                site = (step.origin.file, step.origin.line)
-                self.listening, self.listen_number = step, self._listens.setdefault(site, len(self._listens))
+                self.listening = step
             case steps.Aside(generator):
                 self._enter(_Frame(generator, self.transcript.mark()))
-                take.emit(AsideStarted())
+                run.emit(AsideStarted())
             case steps.Done(value):
-                await self._leave(take)
+                await self._leave(run)
                 return value
             case _Raised(error):
-                await self._leave(take)
+                await self._leave(run)
                 raise error
             case _ if inspect.isasyncgen(step):
                 self._enter(_Frame(step))
@@ -155,39 +157,33 @@ class Interpreter:
                 raise _not_a_step(step)
         return None
 
-    def _add(self, take: TurnRun, part: Part, hidden: bool = False) -> None:
+    def _add(self, run: TurnRun, part: Part, hidden: bool = False) -> None:
         if part.role == "end" or not (part.text or part.heard or part.role == "result"):
             return
         self.transcript.add(part)
-        take.emit(TextAdded(part.role, part.text, self._line()))
+        run.emit(TextAdded(part.role, part.text, self._line()))
         if hidden:
-            take.hidden.update(f"{part.role}\0{part.text}\0".encode())
+            run.add_hidden(part)
 
-    def _say(self, step: steps.Say, take: TurnRun) -> None:
-        record = SayRecord(step.text, step.add)
-        if take.peek(record):
-            _, record = take.use(record)
-        else:
-            take.need_live(record)
-            take.append(record)
+    async def _say(self, step: steps.Say, run: TurnRun) -> None:
+        text = (await run.resolve(SayRecord(step.text, step.add))).record.text
         if step.add:
-            self._add(take, Part("assistant", record.text))
-        take.start_part()
-        take.show(record.text)
+            self._add(run, Part("assistant", text))
+        run.show(text)
 
     def _enter(self, frame: _Frame) -> None:
         if len(self._stack) >= MAX_DEPTH:
             raise RecursionError(f"generators are nested more than {MAX_DEPTH:,} deep")
         self._stack.append(frame)
 
-    async def _leave(self, take: TurnRun) -> None:
+    async def _leave(self, run: TurnRun) -> None:
         frame = self._stack.pop()
         try:
             await frame.generator.aclose()
         finally:
             if frame.aside:
                 self.transcript.rewind(frame.aside)
-                take.emit(AsideEnded())
+                run.emit(AsideEnded())
 
     def _line(self) -> int | None:
         """The line of the bot's own file that is running."""
@@ -198,16 +194,16 @@ class Interpreter:
         return None
 
     def _report_unused(self, name: str, file: str, line: int) -> None:
-        take = self._tools.take
-        if take and take.mode != "replay" and (file, line) not in self._unused:
+        scope = current_scope()
+        if scope.emit and scope.on_unused == self._report_unused and (file, line) not in self._unused:
             self._unused.add((file, line))
             text = f"{place(Path(file), line)}: {name}(...) was built but never yielded, so it did nothing."
-            take.emit(Notice(text, warning=True, line=line if file == str(self.script.path) else None))
+            scope.emit(Notice(text, warning=True, line=line if file == str(self.script.path) else None))
 
     async def close(self) -> None:
         """Runs the script's `finally` blocks, with tools disabled."""
         self.listening = None
-        with self._serving(None):
+        with in_scope(Scope(self.script.files, ToolHost(self._config, None, ""))):
             while self._stack:
                 with suppress(Exception, SystemExit):
                     async with asyncio.timeout(CLOSE_SECONDS):

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 
 from tuichat.bots.script import Script, script_error
 from tuichat.journal.records import Record, Turn
+from tuichat.journal.tree import Journal
 from tuichat.language.events import Event, TurnsDropped
-from tuichat.runtime import trace
 from tuichat.runtime.config import Config
 from tuichat.runtime.interpreter import Interpreter
-from tuichat.runtime.turn import Diverged, TurnRun
+from tuichat.runtime.turn import Diverged, Mode, TurnRun
 
 
 @dataclass
 class Replayed:
     interpreter: Interpreter | None = None  # None if the path does not end in a finished run of the script
-    traces: dict[str, list[Event]] = field(default_factory=dict)
+    traces: dict[str, list[Event]] = field(default_factory=dict)  # by turn
     drift: str | None = None  # a warning that the same script wrote other hidden text
 
 
@@ -24,79 +24,57 @@ def last_opening(path: Sequence[Turn]) -> int | None:
     return next((index for index in reversed(range(len(path))) if path[index].is_opening), None)
 
 
-async def replay(script: Script, config: Config, path: Sequence[Turn]) -> Replayed:
-    """Raises `Diverged` where the two disagree, and `ScriptError` if the script raises."""
+async def replay(script: Script, config: Config, journal: Journal, head: str | None) -> Replayed:
+    """Raises `Diverged` where script and journal disagree, and `ScriptError` if the script raises."""
+    path = journal.path(head)
     start = last_opening(path)
     if any(turn.foreign for turn in path[start or 0 :]):
         raise Diverged("the earlier messages were not this bot's")
     if start is None or path[start].status != "done":
         return Replayed()
-    interpreter = Interpreter(script, config)
+    interpreter = Interpreter(script, config, journal)
     replayed = Replayed(interpreter)
     number = sum(not turn.is_opening for turn in path[:start])
-    carried = path[:start]
-    try:
-        for turn in path[start:]:
-            number += not turn.is_opening
-            if turn.status == "done":
-                await _replay_turn(replayed, interpreter, config, turn, carried, number)
-    except BaseException as error:
-        await interpreter.close()
-        if isinstance(error, Exception | SystemExit):
+    for turn in path[start:]:
+        number += not turn.is_opening
+        if turn.status != "done":
+            continue
+        where = "before the first message" if turn.is_opening else f"in turn {number}"
+        events = replayed.traces[turn.id] = []
+        run = TurnRun(journal, turn, Mode.REPLAY, events.append, turn.records)
+        try:
+            await interpreter.advance(run)
+        except Diverged as divergence:
+            raise Diverged(f"{where}, {divergence}") from None
+        except (Exception, SystemExit) as error:
             raise script_error(error, script.path) from error
-        raise
+        if turn.dropped > interpreter.transcript.dropped:
+            interpreter.transcript.dropped = turn.dropped
+            events.append(TurnsDropped(turn.dropped))
+        if turn.script == interpreter.digest and turn.hidden != run.hidden_digest and not replayed.drift:
+            replayed.drift = (
+                f"The script has not changed, yet it wrote different hidden text {where}. It uses chance, "
+                "the clock or the world outside a tool: use rng(), now() or @tool."
+            )
     return replayed
 
 
-async def _replay_turn(
-    replayed: Replayed,
-    interpreter: Interpreter,
-    config: Config,
-    turn: Turn,
-    carried: Sequence[Turn],
-    number: int,
+async def dry_run(
+    script: Script, config: Config, journal: Journal, turn: Turn, given: Sequence[Record]
 ) -> None:
-    where = "before the first message" if turn.is_opening else f"in turn {number}"
-    events = replayed.traces[turn.id] = []
-    take = TurnRun(config.journal, turn, "replay", events.append, turn.records)
-    try:
-        if not turn.is_opening and not interpreter.listening:
-            take.diverge("the bot has already returned")
-        await interpreter.advance(take, carried if turn.is_opening else ())
-        take.check_all_reached()
-        if None not in (turn.listen, interpreter.listen_number) and turn.listen != interpreter.listen_number:
-            take.diverge("the script reaches a different listen()")
-    except Diverged as divergence:
-        raise Diverged(f"{where}, {divergence}") from None
-    if turn.dropped > interpreter.transcript.dropped:
-        interpreter.transcript.dropped = turn.dropped
-        events.append(TurnsDropped(turn.dropped))
-    if turn.script == interpreter.digest and turn.hidden != take.digest and not replayed.drift:
-        replayed.drift = (
-            f"The script has not changed, yet it wrote different hidden text {where}. It uses chance, the "
-            "clock or the world outside a tool: use rng(), now() or @tool."
-        )
-
-
-async def dry_run(script: Script, config: Config, turn: Turn, records: Sequence[Record]) -> None:
-    """Runs `turn` as far as `records` take it, leaving no mark, to find an error before anything changes."""
+    """Runs `turn` as far as the given records take it, to find an error before anything changes."""
     with suppress(Diverged):
-        if turn.is_opening:
-            interpreter: Interpreter | None = Interpreter(script, config)
-        else:
-            interpreter = (await replay(script, config, config.journal.path(turn.parent))).interpreter
+        interpreter = (
+            Interpreter(script, config, journal)
+            if turn.is_opening
+            else (await replay(script, config, journal, turn.parent)).interpreter
+        )
         if interpreter is None:
             return
-        take = TurnRun(config.journal, Turn(turn.parent, turn.message), "reuse", lambda event: None, records)
+        run = TurnRun(Journal(), Turn(None, turn.message), Mode.REUSE, lambda event: None, given)
         try:
-            if turn.is_opening or interpreter.listening:
-                await interpreter.advance(take)
+            await interpreter.advance(run)
         except (Exception, SystemExit) as error:
-            take.raise_if_fatal()
+            run.raise_if_fatal()
             raise script_error(error, script.path) from error
-        finally:
-            await interpreter.close()
-
-
-def path_events(config: Config, path: Sequence[Turn], traces: dict[str, list[Event]]) -> tuple[Event, ...]:
-    return tuple(event for turn in path for event in trace.told(config.journal, turn, traces.get(turn.id)))
+        await interpreter.close()

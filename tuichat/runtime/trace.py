@@ -1,6 +1,6 @@
-"""Turns and records, told as events."""
+"""Turns and records, as events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from tuichat.journal.records import HoleRecord, SayRecord, ToolRecord, Turn
@@ -34,7 +34,7 @@ def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
         hole_id,
         record.name,
         record.text,
-        tuple(record.spans),
+        record.spans,
         record.ending,
         record.seconds,
         record.enforced_by,
@@ -51,7 +51,7 @@ def tool_ended(call_id: str, record: ToolRecord) -> events.ToolEnded:
     return events.ToolEnded(call_id, record.name, record.result, record.seconds, error)
 
 
-def recorded_events(turn: Turn) -> Iterator[Event]:
+def _recorded_events(turn: Turn) -> Iterator[Event]:
     """The trace of a turn that no script replays. Its hidden text is not on record."""
     if turn.message is not None and turn.prompted:
         yield events.TextAdded("user", turn.message)
@@ -67,8 +67,11 @@ def recorded_events(turn: Turn) -> Iterator[Event]:
             yield events.TextAdded("assistant", record.text)
 
 
-def told(journal: Journal, turn: Turn, trace: list[Event] | None = None) -> list[Event]:
-    """A finished turn from start to end, with `trace` from its replay if it had one."""
-    inner = list(recorded_events(turn)) if trace is None else trace
-    shown = [events.Shown(turn.reply)] if turn.reply else []
-    return [turn_started(journal, turn), *inner, *shown, turn_ended(turn)]
+def path_events(journal: Journal, traces: Mapping[str, Sequence[Event]]) -> Iterator[Event]:
+    """The current branch from its start, with the `traces` of the turns that were replayed."""
+    for turn in journal.path(journal.head):
+        yield turn_started(journal, turn)
+        yield from traces.get(turn.id, _recorded_events(turn))
+        if turn.reply:
+            yield events.Shown(turn.reply)
+        yield turn_ended(turn)

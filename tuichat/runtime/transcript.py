@@ -23,6 +23,8 @@ class Part:
 
 
 class Transcript:
+    """Owns the parts of the prompt, turn by turn."""
+
     def __init__(self, date: datetime) -> None:
         self._date = date
         self.chat = ""  # the id of the first turn, which every replay of the conversation shares
@@ -36,6 +38,10 @@ class Transcript:
 
     def add(self, part: Part) -> None:
         self.current.append(part)
+
+    def quotes(self, message: str) -> bool:
+        """Has the script itself put the user's message into the prompt in this turn?"""
+        return any(part.role == "user" and message in part.text for part in self.current)
 
     def start_turn(self) -> None:
         self._turns.append([])

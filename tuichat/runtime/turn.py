@@ -1,118 +1,176 @@
-"""One pass of a script over one turn: where its results come from, and where they go.
+"""One run of a script over one turn: where each result comes from, and where it goes.
 
-A replay reads records and may do nothing else. A live take writes them, after reusing any that it was
-given. Once a take has diverged it stays so, whatever the script catches.
+Invariants:
+- Only a `TurnRun` writes a `Turn`, and a replay writes nothing.
+- Every hole, `say` and tool call goes through `resolve`.
+- After `fail`, the turn cannot succeed, whatever the script catches.
 """
 
 import hashlib
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from contextvars import ContextVar
-from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any, Literal, NoReturn, TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
+from tuichat.bots.script import line_of, script_error
 from tuichat.journal.records import HoleRecord, Key, Record, SayRecord, ToolRecord, Turn
 from tuichat.journal.tree import Journal
-from tuichat.language.errors import ConstraintError
-from tuichat.language.events import Event, Shown
+from tuichat.language.errors import ConstraintError, HistoryError, ScriptError, TuichatError
+from tuichat.language.events import Event, Notice, Shown
+from tuichat.language.generation import Fill
+from tuichat.runtime import trace
+from tuichat.runtime.transcript import Part
+from tuichat.text import as_text
 
 R = TypeVar("R", HoleRecord, SayRecord, ToolRecord)
 
-# "reuse" is live, but diverges where it would need the model or a tool.
-Mode = Literal["replay", "reuse", "live"]
-
 CHECKPOINT_SECONDS = 1.0
 
-current_take: ContextVar["TurnRun | None"] = ContextVar("current_take", default=None)
+
+class Mode(Enum):
+    LIVE = auto()  # uses the given records while they fit, then the model and the tools
+    REUSE = auto()  # the same, but diverges where it would need the model or a tool
+    REPLAY = auto()  # only reads the turn's own records
 
 
 class Diverged(BaseException):
     """The script and the journal disagree. Not an `Exception`, so that scripts do not catch it."""
 
 
+class Misfit(Exception):
+    """A text or a record is no value for the step. The message says why."""
+
+
 @dataclass
 class Outcome:
     """What a turn did, as `Chat.last` gives it."""
 
+    _turn: Turn = field(default_factory=lambda: Turn(None, None), repr=False)
     holes: dict[str, Any] = field(default_factory=dict)  # each name's last value
-    calls: list[ToolRecord] = field(default_factory=list)
     prompt: str = ""  # of the last hole, exactly as the model got it
-    cut: bool = False  # the token budget ended one of its holes or thoughts
+
+    @property
+    def calls(self) -> list[ToolRecord]:
+        return [record for record in self._turn.records if isinstance(record, ToolRecord)]
+
+    @property
+    def cut(self) -> bool:
+        """Did the token budget end one of its holes or thoughts?"""
+        return bool(self._turn.cuts)
+
+
+@dataclass(frozen=True)
+class Resolved(Generic[R]):
+    """A step's place in its turn. Unless it is `known`, the caller gets its result and updates the record."""
+
+    index: int
+    id: str
+    record: R
+    known: bool
+    value: Any = None
 
 
 class TurnRun:
+    """Owns a turn while a script runs it: its records, its reply and its status."""
+
     def __init__(
-        self,
-        journal: Journal,
-        turn: Turn,
-        mode: Mode,
-        emit: Callable[[Event], None],
-        records: Sequence[Record] = (),
+        self, journal: Journal, turn: Turn, mode: Mode, emit: Callable[[Event], None], given: Sequence[Record]
     ) -> None:
         self.journal = journal
         self.turn = turn
         self.mode = mode
         self.emit = emit
-        self.outcome = Outcome()
-        self.hidden = hashlib.sha256()
-        self.notes: set[str] = set()
+        self.outcome = Outcome(turn)
+        self.is_over = False
         self._unread: dict[Key, deque[tuple[int, Any]]] = defaultdict(deque)
-        for index, record in enumerate(records):
+        for index, record in enumerate(given):
             self._unread[record.key].append((index, record))
-        # A value just set by hand, unlike one on record, is refused rather than passed over.
-        last = records[-1] if records else None
-        self._by_hand: HoleRecord | None = None
-        if isinstance(last, HoleRecord) and last.ending == "set" and not last.enforced_by:
-            self._by_hand = last
+        self._hidden = hashlib.sha256()
+        self._notices: set[str] = set()
         self._fatal: BaseException | None = None
-        self._new_part = False
         self._saved_at = time.monotonic()
 
-    @property
-    def digest(self) -> str:
-        return self.hidden.hexdigest()[:16]
+    async def resolve(self, wanted: R, read: Callable[[R], Awaitable[Any]] | None = None) -> Resolved[R]:
+        """Takes the next record with the key of `wanted`, or else adds `wanted` to the turn.
 
-    def peek(self, wanted: R) -> R | None:
-        """The next record with the name, and for a tool the arguments, of `wanted`."""
+        `read` is the policy for this kind of record: it returns a record's value, or raises `Misfit`.
+        """
         self.raise_if_fatal()
-        waiting = self._unread.get(wanted.key)
-        return waiting[0][1] if waiting else None
+        if waiting := self._unread.get(wanted.key):
+            index, record = waiting.popleft()
+            # A value that was just set by hand has not been checked yet. If it is wrong, the user is told.
+            by_hand = isinstance(record, HoleRecord) and record.ending == "set" and not record.enforced_by
+            try:
+                value = await read(record) if read else None
+            except Misfit as misfit:
+                if self.mode is Mode.REPLAY:
+                    self.diverge(f"{wanted.label} no longer fits its record: {misfit}")
+                if by_hand:
+                    self.fail(ConstraintError(f"That is no value for {wanted.label}: {misfit}"))
+            else:
+                if self.mode is Mode.REPLAY:
+                    return Resolved(index, self.turn.record_id(index), record, True, value)
+                return self._append(replace(record, enforced_by="check") if by_hand else record, True, value)
+        if self.mode is Mode.REPLAY or (self.mode is Mode.REUSE and not isinstance(wanted, SayRecord)):
+            self.diverge(f"{wanted.label} has no record")
+        return self._append(wanted, False)
 
-    def use(self, wanted: R) -> tuple[str, R]:
-        """Takes the record that `peek` gave, and returns it with its id."""
-        index, record = self._unread[wanted.key].popleft()
-        if self.mode == "replay":
-            return self.turn.record_id(index), record
-        copy = deepcopy(record)
-        if self._by_hand and self._by_hand is record:
-            copy.enforced_by = "check"
-        return self.append(copy), copy
-
-    def misfit(self, wanted: Record, reason: str) -> None:
-        """Passes over the record that `peek` gave."""
-        _, record = self._unread[wanted.key].popleft()
-        if self.mode == "replay":
-            self.diverge(f"{_name(wanted)} no longer fits its record: {reason}")
-        if self._by_hand and self._by_hand is record:
-            self.fail(ConstraintError(f"That is no value for {_name(wanted)}: {reason}"))
-
-    def need_live(self, wanted: Record) -> None:
-        if self.mode == "replay" or (self.mode == "reuse" and not isinstance(wanted, SayRecord)):
-            self.diverge(f"{_name(wanted)} has no record")
-
-    def append(self, record: Record) -> str:
+    def _append(self, record: R, known: bool, value: Any = None) -> Resolved[R]:
+        index = len(self.turn.records)
         self.turn.records.append(record)
-        return self.turn.record_id(len(self.turn.records) - 1)
+        return Resolved(index, self.turn.record_id(index), record, known, value)
 
-    def check_all_reached(self) -> None:
-        """What the user saw, and what changed the world, must still be part of the script's story."""
-        for _, record in (entry for waiting in self._unread.values() for entry in waiting):
-            seen = isinstance(record, SayRecord) or (isinstance(record, HoleRecord) and record.visible)
-            if seen or (isinstance(record, ToolRecord) and record.effect):
-                self.diverge(f"{_name(record)} is no longer reached")
+    def record(self, step: Resolved[R]) -> R:
+        """The step's record as it stands now."""
+        return cast(R, self.turn.records[step.index])
+
+    def update(self, step: Resolved[R], **changes: Any) -> None:
+        self.turn.records[step.index] = replace(self.turn.records[step.index], **changes)
+
+    def add_fill(self, step: Resolved[HoleRecord], fill: Fill) -> None:
+        kept = ("text", "ending", "enforced_by", "probabilities", "overrides", "thought_cut")
+        self.update(step, **{name: getattr(fill, name) for name in kept})
+        self.turn.usage = self.turn.usage.then(fill.usage)
+        self.outcome.prompt = fill.prompt
+
+    def add_hidden(self, part: Part) -> None:
+        """Notes hidden text, so that a replay can tell whether the script wrote the same."""
+        self._hidden.update(f"{part.role}\0{part.text}\0".encode())
+
+    @property
+    def hidden_digest(self) -> str:
+        return self._hidden.hexdigest()[:16]
+
+    def notify(self, notice: Notice) -> None:
+        """Emits a notice, once in a turn."""
+        if notice.text not in self._notices:
+            self._notices.add(notice.text)
+            self.emit(notice)
+
+    def show(self, text: str, continues: bool = False) -> None:
+        """Adds to the reply, on a new line unless the text `continues` what was shown last."""
+        if not text or self.mode is Mode.REPLAY or self.turn.carried_over:
+            return
+        text = "\n" + text if self.turn.reply and not continues else text
+        self.turn.reply += text
+        self.emit(Shown(text))
+
+    def checkpoint(self) -> None:
+        """Keeps a long reply through a crash. A failure to save surfaces at the next step."""
+        if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS and not self._fatal:
+            with suppress(Exception):
+                self.save()
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        try:
+            self.journal.save(self.turn)
+        except Exception as error:
+            self.fail(error)
 
     def diverge(self, reason: str) -> NoReturn:
         self.fail(Diverged(reason))
@@ -126,35 +184,49 @@ class TurnRun:
         if self._fatal:
             raise self._fatal
 
-    def save(self) -> None:
-        self._saved_at = time.monotonic()
-        try:
-            self.journal.save(self.turn)
-        except Exception as error:
-            self.fail(error)
-
-    def start_part(self) -> None:
-        self._new_part = True
-
-    def show(self, text: str) -> None:
-        if not text or self.mode == "replay" or self.turn.carried_over:
+    def complete(self, script: str, listen: int | None, prompted: bool, dropped: int) -> None:
+        """The script has reached a `listen`, or returned. A replay checks here that it missed nothing."""
+        turn = self.turn
+        if self.mode is not Mode.REPLAY:
+            turn.script, turn.hidden, turn.dropped = script, self.hidden_digest, dropped
+            turn.listen, turn.ended, turn.prompted = listen, listen is None, prompted
             return
-        if self._new_part and self.turn.reply:
-            text = "\n" + text
-        self._new_part = False
-        self.turn.reply += text
-        self.emit(Shown(text))
+        for _, record in (entry for waiting in self._unread.values() for entry in waiting):
+            if record.is_binding:
+                self.diverge(f"{record.label} is no longer reached")
+        if None not in (turn.listen, listen) and turn.listen != listen:
+            self.diverge("the script reaches a different listen()")
 
-    def checkpoint(self) -> None:
-        """Keeps a long reply through a crash. A failure to save surfaces at the next step."""
-        if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS and not self._fatal:
-            with suppress(Exception):
+    @contextmanager
+    def recording(self, script: Path, previous_reply: str | None) -> Iterator[None]:
+        """Wraps a turn that is in the journal. However it ends, its status is set, saved and announced."""
+        turn, started, line = self.turn, time.perf_counter(), None
+        self.emit(trace.turn_started(self.journal, turn, previous_reply))
+        try:
+            yield
+            turn.status, turn.seconds = "done", time.perf_counter() - started
+            self.save()
+        except BaseException as error:
+            turn.seconds, turn.ended, line = time.perf_counter() - started, False, line_of(error, script)
+            reported = self._abandon(error, script)
+            with suppress(HistoryError):  # a turn still stored as running opens as stopped
                 self.save()
+            if reported is error:
+                raise
+            if reported:
+                raise reported from error
+        finally:
+            self.emit(trace.turn_ended(turn, line))
 
-
-def _name(record: Record) -> str:
-    if isinstance(record, SayRecord):
-        return "a say(...)"
-    if isinstance(record, ToolRecord):
-        return f"this call to {record.name}"
-    return "the answer" if record.visible else f"the hole {record.name!r}"
+    def _abandon(self, error: BaseException, script: Path) -> BaseException | None:
+        """Sets the turn's status, and returns what the caller is to be told."""
+        if isinstance(error, Diverged):
+            self.turn.status = "waiting"
+            return None
+        if not isinstance(error, Exception | SystemExit):
+            self.turn.status = "stopped"
+            return error
+        if isinstance(error, ScriptError) or not isinstance(error, TuichatError):
+            error = script_error(error, script)
+        self.turn.status, self.turn.error = "failed", as_text(str(error))
+        return error
