@@ -1,5 +1,6 @@
 """The public names, which `tuichat` itself hands out."""
 
+from tuichat.bots.keep import keep
 from tuichat.language.errors import (
     ChatEnded,
     ConstraintError,
@@ -45,7 +46,7 @@ from tuichat.language.steps import (
     user,
 )
 from tuichat.language.tools import Call, Tool, progress, tool
-from tuichat.runtime.builtins import keep, now, rng
+from tuichat.runtime.builtins import now, rng
 from tuichat.runtime.chat import Chat
 
 __all__ = [

@@ -1,5 +1,10 @@
+import gc
 import sys
+import threading
+from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -107,3 +112,105 @@ def test_keep_tells_lambdas_closures_and_arguments_apart():
     assert [keep(lambda: 1), keep(lambda: 2), keep(loader(3)), keep(loader(4))] == [1, 2, [3], [4]]
     assert keep(loader(3)) is keep(loader(3))
     assert (keep(list, "a"), keep(list, "b")) == (["a"], ["b"])
+
+
+def test_keep_tells_defaults_partials_and_changed_captures_apart():
+    assert [keep(lambda n=n: n * 2) for n in (1, 2, 3, True)] == [2, 4, 6, 2]
+    assert [keep(lambda *, n=n: repr(n)) for n in (1, 1.0)] == ["1", "1.0"]
+    assert keep(partial(list, "ab")) is keep(partial(list, "ab")) != keep(partial(list, "cd"))
+    items, totals = [], []
+    for number in (1, 2):
+        items.append(number)
+        totals.append(keep(lambda: sum(items)))
+    assert totals == [1, 3]
+
+
+def test_keep_runs_a_loader_that_counts_its_loads_once():
+    loads = []
+    for _ in range(3):
+        keep(lambda: loads.append(1))
+    assert loads == [1]
+
+
+def test_keep_refuses_a_capture_that_it_cannot_compare():
+    holder = SimpleNamespace(lock=threading.Lock())
+    with pytest.raises(TypeError, match="cannot tell when this SimpleNamespace changes"):
+        keep(lambda: holder.lock)
+
+
+async def test_keep_sees_a_loop_variable_at_the_top_level(script):
+    path = script("""
+        found = []
+        for n in (1, 2):
+            found.append(keep(lambda: n * 2))
+        async def bot(): yield say(repr(found))
+    """)
+    assert await greeting(path) == "[2, 4]"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from prompts import WORD",
+        "import importlib; WORD = importlib.import_module('prompts').WORD",
+        "from parts import inner; WORD = inner.WORD",
+        "import parts.inner; WORD = parts.inner.WORD",
+    ],
+)
+async def test_two_open_bots_each_have_their_own_helpers(script, statement):
+    async with AsyncExitStack() as stack:
+        chats = []
+        for folder in "ab":
+            script(f"WORD = {folder!r}", f"{folder}/prompts.py")
+            script("from prompts import WORD", f"{folder}/parts/deep.py")
+            script("from .deep import WORD", f"{folder}/parts/inner.py")
+            source = f"async def bot():\n    yield listen()\n    {statement}\n    yield say(WORD)"
+            chat = Chat(script(source, f"{folder}/bot.py"), ScriptedModel({}))
+            chats.append(await stack.enter_async_context(chat))
+        assert [await chat.send("go") for chat in chats] == ["a", "b"]
+    assert "prompts" not in sys.modules
+
+
+OWN_ERROR = """
+    import helper
+
+    class Busy(ToolError): ...
+
+    @tool(read_only=True)
+    def ask(which: str) -> None:
+        raise (Busy if which == "own" else helper.Busy)("later")
+
+    async def bot():
+        while True:
+            try:
+                await ask((yield listen()))
+            except Busy:
+                yield say("own")
+            except helper.Busy:
+                yield say("helper's")
+"""
+
+
+async def test_a_broken_save_leaves_the_old_bot_its_error_classes(script):
+    script("class Busy(ToolError): ...", "helper.py")
+    path = script(OWN_ERROR)
+    async with Chat(path, ScriptedModel({})) as chat, Chat(path, ScriptedModel({})) as twin:
+        edit(path, "async def bot", "1 / 0\nasync def bot")
+        with pytest.raises(ScriptError) as kept_alive:
+            await chat.reload()
+        for one in (chat, twin):
+            assert [await one.send("own"), await one.send("other")] == ["own", "helper's"]
+    assert kept_alive.value.line == 10
+
+
+async def test_a_version_that_is_no_longer_used_leaves_no_module_behind(script):
+    def loaded():
+        gc.collect()
+        return sum(name.startswith("tuichat_bot_") for name in sys.modules)
+
+    script("class Busy(ToolError): ...", "helper.py")
+    async with Chat(script(OWN_ERROR), ScriptedModel({})) as chat:
+        before = loaded()
+        for _ in range(5):
+            await chat.reload()
+        assert loaded() <= before

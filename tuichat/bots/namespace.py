@@ -1,97 +1,125 @@
-"""Runs a bot's file, and the helper modules beside it, always from source.
+"""The modules of one version of a bot: its own file, and the helpers beside it.
 
-Bytecode caches tell saves apart by size and second, so none is read or written. Installed packages win
-over files beside the bot, so a bot may be named `wikipedia.py`.
+Invariants:
+- Each version has its own `__import__`, so no two share a helper or a class.
+- Files run from source. Bytecode caches tell saves apart by size and second, so none is read or written.
+- Installed packages win over files beside the bot, so a bot may be named `wikipedia.py`.
 """
 
-import hashlib
+import builtins
+import importlib
+import itertools
+import re
 import sys
+import threading
 from collections.abc import Sequence
-from importlib.abc import MetaPathFinder
-from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import module_from_spec, resolve_name, spec_from_file_location
 from pathlib import Path
-from types import CodeType, FrameType, ModuleType
+from types import FrameType, ModuleType, SimpleNamespace
+from typing import Any
 
-from tuichat.language.scope import BotFiles, Scope, current_scope, in_scope
+from tuichat.language.scope import BotFiles, Scope, in_scope
 
-_BOT_PREFIX = "tuichat_bot_"
-
-
-class _ScriptLoader(SourceFileLoader):
-    def get_code(self, fullname: str) -> CodeType:
-        path, files = Path(self.path), current_scope().files
-        read = files.read if files else {}
-        if path not in read:
-            read[path] = path.read_bytes()
-        return compile(read[path], self.path, "exec", dont_inherit=True)
+_PREFIX = re.compile(r"tuichat_bot_\d+\b\.?")
+_numbers = itertools.count(1)
 
 
-class _HelperFinder(MetaPathFinder):
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        files = current_scope().files
-        if files is None:
-            return None
-        if path is None:
-            folder = str(files.folder)
-        elif _is_script(sys.modules.get(fullname.rpartition(".")[0])):
-            folder = next(iter(path))
-        else:
-            return None
-        spec = FileFinder(folder, (_ScriptLoader, [".py"])).find_spec(fullname)
-        if spec is None or (path is None and self._is_installed(fullname, spec)):
-            return None
-        if spec.loader is None:  # a folder without __init__.py
-            spec.loader = _FolderLoader(fullname, folder)
-        return spec
+class Namespace:
+    """Owns a version's modules, the files that they were read from, and the values of its `keep` calls."""
 
-    def _is_installed(self, name: str, beside: ModuleSpec) -> bool:
-        found = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)
-        return any(spec is not None and _place(spec) != _place(beside) for spec in found)
+    def __init__(self, files: BotFiles, kept: dict[Any, Any] | None = None) -> None:
+        self.files = files
+        self.scope = Scope(files, kept)
+        self._name = f"tuichat_bot_{next(_numbers)}"
+        self._modules: dict[str, ModuleType] = {}  # by the name that the bot imports; "" is its own file
+        self._builtins = {**vars(builtins), "__import__": self._import}
+        self._lock = threading.RLock()  # tools import on their threads
+
+    def run(self, path: Path) -> ModuleType:
+        with in_scope(self.scope):
+            return self._load("", path)
+
+    def sees(self, module: str) -> bool:
+        """Is it one of this version's modules, or an installed one?"""
+        return not _PREFIX.match(module) or module.partition(".")[0] == self._name
+
+    def unregister(self) -> None:
+        """Lets the modules be freed."""
+        for module in list(self._modules.values()):
+            sys.modules.pop(module.__name__, None)
+
+    def _load(self, name: str, path: Path, source: bytes | None = None) -> ModuleType:
+        if source is None:
+            source = self.files.content(path)
+        spec = spec_from_file_location(f"{self._name}.{name}".rstrip("."), path.with_suffix(".py"))
+        assert spec
+        module = module_from_spec(spec)
+        vars(module).update(__file__=str(path), __builtins__=self._builtins)
+        # Dataclasses, Pydantic and pickle look a class's module up by name.
+        self._modules[name] = sys.modules[spec.name] = module
+        try:
+            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del self._modules[name], sys.modules[spec.name]
+            raise
+        return module
+
+    def _helper(self, name: str) -> ModuleType | None:
+        """The helper of that name, loaded on first use. None if the name is not the bot's own."""
+        parent_name, _, last = name.rpartition(".")
+        with self._lock:
+            if name in self._modules:
+                return self._modules[name]
+            parent = self._helper(parent_name) if parent_name else None
+            if (parent_name and not parent) or (not parent and name in sys.modules):
+                return None
+            place = self.files.folder.joinpath(*name.split("."))
+            package, file = place / "__init__.py", place.with_name(f"{last}.py")
+            found = next((path for path in (package, file) if self.files.has(path)), None)
+            if not (found or self.files.has_folder(place)):
+                if parent:
+                    raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+                return None
+            if not parent and _is_installed(name, found or place):
+                return None
+            module = self._load(name, found) if found else self._load(name, package, b"")
+            if parent:
+                setattr(parent, last, module)
+            return module
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
+    ) -> Any:
+        if level:
+            name, level = resolve_name("." * level + name, local_name(globals["__package__"])), 0
+        module = self._helper(name)
+        if module is None:
+            found = builtins.__import__(name, globals, locals, fromlist)
+            if found is importlib:  # its `import_module` does not go through `__import__`
+                return SimpleNamespace(**{**vars(importlib), "import_module": self._import_module})
+            return found
+        for member in getattr(module, "__all__", ()) if "*" in (fromlist or ()) else fromlist or ():
+            if hasattr(module, "__path__") and not hasattr(module, member):
+                self._helper(f"{name}.{member}")
+        return module if fromlist else self._helper(name.partition(".")[0])
+
+    def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        name = local_name(resolve_name(name, package))
+        return self._helper(name) or importlib.import_module(name)
 
 
-class _FolderLoader(_ScriptLoader):
-    def get_code(self, fullname: str) -> CodeType:
-        return compile("", self.path, "exec")
+def _is_installed(name: str, beside: Path) -> bool:
+    specs = filter(None, (finder.find_spec(name, None) for finder in sys.meta_path))
+    return any(str(beside) not in (spec.origin, *(spec.submodule_search_locations or ())) for spec in specs)
 
 
-def _place(spec: ModuleSpec) -> str | None:
-    return spec.origin or next(iter(spec.submodule_search_locations or ()), None)
-
-
-def _is_script(module: ModuleType | None) -> bool:
-    return issubclass(type(module), ModuleType) and isinstance(vars(module).get("__loader__"), _ScriptLoader)
+def local_name(module: str) -> str:
+    """A module's name without its version, as the bot would import it."""
+    return _PREFIX.sub("", module, count=1)
 
 
 def in_script(frame: FrameType | None) -> bool:
     """Is a bot's own code running, at or above this frame?"""
-    while frame and not isinstance(frame.f_globals.get("__loader__"), _ScriptLoader):
+    while frame and not _PREFIX.match(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
     return frame is not None
-
-
-def _forget_helpers() -> dict[str, ModuleType]:
-    scripts = [name for name, module in list(sys.modules.items()) if _is_script(module)]
-    return {name: sys.modules.pop(name) for name in scripts if not name.startswith(_BOT_PREFIX)}
-
-
-def run_module(path: Path, files: BotFiles) -> ModuleType:
-    """If it raises, the modules from before are back in place."""
-    if not any(isinstance(finder, _HelperFinder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _HelperFinder())
-    name = _BOT_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:8]
-    spec = spec_from_file_location(name, path, loader=(loader := _ScriptLoader(name, str(path))))
-    module = module_from_spec(spec or ModuleSpec(name, loader))
-    before = _forget_helpers() | ({name: sys.modules[name]} if name in sys.modules else {})
-    sys.modules[name] = module  # dataclasses and Pydantic look a class's module up by name
-    try:
-        with in_scope(Scope(files)):
-            loader.exec_module(module)
-    except BaseException:
-        _forget_helpers()
-        del sys.modules[name]
-        sys.modules.update(before)
-        raise
-    return module

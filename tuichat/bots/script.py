@@ -1,16 +1,17 @@
-"""A loaded bot, and its errors placed at their lines."""
+"""A loaded version of a bot, and its errors placed at their lines."""
 
 import hashlib
 import inspect
 import os
 import traceback
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import decode_source
 from pathlib import Path
 
-from tuichat.bots.namespace import run_module
+from tuichat.bots.namespace import Namespace
 from tuichat.bots.resolve import find_bot
 from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.scope import BotFiles
@@ -21,14 +22,22 @@ BotFunction = Callable[..., Steps]
 
 @dataclass(frozen=True)
 class Script:
+    """One version of a bot. Its namespace lives as long as it does."""
+
     function: BotFunction
     path: Path  # of the file that defines it
-    files: BotFiles
+    namespace: Namespace
     source: str | None = None  # None for a function that was handed over ready
     digest: str = ""  # of it and its helpers
 
+    @property
+    def files(self) -> BotFiles:
+        return self.namespace.files
+
     def read_again(self) -> "Script":
-        return load_script(self.function if self.source is None else self.path)
+        if self.source is None:
+            return load_script(self.function)
+        return load_file(find_bot(self.path), BotFiles(self.path.parent), self)
 
 
 Bot = Script | BotFunction | str | os.PathLike[str]
@@ -40,15 +49,31 @@ def load_script(bot: Bot) -> Script:
     if callable(bot):
         code = getattr(bot.func if isinstance(bot, partial) else bot, "__code__", None)
         path = Path(code.co_filename if code else "<bot>")
-        return Script(bot, path, BotFiles(path.parent), digest=f"{id(bot):x}")
+        return Script(bot, path, Namespace(BotFiles(path.parent)), digest=f"{id(bot):x}")
     path = find_bot(bot)
     return load_file(path, BotFiles(path.parent))
 
 
-def load_file(path: Path, files: BotFiles) -> Script:
-    """Runs the file, or the source that `files` already holds for it. `files` gains all that was read."""
+def load_file(path: Path, files: BotFiles, previous: Script | None = None) -> Script:
+    """Runs the file, or the source that `files` already holds for it. `files` gains all that was read.
+
+    The new version starts with what a `previous` version of the same file has kept.
+    """
+    kept = previous.namespace.scope.kept if previous and previous.path == path else None
+    namespace = Namespace(files, dict(kept or {}))
     try:
-        module = run_module(path, files)
+        script = _run(path, namespace)
+    except BaseException:
+        namespace.unregister()
+        raise
+    weakref.finalize(script, namespace.unregister)
+    return script
+
+
+def _run(path: Path, namespace: Namespace) -> Script:
+    files = namespace.files
+    try:
+        module = namespace.run(path)
     except (Exception, SystemExit) as error:
         raise script_error(error, path) from error
     function = getattr(module, "bot", None)
@@ -59,7 +84,7 @@ def load_file(path: Path, files: BotFiles) -> Script:
         problem = "bot must be an async generator: `async def bot():` with at least one yield."
         raise ScriptError(f"{place(path, line)}: {problem}", str(path), line)
     digest = hashlib.sha256(b"\0".join(files.read.values())).hexdigest()[:16]
-    return Script(function, path, files, decode_source(files.read[path]), digest)
+    return Script(function, path, namespace, decode_source(files.read[path]), digest)
 
 
 def place(path: Path, line: int | None) -> str:

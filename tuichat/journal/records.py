@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tuichat.bots.namespace import Namespace, local_name
 from tuichat.language.errors import TuichatError
 from tuichat.language.generation import Ending, Override, Span, Usage
 from tuichat.text import as_text
@@ -25,14 +26,20 @@ class Failure:
 
     types: tuple[str, ...]  # the names of its class and of those above it
     message: str
+    module: str = ""  # that defines its class
 
     @classmethod
     def of(cls, error: TuichatError) -> "Failure":
-        return cls(tuple(kind.__qualname__ for kind in type(error).__mro__), as_text(str(error)))
+        types = tuple(kind.__qualname__ for kind in type(error).__mro__)
+        return cls(types, as_text(str(error)), local_name(type(error).__module__))
 
-    def error(self) -> TuichatError:
-        # Classes are listed oldest first, so a reloaded script's own class wins over its former self.
-        known = {kind.__qualname__: kind for kind in _family(TuichatError)}
+    def error(self, namespace: Namespace) -> TuichatError:
+        """The error again, in the nearest class that this version of the bot has."""
+        visible = [kind for kind in _family(TuichatError) if namespace.sees(kind.__module__)]
+        visible.sort(
+            key=lambda kind: local_name(kind.__module__) == self.module
+        )  # of two with one name, its own
+        known = {kind.__qualname__: kind for kind in visible}
         kind = next((known[name] for name in self.types if name in known), TuichatError)
         return kind.__new__(kind, self.message)  # a script's subclass may have any __init__
 

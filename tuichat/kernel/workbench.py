@@ -51,7 +51,7 @@ class Workbench:
                 bot = bot_today(Path(history.find(conversation).bot))
         bot = bot or self._bot
         files = BotFiles(bot.parent)
-        script, problem = _load(bot, files)
+        script, problem = _load(bot, files, self.chat)
         chat: Chat | None = None
         if script or conversation:
             try:
@@ -102,7 +102,7 @@ class Workbench:
         seen = self.files() | changes(self.files())
         files = BotFiles(self._bot.parent)
         self._tried = files
-        script, problem = _load(self._bot, files)
+        script, problem = _load(self._bot, files, self.chat)
         self._tell_source()
         try:
             if script:
@@ -142,9 +142,9 @@ class Workbench:
 _STOPPED = "Loading the script was stopped."
 
 
-def _load(bot: Path, files: BotFiles) -> tuple[Script | None, ScriptError | None]:
+def _load(bot: Path, files: BotFiles, chat: Chat | None) -> tuple[Script | None, ScriptError | None]:
     try:
-        return load_file(bot, files), None
+        return load_file(bot, files, chat.script if chat else None), None
     except ScriptError as error:
         return None, error
     except asyncio.CancelledError:  # from Stop's signal, in a script that never finished loading

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tuichat import paths
 
@@ -23,12 +23,25 @@ class BotFiles:
     folder: Path
     read: dict[Path, bytes] = field(default_factory=dict)
 
+    def content(self, path: Path) -> bytes:
+        """A running bot keeps what it first read, so that a broken save cannot break it."""
+        if path not in self.read:
+            self.read[path] = path.read_bytes()
+        return self.read[path]
+
+    def has(self, path: Path) -> bool:
+        return path in self.read or path.is_file()
+
+    def has_folder(self, path: Path) -> bool:
+        return path.is_dir() or any(path in file.parents for file in self.read)
+
 
 @dataclass(frozen=True)
 class Scope:
     """Outside a bot, all is None. A task or a tool's thread keeps the scope in which it was started."""
 
     files: BotFiles | None = None
+    kept: dict[Any, Any] | None = None  # the values of `keep`
     host: Host | None = None  # takes tool calls
     emit: Callable[[Event], None] | None = None  # adds an event to the turn's trace
     on_unused: Callable[[str, str, int], None] | None = None  # takes a discarded step's name, file and line
@@ -55,12 +68,7 @@ def read_beside_bot(path: Path) -> tuple[Path, str]:
 
     Outside a bot, the current folder stands in for the bot's. Raises `OSError` or `UnicodeError`.
     """
-    files = current_scope().files
-    folders = (files.folder if files else Path.cwd(), paths.SHIPPED_GRAMMARS)
-    candidates = [folder / path.expanduser() for folder in folders]
-    # A running bot keeps what it first read, so that a broken save cannot break it.
-    read = files.read if files else {}
-    found = next((file for file in candidates if file in read or file.exists()), candidates[0])
-    if found not in read:
-        read[found] = found.read_bytes()
-    return found, read[found].decode("utf-8-sig").replace("\r\n", "\n")
+    files = current_scope().files or BotFiles(Path.cwd())
+    candidates = [folder / path.expanduser() for folder in (files.folder, paths.SHIPPED_GRAMMARS)]
+    found = next(filter(files.has, candidates), candidates[0])
+    return found, files.content(found).decode("utf-8-sig").replace("\r\n", "\n")

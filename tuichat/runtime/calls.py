@@ -31,14 +31,14 @@ from tuichat.runtime.turn import Misfit, Resolved, TurnRun
 class ToolHost:
     """Takes the tool calls of one turn. With no `run`, or once that is over, tools are disabled."""
 
-    def __init__(self, config: Config, run: TurnRun | None, script_file: str) -> None:
+    def __init__(self, config: Config, run: TurnRun | None) -> None:
         self._config = config
         self._run = run
-        self._script_file = script_file
 
     def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
         frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code.co_filename != self._script_file:
+        file = self._run and str(self._run.script.path)
+        while frame and frame.f_code.co_filename != file:
             frame = frame.f_back
         return self._call(tool, arguments, frame.f_lineno if frame else None)
 
@@ -59,7 +59,7 @@ class ToolHost:
             if not run.is_over:
                 run.emit(trace.tool_ended(step.id, record))
         if record.failure:
-            raise record.failure.error()
+            raise record.failure.error(run.script.namespace)
         return _value(tool, record.result)
 
 

@@ -328,7 +328,7 @@ class Chat:
         if not setup.source or setup.source == current or await self._config.ask(approval) == "deny":
             raise problem
         path = Path(setup.bot)
-        return load_file(path, BotFiles(path.parent, {path: setup.source.encode()}))
+        return load_file(path, BotFiles(path.parent, {path: setup.source.encode()}), self._script)
 
     async def _run_opening(
         self,
@@ -357,12 +357,12 @@ class Chat:
         given: Sequence[Record] = (),
         previous_reply: str | None = None,
     ) -> str:
-        run = TurnRun(self._journal, turn, mode, self._config.emit, given)
+        run = TurnRun(interpreter.script, self._journal, turn, mode, self._config.emit, given)
         if mode is Mode.LIVE:
             self.last = run.outcome
         self._interpreter = None
         try:
-            with run.recording(self.script.path, previous_reply):
+            with run.recording(previous_reply):
                 await interpreter.advance(run)
         finally:
             if turn.status == "done":

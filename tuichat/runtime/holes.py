@@ -71,7 +71,7 @@ class HoleFiller:
 
         async def read_or_fail(record: HoleRecord) -> Any:
             if record.failure and record.shape == wanted.shape:
-                return record.failure.error()
+                return record.failure.error(run.script.namespace)
             return await read(record)
 
         step = self._step = await run.resolve(wanted, read_or_fail)

@@ -6,7 +6,7 @@ It does the same live and on replay; only its `TurnRun` differs. If `advance` ra
 import asyncio
 import inspect
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from tuichat.journal.tree import Journal
 from tuichat.language import steps
 from tuichat.language.errors import ScriptError
 from tuichat.language.events import AsideEnded, AsideStarted, Notice, TextAdded
-from tuichat.language.scope import Scope, current_scope, in_scope
+from tuichat.language.scope import current_scope, in_scope
 from tuichat.runtime.calls import ToolHost
 from tuichat.runtime.carry_over import insert_conversation
 from tuichat.runtime.config import Config
@@ -62,7 +62,7 @@ class Interpreter:
         message, listening = run.turn.message, self.listening
         self.transcript.chat = self.transcript.chat or run.turn.id
         on_unused = None if run.mode is Mode.REPLAY else self._report_unused
-        host = ToolHost(self._config, run, str(self.script.path))
+        host = ToolHost(self._config, run)
         try:
             if message is not None:
                 if listening is None:
@@ -71,7 +71,9 @@ class Interpreter:
                 if listening.add:
                     self._add(run, Part("user", message, heard=True))
             self.listening = None
-            with in_scope(Scope(self.script.files, host, run.emit, on_unused)):
+            with in_scope(
+                replace(self.script.namespace.scope, host=host, emit=run.emit, on_unused=on_unused)
+            ):
                 await self._step_to_listen(run, message)
             prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
             run.complete(self.digest, self._listen_number(), prompted, self.transcript.dropped)
@@ -203,7 +205,7 @@ class Interpreter:
     async def close(self) -> None:
         """Runs the script's `finally` blocks, with tools disabled."""
         self.listening = None
-        with in_scope(Scope(self.script.files, ToolHost(self._config, None, ""))):
+        with in_scope(replace(self.script.namespace.scope, host=ToolHost(self._config, None))):
             while self._stack:
                 with suppress(Exception, SystemExit):
                     async with asyncio.timeout(CLOSE_SECONDS):

@@ -41,7 +41,7 @@ async def replay(script: Script, config: Config, journal: Journal, head: str | N
             continue
         where = "before the first message" if turn.is_opening else f"in turn {number}"
         events = replayed.traces[turn.id] = []
-        run = TurnRun(journal, turn, Mode.REPLAY, events.append, turn.records)
+        run = TurnRun(script, journal, turn, Mode.REPLAY, events.append, turn.records)
         try:
             await interpreter.advance(run)
         except Diverged as divergence:
@@ -71,7 +71,7 @@ async def dry_run(
         )
         if interpreter is None:
             return
-        run = TurnRun(Journal(), Turn(None, turn.message), Mode.REUSE, lambda event: None, given)
+        run = TurnRun(script, Journal(), Turn(None, turn.message), Mode.REUSE, lambda event: None, given)
         try:
             await interpreter.advance(run)
         except (Exception, SystemExit) as error:

@@ -13,10 +13,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar, cast
 
-from tuichat.bots.script import line_of, script_error
+from tuichat.bots.script import Script, line_of, script_error
 from tuichat.journal.records import HoleRecord, Key, Record, SayRecord, ToolRecord, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language.errors import ConstraintError, HistoryError, ScriptError, TuichatError
@@ -78,8 +77,15 @@ class TurnRun:
     """Owns a turn while a script runs it: its records, its reply and its status."""
 
     def __init__(
-        self, journal: Journal, turn: Turn, mode: Mode, emit: Callable[[Event], None], given: Sequence[Record]
+        self,
+        script: Script,
+        journal: Journal,
+        turn: Turn,
+        mode: Mode,
+        emit: Callable[[Event], None],
+        given: Sequence[Record],
     ) -> None:
+        self.script = script
         self.journal = journal
         self.turn = turn
         self.mode = mode
@@ -184,11 +190,11 @@ class TurnRun:
         if self._fatal:
             raise self._fatal
 
-    def complete(self, script: str, listen: int | None, prompted: bool, dropped: int) -> None:
+    def complete(self, digest: str, listen: int | None, prompted: bool, dropped: int) -> None:
         """The script has reached a `listen`, or returned. A replay checks here that it missed nothing."""
         turn = self.turn
         if self.mode is not Mode.REPLAY:
-            turn.script, turn.hidden, turn.dropped = script, self.hidden_digest, dropped
+            turn.script, turn.hidden, turn.dropped = digest, self.hidden_digest, dropped
             turn.listen, turn.ended, turn.prompted = listen, listen is None, prompted
             return
         for _, record in (entry for waiting in self._unread.values() for entry in waiting):
@@ -198,7 +204,7 @@ class TurnRun:
             self.diverge("the script reaches a different listen()")
 
     @contextmanager
-    def recording(self, script: Path, previous_reply: str | None) -> Iterator[None]:
+    def recording(self, previous_reply: str | None) -> Iterator[None]:
         """Wraps a turn that is in the journal. However it ends, its status is set, saved and announced."""
         turn, started, line = self.turn, time.perf_counter(), None
         self.emit(trace.turn_started(self.journal, turn, previous_reply))
@@ -207,8 +213,12 @@ class TurnRun:
             turn.status, turn.seconds = "done", time.perf_counter() - started
             self.save()
         except BaseException as error:
-            turn.seconds, turn.ended, line = time.perf_counter() - started, False, line_of(error, script)
-            reported = self._abandon(error, script)
+            turn.seconds, turn.ended, line = (
+                time.perf_counter() - started,
+                False,
+                line_of(error, self.script.path),
+            )
+            reported = self._abandon(error)
             with suppress(HistoryError):  # a turn still stored as running opens as stopped
                 self.save()
             if reported is error:
@@ -218,7 +228,7 @@ class TurnRun:
         finally:
             self.emit(trace.turn_ended(turn, line))
 
-    def _abandon(self, error: BaseException, script: Path) -> BaseException | None:
+    def _abandon(self, error: BaseException) -> BaseException | None:
         """Sets the turn's status, and returns what the caller is to be told."""
         if isinstance(error, Diverged):
             self.turn.status = "waiting"
@@ -227,6 +237,6 @@ class TurnRun:
             self.turn.status = "stopped"
             return error
         if isinstance(error, ScriptError) or not isinstance(error, TuichatError):
-            error = script_error(error, script)
+            error = script_error(error, self.script.path)
         self.turn.status, self.turn.error = "failed", as_text(str(error))
         return error

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tuichat.language.errors import ModelError, ToolError
 from tuichat.language.events import Progress
-from tuichat.language.tools import host
+from tuichat.language.scope import current_scope
 from tuichat.threads import Job, in_thread
 
 T = TypeVar("T")
@@ -26,8 +26,8 @@ _lock = threading.Lock()  # one load; and the tokenizer takes one caller at a ti
 
 async def in_background(perform: Callable[[Job], T]) -> T:
     """Runs `perform` on a thread. Its progress reaches the user, and Stop ends it at the next batch."""
-    running = host.get()
-    return await in_thread(perform, running.report if running else lambda progress: None)
+    host = current_scope().host
+    return await in_thread(perform, host.report if host else lambda progress: None)
 
 
 def embed(texts: Sequence[str], job: Job) -> Vectors:
