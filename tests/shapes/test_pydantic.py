@@ -1,6 +1,7 @@
 """Pydantic's stock types and its reading of patterns: the mask takes what Pydantic does, and little else."""
 
 import json
+import re
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -77,6 +78,7 @@ STOCK = [
     (bounded(timedelta, ge=timedelta(minutes=5)), ["PT5M", "P1D"], ["PT299S", "-PT1H", "PT0H0M"]),
     (p.PositiveInt | p.NegativeFloat, [1, -0.5], [0]),
     (Annotated[int, AfterValidator(int), Field(gt=3)], [4], [3]),
+    (Annotated[str, AfterValidator(str), Field(pattern=r"^\d+$")], ["12"], ["a"]),
     (tuple[p.StrictInt, p.StrictBool, p.StrictFloat], [[1, True, 2]], [[1.5, True, 2], [1, "true", 2]]),
     (set[int], [[1, 1]], [["a"]]),
     (deque[bool], [[True]], [[3]]),
@@ -127,6 +129,52 @@ def test_the_past_grows_while_a_shape_is_kept(monkeypatch):
     for module in (generator, reader):
         monkeypatch.setattr(module, "date", Later)
     assert shape.constraint.matches('["2999-01-01"]')
+
+
+TEXTS = ["José Müller", "हिन्दी", "αβγ", "ABC", "abc", "a\nb", "١٢٣", "12", "a-b", "a b", "]", "", "K", "xaay"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^[\w ]+$",
+        r"^\d{2,}\z",
+        r"^\p{Greek}+$|^\pN$",
+        r"^\p{Lu}\P{Lu}*",
+        r"(?i)^[a-k]+$",
+        r"^a(?i)BC|^(?-i:k)",
+        r"(?s)^a.b$",
+        r"(?m)^b$",
+        r"(?x) ^ a \  b $  # spaced",
+        r"^[[:alpha:]&&[^b]]+?$",
+        r"^[]\-]$|\x{61}{2}",
+        r"^(?<first>\S)(?P<rest>\W\w)?$",
+        r"\bb\b",
+        re.compile(r"^[\w ]+$"),
+        re.compile("^abc$", re.IGNORECASE),
+        re.compile(r"^(?=.*b)\w+$", re.ASCII),
+    ],
+)
+def test_a_pattern_means_what_it_means_to_pydantic(pattern):
+    kind = bounded(str, pattern=pattern)
+    fitting = [text for text in TEXTS if reads(kind, text)]
+    assert [text for text in TEXTS if masks(kind, text)] == fitting != []
+    assert [read(kind, json.dumps(text, ensure_ascii=False)) for text in fitting] == fitting
+
+
+def test_a_server_gets_only_a_pattern_that_it_reads_alike():
+    class Person(BaseModel):
+        model_config = ConfigDict(regex_engine="python-re")
+        name: str = Field(pattern=r"^(?!admin)[\w ]+$")
+        code: str = Field(pattern=r"^\d{5}$")
+
+    shape = as_shape(Person)
+    assert shape.parse('{"name": "José Müller", "code": "12345"}').name == "José Müller"
+    assert not shape.constraint.matches('{"name": "admin", "code": "12345"}')
+    assert shape.constraint.as_json_schema()["properties"] == {
+        "name": {"type": "string"},
+        "code": {"type": "string", "pattern": r"^\d{5}$"},
+    }
 
 
 class Line(BaseModel):
@@ -307,6 +355,7 @@ class Order(BaseModel):
             "[<URL that starts with http:// or https://>, ...], 1 to 3 items",
         ),
         (dict[date, bounded(time, ge=time(9))], "{<YYYY-MM-DD>: <HH:MM, not before 09:00:00>, ...}"),
+        (list[bounded(str, pattern=re.compile("^a", re.I))], "[<string, pattern (?i)^a>, ...]"),
         (Folder, 'Folder\nwhere Folder is {"name": <string>, "inside": <[<Folder>, ...], optional>}'),
     ],
     ids=lambda value: str(value)[:20],

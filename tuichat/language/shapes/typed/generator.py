@@ -1,6 +1,7 @@
 """Writes the JSON Schema of a type, with a `Note` wherever JSON Schema says less than Pydantic holds."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -14,13 +15,16 @@ from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.text import MappedChoice, TextShape
 from tuichat.language.shapes.typed import decimals, stock, times
+from tuichat.language.shapes.typed.patterns import matching
 from tuichat.masks.expressions import Expression
 from tuichat.masks.json.keywords import NOTES, subschemas
 from tuichat.masks.numbers import decimals as numbers
 from tuichat.masks.numbers import integers
+from tuichat.masks.regex import whole_match
 
 _LONG_URL = 2_000  # characters; counting so far slows every step of a mask
 _MAX_KEYS = 64  # listed keys that a mask can keep from coming twice
+_READ_OTHERWISE = re.compile(r"\\[^dsSnt\W]|\(\?[^:]|\[.*(?:\[|&&|--|~~)")  # by JavaScript, as servers do
 _FORMS = {"date": "YYYY-MM-DD", "time": "HH:MM", "datetime": "YYYY-MM-DDTHH:MM"}
 
 
@@ -123,6 +127,27 @@ class SchemaWriter(GenerateJsonSchema):
                 f"{shape!r} is for a str. In a list, it goes on the items: list[Annotated[str, ...]]"
             )
         return shaped
+
+    def str_schema(self, schema: Any) -> JsonSchemaValue:
+        written = super().str_schema(schema)
+        if schema.get("ascii_only"):
+            written = self._noted(written, Note(lambda: whole_match(r"[\x00-\x7f]*"), phrases=("is ASCII",)))
+        if (pattern := schema.get("pattern")) is None:
+            return written
+        engine = schema.get("regex_engine") or self._config.regex_engine
+        flags = "".join(sign for sign in "imsx" if getattr(pattern, "flags", 0) & re.RegexFlag[sign.upper()])
+        shown = f"(?{flags})" * bool(flags) + written["pattern"]
+        written = _without(written, "pattern") if _READ_OTHERWISE.search(shown) else written
+        return self._noted(written, Note(lambda: matching(pattern, engine), phrases=(f"pattern {shown}",)))
+
+    def chain_schema(self, schema: Any) -> JsonSchemaValue:
+        """The later steps hold any pattern that stands after a validator."""
+        written = super().chain_schema(schema)
+        for step in schema["steps"][1:]:
+            if step.get("schema", step)["type"] == "str":
+                for key in self.generate_inner(step).get(NOTES, ()):
+                    written = _each_string(written, lambda part, key=key: self._noted(part, self.notes[key]))  # type: ignore[misc]
+        return written
 
     def uuid_schema(self, schema: Any) -> JsonSchemaValue:
         version = schema.get("version")

@@ -101,7 +101,8 @@ def _within(form: Expression, bounds: list[tuple[str, Any]]) -> Expression:
     for side, bound in bounds:
         # The zeros at its end may be written or not.
         stem = (bound if type(bound) is date else bound.replace(tzinfo=None)).isoformat().rstrip("0:.T")
-        same, later = EMPTY, NOTHING
+        same: Expression = EMPTY
+        later: Expression = NOTHING
         for sign in stem:
             if sign.isdigit():
                 later = either(later, chain(same, chars([(ord(sign) + 1, ord("9"))])))
