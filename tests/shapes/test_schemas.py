@@ -88,7 +88,7 @@ MASKED = [
     ({"properties": {"a": {"$ref": "#"}}, "type": "object"}, {"a": {"a": {}}}, {"a": 1}),
 ]
 CHECKED = [
-    ({"type": "string", "pattern": r"^(?!a)(.)\1$"}, "bb", "aa"),
+    ({"type": "string", "pattern": r"^(?!a)(.)\1$"}, "bb", "bc"),
     ({"type": "integer", "multipleOf": 7}, 7_000_007, 8),
     ({"type": "array", "uniqueItems": True}, [1, 2], [1, 1]),
     ({"type": "array", "contains": {"const": 1}}, [2, 1], [2]),
