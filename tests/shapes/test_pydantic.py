@@ -22,7 +22,7 @@ from typing_extensions import TypeAliasType
 from tests.support.masks import sample
 from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.shapes import as_shape, call, describe
-from tuichat.language.shapes.typed import generator, reader
+from tuichat.language.shapes.typed import reader, values
 from tuichat.language.tools import tool
 
 
@@ -126,7 +126,7 @@ def test_the_past_grows_while_a_shape_is_kept(monkeypatch):
 
     shape = as_shape(list[p.PastDate])
     assert not shape.constraint.matches('["2999-01-01"]')
-    for module in (generator, reader):
+    for module in (reader, values):
         monkeypatch.setattr(module, "date", Later)
     assert shape.constraint.matches('["2999-01-01"]')
 
@@ -198,6 +198,10 @@ def test_a_decimal_keeps_its_digits(digits):
     assert found.arguments == {"amount": Decimal(digits), "tip": Decimal(digits)}
     assert str(found.arguments["tip"]) == digits
     assert repr(read(str | Decimal, digits)) == repr(Decimal(digits))
+
+
+def test_a_validator_that_sees_the_input_gets_a_number():
+    assert str(read(Annotated[Decimal, p.BeforeValidator(abs)], "-19.90")) == "19.90"
 
 
 def test_a_decimal_is_bounded_past_the_digits_of_a_float():

@@ -11,7 +11,8 @@ from pydantic_core import SchemaError, to_json
 
 from tuichat.language.shapes.building import refusing
 from tuichat.language.shapes.schemas import compiled
-from tuichat.language.shapes.typed.generator import Note, SchemaWriter
+from tuichat.language.shapes.typed.generator import SchemaWriter
+from tuichat.language.shapes.typed.values import Note
 from tuichat.masks.json.keywords import Content
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from tuichat.language.shapes.typed.generator import Note
+from tuichat.language.shapes.typed.values import Note
 from tuichat.masks.json.keywords import NOTES, subschemas
 
 Schema = dict[str, Any]
