@@ -46,6 +46,7 @@ async def test_drafts_change_nothing_but_the_number_of_passes(shape):
             "sampling": Sampling(temperature, seed=seed, repeat_penalty=1 + seed % 2 / 10),
             "max_tokens": 120,
             "inspect": True,
+            "on_limit": "close",
         }
         fast, slow = await fill(drafting, shape, **options), await fill(plain, shape, **options)
         assert (fast.spans, fast.ending, fast.tokens) == (slow.spans, slow.ending, slow.tokens)
@@ -59,11 +60,12 @@ async def test_an_answer_that_copies_takes_several_tokens_a_pass():
 
 
 async def test_the_quote_that_opens_a_string_shares_a_pass_with_the_forced_text_before_it():
-    table = {'{"a":': {' "': 0.9, ' "(': 0.05, ' "-': 0.05}, '{"a": "': {"x": 1}, '{"a": "x': {'"}': 1}}
+    table = {"": {'{"': 1}}
+    table |= {'{"a":': {' "': 0.9, ' "(': 0.05, ' "-': 0.05}, '{"a": "': {"x": 1}, '{"a": "x': {'"}': 1}}
     shape = schema({"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]})
     result = await fill(table_model(table), shape)
-    assert result.spans == (Span('{"a":', "forced"), Span(' "x"}'))
-    assert result.usage.forward_passes == 2
+    assert result.spans == (Span('{"'), Span('a":', "forced"), Span(' "x"}'))
+    assert result.usage.forward_passes == 3
 
 
 async def test_drafts_back_off_when_they_miss():

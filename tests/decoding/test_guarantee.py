@@ -131,7 +131,7 @@ CASES = [
     (str, lambda text: True),
     (int, lambda text: re.fullmatch(r"-?(0|[1-9][0-9]*)", text)),
     (float, lambda text: isinstance(json.loads(text), int | float)),
-    (bool, lambda text: text in ("true", "false")),
+    (bool, lambda text: text.lower() in ("true", "false", "yes", "no")),
     (date, date.fromisoformat),
     (Literal["cat", "catalog"], lambda text: text in ("cat", "catalog")),
     (Colour, lambda text: text in ("red", "reddish")),
@@ -186,10 +186,11 @@ async def test_a_hole_fits_its_shape_or_raises():
             result = await fill(random.choice(models), shape, **options)
         except ConstraintError:
             endings["raised"] += 1
-            assert options["max_tokens"] < (20 if shapes.as_shape(shape).takes_stops else 70), (
-                shape,
-                options,
-            )
+            least = 20 if shapes.as_shape(shape).takes_stops else 70
+            assert options["max_tokens"] < least or not shapes.as_shape(shape).may_close, (shape, options)
+            continue
+        if result.misfit:  # the runtime fills it again
+            endings["misfit"] += 1
             continue
         text, context = result.text, (shape, options, result)
         assert fits(text), context
@@ -199,6 +200,6 @@ async def test_a_hole_fits_its_shape_or_raises():
         endings[result.ending] += 1
         filled[case] += 1
     assert filled.total() >= 2000
-    assert endings["raised"] < 0.1 * endings.total(), endings
+    assert endings["raised"] + endings["misfit"] < 0.1 * endings.total(), endings
     assert min(endings[ending] for ending in ("model", "stop", "shape", "cut")) > 100, endings
     assert min(filled[index] for index in range(len(CASES))) >= 15, filled

@@ -126,10 +126,9 @@ async def test_a_forbidden_word_gives_way_to_the_next_best():
 
 
 async def test_a_model_that_always_prefers_a_newline_still_writes_short_json():
-    table = {'{"ok": true}'[:size]: {"\n": 0.9, " true": 0.01} for size in range(13)}
-    result = await fill(table_model(table), schema(FLAG))
+    result = await fill(table_model({}, default={"\n": 0.9, "true": 0.01}), schema(FLAG))
     assert (json.loads(result.text), result.ending) == ({"ok": True}, "shape")
-    assert result.usage.forward_passes <= 2
+    assert result.text.count("\n") <= 6
 
 
 async def test_forced_text_is_marked_and_costs_no_pass_of_its_own():

@@ -33,7 +33,7 @@ async def exhaust(model, shape, rounds, **options):
 async def test_a_model_that_is_sure_gives_every_value_once_and_then_raises(shape, text, values):
     model = ScriptedModel({"x": text})
     rejected = await exhaust(model, shape, values)
-    assert len(set(rejected)) == values
+    assert len(set(map(shape.normalize, rejected))) == values
     assert all(map(shape.accepts, rejected))
     with pytest.raises(ConstraintError, match="no value but those that failed"):
         await fill(model, shape, rejected=rejected)
@@ -50,6 +50,7 @@ async def test_free_text_differs_each_time_at_temperature_zero(options):
 
 async def test_a_refill_changes_the_choice_of_which_the_model_was_least_sure():
     table = {
+        "{": {'"': 1},
         '{"a":': {" true": 1 - 1e-9, " false": 1e-9},
         '{"a": true, "b":': {" true": 1 - 1e-4, " false": 1e-4},
     }

@@ -60,8 +60,8 @@ def test_every_start_has_an_ending(shape):
 @pytest.mark.parametrize(
     ("shape", "written", "ending"),
     [
-        (schema(RECORD), '{"id": "A', 'A-000", "tags": ["..", ".."]}'),
-        (schema(RECORD, exact=True), '{"tags": ["ab", "cd', '"], "id": "AA-000"}'),
+        (schema(RECORD), '{"id": "A', 'A-000","tags":["..",".."]}'),
+        (schema(RECORD, exact=True), '{"tags": ["ab", "cd', '"],"id":"AA-000"}'),
         (grammar(Path("json.gbnf")), '{"a": [{"b": "c\\', 'b"}]}'),
         (grammar(Path("arithmetic.gbnf")), "((1 + (2 *", "0)))"),
         (sentences(1, 2), "It was a", "."),

@@ -76,8 +76,8 @@ def test_a_copy_goes_its_own_way():
 
 def test_forced_tokens_hold_back_a_tail_that_could_merge():
     matcher = after(PERSON, '{"name": "x"')
-    assert spelt(matcher.forced()) == b', "ok": '
-    assert spelt(after(PERSON).forced()) == b'{"name'  # the next token may hold the start of the value
+    assert spelt(matcher.forced()) == b', "ok'
+    assert spelt(after(PERSON, '{"').forced()) == b"name"  # the next token may hold the start of the value
     assert spelt(after(regex("x re[dx]")).forced()) == b"x"  # " red" is one token
 
 

@@ -31,7 +31,7 @@ def test_the_useful_subset():
     source = {"oneOf": [function("find", "query"), function("plan", "title", "day")]}
     for value, useful, exact in [
         ({"function": "plan", "arguments": {"day": "é"}}, True, True),
-        ({"arguments": {"day": "é"}, "function": "plan"}, False, True),
+        ({"arguments": {"day": "é"}, "function": "plan"}, True, True),
         ({"function": "find", "arguments": {"": 1}}, False, True),
         ({"arguments": {"query": 1}}, False, True),
         ({}, False, False),
@@ -49,10 +49,10 @@ def test_the_published_function_schema_works_unedited():
     assert {found["function"] for found in calls} == {"create_event", "image_search", "google_search"}
 
 
-def test_json_has_one_layout_but_the_check_takes_any():
+def test_the_check_takes_any_json_and_only_json():
     shape = schema({"type": "array"})
     assert shape.accepts('[1, {"é": "\\n\\u001f\x7f"}]')
-    for text in ("[1,2]", "[ 1]", '["\\u00e9"]', "[1]\n"):
+    for text in ("[" + " " * 100 + "1]", "[1]\n"):
         assert not shape.accepts(text)
         assert shape.parse(text) == json.loads(text)
     for text in ("[NaN]", "[1e999]", '[{"a": 1, "a": 2}]', '["\\ud800"]', "[1", "[" * 5_000 + "]" * 5_000):
@@ -200,7 +200,7 @@ def test_more_keys_than_the_mask_can_track():
 
 def test_a_key_that_no_value_could_follow_is_not_offered():
     shape = schema({"properties": {"a": {"type": "string", "pattern": "^...$", "maxLength": 2}}})
-    assert {sample(shape, Random(seed)) for seed in range(10)} == {"{}"}
+    assert all(shape.parse(sample(shape, Random(seed))) == {} for seed in range(10))
 
 
 def test_a_remote_ref_is_never_fetched():

@@ -52,16 +52,19 @@ def turn_of(read):
     return bytes(read).rpartition(b"assistant\n")[2]
 
 
-def table_model(table, words=(), **options):
-    """`table` maps the model's turn so far to the probabilities of its next tokens. Elsewhere it ends."""
+def table_model(table, words=(), default=None, **options):
+    """`table` maps the model's turn so far to the probabilities of its next tokens. Elsewhere it ends, or
+    has the `default` ones."""
 
     def predict(read):
         logits = np.full(engine.vocabulary.size, -40, np.float32)
-        for word, probability in table.get(turn_of(read).decode(errors="replace"), {END: 1}).items():
+        for word, probability in table.get(
+            turn_of(read).decode(errors="replace"), default or {END: 1}
+        ).items():
             logits[engine.control_tokens.get(word) or engine.ids[word.encode()]] = np.log(probability)
         return logits
 
-    listed = [word for row in table.values() for word in row if not word.startswith("<")]
+    listed = [word for row in (*table.values(), default or {}) for word in row if not word.startswith("<")]
     engine = ToyEngine(predict, [word.encode() for word in (*listed, *words)], **options)
     return LocalModel(engine, "table")
 

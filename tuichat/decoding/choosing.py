@@ -21,15 +21,16 @@ _FEW = 64  # asking about more tokens than this, one by one, costs more than a m
 class Chooser:
     def __init__(self, matcher: Matcher, ends: frozenset[int], sampling: Sampling, random: Random) -> None:
         self._matcher = matcher
-        self._ends = ends
+        self.ends = ends
+        self.end = min(ends)
         self._sampling = sampling
         self._random = random
 
     def allows(self, token: int) -> bool:
-        return self._matcher.can_end if token in self._ends else self._matcher.allows(token)
+        return self._matcher.can_end if token in self.ends else self._matcher.allows(token)
 
     def masked(self, logits: Logits) -> Logits:
-        ends = list(self._ends)
+        ends = list(self.ends)
         masked = np.where(self._matcher.allowed(), logits, np.float32(-np.inf))
         masked[ends] = logits[ends] if self._matcher.can_end else -np.inf
         return masked

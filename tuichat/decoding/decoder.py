@@ -105,6 +105,8 @@ class Decoder:
             spans,
             tuple(attempt.seen),
             rendered.notes,
+            overrides=tuple(attempt.overrides),
+            misfit=attempt.misfit,
             thought_cut=reasoning is not None and reasoning.ending == "cut",
         )
 
@@ -124,7 +126,7 @@ class Decoder:
             emit(*attempt.spans())
         else:
             attempt = _run_streaming(task, emit)
-        self.prompter.remember(task.prompt + attempt.writing.tokens, task.request.prompt.chat)
+        self.prompter.remember(task.prompt + attempt.tokens, task.request.prompt.chat)
         return attempt
 
     def _think(

@@ -5,14 +5,10 @@ choice itself, so a draft changes how many passes there are and nothing else.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
-
-import numpy as np
 
 from tuichat.masks.matcher import Matcher
 from tuichat.masks.vocabulary import Vocabulary
-from tuichat.text import common_prefix
 
 _LONGEST_MATCH = 7
 _TAIL = _LONGEST_MATCH + 1
@@ -23,7 +19,6 @@ _MEMORY = 0.8  # the share of a rate that survives one more observation
 _FIRST_COST = 0.5
 _LATER_COST = 0.33
 _LONGEST_DRAFT = 11
-_NARROW = 512  # a mask that allows more tokens than this has no forced tail worth finding
 
 
 class _Guess(NamedTuple):
@@ -35,7 +30,7 @@ class Drafter:
     """Every guess is scored, drafted or not, so the rates follow the text both down and up."""
 
     def __init__(self, vocabulary: Vocabulary, context: list[int]) -> None:
-        self._spellings = vocabulary.tokens
+        self._vocabulary = vocabulary
         self._text = _as_text(context)
         self._rates = list(_HIT_RATES)
         self._chosen = 0  # tokens since the last that the model had no say in
@@ -79,15 +74,11 @@ class Drafter:
     def _forced_tail(self, matcher: Matcher) -> _Guess | None:
         """Forced text whose token is left to the model, as a string's opening quote is, since it may merge
         with what follows. It seldom does, unless it is a space or a bracket."""
-        if matcher.can_end:
+        tail = matcher.forced_tail()
+        if not tail or tail[-1:] in b" [{":
             return None
-        allowed = np.flatnonzero(matcher.allowed())
-        if len(allowed) > _NARROW:
-            return None
-        tokens = {self._spellings[token]: token for token in allowed.tolist()}
-        longest = [text for text, after in pairwise([*sorted(tokens), b""]) if not after.startswith(text)]
-        tail = longest[0][: common_prefix(longest[0], longest[-1])]
-        return _Guess(tokens[tail], _TAIL) if tail in tokens and tail[-1:] not in b" [{" else None
+        tokens = self._vocabulary.tokenize(tail)
+        return _Guess(tokens[0], _TAIL) if len(tokens) == 1 else None
 
 
 def _pays(chance: float, tokens: int, cost: float) -> bool:

@@ -1,7 +1,8 @@
 """Notices a model that wants to go on past the end of its shape.
 
 After the last word of `words(1, 5)` the mask still allows whitespace. A model that has more to say would
-spend its whole budget there, or glue its next word to the last.
+spend its whole budget there, or glue its next word to the last. After the digits of `regex(r"\\d+")`, a model
+that wants " people" would be made to add more digits.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,15 @@ class Leaving:
         self._vocabulary = vocabulary
         self._visible = np.array([not _is_blank(text) for text in vocabulary.tokens])
         self._visible[list(vocabulary.end)] = False
+
+    def moves_on(self, token: int, matcher: Matcher, value: bytes) -> bool:
+        """Does `token` start a new word, line or sentence, with nothing in it that the mask could use?"""
+        text = self._vocabulary.tokens[token]
+        is_point = text.startswith(b".") and value[-1:].isdigit()
+        if not value or is_point or not text.startswith((b" ", b"\n", b"\t", b".", b'"')):
+            return False
+        firsts = filter(None, {text[:1], text.lstrip()[:1]})
+        return not any(matcher.takes(self._vocabulary.tokenize(first)) for first in firsts)
 
     def by(self, token: int, matcher: Matcher, stops: Sequence[str]) -> bool:
         """Does `token` start with whitespace, after which the value could only have more of it?"""

@@ -4,6 +4,7 @@ The model first writes freely, a little warmer for each rejection. If it repeats
 same, it is sent back to the choice of which it was least sure, and takes its second choice there.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from tuichat.decoding.loop import Attempt, Choice, Task
 from tuichat.decoding.sampling import top
 from tuichat.engines.base import Logits
 from tuichat.language.errors import ConstraintError
+from tuichat.language.shapes.json_text import unspaced
 
 _ATTEMPTS = 16
 _RUNNERS_UP = 64
@@ -32,7 +34,9 @@ def refill(task: Task) -> Attempt:
 class _Search:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._rejected = {text.encode() for text in task.request.rejected}
+        self._is_json = task.request.shape.constraint.json_schema is not None
+        self._rejected = {self._plain(text.encode()) for text in task.request.rejected}
+        self._values = set(map(self._value, task.request.rejected))
         self._forks: list[_Fork] = []
         self._tried: set[tuple[bytes, int]] = set()
 
@@ -41,7 +45,8 @@ class _Search:
         for _ in range(_ATTEMPTS + len(self._rejected)):
             attempt = Attempt(self._task, given=given, on_choice=self._note_forks)
             attempt.run()
-            if attempt.writing.value not in self._rejected:
+            # A number that cannot fit is not forced into one that can: 4.5 must not become 4.
+            if attempt.misfit or self._value(attempt.writing.value.decode()) not in self._values:
                 return attempt
             if not self._forks:
                 break
@@ -59,6 +64,9 @@ class _Search:
             return
         ranked = top(attempt.chooser.masked(logits), _RUNNERS_UP).tolist()
         others = [token for token in ranked if token != chosen and not attempt.is_too_early(token)]
+        if self._is_json:  # another layout is no other value
+            so_far = self._plain(attempt.writing.data)
+            others = [token for token in others if self._plain(attempt.writing.data_with(token)) != so_far]
         leaving = next((token for token in others if self._leaves(attempt, token)), None)
         staying = [
             token for token in others if not (token in self._task.ends or self._leaves(attempt, token))
@@ -74,8 +82,20 @@ class _Search:
 
     def _leaves(self, attempt: Attempt, token: int) -> bool:
         if token in self._task.ends:
-            return attempt.writing.data not in self._rejected
+            return self._plain(attempt.writing.data) not in self._rejected
         return not self._is_on_course(attempt.writing.data_with(token))
 
     def _is_on_course(self, data: bytes) -> bool:
-        return any(text.startswith(data) for text in self._rejected)
+        plain = self._plain(data)
+        return any(text.startswith(plain) for text in self._rejected)
+
+    def _plain(self, data: bytes) -> bytes:
+        return unspaced(data.decode("latin-1")).encode("latin-1") if self._is_json else data
+
+    def _value(self, text: str) -> str:
+        """The same for every spelling of one value."""
+        try:
+            standard = self._task.request.shape.normalize(text)
+        except ConstraintError:
+            return self._plain(text.encode()).decode()
+        return json.dumps(json.loads(standard), sort_keys=True) if self._is_json else standard

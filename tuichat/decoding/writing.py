@@ -18,6 +18,7 @@ class Writing:
         self, vocabulary: Vocabulary, healed: bytes, stop: Sequence[str], stop_at: Sequence[str]
     ) -> None:
         self._spellings = vocabulary.tokens
+        self._healed = healed
         self._start = -len(healed)
         self._stops = Stops([phrase.encode() for phrase in stop], [phrase.encode() for phrase in stop_at])
         self._ends: list[int] = []  # the place after each token
@@ -29,6 +30,11 @@ class Writing:
     @property
     def place(self) -> int:
         return self._ends[-1] if self._ends else self._start
+
+    @property
+    def owed(self) -> bytes:
+        """The healed text that is still to be written again."""
+        return self._healed[self.place :] if self.place < 0 else b""
 
     @property
     def spent(self) -> int:
@@ -63,6 +69,14 @@ class Writing:
         if end is not None and end <= len(self.data):
             self.stopped_at = end
         return self.stopped_at is not None
+
+    def rewritten(self, keep: int, text: bytes) -> tuple[int, bytes]:
+        """How to make the value its first `keep` bytes and then `text`: the count of tokens that can stay,
+        and the bytes to write after them."""
+        data = self.data[:keep] + text
+        count = bisect_right(self._ends, len(data) if self.data.startswith(data) else keep)
+        place = self._ends[count - 1] if count else self._start
+        return count, (self._healed + data)[place - self._start :]
 
     def truncate(self, count: int) -> None:
         del self.tokens[count:], self._ends[count:], self._forced[count:]

@@ -35,10 +35,14 @@ class Constraint:
             raise MaskError("no text fits it")
 
     def is_impossible(self) -> bool:
-        return self._over_bytes.guide().mask() is None
+        return self.guide().mask() is None
+
+    def guide(self) -> guidance.Guide:
+        """Its tokens are single bytes."""
+        return self._over_bytes.guide()
 
     def as_gbnf(self) -> str | None:
-        """For llama.cpp. It may allow more than the mask does, and has JSON keys in their listed order."""
+        """For llama.cpp. It may allow more than the mask does, and has required keys in their order."""
         return self._gbnf
 
     def as_regex(self) -> str | None:
@@ -65,4 +69,4 @@ class Constraint:
 @lru_cache(maxsize=4_096)  # a replay checks every recorded value again
 def _matches(constraint: Constraint, text: str) -> bool:
     data = text.encode(errors="surrogatepass")
-    return constraint._over_bytes.guide().takes([*data, guidance.END_OF_BYTES])
+    return constraint.guide().takes([*data, guidance.END_OF_BYTES])

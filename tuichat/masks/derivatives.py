@@ -98,13 +98,19 @@ def _places(excerpt: Excerpt) -> list[int]:
     return [place for place in excerpt.places if place < len(excerpt.source)]
 
 
-@lru_cache(maxsize=256)
-def _next_member(members: Unordered) -> Expression:
-    def without(member: Expression) -> Expression:
+def next_members(members: Unordered) -> list[tuple[Expression, Unordered]]:
+    """Each member that may come next, with what is left after it."""
+
+    def without(member: Expression) -> Unordered:
         required = tuple(other for other in members.required if other is not member)
         others = tuple(other for other in members.optional if other is not member)
         return replace(members, required=required, optional=others, started=True)
 
-    firsts = (*members.required, *members.optional, members.extra)
+    firsts = (*members.required[: 1 if members.in_order else None], *members.optional, members.extra)
+    return [(first, without(first)) for first in firsts if first != NOTHING]
+
+
+@lru_cache(maxsize=256)
+def _next_member(members: Unordered) -> Expression:
     gap = members.separator if members.started else EMPTY
-    return chain(gap, either(*(chain(first, without(first)) for first in firsts)))
+    return chain(gap, either(*(chain(first, rest) for first, rest in next_members(members))))

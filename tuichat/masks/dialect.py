@@ -29,7 +29,7 @@ from tuichat.masks.rules import Grammar
 
 _TERMINAL_DEPTH = 200  # llguidance compiles a terminal by recursion, on the native stack
 _TERMINAL_SIZE = 100_000
-_TRACKED_MEMBERS = 64  # the bits of a rule's parameter
+_PARAMETER_BITS = 64
 _RULE = re.compile(r"\b(?:start|[rt][0-9]\w*)")
 
 
@@ -135,21 +135,26 @@ class _Writer:
         return " ".join("(~/[^\\s\\S]/)" if part == ANYTHING else self._name(part, True) for part in parts)
 
     def _unordered(self, members: Unordered, names: list[str], rule: str) -> str:
-        """A bit for each member that was written. Members past the last bit are left to the final check."""
+        """The rule's parameter has a count of the members that keep their order, and then a bit for each
+        other one that was written. Members past the last bit are left to the final check."""
         *listed, extra, separator = names
-        tracked, free = listed[:_TRACKED_MEMBERS], listed[_TRACKED_MEMBERS:]
-        free += [extra] if members.extra != NOTHING else []
-        needed = min(len(members.required), _TRACKED_MEMBERS)
-        options = [f"{member} {rule}rest::_" for member in free]
-        options += [
-            f"{one} {rule}rest::set_bit({bit}) %if bit_clear({bit})" for bit, one in enumerate(tracked)
-        ]
-        if not options:
-            return '""'
-        end = f'"" %if is_ones([0:{needed}])' if needed else '""'
-        more = f"{separator} {rule}next::_" + ("" if free else f" %if not(is_ones([0:{len(tracked)}]))")
+        counted = len(members.required) if members.in_order else 0
+        first_bit = counted.bit_length()
+        count, last = f"[0:{first_bit}]", counted + _PARAMETER_BITS - first_bit
+        tracked, free = listed[counted:last], listed[last:] + [extra] * (members.extra != NOTHING)
+        options = [f"{one} {rule}rest::_" for one in free]
+        for at, one in enumerate(listed[:counted]):
+            options.append(f"{one} {rule}rest::incr({count}) %if eq({count}, {at})")
+        for bit, one in enumerate(tracked, first_bit):
+            options.append(f"{one} {rule}rest::set_bit({bit}) %if bit_clear({bit})")
+        needed = min(len(members.required), _PARAMETER_BITS)
+        whole = f"eq({count}, {counted})" if counted else f"is_ones([0:{needed}])"
+        used_up = f"is_ones([{first_bit}:{first_bit + len(tracked)}])"
+        used_up = f"and({whole}, {used_up})" if counted else used_up
+        end = f'"" %if {whole}' if needed else '""'
+        more = f"{separator} {rule}next::_" + ("" if free else f" %if not({used_up})")
         self._lines += [f"{rule}next::_ : {' | '.join(options)}", f"{rule}rest::_ : {end} | {more}"]
-        return f"{rule}next::0x0" + ("" if needed else ' | ""')
+        return f"{rule}next::0x0" + (' | ""' if members.nullable else "")
 
 
 def _escaped(point: int) -> str:

@@ -58,7 +58,7 @@ class Expression:
             case Not(body):
                 return not body.nullable
             case Unordered(required):
-                return not required
+                return not required and (self.started or self.may_be_empty)
             case Excerpt(_, cuts, places):
                 return places is None or any(cuts[place] for place in places)
         return False
@@ -142,6 +142,8 @@ class Unordered(Expression):
     extra: Expression
     separator: Expression
     started: bool = False  # a member came before, so the next one needs a separator
+    in_order: bool = False  # the required ones keep their order, with the others anywhere among them
+    may_be_empty: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,9 +249,17 @@ def lexeme(body: Expression) -> Expression:
 
 
 def unordered(
-    required: Iterable[Expression], others: Iterable[Expression], extra: Expression, separator: Expression
+    required: Iterable[Expression],
+    others: Iterable[Expression],
+    extra: Expression,
+    separator: Expression,
+    *,
+    in_order: bool = False,
+    may_be_empty: bool = True,
 ) -> Expression:
-    needed = tuple(required)
+    needed, possible = tuple(required), tuple(other for other in others if other != NOTHING)
     if NOTHING in needed:
         return NOTHING
-    return Unordered(needed, tuple(other for other in others if other != NOTHING), extra, separator)
+    if not possible and extra == NOTHING and (in_order or len(needed) < 2):
+        return joined(needed, separator) if needed or may_be_empty else NOTHING
+    return Unordered(needed, possible, extra, separator, False, in_order, may_be_empty)

@@ -88,6 +88,13 @@ class Guide:
         self._matcher.consume_tokens(tokens)
         _raise_any_error(self._matcher)
 
+    def rewind(self, count: int) -> None:
+        self._matcher.rollback(count)
+        _raise_any_error(self._matcher)
+
+    def forced_bytes(self) -> bytes:
+        return b"" if self.must_end else self._matcher.compute_ff_bytes()
+
     def forced(self) -> list[int]:
         tokens = [] if self.must_end else self._matcher.compute_ff_tokens()
         _raise_any_error(self._matcher)

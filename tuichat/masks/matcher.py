@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.endings import Endings
 from tuichat.masks.errors import MaskError
+from tuichat.masks.json.layout import Layout
 from tuichat.masks.stops import with_stops
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -39,6 +40,8 @@ class Matcher:
         self._healed = healed
         self._written = b""
         self._guide = vocabulary.guide(grammar, healed)
+        self._constraint = constraint
+        self.layout = None if constraint.json_schema is None else Layout(constraint.guide())
         # Copies share these two, so that work done for a trial token is not lost with the copy.
         self._endings = Endings(grammar)
         self._last_ending: list[int] = []
@@ -70,15 +73,44 @@ class Matcher:
             raise MaskError(f"token {token} is not allowed after {self._written[-40:]!r}")
         if token not in self._vocabulary.end:
             self._guide.consume([token])
+            start = max(len(self._written), len(self._healed))
             self._written += self._vocabulary.tokens[token]
+            if self.layout:
+                self.layout.add(self._written[start:])
+
+    def rewind(self, tokens: Sequence[int]) -> None:
+        """Takes back `tokens`, which are the last that were consumed."""
+        if not tokens:
+            return
+        self._guide.rewind(len(tokens))
+        self._written = self._written[: -sum(len(self._vocabulary.tokens[token]) for token in tokens)]
+        if self.layout:
+            self.layout = Layout(self._constraint.guide())
+            self.layout.add(self._written[len(self._healed) :])
+
+    def takes(self, tokens: list[int]) -> bool:
+        return self._guide.takes(tokens)
 
     def forced(self) -> list[int]:
         """The tokens that must come next, without a tail that could merge with what follows it."""
-        return list(takewhile(lambda token: token < self._vocabulary.size, self._guide.forced()))
+        if self.layout:
+            data, is_last = self._forced_json(self.layout)
+            tokens = self._vocabulary.tokenize(data) if is_last else self._vocabulary.settled(data)
+        else:
+            tokens = self._guide.forced()
+        return list(takewhile(lambda token: token < self._vocabulary.size, tokens))
+
+    def forced_tail(self) -> bytes:
+        """Once the `forced` tokens are consumed, the text that they left out."""
+        return self._forced_json(self.layout)[0] if self.layout else self._guide.forced_bytes()
+
+    def _forced_json(self, layout: Layout) -> tuple[bytes, bool]:
+        data, is_last = layout.forced()
+        return self._healed[len(self._written) :] + data, is_last
 
     def copy(self) -> "Matcher":
         twin = copy(self)
-        twin._guide = self._guide.copy()
+        twin._guide, twin.layout = self._guide.copy(), self.layout and self.layout.copy()
         return twin
 
     def ending(self, limit: int) -> list[int] | None:

@@ -28,7 +28,7 @@ _DIGITS = repeat(DIGIT)
 _ZEROS = repeat(Text("0"))
 POINT_ZERO = optional(chain(Text(".0"), _ZEROS))
 _FRACTION = optional(chain(Text("."), DIGIT, _DIGITS))
-_EXPONENT = optional(chain(one_of("eE"), optional(one_of("+-")), repeat(DIGIT, 1, 2)))
+EXPONENT = chain(one_of("eE"), optional(one_of("+-")), repeat(DIGIT, 1, 2))
 FLOAT_DIGITS = 200  # with an exponent of two digits, this stays finite
 
 
@@ -46,7 +46,7 @@ def decimals(low: Bound, high: Bound) -> Expression:
     """With a bound there is no exponent. Floats round monotonically, so what is written stays in range."""
     if low is None and high is None:
         whole = _naturals(0, None, FLOAT_DIGITS)
-        return chain(optional(Text("-")), whole, _FRACTION, _EXPONENT)
+        return chain(optional(Text("-")), whole, _FRACTION, optional(EXPONENT))
     if low is not None and high is not None and low > high:
         return NOTHING
     positive = NOTHING if high is not None and high < 0 else _magnitudes(max(low or 0, 0), high)

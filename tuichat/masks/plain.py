@@ -1,9 +1,10 @@
 """Rewrites a grammar with texts, sets, chains, alternatives, repeats and rules alone, which is all that
 servers know. Where that cannot be exact it allows more, since every value is checked afterwards."""
 
+from dataclasses import replace
 from itertools import pairwise
 
-from tuichat.masks.derivatives import classes, derive, heads
+from tuichat.masks.derivatives import classes, derive, heads, next_members
 from tuichat.masks.expressions import (
     ANYTHING,
     EMPTY,
@@ -31,6 +32,7 @@ from tuichat.masks.numbers import DIGIT, FLOAT_DIGITS
 from tuichat.masks.rules import Grammar
 
 _MAX_STATES = 1_000
+_MAX_TRACKED = 7  # optional members; each doubles the number of rules
 
 
 def plain(grammar: Grammar, new_rules: bool) -> Grammar:
@@ -78,13 +80,33 @@ class _Rewriter:
                 return either(*parts)
             case Lexeme():
                 return next(parts)
+            case Unordered(required, others) if self._new_rules and len(others) <= _MAX_TRACKED:
+                return self._members(replace(expression, in_order=True))
             case Unordered(required):
                 *listed, separator = parts
                 other = either(*listed[len(required) :])
                 if not required:
-                    return separated(other, separator)
-                return chain(joined(listed[: len(required)], separator), repeat(chain(separator, other)))
+                    return separated(other, separator, not expression.may_be_empty)
+                after = repeat(chain(separator, other))
+                needed = joined((chain(one, after) for one in listed[: len(required)]), separator)
+                return chain(repeat(chain(other, separator)), needed)
         return expression
+
+    def _members(self, start: Unordered) -> Expression:
+        """A rule for each set of members that is left, so that no key can come twice."""
+        prefix = f"members {len(self._done)} {len(self._rules)}"
+        states, refs = [start], {start: Ref(f"{prefix} 0")}
+        self._rules[refs[start].name] = NOTHING  # keeps the prefix from being used again further in
+        for state in states:
+            steps = []
+            for first, rest in next_members(state):
+                if rest not in refs:
+                    refs[rest] = Ref(f"{prefix} {len(refs)}")
+                    states.append(rest)
+                steps.append(chain(self._plain(first), refs[rest]))
+            more = chain(self._plain(state.separator) if state.started else EMPTY, either(*steps))
+            self._rules[refs[state].name] = optional(more) if state.nullable else more
+        return refs[start]
 
     def _automaton(self, start: Expression) -> Expression | None:
         if not self._new_rules or start.refs:

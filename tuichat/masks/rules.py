@@ -106,6 +106,8 @@ def cost(expression: Expression, rules: Mapping[str, float]) -> float:
             return low and low * cost(body, rules)
         case Lexeme(body):
             return cost(body, rules)
+        case Unordered((), others, extra) if not expression.nullable:
+            return cost(either(*others, extra), rules)
         case Unordered(required, _, _, separator, started):
             gaps = max(len(required) - (not started), 0)
             return sum(cost(member, rules) for member in required) + gaps * cost(separator, rules)
@@ -154,8 +156,9 @@ def _without(expression: Expression, dead: frozenset[str]) -> Expression:
             return either(*parts)
         case Repeat(_, low, high):
             return repeat(parts[0], low, high)
-        case Unordered(required):
-            return unordered(parts[: len(required)], parts[len(required) : -2], parts[-2], parts[-1])
+        case Unordered(required, in_order=in_order, may_be_empty=may_be_empty):
+            needed, others = parts[: len(required)], parts[len(required) : -2]
+            return unordered(needed, others, *parts[-2:], in_order=in_order, may_be_empty=may_be_empty)
     return NOTHING
 
 

@@ -22,6 +22,7 @@ from tuichat.masks.expressions import (
     Repeat,
     Text,
     Unordered,
+    either,
 )
 from tuichat.masks.limits import MAX_REPEAT
 from tuichat.masks.rules import Grammar, cost
@@ -60,6 +61,8 @@ def _cheapest_parts(expression: Expression, grammar: Grammar) -> tuple[Expressio
             return (min(parts, key=lambda part: cost(part, grammar.costs)),)
         case Repeat(body, low):
             return (body,) * low
+        case Unordered((), others, extra):
+            return (either(*others, extra),)
         case Unordered(required, _, _, separator, started):
             return tuple(part for member in required for part in (separator, member))[not started :]
     return expression.children

@@ -38,6 +38,10 @@ class Vocabulary:
             raise MaskError(f"the model has no tokens for {data.decode(errors='replace')!r}")
         return tokens
 
+    def settled(self, data: bytes) -> list[int]:
+        """The tokens of `data`, without a tail that could merge with what follows it."""
+        return self._tokenizer.tokenize_partial(data)[0] if data else []
+
     def guide(self, grammar: Grammar, healed: bytes) -> guidance.Guide:
         """Its tokens from `size` on are not the model's."""
         # A prompt's last token can be the tail of a character; a made-up start turns it into text.

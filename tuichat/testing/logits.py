@@ -24,6 +24,7 @@ class Target:
 
     def __init__(self, pieces: Sequence[bytes]) -> None:
         self.text = b"".join(pieces)
+        self._is_json = self.text.rstrip().endswith((b"}", b"]"))  # where a whole indentation may be forced
         self.ends = list(accumulate(map(len, pieces)))
 
     def place(self, written: bytes) -> int | None:
@@ -35,7 +36,7 @@ class Target:
             while place < len(self.text) and self.text[place] != byte and self.text[place] in _SPACE:
                 place += 1
             is_added = place == len(self.text) or self.text[place] != byte
-            if is_added and (was_added or byte not in _SPACE):
+            if is_added and (byte not in _SPACE or (was_added and not self._is_json)):
                 return None
             place, was_added = place + (not is_added), is_added
         return place if place < len(self.text) else None

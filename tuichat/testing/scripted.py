@@ -120,7 +120,8 @@ class ScriptedModel(LocalModel):
             return []
         matcher = Matcher(vocabulary, request.shape.constraint, stop=request.stop, stop_at=request.stop_at)
         for byte in written[len(self._current.opening) :]:
-            matcher.consume(byte)
+            if matcher.allows(byte):  # or it is part of a spelling of the model's own
+                matcher.consume(byte)
         return [vocabulary.tokens[token] for token in matcher.ending(request.max_tokens) or ()]
 
 

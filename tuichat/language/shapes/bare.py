@@ -8,6 +8,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from tuichat.language.shapes.scalars import Scalar, fixed, integer, iso_date, number
 
+# The mask has these too, since a model that is led to a verdict finds them far likelier than "true".
+_TRUTHS = {"yes": "true", "Yes": "true", "True": "true", "no": "false", "No": "false", "False": "false"}
+
 
 def bare(kind: Any, name: str) -> Scalar[Any] | None:
     if kind is int or kind is float:
@@ -15,7 +18,7 @@ def bare(kind: Any, name: str) -> Scalar[Any] | None:
     if kind is date:
         return iso_date()
     if kind is bool:
-        return fixed({"true": True, "false": False}, name)
+        return fixed({"true": True, "false": False}, name, _TRUTHS)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return _listed(list(kind), name)
     if get_origin(kind) is Literal:

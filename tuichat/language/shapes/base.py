@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from tuichat.language.errors import ConstraintError
 from tuichat.language.shapes.building import not_text, refusing
+from tuichat.language.shapes.spellings import Reader
 from tuichat.masks.constraint import Constraint
 
 T = TypeVar("T")
@@ -16,13 +17,18 @@ class Shape(ABC, Generic[T]):
     takes_stops = False  # `stop` and `stop_at` apply
     is_text = False  # the value is the text as written, so it can stream, and be cut where it is whole
     may_close = True  # `on_limit="cut"` may give it an ending that the model did not write
-    ends_when_left = False  # as a number does: if the model wants a token outside it and it can end, it ends
+    is_number = False  # it may be a bare number, which only the model can end
     is_free_text = False  # plain `str`: any text fits
 
     @property
     @abstractmethod
     def constraint(self) -> Constraint:
         """What the mask enforces."""
+
+    @property
+    def reader(self) -> Reader | None:
+        """Reads the other spellings of a bare value, which the mask does not know."""
+        return None
 
     @abstractmethod
     def parse(self, text: str) -> T:

@@ -84,8 +84,7 @@ class CallShape(SchemaShape):
     may_close = False
 
     def parse(self, text: str) -> Call | None:
-        super().parse(text)
-        value = self.noted.read(text)
+        value = self.noted.read(self.normalize(text))
         try:
             return value and self.signatures[value["function"]].read(value["arguments"])
         except ValidationError as error:

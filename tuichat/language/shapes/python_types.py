@@ -23,7 +23,7 @@ class TypeShape(SchemaShape):
     noted: Noted
 
     def parse(self, text: str) -> Any:
-        super().parse(text)
+        text = self.normalize(text)
         try:
             return self.typed.instance(self.noted.read(text))
         except ValidationError as error:

@@ -1,15 +1,17 @@
 """Numbers, dates and fixed values, which are written bare."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.building import REMEMBERED, refusing, require_match
+from tuichat.language.shapes.spellings import NO_VALUE, Reader, Words, first_of, read_number
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Expression, Text, either, literal
 from tuichat.masks.json.formats import FORMATS
@@ -18,14 +20,21 @@ from tuichat.masks.regex import whole_match
 
 T = TypeVar("T")
 
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Scalar(Shape[T]):
+    """`expression` has the standard spellings, which `convert` takes. `words` and `synonyms` are those of its
+    values that are no numbers."""
+
     expression: Expression
     convert: Callable[[str], T]
     source: str
     wording: str
-    ends_when_left: bool = False
+    is_number: bool = False
+    words: tuple[str, ...] = ()
+    synonyms: Mapping[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.source
@@ -34,20 +43,39 @@ class Scalar(Shape[T]):
     def constraint(self) -> Constraint:
         return Constraint.of(self.expression)
 
+    @cached_property
+    def reader(self) -> Reader | None:
+        readers: list[Reader] = [partial(read_number, fits=self.constraint.matches)] * self.is_number
+        readers += [Words(self.words, self.synonyms)] if self.words else []
+        return first_of(*readers) if readers else None
+
+    def normalize(self, text: str) -> str:
+        if self.reader and not self.constraint.matches(text):
+            reading = self.reader(text, True)
+            text = reading.text if reading and reading.fits and not text[reading.end :].strip() else text
+        return self.synonyms.get(text, text)
+
     def parse(self, text: str) -> T:
-        require_match(self.constraint, text, self)
-        return self.convert(text)
+        standard = self.normalize(text)
+        require_match(self.constraint, standard, self)
+        return self.convert(standard)
+
+    def accepts(self, text: str) -> bool:
+        return super().accepts(self.normalize(text))
 
     def describe(self) -> str:
         return f"{self.wording}."
 
     def or_none(self) -> "Scalar[T | None]":
+        taken = {word.lower() for word in self.words}
         return Scalar(
             either(self.expression, Text("null")),
             lambda text: None if text == "null" else self.convert(text),
             f"{self.source} | None",
             f"{self.wording}; or null",
-            self.ends_when_left,
+            self.is_number,
+            (*self.words, "null"),
+            {**self.synonyms, **{word: "null" for word in NO_VALUE if word not in taken}},
         )
 
 
@@ -80,7 +108,7 @@ def _ranged(kind: type[Any], low: Bound, high: Bound) -> Scalar[Any]:
         expression = numbers(low, high)
     source = kind.__name__ if low is None and high is None else f"{maker}({low}, {high})"
     span = ("" if low is None else f" from {low}") + ("" if high is None else f" up to {high}")
-    shape = Scalar(expression, kind, source, f"A {noun}{span}, in digits", ends_when_left=True)
+    shape = Scalar(expression, kind, source, f"A {noun}{span}, in digits", is_number=True)
     with refusing(source):
         shape.constraint.check()
     return shape
@@ -91,11 +119,12 @@ def iso_date() -> Scalar[date]:
     return Scalar(whole_match(FORMATS["date"]), date.fromisoformat, "date", "A date, written as YYYY-MM-DD")
 
 
-def fixed(values: Mapping[str, T], source: str) -> Scalar[T]:
-    """One of `values`, each written as its key."""
-    expression = either(*map(literal, values))
-    numeric = any(text.isdigit() for text in values)
-    shape = Scalar(expression, values.__getitem__, source, f"One of: {', '.join(values)}", numeric)
+def fixed(values: Mapping[str, T], source: str, synonyms: Mapping[str, str] = {}) -> Scalar[T]:
+    """One of `values`, each written as its key or as one of the `synonyms` for that."""
+    expression = either(*map(literal, [*values, *synonyms]))
+    words = tuple(text for text in values if not _PLAIN_NUMBER.fullmatch(text))
+    wording = f"One of: {', '.join(values)}"
+    shape = Scalar(expression, values.__getitem__, source, wording, len(words) < len(values), words, synonyms)
     with refusing(source):
         shape.constraint.check()
     return shape

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.building import REMEMBERED, brief, misfit, read_source, refusing
+from tuichat.language.shapes.json_text import one_line, ungrouped, with_plain_tokens
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
 from tuichat.masks.json.keywords import Content
@@ -36,10 +37,25 @@ class SchemaShape(Shape[Any]):
         return self.compiled.constraint
 
     def parse(self, text: str) -> Any:
+        return json.loads(self.normalize(text))
+
+    def normalize(self, text: str) -> str:
+        """Also checks it against the schema."""
+        plain = ungrouped(text)
         try:
-            return self.compiled.load(text)
+            return one_line(plain, without=self.compiled.check(plain))
         except MaskError as error:
             raise misfit(text, self, str(error)) from None
+
+    def accepts(self, text: str) -> bool:
+        """Only JSON that is valid as it stands, so not `null` for a property that is left out."""
+        try:
+            if self.compiled.check(text):
+                return False
+        except MaskError:
+            return False
+        plain = with_plain_tokens(text)
+        return super().accepts(text) or (plain != text and super().accepts(plain))
 
     def describe(self) -> str:
         return f"JSON that fits this schema:\n{json.dumps(self.compiled.source, ensure_ascii=False)}"
@@ -48,7 +64,8 @@ class SchemaShape(Shape[Any]):
 def schema(source: Mapping[str, Any] | bool | Path, exact: bool = False) -> SchemaShape:
     """JSON that fits a JSON Schema, given as a dict or as the `Path` of a file.
 
-    Unless `exact`, the model writes only the listed properties, in their order, and `const` ones always.
+    Unless `exact`, the model writes only the listed properties, the required ones in their order, and
+    `const` ones always.
     """
     option = ", exact=True" if exact else ""
     if isinstance(source, Path):

@@ -12,12 +12,15 @@ from pydantic_core import core_schema
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.building import REMEMBERED, brief, not_text, refusing, require_match
+from tuichat.language.shapes.spellings import Reader, Words
 from tuichat.masks import prose
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import (
     ANY,
     ANYTHING,
+    Either,
     Expression,
+    Text,
     both,
     chain,
     containing,
@@ -41,7 +44,6 @@ class TextShape(Shape[str]):
     nesting: int = 0
 
     takes_stops = True
-    is_text = True
 
     def __repr__(self) -> str:
         return self.source
@@ -49,6 +51,17 @@ class TextShape(Shape[str]):
     @cached_property
     def constraint(self) -> Constraint:
         return Constraint.of(self.expression)
+
+    @cached_property
+    def reader(self) -> Reader | None:
+        parts = self.expression.parts if isinstance(self.expression, Either) else [self.expression]
+        options = [part.text for part in parts if isinstance(part, Text)]
+        return Words(options) if len(options) == len(parts) else None
+
+    @property
+    def is_text(self) -> bool:  # type: ignore[override]
+        """A choice is not: cut short, one option could pass for another."""
+        return self.reader is None
 
     def parse(self, text: str) -> str:
         require_match(self.constraint, text, self)

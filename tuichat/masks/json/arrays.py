@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tuichat.masks.expressions import EMPTY, NOTHING, Expression, chain, either, optional, repeat, unordered
-from tuichat.masks.json.builder import COMMA, Builder, within
+from tuichat.masks.expressions import EMPTY, NOTHING, Expression, chain, optional, repeat, unordered
+from tuichat.masks.json.builder import COMMA, Builder, item, within
 from tuichat.masks.json.document import Part
 from tuichat.masks.json.scalars import counts
 from tuichat.masks.json.variants import Variant, values_of
@@ -22,10 +22,11 @@ def array(builder: Builder, variant: Variant) -> Expression:
             return within("[]", distinct)
     placed = max(placed, 1)  # the first item has no comma, so it always has a place of its own
     placed = placed if high is None else min(placed, high)
-    later = chain(COMMA, builder.value(_parts_at(builder, variant, placed)))
+    later = chain(COMMA, item(builder.value(_parts_at(builder, variant, placed))))
     items = repeat(later, max(low - placed, 0), None if high is None else high - placed)
     for index in reversed(range(placed)):
-        items = chain(COMMA if index else EMPTY, builder.value(_parts_at(builder, variant, index)), items)
+        one = item(builder.value(_parts_at(builder, variant, index)))
+        items = chain(COMMA if index else EMPTY, one, items)
         items = builder.named(items) if index < low else optional(builder.named(items))
     return within("[]", items)
 
@@ -50,8 +51,5 @@ def _distinct(builder: Builder, parts: list[Part], at_least_one: bool) -> Expres
     lists = [builder.listed(variant) for variant in builder.variants.of(parts)]
     if len(lists) != 1 or lists[0] is None or len(lists[0]) > _MAX_DISTINCT:
         return None
-    items = list(dict.fromkeys(map(builder.constant, lists[0])))
-    if not at_least_one:
-        return unordered([], items, NOTHING, COMMA)
-    # Every such set has one item that comes first in the list.
-    return either(*(unordered([one], items[at + 1 :], NOTHING, COMMA) for at, one in enumerate(items)))
+    items = list(dict.fromkeys(item(builder.constant(value)) for value in lists[0]))
+    return unordered([], items, NOTHING, COMMA, may_be_empty=not at_least_one)

@@ -4,13 +4,29 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from tuichat.masks.expressions import NOTHING, Expression, Lexeme, Ref, Text, chain, either, joined, unordered
+from tuichat.masks.expressions import (
+    NOTHING,
+    Expression,
+    Lexeme,
+    Ref,
+    Text,
+    chain,
+    either,
+    joined,
+    optional,
+    unordered,
+)
 from tuichat.masks.json.document import Document, Part
 from tuichat.masks.json.variants import Variant, Variants, values_of
 from tuichat.masks.limits import MAX_RULES, check_limit
 from tuichat.masks.numbers import spellings
+from tuichat.masks.regex import whole_match
 
-COMMA, COLON = Lexeme(Text(", ")), Lexeme(Text(": "))
+# Room for any usual layout, yet too little for a model to spend its budget on. Each gap between two tokens
+# belongs to one of them: were it shared, extra whitespace would commit the model to whatever comes next.
+_GAP = whole_match(r"[ \t]{1,8}|[ \t]?(?:\r?\n){1,2}[ \t]{0,64}")
+COMMA = Lexeme(chain(Text(","), optional(_GAP)))
+_COLON = Lexeme(chain(optional(Text(" ")), Text(":"), optional(_GAP)))
 
 
 class Builder:
@@ -59,22 +75,30 @@ class Builder:
 
     def constant(self, value: Any) -> Expression:
         if isinstance(value, dict):
-            members = [member(key, self.constant(inner)) for key, inner in value.items()]
+            members = [member(key_named(key), self.constant(inner)) for key, inner in value.items()]
             content = unordered(members, [], NOTHING, COMMA) if self.exact else joined(members, COMMA)
             return within("{}", content)
         if isinstance(value, list):
-            return within("[]", joined(map(self.constant, value), COMMA))
+            return within("[]", joined((item(self.constant(one)) for one in value), COMMA))
         if self.exact and isinstance(value, int | float) and not isinstance(value, bool):
             return Lexeme(either(_dumped(value), spellings(value)))
         return Lexeme(_dumped(value))
 
 
-def member(key: str, value: Expression) -> Expression:
-    return chain(Lexeme(_dumped(key)), COLON, value)
+def key_named(name: str) -> Expression:
+    return Lexeme(_dumped(name))
+
+
+def member(key: Expression, value: Expression) -> Expression:
+    return chain(key, _COLON, item(value))
+
+
+def item(value: Expression) -> Expression:
+    return chain(value, optional(Lexeme(_GAP)))
 
 
 def within(brackets: str, content: Expression) -> Expression:
-    return chain(Lexeme(Text(brackets[0])), content, Lexeme(Text(brackets[1])))
+    return chain(Lexeme(chain(Text(brackets[0]), optional(_GAP))), content, Lexeme(Text(brackets[1])))
 
 
 def _dumped(value: Any) -> Expression:

@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -73,6 +74,12 @@ class Document:
             error = best_match(errors)
             raise MaskError(f"at {error.json_path}, {error.message[-200:]}")
 
+    def stray_nulls(self, value: Any) -> set[tuple[str | int, ...]]:
+        """The paths of the properties that are null and may not be, if nothing else is wrong."""
+        with suppress(RecursionError, Unresolvable, re.error):
+            return _stray_nulls(self._validator.iter_errors(value))
+        return set()
+
     @staticmethod
     def _errors(found: Iterator[ValidationError]) -> list[ValidationError]:
         try:
@@ -106,6 +113,22 @@ class Document:
         yield schema
         for child in self._specification.subresources_of(schema) if isinstance(schema, dict) else ():
             yield from self._known_to_the_draft(child)
+
+
+def _stray_nulls(errors: Iterable[ValidationError]) -> set[tuple[str | int, ...]]:
+    found: set[tuple[str | int, ...]] = set()
+    for error in errors:
+        path = tuple(error.absolute_path)
+        if error.instance is None and path and isinstance(path[-1], str):
+            found.add(path)
+            continue
+        branches: dict[object, list[ValidationError]] = {}  # of an anyOf
+        for inner in error.context:
+            branches.setdefault(next(iter(inner.relative_schema_path), None), []).append(inner)
+        if not (fewest := min(filter(None, map(_stray_nulls, branches.values())), key=len, default=None)):
+            return set()
+        found |= fewest
+    return found
 
 
 def _prepare(schema: dict[str, Any], contents: Mapping[str, Content]) -> None:

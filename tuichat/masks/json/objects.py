@@ -3,30 +3,28 @@
 import re
 
 from tuichat.masks.expressions import (
-    EMPTY,
     NOTHING,
     Expression,
+    Lexeme,
+    Text,
     both,
-    chain,
     either,
     lexeme,
     literal,
     negated,
-    optional,
-    repeat,
     separated,
     unordered,
 )
-from tuichat.masks.json.builder import COLON, COMMA, Builder, member, within
+from tuichat.masks.json.builder import COMMA, Builder, key_named, member, within
 from tuichat.masks.json.document import Part
-from tuichat.masks.json.scalars import counts, quoted
+from tuichat.masks.json.escapes import quoted
+from tuichat.masks.json.scalars import counts
 from tuichat.masks.json.strings import string_content
 from tuichat.masks.json.variants import Variant, values_of
+from tuichat.masks.limits import MAX_PROPERTIES, check_limit
 from tuichat.masks.regex import found_anywhere
 
-_MAX_ORDERED = 200  # optional members; keeping their order costs the square of their number
-
-Members = list[tuple[Expression, bool]]  # each with whether it must be there
+_NULL = Lexeme(Text("null"))  # for an optional property, read as leaving it out
 
 
 def object_(builder: Builder, variant: Variant) -> Expression:
@@ -38,15 +36,22 @@ def object_(builder: Builder, variant: Variant) -> Expression:
         return NOTHING
     if not listed:
         return within("{}", separated(extra, COMMA, low, high))
-    members: Members = []
+    check_limit("the number of properties of one object", len(listed), MAX_PROPERTIES)
+    needed, others = [], []
     for name in listed:
         parts = _parts_named(builder, variant, name)
-        is_needed = name in required or (extra == NOTHING and low == len(listed))
-        members.append((member(name, builder.value(parts)), is_needed or _is_always_written(builder, parts)))
-    others = [one for one, is_needed in members if not is_needed]
-    if not builder.exact and len(others) <= _MAX_ORDERED:
-        return within("{}", _in_order(builder, members, extra, may_be_empty=not low))
-    return within("{}", unordered((one for one, is_needed in members if is_needed), others, extra, COMMA))
+        value = builder.value(parts)
+        if (
+            name in required
+            or (extra == NOTHING and low == len(listed))
+            or _is_always_written(builder, parts)
+        ):
+            needed.append(member(key_named(name), value))
+        elif value != NOTHING:
+            # A model that has begun a key and has nothing to say would otherwise have to invent a value.
+            others.append(member(key_named(name), value if builder.exact else either(value, _NULL)))
+    members = unordered(needed, others, extra, COMMA, in_order=not builder.exact, may_be_empty=not low)
+    return within("{}", members)
 
 
 def _parts_named(builder: Builder, variant: Variant, name: str) -> list[Part]:
@@ -80,7 +85,7 @@ def _extra_member(builder: Builder, variant: Variant, listed: list[str], wanted:
             unmatched = both(unmatched, negated(matching)) if precise else unmatched
     if builder.exact or wanted or not _is_silent_on_others(variant):
         options.append((unmatched, builder.value(builder.under(variant, "additionalProperties"))))
-    return either(*(chain(lexeme(quoted(key)), COLON, value) for key, value in options if value != NOTHING))
+    return either(*(member(lexeme(quoted(key)), value) for key, value in options if value != NOTHING))
 
 
 def _is_silent_on_others(variant: Variant) -> bool:
@@ -98,14 +103,3 @@ def _keys(builder: Builder, variant: Variant) -> Expression:
         texts = (literal(value) for value in listed or () if isinstance(value, str))
         options.append(string_content(names) if listed is None else either(*texts))
     return either(*options)
-
-
-def _in_order(builder: Builder, members: Members, extra: Expression, may_be_empty: bool) -> Expression:
-    """Any member up to the first needed one may be the one that has no comma before it."""
-    rest = repeat(chain(COMMA, extra))
-    firsts = [EMPTY if may_be_empty else NOTHING, chain(extra, rest)]
-    for one, is_needed in reversed(members):
-        rest = rest if rest == EMPTY else builder.named(rest)
-        firsts = [chain(one, rest)] if is_needed else [chain(one, rest), *firsts]
-        rest = chain(chain(COMMA, one) if is_needed else optional(chain(COMMA, one)), rest)
-    return either(*firsts)

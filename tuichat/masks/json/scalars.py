@@ -1,38 +1,17 @@
-"""How JSON's strings and numbers are written, under the keywords of one variant."""
+"""JSON's numbers and counts, under the keywords of one variant."""
 
-import json
 import math
 from fractions import Fraction
-from functools import lru_cache
 
 from tuichat.masks import numbers
-from tuichat.masks.charsets import common, holds, normalized
-from tuichat.masks.constraint import Constraint
-from tuichat.masks.expressions import (
-    ANY,
-    NOTHING,
-    Both,
-    Chain,
-    Chars,
-    Either,
-    Expression,
-    Not,
-    Repeat,
-    Text,
-    both,
-    chain,
-    chars,
-    either,
-    negated,
-    repeat,
-)
+from tuichat.masks.expressions import NOTHING, Expression, Text, both, chain, either
+from tuichat.masks.json.escapes import is_possible
 from tuichat.masks.json.variants import Variant, values_of
 from tuichat.masks.limits import MAX_REPEAT, check_limit
 from tuichat.masks.regex import whole_match
 
-_NEED_ESCAPES = '"\\' + "".join(map(chr, range(32)))
-_PLAIN = normalized([(0x20, 0x21), (0x23, 0x5B), (0x5D, 0x10FFFF)])
 _MAX_LISTED = 1_000  # multiples in a range
+_MANTISSA = whole_match(r"-?[1-9](?:\.[0-9]+)?")
 _PLAIN_FROM, _PLAIN_TO = 1e-4, 1e16  # outside these, programs write a float with an exponent
 
 
@@ -42,41 +21,6 @@ def counts(variant: Variant, noun: str) -> tuple[int, int | None]:
     check_limit(f"min{noun}", low, MAX_REPEAT)
     high = min(values_of(variant, f"max{noun}"), default=math.inf)
     return low, int(high) if high <= MAX_REPEAT else None
-
-
-def quoted(content: Expression) -> Expression:
-    return chain(Text('"'), _escaped(content), Text('"')) if _is_possible(content) else NOTHING
-
-
-@lru_cache(maxsize=1_024)
-def _is_possible(expression: Expression) -> bool:
-    # An optional key must not be offered if no value could follow it.
-    return Both not in expression.kinds or not Constraint.of(expression).is_impossible()
-
-
-@lru_cache(maxsize=4_096)
-def _escaped(content: Expression) -> Expression:
-    parts = map(_escaped, content.children)
-    match content:
-        case Text(text):
-            return Text(json.dumps(text, ensure_ascii=False)[1:-1])
-        case Chars(ranges) if all(holds(ranges, character) for character in _NEED_ESCAPES):
-            escapes = whole_match(r'\\(?:["\\bfnrt]|u00(?:0[0-7bef]|1[0-9a-f]))')
-            return either(chars(common(ranges, _PLAIN)), escapes)
-        case Chars(ranges):
-            listed = (_escaped(Text(character)) for character in _NEED_ESCAPES if holds(ranges, character))
-            return either(chars(common(ranges, _PLAIN)), *listed)
-        case Chain():
-            return chain(*parts)
-        case Either():
-            return either(*parts)
-        case Both():
-            return both(*parts)
-        case Not():
-            return both(repeat(_escaped(ANY)), negated(*parts))
-        case Repeat(_, low, high):
-            return repeat(next(parts), low, high)
-    raise TypeError(content)
 
 
 def number(variant: Variant, whole: bool, exact: bool) -> Expression:
@@ -94,7 +38,9 @@ def number(variant: Variant, whole: bool, exact: bool) -> Expression:
         found = both(numbers.decimals(low, high), *map(_places, steps))
         for bound in [low] * low_open + [high] * high_open:
             found = numbers.excluding(found, bound or 0)
-    found = found if _is_possible(found) else NOTHING
+        if not steps and (low, high) != (None, None):  # the final check sees to an exponent's effect
+            found = either(found, chain(both(found, _MANTISSA), numbers.EXPONENT))
+    found = found if is_possible(found) else NOTHING
     return either(found, _with_exponent(low, high, whole)) if exact and found != NOTHING else found
 
 

@@ -3,10 +3,13 @@
 import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import reduce
 from itertools import chain, repeat
+from operator import getitem
 from typing import Any
 
 from tuichat.masks.constraint import Constraint
+from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import NOTHING
 from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.compiler import compile_schema
@@ -24,14 +27,25 @@ class CompiledSchema:
         grammar = compile_schema(builder)
         if grammar.start == NOTHING and not exact:  # the useful subset is empty, but the schema may not be
             exact, grammar = True, compile_schema(Builder(self._document, True))
+        self._is_exact = exact
         self.constraint = Constraint(grammar, json.dumps(_for_servers(self.source, exact)))
         self.constraint.check()
 
-    def load(self, text: str) -> Any:
-        """The value of `text`, or `MaskError` with the reason why the schema does not allow it."""
+    def check(self, text: str) -> set[tuple[str | int, ...]]:
+        """Raises `MaskError` unless the schema allows `text`, once the properties that it returns are left
+        out: those that are `null` where they may be absent but not null."""
         value = read_json(text)
-        self._document.check(value)
-        return value
+        try:
+            self._document.check(value)
+        except MaskError as refusal:
+            if self._is_exact or not (absent := self._document.stray_nulls(value)):
+                raise
+            for *steps, key in absent:
+                del reduce(getitem, steps, value)[key]
+            if not self._document.allows(self._document.root, value):
+                raise refusal from None
+            return absent
+        return set()
 
     def converted(self, value: Any, readers: Mapping[str, Callable[[Any], Any]]) -> Any:
         """A value that fits, with each part passed through the readers that its subschema's notes name."""

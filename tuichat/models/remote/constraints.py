@@ -60,7 +60,7 @@ def encode_constraint(
 def _with_surroundings(request: Request, gap: str, dialect: Dialect) -> Constraint | None:
     shape = request.shape
     body = shape.constraint.grammar.start
-    if shape.ends_when_left:  # a model that may not move on from a number adds digits to it
+    if shape.is_number:  # a model that may not move on from a number adds digits to it
         body = chain(body, repeat(ANY, 0, _AFTER_A_NUMBER))
     elif not shape.is_free_text:
         body = chain(body, optional(either(*map(literal, request.stop))))

@@ -108,10 +108,10 @@ class _Walk:
 
     def value_left_behind(self, is_masked: bool) -> str | None:
         """The value that the text starts with, if the model finished it and went on to something else."""
-        if self._fitting in (None, len(self.text)) or not (self.is_complete or self._shape.ends_when_left):
+        if self._fitting in (None, len(self.text)) or not (self.is_complete or self._shape.is_number):
             return None
         value, rest = self.text[: self._fitting], self.text[self._fitting :]
-        return value if (is_masked and self._shape.ends_when_left) or _MOVED_ON.match(rest) else None
+        return value if (is_masked and self._shape.is_number) or _MOVED_ON.match(rest) else None
 
 
 def _closed(request: Request, text: str, spent: int) -> Repaired:

@@ -1,0 +1,275 @@
+"""A model writes a fitting value in its own way, and the script gets that value or an error."""
+
+import json
+from decimal import Decimal
+from random import Random
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from tests.support.toy_models import END, fill, table_model
+from tuichat import (
+    Chat,
+    answer,
+    assistant,
+    call,
+    choice,
+    hole,
+    integer,
+    listen,
+    number,
+    quote,
+    regex,
+    schema,
+    tool,
+)
+from tuichat.language.errors import ConstraintError
+from tuichat.language.generation import Override
+from tuichat.language.shapes import as_shape
+from tuichat.testing import ScriptedModel
+
+
+async def value_of(shape, written, opening="", **options):
+    async def bot():
+        yield listen()
+        yield assistant(opening, hole("x", shape, **options))
+
+    async with Chat(bot, model=ScriptedModel({"x": written})) as chat:
+        await chat.send("Hi")
+        return chat.last.holes["x"]
+
+
+def record(required=True, **properties):
+    listed = {name: {"type": kind} if isinstance(kind, str) else kind for name, kind in properties.items()}
+    return schema({"type": "object", "properties": listed, "required": list(listed) * required})
+
+
+class Dose(BaseModel):
+    grams: float = Field(gt=0, le=1)
+    price: Decimal
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("shape", "written", "value"),
+    [
+        (int, "48,500 people", 48500),
+        (int, "48, I think", 48),
+        (int, "48.", 48),
+        (int, "1 200 000", 1200000),
+        (int, "12,34,567", 1234567),
+        (int, "2.5 million people", 2500000),
+        (int, "5 miles", 5),
+        (int, "5km", 5),
+        (int, " **+7**", 7),
+        (int, "−3", -3),
+        (int, "4.00", 4),
+        (int, "1e3", 1000),
+        (integer(1, 12), "05", 5),
+        (integer(1, 5), "4/5", 4),
+        (integer(0, 99_999), "48,500", 48500),
+        (float, "$1,299.50", 1299.5),
+        (float, "1.299,50 €", 1299.5),
+        (float, ".5", 0.5),
+        (float, "6.02 x 10^23", 6.02e23),
+        (number(0, 1), "2.5e-7", 2.5e-7),
+        (Literal[10, 1000], "1,000", 1000),
+        (bool, "Yes, it is", True),
+        (bool, "NO", False),
+        (bool, " True", True),
+        (int | None, "N/A", None),
+        (int | None, "None.", None),
+        (bool | None, "none", None),
+        (bool | None, "no", False),
+        (choice("yes", "no"), "No", "no"),
+        (choice("card", "card_arrival"), '"Card arrival"', "card_arrival"),
+        (choice("card", "card_arrival"), "card.", "card"),
+        (choice("US", "us"), " us", "us"),
+        (regex(r"\d{5}"), " 90210", "90210"),
+        (regex(r"\d+"), "48 people", "48"),
+        (quote("Maria lives in Lisbon now"), '"Lisbon"', "Lisbon"),
+    ],
+    ids=str,
+)
+async def test_a_bare_value(shape, written, value):
+    got = await value_of(shape, written)
+    assert (got, type(got)) == (value, type(value))
+
+
+async def test_a_value_after_healed_text():
+    assert await value_of(float, "1,299.50", "It costs $") == 1299.5
+    assert await value_of(choice("red", "blue"), "Blue", "Colour: ") == "blue"
+    assert await value_of(float, "4. Next", max_tokens=1) == 4
+
+
+@pytest.mark.parametrize(
+    ("shape", "written"),
+    [
+        (int, "4.5"),
+        (int, "1,5"),
+        (int, "1.000"),
+        (float, "1/2"),
+        (integer(1, 5), "45"),
+        (integer(10, 99), "7"),
+        (integer(0, None), "-3"),
+        (Literal[1, 2], "12"),
+        (record(n="integer", m="integer"), '{"n": 4.5, "m": 1}'),
+        (record(n="number", m="integer"), '{"n": 4,5, "m": 1}'),
+        (record(n={"type": "integer", "minimum": 1, "maximum": 5}, m="integer"), '{"n": 10, "m": 1}'),
+        (list[int], "[1, 2.5]"),
+    ],
+    ids=str,
+)
+async def test_a_number_that_cannot_fit_is_an_error(shape, written):
+    with pytest.raises(ConstraintError, match=r"4 tries.*wrote the number"):
+        await value_of(shape, written)
+
+
+async def test_a_number_that_cannot_fit_is_refilled_first():
+    assert await value_of(int, ["4.5", "5"]) == 5
+
+
+@pytest.mark.parametrize(
+    ("shape", "written", "value"),
+    [
+        (record(n="integer", s="string"), '{"n": 48,500, "s": "x"}', {"n": 48500, "s": "x"}),
+        (record(s="string", n="number"), '{"s": "x", "n": 1,299.50}', {"s": "x", "n": 1299.5}),
+        (record(n="number", s="string"), '{"n": "$1,299.50", "s": "x"}', {"n": 1299.5, "s": "x"}),
+        (record(n="integer", m="integer"), '{"n":4.0,"m":1e3}', {"n": 4, "m": 1000}),
+        (list[int], "[48,500]", [48, 500]),
+        (
+            record(a="boolean", b={"type": ["null", "string"]}, c="string"),
+            '{"a": True, "b": None, "c": "x"}',
+            {"a": True, "b": None, "c": "x"},
+        ),
+        (
+            record(False, last="integer", first="integer"),
+            '{"first": 10, "last": 25}',
+            {"first": 10, "last": 25},
+        ),
+        (record(False, a="string", b="string"), '{"a": null, "b": "x"}', {"b": "x"}),
+        (record(False, first_name="string", firstborn="string"), '{"first Name": "Al"}', {"first_name": "Al"}),
+        (record(a={"enum": ["high", "low"]}, b="string"), '{"a": "High", "b": "x"}', {"a": "high", "b": "x"}),
+        (
+            record(a={"enum": ["Josh", "José"]}, b="string"),
+            r'{"a": "Jos\u00e9", "b": "x"}',
+            {"a": "José", "b": "x"},
+        ),
+        (
+            record(a={"enum": ["x", "🦉"]}, b="string"),
+            r'{"a": "\ud83e\udd89", "b": "y"}',
+            {"a": "🦉", "b": "y"},
+        ),
+        (list[str], r'["Jos\u00e9", "\ud83e\udd89\/\u0041"]', ["José", "🦉/A"]),
+        (list[str], ' ["one\ntwo"]', ["one\ntwo"]),
+        (Dose, '{"grams": 2.5e-7, "price": 19.90, "name": "x"}', Dose(grams=2.5e-7, price="19.90", name="x")),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+async def test_json(shape, written, value):
+    assert repr(await value_of(shape, written)) == repr(value)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"indent": 2},
+        {"indent": 4},
+        {"indent": "\t"},
+        {"separators": (",", ":")},
+        {"separators": (" , ", " : ")},
+    ],
+    ids=str,
+)
+async def test_any_layout_and_order_of_optional_keys(layout):
+    inner = {
+        "properties": {"n": {"type": "integer"}, "tags": {"items": {"type": "string"}}},
+        "required": ["n"],
+    }
+    listed = {
+        "a": {"type": "string"},
+        "b": inner,
+        "c": {"type": "array", "items": inner},
+        "d": {"type": "number"},
+    }
+    shape, random = schema({"properties": listed, "required": ["b"]}), Random(1)
+    parts = {
+        "a": 'é "x"',
+        "b": {"tags": [], "n": 12},
+        "c": [{"n": 1}, {"n": 2, "tags": ["p", "q"]}],
+        "d": -0.5,
+    }
+    for _ in range(4):
+        value = {key: parts[key] for key in [*random.sample("abcd", 3), "b"]}
+        assert shape.accepts(text := json.dumps(value, **layout))
+        assert await value_of(shape, text) == value
+
+
+def test_required_keys_keep_their_order_and_no_key_comes_twice():
+    shape = schema({"properties": {"why": {}, "verdict": {}, "note": {}}, "required": ["why", "verdict"]})
+    assert shape.accepts('{"why": 1, "note": 2, "verdict": 3}')
+    assert not shape.accepts('{"verdict": 3, "why": 1}')
+    assert not shape.constraint.matches('{"note": 1, "why": 1, "note": 2, "verdict": 3}')
+
+
+async def test_keys_and_punctuation_are_forced_in_the_models_layout():
+    text = json.dumps({"outer": {"first": True, "second": False}, "last": True}, indent=4)
+    inner = {
+        "properties": dict.fromkeys(["first", "second"], {"type": "boolean"}),
+        "required": ["first", "second"],
+    }
+    result = await fill(ScriptedModel({"x": text}), record(outer=inner, last="boolean"))
+    assert result.text == text
+    forced = "".join(span.text for span in result.spans if span.kind == "forced")
+    assert '{\n        "first":' in forced and ',\n    "last":' in forced
+
+
+async def test_null_for_a_parameter_with_a_default_leaves_it_out():
+    @tool(read_only=True)
+    def forecast(city: str, days: int = 3) -> str:
+        return city
+
+    @tool(read_only=True)
+    def history(days: int | None) -> str:
+        return ""
+
+    shape = call(forecast, history)
+    chosen = await value_of(shape, '{"function": "forecast", "arguments": {"days": null, "city": "Oslo"}}')
+    assert chosen.arguments == {"city": "Oslo"}
+    assert (await value_of(shape, '{"function": "history", "arguments": {"days": null}}')).arguments == {
+        "days": None
+    }
+
+
+@pytest.mark.parametrize(
+    ("shape", "written", "shown"),
+    [(int, "48,500", "48500"), (bool, "Yes", "true"), (list[float], "[\n  1.50,\n  2\n]", "[1.50, 2]")],
+)
+async def test_the_user_sees_the_standard_spelling(shape, written, shown):
+    async def bot():
+        yield listen()
+        yield answer(shape)
+
+    async with Chat(bot, model=ScriptedModel({"answer": written})) as chat:
+        assert await chat.send("Hi") == shown
+
+
+def test_a_value_set_by_hand_is_read_the_same_way():
+    assert as_shape(int).parse("48,500") == 48500
+    assert not any(map(as_shape(int).accepts, ["48, I think", "4.5", "", "1,5"]))
+
+
+async def test_the_first_word_of_a_preamble_does_not_pass_for_an_option():
+    table = {"": {"I": 0.9, "praise": 0.06, "insult": 0.04}, "I": {" think": 1}}
+    assert (await fill(table_model(table), choice("insult", "praise"))).text == "praise"
+
+
+async def test_a_hole_is_marked_where_the_mask_kept_almost_nothing():
+    table = {"": {"maybe": 0.999, "yes": 0.001}}
+    result = await fill(table_model(table), choice("yes", "no"))
+    assert result.overrides == (Override("", "maybe", pytest.approx(0.001, rel=0.01)),)
+    for kept in ({"": {"maybe": 0.7, "yes": 0.3}}, {"": {"Yes": 1}, "Yes": {END: 1}}):
+        assert (await fill(table_model(kept), choice("yes", "no"))).overrides == ()
+    assert (await fill(ScriptedModel({"x": "7"}), integer(1, 5))).overrides[0].wanted == "7"

@@ -1,0 +1,286 @@
+"""Lets the model write a fitting value in its own way, where the mask knows only the standard one.
+
+When the model wants a token that the mask forbids, it goes on unmasked until its meaning is plain: `48,500`,
+` Yes`, `True`. If that is a spelling of something that fits, the model keeps its own tokens, while the value
+and the mask get the standard spelling. Otherwise the tokens are dropped and the mask decides as usual. So
+another spelling counts only if the model itself writes it, and cannot tilt a choice that the mask makes.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tuichat.decoding.choosing import Chooser
+from tuichat.decoding.sampling import best, top
+from tuichat.decoding.writing import Writing
+from tuichat.engines.base import Logits
+from tuichat.language.shapes import Shape
+from tuichat.language.shapes.spellings import UNDECIDED, Reader, Reading, read_number
+from tuichat.masks.matcher import Matcher
+from tuichat.masks.vocabulary import Vocabulary
+
+_LOOKAHEAD = 48  # tokens
+_CANDIDATES = 8  # forbidden tokens that are tried as the start of a spelling
+_NEGLIGIBLE = 20  # a logit this far under the best is not tried
+_MOST_SKIPPED = 2  # tokens before the value
+_NARROW = 8  # a mask that allows under one token in this many is choosing among keys or options
+_JSON_WORDS = {
+    b"null": b"null",
+    b"none": b"null",
+    b"true": b"true",
+    b"yes": b"true",
+    b"false": b"false",
+    b"no": b"false",
+}
+_IN_NUMBER = b"0123456789.eE+-"
+_OPEN_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*(\\u[dD][89abAB]\w\w(?:\\(?:u\w{0,3})?)?|\\(?:u\w{0,3})?)\Z")
+
+Step = tuple[int, Logits]  # a token, and the logits that it was chosen from
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The model writes `tokens`. The value keeps its first `keep` bytes and gains `text`."""
+
+    tokens: tuple[int, ...]
+    keep: int
+    text: bytes
+    is_last: bool = False
+    misfit: str | None = None  # why the number that the model wrote cannot fit
+
+
+class Speller:
+    """`logits_after` gives the logits after further tokens, or None once the context is full."""
+
+    def __init__(
+        self,
+        shape: Shape[object],
+        vocabulary: Vocabulary,
+        matcher: Matcher,
+        writing: Writing,
+        chooser: Chooser,
+        logits_after: Callable[[list[int]], Logits | None],
+    ) -> None:
+        self._shape = shape
+        self._vocabulary = vocabulary
+        self._matcher = matcher
+        self._writing = writing
+        self._chooser = chooser
+        self._logits_after = logits_after
+        self._skipped: list[bytes] = []
+        self._finished: int | None = None  # where the last number starts that the model is done with
+        self._steered: int | None = None  # where the last one starts that the mask began for it
+        self.steps: list[Step] = []  # of the last spelling
+
+    @property
+    def number_start(self) -> int | None:
+        """Where the number starts that the value ends in, counting a comma or a space that may be in it."""
+        data, layout = self._writing.data, self._matcher.layout
+        if layout is None:
+            return 0 if self._shape.is_number and data[:1] and data[:1] in b"-0123456789" else None
+        if layout.in_string:
+            return None
+        data = data[:-1] if data.endswith((b" ", b",") if layout.in_object else b" ") else data
+        start = len(data.rstrip(_IN_NUMBER))
+        return start if start < len(data) and data[start] in b"-0123456789" else None
+
+    @property
+    def is_in_number(self) -> bool:
+        """The model may still be writing a number, so nothing may be forced on it, not even the end."""
+        return self.number_start not in (None, self._finished, self._steered)
+
+    @property
+    def may_force(self) -> bool:
+        """Not at the start of a bare value, which the model may spell in another way."""
+        return not self.is_in_number and bool(self._writing.data or not self._shape.reader)
+
+    @property
+    def settled(self) -> int:
+        """The place before which no spelling will change the value."""
+        if self._shape.reader:
+            return 0
+        starts = (self.number_start, self._escape_start())
+        return next((start for start in starts if start is not None), len(self._writing.data))
+
+    def _escape_start(self) -> int | None:
+        data = self._writing.data
+        escape = self._matcher.layout and _OPEN_ESCAPE.search(data[-64:])
+        return len(data) - len(escape[1]) if escape else None
+
+    def after_forced(self) -> None:
+        self._steered = self.number_start
+
+    def after(self, spelling: Spelling) -> None:
+        if spelling.text:
+            self._finished = self.number_start
+        else:
+            self._skipped += (self._vocabulary.tokens[token] for token in spelling.tokens)
+
+    def choose(self, logits: Logits, fits_budget: Callable[[int], bool]) -> int | Spelling | None:
+        """A token, or a spelling; None leaves the choice to the mask."""
+        if (start := self.number_start) is not None:
+            return self._in_number(start, logits, fits_budget)
+        if self._shape.reader:
+            return self._bare(self._shape.reader, logits)
+        wanted = best(logits)
+        if self._chooser.allows(wanted) or (text := self._text(wanted)) is None:
+            return None
+        if self._skipped and text[:1] == self._skipped[-1][-1:] and self._matcher.can_end:
+            return self._chooser.end  # the quotation mark that it opened with
+        return (self._matcher.layout and self._in_json(wanted, text, logits)) or self._lead(
+            wanted, text, logits
+        )
+
+    def _bare(self, reader: Reader, logits: Logits) -> int | Spelling | None:
+        drawn = self._chooser.choose_unmasked(logits)
+        if self._chooser.allows(drawn):
+            return drawn
+        floor = logits[best(logits)] - _NEGLIGIBLE
+        for token in dict.fromkeys([drawn, *top(logits, _CANDIDATES).tolist()]):
+            if self._chooser.allows(token) or logits[token] < floor:
+                break
+            reading = self._look_ahead(reader, 0, token, logits)
+            if reading and (spelling := self._judged(reading, 0)):
+                return spelling
+            if self._steered == 0:
+                break
+        return None
+
+    def _in_number(
+        self, start: int, logits: Logits, fits_budget: Callable[[int], bool]
+    ) -> int | Spelling | None:
+        wanted = self._chooser.choose_unmasked(logits)
+        if start != self._finished and self._chooser.allows(wanted) and fits_budget(wanted):
+            return wanted
+        if self.is_in_number:
+            reading = self._look_ahead(self._number_reader(start), start, wanted, logits)
+            return reading and self._judged(reading, start)
+        if self._matcher.can_end:
+            return self._chooser.end
+        # Under the mask, a model that has moved on from a number would be made to add digits to it.
+        spellings = self._vocabulary.tokens
+        return self._chooser.choose_other(logits, lambda token: spellings[token][0] in _IN_NUMBER)
+
+    def _number_reader(self, start: int) -> Reader:
+        layout = self._matcher.layout
+        if layout is None:
+            return self._shape.reader or (lambda text, is_final: None)
+
+        def fits(digits: str) -> bool:
+            tried = (digits + closer for closer in (",", "}", "]"))
+            return any(self._takes(start, text.encode()) for text in tried) or self._takes(
+                start, digits.encode(), True
+            )
+
+        return lambda text, is_final: read_number(text, is_final, fits, layout.in_array)
+
+    def _judged(self, reading: Reading, start: int) -> Spelling | None:
+        """A number that is out of range from its first digit on is left for the mask to steer."""
+        tokens, text = tuple(token for token, _ in self.steps), reading.text.encode()
+        if reading.fits:
+            return Spelling(tokens, start, text, is_last=self._matcher.layout is None)
+        if text[:1].isdigit() and not self._takes(start, text[:1]):
+            self._steered = start
+            return None
+        place = " here" if self._matcher.layout else ""
+        reason = f"the model wrote the number {reading.text}, which does not fit {self._shape!r}{place}"
+        return Spelling(tokens, start, text, is_last=True, misfit=reason)
+
+    def _in_json(self, wanted: int, text: bytes, logits: Logits) -> Spelling | None:
+        data, layout = self._writing.data, self._matcher.layout
+        if layout and layout.in_string:
+            start = self._escape_start()
+            if start is not None or b"\\" in text:
+                return self._escape(start or len(data), wanted, logits)
+            if self._matcher.allowed().sum() * _NARROW > self._vocabulary.size:
+                return self._first_taken(_escaped(text), wanted, logits)
+            return self._first_taken(_variants(text), wanted, logits)
+        gap = text[: len(text) - len(text.lstrip())]
+        if any(self._takes(len(data), gap + digit.encode()) for digit in "-0123456789"):
+            start = len(data) + len(gap)
+            reading = self._look_ahead(self._number_reader(len(data)), len(data), wanted, logits)
+            if reading and (spelling := self._judged(reading, len(data))):
+                return Spelling(
+                    spelling.tokens, len(data), gap + spelling.text, spelling.is_last, spelling.misfit
+                )
+            self._steered = start if self._steered == len(data) else self._steered
+        word = _JSON_WORDS.get(text.strip().lower())
+        return self._first_taken([gap + word] if word else [], wanted, logits)
+
+    def _escape(self, start: int, wanted: int, logits: Logits) -> Spelling | None:
+        reading = self._look_ahead(_read_escape, start, wanted, logits)
+        if reading and self._takes(start, reading.text.encode()):
+            return Spelling(tuple(token for token, _ in self.steps), start, reading.text.encode())
+        return None
+
+    def _lead(self, wanted: int, text: bytes, logits: Logits) -> Spelling | None:
+        """Whitespace or an opening quotation mark, before a shape that has no place for it."""
+        if self._writing.data or len(self._skipped) == _MOST_SKIPPED:
+            return None
+        rest = text.lstrip() if self._matcher.layout else text.lstrip().lstrip(b"\"'`")
+        return self._first_taken([rest] if rest != text else [], wanted, logits)
+
+    def _first_taken(self, texts: Iterable[bytes], token: int, logits: Logits) -> Spelling | None:
+        self.steps, size = [(token, logits)], len(self._writing.data)
+        return next((Spelling((token,), size, text) for text in texts if self._takes(size, text)), None)
+
+    def _look_ahead(self, reader: Reader, start: int, token: int, logits: Logits) -> Reading | None:
+        """Reads the value from `start` on, and then the model's own tokens. Leaves in `steps` those read."""
+        steps: list[Step] = []
+        data, sizes = self._writing.data[start:], []
+        more = self._text(token)
+        if more is None and token not in self._chooser.ends:
+            return None
+        while True:
+            if more is not None:
+                steps.append((token, logits))
+                sizes.append(len(data))
+                data += more
+            text = data.decode(errors="ignore")
+            reading = reader(text, more is None)
+            if reading is not UNDECIDED:
+                break
+            ahead = self._logits_after([one for one, _ in steps]) if len(steps) < _LOOKAHEAD else None
+            if ahead is None:
+                return None
+            token, logits = self._chooser.choose_unmasked(ahead), ahead
+            more = None if token in self._vocabulary.special else self._vocabulary.tokens[token]
+        end = len(text[: reading.end].encode()) if reading else 0
+        self.steps = [step for step, size in zip(steps, sizes, strict=True) if size < end]
+        return reading
+
+    def _text(self, token: int) -> bytes | None:
+        """What `token` would add to the value. None if it is no text, or departs from the healed text."""
+        spelling, owed = self._vocabulary.tokens[token], self._writing.owed
+        is_text = token not in self._vocabulary.special and token not in self._chooser.ends
+        return spelling[len(owed) :] if is_text and spelling.startswith(owed) else None
+
+    def _takes(self, keep: int, text: bytes, to_end: bool = False) -> bool:
+        """Would the mask allow `text` after the value's first `keep` bytes?"""
+        count, data = self._writing.rewritten(keep, text)
+        twin = self._matcher.copy()
+        twin.rewind(self._writing.tokens[count:])
+        return twin.takes(self._vocabulary.tokenize(data) + [self._vocabulary.guide_end] * to_end)
+
+
+def _read_escape(text: str, is_final: bool) -> Reading | None:
+    """String content with an escape in it, as soon as that is whole."""
+    with suppress(ValueError):
+        content = json.loads(f'"{text}"')
+        content.encode()  # half of a surrogate pair is not whole
+        return Reading(json.dumps(content, ensure_ascii=False)[1:-1], len(text))
+    return UNDECIDED if not is_final and re.search(r"\\(u\w{0,4})?\Z", text) and len(text) < 24 else None
+
+
+def _escaped(text: bytes) -> list[bytes]:
+    return [] if b'"' in text else [text.replace(b"\n", b"\\n").replace(b"\t", b"\\t")]
+
+
+def _variants(text: bytes) -> Iterable[bytes]:
+    """The same word in another case, or joined to the last one in another way."""
+    word = text.lstrip(b" _-")
+    joins = [text[: len(text) - len(word)], *[b"_", b" ", b"-", b""] * (word != text or word[:1].isupper())]
+    cases = (word, word.lower(), word.title(), word.upper())
+    return dict.fromkeys(join + case for join in joins for case in cases if join + case)
