@@ -13,7 +13,7 @@ from tuichat.kernel.client import KernelClient
 from tuichat.language.events import Event, ModelReady, Shown, TurnEnded
 from tuichat.language.generation import ModelOptions
 from tuichat.models.pool import ModelPool
-from tuichat.ui.widgets.composer import DRAFT_SECONDS
+from tuichat.ui.widgets.composer import READ_AHEAD_SECONDS
 
 TURNS = 50
 CHARACTERS_A_SECOND = 7  # 84 words a minute
@@ -53,9 +53,9 @@ async def first_token(gguf: Path) -> None:
         client.send(messages.Open(bot))
         await until(messages.Opened)
         await asyncio.sleep(1)
-        for tick in range(int(len(message) / CHARACTERS_A_SECOND / DRAFT_SECONDS) + 1 if typed else 0):
-            await asyncio.sleep(DRAFT_SECONDS)
-            client.send(messages.Draft(message[: int(tick * DRAFT_SECONDS * CHARACTERS_A_SECOND)]))
+        for tick in range(int(len(message) / CHARACTERS_A_SECOND / READ_AHEAD_SECONDS) + 1 if typed else 0):
+            await asyncio.sleep(READ_AHEAD_SECONDS)
+            client.send(messages.ReadAhead(message[: int(tick * READ_AHEAD_SECONDS * CHARACTERS_A_SECOND)]))
         await asyncio.sleep(BEFORE_ENTER)
         start = time.perf_counter()
         client.send(messages.Send(message))

@@ -92,7 +92,7 @@ async def test_a_bot_that_starts_broken_runs_once_it_is_mended(bot):
     edit(bot, "count = 0", "count =")
     async with kernel(bot) as screen:
         assert screen.events.of(m.ScriptFailed)[0].line == 11
-        assert (await screen.do(m.Send("keep me"))).of(m.Refused)[0].draft == "keep me"
+        assert (await screen.do(m.Send("keep me"))).of(m.Refused)[0].unsent == "keep me"
         edit(bot, "count =", "count = 0")
         await screen.until(m.ScriptLoaded)
         await screen.until(m.Idle)
@@ -105,7 +105,7 @@ async def test_stop_ends_a_spinning_script_and_gives_back_what_waited(bot):
         await screen.do(m.Send("spin"), until=TurnStarted)
         screen.client.send(m.Send("waiting"))
         events = await screen.do(m.Stop(), until=m.Refused)
-        assert events[-1].draft == "waiting"
+        assert events[-1].unsent == "waiting"
         screen.client.send(m.Send("hi"))
         while screen.events.of(TurnEnded)[-1].reply != "#2":
             await screen.until(TurnEnded)

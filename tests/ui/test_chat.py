@@ -38,9 +38,9 @@ async def test_a_paste_does_not_send_and_a_huge_one_is_folded(bot):
 
 async def test_drafts_go_out_while_typing_goes_on(bot):
     async with using(bot) as user, asyncio.timeout(30):
-        while len(user.sent(messages.Draft)) < 2:
+        while len(user.sent(messages.ReadAhead)) < 2:
             await user.press("a")
-        assert user.composer.text.startswith(user.sent(messages.Draft)[-1].text)
+        assert user.composer.text.startswith(user.sent(messages.ReadAhead)[-1].text)
 
 
 async def test_recall_and_editing_leave_the_draft_as_it_was(bot):

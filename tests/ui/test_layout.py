@@ -6,11 +6,11 @@ from tuichat.kernel.messages import MemoryUsed
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelInfo
 from tuichat.ui.layout.markdown import MarkdownStream, code_blocks, markdown_rows
-from tuichat.ui.layout.rows import Piece, fit, width_of, wrap_text
+from tuichat.ui.layout.rows import Fragment, fit, width_of, wrap_text
 from tuichat.ui.layout.status import status_row
 from tuichat.ui.layout.window import Window
 from tuichat.ui.state.status import Status
-from tuichat.ui.state.transcript import Note
+from tuichat.ui.state.timeline import Note
 
 FRAGMENTS = [
     "\n",
@@ -52,12 +52,12 @@ def lines(rows):
 def test_wrapping_keeps_every_character_within_the_width(text, width):
     wrapped = lines(wrap_text(text, width))
     assert "".join("".join(wrapped).split()) == "".join(text.split())
-    assert all(width_of([Piece(line)]) <= width for line in wrapped)
+    assert all(width_of([Fragment(line)]) <= width for line in wrapped)
 
 
 @given(st.lists(st.text("ab 鱻\n", max_size=12), max_size=3), st.integers(0, 20))
 def test_a_fitted_row_has_exactly_the_width(texts, width):
-    assert width_of(fit(map(Piece, texts), width)) == width
+    assert width_of(fit(map(Fragment, texts), width)) == width
 
 
 @settings(max_examples=150)

@@ -76,7 +76,7 @@ class KernelClient:
             self._writer.write(wire.frame(command))
             if isinstance(command, messages.Stop) and not self._escalation:
                 self._escalation = asyncio.create_task(self._escalate())
-        elif not isinstance(command, messages.Draft | messages.Stop):
+        elif not isinstance(command, messages.ReadAhead | messages.Stop):
             self._unsent.append(command)
             if self._supervisor and self._supervisor.done() and not self._closing:
                 self._supervisor = asyncio.create_task(self._supervise())
@@ -166,8 +166,8 @@ class KernelClient:
                 self._launch = replace(self._launch, bot=path)
             case TurnStarted(message=str()) if self._unsaved and event.previous_reply is None:
                 del self._unsaved[0]
-            case messages.Refused(draft=str(draft)) if draft in self._unsaved:
-                self._unsaved.remove(draft)
+            case messages.Refused(unsent=str(unsent)) if unsent in self._unsaved:
+                self._unsaved.remove(unsent)
         self._on_event(event)
 
     async def _escalate(self) -> None:

@@ -95,7 +95,7 @@ class Answer(Command):
 
 
 @dataclass(frozen=True)
-class Draft(Command):
+class ReadAhead(Command):
     """What the user has typed so far, for the model to read ahead."""
 
     text: str
@@ -180,10 +180,10 @@ class ScriptFailed(Event):
 
 @dataclass(frozen=True, slots=True)
 class Refused(Event):
-    """A command did nothing. `draft` is a message to give back to the user."""
+    """A command did nothing. `unsent` is a message to give back to the user."""
 
     error: str
-    draft: str | None = None
+    unsent: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

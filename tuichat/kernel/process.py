@@ -21,9 +21,9 @@ from typing import NoReturn
 
 from tuichat.bots.namespace import in_script
 from tuichat.kernel import wire
-from tuichat.kernel.dispatch import Dispatcher
+from tuichat.kernel.dispatcher import Dispatcher
 from tuichat.kernel.messages import Command, Launch
-from tuichat.kernel.printing import PrintCatcher
+from tuichat.kernel.prints import PrintCatcher
 from tuichat.language.events import Event
 from tuichat.signals import handling
 

@@ -16,10 +16,10 @@ from tuichat.kernel.client import KernelClient
 from tuichat.kernel.messages import Launch
 from tuichat.terminal import printable
 from tuichat.ui import dispatch, theme
+from tuichat.ui.autosave import Autosave
 from tuichat.ui.dialogs.base import Dialog
-from tuichat.ui.driver import Driver
+from tuichat.ui.driver import TerminalDriver
 from tuichat.ui.files.settings import read_keymap, remembered_theme
-from tuichat.ui.keeper import Keeper
 from tuichat.ui.state.session import ClientFactory, Session
 from tuichat.ui.widgets.text_box import TextBox
 from tuichat.ui.workbench import Workbench
@@ -35,11 +35,11 @@ class TuichatApp(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(self, launch: Launch, connect: ClientFactory = KernelClient) -> None:
-        super().__init__(driver_class=Driver, ansi_color=True if "NO_COLOR" in os.environ else None)
+        super().__init__(driver_class=TerminalDriver, ansi_color=True if "NO_COLOR" in os.environ else None)
         keys, problems = read_keymap()
         self.session = Session(launch, connect, keys, self._ask_for_frame)
         self.farewell = ""
-        self.keeper: Keeper | None = None
+        self.autosave: Autosave | None = None
         self._frame: asyncio.TimerHandle | None = None
         self._last_frame = 0.0
         self.animation_level = "none"
@@ -55,8 +55,8 @@ class TuichatApp(App[None], inherit_bindings=False):
 
     async def on_ready(self) -> None:
         """The first frame is on the screen, so the slower things can begin."""
-        self.keeper = Keeper(self.bench)
-        self.keeper.restore()
+        self.autosave = Autosave(self.bench)
+        self.autosave.restore()
         await self.session.client.start()
         self.bench.script.editor.colour_syntax()
         self.theme_changed_signal.subscribe(self, lambda _: self.bench.script.editor.colour_syntax())
@@ -64,8 +64,8 @@ class TuichatApp(App[None], inherit_bindings=False):
 
     async def on_unmount(self) -> None:
         self.session.listeners.clear()
-        if self.keeper:
-            self.farewell = self.keeper.close()
+        if self.autosave:
+            self.farewell = self.autosave.close()
         await self.session.client.close()
 
     async def on_event(self, event: events.Event) -> None:
@@ -78,8 +78,8 @@ class TuichatApp(App[None], inherit_bindings=False):
         had_flash, self.session.flashed = self.session.flashed, None
         if await self._take(event) or had_flash:
             self.sync()
-        if self.keeper:
-            self.keeper.keep_soon()
+        if self.autosave:
+            self.autosave.keep_soon()
 
     async def _take(self, event: events.Key | events.Paste) -> bool:
         """Whether the key was an action's, which may have changed anything."""
@@ -99,7 +99,7 @@ class TuichatApp(App[None], inherit_bindings=False):
         return False
 
     def _ask_for_frame(self) -> None:
-        if self.keeper and not self._frame:
+        if self.autosave and not self._frame:
             delay = max(0.005, self._last_frame + _FRAME - time.monotonic())
             self._frame = asyncio.get_running_loop().call_later(delay, self.call_next, self.sync)
 
@@ -126,8 +126,8 @@ async def _run(app: TuichatApp) -> int:
             received.append(number)
             signal.alarm(_LAST_WORDS)
             loop.call_soon_threadsafe(app.exit)
-            if app.keeper:
-                app.keeper.keep()
+            if app.autosave:
+                app.autosave.keep()
 
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, leave)

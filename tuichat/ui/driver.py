@@ -31,7 +31,7 @@ class _Output:
         pass
 
 
-class Driver(LinuxDriver):
+class TerminalDriver(LinuxDriver):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._file = cast(IO[str], _Output(2))  # type: ignore[assignment]

@@ -6,16 +6,16 @@ from textual.screen import Screen
 from tuichat.ui.commands.choosing import Choosing
 from tuichat.ui.commands.general import General
 from tuichat.ui.dispatch import own_scopes
-from tuichat.ui.layout.notes import ink_of, sign
-from tuichat.ui.layout.rows import Piece, Row, fit
+from tuichat.ui.layout.notes import sign, style_of
+from tuichat.ui.layout.rows import Fragment, Row, fit
 from tuichat.ui.layout.status import Hint, hint_row, status_row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.chat import ChatPane
-from tuichat.ui.widgets.inks import Inks
 from tuichat.ui.widgets.lines import Caption
 from tuichat.ui.widgets.panes import Panes, Tabs
 from tuichat.ui.widgets.question import Question
 from tuichat.ui.widgets.script import ScriptPane
+from tuichat.ui.widgets.styles import NamedStyles
 from tuichat.ui.widgets.trace import TracePane
 
 
@@ -42,7 +42,7 @@ class Workbench(Screen[None], inherit_bindings=False):
         self._everywhere = (General(self.app, session, self.chat.composer, doers), *doers)
 
     def compose(self) -> ComposeResult:
-        yield from (Inks(), *self._parts)
+        yield from (NamedStyles(), *self._parts)
 
     def route(self) -> list[tuple[str, object]]:
         asking = [self.question] if self.question.shown else []
@@ -68,7 +68,7 @@ class Workbench(Screen[None], inherit_bindings=False):
 
     def _hint_rows(self, width: int) -> list[Row]:
         if flashed := self.session.flashed:
-            return [fit([sign(flashed.kind), Piece(flashed.text, ink_of(flashed.kind))], width)]
+            return [fit([sign(flashed.kind), Fragment(flashed.text, style_of(flashed.kind))], width)]
         hints: list[Hint] = getattr(self.focused, "hints", list)()
         if self.session.stoppable:
             stop = self.session.keys.label("stop")

@@ -10,7 +10,7 @@ from tuichat.language.errors import ScriptError
 from tuichat.language.generation import ModelListing
 from tuichat.ui.commands.exporting import export
 from tuichat.ui.dialogs.conversations import Conversations
-from tuichat.ui.dialogs.picker import Choice, Picker, matching
+from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
 from tuichat.ui.files.settings import remember_theme
 from tuichat.ui.state.session import Session
 
@@ -33,16 +33,16 @@ class Choosing:
     def action_bots(self) -> None:
         known = [self._bot(bot) for bot in list_bots()]
 
-        def offer(query: str) -> list[Choice]:
+        def offer(query: str) -> list[PickerItem]:
             path = query.strip()
-            typed = Choice(path, "open this file", partial(self._open_bot, path))
+            typed = PickerItem(path, "open this file", partial(self._open_bot, path))
             return [typed] if "/" in path or path.lower().endswith(".py") else matching(known, query)
 
         self.app.push_screen(Picker(self.session, "Bots", offer, "Search, or type the path of a .py file"))
 
-    def _bot(self, bot: BotListing) -> Choice:
+    def _bot(self, bot: BotListing) -> PickerItem:
         tag = "open now" if bot.path == self.session.bot else "" if bot.shipped else "yours"
-        return Choice(bot.name, bot.description, partial(self._open_bot, str(bot.path)), tag)
+        return PickerItem(bot.name, bot.description, partial(self._open_bot, str(bot.path)), tag)
 
     def _open_bot(self, path: str) -> None:
         try:
@@ -51,12 +51,12 @@ class Choosing:
             self.session.note(str(error), "error")
 
     def action_models(self) -> None:
-        def offer(query: str) -> list[Choice]:
+        def offer(query: str) -> list[PickerItem]:
             listed, name = self.session.models, query.strip()
             found = matching([self._model(model) for model in listed.models] if listed else [], query)
             if name and all(choice.label != name for choice in found):
                 found.append(
-                    Choice(name, "load this name or path", partial(self.session.send, SwitchModel(name)))
+                    PickerItem(name, "load this name or path", partial(self.session.send, SwitchModel(name)))
                 )
             return found
 
@@ -64,17 +64,17 @@ class Choosing:
         hint = "Search, or type a .gguf file, a folder or owner/repo"
         self.app.push_screen(Picker(self.session, "Models", offer, hint, empty="Looking…"))
 
-    def _model(self, model: ModelListing) -> Choice:
+    def _model(self, model: ModelListing) -> PickerItem:
         loaded = self.session.status.model
         state = (
             "in use" if loaded and loaded.name == model.name else "ready" if model.ready else "to download"
         )
         switch = partial(self.session.send, SwitchModel(model.name))
-        return Choice(model.name, model.source, switch, f"default, {state}" if model.default else state)
+        return PickerItem(model.name, model.source, switch, f"default, {state}" if model.default else state)
 
     def action_themes(self) -> None:
         themes = [
-            Choice(
+            PickerItem(
                 name,
                 "dark" if theme.dark else "light",
                 partial(self._use_theme, name),

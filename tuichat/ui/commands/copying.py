@@ -8,8 +8,8 @@ from pathlib import Path
 from textual.app import App
 
 from tuichat.terminal import printable
-from tuichat.ui.dialogs.picker import Choice, Picker
-from tuichat.ui.dialogs.prompt import Prompt
+from tuichat.ui.dialogs.picker import Picker, PickerItem
+from tuichat.ui.dialogs.prompt import PromptDialog
 from tuichat.ui.layout.markdown import code_blocks
 from tuichat.ui.state.session import Session
 
@@ -34,20 +34,20 @@ def copy_code(app: App[None], session: Session, reply: str) -> None:
 def save_to_file(app: App[None], session: Session, reply: str) -> None:
     def ask_where(text: str, name: str = "code.txt") -> None:
         write = partial(_write_new, session, printable(text))
-        app.push_screen(Prompt(session, "Write to a file", "The path of a new file:", name, write))
+        app.push_screen(PromptDialog(session, "Write to a file", "The path of a new file:", name, write))
 
-    whole = Choice("The whole reply", "", partial(ask_where, reply, "reply.md"))
+    whole = PickerItem("The whole reply", "", partial(ask_where, reply, "reply.md"))
     _choose(app, session, "Write to a file", [whole, *_code_choices(reply, ask_where)])
 
 
-def _code_choices(reply: str, take: Callable[[str], None]) -> list[Choice]:
+def _code_choices(reply: str, take: Callable[[str], None]) -> list[PickerItem]:
     return [
-        Choice(f"Code block {number}", code.strip().partition("\n")[0], partial(take, code))
+        PickerItem(f"Code block {number}", code.strip().partition("\n")[0], partial(take, code))
         for number, code in enumerate(code_blocks(reply), 1)
     ]
 
 
-def _choose(app: App[None], session: Session, title: str, choices: list[Choice]) -> None:
+def _choose(app: App[None], session: Session, title: str, choices: list[PickerItem]) -> None:
     if len(choices) == 1:
         choices[0].take()
     else:

@@ -6,7 +6,7 @@ from textual.app import App
 
 from tuichat.kernel.messages import Export
 from tuichat.ui.commands.copying import typed_path
-from tuichat.ui.dialogs.prompt import Prompt
+from tuichat.ui.dialogs.prompt import PromptDialog
 from tuichat.ui.state.session import Session
 
 
@@ -21,4 +21,4 @@ def export(app: App[None], session: Session, conversation: str) -> None:
         return None
 
     about = "The path of a new file. One that ends in .json gets JSON; any other gets Markdown."
-    app.push_screen(Prompt(session, "Export", about, f"tuichat-{conversation[:12]}.md", write))
+    app.push_screen(PromptDialog(session, "Export", about, f"tuichat-{conversation[:12]}.md", write))

@@ -8,8 +8,8 @@ from textual.app import App
 from tuichat import paths
 from tuichat.kernel.messages import Stop
 from tuichat.ui.commands.copying import copy
-from tuichat.ui.dialogs.picker import Choice, Picker, matching
-from tuichat.ui.dialogs.reader import Reader
+from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
+from tuichat.ui.dialogs.reader import ReaderDialog
 from tuichat.ui.dispatch import perform
 from tuichat.ui.keys import ACTIONS
 from tuichat.ui.layout.help import help_rows
@@ -53,12 +53,12 @@ class General:
 
     def action_help(self) -> None:
         rows = partial(help_rows, self.session.keys, str(paths.config_folder() / "settings.toml"))
-        self.app.push_screen(Reader(self.session, "Help", rows))
+        self.app.push_screen(ReaderDialog(self.session, "Help", rows))
 
     def action_palette(self) -> None:
         label = self.session.keys.label
         choices = [
-            Choice(action.title, "", partial(self._perform, action.name), label(action.name) + place)
+            PickerItem(action.title, "", partial(self._perform, action.name), label(action.name) + place)
             for scope, place in (("app", ""), ("chat", " in the chat"), ("trace", " in the trace"))
             for action in ACTIONS
             if action.scope == scope and action.name not in _NOT_IN_PALETTE

@@ -8,7 +8,7 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 
 from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Piece, Row
+from tuichat.ui.layout.rows import Fragment, Row
 from tuichat.ui.layout.status import Hint, hint_row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.lines import Caption, Lines
@@ -46,9 +46,9 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
 
     def _footer(self, width: int) -> list[Row]:
         if flashed := self.session.flashed:
-            return [(Piece(" "), *row) for row in note_rows(flashed.text, flashed.kind, width - 1)[:2]]
+            return [(Fragment(" "), *row) for row in note_rows(flashed.text, flashed.kind, width - 1)[:2]]
         hints = [*self.hints(), (self.session.keys.label("stop"), "close")]
-        return [(Piece(" "), *hint_row(hints, width - 1))]
+        return [(Fragment(" "), *hint_row(hints, width - 1))]
 
     def close(self) -> None:
         if self.app.screen is self:

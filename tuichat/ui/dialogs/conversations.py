@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tuichat.kernel.messages import Command, ConversationListing, Delete, ListConversations, Open, Rename
 from tuichat.ui.commands.exporting import export
-from tuichat.ui.dialogs.picker import Choice, Picker, ask
-from tuichat.ui.dialogs.prompt import Prompt
+from tuichat.ui.dialogs.picker import Picker, PickerItem, ask
+from tuichat.ui.dialogs.prompt import PromptDialog
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
 
@@ -20,7 +20,7 @@ class Conversations(Picker):
             session, "Conversations", lambda _: self._choices, "Search titles and messages", "Looking…"
         )
         self._listed: tuple[ConversationListing, ...] = ()
-        self._choices: list[Choice] = []
+        self._choices: list[PickerItem] = []
         session.conversations = None
         session.send(ListConversations())
 
@@ -37,10 +37,10 @@ class Conversations(Picker):
             self._choices = [self._choice(conversation) for conversation in self._listed]
         super().sync()
 
-    def _choice(self, conversation: ConversationListing) -> Choice:
+    def _choice(self, conversation: ConversationListing) -> PickerItem:
         resume = partial(self.session.send, Open(conversation=conversation.id))
         tag = "open now" if conversation.id == self.session.conversation else _age(conversation.updated)
-        return Choice(conversation.title or "(untitled)", Path(conversation.bot).stem, resume, tag)
+        return PickerItem(conversation.title or "(untitled)", Path(conversation.bot).stem, resume, tag)
 
     def on_text_area_changed(self) -> None:
         self.session.send(ListConversations(self.field.text))
@@ -59,7 +59,7 @@ class Conversations(Picker):
                 self._change(Rename(chosen.id, " ".join(title.split())))
                 return None
 
-            self.app.push_screen(Prompt(self.session, "Rename", "The new title:", chosen.title, rename))
+            self.app.push_screen(PromptDialog(self.session, "Rename", "The new title:", chosen.title, rename))
 
     def action_export(self) -> None:
         if self._listed:
@@ -68,7 +68,7 @@ class Conversations(Picker):
     def action_delete(self) -> None:
         if self._listed:
             chosen = self._listed[self.position()]
-            delete = Choice(
+            delete = PickerItem(
                 "Delete it", "with all its branches, for good", partial(self._change, Delete(chosen.id))
             )
             ask(self.app, self.session, f"Delete “{chosen.title}”?", delete)

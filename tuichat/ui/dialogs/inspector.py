@@ -9,25 +9,25 @@ from tuichat.language.generation import Token
 from tuichat.ui.commands.copying import copy
 from tuichat.ui.dialogs.base import Dialog
 from tuichat.ui.layout import tokens as look
-from tuichat.ui.layout.rows import Piece, Row, hang, rule, spread, width_of, wrap_text
+from tuichat.ui.layout.rows import Fragment, Row, hang, rule, spread, width_of, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
-from tuichat.ui.state.transcript import Hole
+from tuichat.ui.state.timeline import TracedHole
 from tuichat.ui.widgets.blocks import Sheet
 from tuichat.ui.widgets.lines import Caption
 
-_MARGIN = [Piece(" ")]
+_MARGIN = [Fragment(" ")]
 
 
-class Inspector(Dialog):
+class InspectorDialog(Dialog):
     KEY_SCOPES = ("inspector", "trace", "view", "app")
 
     def __init__(
         self,
         session: Session,
-        hole: Hole,
-        set_hole: Callable[[Hole], None],
-        go_to_line: Callable[[Hole], None],
+        hole: TracedHole,
+        set_hole: Callable[[TracedHole], None],
+        go_to_line: Callable[[TracedHole], None],
     ) -> None:
         place = f", line {hole.start.line}" if hole.start.line else ""
         super().__init__(session, f"⟦{hole.start.name}⟧{place}")

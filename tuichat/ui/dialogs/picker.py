@@ -9,7 +9,7 @@ from textual.app import App
 from textual.widget import Widget
 
 from tuichat.ui.dialogs.base import Dialog
-from tuichat.ui.layout.rows import Piece, Row, fit, spread
+from tuichat.ui.layout.rows import Fragment, Row, fit, spread
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.lines import Lines
@@ -19,14 +19,14 @@ _TALLEST = 14  # rows
 
 
 @dataclass(frozen=True)
-class Choice:
+class PickerItem:
     label: str
     detail: str
     take: Callable[[], object]
     tag: str = ""
 
 
-def matching(choices: Sequence[Choice], query: str) -> list[Choice]:
+def matching(choices: Sequence[PickerItem], query: str) -> list[PickerItem]:
     """Those that hold every word of the query, a match in the label first."""
     words = query.casefold().split()
     found = [c for c in choices if all(word in f"{c.label} {c.detail} {c.tag}".casefold() for word in words)]
@@ -49,7 +49,7 @@ class Choices(Lines):
     def draw(self, width: int, height: int) -> list[Row]:
         choices, chosen = self.picker.choices(), self.picker.position()
         if not choices:
-            return [(Piece(f"   {self.picker.empty}", "muted"),)]
+            return [(Fragment(f"   {self.picker.empty}", "muted"),)]
         self._top = max(min(self._top, chosen, len(choices) - height), chosen - height + 1, 0)
         column = max(cell_len(choice.label[:200]) for choice in choices)
         column = min(column, width * 3 // 5) if any(choice.detail for choice in choices) else width
@@ -68,13 +68,19 @@ class Choices(Lines):
         self.picker.move(1)
 
 
-def _row(choice: Choice, target: str, chosen: bool, column: int, width: int) -> Row:
-    tag = Piece(f"  {choice.tag} " if choice.tag else " ", "muted")
+def _row(choice: PickerItem, target: str, chosen: bool, column: int, width: int) -> Row:
+    tag = Fragment(f"  {choice.tag} " if choice.tag else " ", "muted")
     label = fit(
-        [Piece(choice.label, "accent strong" if chosen else "")], min(column, width - 3 - len(tag.text))
+        [Fragment(choice.label, "accent strong" if chosen else "")], min(column, width - 3 - len(tag.text))
     )
-    left = (Piece(" ▸ " if chosen else "   ", "accent", target), *label, Piece(f"  {choice.detail}", "muted"))
-    return tuple(p._replace(ink=f"{p.ink} tab" if chosen else p.ink) for p in spread(left, [tag], width))
+    left = (
+        Fragment(" ▸ " if chosen else "   ", "accent", target),
+        *label,
+        Fragment(f"  {choice.detail}", "muted"),
+    )
+    return tuple(
+        p._replace(style=f"{p.style} tab" if chosen else p.style) for p in spread(left, [tag], width)
+    )
 
 
 class Picker(Dialog):
@@ -84,7 +90,7 @@ class Picker(Dialog):
         self,
         session: Session,
         title: str,
-        offer: Callable[[str], Sequence[Choice]],
+        offer: Callable[[str], Sequence[PickerItem]],
         placeholder: str = "",
         empty: str = "Nothing matches.",
     ) -> None:
@@ -102,7 +108,7 @@ class Picker(Dialog):
         label = self.session.keys.label
         return [(label("previous") + label("next"), "select"), (label("send"), "choose")]
 
-    def choices(self) -> Sequence[Choice]:
+    def choices(self) -> Sequence[PickerItem]:
         return self._offer(self.field.text)
 
     def position(self) -> int:
@@ -136,7 +142,7 @@ class Picker(Dialog):
             chosen.take()
 
 
-def ask(app: App[None], session: Session, question: str, *answers: Choice) -> None:
+def ask(app: App[None], session: Session, question: str, *answers: PickerItem) -> None:
     """Enter alone cancels, so no stray key loses anything."""
-    choices = (Choice("Cancel", "", lambda: None), *answers)
+    choices = (PickerItem("Cancel", "", lambda: None), *answers)
     app.push_screen(Picker(session, question, lambda _: choices))

@@ -6,14 +6,14 @@ from textual.widget import Widget
 
 from tuichat.terminal import printable
 from tuichat.ui.dialogs.base import Dialog
-from tuichat.ui.layout.rows import Piece, hang, wrap_text
+from tuichat.ui.layout.rows import Fragment, hang, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.lines import Caption
 from tuichat.ui.widgets.text_box import TextBox
 
 
-class Prompt(Dialog):
+class PromptDialog(Dialog):
     """`take` may refuse the text by returning the reason, and the dialog stays open."""
 
     def __init__(
@@ -26,7 +26,7 @@ class Prompt(Dialog):
 
     def parts(self) -> list[Widget]:
         return [
-            Caption(lambda width: hang([Piece(" ")], wrap_text(self._about, width - 2, "muted"))),
+            Caption(lambda width: hang([Fragment(" ")], wrap_text(self._about, width - 2, "muted"))),
             self.box,
         ]
 

@@ -11,7 +11,7 @@ from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import Sheet
 
 
-class Reader(Dialog):
+class ReaderDialog(Dialog):
     def __init__(self, session: Session, title: str, rows: Callable[[int], list[Row]]) -> None:
         super().__init__(session, title)
         self.sheet = Sheet(rows)

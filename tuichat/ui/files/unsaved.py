@@ -1,4 +1,4 @@
-"""Keeps a draft or unsaved edits on disk, so that they outlive the process.
+"""Keeps unsent text or unsaved edits on disk, so that they outlive the process.
 
 Each instance writes files of its own and holds a lock on them while it lives. A file that nobody
 holds was left behind, and the next instance to open that bot takes it over.

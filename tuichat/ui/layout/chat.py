@@ -6,16 +6,16 @@ from itertools import zip_longest
 from tuichat.language.events import TurnEnded
 from tuichat.ui.layout.markdown import MarkdownStream, markdown_rows
 from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import BLANK, Piece, Row, fit, hang, shortened, wrap_text
-from tuichat.ui.state.transcript import Turn
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, shortened, wrap_text
+from tuichat.ui.state.timeline import TurnBlock
 
 _LABEL = 5
 _SIDE_BY_SIDE = 90  # columns
 _LONGEST_MESSAGE = 20_000  # characters shown
-_CARET = Piece("▌", "accent")
+_CARET = Fragment("▌", "accent")
 
 
-def turn_rows(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
+def turn_rows(turn: TurnBlock, width: int, stream: MarkdownStream) -> list[Row]:
     start, inner = turn.start, width - _LABEL
     rows: list[Row] = []
     if start.carried_over:
@@ -26,15 +26,15 @@ def turn_rows(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
         rows += [*_labelled("You", "user", message), BLANK]
     if reply := _reply(turn, inner, stream):
         rows += [*reply, BLANK]
-    owner = Piece("", target=start.turn)
+    owner = Fragment("", target=start.turn)
     return [(owner, *row) for row in rows[:-1]] + rows[-1:]
 
 
-def _labelled(label: str, ink: str, rows: list[Row]) -> list[Row]:
-    return hang([Piece(label, f"{ink} strong"), Piece(" " * (_LABEL - len(label)))], rows)
+def _labelled(label: str, style: str, rows: list[Row]) -> list[Row]:
+    return hang([Fragment(label, f"{style} strong"), Fragment(" " * (_LABEL - len(label)))], rows)
 
 
-def _reply(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
+def _reply(turn: TurnBlock, width: int, stream: MarkdownStream) -> list[Row]:
     before = turn.start.previous_reply
     if turn.end and before == turn.reply:
         before = None
@@ -43,7 +43,7 @@ def _reply(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
     now = _body(turn, column, stream) + list(_marks(turn, column))
     if not now and turn.start.message is None:
         return []
-    now = _labelled("Bot", "bot", now or [(Piece("(no reply)", "muted"),)])
+    now = _labelled("Bot", "bot", now or [(Fragment("(no reply)", "muted"),)])
     if not before:
         return now
     was = _labelled("Was", "muted", [_faded(row) for row in markdown_rows(before, column)])
@@ -53,21 +53,21 @@ def _reply(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
 
 
 def _faded(row: Row) -> Row:
-    return tuple(Piece(piece.text, f"{piece.ink} muted") for piece in row)
+    return tuple(Fragment(piece.text, f"{piece.style} muted") for piece in row)
 
 
-def _body(turn: Turn, width: int, stream: MarkdownStream) -> list[Row]:
+def _body(turn: TurnBlock, width: int, stream: MarkdownStream) -> list[Row]:
     if turn.end:
         return markdown_rows(turn.reply, width)
     if turn.start.message is None and not (turn.reply or turn.activity):
         return []
     rows = stream.rows(turn.reply, width)
     if turn.activity:
-        return [*rows, (Piece(f"{turn.activity}…", "muted"),)]
+        return [*rows, (Fragment(f"{turn.activity}…", "muted"),)]
     return [*rows[:-1], (*(rows[-1] if rows else BLANK), _CARET)]
 
 
-def _marks(turn: Turn, width: int) -> Iterator[Row]:
+def _marks(turn: TurnBlock, width: int) -> Iterator[Row]:
     start = turn.start
     if turn.end:
         yield from _ending(turn.end, width)

@@ -3,10 +3,10 @@
 from functools import cache, lru_cache
 from typing import Any
 
-from tuichat.ui.layout.rows import Piece, Row, fit, wrap
+from tuichat.ui.layout.rows import Fragment, Row, fit, wrap
 
 _LONGEST = 30_000  # characters; past this, colouring would hold up the keys
-_INKS = {
+_STYLES = {
     "Token.Comment": "comment",
     "Token.Keyword": "keyword",
     "Token.Operator.Word": "keyword",
@@ -29,11 +29,11 @@ def code_rows(code: str, language: str, width: int, growing: bool) -> list[Row]:
 @lru_cache(maxsize=1024)
 def _rows(code: str, language: str, width: int) -> tuple[Row, ...]:
     code += "\n"  # as every lexer expects; the empty row that it makes is dropped
-    pieces = [Piece(code, "block")]
+    pieces = [Fragment(code, "block")]
     if language in _languages() and len(code) <= _LONGEST:
-        pieces = [Piece(text, _ink(kind)) for kind, text in _lexer(language).get_tokens(code)]
+        pieces = [Fragment(text, _style(kind)) for kind, text in _lexer(language).get_tokens(code)]
     rows = wrap(pieces, width - 2)[:-1]
-    return tuple(fit((Piece(" ", "block"), *row), width, "block") for row in rows)
+    return tuple(fit((Fragment(" ", "block"), *row), width, "block") for row in rows)
 
 
 @cache
@@ -52,5 +52,5 @@ def _lexer(language: str) -> Any:
 
 
 @cache
-def _ink(kind: object) -> str:
-    return "block " + next((ink for prefix, ink in _INKS.items() if str(kind).startswith(prefix)), "")
+def _style(kind: object) -> str:
+    return "block " + next((style for prefix, style in _STYLES.items() if str(kind).startswith(prefix)), "")

@@ -1,15 +1,15 @@
 """The help: what the signs mean, and every key as it is mapped now."""
 
 from tuichat.ui.keys import ACTIONS, SCOPES, Keymap
-from tuichat.ui.layout.rows import BLANK, Piece, Row, fit, hang, rule, wrap, wrap_text
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, rule, wrap, wrap_text
 
 _COLUMN = 20
 _SIGNS = (
-    (Piece("⟦name: …⟧", "hole strong"), "A hole, and what the model wrote in it"),
-    (Piece("underlined", "forced"), "Text that the shape forced"),
-    (Piece("┆", "muted"), "An aside: its text leaves the prompt when it ends"),
-    (Piece("‹ 2/3 ›", "muted"), "The second of three branches of a turn"),
-    (Piece("▶ ✗ ●", "accent"), "In the script: the running line, an error, unsaved edits"),
+    (Fragment("⟦name: …⟧", "hole strong"), "A hole, and what the model wrote in it"),
+    (Fragment("underlined", "forced"), "Text that the shape forced"),
+    (Fragment("┆", "muted"), "An aside: its text leaves the prompt when it ends"),
+    (Fragment("‹ 2/3 ›", "muted"), "The second of three branches of a turn"),
+    (Fragment("▶ ✗ ●", "accent"), "In the script: the running line, an error, unsaved edits"),
 )
 
 
@@ -19,8 +19,8 @@ def help_rows(keys: Keymap, settings: str, width: int) -> list[Row]:
         rows.append(rule(heading, width))
         for action in (action for action in ACTIONS if action.scope == scope):
             labels = keys.labels(action.name)
-            label = Piece(" ".join(labels), "key") if labels else Piece("in the palette", "muted")
-            meaning = wrap([Piece(action.title), Piece(f"  {action.name}", "faint")], width - _COLUMN)
+            label = Fragment(" ".join(labels), "key") if labels else Fragment("in the palette", "muted")
+            meaning = wrap([Fragment(action.title), Fragment(f"  {action.name}", "faint")], width - _COLUMN)
             rows += hang(fit([label], _COLUMN), meaning)
         rows.append(BLANK)
     rows.append(rule("Signs", width))

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING
 
 from tuichat.terminal import printable
 from tuichat.ui.layout.code import code_rows
-from tuichat.ui.layout.rows import BLANK, Piece, Row, fit, hang, width_of, wrap
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, width_of, wrap
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.tree import SyntaxTreeNode
 
-_INKS = {"strong": "strong", "em": "emphasis", "s": "strike", "link": "link"}
+_STYLES = {"strong": "strong", "em": "emphasis", "s": "strike", "link": "link"}
 _HALF_A_FENCE = re.compile(r"\n *(`{1,2}|~{1,2})\Z")
 
 
@@ -89,19 +89,19 @@ def _block(node: SyntaxTreeNode, width: int, growing: bool) -> list[Row]:
         case "bullet_list" | "ordered_list":
             return [row for item in node.children for row in _item(item, width, growing)]
         case "blockquote":
-            edge = [Piece("▎ ", "muted")]
+            edge = [Fragment("▎ ", "muted")]
             return hang(edge, _stack(node.children, width - 2, growing), edge)
         case "table":
             return _table(node, width)
         case "hr":
-            return [(Piece("─" * width, "faint"),)]
+            return [(Fragment("─" * width, "faint"),)]
     return wrap(_inline(node.children[0].content, "heading" if node.type == "heading" else ""), width)
 
 
 def _item(item: SyntaxTreeNode, width: int, growing: bool) -> list[Row]:
     marker = f"{item.info}{item.markup} " if item.info else "• "
     rows = _stack(item.children, width - len(marker), growing and not item.next_sibling, gap=False)
-    return hang([Piece(marker, "accent")], rows)
+    return hang([Fragment(marker, "accent")], rows)
 
 
 def _table(table: SyntaxTreeNode, width: int) -> list[Row]:
@@ -114,30 +114,34 @@ def _table(table: SyntaxTreeNode, width: int) -> list[Row]:
     while sum(widths) + 3 * (len(widths) - 1) > width and max(widths) > 2:
         widths[widths.index(max(widths))] -= 1
     head, *body = (list(_table_line(line, widths)) for line in lines)
-    divider = (Piece("─┼─".join("─" * size for size in widths), "faint"),)
+    divider = (Fragment("─┼─".join("─" * size for size in widths), "faint"),)
     return [*head, divider, *(row for line in body for row in line)]
 
 
 def _table_line(cells: list[Row], widths: list[int]) -> Iterator[Row]:
     for parts in zip_longest(*map(wrap, cells, widths), fillvalue=BLANK):
-        yield tuple(piece for cell in map(fit, parts, widths) for piece in (Piece(" │ ", "faint"), *cell))[1:]
+        yield tuple(piece for cell in map(fit, parts, widths) for piece in (Fragment(" │ ", "faint"), *cell))[
+            1:
+        ]
 
 
 @lru_cache(maxsize=512)
-def _inline(source: str, ink: str) -> Row:
-    pieces: list[Piece] = []
-    inks, address = [ink], ""
+def _inline(source: str, style: str) -> Row:
+    pieces: list[Fragment] = []
+    styles, address = [style], ""
     for token in _parser(inline=True).parseInline(source)[0].children or ():
         if token.nesting > 0:
-            inks.append(_INKS[token.type.removesuffix("_open")])
+            styles.append(_STYLES[token.type.removesuffix("_open")])
             if token.type == "link_open":
                 address = "" if token.markup == "autolink" else str(token.attrs["href"])
         elif token.nesting < 0:
-            if inks.pop() == "link" and address:
-                pieces.append(Piece(f" ({address})", "muted"))
+            if styles.pop() == "link" and address:
+                pieces.append(Fragment(f" ({address})", "muted"))
         elif token.type == "image":
-            pieces += [Piece(token.content, "link"), Piece(f" ({token.attrs['src']})", "muted")]
+            pieces += [Fragment(token.content, "link"), Fragment(f" ({token.attrs['src']})", "muted")]
         else:
             text = "\n" if token.type.endswith("break") else token.content
-            pieces.append(Piece(text, " ".join([*inks, "code"] if token.type == "code_inline" else inks)))
+            pieces.append(
+                Fragment(text, " ".join([*styles, "code"] if token.type == "code_inline" else styles))
+            )
     return tuple(pieces)

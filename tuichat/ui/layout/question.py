@@ -3,7 +3,7 @@
 from tuichat.language.events import Approval
 from tuichat.ui.keys import Keymap
 from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Piece, Row, hang, wrap_text
+from tuichat.ui.layout.rows import Fragment, Row, hang, wrap_text
 from tuichat.ui.layout.status import Hint
 
 _WORDS = {
@@ -32,5 +32,5 @@ def question_rows(approval: Approval, width: int) -> list[Row]:
     rows = note_rows(approval.caution, "warning", width) if approval.caution else []
     column = max(map(len, approval.arguments), default=0) + 2
     for name, value in approval.arguments.items():
-        rows += hang([Piece(name.ljust(column), "tool")], wrap_text(repr(value), width - column))
+        rows += hang([Fragment(name.ljust(column), "tool")], wrap_text(repr(value), width - column))
     return rows or wrap_text("It takes no arguments.", width, "muted")

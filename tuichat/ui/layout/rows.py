@@ -1,4 +1,4 @@
-"""Rows of text with named inks. Nothing is ever parsed as markup."""
+"""Rows of text with named styles. Nothing is ever parsed as markup."""
 
 import re
 from bisect import bisect_right
@@ -11,47 +11,47 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from tuichat.terminal import printable
 
 
-class Piece(NamedTuple):
+class Fragment(NamedTuple):
     text: str
-    ink: str = ""  # names from the stylesheet, separated by spaces
+    style: str = ""  # names from the stylesheet, separated by spaces
     target: str | None = None  # what a click on it selects
 
 
-Row = tuple[Piece, ...]
+Row = tuple[Fragment, ...]
 BLANK: Row = ()
 _WORD = re.compile(r"[^ ]+ *| +")
 
 
-def width_of(row: Iterable[Piece]) -> int:
+def width_of(row: Iterable[Fragment]) -> int:
     return sum(cell_len(piece.text) for piece in row)
 
 
-def wrap(pieces: Iterable[Piece], width: int) -> list[Row]:
+def wrap(pieces: Iterable[Fragment], width: int) -> list[Row]:
     """Breaks at line feeds, and between words where a line is too long."""
-    lines: list[list[Piece]] = [[]]
-    for text, ink, target in pieces:
+    lines: list[list[Fragment]] = [[]]
+    for text, style, target in pieces:
         first, *rest = printable(text).replace("\t", "    ").split("\n")
-        lines[-1].append(Piece(first, ink, target))
-        lines.extend([Piece(line, ink, target)] for line in rest)
+        lines[-1].append(Fragment(first, style, target))
+        lines.extend([Fragment(line, style, target)] for line in rest)
     return [row for line in lines for row in _wrap_line(tuple(line), max(width, 2))]
 
 
-def wrap_text(text: str, width: int, ink: str = "") -> list[Row]:
-    return wrap([Piece(text, ink)], width)
+def wrap_text(text: str, width: int, style: str = "") -> list[Row]:
+    return wrap([Fragment(text, style)], width)
 
 
 # While text streams, every line but the last comes from here.
 @lru_cache(maxsize=2048)
 def _wrap_line(line: Row, width: int) -> tuple[Row, ...]:
     breaks = list(_breaks("".join(piece.text for piece in line), width))
-    rows: list[list[Piece]] = [[] for _ in range(len(breaks) + 1)]
+    rows: list[list[Fragment]] = [[] for _ in range(len(breaks) + 1)]
     offset = 0
-    for text, ink, target in line:
+    for text, style, target in line:
         start, end = offset, offset + len(text)
         while start < end:
             row = bisect_right(breaks, start)
             stop = min(end, breaks[row]) if row < len(breaks) else end
-            rows[row].append(Piece(text[start - offset : stop - offset], ink, target))
+            rows[row].append(Fragment(text[start - offset : stop - offset], style, target))
             start = stop
         offset = end
     return tuple(map(tuple, rows))
@@ -74,16 +74,18 @@ def _breaks(text: str, width: int) -> Iterator[int]:
         used += cell_len(text[start : match.end()])
 
 
-def hang(label: Sequence[Piece], rows: Sequence[Row], under: Sequence[Piece] | None = None) -> list[Row]:
+def hang(
+    label: Sequence[Fragment], rows: Sequence[Row], under: Sequence[Fragment] | None = None
+) -> list[Row]:
     """Puts `label` before the first row, and `under` or as much space before the others."""
-    rest = (Piece(" " * width_of(label)),) if under is None else tuple(under)
+    rest = (Fragment(" " * width_of(label)),) if under is None else tuple(under)
     first, *others = rows or [BLANK]
     return [(*label, *first), *(rest + row for row in others)]
 
 
-def fit(row: Iterable[Piece], width: int, ink: str = "") -> Row:
+def fit(row: Iterable[Fragment], width: int, style: str = "") -> Row:
     """Exactly `width` cells on one line: cut with an ellipsis, or filled with space."""
-    fitted: list[Piece] = []
+    fitted: list[Fragment] = []
     for piece in row:
         text = printable(piece.text[: 4 * width + 4]).replace("\n", " ").replace("\t", " ")
         if cell_len(text) > width:
@@ -97,25 +99,25 @@ def fit(row: Iterable[Piece], width: int, ink: str = "") -> Row:
             return tuple(fitted)
         fitted.append(piece._replace(text=text))
         width -= cell_len(text)
-    return (*fitted, Piece(" " * width, ink))
+    return (*fitted, Fragment(" " * width, style))
 
 
-def spread(left: Iterable[Piece], right: Sequence[Piece], width: int) -> Row:
+def spread(left: Iterable[Fragment], right: Sequence[Fragment], width: int) -> Row:
     return (*fit(left, max(0, width - width_of(right))), *right)
 
 
 def rule(title: str, width: int) -> Row:
     return (
-        Piece("── ", "faint"),
-        Piece(title, "muted"),
-        Piece(" " + "─" * (width - cell_len(title) - 4), "faint"),
+        Fragment("── ", "faint"),
+        Fragment(title, "muted"),
+        Fragment(" " + "─" * (width - cell_len(title) - 4), "faint"),
     )
 
 
-def bar(share: float, width: int, ink: str) -> Row:
+def bar(share: float, width: int, style: str) -> Row:
     whole, eighths = divmod(round(min(1.0, max(0.0, share)) * width * 8), 8)
     filled = "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
-    return Piece(filled, ink), Piece("·" * (width - len(filled)), "faint")
+    return Fragment(filled, style), Fragment("·" * (width - len(filled)), "faint")
 
 
 def shortened(text: str, limit: int) -> str:

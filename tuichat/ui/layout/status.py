@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tuichat.language.events import Progress
-from tuichat.ui.layout.rows import Piece, Row, bar, spread, width_of
+from tuichat.ui.layout.rows import Fragment, Row, bar, spread, width_of
 from tuichat.ui.state.status import Status
 
 Hint = tuple[str, str]  # a key's label, and what it does
@@ -13,7 +13,12 @@ def hint_row(hints: Iterable[Hint], width: int) -> Row:
     """As many of the hints as fit."""
     row: Row = ()
     for key, meaning in hints:
-        longer = (*row, Piece("   " if row else ""), Piece(key, "key"), Piece(f" {meaning}", "muted"))
+        longer = (
+            *row,
+            Fragment("   " if row else ""),
+            Fragment(key, "key"),
+            Fragment(f" {meaning}", "muted"),
+        )
         if key and width_of(longer) <= width:
             row = longer
     return row
@@ -21,34 +26,39 @@ def hint_row(hints: Iterable[Hint], width: int) -> Row:
 
 def status_row(status: Status, help_key: str, width: int) -> Row:
     if status.progress:
-        return spread([Piece(status.progress.text, "accent")], _progress(status.progress), width)
+        return spread([Fragment(status.progress.text, "accent")], _progress(status.progress), width)
     right = hint_row([(help_key, "help")], width)
     if not status.model:
-        state = Piece("✗ no model", "error") if status.model_failed else Piece("starting…", "muted")
+        state = Fragment("✗ no model", "error") if status.model_failed else Fragment("starting…", "muted")
         return spread([state], right, width)
     facts = _facts(status)
     for separator, tail in ((" · ", right), (" · ", ()), ("·", ())):
-        rest = [piece for fact in facts for piece in (Piece(separator, "faint"), fact)]
+        rest = [piece for fact in facts for piece in (Fragment(separator, "faint"), fact)]
         room = width - width_of(rest) - width_of(tail) - 1
         if room >= min(len(status.model.name), 40 if tail else 14):
             break
     name = status.model.name
     name = name if len(name) <= room else "…" + name[len(name) - max(room, 6) + 1 :]
-    return spread([Piece(name, "accent strong"), *rest], tail, width)
+    return spread([Fragment(name, "accent strong"), *rest], tail, width)
 
 
-def _facts(status: Status) -> list[Piece]:
+def _facts(status: Status) -> list[Fragment]:
     if not (model := status.model):
         return []
     memory = status.memory
     facts = [
-        Piece(model.engine + (" (converted)" if model.converted else "")),
-        Piece(model.device + (f" {memory.used / 2**30:.1f}/{memory.total / 2**30:.0f} GB" if memory else "")),
+        Fragment(model.engine + (" (converted)" if model.converted else "")),
+        Fragment(
+            model.device + (f" {memory.used / 2**30:.1f}/{memory.total / 2**30:.0f} GB" if memory else "")
+        ),
     ]
     if status.speed:
-        facts.append(Piece(f"{status.speed:.{0 if status.speed >= 10 else 1}f} tok/s"))
+        facts.append(Fragment(f"{status.speed:.{0 if status.speed >= 10 else 1}f} tok/s"))
     used = min(status.context_used, model.context)
-    return [*facts, Piece(f"context {used}/{model.context}", "warning" if used > 0.9 * model.context else "")]
+    return [
+        *facts,
+        Fragment(f"context {used}/{model.context}", "warning" if used > 0.9 * model.context else ""),
+    ]
 
 
 def _progress(progress: Progress) -> Row:
@@ -59,4 +69,4 @@ def _progress(progress: Progress) -> Row:
     if progress.unit == "bytes":
         scale, unit, digits = (1e9, " GB", 2) if (total or done) >= 1e9 else (1e6, " MB", 0)
     amount = "/".join(f"{count / scale:,.{digits}f}" for count in (done, total) if count is not None) + unit
-    return (Piece(" "), *(bar(done / total, 16, "accent") if total else ()), Piece(f" {amount}"))
+    return (Fragment(" "), *(bar(done / total, 16, "accent") if total else ()), Fragment(f" {amount}"))

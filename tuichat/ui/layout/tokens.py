@@ -6,8 +6,8 @@ from rich.cells import cell_len
 
 from tuichat.language.generation import Alternative, Override, Token
 from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Piece, Row, bar, fit, hang, shortened, wrap, wrap_text
-from tuichat.ui.state.transcript import Hole
+from tuichat.ui.layout.rows import Fragment, Row, bar, fit, hang, shortened, wrap, wrap_text
+from tuichat.ui.state.timeline import TracedHole
 
 _ENDINGS = {
     "model": "the model ended it",
@@ -20,17 +20,17 @@ _ENDINGS = {
 }
 _SURE, _LIKELY = 0.7, 0.3
 LEGEND: Row = (
-    Piece("70%+", "sure"),
-    Piece("  "),
-    Piece("30%+", "likely"),
-    Piece("  "),
-    Piece("less", "unlikely"),
-    Piece("  "),
-    Piece("forced", "forced"),
+    Fragment("70%+", "sure"),
+    Fragment("  "),
+    Fragment("30%+", "likely"),
+    Fragment("  "),
+    Fragment("less", "unlikely"),
+    Fragment("  "),
+    Fragment("forced", "forced"),
 )
 
 
-def fact_rows(hole: Hole, width: int) -> list[Row]:
+def fact_rows(hole: TracedHole, width: int) -> list[Row]:
     start, end = hole.start, hole.end
     facts = [_ENDINGS[end.ending], f"{end.seconds:.2f}s"] if end else ["still being written"]
     if end and end.enforced_by:
@@ -38,8 +38,8 @@ def fact_rows(hole: Hole, width: int) -> list[Row]:
     if hole.retries:
         facts.append(f"filled {len(hole.retries) + 1} times")
     shape = wrap_text(shortened(start.shape, 2 * width - 50), width - 7, "code")
-    rows = hang([Piece("shape  ", "muted")], shape)
-    rows += hang([Piece("ended  ", "muted")], wrap_text(" · ".join(facts), width - 7))
+    rows = hang([Fragment("shape  ", "muted")], shape)
+    rows += hang([Fragment("ended  ", "muted")], wrap_text(" · ".join(facts), width - 7))
     return rows + (note_rows(end.error, "error", width) if end and end.error else [])
 
 
@@ -62,11 +62,11 @@ def token_rows(tokens: Sequence[Token], width: int) -> list[Row]:
     for index, token in enumerate(tokens):
         shade = " stripe" if index % 2 else ""
         text = "↵\n".join(map(_escaped, token.text.split("\n"))) or "∅"
-        pieces.append(Piece(text, f"{_ink(token)}{shade} handle", str(index)))
+        pieces.append(Fragment(text, f"{_style(token)}{shade} handle", str(index)))
     return wrap(pieces, width)
 
 
-def _ink(token: Token) -> str:
+def _style(token: Token) -> str:
     if token.forced or token.probability is None:
         return "forced" if token.forced else "muted"
     return "sure" if token.probability >= _SURE else "likely" if token.probability >= _LIKELY else "unlikely"
@@ -86,16 +86,16 @@ def alternative_rows(token: Token, width: int) -> list[Row]:
             if token.forced
             else "No odds were kept."
         )
-        return wrap([Piece(f"{token.text!r}  ", "strong"), Piece(why, "muted")], width)
+        return wrap([Fragment(f"{token.text!r}  ", "strong"), Fragment(why, "muted")], width)
     column = min(24, max(cell_len(repr(option.text)) for option in options))
     rows = []
     for option in options:
         taken = option.text == token.text and not option.forbidden
-        verdict = Piece(" ✗ forbidden", "error") if option.forbidden else Piece("")
+        verdict = Fragment(" ✗ forbidden", "error") if option.forbidden else Fragment("")
         if taken:
-            verdict = Piece(" ✓ forced" if token.forced else " ✓ taken", "success")
-        ink = "error" if option.forbidden else "success" if taken else "muted"
-        rows.append((*_odds(repr(option.text), option.probability, column, width - 12, ink), verdict))
+            verdict = Fragment(" ✓ forced" if token.forced else " ✓ taken", "success")
+        style = "error" if option.forbidden else "success" if taken else "muted"
+        rows.append((*_odds(repr(option.text), option.probability, column, width - 12, style), verdict))
     return rows
 
 
@@ -107,9 +107,14 @@ def distribution_rows(odds: Mapping[str, float], width: int, most: int | None = 
         _odds(option, share, column, width, "muted" if rank else "success")
         for rank, (option, share) in enumerate(shown)
     ]
-    return rows + ([(Piece(f"and {len(ranked) - len(shown)} more", "muted"),)] if shown != ranked else [])
+    return rows + ([(Fragment(f"and {len(ranked) - len(shown)} more", "muted"),)] if shown != ranked else [])
 
 
-def _odds(label: str, share: float, column: int, width: int, ink: str) -> Row:
+def _odds(label: str, share: float, column: int, width: int, style: str) -> Row:
     length = max(4, min(40, width - column - 8))
-    return (*fit([Piece(label)], column), Piece(" "), *bar(share, length, ink), Piece(f" {share:6.1%}"))
+    return (
+        *fit([Fragment(label)], column),
+        Fragment(" "),
+        *bar(share, length, style),
+        Fragment(f" {share:6.1%}"),
+    )

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tuichat.language.events import TurnEnded
 from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import BLANK, Piece, Row, hang, rule, shortened, wrap, wrap_text
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, hang, rule, shortened, wrap, wrap_text
 from tuichat.ui.layout.tokens import distribution_rows, override_text
-from tuichat.ui.state.transcript import Block, Hole, Note, Passage, Summary, ToolCall
+from tuichat.ui.state.timeline import Block, Note, PassageBlock, Summary, ToolCall, TracedHole
 
 _LABEL = 7
 _ROLES = {
@@ -22,9 +22,9 @@ _LONGEST_VALUE = 200
 
 def trace_rows(block: Block, width: int) -> list[Row]:
     match block:
-        case Passage(role, depth):
-            label, ink = _ROLES[role]
-            return _labelled(label, ink, depth, _passage(block, width - _LABEL - 2 * depth))
+        case PassageBlock(role, depth):
+            label, style = _ROLES[role]
+            return _labelled(label, style, depth, _passage(block, width - _LABEL - 2 * depth))
         case ToolCall(depth=depth):
             return _labelled("tool", "tool", depth, _call(block, width - _LABEL - 2 * depth))
         case Summary(end):
@@ -39,19 +39,19 @@ def trace_rows(block: Block, width: int) -> list[Row]:
     return []
 
 
-def _labelled(label: str, ink: str, depth: int, rows: list[Row]) -> list[Row]:
-    edge = Piece("┆ " * depth, "muted")
-    return rows and hang([Piece(label.ljust(_LABEL), ink), edge], rows, [Piece(" " * _LABEL), edge])
+def _labelled(label: str, style: str, depth: int, rows: list[Row]) -> list[Row]:
+    edge = Fragment("┆ " * depth, "muted")
+    return rows and hang([Fragment(label.ljust(_LABEL), style), edge], rows, [Fragment(" " * _LABEL), edge])
 
 
-def _passage(passage: Passage, width: int) -> list[Row]:
-    pieces: list[Piece] = []
+def _passage(passage: PassageBlock, width: int) -> list[Row]:
+    pieces: list[Fragment] = []
     below: list[Row] = []
     for part in passage.parts:
         if isinstance(part, str):
-            pieces.append(Piece(shortened(part, _LONGEST_TEXT), "prompt"))
+            pieces.append(Fragment(shortened(part, _LONGEST_TEXT), "prompt"))
             continue
-        pieces += (Piece(text, ink, part.start.hole) for text, ink in _hole(part))
+        pieces += (Fragment(text, style, part.start.hole) for text, style in _hole(part))
         for reason in part.retries:
             below += note_rows(f"{part.start.name} was filled again: {reason}", "note", width)
         for override in part.end.overrides if part.end else ():
@@ -63,7 +63,7 @@ def _passage(passage: Passage, width: int) -> list[Row]:
     return wrap(pieces, width) + below
 
 
-def _hole(hole: Hole) -> Iterator[tuple[str, str]]:
+def _hole(hole: TracedHole) -> Iterator[tuple[str, str]]:
     yield f"⟦{hole.start.name}:", "hole strong handle"
     yield "" if hole.spans and hole.spans[0].text.startswith(" ") else " ", ""
     for span in hole.spans:
@@ -83,15 +83,17 @@ def _call(call: ToolCall, width: int) -> list[Row]:
     start, end = call.start, call.end
     arguments = ", ".join(f"{name}={_brief(value)}" for name, value in start.arguments.items())
     head = [
-        Piece(start.name, "tool strong handle", start.call),
-        Piece(f"({arguments})", "", start.call),
-        Piece(f" {end.seconds:.1f}s" if end else " …", "muted", start.call),
+        Fragment(start.name, "tool strong handle", start.call),
+        Fragment(f"({arguments})", "", start.call),
+        Fragment(f" {end.seconds:.1f}s" if end else " …", "muted", start.call),
     ]
     if not end:
         return wrap(head, width)
     if end.error:
         return wrap(head, width) + note_rows(end.error, "error", width)
-    return wrap(head, width) + hang([Piece("→ ", "tool")], wrap_text(_brief(end.result), width - 2, "muted"))
+    return wrap(head, width) + hang(
+        [Fragment("→ ", "tool")], wrap_text(_brief(end.result), width - 2, "muted")
+    )
 
 
 def _brief(value: object) -> str:

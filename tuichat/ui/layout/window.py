@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from tuichat.ui.layout.rows import Row
-from tuichat.ui.state.transcript import Block
+from tuichat.ui.state.timeline import Block
 
 Place = tuple[int, int]  # a block's index, and a row of it
 _KEPT = 300  # blocks whose rows are remembered

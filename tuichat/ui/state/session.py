@@ -12,7 +12,7 @@ from tuichat.language.events import Event, Verdict
 from tuichat.language.generation import ModelInfo
 from tuichat.ui.keys import Keymap
 from tuichat.ui.state.status import Status
-from tuichat.ui.state.transcript import Note, Transcript, Turn
+from tuichat.ui.state.timeline import Note, Timeline, TurnBlock
 
 
 class Client(Protocol):
@@ -43,7 +43,7 @@ class Session:
         self.changed = changed
         self.client = connect(launch, self.receive)
         self.listeners: list[Callable[[Event], None]] = []
-        self.transcript = Transcript()
+        self.timeline = Timeline()
         self.status = Status()
         self.bot = Path(launch.bot)
         self.conversation = launch.conversation
@@ -79,14 +79,14 @@ class Session:
     def note(self, text: str, kind: str = "note") -> None:
         """Says something that stays in the chat."""
         note = Note(text, kind)
-        self.transcript.chat.append(note)
+        self.timeline.chat.append(note)
         self._fresh_notes.append(note)
         if kind != "note":
             self.flashed = note
         self.changed()
 
     def receive(self, event: Event) -> None:
-        self.transcript.apply(event)
+        self.timeline.apply(event)
         self.status.apply(event)
         if not isinstance(event, events.Shown | events.HoleWritten):
             self._follow_work(event)
@@ -105,21 +105,21 @@ class Session:
                 self.busy, self.running_line = False, None
                 self.questions.clear()
                 self._fresh_notes.clear()
-                self.transcript.abandon()
+                self.timeline.abandon()
             case messages.Opened(conversation, bot):
                 self.conversation, self.bot = conversation, Path(bot)
             case events.Rebuilt(past):
-                self.transcript.clear()
+                self.timeline.clear()
                 for happened in past:
-                    self.transcript.apply(happened)
+                    self.timeline.apply(happened)
                     if isinstance(happened, events.Notice):
                         self._trace(happened)
                     elif isinstance(happened, messages.Printed):
-                        self.transcript.print(happened.text)
-                self.transcript.chat.extend(self._fresh_notes)
+                        self.timeline.print(happened.text)
+                self.timeline.chat.extend(self._fresh_notes)
             case messages.Asked():
                 self.questions.append(event)
-            case events.TurnStarted(message=str(text)) | messages.Refused(draft=str(text)):
+            case events.TurnStarted(message=str(text)) | messages.Refused(unsent=str(text)):
                 if text in self.waiting:
                     self.waiting.remove(text)
 
@@ -154,7 +154,7 @@ class Session:
                 if warning:
                     self.note(text, "warning")
             case messages.Printed(text):
-                self.transcript.print(text)
+                self.timeline.print(text)
             case messages.Refused(error) if self._just_failed_with(error):
                 self.flash(error, "error")
             case messages.Refused(error) | messages.ScriptFailed(error):
@@ -171,12 +171,12 @@ class Session:
                 self.flash(f"Exported to {path}.", "success")
 
     def _just_failed_with(self, error: str) -> bool:
-        last = self.transcript.chat[-1] if self.transcript.chat else None
-        return isinstance(last, Turn) and last.end is not None and last.end.error == error
+        last = self.timeline.chat[-1] if self.timeline.chat else None
+        return isinstance(last, TurnBlock) and last.end is not None and last.end.error == error
 
     def _trace(self, notice: events.Notice) -> None:
         text = f"line {notice.line}: {notice.text}" if notice.line else notice.text
-        self.transcript.trace.append(Note(text, "warning" if notice.warning else "note"))
+        self.timeline.trace.append(Note(text, "warning" if notice.warning else "note"))
 
 
 def _why_this_model(info: ModelInfo) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from textual import events
 
-from tuichat.ui.layout.rows import BLANK, Piece, Row, width_of
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, width_of
 from tuichat.ui.layout.window import Window
-from tuichat.ui.state.transcript import Block
+from tuichat.ui.state.timeline import Block
 from tuichat.ui.widgets.lines import Lines
 
 _MARGINS = 3  # the selection's mark on the left; a space and the scroll bar on the right
@@ -125,18 +125,18 @@ class BlockView(Lines):
 
 
 def _framed(row: Row, marked: str | None, thumb_at: int) -> Row:
-    edge = Piece(" ")
+    edge = Fragment(" ")
     if marked and any(piece.target == marked for piece in row):
-        edge = Piece("▌", "accent")
+        edge = Fragment("▌", "accent")
         row = tuple(
-            piece._replace(ink=f"{piece.ink} selected")
-            if piece.target == marked and "handle" in piece.ink
+            piece._replace(style=f"{piece.style} selected")
+            if piece.target == marked and "handle" in piece.style
             else piece
             for piece in row
         )
     row = (edge, *row)
     room = thumb_at - 1 - width_of(row) if thumb_at else -1
-    return (*row, Piece(" " * room), Piece("▐", "faint")) if room >= 0 else row
+    return (*row, Fragment(" " * room), Fragment("▐", "faint")) if room >= 0 else row
 
 
 class Sheet(BlockView):

@@ -11,11 +11,11 @@ from tuichat.ui.commands import copying
 from tuichat.ui.layout.chat import turn_rows
 from tuichat.ui.layout.markdown import MarkdownStream
 from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import BLANK, Piece, Row, fit
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.layout.welcome import welcome_rows
 from tuichat.ui.state.session import Session
-from tuichat.ui.state.transcript import Block, Note, Turn
+from tuichat.ui.state.timeline import Block, Note, TurnBlock
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.composer import Composer
 from tuichat.ui.widgets.lines import Caption
@@ -30,12 +30,12 @@ class ChatView(BlockView, can_focus=True):
         self._stream = MarkdownStream()
 
     def blocks(self) -> Sequence[Block]:
-        return self.session.transcript.chat
+        return self.session.timeline.chat
 
     def lay_out(self, block: Block, width: int) -> list[Row]:
         if isinstance(block, Note):
             return [*note_rows(block.text, block.kind, width), BLANK]
-        return turn_rows(block, width, self._stream) if isinstance(block, Turn) else []
+        return turn_rows(block, width, self._stream) if isinstance(block, TurnBlock) else []
 
     def draw(self, width: int, height: int) -> list[Row]:
         rows = super().draw(width, height)
@@ -95,11 +95,13 @@ class ChatPane(Pane):
         """Always one row, so that the chat never jumps."""
         if waiting := self.session.waiting:
             more = f"{len(waiting)} messages wait: " if len(waiting) > 1 else "waiting: "
-            return [fit([Piece(f" {more}", "accent"), Piece(waiting[-1], "muted")], width)]
+            return [fit([Fragment(f" {more}", "accent"), Fragment(waiting[-1], "muted")], width)]
         if self.composer.editing:
-            return [fit([Piece(" ✎ Editing an earlier message", "warning")], width)]
+            return [fit([Fragment(" ✎ Editing an earlier message", "warning")], width)]
         if self.view.window.more_below():
-            return [fit([Piece(f" ↓ more below ({self.session.keys.label('page_down')})", "muted")], width)]
+            return [
+                fit([Fragment(f" ↓ more below ({self.session.keys.label('page_down')})", "muted")], width)
+            ]
         return [BLANK]
 
     def _hear(self, event: Event) -> None:
@@ -112,8 +114,8 @@ class ChatPane(Pane):
         elif isinstance(event, TurnStarted) and not self.view.window.anchor:
             self.view.selected = event.turn
 
-    def _turn(self) -> Turn | None:
-        turn = self.session.transcript.turns.get(self.view.current() or "")
+    def _turn(self) -> TurnBlock | None:
+        turn = self.session.timeline.turns.get(self.view.current() or "")
         if not turn:
             self.session.flash("There is no turn yet.")
         return turn

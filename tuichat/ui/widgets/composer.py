@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 from textual.timer import Timer
 
-from tuichat.kernel.messages import Draft, Redo, Refused, Send
+from tuichat.kernel.messages import ReadAhead, Redo, Refused, Send
 from tuichat.language.events import Event
 from tuichat.terminal import printable
 from tuichat.ui.files.script import line_feeds
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.pastes import LONGEST_INLINE, Pastes
 from tuichat.ui.state.session import Session
-from tuichat.ui.state.transcript import Turn
+from tuichat.ui.state.timeline import TurnBlock
 from tuichat.ui.widgets.text_box import TextBox
 
-DRAFT_SECONDS = 0.25  # between drafts, also while typing goes on
+READ_AHEAD_SECONDS = 0.25  # between read-aheads, also while typing goes on
 
 
 class Composer(TextBox):
@@ -24,15 +24,15 @@ class Composer(TextBox):
         super().__init__(placeholder="Write a message", highlight_cursor_line=False)
         self.match_cursor_bracket = False
         self.session = session
-        self.editing: Turn | None = None
+        self.editing: TurnBlock | None = None
         self._sent = sent
         self._pastes = Pastes()
-        self._aside = ""  # the draft, while an old message is being edited or recalled
+        self._aside = ""  # the unsent text, while an old message is being edited or recalled
         self._typed: list[str] = []
         self._recalled: list[str] = []
         self._recall_depth = 0
-        self._draft_timer: Timer | None = None
-        self._last_draft = ""
+        self._read_ahead_timer: Timer | None = None
+        self._last_read = ""
         session.listeners.append(self._hear)
 
     @property
@@ -68,7 +68,7 @@ class Composer(TextBox):
         """Puts `text` before whatever has been typed since."""
         self.set_text("\n".join(filter(None, (self._folded(text), self.text))))
 
-    def edit_message(self, turn: Turn) -> None:
+    def edit_message(self, turn: TurnBlock) -> None:
         self.cancel_edit()
         self._aside, self.editing, self._recall_depth = self._aside or self.message, turn, 0
         self._show(turn.start.message or "")
@@ -98,7 +98,7 @@ class Composer(TextBox):
 
     def _recall(self, older: int) -> bool:
         if not self._recall_depth:
-            said = [turn.start.message or "" for turn in self.session.transcript.turns.values()]
+            said = [turn.start.message or "" for turn in self.session.timeline.turns.values()]
             self._recalled = [text for text in dict.fromkeys(reversed(said + self._typed)) if text.strip()]
         depth = self._recall_depth + older
         if self.editing or not 0 <= depth <= len(self._recalled):
@@ -126,15 +126,17 @@ class Composer(TextBox):
         self.move_cursor(self.document.end)
 
     def _hear(self, event: Event) -> None:
-        if isinstance(event, Refused) and event.draft:
-            self.give_back(event.draft)
+        if isinstance(event, Refused) and event.unsent:
+            self.give_back(event.unsent)
 
     def on_text_area_changed(self) -> None:
-        self._draft_timer = self._draft_timer or self.set_timer(DRAFT_SECONDS, self._send_draft)
+        self._read_ahead_timer = self._read_ahead_timer or self.set_timer(
+            READ_AHEAD_SECONDS, self._read_ahead
+        )
 
-    def _send_draft(self) -> None:
-        self._draft_timer = None
-        draft = "" if self.editing else self.message[: 4 * LONGEST_INLINE]
-        if draft and draft != self._last_draft:
-            self.session.client.send(Draft(draft))
-        self._last_draft = draft
+    def _read_ahead(self) -> None:
+        self._read_ahead_timer = None
+        typed = "" if self.editing else self.message[: 4 * LONGEST_INLINE]
+        if typed and typed != self._last_read:
+            self.session.client.send(ReadAhead(typed))
+        self._last_read = typed

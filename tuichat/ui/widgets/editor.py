@@ -11,7 +11,7 @@ from textual.widgets.text_area import Selection, TextAreaTheme
 
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
-from tuichat.ui.widgets.inks import inks_of
+from tuichat.ui.widgets.styles import named_styles
 from tuichat.ui.widgets.text_box import TextBox
 
 _INDENT = "    "
@@ -38,7 +38,7 @@ class Editor(TextBox):
     def __init__(self, session: Session) -> None:
         super().__init__(show_line_numbers=True, soft_wrap=True)
         self.session = session
-        self.marks: dict[int, str] = {}  # from a line's number to its ink
+        self.marks: dict[int, str] = {}  # from a line's number to its style
 
     @property
     def source(self) -> str:
@@ -67,15 +67,15 @@ class Editor(TextBox):
 
     def colour_syntax(self) -> None:
         styles = {
-            capture: Style(color=self._ink(ink).color)
-            for ink, captures in _CAPTURES.items()
+            capture: Style(color=self._named_style(style).color)
+            for style, captures in _CAPTURES.items()
             for capture in captures.split()
         }
-        self.register_theme(TextAreaTheme("inks", syntax_styles=styles))
-        self.theme, self.language = "inks", "python"
+        self.register_theme(TextAreaTheme("tuichat", syntax_styles=styles))
+        self.theme, self.language = "tuichat", "python"
 
-    def _ink(self, ink: str) -> Style:
-        return inks_of(self).style(ink, self.styles.color, self.background_colors[1])
+    def _named_style(self, style: str) -> Style:
+        return named_styles(self).resolve(style, self.styles.color, self.background_colors[1])
 
     def mark(self, marks: dict[int, str]) -> None:
         changed = {line for line, _ in marks.items() ^ self.marks.items() if line <= self.document.line_count}
@@ -90,8 +90,10 @@ class Editor(TextBox):
         strip = super().render_line(y)
         y += self.scroll_offset.y
         row, _ = self.wrapped_document.offset_to_location(Offset(0, y))
-        if (ink := self.marks.get(row + 1)) and y == self._top_of(row):
-            gutter = Segment(f"{row + 1:>{self.gutter_width - 2}}{_MARKS[ink]} ", self._ink(f"{ink} strong"))
+        if (style := self.marks.get(row + 1)) and y == self._top_of(row):
+            gutter = Segment(
+                f"{row + 1:>{self.gutter_width - 2}}{_MARKS[style]} ", self._named_style(f"{style} strong")
+            )
             return Strip.join([Strip([gutter]), strip.crop(self.gutter_width)])
         return strip
 

@@ -13,8 +13,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from tuichat.terminal import printable
-from tuichat.ui.layout.rows import BLANK, Piece, Row
-from tuichat.ui.widgets.inks import inks_of
+from tuichat.ui.layout.rows import BLANK, Fragment, Row
+from tuichat.ui.widgets.styles import named_styles
 
 
 class Lines(Widget):
@@ -25,7 +25,7 @@ class Lines(Widget):
         self._natural = self._strip_width = 0
         self._strips: dict[Row, Strip] = {}
         self._background = Color(0, 0, 0)
-        self._inks: dict[str, Style] = {}
+        self._resolved: dict[str, Style] = {}
         super().__init__(id=id)
         self.auto_links = False
 
@@ -68,23 +68,25 @@ class Lines(Widget):
         return strips if crop.width == size.width else [strip.crop(crop.x, crop.right) for strip in strips]
 
     def _strip(self, row: Row) -> Strip:
-        pieces = (Piece(" " * self.styles.padding.left), *row)
-        segments = [Segment(text, self._style(ink)) for piece, ink, _ in pieces if (text := printable(piece))]
+        pieces = (Fragment(" " * self.styles.padding.left), *row)
+        segments = [
+            Segment(text, self._style(style)) for piece, style, _ in pieces if (text := printable(piece))
+        ]
         strip = Strip(segments).adjust_cell_length(self._strip_width, self._style("")).simplify()
         for line_filter in self.get_line_filters():
             strip = strip.apply_filter(line_filter, self._background)
         self._strips[row] = strip
         return strip
 
-    def _style(self, ink: str) -> Style:
-        if ink not in self._inks:
+    def _style(self, style: str) -> Style:
+        if style not in self._resolved:
             self._background = self.background_colors[1]
-            self._inks[ink] = inks_of(self).style(ink, self.styles.color, self._background)
-        return self._inks[ink]
+            self._resolved[style] = named_styles(self).resolve(style, self.styles.color, self._background)
+        return self._resolved[style]
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._inks.clear()
+        self._resolved.clear()
         self._strips.clear()
 
     def target_at(self, click: events.Click) -> str | None:
@@ -111,7 +113,7 @@ def _same_start(old: Row, new: Row) -> int:
     cells = 0
     for before, after in zip(old, new, strict=False):
         if before != after:
-            grew = before.ink == after.ink and after.text.startswith(before.text)
+            grew = before.style == after.style and after.text.startswith(before.text)
             cells += cell_len(before.text) if grew else 0
             break
         cells += cell_len(before.text)

@@ -5,7 +5,7 @@ from textual.content import Content
 from textual.widget import Widget
 
 from tuichat.terminal import printable
-from tuichat.ui.widgets.still import Still
+from tuichat.ui.widgets.render_cache import RenderCache
 
 
 def literal(text: str) -> Content:
@@ -13,7 +13,7 @@ def literal(text: str) -> Content:
     return Content(" ".join(printable(text).split()))
 
 
-class Pane(Still, Vertical):
+class Pane(RenderCache, Vertical):
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
         self.title = ""

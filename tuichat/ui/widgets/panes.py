@@ -5,7 +5,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widget import Widget
 
-from tuichat.ui.layout.rows import Piece, Row
+from tuichat.ui.layout.rows import Fragment, Row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.lines import Lines
@@ -101,10 +101,10 @@ class Tabs(Lines):
         if not self.panes.tabbed:
             return []
         label = self.panes.session.keys.label
-        row: list[Piece] = []
+        row: list[Fragment] = []
         for name, pane in self.panes.all.items():
-            ink = "accent strong selected" if pane is self.panes.current else "tab"
-            row += [Piece(f" {label(f'go_{name}')} {pane.title} ", ink, name), Piece(" ")]
+            style = "accent strong selected" if pane is self.panes.current else "tab"
+            row += [Fragment(f" {label(f'go_{name}')} {pane.title} ", style, name), Fragment(" ")]
         return [tuple(row)]
 
     def on_click(self, click: events.Click) -> None:

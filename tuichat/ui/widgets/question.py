@@ -6,7 +6,7 @@ from textual.containers import Vertical
 from tuichat.kernel.messages import Asked
 from tuichat.language.events import Verdict
 from tuichat.ui.layout import question
-from tuichat.ui.layout.rows import Piece, Row
+from tuichat.ui.layout.rows import Fragment, Row
 from tuichat.ui.layout.status import hint_row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import Sheet
@@ -48,7 +48,7 @@ class Question(Vertical):
         keys = self.session.keys
         hints = question.answers(self.shown.approval, keys) if self.shown else []
         more = f" ↓ there is more ({keys.label('page_down')})" if self._details.window.more_below() else ""
-        return [(Piece(more, "warning"),), (Piece(" "), *hint_row(hints, width - 1))]
+        return [(Fragment(more, "warning"),), (Fragment(" "), *hint_row(hints, width - 1))]
 
     def _answer(self, verdict: Verdict) -> None:
         # Only a question that has been on the screen can be answered.

@@ -12,7 +12,7 @@ from tuichat.bots.resolve import is_shipped
 from tuichat.kernel.messages import Opened, Reload, ScriptLoaded, ScriptRead
 from tuichat.language.events import Event
 from tuichat.ui.commands.external import edit_outside
-from tuichat.ui.dialogs.picker import Choice, ask
+from tuichat.ui.dialogs.picker import PickerItem, ask
 from tuichat.ui.files.script import ScriptFile
 from tuichat.ui.files.unsaved import Unsaved
 from tuichat.ui.layout.notes import note_rows
@@ -147,8 +147,8 @@ class ScriptPane(Pane):
                 self.app,
                 self.session,
                 f"{self.file.path.name} has changed on disk",
-                Choice("Take the file from disk", f"{undo} brings your edits back", self.action_revert),
-                Choice("Overwrite it", "the change on disk is lost", lambda: self._write(self.file)),
+                PickerItem("Take the file from disk", f"{undo} brings your edits back", self.action_revert),
+                PickerItem("Overwrite it", "the change on disk is lost", lambda: self._write(self.file)),
             )
         else:
             self._write(self.file)
@@ -164,8 +164,8 @@ class ScriptPane(Pane):
             self.app,
             self.session,
             f"You already have a different {own.path.name}",
-            Choice(f"Save as {spare.path.name}", "both are kept", lambda: self._write(spare)),
-            Choice("Overwrite it", "your earlier copy is lost", lambda: self._write(own)),
+            PickerItem(f"Save as {spare.path.name}", "both are kept", lambda: self._write(spare)),
+            PickerItem("Overwrite it", "your earlier copy is lost", lambda: self._write(own)),
         )
 
     def _write(self, file: ScriptFile) -> None:

@@ -8,7 +8,7 @@ from textual.widgets import TextArea
 
 from tuichat.terminal import printable
 from tuichat.ui.files.script import line_feeds
-from tuichat.ui.widgets.still import Still
+from tuichat.ui.widgets.render_cache import RenderCache
 
 _EDITING = {
     key: binding.action
@@ -18,7 +18,7 @@ _EDITING = {
 }
 
 
-class TextBox(Still, TextArea, inherit_bindings=False):
+class TextBox(RenderCache, TextArea, inherit_bindings=False):
     """Takes its keys from the dispatcher, one at a time. Textual's own bindings run after later keys."""
 
     def __init__(self, **options: Any) -> None:

@@ -9,14 +9,14 @@ from textual.widget import Widget
 
 from tuichat.kernel.messages import Opened, SetHole
 from tuichat.language.events import Event, TurnStarted
-from tuichat.ui.dialogs.inspector import Inspector
-from tuichat.ui.dialogs.prompt import Prompt
-from tuichat.ui.dialogs.reader import Reader
+from tuichat.ui.dialogs.inspector import InspectorDialog
+from tuichat.ui.dialogs.prompt import PromptDialog
+from tuichat.ui.dialogs.reader import ReaderDialog
 from tuichat.ui.layout.rows import Row, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.layout.trace import trace_rows
 from tuichat.ui.state.session import Session
-from tuichat.ui.state.transcript import Block, Hole, ToolCall
+from tuichat.ui.state.timeline import Block, ToolCall, TracedHole
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.pane import Pane
 
@@ -27,7 +27,7 @@ class TraceView(BlockView, can_focus=True):
         self.session = session
 
     def blocks(self) -> Sequence[Block]:
-        return self.session.transcript.trace
+        return self.session.timeline.trace
 
     def lay_out(self, block: Block, width: int) -> list[Row]:
         return trace_rows(block, width)
@@ -69,9 +69,9 @@ class TracePane(Pane):
         if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.marked()):
             self.view.window.anchor = None
 
-    def _chosen(self) -> Hole | ToolCall | None:
-        target, transcript = self.view.current() or "", self.session.transcript
-        chosen = transcript.holes.get(target) or transcript.calls.get(target)
+    def _chosen(self) -> TracedHole | ToolCall | None:
+        target, timeline = self.view.current() or "", self.session.timeline
+        chosen = timeline.holes.get(target) or timeline.calls.get(target)
         if not chosen:
             self.session.flash("There is no hole in the trace yet.")
         return chosen
@@ -81,22 +81,22 @@ class TracePane(Pane):
             self.action_inspect()
 
     def action_inspect(self) -> None:
-        if isinstance(chosen := self._chosen(), Hole):
+        if isinstance(chosen := self._chosen(), TracedHole):
             self._inspect(chosen)
         elif chosen:
             text = _whole_call(chosen)
             self.app.push_screen(
-                Reader(self.session, chosen.start.name, lambda width: wrap_text(text, width))
+                ReaderDialog(self.session, chosen.start.name, lambda width: wrap_text(text, width))
             )
 
     def action_inspect_last(self) -> None:
-        if hole := next(reversed(self.session.transcript.holes.values()), None):
+        if hole := next(reversed(self.session.timeline.holes.values()), None):
             self._inspect(hole)
         else:
             self.session.flash("There is no hole to inspect yet. Send a message first.")
 
     def action_set_hole(self) -> None:
-        if isinstance(chosen := self._chosen(), Hole):
+        if isinstance(chosen := self._chosen(), TracedHole):
             self._set(chosen)
         elif chosen:
             self.session.flash("Only a hole's value can be set.")
@@ -105,19 +105,19 @@ class TracePane(Pane):
         if chosen := self._chosen():
             self._go_to_line(chosen)
 
-    def _inspect(self, hole: Hole) -> None:
-        self.app.push_screen(Inspector(self.session, hole, self._set, self._go_to_line))
+    def _inspect(self, hole: TracedHole) -> None:
+        self.app.push_screen(InspectorDialog(self.session, hole, self._set, self._go_to_line))
 
-    def _set(self, hole: Hole) -> None:
+    def _set(self, hole: TracedHole) -> None:
         def go_on(text: str) -> None:
             self.session.send(SetHole(hole.start.hole, text))
             self.view.action_last()
 
         about = f"Shape: {hole.start.shape[:200]}\nThe turn goes on from this value, on a new branch."
         value = hole.end.text if hole.end else ""
-        self.app.push_screen(Prompt(self.session, f"Set {hole.start.name}", about, value, go_on))
+        self.app.push_screen(PromptDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
 
-    def _go_to_line(self, step: Hole | ToolCall) -> None:
+    def _go_to_line(self, step: TracedHole | ToolCall) -> None:
         if step.start.line:
             self._show_line(step.start.line)
         else:

@@ -9,7 +9,7 @@ from tuichat.language.events import Event
 from tuichat.models.pool import ModelPool
 
 
-class ModelKeeper:
+class ModelLoader:
     def __init__(self, launch: Launch, emit: Callable[[Event], None], on_ready: Callable[[], None]) -> None:
         self.pool = ModelPool(launch.model, launch.model_options, emit)
         self._emit = emit

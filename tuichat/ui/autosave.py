@@ -1,4 +1,4 @@
-"""Sees that the draft and unsaved edits are on disk soon after each change, and at the end."""
+"""Writes unsent text and unsaved edits to disk soon after each change, and at the end."""
 
 from tuichat.ui.files.unsaved import Unsaved
 from tuichat.ui.workbench import Workbench
@@ -6,16 +6,16 @@ from tuichat.ui.workbench import Workbench
 _AFTER = 2.0  # seconds
 
 
-class Keeper:
+class Autosave:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
-        self._draft = Unsaved("draft")
+        self._unsent = Unsaved("draft")  # the name that its files have
         self._restored = False
         self._due = False
 
     def restore(self) -> None:
         session = self._bench.session
-        if kept := self._draft.take(session.bot, prefer=session.conversation):
+        if kept := self._unsent.take(session.bot, prefer=session.conversation):
             self._bench.chat.composer.give_back(kept[0])
         self._restored = True
 
@@ -31,10 +31,10 @@ class Keeper:
             return None
         session = self._bench.session
         try:
-            if draft := self._bench.chat.composer.unsent():
-                self._draft.keep(session.bot, draft, session.conversation or "")
+            if text := self._bench.chat.composer.unsent():
+                self._unsent.keep(session.bot, text, session.conversation or "")
             else:
-                self._draft.forget()
+                self._unsent.forget()
             self._bench.script.keep()
         except OSError as error:
             return error
@@ -43,7 +43,7 @@ class Keeper:
     def close(self) -> str:
         """Keeps everything for the next instance, and returns what the user should be told."""
         error, script = self.keep(), self._bench.script
-        self._draft.release()
+        self._unsent.release()
         script.unsaved.release()
         self._restored = False
         if error:

@@ -13,7 +13,7 @@ else:
     _Base = object
 
 
-class Still(_Base):
+class RenderCache(_Base):
     """Textual renders every widget near a change again, line by line. This one answers from memory."""
 
     _rendered: tuple[Region, list[Strip]] | None = None

@@ -8,8 +8,8 @@ from tuichat.bots.resolve import bot_today
 from tuichat.bots.script import Script, load_file
 from tuichat.journal.history import History
 from tuichat.kernel import messages
-from tuichat.kernel.model_keeper import ModelKeeper
-from tuichat.kernel.watching import changes
+from tuichat.kernel.model_loader import ModelLoader
+from tuichat.kernel.watcher import changes
 from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.events import Event, Rebuilt
 from tuichat.language.scope import BotFiles
@@ -17,9 +17,9 @@ from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import Approver
 
 
-class Workbench:
+class Workspace:
     def __init__(
-        self, launch: messages.Launch, models: ModelKeeper, emit: Callable[[Event], None], approve: Approver
+        self, launch: messages.Launch, models: ModelLoader, emit: Callable[[Event], None], approve: Approver
     ) -> None:
         self.chat: Chat | None = None
         self._launch = launch

@@ -17,7 +17,7 @@ class Block:
 
 
 @dataclass(eq=False)
-class Turn(Block):
+class TurnBlock(Block):
     start: events.TurnStarted
     reply: str = ""
     end: events.TurnEnded | None = None
@@ -31,7 +31,7 @@ class Note(Block):
 
 
 @dataclass(eq=False)
-class Hole:
+class TracedHole:
     start: events.HoleStarted
     spans: list[Span] = field(default_factory=list)
     retries: list[str] = field(default_factory=list)
@@ -44,12 +44,12 @@ class Hole:
 
 
 @dataclass(eq=False)
-class Passage(Block):
+class PassageBlock(Block):
     """Pieces of one role that follow each other, as the prompt joins them."""
 
     role: str
     depth: int  # of asides
-    parts: list[str | Hole] = field(default_factory=list)
+    parts: list[str | TracedHole] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -64,18 +64,18 @@ class Summary(Block):
     end: events.TurnEnded
 
 
-class Transcript:
+class Timeline:
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
         self.chat: list[Block] = []
         self.trace: list[Block] = []
-        self.turns: dict[str, Turn] = {}
-        self.holes: dict[str, Hole] = {}
+        self.turns: dict[str, TurnBlock] = {}
+        self.holes: dict[str, TracedHole] = {}
         self.calls: dict[str, ToolCall] = {}
-        self.running: Turn | None = None
-        self._passages: dict[str, Passage] = {}  # by hole
+        self.running: TurnBlock | None = None
+        self._passages: dict[str, PassageBlock] = {}  # by hole
         self._depth = 0
         self._asked = 0
 
@@ -129,7 +129,7 @@ class Transcript:
         self.abandon()
         asked = event.message is not None
         self._asked += asked
-        self.running = self.turns[event.turn] = Turn(event, targets=[event.turn] if asked else [])
+        self.running = self.turns[event.turn] = TurnBlock(event, targets=[event.turn] if asked else [])
         self.chat.append(self.running)
         self.trace.append(Note(f"turn {self._asked}" if asked else "opening", "rule"))
         if event.carried_over:
@@ -144,17 +144,17 @@ class Transcript:
         self.trace.append(Summary(event))
         self.running, self._depth = None, 0
 
-    def _join(self, role: str, part: str | Hole) -> Passage:
+    def _join(self, role: str, part: str | TracedHole) -> PassageBlock:
         passage = self.trace[-1] if self.trace else None
-        if not isinstance(passage, Passage) or passage.role != role:
-            passage = Passage(role, self._depth)
+        if not isinstance(passage, PassageBlock) or passage.role != role:
+            passage = PassageBlock(role, self._depth)
             self.trace.append(passage)
         passage.parts.append(part)
         passage.revision += 1
         return passage
 
     def _start_hole(self, event: events.HoleStarted) -> None:
-        hole = self.holes[event.hole] = Hole(event)
+        hole = self.holes[event.hole] = TracedHole(event)
         passage = self._passages[event.hole] = self._join("assistant", hole)
         passage.targets.append(event.hole)
         self._work_on("" if event.visible else f"writing {event.name}")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tuichat.kernel import archive, messages, wire
 from tuichat.kernel.messages import Command
-from tuichat.kernel.model_keeper import ModelKeeper
-from tuichat.kernel.watching import watch
-from tuichat.kernel.workbench import Workbench
+from tuichat.kernel.model_loader import ModelLoader
+from tuichat.kernel.watcher import watch
+from tuichat.kernel.workspace import Workspace
 from tuichat.language.errors import ContextError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
 from tuichat.models.loader import list_models
@@ -23,20 +23,20 @@ class Dispatcher:
     ) -> None:
         self._send = emit
         self._after_work = after_work
-        self._models = ModelKeeper(launch, emit, self._read_ahead)
-        self._bench = Workbench(launch, self._models, self._emit, self._ask)
+        self._models = ModelLoader(launch, emit, self._read_ahead)
+        self._workspace = Workspace(launch, self._models, self._emit, self._ask)
         self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
         self._wake = asyncio.Event()
         self._work: asyncio.Task[None] | None = None
         self._reading: asyncio.Task[None] | None = None
-        self._draft = ""
+        self._typed = ""
         self._questions: dict[int, asyncio.Future[Verdict]] = {}
         self._question_numbers = itertools.count(1)
         self._became_turn = self._error_told = self._closing = False
 
     async def serve(self) -> None:
         """Until `receive(None)`."""
-        watching = asyncio.create_task(watch(self._bench.files, self._on_save))
+        watching = asyncio.create_task(watch(self._workspace.files, self._on_save))
         while not self._closing:
             if not self._waiting:
                 self._read_ahead()
@@ -53,7 +53,7 @@ class Dispatcher:
             self._models.report_memory()
             self._send(messages.Idle())
         watching.cancel()
-        await self._bench.close()
+        await self._workspace.close()
 
     def receive(self, command: Command | None) -> None:
         if command is None:
@@ -77,7 +77,7 @@ class Dispatcher:
 
     def _is_work(self, command: Command) -> bool:
         if isinstance(command, messages.Delete):
-            return bool(self._bench.chat and self._bench.chat.id == command.conversation)
+            return bool(self._workspace.chat and self._workspace.chat.id == command.conversation)
         return isinstance(command, messages.Work | messages.SwitchModel)
 
     def _answer(self, command: Command) -> None:
@@ -87,11 +87,11 @@ class Dispatcher:
             case messages.Answer(question, verdict):
                 if (future := self._questions.get(question)) and not future.done():
                     future.set_result(verdict)
-            case messages.Draft(text):
-                self._draft = text
+            case messages.ReadAhead(text):
+                self._typed = text
                 self._read_ahead()
-            case messages.Inspect(hole) if self._bench.chat:
-                details = self._bench.chat.details(hole)
+            case messages.Inspect(hole) if self._workspace.chat:
+                details = self._workspace.chat.details(hole)
                 self._send(messages.Inspected(hole, details.prompt, details.tokens))
             case messages.ListModels():
                 self._send(messages.ModelsListed(tuple(list_models(self._models.pool.options))))
@@ -106,47 +106,47 @@ class Dispatcher:
 
     async def _attempt(self, command: Command) -> None:
         self._became_turn = self._error_told = False
-        draft = command.message if isinstance(command, messages.Send | messages.Redo) else None
+        unsent = command.message if isinstance(command, messages.Send | messages.Redo) else None
         try:
             await self._do(command)
         except asyncio.CancelledError:
-            if draft is not None and not self._became_turn:
-                self._send(messages.Refused(_NOT_SENT, draft))
+            if unsent is not None and not self._became_turn:
+                self._send(messages.Refused(_NOT_SENT, unsent))
         except TuichatError as error:
-            if draft is not None and (not self._became_turn or isinstance(error, ContextError)):
-                self._send(messages.Refused(str(error), draft))
+            if unsent is not None and (not self._became_turn or isinstance(error, ContextError)):
+                self._send(messages.Refused(str(error), unsent))
             elif not self._error_told:
                 self._send(messages.Refused(str(error)))
         except BaseException as error:  # the kernel holds the model, so it outlives even its own faults
             told = "".join(traceback.format_exception(error, limit=-2)).strip()
-            self._send(messages.Refused(told, None if self._became_turn else draft))
+            self._send(messages.Refused(told, None if self._became_turn else unsent))
 
     async def _do(self, command: Command) -> None:
-        bench = self._bench
+        workspace = self._workspace
         match command:
             case messages.Open(bot, conversation):
-                await bench.open(Path(bot) if bot else None, conversation)
+                await workspace.open(Path(bot) if bot else None, conversation)
             case messages.Reload(path):
-                await bench.reload(Path(path) if path else None)
+                await workspace.reload(Path(path) if path else None)
             case messages.Send(message):
-                self._draft = ""
-                await (await bench.open_chat()).send(message)
+                self._typed = ""
+                await (await workspace.open_chat()).send(message)
             case messages.Redo(turn, message):
-                await (await bench.open_chat()).redo(turn, message)
+                await (await workspace.open_chat()).redo(turn, message)
             case messages.SetHole(hole, text):
-                await (await bench.open_chat()).set_hole(hole, text)
+                await (await workspace.open_chat()).set_hole(hole, text)
             case messages.SwitchBranch(turn):
-                await (await bench.open_chat()).switch(turn)
+                await (await workspace.open_chat()).switch(turn)
             case messages.SwitchModel(model):
                 await self._models.switch(model)
             case messages.Delete():
                 was_saved = any(row.id == command.conversation for row in archive.listed("").conversations)
-                await bench.close()
+                await workspace.close()
                 try:
                     if was_saved:
                         archive.delete(command)
                 finally:
-                    await bench.open(None, None)
+                    await workspace.open(None, None)
 
     def _stop(self) -> None:
         # A save still takes effect: it may be the very fix for the turn being stopped.
@@ -185,8 +185,8 @@ class Dispatcher:
     def _read_ahead(self) -> None:
         if self._reading:
             self._reading.cancel()
-        if self._bench.chat and not self._work and not self._waiting:
-            self._reading = asyncio.create_task(self._bench.chat.read_ahead(self._draft))
+        if self._workspace.chat and not self._work and not self._waiting:
+            self._reading = asyncio.create_task(self._workspace.chat.read_ahead(self._typed))
 
 
 _NOT_SENT = "Stopped before the message was sent."
