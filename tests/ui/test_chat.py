@@ -68,9 +68,9 @@ async def test_branches(bot):
 
 async def test_stopped_failed_and_cut_replies_are_marked(bot):
     async with using(bot) as user:
-        await user.work(*turn("1", "a", "x", status="stopped"), *turn("2", "b", "y", cut=True))
+        await user.work(*turn("1", "a", "x", status="stopped"), *turn("2", "b", "y", cuts=("the answer",)))
         await user.work(*turn("3", "c", "", status="failed", error="Boom.", line=7))
-        for mark in ("■ stopped", "✂ cut short", "✗ failed at line 7: Boom.", "7✗"):
+        for mark in ("■ stopped", "✂ the answer was cut short", "✗ failed at line 7: Boom.", "7✗"):
             assert mark in user.screen
         await user.emit(Busy(), TurnStarted("4", "d"), Shown("half"))
         await user.press("escape")

@@ -4,14 +4,16 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 from click.shell_completion import CompletionItem
 
 from tuichat.bots.resolve import list_bots
 from tuichat.language.generation import ModelOptions
-from tuichat.language.options import DefaultOptions
+
+if TYPE_CHECKING:  # it imports the shapes, which the first frame must not wait for
+    from tuichat.language.options import DefaultOptions
 
 Command = Callable[..., Any]
 
@@ -22,7 +24,7 @@ class ModelChoice:
 
     model: str | None
     options: ModelOptions
-    defaults: DefaultOptions
+    defaults: "DefaultOptions"
 
 
 def complete_bot(
@@ -90,7 +92,7 @@ def model_options(command: Command) -> Command:
     def gather(**values: Any) -> Any:
         options = ModelOptions(*(values.pop(name) for name in ("engine", "device", "context", "catalogue")))
         given = {name: values.pop(name) for name in ("temperature", "seed", "max_tokens")}
-        defaults = cast(DefaultOptions, {name: value for name, value in given.items() if value is not None})
+        defaults = cast("DefaultOptions", {name: value for name, value in given.items() if value is not None})
         return command(choice=ModelChoice(values.pop("model"), options, defaults), **values)
 
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_MODEL_OPTIONS), gather)

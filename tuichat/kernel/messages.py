@@ -5,11 +5,13 @@ answered at once, even during a turn.
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.generation import ModelListing, ModelOptions, Token
-from tuichat.language.options import DefaultOptions
+
+if TYPE_CHECKING:  # it imports the shapes, which the first frame must not wait for
+    from tuichat.language.options import DefaultOptions
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Launch:
     model: str | None = None
     model_options: ModelOptions = field(default_factory=ModelOptions)
     parameters: dict[str, str] = field(default_factory=dict)
-    defaults: DefaultOptions = field(default_factory=DefaultOptions)
+    defaults: "DefaultOptions" = field(default_factory=lambda: {})  # noqa: PIE807  (mypy refuses `dict`)
 
 
 @dataclass(frozen=True)
