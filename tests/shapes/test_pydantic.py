@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter, OrderedDict, deque
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -67,6 +68,9 @@ STOCK = [
     (complex, ["1+2j"], ["x"]),
     (ZoneInfo, ["Europe/Paris"], ["Paris"]),
     (bounded(date, gt=date(2020, 1, 10), le=date(2030, 1, 1)), ["2020-01-11", "2030-01-01"], ["2020-01-10"]),
+    (Annotated[date, AfterValidator(copy), Field(gt=date(2020, 1, 1))], ["2020-01-02"], ["2020-01-01"]),
+    (bounded(datetime, gt=date(2020, 1, 1), lt="2021-01-01T00:00"), ["2020-01-01T00:01"], ["2021-01-01"]),
+    (Annotated[Decimal, AfterValidator(copy), Field(decimal_places=1)], [0.5], [0.25]),
     (p.PastDate, ["2001-01-01"], ["2999-01-01"]),
     (p.FutureDate, ["2999-01-01"], ["2001-01-01"]),
     (p.FutureDatetime, ["2999-01-01T10:00Z"], ["2001-01-01T10:00"]),
@@ -233,6 +237,7 @@ class Cat(BaseModel):
 class Dog(BaseModel):
     kind: Literal[Colour.RED] = Colour.RED
     age: int = 0
+    friend: "Annotated[Cat | Dog, Field(discriminator='kind')] | None" = None
 
 
 class Point(NamedTuple):
@@ -258,6 +263,7 @@ class Range:
     width: float = field(init=False, default=0)
 
 
+Marker = Enum("Marker", {"START": object(), "END": object()})
 UserId = NewType("UserId", int)
 Tree = TypeAliasType("Tree", "list[Tree] | Decimal")
 Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
@@ -278,6 +284,7 @@ Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
         ),
         (dict[Size, int], '{"s": 1}', {Size.SMALL: 1}, '{"s": 1, "s": 2}'),
         (list[Pet], '[{"kind": "kitten"}, {"kind": "RED"}]', [Cat(kind="kitten"), Dog()], "[{}]"),
+        (list[Marker], '["END"]', [Marker.END], "[1]"),
         (Point, "[1]", Point(1, 0), "[1, 2, 3]"),
         (
             list[Folder],

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
-from tuichat.language.errors import ConstraintError
+from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.shapes.building import not_text, refusing
 from tuichat.language.shapes.spellings import Reader
 from tuichat.masks.constraint import Constraint
@@ -41,6 +41,11 @@ class Shape(ABC, Generic[T]):
     @abstractmethod
     def describe(self) -> str:
         """Explains the shape to a model."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        if source is self:
+            raise ShapeError(f"{self!r} is no type. In a record or a list, write Annotated[str, {self!r}]")
+        return handler(source)
 
     def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Any:
         """Pydantic calls this for a shape in a field's `Annotated[...]`. Only `SchemaWriter` heeds it."""

@@ -98,7 +98,9 @@ class MappedChoice(TextShape):
         def validate(value: Any, as_declared: Any) -> Any:
             return value if any(value is own for own in self.values.values()) else as_declared(value)
 
-        return core_schema.no_info_wrap_validator_function(validate, handler(source))
+        return core_schema.no_info_wrap_validator_function(
+            validate, super().__get_pydantic_core_schema__(source, handler)
+        )
 
 
 def _mapped(keys: TextShape, values: Mapping[str, Any], source: str) -> MappedChoice:

@@ -32,7 +32,10 @@ class SchemaWriter(ValueWriter):
         exposed = [whole] if self._has_before_validator else [*filter(_is_open_union, subschemas(whole))]
         notes = (self.notes[key] for key in _notes_within(exposed, definitions))
         self.reads_python |= any(note.read or note.is_exact for note in notes)
-        for part in subschemas(whole):
+        for part in list(subschemas(whole)):
+            for remark in ("default", "examples"):
+                if not _is_json(part.get(remark)):
+                    del part[remark]
             if isinstance(part.get("discriminator"), dict):
                 tag = part.pop("discriminator")["propertyName"]  # Pydantic needs it, even if it has a default
                 for option in _options(part, definitions):
@@ -59,14 +62,6 @@ class SchemaWriter(ValueWriter):
         written = super().tagged_union_schema(schema)
         return {"anyOf": written.pop("oneOf")} | written
 
-    def default_schema(self, schema: Any) -> JsonSchemaValue:
-        written = super().default_schema(schema)
-        try:
-            json.dumps(written.get("default"), allow_nan=False)
-        except ValueError:  # JSON has no inf
-            del written["default"]
-        return written
-
     def field_is_present(self, field: Any) -> bool:
         return field.get("init") is not False and super().field_is_present(field)
 
@@ -90,7 +85,9 @@ class SchemaWriter(ValueWriter):
         values = self.generate_inner(schema.get("values_schema", {"type": "any"})) or True
         written: JsonSchemaValue = {"type": "object"}
         self.update_with_validations(written, schema, self.ValidationsMapping.object)
-        options = [self._resolved(option) for option in keys.get("anyOf", [keys])]
+        options = [
+            self._resolved(option) for option in keys.get("anyOf", [keys]) if option != {"type": "null"}
+        ]
         listed = {_as_key(one): one for option in reversed(options) for one in _listed(option)}
         notes = [self.notes[key] for part in (keys, *options) for key in part.get(NOTES, ())]
         read = next((note.read for note in notes if note.read), None)
@@ -120,11 +117,19 @@ class SchemaWriter(ValueWriter):
                 lambda: (integers if step else numbers)(low, high), noun=f"{kind} in quotes", phrases=ends
             )
             return self._noted({"type": "string"}, note)
-        if kind not in ("string", "null"):
+        if kind != "string":
             raise ShapeError(
                 f"JSON's keys are text, so those of a dict cannot be {kind}s: use a list of pairs"
             )
-        return key if kind == "string" else {"enum": []}
+        return key
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except ValueError:  # inf
+        return False
+    return True
 
 
 def _listed(part: JsonSchemaValue) -> list[Any]:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import SchemaError, to_json
+from pydantic_core import PydanticSerializationError, SchemaError, to_json
 
 from tuichat.language.shapes.building import refusing
 from tuichat.language.shapes.schemas import compiled
@@ -19,7 +19,15 @@ if TYPE_CHECKING:
     from tuichat.masks.json.schema import CompiledSchema
 
 # What Pydantic raises for a type that it cannot handle.
-UNFIT = (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, NameError, ImportError, TypeError)
+UNFIT = (
+    PydanticSerializationError,
+    PydanticUserError,
+    PydanticUndefinedAnnotation,
+    SchemaError,
+    NameError,
+    ImportError,
+    TypeError,
+)
 
 
 def reason_of(error: Exception) -> str:

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from typing import Any
 
+from pydantic_core import SchemaValidator
+
 from tuichat.masks.expressions import (
     ANYTHING,
     EMPTY,
@@ -41,7 +43,9 @@ _LENGTHS = {"gt": "longer than", "ge": "at least", "lt": "shorter than", "le": "
 
 
 def _given(schema: Bounds) -> dict[str, Any]:
-    return {side: schema[side] for side in _SIDES if schema.get(side) is not None}
+    """Pydantic also takes a bound as text, and a date for a datetime."""
+    sides = [side for side in _SIDES if schema.get(side) is not None]
+    return {side: SchemaValidator({"type": schema["type"]}).validate_python(schema[side]) for side in sides}
 
 
 def wording(schema: Bounds) -> list[str]:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
@@ -23,6 +23,7 @@ from tuichat.masks.regex import whole_match
 
 _LONG_URL = 2_000  # characters; counting so far slows every step of a mask
 _READ_OTHERWISE = re.compile(r"\\[^dsSnt\W]|\(\?[^:]|\[.*(?:\[|&&|--|~~)")  # by JavaScript, as servers do
+_RULES = {*decimals.BOUNDS, "multiple_of", "max_digits", "decimal_places"}
 _FORMS = {"date": "YYYY-MM-DD", "time": "HH:MM", "datetime": "YYYY-MM-DDTHH:MM"}
 
 
@@ -57,7 +58,7 @@ class ValueWriter(GenerateJsonSchema):
         return written if found is None else found | {k: v for k, v in written.items() if k != "$ref"}
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        written = super().generate_inner(schema)
+        written = super().generate_inner(_with_rules_inside(schema))
         # Pydantic leaves a constraint under its own name where it stands after a validator, or on a union.
         for side, keyword in (decimals.BOUNDS | {"multiple_of": "multipleOf"}).items():
             if isinstance(written.get(side), int | float):
@@ -153,10 +154,14 @@ class ValueWriter(GenerateJsonSchema):
         return self._noted(decimals.decimal_schema(schema), note)
 
     def enum_schema(self, schema: Any) -> JsonSchemaValue:
-        written, members = super().enum_schema(schema), schema["members"]
-        return (
-            written if all(isinstance(one.value, str) for one in members) else self._named(written, members)
-        )
+        members = schema["members"]
+        try:
+            written = super().enum_schema(schema)
+        except PydanticSerializationError:  # its values are objects, so it has only its names
+            self.reads_python = True
+            names = {"type": "string", "enum": [one.name for one in members]}
+            return self._noted(names, Note(read=schema["cls"].__getitem__))
+        return written if written.get("type") == "string" else self._named(written, members)
 
     def literal_schema(self, schema: Any) -> JsonSchemaValue:
         values = schema["expected"]
@@ -185,6 +190,15 @@ class ValueWriter(GenerateJsonSchema):
             return meanings.get(json.dumps(value), value)
 
         return self._noted(written, Note(read=read, noun=" or ".join(shown), tells_all=True))
+
+
+def _with_rules_inside(schema: Any, rules: Any = None) -> Any:
+    """A bound that stands after a validator is given to the date or the `Decimal` that is validated."""
+    rules = (rules or {}) | schema.get("metadata", {}).get("pydantic_js_updates", {})
+    rules = {key: rules[key] for key in rules.keys() & _RULES}
+    if rules and schema["type"] in ("function-before", "function-after", "function-wrap", "nullable"):
+        return schema | {"schema": _with_rules_inside(schema["schema"], rules)}
+    return schema | rules if schema["type"] in (*_FORMS, "timedelta", "decimal") else schema
 
 
 def _validator(schema: Any) -> Any:
