@@ -149,7 +149,11 @@ async def test_a_number_that_cannot_fit_is_refilled_first():
             {"first": 10, "last": 25},
         ),
         (record(False, a="string", b="string"), '{"a": null, "b": "x"}', {"b": "x"}),
-        (record(False, first_name="string", firstborn="string"), '{"first Name": "Al"}', {"first_name": "Al"}),
+        (
+            record(False, first_name="string", firstborn="string"),
+            '{"first Name": "Al"}',
+            {"first_name": "Al"},
+        ),
         (record(a={"enum": ["high", "low"]}, b="string"), '{"a": "High", "b": "x"}', {"a": "high", "b": "x"}),
         (
             record(a={"enum": ["Josh", "José"]}, b="string"),

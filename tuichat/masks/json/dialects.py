@@ -10,7 +10,7 @@ from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator
 from tuichat.masks.errors import MaskError
 from tuichat.masks.json.keywords import subschemas
 
-_WRAPPERS = ("response_format", "text", "format", "json_schema", "function")
+_WRAPPERS = ("response_format", "format", "json_schema", "function")
 _HOLDERS = ("schema", "parameters", "input_schema", "inputSchema", "parametersJsonSchema", "responseSchema")
 _KINDS = ("function", "json_schema", "json_object", "custom")  # what a wrapper may call its "type"
 _RULES = {*Draft4Validator.VALIDATORS, *Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
@@ -47,6 +47,8 @@ def _unwrapped(schema: Any) -> Any:
             break
         if inner:
             schema = schema[inner[0]]
+        elif isinstance(text := schema.get("text"), dict) and isinstance(text.get("format"), dict):
+            schema = text
         elif kind == "json_object":
             return {"type": "object"}
         else:
