@@ -99,6 +99,23 @@ async def test_a_bot_that_starts_broken_runs_once_it_is_mended(bot):
         assert reply(await screen.do(m.Send("hi"))) == "#1"
 
 
+async def test_a_turn_whose_tool_raised_is_redone_once_the_tool_is_mended(tmp_path):
+    source = """
+        @tool(read_only=True)
+        def price() -> float:
+            return 1 / 0
+
+        async def bot():
+            yield listen()
+            yield say(str(await price()))
+    """
+    bot = write_bot(tmp_path / "bot.py", source)
+    async with kernel(bot) as screen:
+        assert "ZeroDivisionError" in (await screen.do(m.Send("hi"))).of(TurnEnded)[-1].error
+        edit(bot, "1 / 0", "1 / 2")
+        assert reply(await screen.do(m.Reload())) == "0.5"
+
+
 async def test_stop_ends_a_spinning_script_and_gives_back_what_waited(bot):
     async with kernel(bot) as screen:
         await screen.do(m.Send("hi"))

@@ -35,7 +35,7 @@ def gen(
     text = "\n\n".join(filter(None, [prompt, read_message() if is_piped() else None]))
     if not text.strip():
         raise click.UsageError("Give a PROMPT, or pipe one in.")
-    console = Console(exact=shape is not str)  # or it might no longer fit
+    console = Console(exact=shape is not str)  # stripping control characters could break the shape
 
     async def bot() -> steps.Steps:
         yield steps.listen()

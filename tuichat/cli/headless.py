@@ -43,13 +43,13 @@ def run_with_models(
 
         def interrupt(number: int, frame: FrameType | None) -> None:
             nonlocal interrupted
-            # A terminal that closes sends SIGHUP twice, which is no sign of impatience.
+            # A terminal that closes sends SIGHUP twice, so only other signals force the exit.
             again = interrupted is not None and number != signal.SIGHUP
             interrupted = interrupted or Interrupted(number)
             if number != signal.SIGINT:
                 signal.alarm(EXIT_SECONDS)
             if again or in_script(frame) or (frame and frame.f_code.co_filename == __file__):
-                raise interrupted  # these would not come back to the event loop
+                raise interrupted  # a busy script or a blocked read never returns to the event loop
             if not loop.is_closed():
                 loop.call_soon_threadsafe(cancel)
 

@@ -54,9 +54,9 @@ class KernelClient:
         self._writer: asyncio.StreamWriter | None = None
         self._supervisor: asyncio.Task[None] | None = None
         self._escalation: asyncio.Task[None] | None = None
-        self._unsent: list[Command] = []
-        self._unsaved: list[str] = []  # messages that are not turns yet
-        self._used = False
+        self._queued: list[Command] = []  # for the next kernel
+        self._pending: list[str] = []  # messages whose turns have not begun
+        self._had_work = False
         self._closing = False
 
     @property
@@ -68,16 +68,16 @@ class KernelClient:
 
     def send(self, command: Command) -> None:
         if isinstance(command, messages.Send):
-            self._unsaved.append(command.message)
+            self._pending.append(command.message)
         elif isinstance(command, messages.SwitchModel):
             self._launch = replace(self._launch, model=command.model)
-        self._used |= isinstance(command, messages.Work)
+        self._had_work |= isinstance(command, messages.Work)
         if self._writer:
             self._writer.write(wire.frame(command))
             if isinstance(command, messages.Stop) and not self._escalation:
                 self._escalation = asyncio.create_task(self._escalate())
         elif not isinstance(command, messages.ReadAhead | messages.Stop):
-            self._unsent.append(command)
+            self._queued.append(command)
             if self._supervisor and self._supervisor.done() and not self._closing:
                 self._supervisor = asyncio.create_task(self._supervise())
 
@@ -97,15 +97,15 @@ class KernelClient:
             if self._closing:
                 return
             # Don't restart a kernel that crashed before its first command: it would only crash again.
-            restarting, self._used = self._used, False
+            restarting, self._had_work = self._had_work, False
             # Those sent since it died still wait for the next kernel.
-            waiting = [command.message for command in self._unsent if isinstance(command, messages.Send)]
-            lost, self._unsaved = self._unsaved[: len(self._unsaved) - len(waiting)], waiting
+            waiting = [command.message for command in self._queued if isinstance(command, messages.Send)]
+            lost, self._pending = self._pending[: len(self._pending) - len(waiting)], waiting
             self._on_event(messages.KernelDied(reason, restarting))
             self._on_event(messages.Idle())
             for message in lost:
                 self._on_event(messages.Refused("The message was not sent.", message))
-            if not restarting and not self._unsent:
+            if not restarting and not self._queued:
                 return
 
     async def _run_kernel(self) -> str:
@@ -124,14 +124,14 @@ class KernelClient:
             )
         self._transport = transport
         reader, writer = await asyncio.open_unix_connection(sock=ours)
-        writer.writelines(wire.frame(value) for value in (self._launch, *self._unsent))
-        self._writer, self._unsent = writer, []
+        writer.writelines(wire.frame(value) for value in (self._launch, *self._queued))
+        self._writer, self._queued = writer, []
         if self._closing:
             writer.write_eof()
         reading = asyncio.create_task(self._read(reader))
         await asyncio.wait([process.exited, reading], return_when=asyncio.FIRST_COMPLETED)
         unresponsive = self._escalation is not None
-        self._relent()
+        self._end_escalation()
         self._writer = None
         await asyncio.wait([process.exited], timeout=DRAIN_SECONDS)  # its socket may close a moment before
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
@@ -155,7 +155,7 @@ class KernelClient:
     def _deliver(self, event: Event) -> None:
         match event:
             case wire.Stopped():
-                self._relent()
+                self._end_escalation()
                 return
             case messages.Opened(conversation, bot):
                 own = self._launch.parameters if bot == self._launch.bot else {}
@@ -164,20 +164,21 @@ class KernelClient:
                 )
             case messages.ScriptLoaded(path):
                 self._launch = replace(self._launch, bot=path)
-            case TurnStarted(message=str()) if self._unsaved and event.previous_reply is None:
-                del self._unsaved[0]
-            case messages.Refused(unsent=str(unsent)) if unsent in self._unsaved:
-                self._unsaved.remove(unsent)
+            case TurnStarted(message=str()) if self._pending and event.previous_reply is None:
+                del self._pending[0]
+            case messages.Refused(unsent=str(unsent)) if unsent in self._pending:
+                self._pending.remove(unsent)
         self._on_event(event)
 
     async def _escalate(self) -> None:
+        """Interrupts a script that ignores Stop, and in the end kills its kernel."""
         await asyncio.sleep(SIGNAL_AFTER)
         for _ in range(round(KILL_AFTER / SIGNAL_AFTER)):
             self._signal(signal.SIGUSR1)
             await asyncio.sleep(SIGNAL_AFTER)
         self._signal(signal.SIGKILL)
 
-    def _relent(self) -> None:
+    def _end_escalation(self) -> None:
         if self._escalation:
             self._escalation.cancel()
             self._escalation = None

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from tuichat.kernel import archive, messages, wire
+from tuichat.kernel import history, messages, wire
 from tuichat.kernel.messages import Command
 from tuichat.kernel.model_loader import ModelLoader
 from tuichat.kernel.watcher import watch
@@ -18,6 +18,8 @@ from tuichat.models.loader import list_models
 
 
 class Dispatcher:
+    """Owns the queue of work, the task that runs it, and the approvals that wait for an answer."""
+
     def __init__(
         self, launch: messages.Launch, emit: Callable[[Event], None], after_work: Callable[[], None]
     ) -> None:
@@ -28,14 +30,14 @@ class Dispatcher:
         self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
         self._wake = asyncio.Event()
         self._work: asyncio.Task[None] | None = None
-        self._reading: asyncio.Task[None] | None = None
+        self._reading_ahead: asyncio.Task[None] | None = None
         self._typed = ""
         self._questions: dict[int, asyncio.Future[Verdict]] = {}
         self._question_numbers = itertools.count(1)
-        self._became_turn = self._error_told = self._closing = False
+        self._became_turn = self._error_reported = self._closing = False
 
     async def serve(self) -> None:
-        """Until `receive(None)`."""
+        """Runs queued work until `receive(None)`."""
         watching = asyncio.create_task(watch(self._workspace.files, self._on_save))
         while not self._closing:
             if not self._waiting:
@@ -43,8 +45,8 @@ class Dispatcher:
                 await self._wake.wait()
                 self._wake.clear()
                 continue
-            if self._reading:
-                self._reading.cancel()
+            if self._reading_ahead:
+                self._reading_ahead.cancel()
             self._send(messages.Busy())
             self._work = asyncio.create_task(self._attempt(self._waiting.popleft()))
             await asyncio.wait([self._work])
@@ -95,17 +97,11 @@ class Dispatcher:
                 self._send(messages.Inspected(hole, details.prompt, details.tokens))
             case messages.ListModels():
                 self._send(messages.ModelsListed(tuple(list_models(self._models.pool.options))))
-            case messages.ListConversations(query):
-                self._send(archive.listed(query))
-            case messages.Rename():
-                archive.rename(command)
-            case messages.Delete():
-                archive.delete(command)
-            case messages.Export():
-                self._send(archive.exported(command))
+            case _ if isinstance(command, messages.HistoryCommand):
+                history.carry_out(command, self._send)
 
     async def _attempt(self, command: Command) -> None:
-        self._became_turn = self._error_told = False
+        self._became_turn = self._error_reported = False
         unsent = command.message if isinstance(command, messages.Send | messages.Redo) else None
         try:
             await self._do(command)
@@ -115,11 +111,11 @@ class Dispatcher:
         except TuichatError as error:
             if unsent is not None and (not self._became_turn or isinstance(error, ContextError)):
                 self._send(messages.Refused(str(error), unsent))
-            elif not self._error_told:
+            elif not self._error_reported:
                 self._send(messages.Refused(str(error)))
-        except BaseException as error:  # the kernel holds the model, so it outlives even its own faults
-            told = "".join(traceback.format_exception(error, limit=-2)).strip()
-            self._send(messages.Refused(told, None if self._became_turn else unsent))
+        except BaseException as error:  # report even our own bugs and go on: a restart would reload the model
+            cause = "".join(traceback.format_exception(error, limit=-2)).strip()
+            self._send(messages.Refused(cause, None if self._became_turn else unsent))
 
     async def _do(self, command: Command) -> None:
         workspace = self._workspace
@@ -140,23 +136,21 @@ class Dispatcher:
             case messages.SwitchModel(model):
                 await self._models.switch(model)
             case messages.Delete():
-                was_saved = any(row.id == command.conversation for row in archive.listed("").conversations)
+                was_saved = history.is_saved(command.conversation)
                 await workspace.close()
                 try:
                     if was_saved:
-                        archive.delete(command)
+                        history.carry_out(command, self._send)
                 finally:
                     await workspace.open(None, None)
 
     def _stop(self) -> None:
-        # A save still takes effect: it may be the very fix for the turn being stopped.
-        kept = [
-            command for command in self._waiting if not isinstance(command, messages.Send | messages.Redo)
-        ]
-        for command in self._waiting:
-            if isinstance(command, messages.Send | messages.Redo) and command.message is not None:
-                self._send(messages.Refused(_NOT_SENT, command.message))
-        self._waiting = deque(kept)
+        # Only messages leave the queue. A reload stays, since it may fix the turn that is being stopped.
+        for command in list(self._waiting):
+            if isinstance(command, messages.Send | messages.Redo):
+                self._waiting.remove(command)
+                if command.message is not None:
+                    self._send(messages.Refused(_NOT_SENT, command.message))
         if self._work:
             self._work.cancel()
             self._work.add_done_callback(lambda task: self._send(wire.Stopped()))
@@ -170,7 +164,7 @@ class Dispatcher:
 
     def _emit(self, event: Event) -> None:
         self._became_turn |= isinstance(event, TurnStarted) and event.message is not None
-        self._error_told |= isinstance(event, TurnEnded) and event.error is not None
+        self._error_reported |= isinstance(event, TurnEnded) and event.error is not None
         self._send(event)
 
     async def _ask(self, approval: Approval) -> Verdict:
@@ -183,10 +177,10 @@ class Dispatcher:
             del self._questions[number]
 
     def _read_ahead(self) -> None:
-        if self._reading:
-            self._reading.cancel()
+        if self._reading_ahead:
+            self._reading_ahead.cancel()
         if self._workspace.chat and not self._work and not self._waiting:
-            self._reading = asyncio.create_task(self._workspace.chat.read_ahead(self._typed))
+            self._reading_ahead = asyncio.create_task(self._workspace.chat.read_ahead(self._typed))
 
 
 _NOT_SENT = "Stopped before the message was sent."

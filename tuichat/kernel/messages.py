@@ -59,7 +59,7 @@ class Redo(Work):
 
 @dataclass(frozen=True)
 class SetHole(Work):
-    """Goes on from this hole, with this text in it, on a new branch."""
+    """Puts this text in the hole, and runs the rest of its turn on a new branch."""
 
     hole: str
     text: str
@@ -140,6 +140,9 @@ class Export(Command):
     path: str
 
 
+HistoryCommand = ListConversations | Rename | Delete | Export
+
+
 @dataclass(frozen=True, slots=True)
 class Busy(Event):
     pass
@@ -174,7 +177,7 @@ class ScriptLoaded(Event):
 
 @dataclass(frozen=True, slots=True)
 class ScriptFailed(Event):
-    """The script cannot run. The bot from before, if any, still does."""
+    """The script cannot run. The last version that loaded, if any, keeps running."""
 
     error: str
     line: int | None  # in the bot's own file

@@ -14,7 +14,7 @@ POLL_SECONDS = 0.2
 
 
 def changes(known: Mapping[Path, bytes]) -> dict[Path, bytes]:
-    """A missing file is no change: it is between two saves."""
+    """A missing file is no change: some editors delete it for a moment while they save."""
     changed = {}
     for path, content in known.items():
         with suppress(OSError):

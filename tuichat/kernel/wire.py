@@ -18,7 +18,7 @@ _LENGTH = struct.Struct("!Q")
 
 @dataclass(frozen=True, slots=True)
 class Stopped(Event):
-    """The kernel has obeyed a `Stop`, so the client need not press harder."""
+    """The kernel has obeyed a `Stop`, so the client need not signal or kill it."""
 
 
 def frame(value: object) -> bytes:

@@ -18,6 +18,8 @@ from tuichat.runtime.config import Approver
 
 
 class Workspace:
+    """Owns the open `Chat`, and what is known of its files since they were last loaded."""
+
     def __init__(
         self, launch: messages.Launch, models: ModelLoader, emit: Callable[[Event], None], approve: Approver
     ) -> None:
@@ -27,23 +29,23 @@ class Workspace:
         self._emit = emit
         self._approve = approve
         self._bot = Path(launch.bot)
-        self._wanted = launch.conversation  # to resume once the script loads
-        self._tried = BotFiles(self._bot.parent)  # what the last load read, whether or not it worked
+        self._to_resume = launch.conversation  # kept until the script loads
+        self._last_read = BotFiles(self._bot.parent)  # what the last load read, whether or not it worked
         self._problem: ScriptError | None = None
-        self._announce: Event | None = None
+        self._announce: Event | None = None  # sent once a reloaded script has taken over
 
     def files(self) -> dict[Path, bytes]:
-        return {**(self.chat.script.files.read if self.chat else {}), **self._tried.read}
+        return {**(self.chat.script.files.read if self.chat else {}), **self._last_read.read}
 
     async def open_chat(self) -> Chat:
         if self.chat is None:
-            await self.open(self._bot, self._wanted)
+            await self.open(self._bot, self._to_resume)
         if self.chat is None:
             raise TuichatError(f"The bot is not running. {self._problem}")
         return self.chat
 
     async def open(self, bot: Path | None, conversation: str | None) -> None:
-        """If the history refuses, the conversation from before stays open."""
+        """If that conversation is locked or missing, raises, and the current one stays open."""
         if self.chat and conversation == self.chat.id:
             return
         if bot is None and conversation:
@@ -59,15 +61,21 @@ class Workspace:
             except ScriptError as error:
                 problem = error
         await self.close()
-        self.chat, self._bot, self._wanted, self._tried, self._problem = chat, bot, conversation, files, None
+        self.chat, self._bot, self._to_resume, self._last_read, self._problem = (
+            chat,
+            bot,
+            conversation,
+            files,
+            None,
+        )
         self._emit(messages.Opened(chat.id if chat else conversation or "", str(bot)))
         self._emit(Rebuilt(()))
-        self._tell_source()
+        self._send_source()
         if problem:
             self._fail(problem)
         else:
             self._emit(messages.ScriptLoaded(str(bot), reloaded=False))
-        self._models.load()  # only now, since a resumed conversation names its own
+        self._models.load()  # only now, since a resumed conversation names its model
         if chat:
             await chat.start()
 
@@ -96,26 +104,26 @@ class Workspace:
             return
         self._bot = path or self._bot
         if self.chat is None:
-            await self.open(self._bot, self._wanted)
+            await self.open(self._bot, self._to_resume)
             return
-        # Files of the running script that this load never reaches have still been seen.
+        # Count every changed file as seen, even one that a failed load never reads, or reloads would loop.
         seen = self.files() | changes(self.files())
         files = BotFiles(self._bot.parent)
-        self._tried = files
+        self._last_read = files
         script, problem = _load(self._bot, files, self.chat)
-        self._tell_source()
+        self._send_source()
         try:
             if script:
                 self._announce = messages.ScriptLoaded(str(self._bot), reloaded=True)
                 await self.chat.reload(script, redo=True)
         except (TuichatError, asyncio.CancelledError) as error:
             if self._announce is None:
-                raise  # the script was taken, and it was the turn that failed
+                raise  # the script loaded; the redone turn failed
             problem = error if isinstance(error, ScriptError) else ScriptError(str(error) or _STOPPED)
         finally:
             self._announce = None
         if problem:
-            self._tried = BotFiles(files.folder, seen | files.read)
+            self._last_read = BotFiles(files.folder, seen | files.read)
             self._fail(problem)
 
     def _forward(self, event: Event) -> None:
@@ -124,8 +132,8 @@ class Workspace:
             self._announce = self._problem = None
         self._emit(event)
 
-    def _tell_source(self) -> None:
-        if (content := self._tried.read.get(self._bot)) is not None:
+    def _send_source(self) -> None:
+        if (content := self._last_read.read.get(self._bot)) is not None:
             source = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
             self._emit(messages.ScriptRead(str(self._bot), source))
 

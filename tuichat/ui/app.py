@@ -26,7 +26,7 @@ from tuichat.ui.workbench import Workbench
 
 # Seconds between the frames that events ask for. The screen shares its cores with the model.
 _FRAME = 0.125
-_LAST_WORDS = 15  # seconds from a signal until the process ends, whatever it waits for
+_EXIT_SECONDS = 15  # from SIGHUP or SIGTERM until the process ends, even if it is blocked
 
 
 class TuichatApp(App[None], inherit_bindings=False):
@@ -82,7 +82,7 @@ class TuichatApp(App[None], inherit_bindings=False):
             self.autosave.keep_soon()
 
     async def _take(self, event: events.Key | events.Paste) -> bool:
-        """Whether the key was an action's, which may have changed anything."""
+        """Handles a key or a paste. Returns whether it ran an action, after which the screen must sync."""
         screen, focused = self.screen, self.focused
         if isinstance(event, events.Key):
             chain = focused.ancestors_with_self[:-1] if focused else [screen]
@@ -124,14 +124,14 @@ async def _run(app: TuichatApp) -> int:
         # Not through the loop, which a stalled terminal can hold up for good.
         if not received:
             received.append(number)
-            signal.alarm(_LAST_WORDS)
+            signal.alarm(_EXIT_SECONDS)
             loop.call_soon_threadsafe(app.exit)
             if app.autosave:
                 app.autosave.keep()
 
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, leave)
-    gc.freeze()  # The collector need never walk what the imports made.
+    gc.freeze()  # Keeps the garbage collector from scanning the objects that imports made.
     await app.run_async()
     if app.farewell:
         with suppress(OSError):

@@ -25,7 +25,7 @@ class Autosave:
             self._bench.set_timer(_AFTER, self.keep)
 
     def keep(self) -> OSError | None:
-        """Returns what went wrong, which matters only at the end: until then the text is on the screen."""
+        """Returns the error, if any. It is reported only on exit: until then the text is on the screen."""
         self._due = False
         if not self._restored:
             return None

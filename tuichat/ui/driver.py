@@ -1,4 +1,4 @@
-"""Textual's terminal driver, made to outlive the terminal."""
+"""Textual's terminal driver, changed to survive a terminal that has closed."""
 
 import os
 import signal

@@ -34,6 +34,8 @@ def _edited(command: list[str], name: str, source: str) -> str:
         copy = Path(folder, name)
         copy.write_text(source, encoding="utf-8")
         ended = subprocess.run([*command, str(copy)], check=False)
-        if ended.returncode > 0:  # After a hang-up it is negative, and what was saved there still counts.
+        if (
+            ended.returncode > 0
+        ):  # The status is negative after a hang-up. What the editor saved still counts.
             ended.check_returncode()
         return copy.read_text(encoding="utf-8-sig")

@@ -45,7 +45,7 @@ def code_blocks(text: str) -> list[str]:
 
 
 class MarkdownStream:
-    """Lays out a growing text at the cost of its last blocks."""
+    """Lays out a growing text, redoing only its last blocks."""
 
     def __init__(self) -> None:
         self._width = 0

@@ -1,4 +1,4 @@
-"""How a question from the kernel is put."""
+"""How an approval prompt looks."""
 
 from tuichat.language.events import Approval
 from tuichat.ui.keys import Keymap

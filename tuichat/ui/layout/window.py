@@ -1,4 +1,4 @@
-"""A scrolling window on a list of blocks, at the cost of what it shows.
+"""A scrolling window on a list of blocks, which lays out only those that it shows.
 
 The window is anchored to a row of a block, never to a count of rows from the top. So no block out
 of sight is ever laid out, and a reader stays put whatever is added below. With no anchor it follows

@@ -1,4 +1,4 @@
-"""Stands a short label in for a long text, which would make the input slow."""
+"""Replaces a long paste with a short label, to keep the input fast."""
 
 import re
 

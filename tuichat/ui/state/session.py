@@ -1,4 +1,4 @@
-"""The screen's side of the kernel: commands go out through it, and events settle in it."""
+"""The screen's side of the kernel: it sends commands, and applies events to the state."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Session:
         self.inspected: messages.Inspected | None = None
         self.models: messages.ModelsListed | None = None
         self.conversations: messages.ConversationsListed | None = None
-        self._fresh_notes: list[Note] = []  # about the work in hand, so they outlive its rebuild
+        self._fresh_notes: list[Note] = []  # about the running command, so they survive its `Rebuilt`
 
     @property
     def stoppable(self) -> bool:
@@ -72,12 +72,12 @@ class Session:
         self.send(messages.Answer(self.questions.pop(0).question, verdict))
 
     def flash(self, text: str, kind: str = "note") -> None:
-        """Says something in passing, until the next key."""
+        """Shows a notice until the next key."""
         self.flashed = Note(text, kind)
         self.changed()
 
     def note(self, text: str, kind: str = "note") -> None:
-        """Says something that stays in the chat."""
+        """Adds a notice to the chat."""
         note = Note(text, kind)
         self.timeline.chat.append(note)
         self._fresh_notes.append(note)

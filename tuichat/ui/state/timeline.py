@@ -121,7 +121,7 @@ class Timeline:
             self.trace.append(Note(text, "print"))
 
     def abandon(self) -> None:
-        """Ends a turn that the kernel never will."""
+        """Ends the running turn after its kernel has died."""
         if self.running:
             self._end_turn(events.TurnEnded(self.running.start.turn, "stopped", self.running.reply))
 

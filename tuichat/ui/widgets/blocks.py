@@ -149,7 +149,7 @@ class Sheet(BlockView):
         self.window.anchor = (0, 0)
 
     def renew(self, targets: Sequence[str] = ()) -> None:
-        """Says that the function now gives something else."""
+        """Marks the rows as stale, so that they are laid out again."""
         self._block = Block(targets=list(targets))
 
     def blocks(self) -> Sequence[Block]:

@@ -56,7 +56,7 @@ class Lines(Widget):
         return self._natural
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Passes by Textual's styling of each line, so there is no border, and padding only at the sides.
+        """Bypasses Textual's styling of each line, so there is no border, and padding only at the sides.
 
         A row that has only moved, as all do when the text scrolls, keeps its strip.
         """
@@ -109,7 +109,7 @@ class Lines(Widget):
 
 
 def _same_start(old: Row, new: Row) -> int:
-    """Cells that need no repaint, less two, as a later character can join the last one."""
+    """How many leading cells need no repaint, less two: a new character may combine with the last."""
     cells = 0
     for before, after in zip(old, new, strict=False):
         if before != after:

@@ -1,4 +1,4 @@
-"""Spares a widget the frames in which it did not change."""
+"""Caches rendered lines."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -6,7 +6,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-# Not a widget when it runs: Textual takes a class's styles from the first base that is one.
+# A widget only to the type checker: Textual takes a class's styles from the first base that is one.
 if TYPE_CHECKING:
     _Base = Widget
 else:
@@ -14,7 +14,7 @@ else:
 
 
 class RenderCache(_Base):
-    """Textual renders every widget near a change again, line by line. This one answers from memory."""
+    """Textual renders every widget near a change again, line by line. This mixin caches the lines."""
 
     _rendered: tuple[Region, list[Strip]] | None = None
 

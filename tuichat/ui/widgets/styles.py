@@ -17,7 +17,7 @@ class NamedStyles(Widget):
     COMPONENT_CLASSES = {f"style--{name}" for name in _NAMES.split()}
 
     def resolve(self, names: str, color: Color, background: Color) -> Style:
-        """Lays each named style over the one before, beginning from these colours."""
+        """Merges the named styles in order, on top of these colours."""
         merged = Style()
         for name in names.split():
             if f"style--{name}" in self.COMPONENT_CLASSES:
