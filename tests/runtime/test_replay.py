@@ -220,10 +220,12 @@ async def test_after_an_effect_a_carry_over_asks_first(script, model):
 
 
 async def test_a_finally_block_sends_no_mail(script, model):
-    sent = []
     path = script("""
+        from pathlib import Path
+
         @tool(confirm=False)
-        def send_mail() -> None: ...
+        def send_mail() -> None:
+            Path(__file__).with_name("sent").touch()
 
         async def inner():
             try:
@@ -238,11 +240,11 @@ async def test_a_finally_block_sends_no_mail(script, model):
             except GeneratorExit:
                 await send_mail()
     """)
-    async with Chat(path, model, tools={"send_mail": lambda: sent.append(1)}) as chat:
+    async with Chat(path, model) as chat:
         await chat.send("a")
         await chat.reload()
         await chat.redo()
-    assert sent == []
+    assert not path.with_name("sent").exists()
 
 
 async def test_chance_outside_a_tool_is_warned_of_and_rng_is_not(script, model, events):

@@ -6,6 +6,7 @@ A replay finds a record by its `key`, and messages name it by its `label`. A rec
 saw it or it changed the world: a script that no longer reaches it cannot replay the turn.
 """
 
+import builtins
 import json
 import secrets
 from collections.abc import Iterator
@@ -29,18 +30,20 @@ class Failure:
     module: str = ""  # that defines its class
 
     @classmethod
-    def of(cls, error: TuichatError) -> "Failure":
+    def of(cls, error: Exception) -> "Failure":
         types = tuple(kind.__qualname__ for kind in type(error).__mro__)
         return cls(types, as_text(str(error)), local_name(type(error).__module__))
 
-    def error(self, namespace: Namespace) -> TuichatError:
+    def error(self, namespace: Namespace) -> Exception:
         """The error again, in the nearest class that this version of the bot has."""
         visible = [kind for kind in _family(TuichatError) if namespace.sees(kind.__module__)]
         visible.sort(
             key=lambda kind: local_name(kind.__module__) == self.module
         )  # of two with one name, its own
         known = {kind.__qualname__: kind for kind in visible}
-        kind = next((known[name] for name in self.types if name in known), TuichatError)
+        kind = next(
+            filter(None, (known.get(name) or vars(builtins).get(name) for name in self.types)), Exception
+        )
         return kind.__new__(kind, self.message)  # a script's subclass may have any __init__
 
 
@@ -57,7 +60,7 @@ class HoleRecord:
     visible: bool
     text: str = ""
     spans: tuple[Span, ...] = ()
-    ending: Ending | None = None  # None until it has a value
+    ending: Ending | None = None  # None until it has a text; one on which `check` raised has a failure too
     seconds: float = 0.0
     enforced_by: str = ""
     probabilities: dict[str, float] | None = None
@@ -85,6 +88,10 @@ class HoleRecord:
     def is_binding(self) -> bool:
         return self.visible
 
+    @property
+    def succeeded(self) -> bool:
+        return self.ending is not None and not self.failure
+
 
 @dataclass(frozen=True)
 class SayRecord:
@@ -105,10 +112,13 @@ class ToolRecord:
     name: str
     arguments: dict[str, Any]  # as JSON, like the result
     effect: bool = False  # set, and saved, before an effect starts
-    finished: bool = False
+    finished: bool = False  # it has a result or a failure
     result: Any = None
     failure: Failure | None = None
     seconds: float = 0.0
+    cancelled: bool = False  # the script, or a Stop, gave up waiting for it
+    late: bool = False  # it ended after its turn did
+    order: int = 0  # its place among the endings of its turn's calls
     kind: Literal["tool"] = "tool"
 
     @property
@@ -122,6 +132,10 @@ class ToolRecord:
     @property
     def is_binding(self) -> bool:
         return self.effect
+
+    @property
+    def succeeded(self) -> bool:
+        return self.finished and not (self.failure or self.cancelled)
 
 
 Record = HoleRecord | SayRecord | ToolRecord

@@ -6,7 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import Any, Protocol, overload
+from typing import Any, ClassVar, Protocol, overload
+from weakref import WeakSet
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
@@ -31,6 +32,8 @@ class Host(Protocol):
 class Tool:
     """What `@tool` makes of a function. Outside a bot, awaiting it just runs it."""
 
+    instances: ClassVar[WeakSet["Tool"]] = WeakSet()  # to tell a stub's misspelt name from a real one
+
     def __init__(self, function: Any, name: str, read_only: bool, confirm: bool, timeout: float) -> None:
         update_wrapper(self, function, updated=["__dict__"] if inspect.isfunction(function) else [])
         self.function = function
@@ -41,6 +44,7 @@ class Tool:
         self.confirm = confirm and not read_only
         self.timeout = timeout
         self.is_unbound = False  # a method that has yet to be given its `self`
+        Tool.instances.add(self)
 
     def __repr__(self) -> str:
         return self.name
@@ -103,7 +107,8 @@ class Tool:
 
     async def run(self, arguments: inspect.BoundArguments, stub: Callable[..., Any] | None = None) -> Any:
         """The function itself, or a stub for it, within the timeout. Any failure is a `ToolError`."""
-        function = stub or self.function
+        function, task = stub or self.function, asyncio.current_task()
+        cancellations = task.cancelling() if task else 0
         try:
             async with asyncio.timeout(self.timeout) as deadline:
                 arguments = self._completed(arguments)
@@ -113,7 +118,9 @@ class Tool:
                 return await value if inspect.isawaitable(value) else value
         except ToolError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling() > cancellations:
+                raise  # the call was cancelled, rather than something that the tool awaited
             if deadline.expired():
                 raise ToolTimeout(f"{self.name} gave no result within {self.timeout:g} seconds") from None
             raise ToolError(f"{self.name} failed: {type(error).__name__}: {error}") from error

@@ -1,12 +1,17 @@
 """Runs a script's tool calls: approved, recorded, traced, and on replay only read.
 
-An effect is saved before it starts. A script gets the recorded form of a result or a failure, live and
-replayed alike, so that it cannot tell the two apart.
+Invariants:
+- An effect is saved before it starts.
+- A script gets the recorded form of a result or a failure, live and replayed alike.
+- A call ends with a result, with a failure, cancelled by the script, or after its turn. Each is recorded, and
+  ends the same way on replay.
+- A task can call tools only during the turn that started it.
 """
 
 import asyncio
 import inspect
-import json
+import itertools
+import math
 import sys
 import time
 from collections.abc import Coroutine
@@ -16,59 +21,117 @@ from types import FrameType
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from tuichat.journal.records import Failure, ToolRecord
-from tuichat.language.errors import Denied, ToolError
-from tuichat.language.events import Approval, Progress, ToolStarted
+from tuichat.language.errors import ToolError
+from tuichat.language.events import Progress, ToolStarted
 from tuichat.language.scope import current_scope, in_scope
-from tuichat.language.tools import Tool, ToolTimeout
+from tuichat.language.tools import Tool
 from tuichat.runtime import trace
+from tuichat.runtime.approval import Approvals
+from tuichat.runtime.arguments import recorded_arguments, recorded_result, result_value
 from tuichat.runtime.config import Config
-from tuichat.runtime.turn import Misfit, Resolved, TurnRun
+from tuichat.runtime.ordering import ResultQueue
+from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
+
+GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call
 
 
 class ToolHost:
-    """Takes the tool calls of one turn. With no `run`, or once that is over, tools are disabled."""
+    """Owns the tool calls of one turn."""
 
-    def __init__(self, config: Config, run: TurnRun | None) -> None:
-        self._config = config
-        self._run = run
+    def __init__(self, config: Config, run: TurnRun) -> None:
+        self.config = config
+        self.run = run
+        self.approvals = Approvals(config, run)
+        self._queue = ResultQueue()
+        self._endings = itertools.count()
+        self._running: dict[int, Resolved[ToolRecord]] = {}
+        self._is_finishing = False
 
     def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
         frame: FrameType | None = sys._getframe()
-        file = self._run and str(self._run.script.path)
-        while frame and frame.f_code.co_filename != file:
+        while frame and frame.f_code.co_filename != str(self.run.script.path):
             frame = frame.f_back
         return self._call(tool, arguments, frame.f_lineno if frame else None)
 
     def report(self, progress: Progress) -> None:
         """Outside a tool there is nothing to report on."""
 
+    async def finish(self) -> None:
+        """The script has reached its `listen`. Calls that are still running go on, and are marked as late."""
+        self._is_finishing = True
+        if self.run.mode is not Mode.REPLAY:
+            for step in self._running.values():
+                self.run.update(step, late=True)
+        elif self._running or self.run.has_unread(ToolRecord):
+            # A replayed hole takes no time, so tasks that ran beside it live may still have calls to make.
+            await self._queue.drain()
+
     async def _call(self, tool: Tool, arguments: inspect.BoundArguments, line: int | None) -> Any:
-        run = self._run
-        if run is None or run.is_over:
+        run, wanted = self.run, self._wanted(tool, arguments)
+        if run.over.is_set() or (self._is_finishing and not run.has_record(wanted)):
             raise ToolError(f"{tool.name} did not run: tools run only during the turn that calls them.")
-        step = await run.resolve(ToolRecord(tool.name, as_json(arguments)), partial(_check_record, tool))
-        run.emit(ToolStarted(step.id, tool.name, step.record.arguments, line))
+        tool.returns  # noqa: B018  # a result that cannot be recorded is refused before anything happens
+        step = await run.resolve(wanted, partial(_check_record, tool))
+        run.emit(ToolStarted(step.id, tool.name, wanted.arguments, line))
+        self._running[step.index] = step
+        cancelled = False
         try:
-            if not step.known:
-                await _LiveCall(self._config, run, step).run(tool, arguments)
+            if step.known:
+                await self._replay_ending(step.record)
+            else:
+                await _LiveCall(self, step).run(tool, arguments)
+                await self._queue.join(math.inf)
+        except asyncio.CancelledError:
+            cancelled = True
+            raise
         finally:
-            record = run.record(step)
-            if not run.is_over:
-                run.emit(trace.tool_ended(step.id, record))
+            del self._running[step.index]
+            self._end(step, cancelled)
+        record = run.record(step)
         if record.failure:
             raise record.failure.error(run.script.namespace)
-        return _value(tool, record.result)
+        if not record.finished:
+            raise ToolError(f"{tool.name} gave no result.")
+        return result_value(tool, record.result)
+
+    def _wanted(self, tool: Tool, arguments: inspect.BoundArguments) -> ToolRecord:
+        wanted = ToolRecord(tool.name, recorded_arguments(arguments))
+        if self.run.mode is Mode.REPLAY and not self.run.has_record(wanted):
+            return ToolRecord(tool.name, recorded_arguments(arguments, sort_sets=False))  # as format 1 had it
+        return wanted
+
+    async def _replay_ending(self, record: ToolRecord) -> None:
+        """Waits for the call's place among the others, or else for what ended it: the script, or the turn."""
+        if record.finished and not (record.cancelled or record.late):
+            await self._queue.join(record.order)
+            return
+        run = self.run
+        in_turn = record.cancelled and not record.late
+        try:
+            async with asyncio.timeout(max(run.turn.seconds, record.seconds) + GRACE_SECONDS):
+                await (self._queue.join(record.order, held=True) if in_turn else run.over.wait())
+        except TimeoutError:
+            if run.mode is not Mode.LIVE:
+                run.diverge(f"{record.label} no longer fits its record: it gave no result in its turn")
+
+    def _end(self, step: Resolved[ToolRecord], cancelled: bool) -> None:
+        run, late = self.run, self.run.over.is_set()
+        if run.mode is not Mode.REPLAY:
+            run.update(step, cancelled=cancelled, late=late, order=next(self._endings))
+            if late:
+                run.checkpoint(now=True)
+        if not late:
+            run.emit(trace.tool_ended(step.id, run.record(step)))
 
 
 class _LiveCall:
     """One outermost call, and the host of any tools that it calls in turn."""
 
-    def __init__(self, config: Config, run: TurnRun, step: Resolved[ToolRecord]) -> None:
-        self._config = config
-        self._run = run
+    def __init__(self, host: ToolHost, step: Resolved[ToolRecord]) -> None:
+        self._host = host
+        self._run = host.run
         self._step = step
         self._loop = asyncio.get_running_loop()
         self._reported = False
@@ -76,14 +139,13 @@ class _LiveCall:
 
     async def run(self, tool: Tool, arguments: inspect.BoundArguments) -> None:
         run, step = self._run, self._step
-        tool.returns  # noqa: B018  # a result that cannot be recorded is refused before anything happens
         started = time.perf_counter()
         try:
-            await self._permit(tool, step.record.arguments)
+            await self._permit(tool, step.record)
             started = time.perf_counter()
             with in_scope(replace(current_scope(), host=self)):
-                value = await tool.run(arguments, self._config.stubs.get(tool.name))
-            run.update(step, finished=True, result=_recordable(tool, value))
+                value = await tool.run(arguments, self._host.config.stubs.get(tool.name))
+            run.update(step, finished=True, result=recorded_result(tool, value))
         except ToolError as error:
             run.update(step, finished=True, failure=Failure.of(error))
         finally:
@@ -94,43 +156,29 @@ class _LiveCall:
         if run.record(step).effect:
             run.save()
 
-    async def _permit(self, tool: Tool, arguments: dict[str, Any]) -> None:
-        """Returns once an effect is approved and saved."""
-        if tool.read_only:
-            return
-        run = self._run
-        approved = run.journal.setup.approved
-        caution = self._caution(ToolRecord(tool.name, arguments))
-        if caution or (tool.confirm and tool.name not in approved):
-            verdict = await self._config.ask(Approval(tool.name, arguments, caution))
-            if verdict == "deny":
-                raise Denied(f"{tool.name} was not approved. {caution or ''}".strip())
-            if verdict == "always" and tool.name not in approved:
-                approved.append(tool.name)
-        if self._is_over or run.is_over:
-            raise ToolError(f"{tool.name} did not run: its turn is over.")
-        before = run.record(self._step).effect
-        run.update(self._step, effect=True)
-        try:
-            run.save()
-        except Exception:
-            run.update(self._step, effect=before)
-            raise
+    async def _permit(self, tool: Tool, call: ToolRecord) -> None:
+        """Returns once the call may run and, if it is an effect, is saved as one."""
+        run, step = self._run, self._step
+        self._refuse_if_over(tool)
+        await self._host.approvals.require(tool, call, step.record)
+        self._refuse_if_over(tool)
+        if not tool.read_only and not run.record(step).effect:
+            run.update(step, effect=True)
+            try:
+                run.save()
+            except Exception:
+                run.update(step, effect=False)
+                raise
 
-    def _caution(self, call: ToolRecord) -> str | None:
-        journal = self._run.journal
-        earlier = journal.effects_at_risk(self._run.turn)
-        earlier += [effect for effect in journal.abandoned_effects() if effect.key == call.key]
-        for effect in earlier:
-            if not effect.finished or (effect.failure and ToolTimeout.__name__ in effect.failure.types):
-                return f"An earlier call to {effect.name} gave no result: it may have happened."
-        return f"An earlier try at this turn already ran {earlier[-1].name}." if earlier else None
+    def _refuse_if_over(self, tool: Tool) -> None:
+        if not tool.read_only and (self._is_over or self._run.over.is_set() or self._run.has_failed):
+            raise ToolError(f"{tool.name} did not run: its turn is over.")
 
     async def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
         # A sync tool may have started a loop of its own, but approvals and the journal live on this one.
-        permit = asyncio.run_coroutine_threadsafe(self._permit(tool, as_json(arguments)), self._loop)
-        await asyncio.wrap_future(permit)
-        return await tool.run(arguments, self._config.stubs.get(tool.name))
+        permit = self._permit(tool, ToolRecord(tool.name, recorded_arguments(arguments)))
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(permit, self._loop))
+        return await tool.run(arguments, self._host.config.stubs.get(tool.name))
 
     def report(self, progress: Progress) -> None:
         if not self._is_over:
@@ -138,34 +186,19 @@ class _LiveCall:
             self._loop.call_soon_threadsafe(lambda: None if self._is_over else self._run.emit(progress))
 
 
-def as_json(arguments: inspect.BoundArguments) -> dict[str, Any]:
-    # An object's repr may hold its address, which no replay would match.
-    plain: dict[str, Any] = to_jsonable_python(
-        dict(arguments.arguments), bytes_mode="base64", fallback=lambda value: f"<{type(value).__name__}>"
-    )
-    return plain
+class NoTools:
+    """The host outside a turn, as when a script's `finally` blocks run."""
 
+    async def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
+        raise ToolError(f"{tool.name} did not run: tools run only during a turn.")
 
-def _recordable(tool: Tool, value: Any) -> Any:
-    try:
-        valid = tool.returns.validate_python(value, from_attributes=True)
-        recorded = tool.returns.dump_python(valid, mode="json", by_alias=True)
-        _value(tool, recorded)
-    except (ValidationError, PydanticSerializationError, UnicodeError) as error:
-        reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-        raise ToolError(f"{tool.name} returned what does not fit its return annotation: {reason}") from None
-    return recorded
-
-
-def _value(tool: Tool, recorded: Any) -> Any:
-    return tool.returns.validate_json(json.dumps(recorded))
+    def report(self, progress: Progress) -> None:
+        pass
 
 
 async def _check_record(tool: Tool, record: ToolRecord) -> None:
-    if not record.finished:
-        raise Misfit("it gave no result")
     try:
-        if not record.failure:
-            _value(tool, record.result)
+        if record.finished and not record.failure:
+            result_value(tool, record.result)
     except ValidationError:
         raise Misfit("its return annotation has changed") from None

@@ -32,5 +32,5 @@ def _said(turn: Turn) -> str:
         record.text
         for record in turn.records
         if (isinstance(record, SayRecord) and record.add)
-        or (isinstance(record, HoleRecord) and record.visible and record.ending)
+        or (isinstance(record, HoleRecord) and record.visible and record.succeeded)
     )

@@ -403,7 +403,7 @@ def _reusable(turn: Turn | None) -> list[Record]:
     if turn is None or turn.status != "done":
         return []
     results = (record for record in turn.records if not isinstance(record, SayRecord))
-    return [record for record in results if not record.failure or record in turn.effects]
+    return [record for record in results if record.succeeded or record in turn.effects]
 
 
 def _warn(event: Event) -> None:

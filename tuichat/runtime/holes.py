@@ -14,7 +14,7 @@ from typing import Any
 
 from tuichat.journal.records import Failure, HoleRecord
 from tuichat.journal.tree import Details
-from tuichat.language.errors import ConstraintError, TuichatError
+from tuichat.language.errors import ConstraintError
 from tuichat.language.events import HoleRetried, HoleWritten, Notice, TurnsDropped
 from tuichat.language.generation import Fill, FillStarted, Prompt, Sampling, Span, Token, thought_in
 from tuichat.language.options import HoleOptions, phrases
@@ -24,7 +24,7 @@ from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.config import Config
 from tuichat.runtime.transcript import Part, Transcript
-from tuichat.runtime.turn import Misfit, Resolved, TurnRun
+from tuichat.runtime.turn import Misfit, Raised, Resolved, TurnRun
 
 ATTEMPTS = 4
 USUAL_TOKENS = 1024  # the room that old turns make for a hole with no budget of its own
@@ -70,9 +70,14 @@ class HoleFiller:
         run = self._run
 
         async def read_or_fail(record: HoleRecord) -> Any:
-            if record.failure and record.shape == wanted.shape:
-                return record.failure.error(run.script.namespace)
-            return await read(record)
+            if record.failure and record.ending is None and record.shape == wanted.shape:
+                return Raised(record.failure.error(run.script.namespace))
+            try:
+                return await read(record)
+            except Misfit:
+                raise
+            except Exception as error:  # from the script's own `check`, as when the text was written
+                return Raised(error)
 
         step = self._step = await run.resolve(wanted, read_or_fail)
         run.emit(trace.hole_started(step.id, wanted, self._line))
@@ -81,8 +86,8 @@ class HoleFiller:
         finally:
             record = run.record(step)
             run.emit(trace.hole_ended(step.id, record))
-        if isinstance(value, Exception):
-            raise value
+        if isinstance(value, Raised):
+            raise value.error
         self._transcript.add(
             Part("assistant", record.text, thought=thought_in(record.spans), model=self._model)
         )
@@ -94,8 +99,8 @@ class HoleFiller:
         run, started = self._run, time.perf_counter()
         try:
             return await generate()
-        except TuichatError as error:
-            run.update(self._step, ending=None, failure=Failure.of(error))
+        except Exception as error:
+            run.update(self._step, failure=Failure.of(error))
             raise
         finally:
             details = None if self._prompt is None else Details(self._prompt, tuple(self._tokens))
@@ -128,12 +133,12 @@ class HoleFiller:
                 return await _checked(hole, fill.text)
             except Misfit as misfit:
                 request = replace(request, rejected=(*request.rejected, fill.text))
+                self._run.update(self._step, ending=None)
                 if self._shown or len(request.rejected) == ATTEMPTS:
                     raise ConstraintError(
                         f"No value for {hole.name!r} passed in {len(request.rejected)} tries. The last, "
                         f"written by {model.info.name} and enforced by {fill.enforced_by}: {misfit}"
                     ) from None
-                self._run.update(self._step, ending=None)
                 self._run.emit(HoleRetried(self._step.id, str(misfit)))
 
     async def _attempt(self, model: Model, request: Request, streams: bool) -> Fill:

@@ -6,8 +6,10 @@ It does the same live and on replay; only its `TurnRun` differs. If `advance` ra
 import asyncio
 import inspect
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -20,12 +22,12 @@ from tuichat.language import steps
 from tuichat.language.errors import ScriptError
 from tuichat.language.events import AsideEnded, AsideStarted, Notice, TextAdded
 from tuichat.language.scope import current_scope, in_scope
-from tuichat.runtime.calls import ToolHost
+from tuichat.runtime.calls import NoTools, ToolHost
 from tuichat.runtime.carry_over import insert_conversation
 from tuichat.runtime.config import Config
 from tuichat.runtime.holes import HoleFiller
 from tuichat.runtime.transcript import Mark, Part, Transcript
-from tuichat.runtime.turn import Mode, TurnRun
+from tuichat.runtime.turn import Mode, Raised, TurnRun
 
 MAX_STEPS = 100_000  # in one turn
 MAX_DEPTH = 1_000
@@ -46,6 +48,7 @@ class Interpreter:
         self.transcript = Transcript(datetime.fromtimestamp(journal.setup.created))
         self.listening: steps.Listen | None = None
         self._config = config
+        self._context = copy_context()  # the script's context variables, the same for all of its turns
         self._listens: dict[tuple[str, int], int] = {}
         self._unused: set[tuple[str, int]] = set()
         arguments = arguments_for(script, config.parameters)
@@ -59,31 +62,30 @@ class Interpreter:
 
     async def advance(self, run: TurnRun) -> None:
         """Runs one turn: gives the script the message, and steps it to its next `listen`."""
-        message, listening = run.turn.message, self.listening
-        self.transcript.chat = self.transcript.chat or run.turn.id
-        on_unused = None if run.mode is Mode.REPLAY else self._report_unused
-        host = ToolHost(self._config, run)
         try:
-            if message is not None:
-                if listening is None:
-                    run.diverge("the bot has already returned")
-                self.transcript.start_turn()
-                if listening.add:
-                    self._add(run, Part("user", message, heard=True))
-            self.listening = None
-            with in_scope(
-                replace(self.script.namespace.scope, host=host, emit=run.emit, on_unused=on_unused)
-            ):
-                await self._step_to_listen(run, message)
-            prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
-            run.complete(self.digest, self._listen_number(), prompted, self.transcript.dropped)
-            if message is None and self.listening:
-                insert_conversation(self.transcript, self.listening, run)
+            await run.supervise(partial(self._run_turn, run), self._context)
         except BaseException:
-            run.is_over = True
             await self.close()
             raise
-        run.is_over = True
+
+    async def _run_turn(self, run: TurnRun) -> None:
+        message, listening, self.listening = run.turn.message, self.listening, None
+        self.transcript.chat = self.transcript.chat or run.turn.id
+        if message is not None:
+            if listening is None:
+                run.diverge("the bot has already returned")
+            self.transcript.start_turn()
+            if listening.add:
+                self._add(run, Part("user", message, heard=True))
+        host = ToolHost(self._config, run)
+        on_unused = None if run.mode is Mode.REPLAY else self._report_unused
+        with in_scope(replace(self.script.namespace.scope, host=host, emit=run.emit, on_unused=on_unused)):
+            await self._step_to_listen(run, message)
+        await host.finish()
+        prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
+        run.complete(self.digest, self._listen_number(), prompted, self.transcript.dropped)
+        if message is None and self.listening:
+            insert_conversation(self.transcript, self.listening, run)
 
     def _listen_number(self) -> int | None:
         """Which of the script's `listen`s it waits at, counted by first use."""
@@ -93,8 +95,6 @@ class Interpreter:
         return self._listens.setdefault(site, len(self._listens))
 
     async def _step_to_listen(self, run: TurnRun, value: Any) -> None:
-        task = asyncio.current_task()
-        cancellations = task.cancelling() if task else 0
         error: Exception | None = None
         for count in range(1, MAX_STEPS):
             if count % 256 == 0:
@@ -105,10 +105,8 @@ class Interpreter:
             except StopAsyncIteration:
                 step = steps.done()
             except Exception as raised:
-                step = _Raised(raised)
+                step = Raised(raised)
             run.raise_if_fatal()
-            if task and task.cancelling() > cancellations:  # the script swallowed a Stop
-                raise asyncio.CancelledError
             try:
                 value, error = await self._perform(step, run), None
             except Exception as raised:
@@ -150,7 +148,7 @@ class Interpreter:
             case steps.Done(value):
                 await self._leave(run)
                 return value
-            case _Raised(error):
+            case Raised(error):
                 await self._leave(run)
                 raise error
             case _ if inspect.isasyncgen(step):
@@ -205,18 +203,11 @@ class Interpreter:
     async def close(self) -> None:
         """Runs the script's `finally` blocks, with tools disabled."""
         self.listening = None
-        with in_scope(replace(self.script.namespace.scope, host=ToolHost(self._config, None))):
+        with in_scope(replace(self.script.namespace.scope, host=NoTools())):
             while self._stack:
                 with suppress(Exception, SystemExit):
                     async with asyncio.timeout(CLOSE_SECONDS):
                         await self._stack.pop().generator.aclose()
-
-
-@dataclass(frozen=True)
-class _Raised:
-    """A generator's error, on its way to the generator that ran it."""
-
-    error: Exception
 
 
 def _not_a_step(value: object) -> TypeError:

@@ -46,7 +46,7 @@ async def replay(script: Script, config: Config, journal: Journal, head: str | N
             await interpreter.advance(run)
         except Diverged as divergence:
             raise Diverged(f"{where}, {divergence}") from None
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             raise script_error(error, script.path) from error
         if turn.dropped > interpreter.transcript.dropped:
             interpreter.transcript.dropped = turn.dropped
@@ -74,7 +74,8 @@ async def dry_run(
         run = TurnRun(script, Journal(), Turn(None, turn.message), Mode.REUSE, lambda event: None, given)
         try:
             await interpreter.advance(run)
-        except (Exception, SystemExit) as error:
-            run.raise_if_fatal()
+        except Exception as error:
+            if run.has_failed:
+                raise
             raise script_error(error, script.path) from error
         await interpreter.close()

@@ -35,7 +35,7 @@ def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
         record.name,
         record.text,
         record.spans,
-        record.ending,
+        None if error else record.ending,
         record.seconds,
         record.enforced_by,
         record.probabilities,

@@ -6,11 +6,13 @@ Invariants:
 - After `fail`, the turn cannot succeed, whatever the script catches.
 """
 
+import asyncio
 import hashlib
 import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Generic, NoReturn, TypeVar, cast
@@ -38,6 +40,13 @@ class Mode(Enum):
 
 class Diverged(BaseException):
     """The script and the journal disagree. Not an `Exception`, so that scripts do not catch it."""
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An error on its way to the script."""
+
+    error: Exception
 
 
 class Misfit(Exception):
@@ -91,7 +100,8 @@ class TurnRun:
         self.mode = mode
         self.emit = emit
         self.outcome = Outcome(turn)
-        self.is_over = False
+        self.over = asyncio.Event()  # set once the script has stopped running this turn
+        self._task: asyncio.Task[BaseException | None] | None = None
         self._unread: dict[Key, deque[tuple[int, Any]]] = defaultdict(deque)
         for index, record in enumerate(given):
             self._unread[record.key].append((index, record))
@@ -124,6 +134,12 @@ class TurnRun:
         if self.mode is Mode.REPLAY or (self.mode is Mode.REUSE and not isinstance(wanted, SayRecord)):
             self.diverge(f"{wanted.label} has no record")
         return self._append(wanted, False)
+
+    def has_record(self, wanted: Record) -> bool:
+        return bool(self._unread.get(wanted.key))
+
+    def has_unread(self, kind: type[Record]) -> bool:
+        return any(waiting and isinstance(waiting[0][1], kind) for waiting in self._unread.values())
 
     def _append(self, record: R, known: bool, value: Any = None) -> Resolved[R]:
         index = len(self.turn.records)
@@ -165,9 +181,9 @@ class TurnRun:
         self.turn.reply += text
         self.emit(Shown(text))
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, now: bool = False) -> None:
         """Keeps a long reply through a crash. A failure to save surfaces at the next step."""
-        if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS and not self._fatal:
+        if now or (time.monotonic() - self._saved_at > CHECKPOINT_SECONDS and not self._fatal):
             with suppress(Exception):
                 self.save()
 
@@ -183,12 +199,49 @@ class TurnRun:
 
     def fail(self, error: BaseException) -> NoReturn:
         """Raises `error` now, and again whenever the script hands control back."""
+        if self._task and not self._fatal and self._task is not asyncio.current_task():
+            self._task.cancel()  # the script may be waiting for the task that is failing here
         self._fatal = self._fatal or error
         raise self._fatal
+
+    @property
+    def has_failed(self) -> bool:
+        return self._fatal is not None
 
     def raise_if_fatal(self) -> None:
         if self._fatal:
             raise self._fatal
+
+    async def supervise(self, script: Callable[[], Awaitable[None]], context: Context) -> None:
+        """Runs the script in a task of its own, so that only a cancellation from the caller is a Stop.
+
+        A `TaskGroup` or a timeout in the script cancels the script's task too, and is none.
+        """
+
+        async def guarded() -> BaseException | None:
+            try:
+                await script()
+            except BaseException as error:  # a task would let SystemExit end the event loop
+                return error
+            finally:
+                self.over.set()
+            return None
+
+        task = self._task = asyncio.create_task(guarded(), context=context)
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as stop:
+                self._fatal = stop
+                task.cancel()
+        self.over.set()
+        error = None if task.cancelled() else task.result()
+        if self._fatal and not isinstance(error, KeyboardInterrupt | type(self._fatal)):
+            raise self._fatal
+        if error and not (self._fatal or isinstance(error, Exception | KeyboardInterrupt)):
+            raise script_error(error, self.script.path) from error
+        if error:
+            raise error
 
     def complete(self, digest: str, listen: int | None, prompted: bool, dropped: int) -> None:
         """The script has reached a `listen`, or returned. A replay checks here that it missed nothing."""
@@ -233,7 +286,7 @@ class TurnRun:
         if isinstance(error, Diverged):
             self.turn.status = "waiting"
             return None
-        if not isinstance(error, Exception | SystemExit):
+        if not isinstance(error, Exception):
             self.turn.status = "stopped"
             return error
         if isinstance(error, ScriptError) or not isinstance(error, TuichatError):

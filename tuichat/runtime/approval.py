@@ -1,0 +1,65 @@
+"""Decides whether a tool may run for real."""
+
+import asyncio
+from difflib import get_close_matches
+
+from tuichat.journal.records import ToolRecord
+from tuichat.language.errors import Denied, TuichatError
+from tuichat.language.events import Approval, Notice
+from tuichat.language.tools import Tool, ToolTimeout
+from tuichat.runtime.config import Config
+from tuichat.runtime.turn import TurnRun
+
+
+class Approvals:
+    """Owns one turn's questions to the user, and asks them one at a time."""
+
+    def __init__(self, config: Config, run: TurnRun) -> None:
+        self._config = config
+        self._run = run
+        self._asking = asyncio.Lock()
+
+    async def require(self, tool: Tool, call: ToolRecord, outermost: ToolRecord) -> None:
+        """Returns if the call may go ahead. Each effect is asked about for itself, however deep it is."""
+        self._check_stubs(tool)
+        if tool.read_only:
+            return
+        async with self._asking:
+            approved = self._run.journal.setup.approved
+            caution = self._caution(call, outermost)
+            if not caution and (not tool.confirm or tool.name in approved):
+                return
+            try:
+                verdict = await self._config.ask(Approval(tool.name, call.arguments, caution))
+            except Exception as error:  # the caller's fault, which a script must not take for the tool's
+                self._run.fail(error)
+            if verdict == "deny":
+                raise Denied(f"{tool.name} was not approved. {caution or ''}".strip())
+            if verdict == "always" and tool.name not in approved:
+                approved.append(tool.name)
+
+    def _caution(self, call: ToolRecord, outermost: ToolRecord) -> str | None:
+        """Why this effect may be a repeat, if it may."""
+        journal = self._run.journal
+        earlier = journal.effects_at_risk(self._run.turn)
+        earlier += [
+            effect for effect in journal.abandoned_effects() if effect.key in (call.key, outermost.key)
+        ]
+        for effect in earlier:
+            if not effect.finished or (effect.failure and ToolTimeout.__name__ in effect.failure.types):
+                return f"An earlier call to {effect.name} gave no result: it may have happened."
+        return f"An earlier try at this turn already ran {earlier[-1].name}." if earlier else None
+
+    def _check_stubs(self, tool: Tool) -> None:
+        """A stub whose name fits no tool may have been meant for this one."""
+        stubs, namespace = self._config.stubs, self._run.script.namespace
+        if not stubs or tool.name in stubs:
+            return
+        names = {other.name for other in Tool.instances if namespace.sees(other.__module__)}
+        for name in sorted(stubs.keys() - names):
+            near = get_close_matches(name, names, n=1)
+            problem = f"There is a stub for {name!r}, but no tool of that name."
+            problem += f" Did you mean {near[0]!r}?" if near else ""
+            if not tool.read_only:
+                self._run.fail(TuichatError(f"{tool.name} did not run. {problem}"))
+            self._run.notify(Notice(problem, warning=True))

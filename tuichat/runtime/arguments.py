@@ -1,0 +1,63 @@
+"""A tool call's arguments and result as JSON, the form in which they are recorded and compared."""
+
+import inspect
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from tuichat.language.errors import ToolError
+from tuichat.language.tools import Tool
+
+
+def recorded_arguments(arguments: inspect.BoundArguments, sort_sets: bool = True) -> dict[str, Any]:
+    """The same in every process, so that a replay finds the call."""
+    # Writing an iterator down would use it up.
+    values = {
+        name: _type_name(value) if isinstance(value, Iterator) else value
+        for name, value in arguments.arguments.items()
+    }
+    plain: dict[str, Any] = to_jsonable_python(values, bytes_mode="base64", fallback=_type_name)
+    if sort_sets:
+        _sort_sets(values, plain)
+    return plain
+
+
+def _type_name(value: object) -> str:
+    return f"<{type(value).__name__}>"  # a repr may hold an address
+
+
+def _sort_sets(value: Any, plain: Any) -> None:
+    """Sorts each list in `plain` that was a set in `value`: a set's order differs between processes."""
+    if isinstance(plain, list) and isinstance(value, list | tuple | set | frozenset):
+        pairs = list(zip(value, plain, strict=False))
+    elif isinstance(plain, dict) and isinstance(value, Mapping):
+        pairs = list(zip(value.values(), plain.values(), strict=False))
+    elif isinstance(plain, dict) and (is_dataclass(value) or isinstance(value, BaseModel)):
+        fields = type(value).model_fields if isinstance(value, BaseModel) else {}
+        names = {field.serialization_alias: name for name, field in fields.items()}
+        pairs = [(getattr(value, names.get(key, key), None), inner) for key, inner in plain.items()]
+    else:
+        return
+    for pair in pairs:
+        _sort_sets(*pair)
+    if isinstance(value, set | frozenset):
+        plain.sort(key=json.dumps)
+
+
+def recorded_result(tool: Tool, value: Any) -> Any:
+    try:
+        valid = tool.returns.validate_python(value, from_attributes=True)
+        recorded = tool.returns.dump_python(valid, mode="json", by_alias=True)
+        result_value(tool, recorded)
+    except (ValidationError, PydanticSerializationError, UnicodeError) as error:
+        reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise ToolError(f"{tool.name} returned what does not fit its return annotation: {reason}") from None
+    return recorded
+
+
+def result_value(tool: Tool, recorded: Any) -> Any:
+    return tool.returns.validate_json(json.dumps(recorded))
