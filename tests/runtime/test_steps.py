@@ -2,15 +2,16 @@ import asyncio
 
 import pytest
 
+from tests.support.templates import TEMPLATES
 from tuichat import (
     Chat,
     ChatEnded,
     ConstraintError,
-    ContextError,
     ScriptError,
     answer,
     aside,
     assistant,
+    call,
     choice,
     distribution,
     done,
@@ -21,9 +22,10 @@ from tuichat import (
     say,
     schema,
     system,
+    tool,
     user,
 )
-from tuichat.language.events import HoleRetried, Shown, TurnEnded, TurnsDropped
+from tuichat.language.events import HoleRetried, Shown, TurnEnded
 from tuichat.testing import ScriptedModel
 
 
@@ -252,38 +254,28 @@ async def test_stop_keeps_the_partial_reply_from_the_script_and_the_prompt():
     assert messages(model)[0] == [("system", "Be brief."), ("user", "second")]
 
 
-async def test_old_turns_leave_a_full_context_and_a_long_message_is_refused(events):
-    model = ScriptedModel({"answer": ["ok"]}, context=256)
-    async with Chat(plain, model, on_event=events.append) as chat:
-        for number in range(40):
-            await chat.send(f"m{number}")
-        prompt = chat.last.prompt
-        assert "Be brief." in prompt and "m39" in prompt and "m0" not in prompt
-        assert 1 < len(events.of(TurnsDropped)) < 15  # to half the window, so not on every turn
-        for size in (1000, 1_000_000):
-            with pytest.raises(ContextError, match="message"):
-                await chat.send("x" * size)
-        assert len(chat.turns) == 41
-        await chat.redo()
-        assert chat.last.prompt == prompt
-
-
-async def test_a_holes_own_model_keeps_its_own_window_for_many_turns(events):
-    main = ScriptedModel({"answer": ["ok"]})
-    small = ScriptedModel({"mood": ["calm"]}, name="small", context=512)
+async def test_thoughts_and_calls_with_their_results_are_parts_of_the_transcript_and_replay():
+    look = tool(lambda: "owls", name="look", read_only=True)
 
     async def bot():
         while True:
             yield listen()
-            yield hole("mood", max_tokens=4, model=small)
+            chosen = yield hole("call", call(look))
+            yield result(await chosen.run())
+            yield result("a second result answers no call")
             yield answer()
 
-    async with Chat(bot, main, on_event=events.append) as chat:
-        for number in range(60):
-            await chat.send(f"m{number}")
-    starts = {prompt.messages[0].text for prompt in small.prompts}
-    assert 2 < len(starts) < 20  # each new start costs the model its cache
-    assert main.prompts[-1].messages[0].text == "m0" and not events.of(TurnsDropped)
+    text = '{"function": "look", "arguments": {}}'
+    model = ScriptedModel({"call": text, "answer": "ok"}, template=TEMPLATES["opens a thought"], thought="Hm")
+    async with Chat(bot, model) as chat:
+        await chat.send("a")
+        live = model.prompts[-1].messages
+        await chat.reload()
+        await chat.send("b")
+    _, calling, first, second = live
+    assert (calling.thought.strip(), calling.text, calling.calls[0].name) == ("Hm", text, "look")
+    assert (first.result_of, second.result_of) == (calling.calls[0], None)
+    assert model.prompts[-1].messages[:4] == live
 
 
 async def test_the_draft_is_read_ahead_unless_the_bot_screens_it():

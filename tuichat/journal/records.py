@@ -163,6 +163,7 @@ class Turn:
     ended: bool = False  # the bot returned
     listen: int | None = None  # which of the script's listens it ended at, counted by first use
     dropped: int = 0  # how many turns had left the prompt by its end
+    context: int = 0  # the size of the context that they did not fit
     script: str = ""  # a digest of the script that ran it
     hidden: str = ""  # a digest of its hidden text
     usage: Usage = field(default_factory=Usage)

@@ -13,9 +13,23 @@ Ending = Literal["model", "stop", "shape", "cut", "scored", "set"]
 
 
 @dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call that the model wrote in a `call(...)` hole."""
+
+    id: str  # the hole's
+    name: str
+    text: str  # as it stands in its message
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
+    """`text` is all that a template needs. The other fields give the structure behind it."""
+
     role: Role
     text: str
+    thought: str = ""  # what this model thought before it; no part of `text`
+    calls: tuple[ToolCall, ...] = ()
+    result_of: ToolCall | None = None  # for a tool's result, the call that it answers
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,6 +37,10 @@ from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
 GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call
 
 
+class NoResult(ToolError):
+    """A call outlived its turn, and the process ended before it did."""
+
+
 class ToolHost:
     """Owns the tool calls of one turn."""
 
@@ -93,7 +97,7 @@ class ToolHost:
         if record.failure:
             raise record.failure.error(run.script.namespace)
         if not record.finished:
-            raise ToolError(f"{tool.name} gave no result.")
+            raise NoResult(f"{tool.name} gave no result.")
         return result_value(tool, record.result)
 
     def _wanted(self, tool: Tool, arguments: inspect.BoundArguments) -> ToolRecord:

@@ -226,8 +226,9 @@ class Chat:
         if model and interpreter and interpreter.listening and len(draft) <= MESSAGE_LIMIT:
             # A bot that screens messages must see one before the model does.
             part = Part("user", as_text(draft) if interpreter.listening.add else "", heard=True)
+            dropped = interpreter.window.dropped_in(model.info.context)
             with suppress(TuichatError):  # the turn itself will report it
-                await model.read_ahead(interpreter.transcript.prompt(then=part))
+                await model.read_ahead(interpreter.transcript.prompt(dropped, part))
 
     def details(self, hole: str) -> Details:
         """A hole's exact prompt and tokens. Only a saved conversation keeps them."""

@@ -15,16 +15,18 @@ from typing import Any
 from tuichat.journal.records import Failure, HoleRecord
 from tuichat.journal.tree import Details
 from tuichat.language.errors import ConstraintError
-from tuichat.language.events import HoleRetried, HoleWritten, Notice, TurnsDropped
-from tuichat.language.generation import Fill, FillStarted, Prompt, Sampling, Span, Token, thought_in
+from tuichat.language.events import HoleRetried, HoleWritten, Notice
+from tuichat.language.generation import Fill, FillStarted, Prompt, Sampling, Span, Token, ToolCall, thought_in
 from tuichat.language.options import HoleOptions, phrases
 from tuichat.language.request import Request
 from tuichat.language.steps import Distribution, Hole
+from tuichat.language.tools import Call
 from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.config import Config
-from tuichat.runtime.transcript import Part, Transcript
+from tuichat.runtime.transcript import Part
 from tuichat.runtime.turn import Misfit, Raised, Resolved, TurnRun
+from tuichat.runtime.window import Window
 
 ATTEMPTS = 4
 USUAL_TOKENS = 1024  # the room that old turns make for a hole with no budget of its own
@@ -34,10 +36,10 @@ SHAPE_LABEL_LIMIT = 400
 class HoleFiller:
     """Owns one hole while it is filled: its attempts, and how much of it the user has seen."""
 
-    def __init__(self, config: Config, run: TurnRun, transcript: Transcript, line: int | None) -> None:
+    def __init__(self, config: Config, run: TurnRun, window: Window, line: int | None) -> None:
         self._config = config
         self._run = run
-        self._transcript = transcript
+        self._window = window
         self._line = line
         self._step: Resolved[HoleRecord]
         self._model: object = None  # the hole's `model` option
@@ -88,8 +90,10 @@ class HoleFiller:
             run.emit(trace.hole_ended(step.id, record))
         if isinstance(value, Raised):
             raise value.error
-        self._transcript.add(
-            Part("assistant", record.text, thought=thought_in(record.spans), model=self._model)
+        call = ToolCall(step.id, value.name, record.text) if isinstance(value, Call) else None
+        thought = thought_in(record.spans)
+        self._window.transcript.add(
+            Part("assistant", record.text, thought=thought, model=self._model, call=call)
         )
         run.outcome.holes[record.name] = value
         return value
@@ -113,7 +117,8 @@ class HoleFiller:
 
     async def _score(self, hole: Distribution) -> dict[str, float] | None:
         model = await self._config.models.get()
-        prompt = await self._fitted_prompt(model, max(len(option) for option in hole.options), True)
+        budget = max(len(option) for option in hole.options)
+        prompt = await self._window.prompt(model, None, budget, self._run, self._line)
         fill = await model.score(prompt, hole.name, hole.options)
         self._keep(fill)
         return fill.probabilities
@@ -121,7 +126,8 @@ class HoleFiller:
     async def _generate(self, hole: Hole) -> Any:
         options: HoleOptions = {**self._config.defaults, **hole.options}
         model = await self._config.models.get(options.get("model"))
-        prompt = await self._fitted_prompt(model, options.get("max_tokens", USUAL_TOKENS), not self._model)
+        budget = options.get("max_tokens", USUAL_TOKENS)
+        prompt = await self._window.prompt(model, self._model, budget, self._run, self._line)
         request = replace(_request(hole, options, prompt), inspect=self._config.inspect)
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
         streams = hole.visible and hole.shape.is_text and request.may_cut and "check" not in options
@@ -168,18 +174,6 @@ class HoleFiller:
         self._run.add_fill(self._step, fill)
         for note in fill.notes:
             self._run.notify(Notice(note, line=self._line))
-
-    async def _fitted_prompt(self, model: Model, max_tokens: int, is_main: bool) -> Prompt:
-        transcript, info = self._transcript, model.info
-        before = max(transcript.dropped, 0 if is_main else transcript.dropped_for.get(info, 0))
-        dropped = await transcript.turns_to_drop(model, max_tokens, before)
-        if dropped > transcript.dropped and is_main:
-            transcript.dropped = dropped
-            self._run.emit(TurnsDropped(dropped))
-        elif dropped > transcript.dropped:
-            transcript.dropped_for[info] = dropped
-            self._run.emit(Notice(f"{info.name} does not see the oldest {dropped} turns.", line=self._line))
-        return transcript.prompt(dropped, model=self._model)
 
 
 async def _read_hole(hole: Hole, record: HoleRecord) -> Any:

@@ -28,6 +28,7 @@ from tuichat.runtime.config import Config
 from tuichat.runtime.holes import HoleFiller
 from tuichat.runtime.transcript import Mark, Part, Transcript
 from tuichat.runtime.turn import Mode, Raised, TurnRun
+from tuichat.runtime.window import Window
 
 MAX_STEPS = 100_000  # in one turn
 MAX_DEPTH = 1_000
@@ -46,6 +47,7 @@ class Interpreter:
     def __init__(self, script: Script, config: Config, journal: Journal) -> None:
         self.script = script
         self.transcript = Transcript(datetime.fromtimestamp(journal.setup.created))
+        self.window = Window(self.transcript)
         self.listening: steps.Listen | None = None
         self._config = config
         self._context = copy_context()  # the script's context variables, the same for all of its turns
@@ -83,7 +85,7 @@ class Interpreter:
             await self._step_to_listen(run, message)
         await host.finish()
         prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
-        run.complete(self.digest, self._listen_number(), prompted, self.transcript.dropped)
+        run.complete(self.digest, self._listen_number(), prompted, self.window.dropped, self.window.context)
         if message is None and self.listening:
             insert_conversation(self.transcript, self.listening, run)
 
@@ -133,9 +135,9 @@ class Interpreter:
                 self._add(run, Part("assistant", after), hidden=True)
                 return value
             case steps.Hole():
-                return await HoleFiller(self._config, run, self.transcript, self._line()).fill(step)
+                return await HoleFiller(self._config, run, self.window, self._line()).fill(step)
             case steps.Distribution():
-                return await HoleFiller(self._config, run, self.transcript, self._line()).score(step)
+                return await HoleFiller(self._config, run, self.window, self._line()).score(step)
             case steps.Say():
                 await self._say(step, run)
             case steps.EndMessage():

@@ -8,6 +8,7 @@ from tuichat.bots.script import Script, script_error
 from tuichat.journal.records import Record, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language.events import Event, TurnsDropped
+from tuichat.runtime.calls import NoResult
 from tuichat.runtime.config import Config
 from tuichat.runtime.interpreter import Interpreter
 from tuichat.runtime.turn import Diverged, Mode, TurnRun
@@ -46,11 +47,14 @@ async def replay(script: Script, config: Config, journal: Journal, head: str | N
             await interpreter.advance(run)
         except Diverged as divergence:
             raise Diverged(f"{where}, {divergence}") from None
+        except NoResult as error:
+            raise Diverged(f"{where}, {error}".removesuffix(".")) from None
         except Exception as error:
             raise script_error(error, script.path) from error
-        if turn.dropped > interpreter.transcript.dropped:
-            interpreter.transcript.dropped = turn.dropped
+        window = interpreter.window
+        if turn.dropped and turn.dropped != window.dropped:
             events.append(TurnsDropped(turn.dropped))
+        window.dropped, window.context = turn.dropped, turn.context
         if turn.script == interpreter.digest and turn.hidden != run.hidden_digest and not replayed.drift:
             replayed.drift = (
                 f"The script has not changed, yet it wrote different hidden text {where}. It uses chance, "

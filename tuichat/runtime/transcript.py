@@ -1,25 +1,28 @@
-"""The prompt as a script has built it so far, and the window of turns that fits a model."""
+"""The prompt as a script has built it so far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
 from typing import Literal
 
-from tuichat.language.generation import Message, ModelInfo, Prompt, Role
-from tuichat.models.base import Model
+from tuichat.language.generation import Message, Prompt, Role, ToolCall
 
 RESULT_LABEL = "Tool result:\n"
+CLIP_MARK = "\n[...]\n"
 
 Mark = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
+    """What one step added."""
+
     role: Role | Literal["result", "end"]  # "end" closes the open message
     text: str = ""
     heard: bool = False  # the user's own message
     thought: str = ""  # what the model thought before it wrote this
     model: object = None  # the hole's `model` option: a thought goes back only to the model that had it
+    call: ToolCall | None = None  # the tool call that this text is; for a result, the one that it answers
 
 
 class Transcript:
@@ -29,25 +32,30 @@ class Transcript:
         self._date = date
         self.chat = ""  # the id of the first turn, which every replay of the conversation shares
         self._turns: list[list[Part]] = [[]]  # the first holds what came before any `listen`
-        self.dropped = 0  # for the main model
-        self.dropped_for: dict[ModelInfo, int] = {}  # for models that holes name
 
     @property
-    def current(self) -> list[Part]:
-        return self._turns[-1]
+    def past_turns(self) -> int:
+        """How many turns could be dropped: not the opening, nor the one in progress."""
+        return len(self._turns) - 2
 
     def add(self, part: Part) -> None:
-        self.current.append(part)
+        parts = self._turns[-1]
+        if part.role == "result":
+            last = next(
+                (earlier for earlier in reversed(parts) if earlier.call or earlier.role == "result"), part
+            )
+            part = part if last.role == "result" else replace(part, call=last.call)
+        parts.append(part)
 
     def quotes(self, message: str) -> bool:
         """Has the script itself put the user's message into the prompt in this turn?"""
-        return any(part.role == "user" and message in part.text for part in self.current)
+        return any(part.role == "user" and message in part.text for part in self._turns[-1])
 
     def start_turn(self) -> None:
         self._turns.append([])
 
     def mark(self) -> Mark:
-        return len(self._turns) - 1, len(self.current)
+        return len(self._turns) - 1, len(self._turns[-1])
 
     def rewind(self, mark: Mark) -> None:
         turn, length = mark
@@ -55,48 +63,47 @@ class Transcript:
         for later in self._turns[turn + 1 :]:
             later.clear()
 
-    def prompt(self, dropped: int | None = None, then: Part | None = None, model: object = None) -> Prompt:
-        """The messages, without the `dropped` oldest turns."""
-        kept = self._turns[1 + (self.dropped if dropped is None else dropped) :]
+    def longest_part(self, dropped: int) -> int:
+        """Its length, in the oldest turn after the `dropped` ones."""
+        return max((len(part.text) for part in self._turns[1 + dropped]), default=0)
+
+    def prompt(
+        self, dropped: int, then: Part | None = None, model: object = None, clip: int | None = None
+    ) -> Prompt:
+        """The messages without the `dropped` oldest turns. Each text of the next is at most `clip` long."""
+        kept = self._turns[1 + dropped :]
+        if clip:
+            kept[0] = [_clipped(part, clip) for part in kept[0]]
         groups: list[list[Part]] = []
         for part in chain(self._turns[0], *kept, [then] if then else []):
             if groups and _joins(groups[-1][-1], part):
                 groups[-1].append(part)
             elif part.text or part.role != "assistant":
                 groups.append([part])
-        opening = groups.pop() if groups and groups[-1][0].role == "assistant" else []
-        thought = opening[0].thought if opening and opening[0].model == model else ""
-        messages = []
-        for group in groups:
-            role = group[0].role
-            if role == "result":
-                messages.append(Message("user", RESULT_LABEL + _text(group)))
-            elif role != "end":
-                messages.append(Message(role, _text(group)))
-        return Prompt(tuple(messages), _text(opening), self._date, thought, self.chat)
+        messages = [_message(group, model) for group in groups if group[0].role != "end"]
+        is_open = groups and groups[-1][0].role == "assistant"
+        last = messages.pop() if is_open else Message("assistant", "")
+        return Prompt(tuple(messages), last.text, self._date, last.thought, self.chat)
 
     def smallest_prompt(self, message: str) -> Prompt:
         """What the model would have to read if `message` came now and every old turn left."""
-        return self.prompt(len(self._turns) - 1, Part("user", message, heard=True))
-
-    async def turns_to_drop(self, model: Model, max_tokens: int, dropped: int) -> int:
-        """Once the context is full, drops down to half of it, so that the cache is good for many turns."""
-        context = model.info.context
-        low, high = dropped, len(self._turns) - 2  # the turn in progress stays
-        if low >= high or await model.count(self.prompt(low)) + min(max_tokens, context // 4) <= context:
-            return dropped
-        while low < high:
-            middle = (low + high) // 2
-            if await model.count(self.prompt(middle)) <= context // 2:
-                high = middle
-            else:
-                low = middle + 1
-        return low
+        return self.prompt(self.past_turns + 1, Part("user", message, heard=True))
 
 
 def _joins(before: Part, part: Part) -> bool:
     return before.role == part.role and part.role != "result" and not (before.heard and part.heard)
 
 
-def _text(group: list[Part]) -> str:
-    return "".join(part.text for part in group)
+def _message(group: list[Part], model: object) -> Message:
+    first, text = group[0], "".join(part.text for part in group)
+    if first.role in ("result", "end"):
+        return Message("user", RESULT_LABEL + text, result_of=first.call)
+    calls = tuple(part.call for part in group if part.call)
+    return Message(first.role, text, first.thought if first.model == model else "", calls)
+
+
+def _clipped(part: Part, length: int) -> Part:
+    if len(part.text) <= length + len(CLIP_MARK):
+        return part
+    head = length // 2
+    return replace(part, text=part.text[:head] + CLIP_MARK + part.text[head - length :])

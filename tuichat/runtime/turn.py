@@ -243,11 +243,12 @@ class TurnRun:
         if error:
             raise error
 
-    def complete(self, digest: str, listen: int | None, prompted: bool, dropped: int) -> None:
+    def complete(self, digest: str, listen: int | None, prompted: bool, dropped: int, context: int) -> None:
         """The script has reached a `listen`, or returned. A replay checks here that it missed nothing."""
         turn = self.turn
         if self.mode is not Mode.REPLAY:
-            turn.script, turn.hidden, turn.dropped = digest, self.hidden_digest, dropped
+            turn.script, turn.hidden = digest, self.hidden_digest
+            turn.dropped, turn.context = dropped, context
             turn.listen, turn.ended, turn.prompted = listen, listen is None, prompted
             return
         for _, record in (entry for waiting in self._unread.values() for entry in waiting):

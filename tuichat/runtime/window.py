@@ -1,0 +1,86 @@
+"""The context window: which of the transcript's turns a model sees.
+
+When the context is full, old turns are dropped down to about half of it, so that the KV cache stays good for
+many turns. A long turn, such as a pasted document, is not dropped while little has followed it: it is kept
+whole if it fits, and otherwise loses its middle.
+"""
+
+from collections.abc import Awaitable, Callable
+
+from tuichat.language.events import Notice, TurnsDropped
+from tuichat.language.generation import ModelInfo, Prompt
+from tuichat.models.base import Model
+from tuichat.runtime.transcript import Transcript
+from tuichat.runtime.turn import TurnRun
+
+CLIP_STEPS = 16  # a long text is shortened by sixteenths, so that the prompt stays the same for a few turns
+
+
+class Window:
+    """Owns the count of dropped turns, for the chat's model and for each model that a hole names."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        self.transcript = transcript
+        self.dropped = 0  # for the chat's model
+        self.context = 0  # the size for which they were dropped
+        self._dropped_for: dict[ModelInfo, int] = {}
+
+    def dropped_in(self, context: int) -> int:
+        """Turns that were dropped from a context of another size come back."""
+        return self.dropped if context == self.context else 0
+
+    async def prompt(
+        self, model: Model, option: object, budget: int, run: TurnRun, line: int | None
+    ) -> Prompt:
+        """What fits beside `budget` new tokens. `option` is the hole's `model`. A loss is reported."""
+        info = model.info
+        if option is None:
+            before = self.dropped
+            dropped, clip = await self._fit(model, budget, self.dropped_in(info.context))
+            self.dropped, self.context = dropped, info.context
+            if dropped and dropped != before:
+                run.emit(TurnsDropped(dropped))
+        else:
+            before = max(self.dropped, self._dropped_for.get(info, 0))
+            dropped, clip = await self._fit(model, budget, before)
+            if dropped > before:
+                self._dropped_for[info] = dropped
+        full = f"The context of {info.name} is full ({info.context:,} tokens)"
+        if dropped > before:
+            oldest = "turn" if dropped == 1 else f"{dropped} turns"
+            run.notify(Notice(f"{full}: it no longer sees the oldest {oldest}.", option is None, line))
+        elif dropped < before:
+            run.notify(Notice(f"{info.name} has room for turns that had been dropped.", line=line))
+        if clip:
+            run.notify(Notice(f"{full}: it does not see the middle of a long earlier text.", True, line))
+        return self.transcript.prompt(dropped, model=option, clip=clip)
+
+    async def _fit(self, model: Model, budget: int, dropped: int) -> tuple[int, int | None]:
+        """How many turns to drop, and the length to which the texts of the oldest one left are clipped."""
+        transcript, context = self.transcript, model.info.context
+
+        async def fits(tokens: int, dropped: int, clip: int | None = None) -> bool:
+            return await model.count(transcript.prompt(dropped, clip=clip)) <= tokens
+
+        limit, most = context - min(budget, context // 4), transcript.past_turns
+        if dropped >= most or await fits(limit, dropped):
+            return dropped, None
+        least = await model.count(transcript.prompt(most))
+        target = max(context // 2, (least + limit) // 2)
+        dropped = await _first(dropped + 1, most, lambda count: fits(target, count))
+        if not await fits((least + target) // 2, dropped):
+            return dropped, None
+        # So little is left that the last turn dropped was a long one.
+        if await fits(context - min(budget, context // 16), dropped - 1):
+            return dropped - 1, None
+        step = transcript.longest_part(dropped - 1) // CLIP_STEPS
+        cut = await _first(1, CLIP_STEPS, lambda cut: fits(limit, dropped - 1, step * (CLIP_STEPS - cut)))
+        return (dropped - 1, step * (CLIP_STEPS - cut)) if step and cut < CLIP_STEPS else (dropped, None)
+
+
+async def _first(low: int, high: int, holds: Callable[[int], Awaitable[bool]]) -> int:
+    """The least number from `low` for which `holds` is true, or `high` if none below it is."""
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if await holds(middle) else (middle + 1, high)
+    return low
