@@ -148,6 +148,7 @@ class Decoder:
             request.sampling,
             (thinking.closer,),
             max_tokens=budget,
+            sample=request.sample,
         )
         task = self._task(free, self.prompter.encode_turn(rendered, thinking.opening), reader)
         task = replace(task, ends=task.ends | thinking.ends)
@@ -193,4 +194,5 @@ def _random(request: Request, prompt: str) -> Random:
     sampling = request.sampling
     if sampling.seed is None and sampling.temperature > 0:
         return Random()
-    return Random(f"{sampling.seed} {len(request.rejected)} {zlib.crc32(prompt.encode(errors='replace'))}")
+    stream = f"{sampling.seed} {len(request.rejected)} {zlib.crc32(prompt.encode(errors='replace'))}"
+    return Random(f"{stream} {request.sample}" if request.sample else stream)

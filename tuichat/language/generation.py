@@ -122,6 +122,10 @@ class Fill:
     overrides: tuple[Override, ...] = ()
     thought_cut: bool = False  # the thought before it ran out of tokens
     misfit: str | None = None  # why `text` is no value, where the model was seen to want one that cannot fit
+    # If the request was scored: the model's own summed log-probability of the tokens that it sampled for the
+    # value, its end included, and their count. None from a model that cannot tell.
+    logprob: float | None = None
+    sampled: int = 0
 
     @property
     def thought(self) -> str:

@@ -24,6 +24,8 @@ class Request:
     on_limit: Literal["keep", "close", "raise"] = "keep"
     rejected: tuple[str, ...] = ()  # earlier attempts that failed a check: write something else
     inspect: bool = False  # also return each token's probability and alternatives
+    sample: int = 0  # each number gets its own random stream from one seed
+    scored: bool = False  # also return `Fill.logprob`
 
     @property
     def may_cut(self) -> bool:

@@ -22,6 +22,8 @@ from tuichat.models.remote.tokenizer import estimate_text
 SHORT_TRIES = 3
 _WRAPPER_TOKENS = 12
 
+_SEEDS_A_SAMPLE = 1009  # more than a hole has rejections, so that no two samples share a seed
+
 
 class RemoteFill:
     def __init__(
@@ -138,4 +140,5 @@ def _is_long_enough(request: Request, streamed: StreamedText, reply: CompletionR
 
 def _sampling(request: Request) -> Sampling:
     seed = request.sampling.seed
-    return replace(request.warmed, seed=None if seed is None else seed + len(request.rejected))
+    offset = len(request.rejected) + _SEEDS_A_SAMPLE * request.sample
+    return replace(request.warmed, seed=None if seed is None else seed + offset)
