@@ -85,14 +85,14 @@ BY_FORMAT = {
     "base64": _base64("+/"),
     "base64url": _base64("_-"),
     "name-email": _regex(f"(?:[\\w' -]+ )?<{FORMATS['email']}>|{FORMATS['email']}", "Name <email>"),
-    "fraction": _regex(f"-?(?:{_NUMBER}|[0-9]{{1,18}}/[1-9][0-9]{{0,17}})", 'fraction such as "3/4"'),
-    "zoneinfo": Stock(_zones, 'time zone such as "Europe/Paris"'),
+    "fraction": _regex(f"-?(?:{_NUMBER}|[0-9]{{1,18}}/[1-9][0-9]{{0,17}})", "fraction as n/m in quotes"),
+    "zoneinfo": Stock(_zones, "time zone as Area/City"),
 }
 BY_CLASS = {
-    "ByteSize": _regex(f"{_NUMBER}(?: ?(?ai:(?:[kmgtpe]i?)?b(?:it)?))?", 'size such as "1.5 MB"'),
+    "ByteSize": _regex(f"{_NUMBER}(?: ?(?ai:(?:[kmgtpe]i?)?b(?:it)?))?", "size with a unit such as MB"),
     "PaymentCardNumber": _regex("[0-9]{12,19}", "card number, digits only"),
 }
-COMPLEX = _regex(f"-?{_NUMBER}(?:j|[+-]{_NUMBER}j)?", 'complex number such as "1+2j"')
+COMPLEX = _regex(f"-?{_NUMBER}(?:j|[+-]{_NUMBER}j)?", "complex number as a+bj in quotes")
 
 
 def url(schema: Mapping[str, Any]) -> Stock:

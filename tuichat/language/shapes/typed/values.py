@@ -145,7 +145,8 @@ class ValueWriter(GenerateJsonSchema):
     date_schema = time_schema = datetime_schema = _moment_schema
 
     def timedelta_schema(self, schema: Any) -> JsonSchemaValue:
-        noun = 'duration such as "PT1H30M" or "P2D"'
+        # No sample value, since a small model would copy it.
+        noun = "ISO 8601 duration: PTnM is n minutes, PTnH n hours, PnD n days"
         note = Note(lambda: times.durations(schema), noun=noun, phrases=times.wording(schema))
         return self._noted({"type": "string", "format": "duration"}, note)
 
