@@ -138,6 +138,9 @@ async def test_a_number_that_cannot_fit_is_refilled_first():
         (record(n="number", s="string"), '{"n": "$1,299.50", "s": "x"}', {"n": 1299.5, "s": "x"}),
         (record(n="integer", m="integer"), '{"n":4.0,"m":1e3}', {"n": 4, "m": 1000}),
         (list[int], "[48,500]", [48, 500]),
+        (dict[str, int], '{\n  "Ann": 30,\n  "Bob": 25,\n}', {"Ann": 30, "Bob": 25}),
+        (record(False, a="integer", b="string"), '{"a": 1,}', {"a": 1}),
+        (list[list[str]], '[["a", ], ["b"],]', [["a"], ["b"]]),
         (
             record(a="boolean", b={"type": ["null", "string"]}, c="string"),
             '{"a": True, "b": None, "c": "x"}',
@@ -150,7 +153,7 @@ async def test_a_number_that_cannot_fit_is_refilled_first():
         ),
         (record(False, a="string", b="string"), '{"a": null, "b": "x"}', {"b": "x"}),
         (
-            record(False, first_name="string", firstborn="string"),
+            record(False, first_name="string", firsts="string"),
             '{"first Name": "Al"}',
             {"first_name": "Al"},
         ),
@@ -221,7 +224,7 @@ def test_required_keys_keep_their_order_and_no_key_comes_twice():
 async def test_keys_and_punctuation_are_forced_in_the_models_layout():
     text = json.dumps({"outer": {"first": True, "second": False}, "last": True}, indent=4)
     inner = {
-        "properties": dict.fromkeys(["first", "second"], {"type": "boolean"}),
+        "properties": {key: {"type": "boolean"} for key in ["first", "second"]},
         "required": ["first", "second"],
     }
     result = await fill(ScriptedModel({"x": text}), record(outer=inner, last="boolean"))

@@ -8,24 +8,32 @@ import pytest
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-@pytest.fixture(scope="session")
-def model_folder():
-    """The checkpoint, downloaded on first use."""
+def _downloaded(repo):
     from tuichat.models.store.download import Hub, cached
     from tuichat.models.store.sources import HubSource
     from tuichat.threads import Job
 
-    return cached(HubSource(REPO), gguf=False) or Hub().fetch(HubSource(REPO), False, Job())
+    return cached(HubSource(repo), gguf=False) or Hub().fetch(HubSource(repo), False, Job())
+
+
+def _converted(folder, name):
+    from tuichat.models.store.convert import converted
+    from tuichat.threads import Job
+
+    return converted(folder, name, Job())
+
+
+@pytest.fixture(scope="session")
+def model_folder():
+    """The checkpoint, downloaded on first use."""
+    return _downloaded(REPO)
 
 
 @pytest.fixture(scope="session")
 def gguf_path(model_folder, cache) -> Path:
     """The same model as a Q8_0 GGUF, made by our converter and kept between runs."""
     pytest.importorskip("llama_cpp")
-    from tuichat.models.store.convert import converted
-    from tuichat.threads import Job
-
-    return converted(model_folder, "smollm2-135m", Job())
+    return _converted(model_folder, "smollm2-135m")
 
 
 @pytest.fixture(scope="session", params=["llama", "transformers"])
@@ -42,3 +50,10 @@ def engine(request):
         opened = TransformersEngine(request.getfixturevalue("model_folder"), "cpu")
     with closing(opened):
         yield opened
+
+
+@pytest.fixture(scope="session")
+def larger(cache):
+    """Gives the GGUF of a larger SmolLM2, by its size. For tests that are marked slow."""
+    pytest.importorskip("llama_cpp")
+    return lambda size: _converted(_downloaded(f"HuggingFaceTB/SmolLM2-{size}-Instruct"), f"smollm2-{size}")

@@ -216,8 +216,8 @@ class Attempt:
             return known
         if not self._drafter:
             return reader.read(context)
-        # What is forced after a number is held back until the model is done with it, which it mostly is.
-        forced = self._matcher.forced() if self._speller.is_in_number else []
+        # Forced text that was held back, to see what the model wants, mostly comes after all.
+        forced = self._matcher.forced() if self._matcher.layout and not self._speller.may_force else []
         most = min(self._left(), self._room() - 1)
         return reader.read(
             context, forced[: max(0, most)] or self._drafter.propose(self._matcher, self._left())

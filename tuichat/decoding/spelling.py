@@ -1,9 +1,9 @@
 """Lets the model write a fitting value in its own way, where the mask knows only the standard one.
 
 When the model wants a token that the mask forbids, it goes on unmasked until its meaning is plain: `48,500`,
-` Yes`, `True`. If that is a spelling of something that fits, the model keeps its own tokens, while the value
-and the mask get the standard spelling. Otherwise the tokens are dropped and the mask decides as usual. So
-another spelling counts only if the model itself writes it, and cannot tilt a choice that the mask makes.
+` Yes`, `True`, a trailing comma. If that is a spelling of something that fits, the model keeps its own tokens,
+while the value and the mask get the standard spelling. Otherwise the tokens are dropped and the mask decides.
+So another spelling counts only if the model itself writes it, and cannot tilt a choice that the mask makes.
 """
 
 import json
@@ -93,15 +93,24 @@ class Speller:
 
     @property
     def may_force(self) -> bool:
-        """Not at the start of a bare value, which the model may spell in another way."""
-        return not self.is_in_number and bool(self._writing.data or not self._shape.reader)
+        """Not at the start of a bare value, which the model may spell in another way, nor after a comma
+        that may be a trailing one: that would make it invent a further member."""
+        if self.is_in_number or (self._shape.reader and not self._writing.data):
+            return False
+        comma = self._comma()
+        return comma is None or not any(self._takes(comma, closer) for closer in (b"}", b"]"))
+
+    def _comma(self) -> int | None:
+        """The place of the comma that JSON ends in, whitespace aside."""
+        layout, data = self._matcher.layout, self._writing.data.rstrip()
+        return len(data) - 1 if layout and not layout.in_string and data.endswith(b",") else None
 
     @property
     def settled(self) -> int:
         """The place before which no spelling will change the value."""
         if self._shape.reader:
             return 0
-        starts = (self.number_start, self._escape_start())
+        starts = (self.number_start, self._escape_start(), self._comma())
         return next((start for start in starts if start is not None), len(self._writing.data))
 
     def _escape_start(self) -> int | None:
@@ -120,7 +129,7 @@ class Speller:
 
     def choose(self, logits: Logits, fits_budget: Callable[[int], bool]) -> int | Spelling | None:
         """A token, or a spelling; None leaves the choice to the mask."""
-        if (start := self.number_start) is not None:
+        if (start := self.number_start) is not None and not self._closes(best(logits)):
             return self._in_number(start, logits, fits_budget)
         if self._shape.reader:
             return self._bare(self._shape.reader, logits)
@@ -132,6 +141,10 @@ class Speller:
         return (self._matcher.layout and self._in_json(wanted, text, logits)) or self._lead(
             wanted, text, logits
         )
+
+    def _closes(self, token: int) -> bool:
+        """Does `token` show that the last comma was a trailing one?"""
+        return self._vocabulary.tokens[token].lstrip().startswith((b"}", b"]")) and self._comma() is not None
 
     def _bare(self, reader: Reader, logits: Logits) -> int | Spelling | None:
         drawn = self._chooser.choose_unmasked(logits)
@@ -197,6 +210,8 @@ class Speller:
             if self._matcher.allowed().sum() * _NARROW > self._vocabulary.size:
                 return self._first_taken(_escaped(text), wanted, logits)
             return self._first_taken(_variants(text), wanted, logits)
+        if (comma := self._comma()) is not None and self._closes(wanted):
+            return self._without_comma(comma, wanted, text, logits)
         gap = text[: len(text) - len(text.lstrip())]
         if any(self._takes(len(data), gap + digit.encode()) for digit in "-0123456789"):
             start = len(data) + len(gap)
@@ -208,6 +223,10 @@ class Speller:
             self._steered = start if self._steered == len(data) else self._steered
         word = _JSON_WORDS.get(text.strip().lower())
         return self._first_taken([gap + word] if word else [], wanted, logits)
+
+    def _without_comma(self, comma: int, wanted: int, text: bytes, logits: Logits) -> Spelling | None:
+        self.steps, rest = [(wanted, logits)], self._writing.data[comma + 1 :] + text
+        return Spelling((wanted,), comma, rest) if self._takes(comma, rest) else None
 
     def _escape(self, start: int, wanted: int, logits: Logits) -> Spelling | None:
         reading = self._look_ahead(_read_escape, start, wanted, logits)
@@ -260,9 +279,8 @@ class Speller:
     def _takes(self, keep: int, text: bytes, to_end: bool = False) -> bool:
         """Would the mask allow `text` after the value's first `keep` bytes?"""
         count, data = self._writing.rewritten(keep, text)
-        twin = self._matcher.copy()
-        twin.rewind(self._writing.tokens[count:])
-        return twin.takes(self._vocabulary.tokenize(data) + [self._vocabulary.guide_end] * to_end)
+        tokens = self._vocabulary.tokenize(data) + [self._vocabulary.guide_end] * to_end
+        return self._matcher.takes(tokens, instead_of=len(self._writing.tokens) - count)
 
 
 def _read_escape(text: str, is_final: bool) -> Reading | None:

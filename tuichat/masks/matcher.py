@@ -38,7 +38,7 @@ class Matcher:
         grammar = with_stops(constraint, tuple(stop), tuple(stop_at))
         self._vocabulary = vocabulary
         self._healed = healed
-        self._written = b""
+        self._written = self._last = b""
         self._guide = vocabulary.guide(grammar, healed)
         self._constraint = constraint
         self.layout = None if constraint.json_schema is None else Layout(constraint.guide())
@@ -74,7 +74,8 @@ class Matcher:
         if token not in self._vocabulary.end:
             self._guide.consume([token])
             start = max(len(self._written), len(self._healed))
-            self._written += self._vocabulary.tokens[token]
+            self._last = self._vocabulary.tokens[token]
+            self._written += self._last
             if self.layout:
                 self.layout.add(self._written[start:])
 
@@ -88,8 +89,12 @@ class Matcher:
             self.layout = Layout(self._constraint.guide())
             self.layout.add(self._written[len(self._healed) :])
 
-    def takes(self, tokens: list[int]) -> bool:
-        return self._guide.takes(tokens)
+    def takes(self, tokens: list[int], instead_of: int = 0) -> bool:
+        """Would it allow `tokens`, in place of so many of the last that were consumed?"""
+        guide = self._guide.copy() if instead_of else self._guide
+        if instead_of:
+            guide.rewind(instead_of)
+        return guide.takes(tokens)
 
     def forced(self) -> list[int]:
         """The tokens that must come next, without a tail that could merge with what follows it."""
@@ -106,6 +111,9 @@ class Matcher:
 
     def _forced_json(self, layout: Layout) -> tuple[bytes, bool]:
         data, is_last = layout.forced()
+        # Whitespace that the model began would be split into tokens that it has never seen together.
+        if self._last.isspace() and data[:2].isspace():
+            return b"", False
         return self._healed[len(self._written) :] + data, is_last
 
     def copy(self) -> "Matcher":
