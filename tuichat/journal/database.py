@@ -11,26 +11,37 @@ from pathlib import Path
 from typing import Any
 
 from tuichat import paths
+from tuichat.journal import migration
 from tuichat.language.errors import HistoryError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUSY_SECONDS = 15
 
-_SCHEMA = (
-    """CREATE TABLE conversations (
-        id TEXT PRIMARY KEY, bot TEXT NOT NULL, title TEXT, updated REAL NOT NULL, head TEXT,
-        setup TEXT NOT NULL)""",
-    """CREATE TABLE turns (
-        position INTEGER PRIMARY KEY, conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
-        id TEXT NOT NULL, searched TEXT NOT NULL, body TEXT NOT NULL, UNIQUE (conversation, id))""",
-    """CREATE TABLE details (
-        conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE, key TEXT NOT NULL,
-        body BLOB NOT NULL, PRIMARY KEY (conversation, key))""",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+_OWNER = "conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE"
+_TABLES = (
+    # `setup` is a digest in `blobs`: what the conversation last ran with.
+    """conversations (id TEXT PRIMARY KEY, bot TEXT NOT NULL, title TEXT, updated REAL NOT NULL, head TEXT,
+        setup TEXT NOT NULL, approved TEXT NOT NULL DEFAULT '[]', created REAL NOT NULL DEFAULT 0)""",
+    # `body` is the `Turn`, without its records and its setup.
+    f"""turns (position INTEGER PRIMARY KEY, {_OWNER}, id TEXT NOT NULL, searched TEXT NOT NULL,
+        body TEXT NOT NULL, setup TEXT, UNIQUE (conversation, id))""",
+    f"""records ({_OWNER}, turn TEXT NOT NULL, position INTEGER NOT NULL, body TEXT NOT NULL,
+        PRIMARY KEY (conversation, turn, position)) WITHOUT ROWID""",
+    # The reply of a turn that has not ended, piece by piece.
+    f"shown ({_OWNER}, turn TEXT NOT NULL, text TEXT NOT NULL)",
+    # Setups, and the files of each version of the script.
+    f"blobs ({_OWNER}, digest TEXT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (conversation, digest))",
+    # A hole's `Details`. Its prompt starts with the chain of blocks in `prompts` that ends at `prefix`.
+    f"""details ({_OWNER}, key TEXT NOT NULL, body BLOB NOT NULL, prefix BLOB,
+        PRIMARY KEY (conversation, key))""",
+    f"""prompts ({_OWNER}, digest BLOB NOT NULL, parent BLOB, text TEXT NOT NULL,
+        PRIMARY KEY (conversation, digest))""",
 )
 
 
 class Database:
+    """Owns the connection. Opening it creates the tables, or migrates those of an older format."""
+
     def __init__(self) -> None:
         self.path: Path = paths.data_folder() / "history.sqlite3"
         with self.explained():
@@ -45,20 +56,25 @@ class Database:
             raise
 
     def _prepare(self) -> None:
-        self._connection.create_function("casefold", 1, lambda text: (text or "").casefold())
-        if self.rows("PRAGMA user_version") == [(0,)]:
+        self._connection.create_function("casefold", 1, lambda text: str(text or "").casefold())
+        self.rows("PRAGMA secure_delete = ON")
+        if self._version() < FORMAT_VERSION:
             with self.writing() as connection:
-                if self.rows("PRAGMA user_version") == [(0,)]:  # another instance may have come first
-                    for statement in _SCHEMA:
-                        connection.execute(statement)
-        [(version,)] = self.rows("PRAGMA user_version")
-        if version > FORMAT_VERSION:
+                if (version := self._version()) < FORMAT_VERSION:  # another instance may have come first
+                    for table in _TABLES:
+                        connection.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+                    if version == 1:
+                        migration.from_format_1(connection)
+                    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        if (version := self._version()) > FORMAT_VERSION:
             raise HistoryError(
                 f"{self.path} has format {version}, and this tuichat reads up to {FORMAT_VERSION}. "
                 "Upgrade tuichat, or set TUICHAT_HOME to another folder. The file was not touched."
             )
         self.rows("PRAGMA foreign_keys = ON")
-        self.rows("PRAGMA secure_delete = ON")
+
+    def _version(self) -> int:
+        return int(self.rows("PRAGMA user_version")[0][0])
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -77,6 +93,13 @@ class Database:
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
         with self.explained():
             return self._connection.execute(query, values).fetchall()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """All that is read inside is of one moment."""
+        with self.explained(), self._connection:
+            self._connection.execute("BEGIN")
+            yield
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:

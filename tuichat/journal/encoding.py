@@ -1,34 +1,34 @@
-"""The journal's values as JSON."""
+"""The journal's values as JSON. Reading what is damaged raises `ValueError`."""
 
+import hashlib
 import json
 import zlib
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
-
-from tuichat.language.errors import HistoryError
+from pydantic import TypeAdapter, ValidationError
 
 T = TypeVar("T")
 
-_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def plain(value: object) -> Any:
-    return _adapter(type(value)).dump_python(value)
+def plain(value: object, without: set[str] | None = None) -> Any:
+    return _adapter(type(value)).dump_python(value, exclude=without)
 
 
-def encode(value: object) -> str:
-    return json.dumps(plain(value))
+def encode(value: object, without: set[str] | None = None) -> str:
+    return json.dumps(plain(value, without))
 
 
-def decode(kind: type[T], text: str | bytes) -> T:
-    try:
-        value: T = _adapter(kind).validate_python(json.loads(text))
-    except ValueError as error:
-        raise HistoryError(f"A stored {kind.__name__.lower()} is damaged: {error}") from error
+def validate(kind: type[T], fields: object) -> T:
+    value: T = _adapter(kind).validate_python(fields)
     return value
+
+
+def decode(kind: Any, text: str | bytes) -> Any:
+    return validate(kind, json.loads(text))
 
 
 def pack(value: object) -> bytes:
@@ -36,4 +36,28 @@ def pack(value: object) -> bytes:
 
 
 def unpack(kind: type[T], data: bytes) -> T:
-    return decode(kind, zlib.decompress(data))
+    try:
+        return validate(kind, json.loads(zlib.decompress(data)))
+    except zlib.error as error:
+        raise ValueError(str(error)) from error
+
+
+def add_blob(content: bytes, blobs: dict[str, bytes]) -> str:
+    """Files `content` under its digest, and returns that."""
+    digest = hashlib.sha256(content).hexdigest()[:32]
+    blobs[digest] = content
+    return digest
+
+
+def add_setup(fields: dict[str, Any], blobs: dict[str, bytes]) -> str:
+    """Files a `Setup`'s fields. Its files are blobs of their own, which setups share."""
+    files = {path: add_blob(content, blobs) for path, content in fields["files"].items()}
+    return add_blob(json.dumps({**fields, "files": files}).encode(), blobs)
+
+
+def problem(error: Exception) -> str:
+    """What is wrong with a stored value, in one line."""
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)

@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tuichat.journal import encoding
 from tuichat.journal.database import FORMAT_VERSION
 from tuichat.journal.history import History
+from tuichat.journal.records import Setup
 from tuichat.journal.tree import Journal
 from tuichat.terminal import printable
 
@@ -32,13 +33,32 @@ def _markdown(title: str, journal: Journal) -> str:
 
 
 def _json(title: str, journal: Journal) -> str:
-    """Every branch, with hidden holes and tool calls."""
+    """Every branch, with hidden holes and tool calls. A turn's `setup` is an index into `setups`."""
+    setups: list[Setup] = []
+    for turn in journal.turns.values():
+        if turn.setup and turn.setup not in setups:
+            setups.append(turn.setup)
     document = {
         "format": FORMAT_VERSION,
         "id": journal.id,
         "title": title,
-        **encoding.plain(journal.setup),
+        **_plain_setup(journal.setup),
+        "source": _text(journal.setup.files.get(journal.setup.bot, b"")),
+        "approved": journal.approved,
+        "created": journal.created,
         "head": journal.head,
-        "turns": [encoding.plain(turn) for turn in journal.turns.values()],
+        "setups": [_plain_setup(setup) for setup in setups],
+        "turns": [
+            {**encoding.plain(turn, without={"setup"}), "setup": turn.setup and setups.index(turn.setup)}
+            for turn in journal.turns.values()
+        ],
     }
     return json.dumps(document, indent=2) + "\n"
+
+
+def _plain_setup(setup: Setup) -> dict[str, Any]:
+    return {**encoding.plain(setup), "files": {path: _text(content) for path, content in setup.files.items()}}
+
+
+def _text(content: bytes) -> str:
+    return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

@@ -1,21 +1,21 @@
 """Saved conversations. Several instances share the store; each conversation has one writer at a time."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from tuichat.bots.resolve import bot_today
-from tuichat.journal import encoding
 from tuichat.journal.database import Database
 from tuichat.journal.locks import Locks
-from tuichat.journal.records import Turn
-from tuichat.journal.tree import Details, Journal, Setup
+from tuichat.journal.store import Store
+from tuichat.journal.tree import Journal
 from tuichat.language.errors import HistoryError
 from tuichat.text import as_text
 
-TITLE_LENGTH = 60
+# With casts, so that a damaged row is listed, and can be deleted.
+_LISTING = """SELECT id, CAST(coalesce(title, '') AS TEXT), CAST(bot AS TEXT), CAST(updated AS REAL)
+    FROM conversations"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,10 @@ class Listing:
 
 
 class History:
-    """A conversation has no title, and is not listed, until it has a message or an effect."""
+    """Owns the list of saved conversations, and the locks on them.
+
+    A conversation has no title, and is not listed, until it has more than a bot's fixed greeting.
+    """
 
     def __init__(self) -> None:
         self._database = Database()
@@ -42,12 +45,13 @@ class History:
     def search(self, query: str = "") -> list[Listing]:
         """Newest first: those with every word of `query` in the title, a message or a reply."""
         words = as_text(query).casefold().split()
-        holds_word = """ AND (instr(casefold(title), ?) OR EXISTS
-            (SELECT 1 FROM turns WHERE conversation = conversations.id AND instr(searched, ?)))"""
+        holds_word = """ AND (instr(casefold(title), ?)
+            OR EXISTS (SELECT 1 FROM turns WHERE conversation = conversations.id AND instr(searched, ?))
+            OR instr(casefold(
+                (SELECT group_concat(text, '') FROM shown WHERE conversation = conversations.id)), ?))"""
         rows = self._database.rows(
-            "SELECT id, title, bot, updated FROM conversations WHERE title IS NOT NULL"
-            f"{holds_word * len(words)} ORDER BY updated DESC",
-            *(word for word in words for _ in range(2)),
+            f"{_LISTING} WHERE title IS NOT NULL{holds_word * len(words)} ORDER BY updated DESC",
+            *(word for word in words for _ in range(3)),
         )
         return [Listing(*row) for row in rows]
 
@@ -58,10 +62,7 @@ class History:
 
     def find(self, prefix: str) -> Listing:
         """The conversation whose id is, or starts with, `prefix`."""
-        rows = self._database.rows(
-            "SELECT id, coalesce(title, ''), bot, updated FROM conversations WHERE instr(id, ?) = 1",
-            as_text(prefix),
-        )
+        rows = self._database.rows(f"{_LISTING} WHERE instr(id, ?) = 1", as_text(prefix))
         if len(rows) != 1 or not prefix:
             problem = "Several conversations start with" if rows else "There is no conversation"
             raise HistoryError(f"{problem} {prefix!r}. `tuichat history` lists them.")
@@ -69,23 +70,13 @@ class History:
 
     def read(self, prefix: str) -> Journal:
         """A copy that saves nothing."""
-        id = self.find(prefix).id
-        [(head, setup)] = self._database.rows("SELECT head, setup FROM conversations WHERE id = ?", id)
-        bodies = self._database.rows("SELECT body FROM turns WHERE conversation = ? ORDER BY position", id)
-        journal = Journal(
-            (encoding.decode(Turn, body) for (body,) in bodies), encoding.decode(Setup, setup), id
-        )
-        journal.head = head
-        for turn in journal.turns.values():
-            if turn.status == "running":
-                turn.status = "stopped"
-        return journal
+        return Store(self._database, self.find(prefix).id).read()
 
     def start(self, journal: Journal) -> None:
         self._locks.take(journal.id)
-        journal.writer = _Writer(self._database, journal.id)
+        journal.writer = Store(self._database, journal.id)
         for turn in journal.turns.values():
-            journal.save(turn)
+            journal.save(turn, range(len(turn.records)))
 
     def resume(self, prefix: str) -> Journal:
         id = self.find(prefix).id
@@ -95,7 +86,7 @@ class History:
         except BaseException:
             self._locks.drop(id)
             raise
-        journal.writer = _Writer(self._database, id)
+        journal.writer = Store(self._database, id)
         return journal
 
     def release(self, journal: Journal) -> None:
@@ -122,53 +113,3 @@ class History:
                 connection.execute("DELETE FROM conversations WHERE id = ?", (id,))
         finally:
             self._locks.drop(id)
-
-
-class _Writer:
-    def __init__(self, database: Database, id: str) -> None:
-        self._database = database
-        self._id = id
-
-    def save(self, journal: Journal, turn: Turn | None, details: dict[str, Details]) -> None:
-        setup = journal.setup
-        with self._database.writing() as connection:
-            connection.execute(
-                """INSERT INTO conversations VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
-                bot = excluded.bot, title = coalesce(title, excluded.title), updated = excluded.updated,
-                head = excluded.head, setup = excluded.setup""",
-                (
-                    self._id,
-                    as_text(setup.bot),
-                    _title(turn),
-                    time.time(),
-                    journal.head,
-                    encoding.encode(setup),
-                ),
-            )
-            if turn:
-                connection.execute(
-                    """INSERT INTO turns VALUES (NULL, ?, ?, ?, ?) ON CONFLICT (conversation, id) DO UPDATE
-                    SET searched = excluded.searched, body = excluded.body""",
-                    (
-                        self._id,
-                        turn.id,
-                        f"{turn.message or ''}\n{turn.reply}".casefold(),
-                        encoding.encode(turn),
-                    ),
-                )
-            connection.executemany(
-                "INSERT OR REPLACE INTO details VALUES (?, ?, ?)",
-                ((self._id, key, encoding.pack(value)) for key, value in details.items()),
-            )
-
-    def details(self, key: str) -> Details | None:
-        rows = self._database.rows(
-            "SELECT body FROM details WHERE conversation = ? AND key = ?", self._id, key
-        )
-        return encoding.unpack(Details, rows[0][0]) if rows else None
-
-
-def _title(turn: Turn | None) -> str | None:
-    if turn is None or (turn.message is None and not turn.effects):
-        return None
-    return " ".join((turn.message or "")[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH] or "Untitled"

@@ -15,10 +15,32 @@ from typing import Any, Literal
 
 from tuichat.bots.namespace import Namespace, local_name
 from tuichat.language.errors import TuichatError
-from tuichat.language.generation import Ending, Override, Span, Usage
+from tuichat.language.generation import Ending, ModelOptions, Override, Span, Token, Usage
 from tuichat.text import as_text
 
 Key = tuple[object, ...]
+# Where a step ran among its turn's nested branches: an index for each level, and () outside any branch.
+Branch = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a turn ran with: the version of the script, the model and the options."""
+
+    bot: str = ""  # the path of its file
+    files: dict[str, bytes] = field(default_factory=dict)  # by path: the bot, its helpers and its grammars
+    model: str | None = None
+    model_options: ModelOptions = field(default_factory=ModelOptions)
+    options: dict[str, Any] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Details:
+    """What only the inspector needs of a hole."""
+
+    prompt: str
+    tokens: tuple[Token, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +90,8 @@ class HoleRecord:
     details: str | None = None  # the key to its prompt and tokens
     overrides: tuple[Override, ...] = ()
     thought_cut: bool = False
+    model: str = ""  # the name of the one that wrote it
+    branch: Branch = ()
     kind: Literal["hole"] = "hole"
 
     @property
@@ -78,7 +102,7 @@ class HoleRecord:
 
     @property
     def key(self) -> Key:
-        return self.kind, self.name, self.visible
+        return self.kind, self.branch, self.name, self.visible
 
     @property
     def label(self) -> str:
@@ -97,6 +121,7 @@ class HoleRecord:
 class SayRecord:
     text: str
     add: bool
+    branch: Branch = ()
     kind: Literal["say"] = "say"
 
     label = "a say(...)"
@@ -104,7 +129,7 @@ class SayRecord:
 
     @property
     def key(self) -> Key:
-        return (self.kind,)
+        return self.kind, self.branch
 
 
 @dataclass(frozen=True)
@@ -119,11 +144,12 @@ class ToolRecord:
     cancelled: bool = False  # the script, or a Stop, gave up waiting for it
     late: bool = False  # it ended after its turn did
     order: int = 0  # its place among the endings of its turn's calls
+    branch: Branch = ()
     kind: Literal["tool"] = "tool"
 
     @property
     def key(self) -> Key:
-        return self.kind, self.name, json.dumps(self.arguments, sort_keys=True)
+        return self.kind, self.branch, self.name, json.dumps(self.arguments, sort_keys=True)
 
     @property
     def label(self) -> str:
@@ -147,7 +173,10 @@ def new_id() -> str:
 
 @dataclass
 class Turn:
-    """One message and all that followed it. An opening has no message: it ends at the first `listen`."""
+    """One message and all that followed it. An opening has no message: it ends at the first `listen`.
+
+    Only the `TurnRun` that runs it writes it.
+    """
 
     parent: str | None
     message: str | None
@@ -168,6 +197,7 @@ class Turn:
     hidden: str = ""  # a digest of its hidden text
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
+    setup: Setup | None = field(default=None, repr=False)  # None if it is foreign, or was stored in format 1
 
     @property
     def is_opening(self) -> bool:

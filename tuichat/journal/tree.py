@@ -1,52 +1,46 @@
 """A conversation as a tree of turns.
 
 The path from a root to `head` is the conversation that the user sees. A root is an opening. An opening
-lower down is a carry-over: the script began again there. Finished turns never change, and none is removed.
+lower down is a carry-over: the script began again there. No turn is removed. A finished one
+changes only to take the result of a call that outlived it.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
-from tuichat.journal.records import HoleRecord, ToolRecord, Turn, new_id
+from tuichat.journal.records import Details, HoleRecord, Setup, ToolRecord, Turn, new_id
 from tuichat.language.errors import TuichatError
-from tuichat.language.generation import ModelOptions, Token
-
-
-@dataclass
-class Setup:
-    """What a conversation runs with."""
-
-    bot: str = ""  # the path of its file
-    source: str = ""
-    model: str | None = None
-    model_options: ModelOptions = field(default_factory=ModelOptions)
-    options: dict[str, Any] = field(default_factory=dict)
-    parameters: dict[str, Any] = field(default_factory=dict)
-    approved: list[str] = field(default_factory=list)  # tools that need not ask again
-    created: float = field(default_factory=time.time)
-
-
-@dataclass(frozen=True)
-class Details:
-    """What only the inspector needs of a hole."""
-
-    prompt: str
-    tokens: tuple[Token, ...] = ()
 
 
 class Writer(Protocol):
-    def save(self, journal: "Journal", turn: Turn | None, details: dict[str, Details]) -> None: ...
+    def save(
+        self,
+        journal: "Journal",
+        turn: Turn | None,
+        changed: Iterable[int],
+        shown: str,
+        details: dict[str, Details],
+    ) -> None: ...
 
-    def details(self, key: str) -> Details | None: ...
+    def details(self, key: str) -> Details: ...
 
 
 class Journal:
-    def __init__(self, turns: Iterable[Turn] = (), setup: Setup | None = None, id: str | None = None) -> None:
+    """Owns a conversation's tree of turns and its head. With a `writer`, it is saved."""
+
+    def __init__(
+        self,
+        turns: Iterable[Turn] = (),
+        id: str | None = None,
+        setup: Setup | None = None,
+        created: float | None = None,
+    ) -> None:
         self.id = id or new_id()
-        self.setup = setup or Setup()
+        self.setup = setup or Setup()  # what it last ran with, and will be resumed with
+        self.created = time.time() if created is None else created
+        self.approved: list[str] = []  # tools that need not ask again
         self.turns: dict[str, Turn] = {}
         self.head: str | None = None
         self.writer: Writer | None = None
@@ -72,9 +66,10 @@ class Journal:
             self.head = before
             raise
 
-    def save(self, turn: Turn | None = None) -> None:
+    def save(self, turn: Turn | None = None, changed: Iterable[int] = (), shown: str = "") -> None:
+        """`changed` has the indexes of the records to write, and `shown` the end of the reply that is new."""
         if self.writer:
-            self.writer.save(self, turn, self._unsaved_details)
+            self.writer.save(self, turn, changed, shown, self._unsaved_details)
             self._unsaved_details = {}
 
     def add_details(self, details: Details) -> str | None:

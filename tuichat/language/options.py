@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
+from math import inf
 from typing import Any, Literal, TypedDict, cast
 
 from tuichat.language.shapes import Shape
@@ -49,11 +50,11 @@ _RULES: dict[str, Rule] = {
     "max_tokens": ("a whole number from 1", lambda value: isinstance(value, int) and value >= 1),
     "min_tokens": _COUNT,
     "on_limit": ("'cut' or 'raise'", lambda value: value in ("cut", "raise")),
-    "temperature": ("a number from 0", lambda value: isinstance(value, int | float) and value >= 0),
+    "temperature": ("a number from 0", lambda value: isinstance(value, int | float) and 0 <= value < inf),
     "top_p": _SHARE,
     "top_k": _COUNT,
     "min_p": _SHARE,
-    "repeat_penalty": ("a number above 0", lambda value: isinstance(value, int | float) and value > 0),
+    "repeat_penalty": ("a number above 0", lambda value: isinstance(value, int | float) and 0 < value < inf),
     "seed": _COUNT,
     "model": ("a model", lambda value: True),
     "check": ("a function of the value", callable),

@@ -25,7 +25,7 @@ class Approvals:
         if tool.read_only:
             return
         async with self._asking:
-            approved = self._run.journal.setup.approved
+            approved = self._run.journal.approved
             caution = self._caution(call, outermost)
             if not caution and (not tool.confirm or tool.name in approved):
                 return

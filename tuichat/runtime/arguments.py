@@ -38,8 +38,8 @@ def _sort_sets(value: Any, plain: Any) -> None:
         pairs = list(zip(value.values(), plain.values(), strict=False))
     elif isinstance(plain, dict) and (is_dataclass(value) or isinstance(value, BaseModel)):
         fields = type(value).model_fields if isinstance(value, BaseModel) else {}
-        names = {field.serialization_alias: name for name, field in fields.items()}
-        pairs = [(getattr(value, names.get(key, key), None), inner) for key, inner in plain.items()]
+        names = {field.serialization_alias or name: name for name, field in fields.items()}
+        pairs = [(getattr(value, names.get(key) or key, None), inner) for key, inner in plain.items()]
     else:
         return
     for pair in pairs:

@@ -125,7 +125,7 @@ class ToolHost:
         if run.mode is not Mode.REPLAY:
             run.update(step, cancelled=cancelled, late=late, order=next(self._endings))
             if late:
-                run.checkpoint(now=True)
+                run.try_save()
         if not late:
             run.emit(trace.tool_ended(step.id, run.record(step)))
 

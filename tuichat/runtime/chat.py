@@ -17,9 +17,9 @@ from pydantic_core import to_jsonable_python
 from tuichat.bots.parameters import arguments_for, check_names
 from tuichat.bots.script import Bot, Script, load_file, load_script
 from tuichat.journal.history import History
-from tuichat.journal.records import HoleRecord, Record, SayRecord, Turn
-from tuichat.journal.tree import Details, Journal
-from tuichat.language.errors import ChatEnded, ContextError, Denied, ScriptError, TuichatError
+from tuichat.journal.records import Details, HoleRecord, Record, SayRecord, Setup, Turn
+from tuichat.journal.tree import Journal
+from tuichat.language.errors import ChatEnded, Denied, ScriptError, TuichatError
 from tuichat.language.events import Approval, Event, Notice, Rebuilt
 from tuichat.language.generation import ModelOptions, Span
 from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaults
@@ -32,10 +32,8 @@ from tuichat.runtime.replay import Replayed, dry_run, last_opening, replay
 from tuichat.runtime.trace import path_events
 from tuichat.runtime.transcript import Part
 from tuichat.runtime.turn import Diverged, Mode, Outcome, TurnRun
+from tuichat.runtime.window import MESSAGE_LIMIT, check_message
 from tuichat.text import as_text
-
-MESSAGE_LIMIT = 200_000  # characters; raised for a model whose context could hold more
-CHARACTERS_A_TOKEN = 8  # more than any real text has
 
 
 class Chat:
@@ -116,9 +114,10 @@ class Chat:
         check_names(script, config.parameters)
         arguments = arguments_for(script, self._config.parameters)
         if history:
-            setup = self._journal.setup
-            setup.options = dict(self._config.defaults)
-            setup.parameters = to_jsonable_python(arguments, fallback=str)
+            plain = to_jsonable_python(arguments, fallback=str)
+            self._journal.setup = replace(
+                self._journal.setup, options=dict(self._config.defaults), parameters=plain
+            )
             if not self._resume:
                 history.start(self._journal)
                 self._cleanup.callback(history.release, self._journal)
@@ -236,21 +235,10 @@ class Chat:
         return (self._journal.details(key) if key else None) or Details("")
 
     async def _check_size(self, message: str) -> None:
-        """Refuses a message that cannot fit, before it becomes a turn."""
-        if not isinstance(message, str):
-            raise TypeError(f"A message is text, not {type(message).__name__}")
-        model, interpreter = self._config.models.ready, self._interpreter
-        context = model.info.context if model else 0
-        limit = max(MESSAGE_LIMIT, context * CHARACTERS_A_TOKEN)
-        if len(message) > limit:
-            raise ContextError(f"The message has {len(message):,} characters; the limit is {limit:,}.")
-        if model and interpreter and interpreter.listening and interpreter.listening.add:
-            size = await model.count(interpreter.transcript.smallest_prompt(as_text(message)))
-            if size >= context:
-                raise ContextError(
-                    f"The message is too long: with the bot's own text it takes {size:,} tokens, and the "
-                    f"context of {model.info.name} holds {context:,}. Shorten it, or raise --context."
-                )
+        interpreter = self._interpreter
+        is_added = interpreter and interpreter.listening and interpreter.listening.add
+        transcript = interpreter.transcript if interpreter and is_added else None
+        await check_message(message, self._config.models.ready, transcript)
 
     async def _ready(self) -> Interpreter:
         """Brings the script to the head. Runs its opening, if that is new, put off or abandoned."""
@@ -268,9 +256,9 @@ class Chat:
         interpreter = await self._ready()
         if not interpreter.listening:
             raise ChatEnded(if_ended)
-        turn = Turn(self._journal.head, as_text(message), prompted=interpreter.listening.add)
-        self._add(turn)
-        return interpreter, turn
+        return interpreter, self._add(
+            Turn(self._journal.head, as_text(message), prompted=interpreter.listening.add)
+        )
 
     async def _redo(
         self, script: Script, turn: Turn, message: str | None = None, given: Sequence[Record] = ()
@@ -279,7 +267,7 @@ class Chat:
         if turn.message is None:
             again = Turn(turn.parent, None, carried_over=turn.carried_over)
             await self._run_opening(script, again, Mode.LIVE, given, turn.reply)
-            return again.reply
+            return self.turns[-1].reply
         before = self._journal.head
         await self._move(script, turn.parent)
         try:
@@ -323,13 +311,14 @@ class Chat:
     async def _stored_script(self, problem: TuichatError) -> Script:
         """The script as the history has it, if the user agrees to go on with that. Else raises `problem`."""
         setup = self._journal.setup
-        current = self._script.source if self._script else None
+        stored = {Path(path): content for path, content in setup.files.items()}
+        is_new = not (self._script and stored.items() <= self._script.files.read.items())
         question = f"{problem} Go on with the script as it was stored with the conversation?"
         approval = Approval("stored_script", {}, question, "stored_script")
-        if not setup.source or setup.source == current or await self._config.ask(approval) == "deny":
-            raise problem
         path = Path(setup.bot)
-        return load_file(path, BotFiles(path.parent, {path: setup.source.encode()}), self._script)
+        if path not in stored or not is_new or await self._config.ask(approval) == "deny":
+            raise problem
+        return load_file(path, BotFiles(path.parent, stored), self._script)
 
     async def _run_opening(
         self,
@@ -341,14 +330,27 @@ class Chat:
     ) -> Interpreter:
         interpreter = Interpreter(script, self._config, self._journal)
         await self._adopt(script, turn.parent, Replayed(), announce=bool(self._journal.head))
-        self._add(turn)
-        await self._run_turn(interpreter, turn, mode, given, previous_reply)
+        await self._run_turn(interpreter, self._add(turn), mode, given, previous_reply)
         return interpreter
 
-    def _add(self, turn: Turn) -> None:
-        setup, models = self._journal.setup, self._config.models
-        setup.model, setup.model_options = models.lasting_name or setup.model, models.options
+    def _add(self, turn: Turn) -> Turn:
+        turn = replace(turn, setup=self._update_setup())
         self._journal.add(turn)
+        return turn
+
+    def _update_setup(self) -> Setup:
+        """Notes in the journal what the chat runs with now. Turns share one `Setup` until that changes."""
+        journal, models = self._journal, self._config.models
+        if self._script:
+            setup = replace(
+                journal.setup,
+                bot=str(self._script.path),
+                files={str(path): content for path, content in self._script.files.read.copy().items()},
+                model=models.lasting_name or journal.setup.model,
+                model_options=models.options,
+            )
+            journal.setup = journal.setup if setup == journal.setup else setup
+        return journal.setup
 
     async def _run_turn(
         self,
@@ -363,7 +365,7 @@ class Chat:
             self.last = run.outcome
         self._interpreter = None
         try:
-            with run.recording(previous_reply):
+            with run.recording(self._update_setup, previous_reply):
                 await interpreter.advance(run)
         finally:
             if turn.status == "done":
@@ -378,7 +380,7 @@ class Chat:
         """Makes this script, head and interpreter the chat's own."""
         await self._close_interpreter()
         self._script, self._interpreter, self._journal.head = script, replayed.interpreter, head
-        self._journal.setup.bot, self._journal.setup.source = str(script.path), script.source or ""
+        self._update_setup()
         if announce:
             self._announce(replayed)
 

@@ -12,8 +12,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from tuichat.journal.records import Failure, HoleRecord
-from tuichat.journal.tree import Details
+from tuichat.journal.records import Details, Failure, HoleRecord
 from tuichat.language.errors import ConstraintError
 from tuichat.language.events import HoleRetried, HoleWritten, Notice
 from tuichat.language.generation import Fill, FillStarted, Prompt, Sampling, Span, Token, ToolCall, thought_in
@@ -120,7 +119,7 @@ class HoleFiller:
         budget = max(len(option) for option in hole.options)
         prompt = await self._window.prompt(model, None, budget, self._run, self._line)
         fill = await model.score(prompt, hole.name, hole.options)
-        self._keep(fill)
+        self._keep(model, fill)
         return fill.probabilities
 
     async def _generate(self, hole: Hole) -> Any:
@@ -160,18 +159,17 @@ class HoleFiller:
                         self._spans.append(event)
                         self._run.emit(HoleWritten(self._step.id, event))
                         if streams and kind != "thought":
-                            self._run.show(text, continues=bool(self._shown))
+                            self._run.show(text, continues=bool(self._shown), streaming=True)
                             self._shown += text
-                            self._run.checkpoint()
                     case Fill():
                         fill = event
-        self._keep(fill)
+        self._keep(model, fill)
         return fill
 
-    def _keep(self, fill: Fill) -> None:
+    def _keep(self, model: Model, fill: Fill) -> None:
         self._prompt, self._tokens = fill.prompt, list(fill.tokens)
         self._spans = list(fill.spans or [Span(fill.text)])
-        self._run.add_fill(self._step, fill)
+        self._run.add_fill(self._step, fill, model.info.name)
         for note in fill.notes:
             self._run.notify(Notice(note, line=self._line))
 

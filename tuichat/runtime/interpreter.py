@@ -46,7 +46,7 @@ class Interpreter:
 
     def __init__(self, script: Script, config: Config, journal: Journal) -> None:
         self.script = script
-        self.transcript = Transcript(datetime.fromtimestamp(journal.setup.created))
+        self.transcript = Transcript(datetime.fromtimestamp(journal.created))
         self.window = Window(self.transcript)
         self.listening: steps.Listen | None = None
         self._config = config

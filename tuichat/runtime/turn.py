@@ -18,9 +18,9 @@ from enum import Enum, auto
 from typing import Any, Generic, NoReturn, TypeVar, cast
 
 from tuichat.bots.script import Script, line_of, script_error
-from tuichat.journal.records import HoleRecord, Key, Record, SayRecord, ToolRecord, Turn
+from tuichat.journal.records import HoleRecord, Key, Record, SayRecord, Setup, ToolRecord, Turn
 from tuichat.journal.tree import Journal
-from tuichat.language.errors import ConstraintError, HistoryError, ScriptError, TuichatError
+from tuichat.language.errors import ConstraintError, ScriptError, TuichatError
 from tuichat.language.events import Event, Notice, Shown
 from tuichat.language.generation import Fill
 from tuichat.runtime import trace
@@ -29,7 +29,7 @@ from tuichat.text import as_text
 
 R = TypeVar("R", HoleRecord, SayRecord, ToolRecord)
 
-CHECKPOINT_SECONDS = 1.0
+SAVE_SECONDS = 0.25  # between saves of a reply that is streaming
 
 
 class Mode(Enum):
@@ -108,7 +108,9 @@ class TurnRun:
         self._hidden = hashlib.sha256()
         self._notices: set[str] = set()
         self._fatal: BaseException | None = None
-        self._saved_at = time.monotonic()
+        self._changed: set[int] = set()  # the indexes of records that are not saved as they stand
+        self._saved_length = 0  # of the reply
+        self._timer: asyncio.TimerHandle | None = None
 
     async def resolve(self, wanted: R, read: Callable[[R], Awaitable[Any]] | None = None) -> Resolved[R]:
         """Takes the next record with the key of `wanted`, or else adds `wanted` to the turn.
@@ -144,6 +146,7 @@ class TurnRun:
     def _append(self, record: R, known: bool, value: Any = None) -> Resolved[R]:
         index = len(self.turn.records)
         self.turn.records.append(record)
+        self._changed.add(index)
         return Resolved(index, self.turn.record_id(index), record, known, value)
 
     def record(self, step: Resolved[R]) -> R:
@@ -152,10 +155,11 @@ class TurnRun:
 
     def update(self, step: Resolved[R], **changes: Any) -> None:
         self.turn.records[step.index] = replace(self.turn.records[step.index], **changes)
+        self._changed.add(step.index)
 
-    def add_fill(self, step: Resolved[HoleRecord], fill: Fill) -> None:
+    def add_fill(self, step: Resolved[HoleRecord], fill: Fill, model: str) -> None:
         kept = ("text", "ending", "enforced_by", "probabilities", "overrides", "thought_cut")
-        self.update(step, **{name: getattr(fill, name) for name in kept})
+        self.update(step, model=model, **{name: getattr(fill, name) for name in kept})
         self.turn.usage = self.turn.usage.then(fill.usage)
         self.outcome.prompt = fill.prompt
 
@@ -173,26 +177,39 @@ class TurnRun:
             self._notices.add(notice.text)
             self.emit(notice)
 
-    def show(self, text: str, continues: bool = False) -> None:
-        """Adds to the reply, on a new line unless the text `continues` what was shown last."""
-        if not text or self.mode is Mode.REPLAY or self.turn.carried_over:
-            return
-        text = "\n" + text if self.turn.reply and not continues else text
-        self.turn.reply += text
-        self.emit(Shown(text))
+    def show(self, text: str, continues: bool = False, streaming: bool = False) -> None:
+        """Adds to the reply, on a new line unless the text `continues` what was shown last.
 
-    def checkpoint(self, now: bool = False) -> None:
-        """Keeps a long reply through a crash. A failure to save surfaces at the next step."""
-        if now or (time.monotonic() - self._saved_at > CHECKPOINT_SECONDS and not self._fatal):
-            with suppress(Exception):
+        Text is saved before it is shown, except that a stream is saved a few times a second.
+        """
+        if self.mode is Mode.REPLAY or self.turn.carried_over:
+            return
+        text = "\n" + text if text and self.turn.reply and not continues else text
+        self.turn.reply += text
+        try:
+            if not streaming:
                 self.save()
+            elif not self._timer:
+                self._timer = asyncio.get_running_loop().call_later(SAVE_SECONDS, self.try_save)
+        finally:
+            if text:
+                self.emit(Shown(text))
 
     def save(self) -> None:
-        self._saved_at = time.monotonic()
+        """Writes what has changed since the last save. If that fails, so does the turn."""
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
         try:
-            self.journal.save(self.turn)
+            self.journal.save(self.turn, self._changed, self.turn.reply[self._saved_length :])
         except Exception as error:
             self.fail(error)
+        self._changed, self._saved_length = set(), len(self.turn.reply)
+
+    def try_save(self) -> None:
+        """For callers that can tell nobody. A failure still ends the turn, if that is running."""
+        with suppress(Exception, asyncio.CancelledError, Diverged):
+            self.save()
 
     def diverge(self, reason: str) -> NoReturn:
         self.fail(Diverged(reason))
@@ -258,12 +275,15 @@ class TurnRun:
             self.diverge("the script reaches a different listen()")
 
     @contextmanager
-    def recording(self, previous_reply: str | None) -> Iterator[None]:
+    def recording(self, setup: Callable[[], Setup], previous_reply: str | None) -> Iterator[None]:
         """Wraps a turn that is in the journal. However it ends, its status is set, saved and announced."""
         turn, started, line = self.turn, time.perf_counter(), None
         self.emit(trace.turn_started(self.journal, turn, previous_reply))
         try:
-            yield
+            try:
+                yield
+            finally:
+                turn.setup = setup()  # it may have read more files, or loaded the model
             turn.status, turn.seconds = "done", time.perf_counter() - started
             self.save()
         except BaseException as error:
@@ -273,8 +293,7 @@ class TurnRun:
                 line_of(error, self.script.path),
             )
             reported = self._abandon(error)
-            with suppress(HistoryError):  # a turn still stored as running opens as stopped
-                self.save()
+            self.try_save()  # a turn still stored as running opens as stopped
             if reported is error:
                 raise
             if reported:

@@ -7,12 +7,16 @@ whole if it fits, and otherwise loses its middle.
 
 from collections.abc import Awaitable, Callable
 
+from tuichat.language.errors import ContextError
 from tuichat.language.events import Notice, TurnsDropped
 from tuichat.language.generation import ModelInfo, Prompt
 from tuichat.models.base import Model
 from tuichat.runtime.transcript import Transcript
 from tuichat.runtime.turn import TurnRun
+from tuichat.text import as_text
 
+MESSAGE_LIMIT = 200_000  # characters; raised for a model whose context could hold more
+CHARACTERS_A_TOKEN = 8  # more than any real text has
 CLIP_STEPS = 16  # a long text is shortened by sixteenths, so that the prompt stays the same for a few turns
 
 
@@ -76,6 +80,23 @@ class Window:
         step = transcript.longest_part(dropped - 1) // CLIP_STEPS
         cut = await _first(1, CLIP_STEPS, lambda cut: fits(limit, dropped - 1, step * (CLIP_STEPS - cut)))
         return (dropped - 1, step * (CLIP_STEPS - cut)) if step and cut < CLIP_STEPS else (dropped, None)
+
+
+async def check_message(message: str, model: Model | None, transcript: Transcript | None) -> None:
+    """Refuses a message that cannot fit, before it becomes a turn. `transcript` is the one it would join."""
+    if not isinstance(message, str):
+        raise TypeError(f"A message is text, not {type(message).__name__}")
+    context = model.info.context if model else 0
+    limit = max(MESSAGE_LIMIT, context * CHARACTERS_A_TOKEN)
+    if len(message) > limit:
+        raise ContextError(f"The message has {len(message):,} characters; the limit is {limit:,}.")
+    if model and transcript:
+        size = await model.count(transcript.smallest_prompt(as_text(message)))
+        if size >= context:
+            raise ContextError(
+                f"The message is too long: with the bot's own text it takes {size:,} tokens, and the "
+                f"context of {model.info.name} holds {context:,}. Shorten it, or raise --context."
+            )
 
 
 async def _first(low: int, high: int, holds: Callable[[int], Awaitable[bool]]) -> int:

@@ -1,0 +1,186 @@
+"""One conversation's rows in the history.
+
+Storage grows linearly with the conversation. A running turn writes only the records that changed and the text
+that is new. A file or a setup is stored once, under its digest. Prompts share their common prefixes.
+"""
+
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from tuichat.journal import encoding
+from tuichat.journal.database import Database
+from tuichat.journal.records import Details, Record, SayRecord, Setup, Turn
+from tuichat.journal.tree import Journal
+from tuichat.language.errors import HistoryError
+from tuichat.text import as_text
+
+TITLE_LENGTH = 60
+UNTITLED = "Untitled"  # until there is a message to take a title from
+BLOCK_LENGTH = 512  # characters in one block of a prompt
+
+_WRITE_CONVERSATION = """INSERT INTO conversations (id, updated, created, bot, title, head, setup, approved)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+    updated = excluded.updated, bot = excluded.bot, head = excluded.head, setup = excluded.setup,
+    approved = excluded.approved, title = coalesce(nullif(title, ?), excluded.title, title)"""
+
+
+class Store:
+    """Owns the mapping between a `Journal` and its rows."""
+
+    def __init__(self, database: Database, id: str) -> None:
+        self._database = database
+        self._id = id
+        # What the last save wrote, and the next need not.
+        self._setup: tuple[Setup, str] | None = None
+        self._row: tuple[object, ...] = ()
+        self._turn: str | None = None
+
+    def read(self) -> Journal:
+        with self._database.reading():
+            try:
+                return self._read()
+            except (ValueError, LookupError, TypeError) as error:
+                raise self._damaged(error) from error
+
+    def _read(self) -> Journal:
+        rows, id = self._database.rows, self._id
+        read_setup = cache(self._read_setup)
+        [(head, setup, approved, created)] = rows(
+            "SELECT head, setup, approved, created FROM conversations WHERE id = ?", id
+        )
+        turns: dict[str | None, Turn] = {}
+        for key, body in rows("SELECT setup, body FROM turns WHERE conversation = ? ORDER BY position", id):
+            turn = replace(encoding.decode(Turn, body), setup=key and read_setup(key))
+            if turn.id in turns or (turn.parent is not None and turn.parent not in turns):
+                raise ValueError(f"turn {turn.id} follows no earlier turn")
+            if turn.status == "running":
+                turn.status = "stopped"
+            turns[turn.id] = turn
+        for turn_id, body in rows(
+            "SELECT turn, body FROM records WHERE conversation = ? ORDER BY position", id
+        ):
+            turns[turn_id].records.append(encoding.decode(Record, body))
+        for turn_id, text in rows("SELECT turn, text FROM shown WHERE conversation = ? ORDER BY rowid", id):
+            turns[turn_id].reply += text
+        journal = Journal(turns.values(), id, read_setup(setup), float(created))
+        journal.head = head and turns[head].id
+        journal.approved = encoding.decode(list[str], approved)
+        return journal
+
+    def _read_setup(self, key: str) -> Setup:
+        fields = dict(json.loads(self._blob(key)))
+        fields["files"] = {path: self._blob(digest) for path, digest in dict(fields["files"]).items()}
+        return encoding.validate(Setup, fields)
+
+    def _blob(self, key: str) -> Any:
+        return self._row_of("SELECT body FROM blobs WHERE conversation = ? AND digest = ?", key)[0]
+
+    def _row_of(self, query: str, key: object) -> tuple[Any, ...]:
+        for row in self._database.rows(query, self._id, key):
+            return row
+        raise LookupError("a row is missing")
+
+    def details(self, key: str) -> Details:
+        try:
+            block, body = self._row_of(
+                "SELECT prefix, body FROM details WHERE conversation = ? AND key = ?", key
+            )
+            details, blocks = encoding.unpack(Details, body), {}
+            while block is not None and block not in blocks:
+                query = "SELECT text, parent FROM prompts WHERE conversation = ? AND digest = ?"
+                blocks[block], block = self._row_of(query, block)
+            return replace(details, prompt="".join(reversed(blocks.values())) + details.prompt)
+        except (ValueError, LookupError, TypeError) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> HistoryError:
+        return HistoryError(
+            f"Conversation {self._id} is damaged in {self._database.path}: {encoding.problem(error)}. "
+            f"The others are not affected; `tuichat history --delete {self._id}` removes it."
+        )
+
+    def save(
+        self,
+        journal: Journal,
+        turn: Turn | None,
+        changed: Iterable[int],
+        shown: str,
+        details: Mapping[str, Details],
+    ) -> None:
+        records = {index: turn.records[index] for index in changed} if turn else {}
+        is_progress = turn is not None and turn.status == "running" and turn.id == self._turn
+        blobs: dict[str, bytes] = {}
+        setup = self._digest(journal.setup, blobs)
+        title = _title(turn, records.values()) if turn else None
+        row = (as_text(journal.setup.bot), title, journal.head, setup, json.dumps(journal.approved))
+        with self._database.writing() as connection:
+            if not is_progress or row != self._row:
+                connection.execute(
+                    _WRITE_CONVERSATION, (self._id, time.time(), journal.created, *row, UNTITLED)
+                )
+            if turn and not is_progress:
+                self._write_turn(connection, turn, self._digest(turn.setup, blobs) if turn.setup else None)
+            elif turn and shown:
+                connection.execute("INSERT INTO shown VALUES (?, ?, ?)", (self._id, turn.id, shown))
+            for index, record in records.items():
+                values = (self._id, turn and turn.id, index, encoding.encode(record))
+                connection.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", values)
+            for digest, body in blobs.items():
+                connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", (self._id, digest, body))
+            for key, value in details.items():
+                self._write_details(connection, key, value)
+        self._setup, self._row = (journal.setup, setup), row
+        if turn and turn.status == "running":
+            self._turn = turn.id
+
+    def _digest(self, setup: Setup, blobs: dict[str, bytes]) -> str:
+        if self._setup and self._setup[0] is setup:
+            return self._setup[1]
+        return encoding.add_setup(encoding.plain(setup), blobs)
+
+    def _write_turn(self, connection: sqlite3.Connection, turn: Turn, setup: str | None) -> None:
+        searched = f"{turn.message or ''}\n{turn.reply}".casefold()
+        connection.execute(
+            """INSERT INTO turns (conversation, id, searched, body, setup) VALUES (?, ?, ?, ?, ?)
+            ON CONFLICT (conversation, id) DO UPDATE SET
+            searched = excluded.searched, body = excluded.body, setup = excluded.setup""",
+            (self._id, turn.id, searched, encoding.encode(turn, without={"records", "setup"}), setup),
+        )
+        connection.execute("DELETE FROM shown WHERE conversation = ? AND turn = ?", (self._id, turn.id))
+
+    def _write_details(self, connection: sqlite3.Connection, key: str, details: Details) -> None:
+        """Each whole block of the prompt is named by a digest of all the text up to its end."""
+        prompt, chain = as_text(details.prompt), hashlib.sha256()
+        blocks: list[tuple[str, bytes, bytes | None, str]] = []
+        digest = None
+        for start in range(0, len(prompt) - BLOCK_LENGTH + 1, BLOCK_LENGTH):
+            text = prompt[start : start + BLOCK_LENGTH]
+            chain.update(text.encode())
+            parent, digest = digest, chain.digest()[:16]
+            blocks.append((self._id, digest, parent, text))
+        for block in reversed(blocks):
+            if not connection.execute("INSERT OR IGNORE INTO prompts VALUES (?, ?, ?, ?)", block).rowcount:
+                break  # it is there already, and so are all before it
+        rest = encoding.pack(replace(details, prompt=prompt[len(blocks) * BLOCK_LENGTH :]))
+        connection.execute(
+            "INSERT OR REPLACE INTO details VALUES (?, ?, ?, ?)", (self._id, key, rest, digest)
+        )
+
+
+def _title(turn: Turn, changed: Iterable[Record]) -> str | None:
+    """None while there is nothing to keep: a bot's fixed greeting alone is no conversation."""
+    is_final = turn.reply and (turn.ended or turn.status == "stopped")
+    if turn.message is not None or is_final:
+        text = turn.reply if turn.message is None else turn.message
+        return " ".join(text[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH] or UNTITLED
+    return (
+        UNTITLED
+        if any(record.is_binding and not isinstance(record, SayRecord) for record in changed)
+        else None
+    )
