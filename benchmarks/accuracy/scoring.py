@@ -72,11 +72,14 @@ def _loosely(text: str) -> str:
 
 
 def _record(text: str, names: Sequence[str]) -> dict[str, Any] | None:
-    """The known, non-null fields of the first JSON object, inside any wrapper such as a tool call."""
+    """The known, non-null fields of the first JSON object that has any, so that a wrapper does no harm."""
+    objects = []
     for start in re.finditer(r"\{", text):
         with suppress(ValueError):
-            found = json.JSONDecoder().raw_decode(text, start.start())[0]
-            inner = [value for key, value in found.items() if key not in names and isinstance(value, dict)]
-            found = max([found, *inner], key=lambda fields: len(fields.keys() & names))
-            return {name: found[name] for name in names if found.get(name) is not None}
-    return None
+            objects.append(json.JSONDecoder().raw_decode(text, start.start())[0])
+    if not objects:
+        return None
+    found = next((one for one in objects if one.keys() & names), {})
+    if "arguments" not in names and isinstance(found.get("arguments"), dict):
+        found = found["arguments"]  # a call's own "name" is no parameter
+    return {name: found[name] for name in names if found.get(name) is not None}

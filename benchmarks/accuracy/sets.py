@@ -58,17 +58,18 @@ def split(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def _slots(lines: Iterable[str]) -> Iterator[Row]:
-    records = _records(lines)
+    system, records = "You are a helpful assistant.", _records(lines)
     for index, record in enumerate(records, 1):
         intent, parts = record["intent"], record["data"]
         alike = (part for other in records if other["intent"] == intent for part in other["data"])
         names = sorted({part["entity"] for part in alike if "entity" in part})
-        system = (
-            f"Extract slots from the user's message. The slots are: {', '.join(names)}. Copy each value from "
-            "the message, and leave out the slots that it does not mention. Reply with one JSON object only."
-        )
         schema = _schema({"type": "dict", "properties": {name: {"type": "string"} for name in names}})
-        message = "".join(part["text"] for part in parts).strip()
+        # Under this wording SmolLM2 starts with a lone "{" and a line feed, which a mask has to allow.
+        message = (
+            f"Slots: {', '.join(names)}.\n"
+            "Give a JSON object of the slots that this message mentions, with values copied from it.\n"
+            f"Message: {''.join(part['text'] for part in parts).strip()}"
+        )
         answer = {part["entity"]: part["text"] for part in parts if "entity" in part}
         scorer = partial(scoring.slots, names=names)
         yield Row(f"snips-{index}", job(system, message, 192, schema), answer, scorer, intent)

@@ -44,7 +44,7 @@ async def _run(
     title: str, model: str, rows: list[Row], contenders: Contenders, names: Sequence[str]
 ) -> Result:
     print(f"{title} on {model}: {len(rows)} rows", file=sys.stderr)
-    rows = sorted(rows, key=lambda row: row.job.messages[0]["content"])  # keeps the instructions cached
+    rows = sorted(rows, key=lambda row: str(row.job.messages))  # keeps shared text cached
     replies: dict[str, list[Reply]] = {name: [] for name in names}
     for row in rows:
         for name in names:

@@ -33,6 +33,7 @@ def test_slots_are_counted_without_empty_or_unknown_fields():
     )
     assert scoring.slots(answer, names, text) == Score(1, 2, 3)
     assert scoring.slots(answer, names, '{"city": "New Y') == Score(0, 0, 3)
+    assert scoring.slots(answer, names, '{"slots": [{"city": "New York"}]}') == Score(1, 1, 3)
     assert f1([Score(1, 2, 3), Score(0, 0, 3)]) == 0.25
 
 
