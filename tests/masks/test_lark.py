@@ -1,7 +1,19 @@
+from itertools import product
+from pathlib import Path
+from random import Random
+
+import lark
 import pytest
 
+from tests.support.masks import after, sample, spelt
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes import grammar
+from tuichat.masks.constraint import Constraint
+from tuichat.masks.endings import Endings
+from tuichat.masks.notations import read_grammar
+from tuichat.masks.notations.lark.definitions import Definitions
+from tuichat.masks.notations.lark.libraries import LIBRARIES
+from tuichat.masks.notations.lark.syntax import LarkReader
 
 CALCULATOR = """
 // Sums and products.
@@ -16,6 +28,28 @@ NAME.2: ("a".."z")+ "'"?
 %import common.WS_INLINE -> SPACE
 %ignore SPACE
 """
+SQL = """
+start: "SELECT"i listed{CNAME} "FROM"i CNAME ["WHERE"i test] ";"
+listed{item}: item ("," item)*
+test: test ("AND"i | "OR"i) test | value ("=" | "<" | "<=") value | "(" test ")"
+value: CNAME | SIGNED_NUMBER | ESCAPED_STRING
+
+%import common (CNAME, SIGNED_NUMBER, ESCAPED_STRING, WS, SQL_COMMENT, C_COMMENT)
+%ignore WS
+%ignore SQL_COMMENT
+%ignore C_COMMENT
+"""
+SHIPPED = Path(lark.__file__).parent / "grammars"
+
+
+def parses(parser, text):
+    try:
+        parser.parse(text)
+    except lark.UnexpectedInput:
+        return False
+    except RuntimeError as error:  # it found several parses that end in ignored text, and cannot join them
+        assert "multiple start symbol" in str(error)
+    return True
 
 
 @pytest.mark.parametrize(
@@ -47,10 +81,168 @@ def test_meaning(source, good, bad):
         ('other: "a"', "no rule named 'start'"),
         ("start: X\n%import secrets.X", "line 2: expected common"),
         ("start: X\n%import common.X", "common has no 'X'"),
-        ('start: "a"\n%declare X', "%declare is not supported"),
-        ('start: pair{"a"}\npair{x}: x x', "line 1"),
+        ('start: "a"\n%llguidance {}', "line 2: Lark has no %llguidance"),
+        ('start: pair{"a", "b"}\npair{x}: x x', "line 1: 'pair' takes 1 arguments, not 2"),
+        ('start: grow{"a"}\ngrow{x}: x | grow{grow{x}}', "line 2: .*limit"),
+        ('start: A\nA: "a" A?', "line 2: the terminal 'A' uses itself"),
+        ('start: A\nA: b\nb: "b"', "line 2: .*cannot use the rule 'b'"),
+        ('start: "a"\n%extend b: "b"', "line 2: %extend needs 'b'"),
+        (r"start: /(a)\1/", "line 1: .*backreference"),
+        (r"start: /a(?<!\ba)/", "line 1: .*inside a lookbehind"),
+        (r'start: "\x4"', "line 1: .*broken escape"),
     ],
 )
 def test_errors_name_the_line_and_the_cause(source, message):
     with pytest.raises(ShapeError, match=message):
         grammar(source)
+
+
+@pytest.mark.parametrize(
+    ("source", "good", "bad"),
+    [
+        (SQL, "select a -- b from c;\nfrom t where a<=1e3or(b='x');".replace("'", '"'), "select afrom t;"),
+        (SQL, "select a /* b */ from t; -- done", "select a /* b */ c */ from t;"),
+        (r'start: /\d+(\.\d+)?/ ("." | ".5x")', "3.", "3.5x"),
+        ('start: NUMBER ("em" | "e1")\n%import common.NUMBER', "12em", "12e1"),
+        ('start: /<.*?>/ "!"', "<a>!", "<a>>!"),
+        ('start: /a|ab/ "c" | OP "d"\nOP: "a" | "ab"', "abd", "abc"),
+        ('start: X\nX: /a|b/ "c"', "a", "ac"),
+        (r"start: /\b\d{5}\b/", "12345", "1234"),
+        (r"start: /(?!admin)[a-z]+/", "adam", "admins"),
+        (r"start: /^(?=.*\d)[a-z\d]{4,}$/", "abc1", "abcd"),
+        (r'start: "(" start ")" | /(?!if\b)[a-z]+/', "((iffy))", "((if))"),
+        (r"start: /in\b/ /[a-z(]/", "in(", "ina"),
+        (r"start: /[a-z-]/ /\b\d/", "-1", "a1"),
+        (r"start: /a(?=b)/ /[bc]/ /(?<!c)d/", "abd", "acd"),
+        (r'start: /[^\\"]\x2b/', "a\\", '"'),
+        ('start: (WORD ","?)~2..5 "!"\n%import common.WORD\n%ignore " "', "a b,c d e!", "abc!"),
+        ('start: pair{"a"} pair{pair{B}}\npair{x}: x x\nB: "b"', "aabbbb", "aabb"),
+        ('start: a B\na: "a"\nB: "b"\n%override a: "x"\n%extend B: "y"', "xy", "ab"),
+        ('start: "a" "b"\n%import unicode.WS\n%ignore WS', "a\xa0b", "a\u2003b"),
+    ],
+)
+def test_a_terminal_ends_where_it_does_in_lark(source, good, bad):
+    parser, shape = lark.Lark(source), grammar(source)
+    assert parses(parser, good) and shape.accepts(good)
+    assert not parses(parser, bad) and not shape.accepts(bad)
+
+
+def test_a_grammar_that_greed_leaves_no_text_is_split_in_any_way():
+    source = 'start: WORD "ing" STRING\n%import common.WORD\n%import common.ESCAPED_STRING -> STRING'
+    assert not parses(lark.Lark(source), 'running"a"')
+    for text, fits in [('running"a"', True), ('running"a"b"', False)]:
+        assert (
+            grammar(source).accepts(text) == parses(lark.Lark(source, lexer="dynamic_complete"), text) == fits
+        )
+
+
+def test_a_declared_terminal_matches_no_text():
+    shape = grammar('start: "a" | "b" INDENT\n%declare INDENT')
+    assert shape.accepts("a") and not shape.accepts("b")
+
+
+TERMINALS = [
+    *[
+        '"a"',
+        '"b"',
+        '"ab"',
+        '" "',
+        '"-"',
+        "/a+/",
+        "/[ab]+/",
+        "/a|ab/",
+        "/ab?/",
+        "/a(ba)?/",
+        "/a.*?b/",
+        "/-[^b]*/",
+    ],
+    *[
+        r"/\ba/",
+        r"/a\b/",
+        r"/[ab]\B/",
+        "/a(?!b)/",
+        "/(?=.*-)[ab]/",
+        "/(?<!a)b/",
+        "/.+(?<!b)/",
+        "/^a/",
+        "/b$/",
+    ],
+    *["/(?:|a)*b?a/", "/[ab]{1,2}/", "/(a|b)+?b/", "/(a(?!b)|b)+/", "/ +/", "/(?!a-)[a-]+/", "/(a*?)+ /"],
+]
+TEXTS = ["".join(letters) for size in range(5) for letters in product("ab -", repeat=size)]
+
+
+def grammar_from(random):
+    def row(names, depth):
+        if depth == 0:
+            return random.choice(TERMINALS + names * 5)
+        one, other = row(names, depth - 1), row(names, random.randrange(depth))
+        sign = random.choice(["*", "+", "?", "~2", "~0..3"])
+        return random.choice(
+            [one, f"{one} {other}", f"{one} {other}", f"({one} | {other})", f"({one}){sign}"]
+        )
+
+    lines = [f"start: {row(['inner', 'T'], 2)}", f"inner: {row([], 1)} | {row(['inner', 'start'], 1)}"]
+    lines.append(f"T: {row([], 1)} | {row([], 0)} {row([], 0)}")
+    return "\n".join(lines + [f"%ignore {row([], 0)}" for _ in range(random.choice([0, 1, 1, 2]))])
+
+
+def test_it_agrees_with_lark():
+    random, verdicts = Random(0), []
+    for _ in range(40):
+        source = grammar_from(random)
+        try:
+            parser = lark.Lark(source, ambiguity="forest")
+        except lark.GrammarError:  # a terminal that may be empty, or a rule twice
+            continue
+        texts = random.sample(TEXTS, 100)
+        if wanted := [text for text in texts if parses(parser, text)]:
+            assert list(filter(Constraint(read_grammar(source)).matches, texts)) == wanted, source
+            verdicts += wanted
+    assert len(verdicts) > 100
+
+
+@pytest.mark.parametrize("source", [SQL, CALCULATOR], ids=["sql", "calculator"])
+def test_whatever_a_hole_writes_parses_in_lark(source):
+    parser, shape, random = lark.Lark(source), grammar(source), Random(0)
+    for _ in range(20):
+        parser.parse(sample(shape, random, steps=60))
+
+
+@pytest.mark.parametrize("begun", ["SELECT a -- the first", "SELECT a /* the *", "SELECT a", "SELECT a -"])
+def test_an_ending_closes_a_comment_or_a_name_first(begun):
+    lark.Lark(SQL).parse(begun + spelt(after(grammar(SQL), begun).ending(50)).decode())
+
+
+def test_a_run_of_spaces_costs_the_same_for_each():
+    source = 'start: "(" start* ")"\n%import common.WS\n%ignore WS'
+    endings = Endings(grammar(source).constraint.grammar)
+    assert endings.after(b"(" + b" " * 1_920) == b")"
+    assert len({len(column.items) for column in endings._columns[3:]}) == 1
+    assert grammar(source).accepts("(" + " " * 1_920 + ")")
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_imported_terminals_are_larks(library):
+    names = [line.partition(":")[0] for line in (SHIPPED / f"{library}.lark").read_text().splitlines()]
+    names = [name.strip() for name in names if name.isupper() and name[0].isalpha()]
+    source = f"start: {' | '.join(names)}\n%import {library} ({', '.join(names)})"
+    theirs = {f"/{terminal.pattern.to_regexp()}" for terminal in lark.Lark(source).terminals}
+    assert set(Definitions(LarkReader(source).read()).token_grammar().terminals) == theirs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "start", "good", "bad"),
+    [
+        ("lark", "", CALCULATOR, "a: (b"),
+        ("python", "start: eval_input", "[f'{x}' for x in y if 0x1f<x.z[1:]]  # all", "x iny z"),
+    ],
+    ids=["lark", "python"],
+)
+def test_the_grammars_shipped_with_lark(name, start, good, bad):
+    source = (SHIPPED / f"{name}.lark").read_text() + start
+    parser, shape, random = lark.Lark(source), grammar(source), Random(0)
+    assert shape.accepts(good) and not shape.accepts(bad)
+    for _ in range(10):
+        parser.parse(sample(shape, random))

@@ -5,7 +5,7 @@ import re
 from tuichat.masks.errors import MaskError
 from tuichat.masks.limits import MAX_SOURCE, check_limit
 from tuichat.masks.notations.gbnf import GbnfReader
-from tuichat.masks.notations.lark import LarkReader
+from tuichat.masks.notations.lark import read_lark
 from tuichat.masks.rules import Grammar
 
 
@@ -16,5 +16,5 @@ def read_grammar(text: str) -> Grammar:
     first = next((line for line in lines if line and not line.startswith(("#", "//"))), None)
     if first is None:
         raise MaskError('it has no rules: begin with root ::= "..." (GBNF) or start: "..." (Lark)')
-    is_lark = re.match(r"%|[?!]?[\w.-]+(\{[^:]*\}|\[[^:]*\])?\s*:(?!:|=)", first)
-    return (LarkReader if is_lark else GbnfReader)(text).read()
+    is_lark = re.match(r"%|[?!]*+[\w-]++\s*+(\{[^:}]*+\}|\[[^:\]]*+\])?[\s.+\d-]*+:(?!:|=)", first)
+    return read_lark(text) if is_lark else GbnfReader(text).read()

@@ -7,7 +7,8 @@ that goes on with `|`.
 import sys
 
 from tuichat.masks.charsets import complement, normalized
-from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chars, literal
+from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chain, chars, either, literal, repeat
+from tuichat.masks.limits import MAX_NESTING
 from tuichat.masks.notations.reader import Reader
 from tuichat.masks.rules import Grammar
 
@@ -18,9 +19,13 @@ _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "\\": "\\", '"': '"', "[": "[", "]"
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 
 
-class GbnfReader(Reader):
+class GbnfReader(Reader[Expression]):
     BAR = rf"{_LINES}\|{_LINES}"
     SIGN = r"[*+?{]"
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._uses: dict[str, int] = {}  # where each name is first used
 
     def read(self) -> Grammar:
         self.take(_LINES)
@@ -33,8 +38,21 @@ class GbnfReader(Reader):
             if self.at < len(self.text):
                 self.expect(r"[\r\n]", "the end of the rule")
             self.take(_LINES)
-        self.check_names("root")
+        for name, at in self._uses.items():
+            if name not in self.rules:
+                raise self.undefined(name, at)
+        self.check_start("root")
         return Grammar.of(Ref("root"), self.rules)
+
+    def either(self, options: list[Expression]) -> Expression:
+        return either(*options)
+
+    def chain(self, parts: list[Expression]) -> Expression:
+        return chain(*parts)
+
+    def repeat(self, body: Expression, low: int, high: int | None) -> Expression:
+        self.within("the nesting of groups and repeats", body.depth, 3 * MAX_NESTING)
+        return repeat(body, low, high)
 
     def skip(self, depth: int) -> None:
         self.take(_LINES if depth else _SPACE)
@@ -52,7 +70,8 @@ class GbnfReader(Reader):
     def item(self, depth: int) -> Expression | None:
         start = self.at
         if name := self.take(_NAME):
-            return self.use(name)
+            self._uses.setdefault(name, start)
+            return Ref(name)
         match self.take(r'["\[(.<!]'):
             case '"':
                 return self._literal(start)

@@ -2,43 +2,53 @@
 
 import re
 from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
 
 from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import Expression, Ref, chain, either, repeat
 from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_RULES, MAX_SEQUENCE, check_limit
+
+Part = TypeVar("Part")
 
 _REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
-class Reader(ABC):
+class Reader(ABC, Generic[Part]):
     BAR: str  # a pattern for what stands between two options
     SIGN: str  # and one for what starts a repeat
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = 0
-        self.rules: dict[str, Expression] = {}
-        self.uses: dict[str, int] = {}  # where each name is first used
+        self.rules: dict[str, Part] = {}
 
     @abstractmethod
     def skip(self, depth: int) -> None:
         """Passes over what may stand between two parts."""
 
     @abstractmethod
-    def item(self, depth: int) -> Expression | None: ...
+    def item(self, depth: int) -> Part | None: ...
 
     @abstractmethod
     def counts(self, sign: str, depth: int) -> tuple[int, int | None]: ...
 
-    def options(self, depth: int) -> Expression:
+    @abstractmethod
+    def either(self, options: list[Part]) -> Part: ...
+
+    @abstractmethod
+    def chain(self, parts: list[Part]) -> Part: ...
+
+    @abstractmethod
+    def repeat(self, body: Part, low: int, high: int | None) -> Part: ...
+
+    def options(self, depth: int) -> Part:
         self.within("the nesting of groups", depth, MAX_NESTING)
         options = [self._sequence(depth)]
         while self.take(self.BAR):
             options.append(self._sequence(depth))
-        return either(*options)
+        return self.either(options)
 
-    def _sequence(self, depth: int) -> Expression:
-        parts: list[Expression] = []
+    def _sequence(self, depth: int) -> Part:
+        parts: list[Part] = []
         while True:
             self.skip(depth)
             if sign := self.take(self.SIGN):
@@ -49,7 +59,7 @@ class Reader(ABC):
                 parts.append(item)
                 self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
             else:
-                return chain(*parts)
+                return self.chain(parts)
 
     def error(self, message: str, at: int | None = None) -> MaskError:
         line = self.text.count("\n", 0, min(self.at if at is None else at, len(self.text.rstrip()))) + 1
@@ -76,28 +86,23 @@ class Reader(ABC):
         except MaskError as error:
             raise self.error(str(error)) from None
 
-    def define(self, name: str, body: Expression) -> None:
+    def define(self, name: str, body: Part) -> None:
         self.rules[name] = body
         self.within("the number of rules", len(self.rules), MAX_RULES)
-
-    def use(self, name: str) -> Ref:
-        self.uses.setdefault(name, self.at)
-        return Ref(name)
 
     def count(self) -> int:
         amount = int(self.expect("[0-9]+", "a number").lstrip("0")[:12] or 0)
         self.within("a count", amount, MAX_REPEAT)
         return amount
 
-    def repeated(self, body: Expression, low: int, high: int | None) -> Expression:
+    def repeated(self, body: Part, low: int, high: int | None) -> Part:
         if high is not None and high < low:
             raise self.error(f"a repeat from {low} to {high} times runs backwards")
-        self.within("the nesting of groups and repeats", body.depth, 3 * MAX_NESTING)
-        return repeat(body, low, high)
+        return self.repeat(body, low, high)
 
-    def check_names(self, start: str) -> None:
-        for name, at in self.uses.items():
-            if name not in self.rules:
-                raise self.error(f"{name!r} is used but never defined", at)
+    def undefined(self, name: str, at: int) -> MaskError:
+        return self.error(f"{name!r} is used but never defined", at)
+
+    def check_start(self, start: str) -> None:
         if start not in self.rules:
             raise self.error(f"there is no rule named {start!r} to begin with", 0)
