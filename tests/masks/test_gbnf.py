@@ -200,3 +200,8 @@ def test_the_published_json_grammar_works_unedited():
     assert shape.accepts('{\n"title": "A \\"b\\"",\n"n": [1, 2.5e3, true]\n}')
     assert not shape.accepts("[1]")
     assert all(sample(shape, Random(seed)).startswith("{") for seed in range(20))
+
+
+def test_two_options_may_spell_the_same():
+    shape = grammar('root ::= "a" "b" x | "a" y\ny ::= "b" x\nx ::= [ab]*')
+    assert shape.accepts("abba") and not shape.accepts("aa")

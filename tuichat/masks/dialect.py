@@ -33,8 +33,9 @@ _PARAMETER_BITS = 64
 _RULE = re.compile(r"\b(?:start|[rt][0-9]\w*)")
 
 
-def write_lark(grammar: Grammar, prefix: str) -> str:
-    return _Writer(grammar).write(prefix)
+def write_lark(grammar: Grammar, prefix: str, opaque: bool = False) -> str:
+    """With `opaque`, llguidance cannot merge the starts of a terminal's options."""
+    return _Writer(grammar, opaque).write(prefix)
 
 
 def _is_one_terminal(grammar: Grammar) -> bool:
@@ -64,8 +65,9 @@ def descent(text: str) -> int:
 class _Writer:
     """Gives each part a name of its own, since llguidance limits how deep brackets nest."""
 
-    def __init__(self, grammar: Grammar) -> None:
+    def __init__(self, grammar: Grammar, opaque: bool) -> None:
         self._grammar = grammar
+        self._opaque = opaque
         self._numbers = {name: number for number, name in enumerate(grammar.rules)}
         self._names: dict[tuple[Expression, bool], str] = {}
         self._lines: list[str] = []
@@ -109,6 +111,8 @@ class _Writer:
                 return f"/[{''.join(f'{_escaped(first)}-{_escaped(last)}' for first, last in ranges)}]/"
             case Chain():
                 return " ".join(names)
+            case Either(parts) if parts and terminal and self._opaque:
+                return " | ".join(f"({option} & /(?s:.*)/)" for option in names)
             case Either():
                 return " | ".join(names) or r"/[^\s\S]/"
             case Repeat(_, low, high):

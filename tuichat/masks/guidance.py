@@ -120,7 +120,14 @@ class Prototype:
         self._tokenizer = tokenizer
         self._text = write_lark(grammar, prefix)
         self._uses = uses
-        self._renew()
+        try:
+            self._renew()
+        except MaskError as error:
+            if "(panic" not in str(error):
+                raise
+            # llguidance panics on merging two options that differ only in brackets: `a b c* | a (b c*)`.
+            self._text = write_lark(grammar, prefix, opaque=True)
+            self._renew()
 
     def guide(self) -> Guide:
         if self._left <= 0 or self._original.lexer_error():
