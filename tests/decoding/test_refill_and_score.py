@@ -82,6 +82,31 @@ async def test_an_option_gets_none_of_the_probability_of_a_longer_one():
     assert result.probabilities == pytest.approx({"1": 0.18, "10": 0.54, "100": 0.18, "2": 0.1}, rel=1e-4)
 
 
+async def test_a_token_that_runs_past_a_longer_option_or_stops_short_of_it_leads_on():
+    table = {"": {"car": 0.8, "bus": 0.2}, "car": {"p": 0.125, "pets": 0.125, "pa": 0.25, END: 0.5}}
+    result = await score(table_model(table), "car", "carpet", "carpets", "bus")
+    assert result.probabilities["car"] / result.probabilities["bus"] == pytest.approx(3, rel=1e-4)
+
+
+async def test_thousands_of_options_are_not_compared_with_each_other():
+    compared = 0
+
+    class Option(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            nonlocal compared
+            compared += 1
+            return str.__eq__(self, other)
+
+        def __ne__(self, other):
+            return not self == other
+
+    result = await score(random_model(), *map(Option, range(8_000)))
+    assert len(result.probabilities) == 8_000 and sum(result.probabilities.values()) == pytest.approx(1)
+    assert compared < 8_000 and result.usage.evaluated_tokens < result.usage.prompt_tokens + 1_000
+
+
 async def test_options_are_scored_with_the_space_before_them():
     table = {"Colour:": {" blue": 0.75, " red": 0.25}, "Colour: ": {"red": 1}}
     result = await score(table_model(table), "red", "blue", opening="Colour: ")

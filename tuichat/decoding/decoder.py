@@ -57,12 +57,13 @@ class Decoder:
         thought = self._earlier_thought(prompt)
         encoded = self.prompter.encode(rendered, thought)
         # Tokenizing each option with the prompt heals the seam between them.
-        whole = {
-            option: self.prompter.encode(replace(rendered, opening=rendered.opening + option), thought).tokens
-            for option in options
-        }
-        shared = min(common_prefix(encoded.tokens, tokens) for tokens in whole.values())
-        paths = {option: tuple(tokens[shared:]) for option, tokens in whole.items()}
+        tails = {}
+        for option in options:
+            whole = self.prompter.encode(replace(rendered, opening=rendered.opening + option), thought).tokens
+            kept = common_prefix(encoded.tokens, whole)
+            tails[option] = kept, whole[kept:]
+        shared = min(kept for kept, _ in tails.values())
+        paths = {option: (*encoded.tokens[shared:kept], *tail) for option, (kept, tail) in tails.items()}
         start = self.prompter.reuse_tokens(encoded.tokens[:shared], prompt.chat)
         self._check_room(len(start) + max(map(len, paths.values())) - 1)
         probabilities = score(reader, start, paths)

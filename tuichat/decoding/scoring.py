@@ -1,13 +1,15 @@
 """The probability of each of several whole options."""
 
 import math
-from collections.abc import Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuichat.decoding.reader import Reader
 from tuichat.decoding.sampling import log_total
-from tuichat.engines.base import Logits
 from tuichat.masks.vocabulary import Vocabulary
 
 Path = tuple[int, ...]
@@ -20,13 +22,12 @@ def score(reader: Reader, prompt: list[int], paths: Mapping[str, Path]) -> dict[
 
     An option that begins another is scored as ending there: "1" gets none of the probability of "10".
     """
-    vocabulary = reader.engine.vocabulary
     totals = dict.fromkeys(paths, 0.0)
-    continuations = {option: _continuations(option, paths, vocabulary) for option in paths}
+    continuations = _continuations(paths, reader.engine.vocabulary)
     # The options that need the logits after each run of tokens.
     needs: dict[Path, list[str]] = {}
     for option, path in paths.items():
-        for length in range(len(path) + bool(continuations[option])):
+        for length in range(len(path) + (option in continuations)):
             needs.setdefault(path[:length], []).append(option)
     nodes = sorted(needs)
     for index, node in enumerate(nodes):
@@ -40,7 +41,7 @@ def score(reader: Reader, prompt: list[int], paths: Mapping[str, Path]) -> dict[
             kept = (
                 float(logits[path[len(node)]])
                 if goes_on
-                else _log_total_without(logits, continuations[option])
+                else log_total(np.delete(logits, continuations[option]))
             )
             totals[option] += kept - total
     best = max(totals.values())
@@ -59,20 +60,34 @@ def _descent(nodes: list[Path]) -> Path:
     return deepest[len(nodes[0]) :]
 
 
-def _continuations(option: str, options: Mapping[str, Path], vocabulary: Vocabulary) -> list[int]:
-    """The tokens that lead on from `option` to a longer one."""
-    rests = tuple(
-        other[len(option) :].encode() for other in options if other != option and other.startswith(option)
-    )
-    if not rests:
-        return []
-    starts = {rest[:length] for rest in rests for length in range(1, len(rest))}
-    return [
-        token
-        for token, text in enumerate(vocabulary.tokens)
-        if (text in starts or text.startswith(rests)) and token not in vocabulary.special
-    ]
+def _continuations(options: Collection[str], vocabulary: Vocabulary) -> dict[str, NDArray[np.intp]]:
+    """For each option that begins a longer one, the tokens that lead on towards that."""
+    ordered, found = sorted(option.encode() for option in options), {}
+    for option in ordered:
+        if len(longer := _starting_with(option, ordered)) == 1:
+            continue
+        texts, tokens = _sorted_tokens(vocabulary)
+        leading: set[int] = set()
+        index = longer.start + 1
+        while index < longer.stop:
+            rest = ordered[index][len(option) :]
+            for length in range(1, len(rest)):
+                if not (alike := _starting_with(rest[:length], texts)):
+                    break
+                leading.update(range(alike.start, bisect_right(texts, rest[:length], alike.start)))
+            leading.update(_starting_with(rest, texts))
+            index = _starting_with(ordered[index], ordered).stop  # those that it begins add no token
+        found[option.decode()] = tokens[list(leading)]
+    return found
 
 
-def _log_total_without(logits: Logits, tokens: list[int]) -> float:
-    return log_total(np.delete(logits, tokens))
+def _starting_with(start: bytes, ordered: Sequence[bytes]) -> range:
+    first = bisect_left(ordered, start)
+    return range(first, bisect_right(ordered, start, first, key=lambda text: text[: len(start)]))
+
+
+@lru_cache(maxsize=2)
+def _sorted_tokens(vocabulary: Vocabulary) -> tuple[list[bytes], NDArray[np.intp]]:
+    plain = (token for token in range(vocabulary.size) if token not in vocabulary.special)
+    tokens = sorted(plain, key=vocabulary.tokens.__getitem__)
+    return [vocabulary.tokens[token] for token in tokens], np.array(tokens)

@@ -133,10 +133,12 @@ def _as_endings(totals: Mapping[str, float], paths: Mapping[str, list[int]]) -> 
     """An option that begins another is scored as ending there: "1" gets none of the probability of "10"."""
     best = max(totals.values())
     weights: dict[str, float] = {}
+    longer = {tuple(path): 0.0 for path in paths.values()}  # the weight of the options that each begins
     for option in sorted(paths, key=lambda option: -len(paths[option])):
-        path = paths[option]
-        longer = sum(weight for other, weight in weights.items() if paths[other][: len(path)] == path)
-        weights[option] = max(0.0, math.exp(totals[option] - best) - longer)
+        path = tuple(paths[option])
+        weights[option] = max(0.0, math.exp(totals[option] - best) - longer[path])
+        for start in longer.keys() & (path[:length] for length in range(len(path))):
+            longer[start] += weights[option]
     return {option: weights[option] for option in paths}
 
 
