@@ -152,7 +152,7 @@ async def test_a_server_that_ignores_constraints_is_told_in_words(remote, shape,
 
 @pytest.mark.parametrize(
     ("shape", "reply"),
-    [(choice("yes", "no"), "nothing"), (int, "4,000"), (int, "4.5"), (integer(0, 99), "400"), (int, "4 000")],
+    [(choice("yes", "no"), "nothing"), (int, "4,00"), (int, "4.5"), (integer(0, 99), "400")],
 )
 async def test_a_misfit_is_not_trimmed_to_a_wrong_value(remote, shape, reply):
     model, server = await remote("careless", reply)
@@ -164,9 +164,9 @@ async def test_a_misfit_is_not_trimmed_to_a_wrong_value(remote, shape, reply):
 
 
 async def test_a_grammar_that_is_silently_skipped_gives_no_wrong_value(remote):
-    model, server = await remote("llama-server", ["nothing"], "yes")
+    model, server = await remote("llama-server", ["nothing"], ["nothing"], "yes")
     assert (await run(model, choice("yes", "no"))).value == "yes"
-    assert "exactly one of" in server.requests[1]["messages"][-1]["content"]
+    assert "exactly one of" in server.requests[2]["messages"][-1]["content"]
 
 
 async def test_a_refill_differs_and_the_misfit_is_never_shown(remote):
@@ -253,13 +253,13 @@ async def test_a_stop_ends_a_constrained_value(remote, kind):
 async def test_a_cut_record_is_closed_and_marked(remote, kind):
     pet = {"name": "la " * 40, "tame": True}
     model, _ = await remote(kind, Either(json.dumps(pet), wrapped({**pet, "age": None})))
-    done = await run(model, Pet, max_tokens=24)
+    done = await run(model, Pet, max_tokens=24, on_limit="cut")
     assert done.value.name.startswith("la la")
     assert (done.hole.ending, done.hole.spans[-1].kind, done.events[-1].cut) == ("cut", "forced", True)
     with pytest.raises(ConstraintError, match="ran out of tokens"):
-        await run(model, Pet, max_tokens=24, on_limit="raise")
+        await run(model, Pet, max_tokens=24)
     with pytest.raises(ConstraintError):
-        await run(model, Pet, max_tokens=2)
+        await run(model, Pet, max_tokens=2, on_limit="cut")
 
 
 async def test_a_call_is_never_cut_but_may_end_on_its_last_token(remote):
@@ -273,7 +273,7 @@ async def test_a_call_is_never_cut_but_may_end_on_its_last_token(remote):
 async def test_no_value_is_invented_from_a_cut_misfit(remote):
     model, _ = await remote("careless", "Let me think about that for a good long while " * 9)
     with pytest.raises(ConstraintError):
-        await run(model, Pet, max_tokens=24)
+        await run(model, Pet, max_tokens=24, on_limit="cut")
 
 
 async def test_min_tokens(remote):

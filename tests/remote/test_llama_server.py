@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.llama_server import PROGRAM, llama_server
 from tests.support.toy_models import filled, prompt_of, request_for
-from tuichat import Chat, ContextError, ModelError, choice, integer, regex
+from tuichat import Chat, ConstraintError, ContextError, ModelError, choice, integer, regex, schema
 from tuichat.bots.resolve import list_bots
 from tuichat.language.events import HoleEnded
 from tuichat.language.generation import ModelOptions
@@ -92,13 +92,42 @@ async def test_it_enforces_shapes_and_continues_the_open_message(model):
     assert longer.usage.generated_tokens >= 8
 
 
-async def test_a_cut_value_fits(model):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "sentence", "opening", "text"),
+    [
+        (int, "The stadium holds 48,500 people.", "The stadium holds ", "48500"),
+        (int, "The answer is 48, I think.", "The answer is ", "48"),
+        (float, "It costs $1,299.50 in all.", "It costs $", "1299.50"),
+        (choice("paris", "rome"), "The capital is Rome.", "The capital is ", "rome"),
+        (int | None, "The number is N/A here.", "The number is ", "null"),
+    ],
+)
+async def test_the_model_writes_a_value_in_its_own_way(model, shape, sentence, opening, text):
+    result = await fill(model, shape, prompt=prompt_of(f"u:Repeat this: {sentence}", opening=opening))
+    assert (result.text, result.misfit, result.enforced_by) == (text, None, "llama-server's grammar")
+
+
+@pytest.mark.slow
+async def test_a_number_is_never_ended_for_the_model(model):
+    prompt = prompt_of("u:Repeat this: The film has 4.5 stars.", opening="The film has ")
+    assert "4.5" in (await fill(model, int, prompt=prompt)).misfit
+    shape = schema({"properties": {"seats": {"type": "integer"}}, "required": ["seats"]})
+    for digits in ("48,500", "4.5"):
+        record = await fill(model, shape, prompt=prompt_of(f'u:Repeat this: {{"seats": {digits}}}'))
+        assert digits in record.text
+
+
+async def test_a_cut_value_raises_unless_it_may_be_closed(model):
     @dataclass
     class Story:
         story: str
         sad: bool
 
-    cut = await fill(model, Story, prompt=prompt_of("u:Tell a long story as JSON."), max_tokens=16)
+    options = {"prompt": prompt_of("u:Tell a long story as JSON."), "max_tokens": 20}
+    with pytest.raises(ConstraintError, match="ran out of tokens"):
+        await fill(model, Story, **options)
+    cut = await fill(model, Story, on_limit="close", **options)
     assert cut.ending == "cut"
     assert set(json.loads(cut.text)) == {"story", "sad"}
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from tests.support.servers import is_strict
 from tests.support.toy_models import fill, prompt_of, request_for
-from tuichat import ConstraintError
+from tuichat import ConstraintError, schema
 from tuichat.language.generation import Span
 from tuichat.models.remote.prefill import Preamble
-from tuichat.models.remote.schemas import NotStrict, StrictSchema, respaced
+from tuichat.models.remote.schemas import NotStrict, strict
 from tuichat.models.remote.text import StreamedText
 
 CHAT = prompt_of("s:Be brief", "u:One", "a:Two", "s:Be kind", "u:Three")
@@ -98,13 +98,13 @@ def test_a_strict_schema_keeps_references_and_real_nulls():
             "more": {"type": "array", "items": {"$ref": "#/definitions/node"}},
         }
     }
-    strict = StrictSchema({"$ref": "#/definitions/node", "definitions": {"node": node}})
+    source = {"$ref": "#/definitions/node", "definitions": {"node": node}}
     leaf = {"kind": "node", "note": None, "size": None, "more": None}
     written = {"value": {**leaf, "size": "big", "more": [leaf]}}
-    assert is_strict(strict.schema)
-    jsonschema.validate(written, strict.schema)
+    assert is_strict(strict(source))
+    jsonschema.validate(written, strict(source))
     plain = {"kind": "node", "note": None}
-    assert json.loads(strict.readings(json.dumps(written))[0]) == {**plain, "size": "big", "more": [plain]}
+    assert schema(source).parse(json.dumps(written["value"])) == {**plain, "size": "big", "more": [plain]}
 
 
 @pytest.mark.parametrize(
@@ -118,20 +118,7 @@ def test_a_strict_schema_keeps_references_and_real_nulls():
 )
 def test_an_open_schema_is_not_narrowed_to_fit(source):
     with pytest.raises(NotStrict):
-        StrictSchema(source)
-
-
-TEXTS = st.text('ab,: "\\é\n', max_size=6)
-VALUES = st.recursive(
-    st.none() | st.integers() | TEXTS,
-    lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner),
-    max_leaves=6,
-)
-
-
-@given(VALUES)
-def test_json_is_respaced_to_one_form(value):
-    assert respaced(json.dumps(value, indent=2)) == json.dumps(value, ensure_ascii=False)
+        strict(source)
 
 
 PHRASES = st.lists(st.text("ab", min_size=1, max_size=3), max_size=2, unique=True)

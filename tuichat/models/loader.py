@@ -21,7 +21,7 @@ from tuichat.models.store import resolve
 from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, load_catalogue
 from tuichat.models.store.child import Report
 from tuichat.models.store.download import Hub
-from tuichat.models.store.resolve import Resolved, Resolver, TooSlow
+from tuichat.models.store.resolve import ModelFiles, Resolver, TooSlow
 from tuichat.models.store.sources import Unavailable
 from tuichat.threads import Job, in_thread
 
@@ -134,7 +134,7 @@ def _open_local(entry: LocalEntry, resolver: Resolver, notes: tuple[str, ...], j
     return LocalModel(engine, resolver.name, converted=converted, notes=(*notes, *found.notes))
 
 
-def _load(found: Resolved, resolver: Resolver, job: Job) -> Engine:
+def _load(found: ModelFiles, resolver: Resolver, job: Job) -> Engine:
     job.check()
     job.report(Progress(f"Loading {Path(resolver.name).name}"))
     options = resolver.options

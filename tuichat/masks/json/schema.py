@@ -27,7 +27,7 @@ class CompiledSchema:
         grammar = compile_schema(builder)
         if grammar.start == NOTHING and not exact:  # the useful subset is empty, but the schema may not be
             exact, grammar = True, compile_schema(Builder(self._document, True))
-        self._is_exact = exact
+        self.is_exact = exact
         self.constraint = Constraint(grammar, json.dumps(_for_servers(self.source, exact)))
         self.constraint.check()
 
@@ -38,7 +38,7 @@ class CompiledSchema:
         try:
             self._document.check(value)
         except MaskError as refusal:
-            if self._is_exact or not (absent := self._document.stray_nulls(value)):
+            if self.is_exact or not (absent := self._document.stray_nulls(value)):
                 raise
             for *steps, key in absent:
                 del reduce(getitem, steps, value)[key]

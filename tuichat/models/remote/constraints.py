@@ -1,15 +1,20 @@
 """Encodes a hole's constraint in each notation that a server may enforce: GBNF, a regex or JSON Schema."""
 
+import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
 from tuichat.language.request import Request
+from tuichat.language.shapes import Shape
+from tuichat.language.shapes.schemas import SchemaShape
 from tuichat.masks.charsets import complement, ranges_of
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import (
     ANY,
     ANYTHING,
+    NOTHING,
     Either,
     Expression,
     Text,
@@ -24,17 +29,29 @@ from tuichat.masks.expressions import (
 from tuichat.masks.rules import Grammar
 from tuichat.models.remote.connection import Json
 from tuichat.models.remote.dialects import Dialect, Fields, Notation
-from tuichat.models.remote.schemas import NotStrict, StrictSchema, unwrapped_text, wrapped
+from tuichat.models.remote.schemas import (
+    NotStrict,
+    strict,
+    unwrapped,
+    unwrapped_text,
+    with_any_number,
+    wrapped,
+)
+from tuichat.models.remote.spellings import other_spellings, widened
 
 _LONGEST_PATTERN = 1000
-_AFTER_A_NUMBER = 6  # characters
+_MOST_OPTIONS = 250  # with a second spelling each, which stays within OpenAI's limit on an enum
+_NUMBER = "-?[0-9][0-9,]*([.][0-9]+)?([eE]-?[0-9]+)?"  # in the syntax that Ollama reads
 
 
 @dataclass(frozen=True)
 class EncodedConstraint:
     notation: Notation | None  # None: the server is only told in words
     fields: Fields
-    unwrap: Callable[[str], list[str]] | None = None  # the texts that a `{"value": ...}` reply may mean
+    # Takes a `{"value": ...}` reply, and whether it was cut. Gives the same two for the value.
+    unwrap: Callable[[str, bool], tuple[str, bool]] | None = None
+    # Without the shape's other spellings, for a model that began like one and wrote something else.
+    fallback: "EncodedConstraint | None" = None
 
     @property
     def is_masked(self) -> bool:
@@ -51,33 +68,30 @@ def encode_constraint(
     """`gap` was taken off the end of the open message, so the model has to write it first."""
     send = dialect.notations[notation]
     if notation == "JSON Schema":
-        return _as_schema(request, dialect, send)
-    constraint = _with_surroundings(request, gap, dialect)
-    source = constraint and (constraint.as_gbnf() if notation == "grammar" else constraint.as_regex())
-    return EncodedConstraint(notation, send(source)) if source else None
+        return _as_schema(request.shape, dialect, send)
+    encoded = None
+    for grammar in _grammars(request, dialect, gap):
+        constraint = _constraint(Grammar(chain(literal(gap), grammar.start), grammar.definitions))
+        if source := constraint.as_gbnf() if notation == "grammar" else constraint.as_regex():
+            encoded = EncodedConstraint(notation, send(source), fallback=encoded)
+    return encoded
 
 
-def _with_surroundings(request: Request, gap: str, dialect: Dialect) -> Constraint | None:
-    shape = request.shape
-    body = shape.constraint.grammar.start
-    if shape.is_number:  # a model that may not move on from a number adds digits to it
-        body = chain(body, repeat(ANY, 0, _AFTER_A_NUMBER))
-    elif not shape.is_free_text:
-        body = chain(body, optional(either(*map(literal, request.stop))))
-    elif request.min_tokens and not dialect.has_min_tokens:
-        body = chain(_words(request.min_tokens, request.stop + request.stop_at), ANYTHING)
-    elif gap:  # without its last space, the message could look finished
-        body = chain(ANY, ANYTHING)
-    else:
-        return None
-    return _constraint(shape.constraint, chain(literal(gap), body))
+def _grammars(request: Request, dialect: Dialect, gap: str) -> list[Grammar]:
+    """The narrowest first."""
+    if not request.shape.is_free_text:
+        grammar, others = widened(request.shape), other_spellings(request.shape)
+        body = chain(grammar.start, optional(either(*map(literal, request.stop))))
+        starts = [body] if others == NOTHING else [body, either(body, others)]
+        return [Grammar(start, grammar.definitions) for start in starts]
+    if request.min_tokens and not dialect.has_min_tokens:
+        return [Grammar(chain(_words(request.min_tokens, request.stop + request.stop_at), ANYTHING))]
+    return (
+        [Grammar(chain(ANY, ANYTHING))] if gap else []
+    )  # without its last space, the message could look finished
 
 
-@lru_cache(maxsize=128)
-def _constraint(original: Constraint, start: Expression) -> Constraint:
-    """Cached, because a constraint caches its exports."""
-    same = start == original.grammar.start
-    return original if same else Constraint(Grammar(start, original.grammar.definitions))
+_constraint = lru_cache(maxsize=128)(Constraint)  # a constraint caches its exports
 
 
 def _words(count: int, phrases: tuple[str, ...]) -> Expression:
@@ -89,29 +103,36 @@ def _words(count: int, phrases: tuple[str, ...]) -> Expression:
 
 
 def _as_schema(
-    request: Request, dialect: Dialect, send: Callable[[Json], Fields]
+    shape: Shape[object], dialect: Dialect, send: Callable[[Json], Fields]
 ) -> EncodedConstraint | None:
-    constraint = request.shape.constraint
-    source = constraint.as_json_schema()
-    if source is None:
-        string = None if request.shape.is_free_text else _string_schema(constraint)
+    if shape.constraint.json_schema is None:
+        string = None if shape.is_free_text else _string_schema(shape)
         return EncodedConstraint("JSON Schema", send(wrapped(string)), unwrapped_text) if string else None
+    source = json.loads(shape.constraint.json_schema, object_hook=with_any_number)
     if not dialect.strict_schemas:
         return EncodedConstraint("JSON Schema", send(source))
     try:
-        strict = StrictSchema(source)
+        schema = strict(source, drops_nulls=not (isinstance(shape, SchemaShape) and shape.compiled.is_exact))
     except NotStrict:
         return None
-    return EncodedConstraint("JSON Schema", send(strict.schema), strict.readings)
+    return EncodedConstraint("JSON Schema", send(schema), unwrapped)
 
 
-def _string_schema(constraint: Constraint) -> Json | None:
-    start = constraint.grammar.start
+def _string_schema(shape: Shape[object]) -> Json | None:
+    start = shape.constraint.grammar.start
     options = start.parts if isinstance(start, Either) else (start,)
     texts = [option.text for option in options if isinstance(option, Text)]
-    if len(texts) == len(options):
+    is_listed = len(texts) == len(options)
+    if shape.reader and len(texts) <= _MOST_OPTIONS:
+        others = [*(text[:1].swapcase() + text[1:] for text in texts), "None", "none", "N/A"]
+        fitting = (text for text in others if (reading := shape.reader(text, True)) and reading.fits)
+        texts = list(dict.fromkeys([*texts, *fitting]))
+    words = [text for text in texts if not re.fullmatch(_NUMBER, text)]
+    if shape.is_number and all(re.fullmatch(r"[\w /]+", word) for word in words):
+        return {"type": "string", "pattern": f"^({'|'.join([_NUMBER, *words])})$"}
+    if is_listed:
         return {"type": "string", "enum": texts}
-    pattern = constraint.as_regex()
+    pattern = shape.constraint.as_regex()
     # Ollama lays a pattern over the raw JSON, where one that takes quotes would never let the string end.
     if pattern is None or len(pattern) > _LONGEST_PATTERN or any(s in pattern for s in ("[^", r"\S", '"')):
         return None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tuichat.decoding.roles import alternate
 from tuichat.decoding.stops import Stops
 from tuichat.language.errors import ConstraintError
-from tuichat.language.generation import Fill, Sampling, Span
+from tuichat.language.generation import Fill, Sampling, Span, Usage
 from tuichat.language.request import Request
 from tuichat.models.remote import prefill
 from tuichat.models.remote.connection import BadRequest
@@ -20,7 +20,7 @@ from tuichat.models.remote.text import StreamedText
 from tuichat.models.remote.tokenizer import estimate_text
 
 SHORT_TRIES = 3
-_WRAPPER_TOKENS = 12
+_SPARE_TOKENS = 12  # for the JSON around a value, or to see that a bare one has ended
 
 _SEEDS_A_SAMPLE = 1009  # more than a hole has rejections, so that no two samples share a seed
 
@@ -35,6 +35,7 @@ class RemoteFill:
         self._on_span = on_span
         self._streamed: StreamedText | None = None
         self._notes: list[str] = []
+        self._usage = Usage()
 
     async def run(self) -> Fill:
         opening = self._request.prompt.opening
@@ -68,6 +69,8 @@ class RemoteFill:
         for _ in range(SHORT_TRIES):
             streamed, reply = await self._write(request, encoded, continues)
             repaired = await self._repair(streamed, reply, encoded)
+            if encoded.fallback and not repaired.fits:
+                return await self._fill(encoded.fallback, continues)
             if repaired.ending == "cut" and not request.may_cut:
                 raise out_of_tokens(request)
             if _is_long_enough(request, streamed, reply) or repaired.ending in ("cut", "shape"):
@@ -87,33 +90,37 @@ class RemoteFill:
             else prefill.instructed(request, encoded)
         )
         self._notes += asked.notes
-        budget = request.max_tokens + _WRAPPER_TOKENS * bool(encoded.unwrap)
+        budget = request.max_tokens + _SPARE_TOKENS * bool(encoded.unwrap or request.shape.reader)
         # A stop phrase is looked for in the value, not in the JSON around it.
-        heard = replace(request, stop=(), stop_at=()) if encoded.unwrap else request
-        streamed = self._streamed = StreamedText(heard, asked.preamble, budget, self._on_span)
+        outer = replace(request, stop=(), stop_at=()) if encoded.unwrap else request
+        streamed = self._streamed = StreamedText(
+            outer, asked.preamble, budget, self._on_span, bool(encoded.fallback)
+        )
         repeated = estimate_text(asked.preamble.repeats[0]) if asked.preamble.is_new_message else 0
-        # With a shape, a server that may not end could be left with no token at all.
+        # Not with a shape: once that is complete, a server that may not end has no token left to write.
         has_least = (
             request.min_tokens and self._endpoint.dialect.has_min_tokens and request.shape.is_free_text
         )
         extras = {"min_tokens": request.min_tokens} if has_least else {}
         ask = CompletionRequest(asked.prompt, budget + repeated, _sampling(request), encoded.fields, extras)
         reply = await self._endpoint.complete(ask, streamed.add)
+        self._usage = self._usage.then(reply.usage)
         streamed.finish(at_limit=reply.finish == "length")
         return streamed, reply
 
     async def _repair(
         self, streamed: StreamedText, reply: CompletionResult, encoded: EncodedConstraint
     ) -> Repaired:
-        request, texts, ending = self._request, [streamed.text], streamed.ending
+        request, text, ending = self._request, streamed.text, streamed.ending
         if request.shape.is_free_text:
             return Repaired(streamed.text, ending)
         if encoded.unwrap:
-            texts = encoded.unwrap(streamed.text)
-            if (end := Stops(request.stop, request.stop_at).find(texts[0])) is not None:
-                texts, ending = [texts[0][:end]], "stop"
+            text, is_cut = encoded.unwrap(text, ending == "cut")
+            ending = "cut" if is_cut else "model"
+            if (end := Stops(request.stop, request.stop_at).find(text)) is not None:
+                text, ending = text[:end], "stop"
         spent = streamed.pieces if reply.thought else max(streamed.pieces, reply.generated_tokens)
-        return await asyncio.to_thread(repair, request, texts, ending, spent, encoded.is_masked)
+        return await asyncio.to_thread(repair, request, text, ending, spent, encoded.is_masked)
 
     def _result(
         self, streamed: StreamedText, reply: CompletionResult, repaired: Repaired, encoded: EncodedConstraint
@@ -124,11 +131,12 @@ class RemoteFill:
             repaired.written + repaired.closing,
             repaired.ending,
             reply.sent,
-            reply.usage,
+            self._usage,
             f"{self._endpoint.dialect.name}'s {encoded.notation}" if enforced else "check",
             tuple(span for span in spans if span.text),
             notes=tuple(dict.fromkeys((*reply.notes, *self._notes))),
             thought_cut=reply.thought_cut,
+            misfit=repaired.misfit,
         )
 
 

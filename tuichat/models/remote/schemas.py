@@ -1,6 +1,6 @@
-"""JSON Schemas in OpenAI's strict subset, and the conversion of a reply back to the original schema.
+"""JSON Schemas as servers take them, and the value inside a `{"value": ...}` reply.
 
-A strict schema may allow more than its source, since every value is checked afterwards.
+A schema that is sent may allow more than its source, since every value is checked afterwards.
 """
 
 import json
@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from tuichat.language.shapes.json_text import ungrouped
 from tuichat.models.remote.connection import Json
 
 _KEPT = ("type", "enum", "description", "pattern", "multipleOf", "minItems", "maxItems")
@@ -18,7 +19,6 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4"
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _DEFINITION = re.compile(r"#/(?:\$defs|definitions)/([^/]+)")
 _WRAPPER = re.compile(r'\s*\{\s*"value"\s*:\s*')
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"?|[,:]|\s+', re.DOTALL)
 
 
 class NotStrict(Exception):
@@ -39,65 +39,60 @@ def _closed(properties: Json) -> Json:
     }
 
 
-class StrictSchema:
-    """Always wrapped, since the root must be an object. Optional properties become nullable ones."""
+def with_any_number(schema: Json) -> Json:
+    """Held to an integer, a model that means 4.5 would write 4 or 45."""
+    kinds = schema.get("type")
+    if isinstance(kinds, list) and "integer" in kinds and "number" not in kinds:
+        return schema | {"type": ["number" if kind == "integer" else kind for kind in kinds]}
+    return schema | {"type": "number"} if kinds == "integer" else schema
 
-    def __init__(self, source: Json) -> None:
-        self._optional: set[str] = set()
-        self.schema = wrapped(self._convert(source))
-        definitions = {**source.get("definitions", {}), **source.get("$defs", {})}
-        if definitions:
-            self.schema["$defs"] = {name: self._convert(part) for name, part in definitions.items()}
 
-    def _convert(self, source: Any) -> Json:
-        if not isinstance(source, dict):
+def strict(source: Json, drops_nulls: bool = True) -> Json:
+    """`source` in OpenAI's strict subset: wrapped, since the root must be an object.
+
+    Every property is required there, so an optional one becomes nullable, if the shape `drops_nulls` again.
+    """
+    definitions = {**source.get("definitions", {}), **source.get("$defs", {})}
+    converted = {name: _strict(part, drops_nulls) for name, part in definitions.items()}
+    return wrapped(_strict(source, drops_nulls)) | ({"$defs": converted} if converted else {})
+
+
+def _strict(source: Any, drops_nulls: bool) -> Json:
+    if not isinstance(source, dict):
+        raise NotStrict
+    if "$ref" in source:
+        if not (match := _DEFINITION.fullmatch(source["$ref"])):
             raise NotStrict
-        if "$ref" in source:
-            if not (match := _DEFINITION.fullmatch(source["$ref"])):
+        return {"$ref": f"#/$defs/{match[1]}"}
+    options = source.get("anyOf") or source.get("oneOf")
+    if options and "properties" not in source:
+        return {"anyOf": [_strict(option, drops_nulls) for option in options]}
+    schema = {key: source[key] for key in (*_KEPT, *_BOUNDS) if key in source}
+    if source.get("format") in _FORMATS:
+        schema["format"] = source["format"]
+    if "const" in source:
+        schema["enum"] = [source["const"]]
+    kinds = _kinds(source, schema.get("enum", ()))
+    if "object" in kinds:
+        schema |= _strict_object(source, drops_nulls)
+    if "array" in kinds:
+        schema["items"] = _strict(None if "prefixItems" in source else source.get("items"), drops_nulls)
+    return schema | {"type": kinds[0] if len(kinds) == 1 else kinds}
+
+
+def _strict_object(source: Json, drops_nulls: bool) -> Json:
+    properties, required = source.get("properties", {}), source.get("required", ())
+    if not set(required) <= set(properties) or not (
+        properties or source.get("additionalProperties") is False
+    ):
+        raise NotStrict
+    converted = {name: _strict(part, drops_nulls) for name, part in properties.items()}
+    for name, part in converted.items():
+        if name not in required and "const" not in properties[name] and not _takes_null(part):
+            if not drops_nulls:
                 raise NotStrict
-            return {"$ref": f"#/$defs/{match[1]}"}
-        options = source.get("anyOf") or source.get("oneOf")
-        if options and "properties" not in source:
-            return {"anyOf": [self._convert(option) for option in options]}
-        schema = {key: source[key] for key in (*_KEPT, *_BOUNDS) if key in source}
-        if source.get("format") in _FORMATS:
-            schema["format"] = source["format"]
-        if "const" in source:
-            schema["enum"] = [source["const"]]
-        kinds = _kinds(source, schema.get("enum", ()))
-        if "object" in kinds:
-            schema |= self._object(source)
-        if "array" in kinds:
-            schema["items"] = self._convert(None if "prefixItems" in source else source.get("items"))
-        return schema | {"type": kinds[0] if len(kinds) == 1 else kinds}
-
-    def _object(self, source: Json) -> Json:
-        properties, required = source.get("properties", {}), source.get("required", ())
-        if not set(required) <= set(properties) or not (
-            properties or source.get("additionalProperties") is False
-        ):
-            raise NotStrict
-        converted = {name: self._convert(part) for name, part in properties.items()}
-        for name, part in converted.items():
-            if name not in required and "const" not in properties[name] and not _takes_null(part):
-                self._optional.add(name)
-                converted[name] = {"anyOf": [part, {"type": "null"}]}
-        return _closed(converted)
-
-    def readings(self, text: str) -> list[str]:
-        """What `text` may stand for: with the nulls that mean "left out" dropped, or as it is."""
-        inner = unwrapped(text)
-        with suppress(ValueError):
-            return [json.dumps(self._without_nulls(from_json(inner)), ensure_ascii=False), inner]
-        return [inner]
-
-    def _without_nulls(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._without_nulls(item) for item in value]
-        if isinstance(value, dict):
-            kept = (name for name in value if value[name] is not None or name not in self._optional)
-            return {name: self._without_nulls(value[name]) for name in kept}
-        return value
+            converted[name] = {"anyOf": [part, {"type": "null"}]}
+    return _closed(converted)
 
 
 def _kinds(source: Json, listed: Any) -> list[str]:
@@ -112,32 +107,20 @@ def _takes_null(schema: Json) -> bool:
     return "null" in schema.get("type", ()) or any(map(_takes_null, schema.get("anyOf", ())))
 
 
-def unwrapped(text: str) -> str:
-    """The JSON inside `{"value": ...}`, or as much of it as there is."""
-    start = _WRAPPER.match(text)
-    inner = text[start.end() :] if start else text
+def unwrapped(text: str, is_cut: bool) -> tuple[str, bool]:
+    """The JSON inside `{"value": ...}` as it was written, or as much of it as there is."""
+    if not (start := _WRAPPER.match(text)):
+        return text, is_cut
     with suppress(ValueError, RecursionError):
-        return inner[: json.JSONDecoder().raw_decode(inner)[1]]
-    return inner
+        json.loads(ungrouped(text))
+        return text[start.end() : text.rindex("}")].rstrip(), False
+    return text[start.end() :], is_cut
 
 
-def unwrapped_text(text: str) -> list[str]:
-    """The string inside `{"value": "..."}`, or as much of it as there is."""
+def unwrapped_text(text: str, is_cut: bool) -> tuple[str, bool]:
+    """The string inside `{"value": "..."}`, or as much of it as there is before a cut."""
+    inner, is_cut = unwrapped(text, is_cut)
     with suppress(ValueError):
-        value = from_json(unwrapped(text), allow_partial="trailing-strings")
-        return [value if isinstance(value, str) else json.dumps(value)]
-    return [text]
-
-
-def respaced(text: str) -> str:
-    """JSON, whole or begun, as a local model writes it: a space after `,` and `:`, and nothing escaped."""
-
-    def written(match: re.Match[str]) -> str:
-        token = match[0]
-        if token[0] != '"':
-            return "" if token.isspace() else token + " "
-        with suppress(ValueError):
-            return json.dumps(from_json(token), ensure_ascii=False)
-        return token
-
-    return _JSON_TOKEN.sub(written, text)
+        if inner.startswith('"'):
+            return from_json(inner, allow_partial="trailing-strings" if is_cut else False), is_cut
+    return inner, is_cut

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from tuichat.decoding.stops import Stops
 from tuichat.language.generation import Ending, Span
 from tuichat.language.request import Request
+from tuichat.language.shapes.spellings import UNDECIDED
 from tuichat.models.remote.prefill import Preamble
+from tuichat.models.remote.repair import can_start
 
 _LONGEST_GAP = 40  # characters, which is more than any indentation
 
@@ -17,8 +19,15 @@ class StreamedText:
     """Counts the stream's chunks as tokens. A chunk is at least one, so the budget never cuts too early."""
 
     def __init__(
-        self, request: Request, preamble: Preamble, budget: int, on_span: Callable[[Span], None]
+        self,
+        request: Request,
+        preamble: Preamble,
+        budget: int,
+        on_span: Callable[[Span], None],
+        may_stray: bool = False,
     ) -> None:
+        """With `may_stray`, the server's grammar lets the model write on after a start that is no value."""
+        self._may_stray = may_stray
         self.text = ""
         self.pieces = 0
         self.thought = ""
@@ -70,11 +79,20 @@ class StreamedText:
             self.text, self.ending = self.text[:end], "stop"
         elif self._runs_on():
             self.text, self.ending = self.text.rstrip(), "shape"
+        elif self._is_read():
+            self.ending = "shape"
         self.pieces += len(self.text) > start
         sure = self._stops.settled(self.text) if end is None else end
         if self._request.shape.is_free_text and sure > self._released and self.is_long_enough:
             self._on_span(Span(self.text[self._released : sure]))
             self._released = sure
+
+    def _is_read(self) -> bool:
+        """Is it plain which bare value the text starts with, if any? The model need not write on."""
+        shape = self._request.shape
+        reading = shape.reader(self.text, False) if shape.reader else UNDECIDED
+        is_decided = reading is not UNDECIDED and (reading is not None or self._may_stray)
+        return is_decided and not can_start(shape, self.text)
 
     def _runs_on(self) -> bool:
         """Past its last word, a shape may allow only whitespace, which a model then writes without end."""

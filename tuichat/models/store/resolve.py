@@ -45,7 +45,7 @@ class Backend:
 
 
 @dataclass(frozen=True, slots=True)
-class Resolved:
+class ModelFiles:
     backend: Backend
     path: Path
     notes: tuple[str, ...]  # why faster backends were passed over
@@ -60,7 +60,7 @@ class Resolver:
     offline: bool = False
     disk_first: bool = True  # take a slower backend rather than download
 
-    def resolve(self, entry: LocalEntry, job: Job) -> Resolved:
+    def resolve(self, entry: LocalEntry, job: Job) -> ModelFiles:
         ordered = backends(self._narrowed(entry), self.options)
         if not ordered:
             raise Unavailable(f"{self.name} is a GGUF, which only llama.cpp runs. Leave out --engine.")
@@ -70,7 +70,7 @@ class Resolver:
         for backend in ordered:
             job.check()
             try:
-                return Resolved(backend, self._prepare(backend, job), tuple(failures))
+                return ModelFiles(backend, self._prepare(backend, job), tuple(failures))
             except Unavailable as error:
                 failures[str(error)] = type(error)
         raise (TooSlow if TooSlow in failures.values() else Unavailable)(" ".join(failures))

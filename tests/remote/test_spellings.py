@@ -1,0 +1,149 @@
+"""A remote reply is read as a local one is, and what the server is sent does not forbid it."""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+from tests.remote.test_holes import Pet, run, wrapped
+from tests.support.servers import HANG, Either
+from tuichat import ConstraintError, choice, integer, regex, schema, words
+
+# The stand-ins give the first text that fits what they were sent, and an error if there is none.
+BY_GRAMMAR = [
+    (int, "48,500 people", 48500),
+    (int, "48, I think", 48),
+    (int, " **48**.", 48),
+    (integer(1000, 9999), "1,500", 1500),
+    (float, "$1,299.50", 1299.5),
+    (float, "-2.5e-7", -2.5e-7),
+    (bool, "Yes", True),
+    (bool, "False", False),
+    (int | None, "N/A", None),
+    (choice("red", "blue"), "Blue", "blue"),
+    (choice("Été", "Hiver"), "été", "Été"),
+    (choice("red", "blue"), '"blue"', "blue"),
+    (choice({"card payment": "CARD", "cash": "CASH"}), "Card payment.", "CARD"),
+    (date, ' "2031-05-17"', date(2031, 5, 17)),
+    (regex("[a-z]+"), '"abc"', "abc"),
+    (Pet, '{\n  "age": 3,\n  "name": "Jos\\u00e9",\n  "tame": true\n}', Pet("José", True, 3)),
+    (Pet, '{"name":"Rex","tame":true,"age":48,500}', Pet("Rex", True, 48500)),
+    (list[int], "[48,500]", [48, 500]),
+]
+BY_SCHEMA = [
+    (int, "48,500", 48500),
+    (float, "2.5e-7", 2.5e-7),
+    (bool, "Yes", True),
+    (bool, "False", False),
+    (int | None, "None", None),
+    (choice("red", "blue"), "Blue", "blue"),
+]
+
+
+@dataclass
+class Bill:
+    total: Decimal
+    note: str = ""
+
+
+@pytest.mark.parametrize("kind", ["llama-server", "careless"])
+async def test_a_spelling_passes_the_grammar_and_gives_its_value(remote, kind):
+    model, server = await remote(kind)
+    for count, (shape, text, value) in enumerate(BY_GRAMMAR, 1):
+        server.replies = [text]
+        assert ((await run(model, shape)).value, len(server.requests)) == (value, count)
+
+
+@pytest.mark.parametrize("kind", ["ollama", "openai"])
+async def test_a_spelling_passes_the_schema_and_gives_its_value(remote, kind):
+    model, server = await remote(kind)
+    for shape, text, value in BY_SCHEMA:
+        server.replies = [wrapped(text)]
+        assert (await run(model, shape)).value == value
+
+
+@pytest.mark.parametrize("kind", ["llama-server", "ollama", "openai"])
+async def test_a_fraction_for_an_int_is_asked_for_again_and_never_shortened(remote, kind):
+    pet = {"name": "Rex", "tame": True, "age": 4.5}
+    bare = Either("4.5", wrapped("4.5"), "4", wrapped("4"))
+    inside = Either(json.dumps(pet), wrapped(pet), json.dumps({**pet, "age": 4}), wrapped({**pet, "age": 4}))
+    model, server = await remote(kind)
+    for shape, reply in ((int, bare), (Pet, inside)):
+        server.replies, server.requests = [reply], []
+        with pytest.raises(ConstraintError, match=r"4\.5"):
+            await run(model, shape)
+        assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize("kind", ["llama-server", "ollama", "openai"])
+@pytest.mark.parametrize("digits", ["19.90", "12345678901234567.89"])
+async def test_a_decimal_keeps_its_digits(remote, kind, digits):
+    bill = f'{{"total": {digits}, "note": null}}'
+    model, _ = await remote(kind, Either(bill, f'{{"value": {bill}}}', f'{{"total": {digits}}}'))
+    assert str((await run(model, Bill)).value.total) == digits
+
+
+async def test_a_word_that_only_starts_like_a_spelling_is_not_finished_for_the_model(remote):
+    model, server = await remote("llama-server", ["No", " problem", ",", HANG], Either("No problem", "7"))
+    assert (await run(model, int | None)).value == 7
+    assert len(server.requests) == 2
+
+
+async def test_the_stream_is_closed_once_the_value_is_plain(remote):
+    model, _ = await remote("llama-server", ["48", ",", "500", " people", HANG])
+    assert (await run(model, int)).value == 48500
+
+
+@pytest.mark.parametrize(
+    ("shape", "reply"),
+    [
+        (list[int], "[1 000]"),
+        (list[int], "[1], [2]"),
+        (list[int], "[1]. No, wait: [2]"),
+        (list[int], "```\n[1]\n```\nor\n```\n[2]\n```"),
+        (Pet, '{"name": "Rex", "tame": true}, "age": 9}'),
+        (regex("[0-9]+"), "5'"),
+    ],
+)
+async def test_a_malformed_reply_is_not_repaired_into_another_value(remote, shape, reply):
+    model, _ = await remote("careless", reply)
+    with pytest.raises(ConstraintError):
+        await run(model, shape)
+
+
+def cut_after(text):
+    return [text, b'data: {"choices": [{"delta": {}, "finish_reason": "length"}]}\n\ndata: [DONE]\n\n']
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "text"),
+    [
+        ("careless", integer(0, 99), "12"),
+        ("careless", choice("yes", "no"), "no"),
+        ("llama-server", integer(0, 99), "12"),
+        ("llama-server", int, "48,"),
+        ("llama-server", choice("no", "none"), "no"),
+        ("openai", int, '{"value": "12'),
+        ("openai", schema({"type": "integer"}), '{"value": 12'),
+    ],
+)
+async def test_a_cut_value_does_not_pass_for_a_shorter_one(remote, kind, shape, text):
+    model, _ = await remote(kind, cut_after(text))
+    with pytest.raises(ConstraintError, match="ran out of tokens"):
+        await run(model, shape)
+
+
+async def test_cut_text_goes_back_to_where_it_was_whole(remote):
+    model, _ = await remote("llama-server", cut_after("12 3"))
+    done = await run(model, regex("[0-9]{2}( [0-9]{2})*"))
+    assert (done.value, done.hole.ending) == ("12", "cut")
+    with pytest.raises(ConstraintError, match="ran out of tokens"):
+        await run(model, words(3, 5))
+
+
+async def test_an_exact_schema_is_not_sent_nulls_that_it_would_refuse(remote):
+    model, _ = await remote("openai", "{}")
+    done = await run(model, schema({"type": "object", "properties": {"a": {"type": "string"}}}, exact=True))
+    assert (done.value, done.hole.enforced_by) == ({}, "check")

@@ -1,0 +1,69 @@
+"""Widens the grammar that a server gets, so that it forbids no ordinary spelling of a value.
+
+A local model may leave the mask to finish its own spelling. A server cannot, so its grammar allows more, and
+the reply is read here.
+"""
+
+import string
+
+from tuichat.language.shapes import Shape
+from tuichat.masks.derivatives import derive
+from tuichat.masks.expressions import (
+    ANYTHING,
+    NOTHING,
+    Either,
+    Expression,
+    Lexeme,
+    Text,
+    chain,
+    either,
+    one_of,
+    optional,
+)
+from tuichat.masks.numbers import DIGIT
+from tuichat.masks.regex import whole_match
+from tuichat.masks.rules import Grammar
+
+_REST_OF_A_JSON_NUMBER = whole_match(
+    r"[0-9]{0,20}(?:,[0-9]{3}){0,6}(?:\.[0-9]{1,20})?(?:[eE][-+]?[0-9]{1,3})?"
+)
+_QUOTE = Text('"')
+
+
+def widened(shape: Shape[object]) -> Grammar:
+    """A number may go on as the model likes, so 48,500 and 4.5 never end at 48 and 4."""
+    grammar = shape.constraint.grammar
+    if shape.constraint.json_schema is not None:
+        rules = tuple((name, _with_any_number(body)) for name, body in grammar.definitions)
+        return Grammar(chain(optional(one_of(" \n")), grammar.start), rules)
+    if shape.reader:
+        number = chain(_number_start(grammar.start), ANYTHING) if shape.is_number else NOTHING
+        return Grammar(either(grammar.start, number), grammar.definitions)
+    quoted = chain(_QUOTE, grammar.start, optional(_QUOTE))
+    return Grammar(chain(optional(Text(" ")), either(grammar.start, quoted)), grammar.definitions)
+
+
+def other_spellings(shape: Shape[object]) -> Expression:
+    """Any text whose first character starts a spelling that only the shape's reader knows.
+
+    Nothing more is forced: a grammar for `None` would finish the word for a model that meant "No problem".
+    """
+    reader, standard = shape.reader, shape.constraint.grammar.start
+    candidates = {*string.ascii_letters, *string.punctuation, *" \n“€£¥₹−", *shape.describe().swapcase()}
+    starts = [one for one in sorted(candidates) if reader and not one.isdigit() and reader(one, False)]
+    starts = [one for one in starts if derive(standard, one) == NOTHING]
+    return chain(one_of("".join(starts)), ANYTHING)
+
+
+def _with_any_number(rule: Expression) -> Expression:
+    """JSON's scalars are one lexeme among the options of a value's rule."""
+    options = rule.parts if isinstance(rule, Either) else (rule,)
+    start = either(*(_number_start(option.body) for option in options if isinstance(option, Lexeme)))
+    return rule if start == NOTHING else either(rule, Lexeme(chain(start, _REST_OF_A_JSON_NUMBER)))
+
+
+def _number_start(standard: Expression) -> Expression:
+    """As under a local mask, a range still decides the sign and the first digit."""
+    digits = "".join(digit for digit in string.digits if derive(standard, digit) != NOTHING)
+    negative = NOTHING if derive(standard, "-") == NOTHING else chain(Text("-"), DIGIT)
+    return either(one_of(digits), negative)
