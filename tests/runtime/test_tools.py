@@ -143,6 +143,26 @@ async def test_an_effect_without_a_result_may_have_happened():
     assert all("may have happened" in question.caution for question in mail.questions)
 
 
+async def test_redoing_a_stopped_turn_asks_if_its_message_was_sent_again_and_had_the_effect():
+    mail, waiting = Mail(confirm=False), asyncio.Event()
+
+    async def act(text):
+        if not waiting.is_set():
+            waiting.set()
+            await asyncio.Event().wait()
+        await mail.send(text)
+
+    async with mail.chat(act) as chat:
+        turn = asyncio.create_task(chat.send("one"))
+        await waiting.wait()
+        turn.cancel()
+        await asyncio.wait([turn])
+        stopped, mail.verdict = chat.turns[-1], False
+        await chat.send("one")
+        assert "Denied" in await chat.redo(stopped.id)
+    assert mail.sent == ["one"]
+
+
 @pytest.mark.parametrize("in_thread", [False, True])
 async def test_only_the_outermost_tool_is_recorded_but_an_inner_effect_still_asks(in_thread):
     mail = Mail()

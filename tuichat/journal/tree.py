@@ -113,8 +113,12 @@ class Journal:
         if _is_carry_over(turn):
             return [turn]
         anchor = next((above.id for above in self.ancestry(turn.parent) if not _is_carry_over(above)), None)
+        return self._following(anchor)
+
+    def _following(self, turn_id: str | None) -> list[Turn]:
+        """The turns that come next after that one, looking through carry-overs."""
         found: list[Turn] = []
-        waiting = self._children[anchor][::-1]
+        waiting = self._children[turn_id][::-1]
         while waiting:
             child = waiting.pop()
             if _is_carry_over(child):
@@ -129,7 +133,8 @@ class Journal:
         return turn
 
     def effects_at_risk(self, turn: Turn) -> list[ToolRecord]:
-        """Effects begun by earlier tries at `turn`: its alternatives, and abandoned turns just before it."""
+        """Effects begun by earlier tries at `turn`: its alternatives, the abandoned turns just before it,
+        and whatever was sent after an abandoned try."""
         if turn.is_opening:
             tries = [other for other in self.turns.values() if other.is_opening]
         else:
@@ -139,6 +144,12 @@ class Journal:
                     break
                 if not above.is_opening:
                     tries += self.alternatives(above)
+        seen = {other.id for other in tries}
+        for other in tries:  # grows as it goes
+            if other.status != "done" and not other.is_opening:
+                later = [child for child in self._following(other.id) if child.id not in seen]
+                seen.update(child.id for child in later)
+                tries += later
         return [effect for other in tries if other is not turn for effect in other.effects]
 
     def abandoned_effects(self) -> list[ToolRecord]:

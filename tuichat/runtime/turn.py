@@ -30,6 +30,7 @@ from tuichat.text import as_text
 R = TypeVar("R", HoleRecord, SayRecord, ToolRecord)
 
 SAVE_SECONDS = 0.25  # between saves of a reply that is streaming
+EAGER_SAVES = 16  # says and answers in a turn that are each saved at once
 
 
 class Mode(Enum):
@@ -110,6 +111,7 @@ class TurnRun:
         self._fatal: BaseException | None = None
         self._changed: set[int] = set()  # the indexes of records that are not saved as they stand
         self._saved_length = 0  # of the reply
+        self._pieces = 0  # says and answers shown
         self._timer: asyncio.TimerHandle | None = None
 
     async def resolve(self, wanted: R, read: Callable[[R], Awaitable[Any]] | None = None) -> Resolved[R]:
@@ -180,17 +182,20 @@ class TurnRun:
     def show(self, text: str, continues: bool = False, streaming: bool = False) -> None:
         """Adds to the reply, on a new line unless the text `continues` what was shown last.
 
-        Text is saved before it is shown, except that a stream is saved a few times a second.
+        Text is saved before it is shown. A save waits for the disk, so a stream is saved a few times a
+        second, and a long run of `say`s as soon as the script waits.
         """
         if self.mode is Mode.REPLAY or self.turn.carried_over:
             return
         text = "\n" + text if text and self.turn.reply and not continues else text
         self.turn.reply += text
+        self._pieces += not streaming
         try:
-            if not streaming:
+            if not streaming and self._pieces <= EAGER_SAVES:
                 self.save()
             elif not self._timer:
-                self._timer = asyncio.get_running_loop().call_later(SAVE_SECONDS, self.try_save)
+                delay = SAVE_SECONDS if streaming else 0
+                self._timer = asyncio.get_running_loop().call_later(delay, self.try_save)
         finally:
             if text:
                 self.emit(Shown(text))
