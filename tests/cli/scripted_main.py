@@ -9,7 +9,7 @@ from tuichat.testing import ScriptedModel
 
 async def open_scripted(name, options, on_progress):
     script = json.loads(name)
-    model = ScriptedModel(script, delay=script.pop("delay", 0))
+    model = ScriptedModel(script, **{key: script.pop(key) for key in ("delay", "context") if key in script})
     model.concurrency = 4
     return model
 

@@ -127,6 +127,28 @@ def test_each_keeps_the_order_goes_on_after_a_failure_and_saves_nothing(echo):
     assert run("history").stdout == ""
 
 
+def test_a_script_that_raises_cancelled_error_fails_only_its_own_row(scripted, tmp_path):
+    source = """
+        import asyncio
+
+        async def bot():
+            if (yield listen()) == "b":
+                raise asyncio.CancelledError
+            yield say("OK")
+    """
+    result = run("run", write_bot(tmp_path / "bot.py", source), "--each", *MODEL, stdin="a\nb\nc\n")
+    rows = [json.loads(line) for line in result.stdout.splitlines()]
+    assert (result.exit_code, [row["reply"] for row in rows]) == (1, ["OK", None, "OK"])
+    assert "CancelledError" in rows[1]["error"]
+
+
+def test_run_tells_when_text_leaves_the_context(scripted):
+    model = ("-m", json.dumps({"answer": "Yes", "context": 1024}))
+    assert run("run", "chat", "Short", "And?", *model).stderr == ""
+    result = run("run", "chat", "x" * 500, "y" * 500, "And?", *model)
+    assert (result.stdout, "context" in result.stderr) == ("Yes\n" * 3, True)
+
+
 def test_gen_constrains_its_reply(scripted, tmp_path):
     schema = tmp_path / "a schema.JSON"
     schema.write_text('{"const": {"ok": true}}', encoding="utf-8-sig")

@@ -1,6 +1,7 @@
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -77,3 +78,8 @@ def test_a_hundred_kills_lose_no_finished_turn_and_repeat_no_effect(tmp_path):
     effects = (tmp_path / "effects").read_text().splitlines()
     assert len(effects) == len(set(effects)) > 20
     assert logged("asked") and not logged("failed")
+
+
+def test_forked_kernels_killed_at_random_keep_all_that_was_shown(tmp_path):
+    command = [sys.executable, Path(__file__).with_name("kills.py"), tmp_path, "20"]
+    assert "kills: 20\n" in subprocess.check_output(command, text=True)

@@ -39,14 +39,14 @@ async def ask(screen, message):
     return (await screen.do(m.Send(message))).of(TurnEnded)[-1].reply
 
 
-async def test_a_tools_pool_ends_with_its_kernel(bot):
+async def test_a_tools_pool_ends_with_its_kernel_and_the_reply_so_far_is_kept(bot):
     async with asyncio.timeout(60), kernel(bot) as screen:
         first = int(await ask(screen, "work"))
         await screen.do(m.Send("slow"), until=ToolStarted)
         os.kill(screen.client.pid, signal.SIGKILL)
         await screen.until(m.Opened)
         rebuilt = (await screen.until(m.Idle)).of(Rebuilt)[-1]
-        assert rebuilt.events[-1].status == "stopped"
+        assert (rebuilt.events[-1].status, rebuilt.events[-1].reply) == ("stopped", "Well.\nWait.")
         assert await ask(screen, "terminate") == "terminated"
         second = int(await ask(screen, "work"))
         assert len(screen.events.of(m.KernelDied)) == 1

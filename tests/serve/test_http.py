@@ -141,6 +141,14 @@ async def test_a_message_longer_than_the_context(served):
     assert caught.value.code == "context_length_exceeded"
 
 
+async def test_the_log_tells_when_text_leaves_the_context(served):
+    bot = await served("chat", ScriptedModel({"answer": "Yes"}, context=1024))
+    await bot.talk("Short", "And?")
+    assert bot.log == []
+    await bot.talk("x" * 500, "y" * 500, "And?")
+    assert "context" in bot.log[0]
+
+
 @pytest.mark.parametrize(
     "header", [None, b"Bearer ", b"Bearer the-ke", b"the-key", b"Basic the-key", b"Bearer \xe9"]
 )
