@@ -62,7 +62,7 @@ class Tree(BaseModel):
         (date | None, "2000-02-29", date(2000, 2, 29), "0000-01-01"),
         (Colour | None, "red", Colour.RED, "green"),
         (Literal["null"] | None, '"null"', "null", "x"),
-        (str | None, '"null"', "null", "text"),
+        (str | None, '"null"', "null", '"open'),
         (int | str, '"é"', "é", "true"),
         (list[Colour], '["red", "red"]', [Colour.RED] * 2, '["red", "rose"]'),
         (list[float], "[1, 2.5]", [1.0, 2.5], '["1"]'),

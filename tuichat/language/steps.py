@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Unpack
 
 from pydantic_core import to_json
@@ -121,6 +121,8 @@ def assistant(*parts: str | Hole | Distribution) -> Assistant:
     before, after = (
         "".join(_text("assistant", part) for part in side) for side in (parts[:index], parts[index + 1 :])
     )
+    if isinstance(found, Hole) and before.rpartition("\n")[2].strip():
+        found = replace(found, shape=found.shape.in_line)
     return Assistant(before, found, after)
 
 

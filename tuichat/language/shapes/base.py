@@ -30,6 +30,11 @@ class Shape(ABC, Generic[T]):
         """Reads the other spellings of a bare value, which the mask does not know."""
         return None
 
+    @property
+    def in_line(self) -> "Shape[T]":
+        """The shape for a hole that follows the script's own text on one line."""
+        return self
+
     @abstractmethod
     def parse(self, text: str) -> T:
         """The value of `text`, or `ConstraintError` saying why. Trusts no mask: servers may have none."""

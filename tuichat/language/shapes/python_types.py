@@ -1,37 +1,18 @@
 """Python types as shapes. Single values are written bare; all else is JSON, read by Pydantic."""
 
-from dataclasses import dataclass
+from datetime import date
 from functools import lru_cache
 from typing import Any, get_origin
 
-from pydantic import ValidationError
-
 from tuichat.language.annotations import is_alias, readable, unaliased
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.bare import bare
+from tuichat.language.shapes.bare import bare, unwrapped
 from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, brief, misfit
-from tuichat.language.shapes.schemas import SchemaShape, as_text
+from tuichat.language.shapes.building import REMEMBERED, brief
+from tuichat.language.shapes.schemas import as_text
 from tuichat.language.shapes.text import FREE_TEXT
-from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, first_problem, reason_of
-from tuichat.language.shapes.typed.sketch import Sketch
-
-
-@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class TypeShape(SchemaShape):
-    typed: TypeSchema
-    noted: Noted
-
-    def parse(self, text: str) -> Any:
-        text = self.normalize(text)
-        try:
-            return self.typed.instance(self.noted.read(text))
-        except ValidationError as error:
-            raise misfit(text, self, first_problem(error)) from None
-
-    def describe(self) -> str:
-        sketch = Sketch(self.typed.source, self.typed.notes)
-        return "\n".join([f"JSON in this form: {sketch.form()}", *sketch.definitions()])
+from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of
+from tuichat.language.shapes.typed.shape import TypeShape
 
 
 def as_shape(kind: Any) -> Shape[Any]:
@@ -51,13 +32,14 @@ def as_shape(kind: Any) -> Shape[Any]:
     try:
         hash(kind)
     except TypeError:
-        return _shape_of.__wrapped__(kind, repr(kind))
-    return _shape_of(kind, repr(kind))
+        return _shape_of.__wrapped__(kind, repr(kind), date.today())
+    return _shape_of(kind, repr(kind), date.today())
 
 
 @lru_cache(maxsize=REMEMBERED)
-def _shape_of(kind: Any, spelling: str) -> Shape[Any]:
+def _shape_of(kind: Any, spelling: str, day: date) -> Shape[Any]:
     # The spelling is part of the key because types that differ only in order compare equal.
+    # So is the day, on which the mask of a past or future date depends.
     name = kind.__name__ if isinstance(kind, type) or is_alias(kind) else spelling.replace("typing.", "")
     if single := bare(unaliased(kind), name):
         return single
@@ -68,4 +50,4 @@ def _shape_of(kind: Any, spelling: str) -> Shape[Any]:
             f"{name} cannot be a shape ({reason_of(error)}): use JSON-like types in it"
         ) from None
     noted = Noted(as_text(typed.source), typed.notes, name)
-    return TypeShape(noted.compile, name, typed=typed, noted=noted)
+    return unwrapped(unaliased(kind), TypeShape(noted.compile, name, typed=typed, noted=noted))

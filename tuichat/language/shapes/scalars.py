@@ -46,7 +46,7 @@ class Scalar(Shape[T]):
     @cached_property
     def reader(self) -> Reader | None:
         readers: list[Reader] = [partial(read_number, fits=self.constraint.matches)] * self.is_number
-        readers += [Words(self.words, self.synonyms)] if self.words else []
+        readers += [Words(self.words, self.synonyms)] if self.words or self.synonyms else []
         return first_of(*readers) if readers else None
 
     def normalize(self, text: str) -> str:
@@ -67,7 +67,7 @@ class Scalar(Shape[T]):
         return f"{self.wording}."
 
     def or_none(self) -> "Scalar[T | None]":
-        taken = {word.lower() for word in self.words}
+        taken = {word.lower() for word in (*self.words, *self.synonyms)}
         return Scalar(
             either(self.expression, Text("null")),
             lambda text: None if text == "null" else self.convert(text),

@@ -6,17 +6,28 @@ from copy import deepcopy
 from functools import reduce
 from itertools import chain, repeat
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import NOTHING
+from tuichat.masks.expressions import NOTHING, Expression, either, literal
 from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.compiler import compile_schema
 from tuichat.masks.json.document import Document, Part, read_json
 from tuichat.masks.json.keywords import NOTES, Content, subschemas
+from tuichat.masks.json.scalars import number
+from tuichat.masks.json.strings import string_content
+from tuichat.masks.json.variants import values_of
 
 _JOINING = {"allOf", "if", "dependencies", "dependentSchemas"}
+
+
+class Single(NamedTuple):
+    """All that a schema allows, where that is one number or one string."""
+
+    expression: Expression  # of the number's digits, or of the string's content
+    is_number: bool
+    takes_null: bool
 
 
 class CompiledSchema:
@@ -46,6 +57,24 @@ class CompiledSchema:
                 raise refusal from None
             return absent
         return set()
+
+    def single(self) -> Single | None:
+        """For a schema in which each subschema has at most one `type`, as Pydantic writes them."""
+        builder, found = Builder(self._document, False), []
+        for variant in builder.variants.of([self._document.root]):
+            kind, listed = str(next(iter(values_of(variant, "type")), None)), builder.listed(variant)
+            if kind == "string":
+                found.append(
+                    (kind, string_content(variant) if listed is None else either(*map(literal, listed)))
+                )
+            elif kind in ("integer", "number") and listed is None:
+                found.append(("number", number(variant, kind == "integer", False)))
+            else:
+                found.append((kind if kind == "null" else "other", NOTHING))
+        kinds = {kind for kind, _ in found}
+        if kinds - {"null"} not in ({"string"}, {"number"}):
+            return None
+        return Single(either(*(expression for _, expression in found)), "number" in kinds, "null" in kinds)
 
     def converted(self, value: Any, readers: Mapping[str, Callable[[Any], Any]]) -> Any:
         """A value that fits, with each part passed through the readers that its subschema's notes name."""

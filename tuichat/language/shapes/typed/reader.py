@@ -37,10 +37,10 @@ def reason_of(error: Exception) -> str:
 class TypeSchema:
     def __init__(self, kind: Any, prefix: str = "") -> None:
         """`prefix` keeps its notes apart from those of other types in one schema."""
-        self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-        self._adapter.rebuild()
+        self.adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        self.adapter.rebuild()
         writer = SchemaWriter(prefix)
-        self.source = writer.write(self._adapter.core_schema)
+        self.source = writer.write(self.adapter.core_schema)
         self.notes = writer.notes
         self._reads_python = writer.reads_python
         self._by_name = writer.reads_names or None
@@ -48,8 +48,8 @@ class TypeSchema:
     def instance(self, value: Any) -> Any:
         """From what `Noted.read` gives. Raises `ValidationError`."""
         if self._reads_python:  # the schema has checked the types, so nothing is lost by being lax
-            return self._adapter.validate_python(value, strict=False, by_name=self._by_name)
-        return self._adapter.validate_json(to_json(value), by_name=self._by_name)
+            return self.adapter.validate_python(value, strict=False, by_name=self._by_name)
+        return self.adapter.validate_json(to_json(value), by_name=self._by_name)
 
 
 class Noted:
