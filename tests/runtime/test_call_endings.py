@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -80,6 +81,22 @@ async def as_completed(work):
     return [await one for one in asyncio.as_completed([work("slow", 50), work("quick")])]
 
 
+async def result_after_a_timeout(work):
+    seen, timed_out = [], asyncio.Event()
+
+    async def impatient():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(work("slow", NEVER), 0.02)
+        seen.append("timeout")
+        timed_out.set()
+
+    async def patient():
+        seen.append(await tool(timed_out.wait, read_only=True)())
+
+    await asyncio.gather(impatient(), patient())
+    return seen
+
+
 @pytest.mark.parametrize(
     ("act", "expected"),
     [
@@ -90,6 +107,7 @@ async def as_completed(work):
         (timeout_block, "TimeoutError()"),
         (task_group, "[ToolError('bad')]"),
         (race, "['quick']"),
+        (result_after_a_timeout, "['timeout', True]"),
         (as_completed, "['quick', 'slow']"),
     ],
 )

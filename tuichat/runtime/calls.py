@@ -109,7 +109,8 @@ class ToolHost:
     async def _replay_ending(self, record: ToolRecord) -> None:
         """Waits for the call's place among the others, or else for what ended it: the script, or the turn."""
         if record.finished and not (record.cancelled or record.late):
-            await self._queue.join(record.order)
+            if len(self._running) > 1 or self.run.has_unread(ToolRecord):  # a last call has none to wait for
+                await self._queue.join(record.order)
             return
         run = self.run
         in_turn = record.cancelled and not record.late
