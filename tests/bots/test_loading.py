@@ -214,3 +214,32 @@ async def test_a_version_that_is_no_longer_used_leaves_no_module_behind(script):
         for _ in range(5):
             await chat.reload()
         assert loaded() <= before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+async def test_a_kept_process_pool_and_an_old_pickle_work_after_a_reload(script):
+    script("class Box: ...\ndef double(number): return number * 2", "helper.py")
+    path = script("""
+        import multiprocessing, pickle
+        from concurrent.futures import ProcessPoolExecutor
+        import helper
+
+        pool = keep(lambda: ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
+        saved = keep(lambda: pickle.dumps(helper.Box()))
+
+        @tool(read_only=True)
+        def work(text: str) -> list[int | bool]:
+            found = [pool.submit(helper.double, 2).result(), type(pickle.loads(saved)) is helper.Box]
+            if text == "last":
+                pool.shutdown()
+            return found
+
+        async def bot():
+            while True:
+                yield say(str(await work((yield listen()))))
+    """)
+    async with Chat(path, ScriptedModel({})) as chat:
+        assert await chat.send("first") == "[4, True]"
+        await chat.reload()
+        gc.collect()
+        assert await chat.send("last") == "[4, True]"

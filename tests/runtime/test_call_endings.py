@@ -337,3 +337,13 @@ async def test_a_check_that_raises_and_is_tried_again_replays():
         assert await chat.send("a") == "3"
         assert await chat.reload() is None
         assert await chat.send("b") == "4"
+
+
+async def test_a_timeout_around_a_hole_is_an_error_at_its_line():
+    async def bot():
+        async with asyncio.timeout(0):
+            yield hole("word")
+
+    with pytest.raises(ScriptError, match=r"line \d+: a timeout or a task group cancelled a step"):
+        async with Chat(bot, ScriptedModel({"word": "a"})):
+            pass

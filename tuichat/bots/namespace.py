@@ -13,31 +13,35 @@ import re
 import sys
 import threading
 from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec, resolve_name, spec_from_file_location
 from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
+from zlib import crc32
 
 from tuichat.language.scope import BotFiles, Scope, in_scope
 
-_PREFIX = re.compile(r"tuichat_bot_\d+\b\.?")
+_PREFIX = re.compile(r"tuichat_bot_\w+_\d+\b\.?")
 _numbers = itertools.count(1)
 
 
 class Namespace:
     """Owns a version's modules, the files that they were read from, and the values of its `keep` calls."""
 
-    def __init__(self, files: BotFiles, kept: dict[Any, Any] | None = None) -> None:
+    def __init__(self, path: Path, files: BotFiles, kept: dict[Any, Any] | None = None) -> None:
+        self.path = path
         self.files = files
         self.scope = Scope(files, kept)
-        self._name = f"tuichat_bot_{next(_numbers)}"
+        self._name = f"tuichat_bot_{crc32(bytes(path)):x}_{next(_numbers)}"
         self._modules: dict[str, ModuleType] = {}  # by the name that the bot imports; "" is its own file
         self._builtins = {**vars(builtins), "__import__": self._import}
         self._lock = threading.RLock()  # tools import on their threads
 
-    def run(self, path: Path) -> ModuleType:
+    def run(self) -> ModuleType:
         with in_scope(self.scope):
-            return self._load("", path)
+            return self._load("", self.path)
 
     def sees(self, module: str) -> bool:
         """Is it one of this version's modules, or an installed one?"""
@@ -45,8 +49,9 @@ class Namespace:
 
     def unregister(self) -> None:
         """Lets the modules be freed."""
-        for module in list(self._modules.values()):
-            sys.modules.pop(module.__name__, None)
+        own = set(map(id, self._modules.values()))
+        for name in [name for name, module in sys.modules.copy().items() if id(module) in own]:
+            sys.modules.pop(name, None)
 
     def _load(self, name: str, path: Path, source: bytes | None = None) -> ModuleType:
         if source is None:
@@ -106,6 +111,31 @@ class Namespace:
     def _import_module(self, name: str, package: str | None = None) -> ModuleType:
         name = local_name(resolve_name(name, package))
         return self._helper(name) or importlib.import_module(name)
+
+
+class _OtherVersions(MetaPathFinder, Loader):
+    """Answers for a version that this process does not have with the newest that it has, of the same bot.
+
+    Pickle names a class by its module: in a file from an earlier run, or in work for a pool that was
+    forked before a reload.
+    """
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if _PREFIX.fullmatch(name) and self._versions(name) else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        newest = self._versions(module.__name__)[-1]
+        for name, loaded in list(sys.modules.items()):
+            if name.partition(".")[0] == newest:
+                sys.modules[name.replace(newest, module.__name__, 1)] = loaded
+
+    @staticmethod
+    def _versions(name: str) -> list[str]:
+        same_bot = re.compile(name.rpartition("_")[0] + r"_\d+")
+        return [other for other in list(sys.modules) if other != name and same_bot.fullmatch(other)]
+
+
+sys.meta_path.append(_OtherVersions())
 
 
 def _is_installed(name: str, beside: Path) -> bool:

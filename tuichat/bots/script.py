@@ -49,7 +49,7 @@ def load_script(bot: Bot) -> Script:
     if callable(bot):
         code = getattr(bot.func if isinstance(bot, partial) else bot, "__code__", None)
         path = Path(code.co_filename if code else "<bot>")
-        return Script(bot, path, Namespace(BotFiles(path.parent)), digest=f"{id(bot):x}")
+        return Script(bot, path, Namespace(path, BotFiles(path.parent)), digest=f"{id(bot):x}")
     path = find_bot(bot)
     return load_file(path, BotFiles(path.parent))
 
@@ -60,9 +60,9 @@ def load_file(path: Path, files: BotFiles, previous: Script | None = None) -> Sc
     The new version starts with what a `previous` version of the same file has kept.
     """
     kept = previous.namespace.scope.kept if previous and previous.path == path else None
-    namespace = Namespace(files, dict(kept or {}))
+    namespace = Namespace(path, files, dict(kept or {}))
     try:
-        script = _run(path, namespace)
+        script = _run(namespace)
     except BaseException:
         namespace.unregister()
         raise
@@ -70,10 +70,10 @@ def load_file(path: Path, files: BotFiles, previous: Script | None = None) -> Sc
     return script
 
 
-def _run(path: Path, namespace: Namespace) -> Script:
-    files = namespace.files
+def _run(namespace: Namespace) -> Script:
+    path, files = namespace.path, namespace.files
     try:
-        module = namespace.run(path)
+        module = namespace.run()
     except (Exception, SystemExit) as error:
         raise script_error(error, path) from error
     function = getattr(module, "bot", None)

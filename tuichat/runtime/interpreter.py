@@ -116,12 +116,18 @@ class Interpreter:
                 if not self._stack:
                     raise
                 value, error = None, raised
+            except asyncio.CancelledError:
+                run.raise_if_fatal()
+                raise self._error(
+                    "a timeout or a task group cancelled a step; only awaits can be cancelled"
+                ) from None
             if self.listening or not self._stack:
                 return
-        problem = f"the bot took {MAX_STEPS:,} steps without a listen()"
-        raise ScriptError(
-            f"{place(self.script.path, self._line())}: {problem}", str(self.script.path), self._line()
-        )
+        raise self._error(f"the bot took {MAX_STEPS:,} steps without a listen()")
+
+    def _error(self, problem: str) -> ScriptError:
+        path, line = self.script.path, self._line()
+        return ScriptError(f"{place(path, line)}: {problem}", str(path), line)
 
     async def _perform(self, step: object, run: TurnRun) -> Any:
         if isinstance(step, steps.Step):
