@@ -48,3 +48,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs" / "architecture.md").read_text())
+    assert [path for path in named if path != "tuichat/" and not (ROOT / "tuichat" / path).exists()] == []
+    assert len(named) > 20
