@@ -158,6 +158,30 @@ def test_gen_constrains_its_reply(scripted, tmp_path):
     json.loads(run("gen", "Go", "--grammar", "json.gbnf", *MODEL).stdout)
 
 
+def test_gen_makes_up_no_ending_and_tells_of_a_cut(scripted, tmp_path):
+    (tmp_path / "list.json").write_text('{"type": "array"}')
+    endless = ("-m", json.dumps({"answer": "[1, 2, 3, 4, 5, 6]"}), "--max-tokens", 6)
+    result = run("gen", "Go", "--schema", tmp_path / "list.json", *endless)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "not finished in 6 tokens" in result.stderr
+    result = run("gen", "Go", *endless)
+    assert (result.exit_code, result.stdout) == (0, "[1, 2,\n")
+    assert "the reply was cut" in result.stderr
+
+
+def test_run_and_its_rows_tell_of_a_hidden_cut(scripted, tmp_path):
+    source = """
+        async def bot():
+            limit = int((yield listen()))
+            yield hole("plan", max_tokens=limit)
+            yield say("Done.")
+    """
+    arguments = ("run", write_bot(tmp_path / "plan.py", source), "-m", json.dumps({"plan": "one two three"}))
+    assert "the hole 'plan' was cut" in run(*arguments, "2").stderr
+    rows = run(*arguments, "--each", stdin="2\n9\n").stdout.splitlines()
+    assert [json.loads(row)["cut"] for row in rows] == [True, False]
+
+
 def test_a_new_bot_is_listed_and_runs_and_is_never_overwritten(scripted):
     assert run("new", "mine").exit_code == 0
     assert "(yours)" in run("bots").stdout

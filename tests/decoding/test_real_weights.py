@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.toy_models import fill, prompt_of
 from tuichat.decoding.prompts import Prompter
-from tuichat.language.shapes import schema
+from tuichat.language.shapes import choice, schema
 from tuichat.models.local import LocalModel
 
 CITY = {
@@ -29,6 +29,12 @@ async def test_json_takes_fewer_passes_than_tokens(model):
     result = await fill(model, schema(CITY), prompt=prompt_of("u:Describe Paris as JSON."))
     assert json.loads(result.text)["city"] == "Paris"
     assert result.usage.forward_passes < result.usage.generated_tokens * 0.7
+
+
+async def test_a_spelling_that_leads_nowhere_leaves_the_choice_as_it_was(model):
+    # The model wants " The" or the like, which could begin the first option, and then goes on otherwise.
+    prompt = prompt_of("u:What is the capital of France?")
+    assert (await fill(model, choice("the moon", "capital", "Paris"), prompt=prompt)).text == "Paris"
 
 
 async def test_a_distribution_knows_the_capital(model):

@@ -13,6 +13,7 @@ from tests.support.masks import sample, shared
 from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.scope import BotFiles, Scope, in_scope
 from tuichat.language.shapes import grammar, schema
+from tuichat.masks.dialect import write_lark
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 
@@ -196,6 +197,15 @@ def test_more_keys_than_the_mask_can_track():
     shape = schema({"type": "object", "required": names}, exact=True)
     assert shape.accepts(dumps(dict.fromkeys(reversed(names))))
     assert not shape.accepts(dumps(dict.fromkeys(names[:-1])))
+
+
+def test_the_grammar_grows_in_step_with_the_optional_properties():
+    def size(count):
+        shape = schema({"properties": {f"key{number}": {} for number in range(count)}})
+        assert shape.accepts(dumps({f"key{count - 1}": 1, "key0": 2}))
+        return len(write_lark(shape.constraint.grammar, ""))
+
+    assert size(400) < 4.5 * size(100)
 
 
 def test_a_key_that_no_value_could_follow_is_not_offered():

@@ -1,7 +1,7 @@
 from tests.support.screen import turn, using
 from tuichat.kernel.messages import Busy, Inspect, Inspected, Printed, SetHole
 from tuichat.language import events
-from tuichat.language.generation import Alternative, Span, Token
+from tuichat.language.generation import Alternative, Override, Span, Token
 
 SPANS = (Span("hm", "thought"), Span("ra"), Span("dar", "forced"))
 WORK = (
@@ -21,6 +21,18 @@ WORK = (
     events.Notice("System text was folded."),
     events.TurnsDropped(3),
 )
+
+
+async def test_the_trace_marks_a_hole_where_the_mask_overrode_the_model(bot):
+    override = Override('{"size": ', "null", 0.0002)
+    ended = events.HoleEnded(
+        "h", "form", "7", (), "shape", 0.1, "mask", overrides=(override,), thought_cut=True
+    )
+    async with using(bot, (120, 40)) as user:
+        await user.emit(Busy(), WORK[0], events.HoleStarted("h", "form", "Form", False), ended)
+        await user.press("f4")
+        assert "⟦form: 7 ✂ thought cut ⚠ overridden⟧" in user.words
+        assert "the model wanted 'null' after" in user.words
 
 
 async def test_the_trace_shows_the_hidden_work(bot):

@@ -189,6 +189,8 @@ class Attempt:
             choice = self._given[len(self.choices)]
         else:
             logits = self._logits()
+            if not self._task.request.shape.is_free_text:
+                logits = logits.copy()  # looking ahead makes a pass, which overwrites the engine's buffer
             chosen = self._sample(self._penalized(logits))
             if self._on_choice:
                 self._on_choice(self, logits, best(logits) if isinstance(chosen, Spelling) else chosen)
@@ -228,7 +230,7 @@ class Attempt:
             return None
         context, reader = self._task.prompt + self.tokens + tokens, self._task.reader
         known = reader.known(context)
-        return reader.read(context) if known is None else known
+        return (reader.read(context) if known is None else known).copy()
 
     def _penalized(self, logits: Logits) -> Logits:
         penalty = self._task.request.sampling.repeat_penalty

@@ -169,7 +169,7 @@ class Speller:
             return wanted
         if self.is_in_number:
             reading = self._look_ahead(self._number_reader(start), start, wanted, logits)
-            return reading and self._judged(reading, start)
+            return self._judged(reading, start) if reading else None
         if self._matcher.can_end:
             return self._chooser.end
         # Under the mask, a model that has moved on from a number would be made to add digits to it.

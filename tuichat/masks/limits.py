@@ -9,7 +9,6 @@ MAX_NESTING = 50  # groups within groups
 MAX_JSON_NESTING = 100  # objects and arrays within each other, in a schema's own text
 MAX_REPEAT = 100_000  # a count in {m,n}, and the length of the shortest text that fits
 MAX_RULES = 20_000
-MAX_PROPERTIES = 1_000  # listed for one object; each key that is written is chosen among them all
 MAX_SEQUENCE = 1_000  # parts in a row; where they are optional, the cost grows with their square
 MAX_DESCENT = 20_000  # rules and groups, each of which is used by the one before
 MAX_DIGITS = 1_000  # of a whole number

@@ -21,7 +21,6 @@ from tuichat.masks.json.escapes import quoted
 from tuichat.masks.json.scalars import counts
 from tuichat.masks.json.strings import string_content
 from tuichat.masks.json.variants import Variant, values_of
-from tuichat.masks.limits import MAX_PROPERTIES, check_limit
 from tuichat.masks.regex import found_anywhere
 
 _NULL = Lexeme(Text("null"))  # for an optional property, read as leaving it out
@@ -36,7 +35,6 @@ def object_(builder: Builder, variant: Variant) -> Expression:
         return NOTHING
     if not listed:
         return within("{}", separated(extra, COMMA, low, high))
-    check_limit("the number of properties of one object", len(listed), MAX_PROPERTIES)
     needed, others = [], []
     for name in listed:
         parts = _parts_named(builder, variant, name)
