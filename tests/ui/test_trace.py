@@ -28,7 +28,7 @@ async def test_the_trace_marks_a_hole_where_the_mask_overrode_the_model(bot):
     ended = events.HoleEnded(
         "h", "form", "7", (), "shape", 0.1, "mask", overrides=(override,), thought_cut=True
     )
-    async with using(bot, (120, 40)) as user:
+    async with using(bot, (100, 40)) as user:
         await user.emit(Busy(), WORK[0], events.HoleStarted("h", "form", "Form", False), ended)
         await user.press("f4")
         assert "⟦form: 7 ✂ thought cut ⚠ overridden⟧" in user.words

@@ -1,9 +1,9 @@
 """Lets the model write a fitting value in its own way, where the mask knows only the standard one.
 
 When the model wants a token that the mask forbids, it goes on unmasked until its meaning is plain: `48,500`,
-` Yes`, `True`, a trailing comma. If that is a spelling of something that fits, the model keeps its own tokens,
-while the value and the mask get the standard spelling. Otherwise the tokens are dropped and the mask decides.
-So another spelling counts only if the model itself writes it, and cannot tilt a choice that the mask makes.
+` Yes`, `True`, a trailing comma. If that is a spelling of something that fits, the model keeps its own
+tokens, while the value and the mask get the standard spelling. Otherwise they are dropped and the mask
+decides. So another spelling counts only if the model itself writes it, and cannot tilt the mask's choice.
 """
 
 import json
