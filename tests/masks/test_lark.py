@@ -222,6 +222,15 @@ def test_a_run_of_spaces_costs_the_same_for_each():
     assert grammar(source).accepts("(" + " " * 1_920 + ")")
 
 
+@pytest.mark.parametrize(
+    "source", ["start: /(a|b)*a(a|b){20}/", 'start: "a"' + "".join(f"\n%ignore /{n}x+/" for n in range(99))]
+)
+def test_the_lexers_work_is_bounded(source, monkeypatch):
+    monkeypatch.setattr("tuichat.masks.notations.lark.lexing._STEPS", 10_000)
+    with pytest.raises(ShapeError, match="terminals are too complex"):
+        grammar(source)
+
+
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_imported_terminals_are_larks(library):
     names = [line.partition(":")[0] for line in (SHIPPED / f"{library}.lark").read_text().splitlines()]

@@ -165,7 +165,6 @@ def test_a_compiled_pattern_keeps_its_flags():
         (".(.(?<!ba))+", "lookbehind"),
         (r"(\b.)+", r"word boundary \(\\b\)"),
         ("(?=a)b", "no text fits"),
-        pytest.param(r"(?:\b|(?=.a)).?" * 200, "many assertions", id="many assertions"),
         (r"(a)\1", "backreference"),
         ("(a)?(?(1)b|c)", "backreference"),
         ("a^b", "no text fits"),
@@ -181,6 +180,10 @@ def test_a_compiled_pattern_keeps_its_flags():
         pytest.param("(" * 200 + "a" + ")" * 200, "limit", id="deep"),
         pytest.param("(" * 5_000 + "a" + ")" * 5_000, "limit", id="deeper than re goes"),
         pytest.param("a" * 60_000, "limit", id="long"),
+        pytest.param(
+            "|".join(rf"[\w\u{2200 + n}]x" for n in range(501)), "different sets", id="many classes"
+        ),
+        pytest.param(r"\B.?" * 300, "many assertions", id="many undecided assertions"),
         pytest.param(r"\w" * 20_000, "limit", id="many sets"),
     ],
 )

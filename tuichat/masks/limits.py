@@ -4,6 +4,7 @@ from tuichat.masks.errors import MaskError
 
 MAX_SOURCE = 1_000_000  # characters of a grammar, a schema or a list of choices
 MAX_PATTERN = 50_000  # characters of a regex
+MAX_SETS = 500  # different [...] in a regex; one with \w holds some 700 ranges
 MAX_QUOTED = 200_000  # characters of the source of a quote
 MAX_NESTING = 50  # groups within groups
 MAX_JSON_NESTING = 100  # objects and arrays within each other, in a schema's own text

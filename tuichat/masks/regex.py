@@ -41,7 +41,8 @@ from tuichat.masks.regex_tree import (
     read_regex,
 )
 
-_MAX_COPIED = 100_000  # nodes; what surrounds a choice between assertions is read once for each option
+_MAX_COPIED = 30_000  # nodes; what surrounds a choice between assertions is read once for each option
+_NEAR = 4  # nodes that are searched for the character beside an assertion
 
 
 @lru_cache(maxsize=256)
@@ -190,9 +191,9 @@ def _verdict(look: Node, nodes: Nodes, index: int) -> bool | None:
     match look:
         case Look((Letter(ranges),), ahead, negative):
             side: Literal[1, -1] = 1 if ahead else -1
-            places = range(index + 1, len(nodes)) if ahead else range(index - 1, -1, -1)
-            if any(nodes[place].extent.least for place in places):
-                neighbours = outermost((nodes[place] for place in places), side)
+            near = nodes[index + 1 : index + 1 + _NEAR] if ahead else nodes[max(index - _NEAR, 0) : index]
+            if any(node.extent.least for node in near):
+                neighbours = outermost(near[::side], side)
                 shared = common(neighbours, ranges)
                 return negative if not shared else not negative if shared == neighbours else None
     return None

@@ -24,7 +24,7 @@ from tuichat.masks.charsets import (
     ranges_of,
 )
 from tuichat.masks.errors import MaskError
-from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_SEQUENCE, check_limit
+from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_SEQUENCE, MAX_SETS, check_limit
 
 _parser = import_module("re._parser")  # has no type stubs
 
@@ -165,11 +165,13 @@ def inexpressible(what: str) -> MaskError:
 
 
 def read_regex(pattern: str, flags: int = 0, reading: Reading = "python") -> Nodes:
-    tree = parsed(pattern, flags)
+    tree = _parsed(pattern, flags)
+    sets = set(re.findall(r"\\.|(\[(?:\\.|[^\]\\])*+)", pattern)) - {""}
+    check_limit("the number of different sets in the regex", len(sets), MAX_SETS)
     return _sequence(tree, tree.state.flags, reading, 0)
 
 
-def parsed(pattern: str, flags: int = 0) -> Any:
+def _parsed(pattern: str, flags: int = 0) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):  # of what `[[` may mean in a later Python
             return _parser.parse(pattern, flags)

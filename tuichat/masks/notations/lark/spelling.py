@@ -142,6 +142,7 @@ class _Speller:
         for number, row in enumerate(rows):  # it grows
             for after, text in row.items():
                 following = step(after)
+                self._work.spend(len(following))
                 target = numbers.setdefault(frozenset(following.items()), len(rows))
                 if target == len(rows):
                     rows.append(following)
@@ -164,6 +165,7 @@ class _Speller:
 
     def _gap(self, context: int) -> Texts:
         def ignore(before: int) -> Texts:
+            self._work.spend(len(self._tokens.ignored))
             return _merged(self._terminal(name, before, True) for name in self._tokens.ignored)
 
         if context not in self._gaps:
