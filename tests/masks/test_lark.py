@@ -223,7 +223,11 @@ def test_a_run_of_spaces_costs_the_same_for_each():
 
 
 @pytest.mark.parametrize(
-    "source", ["start: /(a|b)*a(a|b){20}/", 'start: "a"' + "".join(f"\n%ignore /{n}x+/" for n in range(99))]
+    "source",
+    [
+        "start: /(a|b)*a(a|b){20}/",
+        'start: "a"' + "".join(f"\n%ignore /{chr(0x4E00 + n)}+/" for n in range(99)),
+    ],
 )
 def test_the_lexers_work_is_bounded(source, monkeypatch):
     monkeypatch.setattr("tuichat.masks.notations.lark.lexing._STEPS", 10_000)
