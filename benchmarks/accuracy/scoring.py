@@ -23,8 +23,8 @@ def f1(scores: Iterable[Score]) -> float:
 
 
 def number(answer: float, text: str) -> Score:
-    first = _NUMBER.search(text)
-    return Score(int(first is not None and float(first[0].replace(",", "")) == answer))
+    """The last number counts, since a model may say the sum again before its result."""
+    return Score(sum(float(last[0].replace(",", "")) == answer for last in list(_NUMBER.finditer(text))[-1:]))
 
 
 def plain_words(label: str) -> str:

@@ -5,7 +5,7 @@
 | slots | snips.jsonl | Coucke et al. 2018, sonos/nlu-benchmark: each utterance, with its `intent` joined on |
 | arguments | bfcl-simple.jsonl | The Berkeley Function Calling Leaderboard, with `ground_truth` joined on |
 | intents | banking77-test.csv | Casanueva et al. 2020, PolyAI-LDN/task-specific-datasets |
-| numbers | svamp.jsonl | Patel et al. 2021, arkilpatel/SVAMP |
+| numbers | svamp.jsonl | Patel et al. 2021, arkilpatel/SVAMP: the equation of each problem |
 
 Text that rows share comes first in a prompt, so that it stays cached.
 """
@@ -13,6 +13,7 @@ Text that rows share comes first in a prompt, so that it stays cached.
 import csv
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -106,11 +107,13 @@ def _intents(lines: Iterable[str]) -> Iterator[Row]:
 
 
 def _numbers(lines: Iterable[str]) -> Iterator[Row]:
-    system = "Solve the problem. Reply with the number alone."
+    system = "Reply with the number alone."
     for record in _records(lines):
-        message = f"{record['Body']} {record['Question']}\nAnswer with the number alone."
+        # From the story, models of this size get almost none right, so no mask could be seen to do worse.
+        sums = re.sub(r"\.0\b", "", record["Equation"]).removeprefix("( ").removesuffix(" )")
+        message = f"What is {sums}?"
         yield Row(
-            record["ID"], job(system, message, 24, {"type": "integer"}), record["Answer"], scoring.number
+            record["ID"], job(system, message, 40, {"type": "integer"}), record["Answer"], scoring.number
         )
 
 

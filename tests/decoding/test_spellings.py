@@ -30,10 +30,10 @@ from tuichat.language.shapes import as_shape
 from tuichat.testing import ScriptedModel
 
 
-async def value_of(shape, written, opening="", **options):
+async def value_of(shape, written, opening="", after="", **options):
     async def bot():
         yield listen()
-        yield assistant(opening, hole("x", shape, **options))
+        yield assistant(opening, hole("x", shape, **options), after)
 
     async with Chat(bot, model=ScriptedModel({"x": written})) as chat:
         await chat.send("Hi")
@@ -57,6 +57,16 @@ class Dose(BaseModel):
         (int, "48,500 people", 48500),
         (int, "48, I think", 48),
         (int, "48.", 48),
+        (int, "660 / 15 = 44.", 44),
+        (int, "(12 - 15) + 14 = -3 + 14 = 11", 11),
+        (float, "$1,200 x 1.5 = $1,800", 1800.0),
+        (int, "660 divided by 15 equals 44.", 44),
+        (int, "3 times a day", 3),
+        (int, "The stadium holds 48,500 people.", 48500),
+        (int, "The result of 24 - 21 is 3.", 3),
+        (float, "It is **-2.5** degrees", -2.5),
+        (int, "10-20 people", 10),
+        (int, "3 - a prime", 3),
         (int, "1 200 000", 1200000),
         (int, "12,34,567", 1234567),
         (int, "2.5 million people", 2500000),
@@ -97,6 +107,16 @@ async def test_a_bare_value(shape, written, value):
     assert (got, type(got)) == (value, type(value))
 
 
+async def test_a_number_ends_at_an_operator_that_the_script_goes_on_with():
+    assert await value_of(int, "2 + 3 = 5", after=" + ") == 2
+    assert await value_of(int, "12/25", after="/") == 12
+
+
+@pytest.mark.parametrize("written", ["First take the 20 pounds. Then subtract.", "Take 17 from 20."])
+async def test_a_number_in_the_working_is_not_taken_for_the_answer(written):
+    assert (await fill(ScriptedModel({"x": written}), int)).overrides
+
+
 async def test_a_value_after_healed_text():
     assert await value_of(float, "1,299.50", "It costs $") == 1299.5
     assert await value_of(choice("red", "blue"), "Blue", "Colour: ") == "blue"
@@ -110,6 +130,7 @@ async def test_a_value_after_healed_text():
         (int, "1,5"),
         (int, "1.000"),
         (float, "1/2"),
+        (int, "24 / 4 ="),
         (integer(1, 5), "45"),
         (integer(10, 99), "7"),
         (integer(0, None), "-3"),

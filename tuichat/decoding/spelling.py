@@ -23,6 +23,7 @@ from tuichat.masks.vocabulary import Vocabulary
 
 _LOOKAHEAD = 48  # tokens
 _CANDIDATES = 8  # forbidden tokens that are tried as the start of a spelling
+_FALSE_START = 4  # tokens; after a longer look ahead has led nowhere, no other is tried
 _NEGLIGIBLE = 20  # a logit this far under the best is not tried
 _MOST_SKIPPED = 2  # tokens before the value
 _NARROW = 8  # a mask that allows under one token in this many is choosing among keys or options
@@ -72,6 +73,7 @@ class Speller:
         self._skipped: list[bytes] = []
         self._finished: int | None = None  # where the last number starts that the model is done with
         self._steered: int | None = None  # where the last one starts that the mask began for it
+        self._looked = 0  # tokens, in the last look ahead
         self.steps: list[Step] = []  # of the last spelling
 
     @property
@@ -157,7 +159,7 @@ class Speller:
             reading = self._look_ahead(reader, 0, token, logits)
             if reading and (spelling := self._judged(reading, 0)):
                 return spelling
-            if self._steered == 0:
+            if self._steered == 0 or self._looked > _FALSE_START:
                 break
         return None
 
@@ -257,7 +259,7 @@ class Speller:
                 steps.append((token, logits))
                 sizes.append(len(data))
                 data += more
-            text = data.decode(errors="ignore")
+            text, self._looked = data.decode(errors="ignore"), len(steps)
             reading = reader(text, more is None)
             if reading is not UNDECIDED:
                 break

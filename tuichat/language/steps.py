@@ -121,8 +121,9 @@ def assistant(*parts: str | Hole | Distribution) -> Assistant:
     before, after = (
         "".join(_text("assistant", part) for part in side) for side in (parts[:index], parts[index + 1 :])
     )
-    if isinstance(found, Hole) and before.rpartition("\n")[2].strip():
-        found = replace(found, shape=found.shape.in_line)
+    if isinstance(found, Hole):
+        shape = found.shape.in_line if before.rpartition("\n")[2].strip() else found.shape
+        found = replace(found, shape=shape.before(after))
     return Assistant(before, found, after)
 
 

@@ -35,6 +35,10 @@ class Shape(ABC, Generic[T]):
         """The shape for a hole that follows the script's own text on one line."""
         return self
 
+    def before(self, text: str) -> "Shape[T]":
+        """The shape for a hole that the script's own `text` follows."""
+        return self
+
     @abstractmethod
     def parse(self, text: str) -> T:
         """The value of `text`, or `ConstraintError` saying why. Trusts no mask: servers may have none."""

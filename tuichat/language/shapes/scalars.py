@@ -3,15 +3,16 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 from tuichat.language.errors import ShapeError
+from tuichat.language.shapes.answers import read_operand, read_result, read_stated, starts_with_operator
 from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.building import REMEMBERED, refusing, require_match
-from tuichat.language.shapes.spellings import NO_VALUE, Reader, Words, first_of, read_number
+from tuichat.language.shapes.spellings import NO_VALUE, Reader, Reading, Words, first_of, read_number
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Expression, Text, either, literal
 from tuichat.masks.json.formats import FORMATS
@@ -35,6 +36,7 @@ class Scalar(Shape[T]):
     is_number: bool = False
     words: tuple[str, ...] = ()
     synonyms: Mapping[str, str] = field(default_factory=dict)
+    is_operand: bool = False
 
     def __repr__(self) -> str:
         return self.source
@@ -45,13 +47,28 @@ class Scalar(Shape[T]):
 
     @cached_property
     def reader(self) -> Reader | None:
-        readers: list[Reader] = [partial(read_number, fits=self.constraint.matches)] * self.is_number
-        readers += [Words(self.words, self.synonyms)] if self.words or self.synonyms else []
+        if self.is_operand:
+            return self._reader_with(read_operand)
+        # Where a word such as "null" may be the answer, a sentence with a number in it may mean that word.
+        return self._reader_with(read_result) if self._words else self._reader_with(read_result, read_stated)
+
+    def _reader_with(self, *numbers: Callable[..., Reading | None]) -> Reader | None:
+        readers: list[Reader] = [
+            partial(read, fits=self.constraint.matches) for read in numbers if self.is_number
+        ]
+        readers += [self._words] if self._words else []
         return first_of(*readers) if readers else None
 
+    @cached_property
+    def _words(self) -> Words | None:
+        return Words(self.words, self.synonyms) if self.words or self.synonyms else None
+
+    def before(self, text: str) -> "Scalar[T]":
+        return replace(self, is_operand=True) if self.is_number and starts_with_operator(text) else self
+
     def normalize(self, text: str) -> str:
-        if self.reader and not self.constraint.matches(text):
-            reading = self.reader(text, True)
+        if not self.constraint.matches(text) and (read := self._reader_with(read_number)):
+            reading = read(text, True)
             text = reading.text if reading and reading.fits and not text[reading.end :].strip() else text
         return self.synonyms.get(text, text)
 

@@ -1,0 +1,71 @@
+"""Finds the number that a model means, where it works a sum or answers in a sentence.
+
+Made to start with a digit, a model that wanted `The answer is 44.` or `660 / 15 = 44` writes 660.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from tuichat.language.shapes.spellings import UNDECIDED, Reading, read_number
+
+Fits = Callable[[str], bool]
+
+_SIGNS = r"\-+*/x×÷"
+_OPERATIONS = (" plus ", " minus ", " times ", " divided by ", " multiplied by ")
+_EQUALS = (" equals ", " is equal to ", " is ")
+
+
+def _starts(phrases: Iterable[str]) -> str:
+    return "|".join({phrase[:size]: "" for phrase in phrases for size in range(len(phrase), 0, -1)})
+
+
+_TERM = r"[-($]*+[0-9]++(?:[.,][0-9]++)*+\)*+"
+_OPERATOR = rf"(?: ?[{_SIGNS}] ?|{'|'.join(_OPERATIONS)})"
+_WORKED = re.compile(rf"[\s*]{{0,4}}(?:{_TERM}(?:{_OPERATOR}{_TERM})++(?: ?= ?|{'|'.join(_EQUALS)}))++")
+_UNFINISHED = re.compile(
+    rf"[\s*]{{0,4}}(?:\(+[-$0-9.,]*|{_TERM}(?:{_starts(_OPERATIONS)})"
+    rf"|(?:{_TERM}{_OPERATOR})++[-($]*+[0-9.,]*+\)*+(?:{_starts(_OPERATIONS + _EQUALS)})?)"
+)
+_PREAMBLE = re.compile(r"\s{0,4}[^\W\d][^0-9\n]*?(?<=[\s:*])(?=[-−($€£]*[0-9])")
+_SECOND_SENTENCE = re.compile(r"[.!?]\s+\S|\S\s*\n\s*\S")
+
+
+def read_result(text: str, is_final: bool, fits: Fits) -> Reading | None:
+    """A number, or the result of the sum that the text starts with."""
+    worked = _WORKED.match(text)
+    start = worked.end() if worked else 0
+    if not is_final and (_UNFINISHED.fullmatch(text) or _UNFINISHED.fullmatch(text, start)):
+        return UNDECIDED
+    reading = read_number(text[start:], is_final, fits)
+    if worked and not reading:
+        return Reading(worked[0].strip(), start, fits=False)
+    return _moved(reading, start) if reading and reading is not UNDECIDED else reading
+
+
+def read_stated(text: str, is_final: bool, fits: Fits) -> Reading | None:
+    """The number in a whole reply of one sentence that has no other. Anything more could be working."""
+    if not text.lstrip()[:1].isalpha() or _SECOND_SENTENCE.search(text):
+        return None
+    preamble = _PREAMBLE.match(text)
+    reading = preamble and read_result(text[preamble.end() :], is_final, fits)
+    if not preamble or not reading or reading is UNDECIDED:
+        return None if is_final else UNDECIDED
+    reading = _moved(reading, preamble.end())
+    if re.search("[0-9]", text[reading.end :]):
+        return None
+    return reading if is_final else UNDECIDED
+
+
+def read_operand(text: str, is_final: bool, fits: Fits) -> Reading | None:
+    """A number that the script itself follows with an operator, as in `2 + 3` or `12/25`."""
+    before = re.match(rf"(\D*[0-9][^{_SIGNS}]*)[{_SIGNS}]", text)
+    return read_number(before[1], True, fits) if before else read_number(text, is_final, fits)
+
+
+def starts_with_operator(text: str) -> bool:
+    return bool(re.match(rf" ?[{_SIGNS}=](?![a-z*])", text))
+
+
+def _moved(reading: Reading, start: int) -> Reading:
+    return replace(reading, end=start + reading.end)
