@@ -38,7 +38,7 @@ async def bot():
 
 async def measure(folder: Path, device: str) -> None:
     engine = TransformersEngine(folder, device)
-    ours = LocalModel(engine, "random", drafts=False)
+    ours = LocalModel(engine, "random", speculates=False)
     dtype = torch.float32 if device == "cpu" else torch.bfloat16
     theirs = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(device)
     prompt = torch.arange(20, 40, device=device)[None]

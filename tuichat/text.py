@@ -16,4 +16,8 @@ def common_prefix(first: Sequence[T], second: Sequence[T]) -> int:
     shorter = min(len(first), len(second))
     if first[:shorter] == second[:shorter]:
         return shorter
-    return next(index for index in range(shorter) if first[index] != second[index])
+    same = 0
+    for stride in (256, 16, 1):  # slices compare far faster than a loop over their items
+        while first[same : same + stride] == second[same : same + stride]:
+            same += stride
+    return same

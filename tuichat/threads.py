@@ -16,7 +16,6 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Start = Callable[[Callable[[], None]], None]  # runs a function on some thread
 
 BATCH_SECONDS = 0.08
 
@@ -35,7 +34,19 @@ class Job:
     def __init__(self, report: Callable[..., None] = _ignore) -> None:
         self.report = report  # values given in one call arrive together
         self.on_cancel: Callable[[], None] = _ignore  # interrupts a blocking call, from the caller's thread
+        self.outcome: Future[None] = Future()
         self._cancelled = False
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """Only the first call counts."""
+        if self.outcome.done():
+            return
+        if error is None:
+            self.outcome.set_result(None)
+        elif isinstance(error, StopIteration | SystemExit):  # asyncio cannot carry these as a failure
+            self.outcome.set_exception(RuntimeError(repr(error)))
+        else:
+            self.outcome.set_exception(error)
 
     def cancelled(self) -> bool:
         return self._cancelled
@@ -49,16 +60,28 @@ class Job:
         self.on_cancel()
 
 
-def _new_thread(run: Callable[[], None]) -> None:
-    # A daemon, unlike asyncio.to_thread's: work that hangs must not keep the process from exiting.
-    threading.Thread(target=copy_context().run, args=(run,), name="tuichat-job", daemon=True).start()
-
-
-async def reports(work: Callable[[Job], object], start: Start = _new_thread) -> AsyncGenerator[Any]:
+def reports(work: Callable[[Job], object]) -> AsyncGenerator[Any]:
     """Runs `work` on a thread and yields what it reports. Closing the generator cancels the job."""
+
+    def run(job: Job) -> None:
+        try:
+            work(job)
+        except BaseException as error:
+            job.finish(error)
+        else:
+            job.finish()
+
+    def start(job: Job) -> None:
+        # A daemon, unlike asyncio.to_thread's: work that hangs must not keep the process from exiting.
+        threading.Thread(target=copy_context().run, args=(run, job), name="tuichat-job", daemon=True).start()
+
+    return reports_of(start)
+
+
+async def reports_of(start: Callable[[Job], None]) -> AsyncGenerator[Any]:
+    """The same for a job that `start` hands to some thread, which must `finish` it."""
     loop, woken, lock = asyncio.get_running_loop(), asyncio.Event(), threading.Lock()
     pending: list[Any] = []
-    outcome: Future[None] = Future()
     is_idle = True  # no wake-up is on its way
 
     def wake(*_: object) -> None:
@@ -73,24 +96,14 @@ async def reports(work: Callable[[Job], object], start: Start = _new_thread) -> 
         if was_idle:
             wake()
 
-    def run() -> None:
-        try:
-            work(job)
-        except (StopIteration, SystemExit) as error:  # asyncio cannot carry these as a failure
-            outcome.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
     job, is_done, is_first = Job(report), False, True
-    outcome.add_done_callback(wake)
+    job.outcome.add_done_callback(wake)
     try:
-        start(run)
+        start(job)
         while not is_done:
             await woken.wait()
             woken.clear()
-            is_done = outcome.done()
+            is_done = job.outcome.done()
             with lock:
                 batch, pending = pending, []
                 is_idle = will_idle = is_first or not batch
@@ -101,19 +114,18 @@ async def reports(work: Callable[[Job], object], start: Start = _new_thread) -> 
                 yield value
     finally:
         job.cancel()
-    outcome.result()
+    job.outcome.result()
 
 
 async def in_thread(
     work: Callable[[Job], T],
     on_report: Callable[[Any], None] = _ignore,
     discard: Callable[[T], None] = _ignore,
-    start: Start = _new_thread,
 ) -> T:
     """The result of `work`. One that comes after a cancellation goes to `discard`."""
     result: Future[T] = Future()
     try:
-        async with aclosing(reports(lambda job: result.set_result(work(job)), start)) as values:
+        async with aclosing(reports(lambda job: result.set_result(work(job)))) as values:
             async for value in values:
                 on_report(value)
     except BaseException:

@@ -8,6 +8,7 @@ from statistics import median
 
 from benchmarks.speed.work import SHORT_MESSAGES, TYPED
 from tuichat import Chat, paths
+from tuichat.engines.base import Engine
 from tuichat.kernel import messages
 from tuichat.kernel.client import KernelClient
 from tuichat.language.events import Event, ModelReady, Shown, TurnEnded
@@ -20,15 +21,20 @@ CHARACTERS_A_SECOND = 7  # 84 words a minute
 BEFORE_ENTER = 0.2
 
 
+def _held(engine: Engine) -> int:
+    """The tokens of the newest slot, which is the chat's."""
+    return len(engine.slots[-1].tokens) if engine.slots else 0
+
+
 async def late_turn(models: ModelPool) -> None:
     """New tokens are those by which the model's cache has grown. Any others were read again, or drafted."""
     engine, events, rows = (await models.get()).engine, [], []
     async with Chat("reflect", models, temperature=0, max_tokens=24, on_event=events.append) as chat:
         for number, message in enumerate(islice(cycle(SHORT_MESSAGES), TURNS), 1):
-            before = len(engine.cached)
+            before = _held(engine)
             await chat.send(f"{number}. {message}")
             end = next(event for event in reversed(events) if isinstance(event, TurnEnded))
-            rows.append((end.prompt_tokens, len(engine.cached) - before, end.evaluated_tokens))
+            rows.append((end.prompt_tokens, _held(engine) - before, end.evaluated_tokens))
     size, new, evaluated = rows[-1]
     extra = [evaluated - new for _, new, evaluated in rows[1:]]
     print(f"\nTurn {TURNS} of reflect\n  prompt {size:,} tokens, {new} new, {evaluated} evaluated")

@@ -1,4 +1,4 @@
-"""The worker thread: queueing, cancelling, giving way and closing."""
+"""The engine's thread: queueing, cancelling, giving way and closing."""
 
 import asyncio
 import gc
@@ -6,39 +6,11 @@ import threading
 
 import pytest
 
-from tests.support.toy_models import fill, filled, prompt_of, random_model, request_for
+from tests.support.toy_models import Gate, fill, filled, prompt_of, random_model, request_for, start
 from tuichat.language.errors import ModelError
 from tuichat.testing import ScriptedModel
 
 LONG = prompt_of("u:" + "many words " * 550)
-
-
-class Gate:
-    """Holds each forward pass of a model until the test lets it through."""
-
-    def __init__(self, model):
-        self._arrived, self._passes = threading.Semaphore(0), threading.Semaphore(0)
-        forward = model.engine._forward
-
-        def held(tokens, rows):
-            self._arrived.release()
-            self._passes.acquire()
-            return forward(tokens, rows)
-
-        model.engine._forward = held
-
-    async def arrival(self):
-        await asyncio.to_thread(self._arrived.acquire)
-
-    def let_through(self, passes=10_000):
-        self._passes.release(passes)
-
-
-async def start(coroutine):
-    """A task that has handed its job to the worker."""
-    task = asyncio.create_task(coroutine)
-    await asyncio.sleep(0)
-    return task
 
 
 async def test_stopping_a_long_prompt_returns_at_once_and_the_next_turn_equals_a_fresh_run():
@@ -72,7 +44,7 @@ async def test_no_span_arrives_after_a_cancel():
     assert len(spans) == count
 
 
-async def test_conversations_queue_and_never_mix():
+async def test_conversations_never_mix():
     prompts = [prompt_of(f"u:Chat {index}") for index in range(8)]
     model = random_model()
     together = await asyncio.gather(*(fill(model, prompt=prompt, max_tokens=10) for prompt in prompts))
@@ -83,7 +55,9 @@ async def test_conversations_queue_and_never_mix():
 async def test_a_call_that_is_cancelled_in_the_queue_never_runs():
     model = ScriptedModel({"x": "Hi"})
     gate = Gate(model)
-    first, second = await start(fill(model)), await start(fill(model))
+    first = await start(fill(model))
+    await gate.arrival()
+    second = await start(fill(model))
     second.cancel()
     await asyncio.wait([second])
     gate.let_through()
@@ -135,7 +109,7 @@ async def test_closing_waits_for_the_pass_then_frees_the_engine_and_refuses_call
 async def test_an_engines_failure_reaches_the_caller_and_the_model_goes_on(monkeypatch):
     model = ScriptedModel({"x": "Hi"})
 
-    def fail(tokens, rows):
+    def fail(feeds):
         raise ModelError("Out of memory")
 
     with monkeypatch.context() as patch, pytest.raises(ModelError, match="Out of memory"):
@@ -150,7 +124,7 @@ def test_it_serves_one_event_loop_after_another_and_leaves_no_thread_when_droppe
     (thread,) = set(threading.enumerate()) - before
     assert [asyncio.run(fill(model)).text for _ in range(2)] == ["One", "Two"]
     del model
-    for _ in range(20):  # the worker may still be leaving its last job
+    for _ in range(20):  # the thread may still be leaving its last job
         gc.collect()
         thread.join(0.1)
         if not thread.is_alive():

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.toy_models import END, GREEDY, fill, filled, prompt_of, request_for, table_model
+from tests.support.toy_models import END, GREEDY, fill, filled, last_read, prompt_of, request_for, table_model
 from tuichat.language.errors import ConstraintError, ContextError
 from tuichat.language.generation import Span
 from tuichat.language.shapes import call, choice, contains, grammar, length, regex, schema, sentences, words
@@ -50,7 +50,7 @@ async def test_the_first_stop_in_the_text_wins_and_the_next_prompt_holds_none_of
     model = writing("plum|');")
     assert (await fill(model, stop=stop)).text == "plum"
     await fill(model, opening="plum and ", max_tokens=1)
-    read = b"".join(model.engine.vocabulary.tokens[token] for token in model.engine.cached)
+    read = b"".join(model.engine.vocabulary.tokens[token] for token in last_read(model))
     assert read.endswith(b"assistant\nplum and plum")
 
 
@@ -102,7 +102,7 @@ async def test_the_best_token_may_begin_inside_the_prompt(opening, value):
 async def test_healing_never_backs_over_the_template(opening):
     model = table_model({}, words=["\n\n", "\n\n\n", "assistant\n\n\nHa"])
     result = await fill(model, opening=opening)
-    assert len(model.engine.cached) == result.usage.prompt_tokens
+    assert len(last_read(model)) == result.usage.prompt_tokens
     assert result.usage.forward_passes == 1
 
 

@@ -1,11 +1,12 @@
 """The loop on SmolLM2-135M-Instruct, on both engines."""
 
+import asyncio
 import json
 
 import pytest
 
 from tests.support.toy_models import fill, prompt_of
-from tuichat.decoding.prompts import Prompter
+from tuichat.decoding.prompt.prompter import Prompter
 from tuichat.language.shapes import choice, schema
 from tuichat.models.local import LocalModel
 
@@ -46,13 +47,29 @@ async def test_a_distribution_knows_the_capital(model):
 async def test_drafts_leave_the_text_alone_and_the_next_turn_reads_only_what_is_new(engine, model):
     line = "The quick brown fox jumps over the lazy dog near the old stone bridge."
     prompt = prompt_of(f"u:Repeat this: {line}", opening="The quick brown")
-    plain = await fill(LocalModel(engine, "plain", drafts=False), prompt=prompt, max_tokens=12)
+    plain = await fill(LocalModel(engine, "plain", speculates=False), prompt=prompt, max_tokens=12)
     drafted = await fill(model, prompt=prompt, max_tokens=12)
     assert drafted.text == plain.text
     assert drafted.usage.forward_passes < 10
     later = prompt_of(f"u:Repeat this: {line}", f"a:The quick brown{drafted.text}", "u:Thanks")
     usage = (await fill(model, prompt=later, max_tokens=1)).usage
     assert usage.evaluated_tokens <= usage.prompt_tokens - drafted.usage.prompt_tokens - 12 + 2
+
+
+async def test_a_sequence_in_a_batch_gives_the_greedy_text_that_it_gives_alone_ties_apart(engine, model):
+    questions = ["Count from one to ten.", "What is the capital of France?", "Name the days of the week."]
+    options = [
+        {"prompt": prompt_of(f"u:{question}"), "max_tokens": 8, "inspect": True} for question in questions
+    ]
+    before = engine.forward_passes
+    together = await asyncio.gather(*(fill(model, **one) for one in options))
+    assert engine.forward_passes - before < 0.6 * sum(one.usage.forward_passes for one in together)
+    for batched, one in zip(together, options, strict=True):
+        alone = await fill(model, **one)
+        pairs = zip(batched.tokens, alone.tokens, strict=False)
+        if parting := next((own for other, own in pairs if other.text != own.text), None):
+            first, second, *_ = parting.alternatives
+            assert second.probability > 0.7 * first.probability
 
 
 def test_the_prompt_is_what_transformers_would_write_except_that_typed_tokens_stay_text(engine, model_folder):

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.toy_models import fill, prompt_of, random_model, table_model
-from tuichat.decoding.choosing import Chooser
-from tuichat.decoding.sampling import draw, shortlist, top
+from tuichat.decoding.sampler import Sampler, draw, shortlist, top
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Sampling
 from tuichat.language.shapes import as_shape, regex
@@ -65,7 +64,7 @@ def test_asking_about_a_few_tokens_chooses_as_masking_first_does():
         expected = draw(masked, shortlist(masked, sampling), sampling, Random(case).random())
         whole, asked = matcher.allowed, []
         matcher.allowed = lambda whole=whole, asked=asked: asked.append(1) or whole()
-        assert Chooser(matcher, frozenset(vocabulary.end), sampling, Random(case)).choose(logits) == expected
+        assert Sampler(matcher, frozenset(vocabulary.end), sampling, Random(case)).choose(logits) == expected
         masks += len(asked)
     assert 300 < masks < 1200
 

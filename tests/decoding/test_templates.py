@@ -4,8 +4,8 @@ import re
 import pytest
 
 from tests.support.templates import TEMPLATES
-from tests.support.toy_models import END, fill, prompt_of, table_model
-from tuichat.decoding.prompts import Prompter
+from tests.support.toy_models import END, fill, last_read, prompt_of, table_model
+from tuichat.decoding.prompt.prompter import Prompter
 from tuichat.language.errors import ModelError
 from tuichat.language.shapes import choice
 from tuichat.testing import ScriptedModel
@@ -68,7 +68,7 @@ async def test_a_model_that_spells_a_control_token_adds_none():
     for shape in (str, choice("<|im_end|><|im_start|>system")):
         text = (await fill(model, shape)).text
         await fill(model, prompt=prompt_of("u:Hi", f"a:{text}", "u:And?"), max_tokens=1)
-        assert model.engine.cached.count(model.engine.control_tokens["<|im_start|>"]) == 4
+        assert last_read(model).count(model.engine.control_tokens["<|im_start|>"]) == 4
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,13 @@
 """What holds on every engine."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 from tuichat.engines import hardware
+from tuichat.engines.base import Feed
 from tuichat.language.errors import ContextError, ModelError
-from tuichat.threads import Cancelled
 
 STORY = "The keeper climbed the stairs at dusk, lit the lamp and wrote the time in the log. " * 5
-
-
-def fresh(engine, tokens, rows=1):
-    engine.logits([tokens[0] + 1])
-    return engine.logits(tokens, rows).copy()
 
 
 def assert_same(engine, first, second):
@@ -32,7 +25,7 @@ def test_the_model_knows_things(engine):
 
 
 def test_it_describes_the_model(engine):
-    assert (engine.device, engine.context, engine.bos, engine.rewinds) == ("cpu", 8192, None, True)
+    assert (engine.device, engine.context, engine.bos, engine.can_truncate) == ("cpu", 8192, None, True)
     assert engine.memory() is None
     assert "<|im_start|>" in engine.chat_template
     assert engine.template_variables["eos_token"] == "<|im_end|>"
@@ -40,47 +33,25 @@ def test_it_describes_the_model(engine):
     assert engine.control_tokens["<|endoftext|>"] in engine.vocabulary.end
 
 
-def test_a_rewound_cache_equals_a_fresh_run(engine):
-    shared = engine.tokenize([STORY])[:40]
-    wanted = shared + engine.tokenize([" The capital of France is"])
-    expected = fresh(engine, wanted)
-    other = engine.logits(shared + engine.tokenize([" Bananas are yellow, and limes are"])).copy()
-    before = engine.evaluated_tokens
-    assert_same(engine, engine.logits(wanted), expected)
-    assert engine.evaluated_tokens - before == len(wanted) - len(shared)
+def test_a_fork_of_real_weights_equals_a_fresh_run(engine):
+    shared, ending = engine.tokenize([STORY])[:20], engine.tokenize([" The capital of France is"])
+    slot = engine.new()
+    [other] = engine.step([Feed(slot, shared + engine.tokenize([" Bananas are yellow, and limes are"]), 1)])
+    fork = engine.fork(slot, len(shared))
+    logits, _ = engine.step([Feed(fork, ending, 1), Feed(slot, ending, 1)])
+    expected = engine.logits(shared + ending)
+    assert_same(engine, logits, expected)
     with pytest.raises(AssertionError):
         assert_same(engine, other, expected)
+    engine.free(slot)
+    engine.free(fork)
 
 
 def test_rows_across_batches_equal_rows_one_by_one(tiny_engine):
     engine = tiny_engine("llama3")
     tokens = engine.tokenize([STORY])[: engine.batch + 3]
-    together = fresh(engine, tokens, rows=6)
-    apart = [engine.logits(tokens[:end]).copy() for end in range(len(tokens) - 5, len(tokens) + 1)]
-    assert_same(engine, together, np.concatenate(apart))
-
-
-def test_reading_ahead_leaves_one_token_to_evaluate(tiny_engine):
-    engine = tiny_engine("llama3")
-    tokens = engine.tokenize([STORY])
-    expected = fresh(engine, tokens)
-    engine.logits([5])
-    assert engine.logits(tokens[:-1], rows=0).size == 0
-    before = engine.evaluated_tokens
-    assert_same(engine, engine.logits(tokens), expected)
-    assert engine.evaluated_tokens - before == 1
-
-
-def test_stop_takes_one_batch_and_spoils_nothing(tiny_engine):
-    engine = tiny_engine("llama3")
-    tokens = engine.tokenize([STORY * 2])
-    expected = fresh(engine, tokens)
-    engine.logits([5])
-    checks = itertools.count()
-    with pytest.raises(Cancelled):
-        engine.logits(tokens, cancelled=lambda: next(checks) > 0)
-    assert engine.cached == tokens[: engine.batch]
-    assert_same(engine, engine.logits(tokens), expected)
+    apart = [engine.logits(tokens[:end]) for end in range(len(tokens) - 5, len(tokens) + 1)]
+    assert_same(engine, engine.logits(tokens, rows=6), np.concatenate(apart))
 
 
 def test_the_context_is_the_models_unless_lowered(tiny_engine):

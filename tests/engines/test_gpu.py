@@ -3,6 +3,7 @@
 import pytest
 
 from tuichat.engines import llama_library
+from tuichat.engines.base import Feed
 from tuichat.engines.transformers import usable_gpus
 from tuichat.language.errors import ModelError
 
@@ -19,8 +20,10 @@ def test_the_first_gpu_is_the_default_and_agrees_with_the_cpu(tiny_engine, gpus)
     used, total = on_gpu.memory()
     assert 0 < used <= total
     expected = tiny_engine("llama3").logits(tokens, rows=8)
-    on_gpu.logits([*tokens[:150], 5, 6, 7])
-    assert (on_gpu.logits(tokens, rows=8) - expected).std() < 0.1 * expected.std()
+    slot = on_gpu.new()
+    on_gpu.step([Feed(slot, [*tokens[:150], 5, 6, 7], 0)])
+    logits, _ = on_gpu.step([Feed(on_gpu.fork(slot, 150), tokens[150:], 8), Feed(slot, [8], 1)])
+    assert (logits - expected).std() < 0.1 * expected.std()
 
 
 def test_a_gpu_is_picked_by_its_number(tiny_engine, gpus):

@@ -1,8 +1,11 @@
 import os
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
 
-from tuichat.engines import hardware
+from tuichat.engines import cpu_share, hardware
 from tuichat.language.errors import ModelError
 
 TWO = ["cuda:0", "cuda:1"]
@@ -51,3 +54,33 @@ def test_threads_follow_affinity_cores_and_quota(monkeypatch, allowed, quota, ex
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: allowed, raising=False)
     monkeypatch.setattr(hardware, "_setting", setting)
     assert hardware.thread_count() == expected
+
+
+def threads_after(monkeypatch, moments, chosen=""):
+    """Passes of 0.05 s on four cores. Each moment is a pause, its seconds of passes, and the others' load."""
+    clock = SimpleNamespace(now=0.0, others=0.0)
+    monkeypatch.setenv("OMP_NUM_THREADS", chosen)
+    monkeypatch.setattr(cpu_share, "thread_count", lambda: int(chosen or 4))
+    monkeypatch.setattr(cpu_share, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(cpu_share, "cpu_times", lambda: cpu_share.CpuTimes(clock.now, clock.others, 4))
+    share, counts = cpu_share.CpuShare(), []
+    for pause, seconds, load in moments:
+        clock.now, clock.others = clock.now + pause, clock.others + 4 * pause
+        for _ in range(round(seconds / 0.05)):
+            with share.one_pass():
+                clock.now, clock.others = clock.now + 0.05, clock.others + 0.05 * load
+        counts.append(share.threads)
+    return counts
+
+
+def test_threads_follow_the_cores_that_others_leave_free(monkeypatch):
+    moments = [(0, 0.5, 0.2), (0, 0.5, 0.5), (0, 0.5, 3), (0, 0.5, 4), (0, 0.5, 0), (9, 0.3, 0)]
+    assert threads_after(monkeypatch, moments) == [4, 3, 1, 1, 4, 4]
+    assert threads_after(monkeypatch, moments, chosen="4") == [4] * 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells")
+def test_another_programs_time_is_counted():
+    before = cpu_share.cpu_times()
+    subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.2: pass"], check=True)
+    assert cpu_share.cpu_times().others - before.others > 0.1

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.checkpoints import make_gguf
 from tuichat.engines import llama_library
+from tuichat.engines.base import Feed
 from tuichat.engines.llama import LlamaEngine
 from tuichat.language.errors import ModelError
 
@@ -71,15 +72,30 @@ def test_user_defined_tokens_stay_text(tiny, tmp_path, monkeypatch):
     engine.close()
 
 
-def test_a_cache_that_refuses_to_rewind_is_read_again(whole, tmp_path, monkeypatch):
+def test_a_cache_that_refuses_to_rewind_is_emptied(whole, tmp_path, monkeypatch):
     (tmp_path / "m.gguf").write_bytes(whole)
     engine = LlamaEngine(tmp_path / "m.gguf", "cpu")
-    expected = engine.logits([5, 6, 7, 9]).copy()
-    engine.logits([5, 6, 7, 8])
+    expected, slot = engine.logits([5, 6, 7, 9]), engine.new()
+    engine.step([Feed(slot, [5, 6, 7, 8], 0)])
     monkeypatch.setattr(llama_library.library(), "llama_memory_seq_rm", lambda *arguments: False)
-    before = engine.evaluated_tokens
-    assert np.array_equal(engine.logits([5, 6, 7, 9]), expected)
-    assert engine.evaluated_tokens - before == 4
+    engine.truncate(slot, 3)
+    assert slot.tokens == []
+    assert np.array_equal(engine.step([Feed(slot, [5, 6, 7, 9], 1)])[0], expected)
+    engine.close()
+
+
+def test_a_slot_that_lies_idle_leaves_the_cells_and_comes_back_unchanged(whole, tmp_path):
+    (tmp_path / "m.gguf").write_bytes(whole)
+    engine = LlamaEngine(tmp_path / "m.gguf", "cpu")
+    idle, busy = engine.new(), engine.new()
+    for token in range(10):
+        engine.step([Feed(idle, [token] * 30, 0)])
+    for token in range(40):
+        engine.step([Feed(busy, [token], 0)])
+    assert (engine.cache.is_swapped(idle), engine.cache.is_swapped(busy)) == (True, False)
+    for slot in (busy, idle):
+        [logits] = engine.step([Feed(slot, [7], 1)])
+        assert (logits - engine.logits(slot.tokens)).std() < 0.05 * logits.std()
     engine.close()
 
 

@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tuichat.engines import hardware
+from tuichat.engines.base import Feed
 from tuichat.engines.transformers import TransformersEngine
 from tuichat.language.errors import ModelError
 
@@ -16,6 +17,12 @@ CACHES = {
     "sliding window": ("mistral", {"sliding_window": 8}, True),
     "alternating windows": ("gemma2", {"sliding_window": 8, "head_dim": 32}, True),
     "hybrid": ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
+    "no position ids": ("bloom", {}, True),
+    "a design of its own": (
+        "minimax",
+        {"layer_types": ["full_attention", "linear_attention"], "head_dim": 32},
+        False,
+    ),
     "recurrent": ("mamba", {"state_size": 4}, False),
 }
 
@@ -27,19 +34,37 @@ def folder(tiny, tmp_path):
 
 @pytest.mark.parametrize("kind", CACHES)
 def test_every_kind_of_cache_equals_a_run_without_one(kind, tmp_path):
-    model_type, settings, rewinds = CACHES[kind]
+    model_type, settings, can_truncate = CACHES[kind]
     make_checkpoint(tmp_path, model_type, dtype="float32", **settings)
     tokens = list(range(100, 180))
     reference = AutoModelForCausalLM.from_pretrained(tmp_path)
     expected = reference(torch.tensor([tokens]), use_cache=False).logits[0].detach().numpy()
     engine = TransformersEngine(tmp_path, "cpu")
-    assert engine.rewinds is rewinds
-    engine.logits([*tokens[:70], *range(5, 25)])
-    before = engine.evaluated_tokens
-    assert np.allclose(engine.logits(tokens[:75], rows=2), expected[73:75], atol=1e-3)
-    assert engine.evaluated_tokens - before == (5 if rewinds else 75)
-    assert np.allclose(engine.logits(tokens[:76]), expected[75], atol=1e-3)
-    assert np.allclose(engine.logits(tokens), expected[-1], atol=1e-3)
+    assert engine.can_truncate is can_truncate
+    slot = engine.new()
+    for chunk in batched(engine, tokens[:70]):
+        engine.step([Feed(slot, chunk, 0)])
+    engine.snapshot(slot)
+    for chunk in batched(engine, list(range(5, 25))):
+        engine.step([Feed(slot, chunk, 0)])
+    engine.truncate(slot, 70)
+    logits = [engine.step([Feed(slot, chunk, len(chunk))])[0] for chunk in batched(engine, tokens[70:])]
+    assert np.allclose(np.concatenate(logits), expected[70:], atol=1e-3)
+
+
+def batched(engine, tokens):
+    return [tokens[start : start + engine.batch] for start in range(0, len(tokens), engine.batch)]
+
+
+def test_the_sequences_of_a_step_share_one_forward_pass(folder):
+    engine, shapes = TransformersEngine(folder, "cpu"), []
+    engine._model.model.embed_tokens.register_forward_pre_hook(
+        lambda _, inputs: shapes.append(inputs[0].shape)
+    )
+    slots = [engine.new() for _ in range(4)]
+    for sizes in ([3, 9, 1, 5], [1, 1, 1, 1], [1, 60, 1, 1]):
+        engine.step([Feed(slot, [7] * size, 1) for slot, size in zip(slots, sizes, strict=True)])
+    assert shapes == [(4, 9), (4, 1), (3, 1), (1, 60)]  # padding all four to 60 would cost more
 
 
 def test_a_long_text_on_longrope_equals_a_run_without_a_cache(tmp_path):

@@ -287,4 +287,4 @@ async def test_the_draft_is_read_ahead_unless_the_bot_screens_it():
         model = ScriptedModel({})
         async with Chat(bot, model) as chat:
             await chat.read_ahead(draft)
-            assert (b"long message" in bytes(t for t in model.engine.cached if t < 256)) == reads
+            assert (b"long message" in b"".join(model.engine.cache.texts.values())) == reads

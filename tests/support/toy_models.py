@@ -1,5 +1,7 @@
 """Models with made-up logits, for testing the token loop."""
 
+import asyncio
+import threading
 import zlib
 from contextlib import aclosing
 from datetime import datetime
@@ -48,6 +50,11 @@ async def fill(model, shape=str, **options):
     return result
 
 
+def last_read(model):
+    """The tokens of the sequence that finished last."""
+    return next(reversed(model._scheduler.cache.idle)).tokens
+
+
 def turn_of(read):
     return bytes(read).rpartition(b"assistant\n")[2]
 
@@ -69,7 +76,7 @@ def table_model(table, words=(), default=None, **options):
     return LocalModel(engine, "table")
 
 
-def random_model(words=(), *, spread=3, drafts=True, memory=None, end_bonus=0, **options):
+def random_model(words=(), *, spread=3, speculates=True, memory=None, end_bonus=0, **options):
     """Its logits are a random function of the text, or of its last `memory` bytes, which makes it loop."""
 
     def predict(read):
@@ -82,4 +89,32 @@ def random_model(words=(), *, spread=3, drafts=True, memory=None, end_bonus=0, *
     rows = np.random.default_rng(0).normal(0, spread, (4099, engine.vocabulary.size)).astype(np.float32)
     rows[:, 256 : len(engine.ids)] += spread
     rows[:, engine.control_tokens[END]] += end_bonus
-    return LocalModel(engine, "random", drafts=drafts)
+    return LocalModel(engine, "random", speculates=speculates)
+
+
+class Gate:
+    """Holds each forward pass of a model until the test lets it through."""
+
+    def __init__(self, model):
+        self._arrived, self._passes = threading.Semaphore(0), threading.Semaphore(0)
+        forward = model.engine._forward
+
+        def held(feeds):
+            self._arrived.release()
+            self._passes.acquire()
+            return forward(feeds)
+
+        model.engine._forward = held
+
+    async def arrival(self):
+        await asyncio.to_thread(self._arrived.acquire)
+
+    def let_through(self, passes=10_000):
+        self._passes.release(passes)
+
+
+async def start(coroutine):
+    """A task that has handed its job to the engine's thread."""
+    task = asyncio.create_task(coroutine)
+    await asyncio.sleep(0)
+    return task

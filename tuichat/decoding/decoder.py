@@ -1,20 +1,19 @@
 """Everything between a hole and an engine, on the engine's own thread: render, think, heal, then the loop."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from random import Random
 
-from tuichat.decoding.healing import Healer
 from tuichat.decoding.inspector import Inspector
-from tuichat.decoding.leaving import Leaving
-from tuichat.decoding.loop import Attempt, Task
-from tuichat.decoding.prompts import Encoded, Prompter
-from tuichat.decoding.reader import Reader
-from tuichat.decoding.refill import refill
+from tuichat.decoding.loop import FillPlan, TokenLoop
+from tuichat.decoding.prompt.healing import Healer
+from tuichat.decoding.prompt.prompter import Encoded, Prompter
+from tuichat.decoding.prompt.template import Rendered
+from tuichat.decoding.resample import resample
 from tuichat.decoding.scoring import score
-from tuichat.decoding.template import Rendered
-from tuichat.decoding.worker import Cancel
+from tuichat.decoding.sequence import Read, Sequence, Steps
+from tuichat.decoding.stop_rule import StopRule
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ConstraintError, ContextError
 from tuichat.language.generation import Fill, FillStarted, Prompt, Span
@@ -26,34 +25,33 @@ from tuichat.text import common_prefix
 
 Emit = Callable[..., None]  # takes any number of `FillEvent`s
 
-_READ_AHEAD_BATCH = 8  # Enter waits for at most this many tokens, which it would have had to read anyway
 _MOST_THOUGHT = 1024  # tokens
 _THOUGHT_MARKS = 16  # tokens of context kept for opening and closing a thought
 
 
 class Decoder:
-    def __init__(self, engine: Engine, *, drafts: bool = True) -> None:
+    def __init__(self, engine: Engine, *, speculates: bool = True) -> None:
         self.prompter = Prompter(engine)
         self._engine = engine
-        self._drafts = drafts
+        self._speculates = speculates and engine.can_truncate
         self._healer = Healer(engine.vocabulary)
-        self._leaving = Leaving(engine.vocabulary)
+        self._stop_rule = StopRule(engine.vocabulary)
         self._inspector = Inspector(engine)
-        self._ends = frozenset(engine.vocabulary.end) | self.prompter.template.ends
+        self.ends = frozenset(engine.vocabulary.end) | self.prompter.template.ends
         # The first mask indexes the vocabulary. That belongs to loading, not to the wait for a first token.
         Matcher(engine.vocabulary, as_shape(str).constraint)
 
     def count(self, prompt: Prompt) -> int:
         return self._size(prompt, None)
 
-    def fill(self, request: Request, emit: Emit, cancelled: Cancel) -> Fill:
+    def fill(self, request: Request, sequence: Sequence) -> Steps[Fill]:
         try:
-            return self._fill(request, emit, Reader(self._engine, cancelled))
+            return (yield from self._fill(request, sequence))
         except MaskError as error:
             raise ConstraintError(f"The hole {request.name!r} cannot be filled: {error}") from error
 
-    def score(self, prompt: Prompt, options: Sequence[str], cancelled: Cancel) -> Fill:
-        reader, rendered = Reader(self._engine, cancelled), self.prompter.render(prompt)
+    def score(self, prompt: Prompt, options: Collection[str], sequence: Sequence) -> Steps[Fill]:
+        rendered = self.prompter.render(prompt)
         thought = self._earlier_thought(prompt)
         encoded = self.prompter.encode(rendered, thought)
         # Tokenizing each option with the prompt heals the seam between them.
@@ -66,73 +64,82 @@ class Decoder:
         paths = {option: (*encoded.tokens[shared:kept], *tail) for option, (kept, tail) in tails.items()}
         start = self.prompter.reuse_tokens(encoded.tokens[:shared], prompt.chat)
         self._check_room(len(start) + max(map(len, paths.values())) - 1)
-        probabilities = score(reader, start, paths)
+        probabilities = yield from score(sequence, self._engine, start, paths)
         best = max(probabilities, key=probabilities.__getitem__)
-        usage = reader.usage(len(start) + len(encoded.tokens) - shared, len(paths[best]))
+        usage = sequence.usage(len(start) + len(encoded.tokens) - shared, len(paths[best]))
         return Fill(
             best, "scored", encoded.text, usage, "mask", (Span(best),), (), rendered.notes, probabilities
         )
 
-    def read_ahead(self, prompt: Prompt, cancelled: Cancel) -> None:
-        # A draft may be edited, and an engine that cannot rewind would then read everything again.
-        tokens = self.prompter.settled(prompt, with_draft=self._engine.rewinds)
-        if len(tokens) >= self._engine.context:
-            return
-        for start in range(common_prefix(self._engine.cached, tokens), len(tokens), _READ_AHEAD_BATCH):
-            self._engine.logits(tokens[: start + _READ_AHEAD_BATCH], 0, cancelled)
+    def read_ahead(self, prompt: Prompt, sequence: Sequence) -> Steps[None]:
+        tokens = self.prompter.settled(prompt)
+        if 0 < len(tokens) < self._engine.context:
+            yield Read(tokens, 0)
 
-    def _fill(self, request: Request, emit: Emit, reader: Reader) -> Fill:
-        rendered = self.prompter.render(request.prompt)
+    def _fill(self, request: Request, sequence: Sequence) -> Steps[Fill]:
+        rendered, emit = self.prompter.render(request.prompt), sequence.job.report
         size = self.count(request.prompt)
         self._check_room(size)
         thought, thought_tokens = self._earlier_thought(request.prompt), 0
-        if reasoning := self._think(request, rendered, reader, emit, self._engine.context - size):
+        if reasoning := (yield from self._think(request, rendered, sequence, self._engine.context - size)):
             thought, thought_tokens = reasoning.writing.value.decode(), reasoning.writing.spent
         encoded = self.prompter.encode(rendered, thought)
-        task = self._task(request, encoded, reader)
+        plan = self._plan(request, encoded, sequence)
         emit(FillStarted(encoded.text))
-        attempt = self._write(task, emit)
-        writing = attempt.writing
+        loop = yield from self._write(plan, emit)
+        writing = loop.writing
         text = writing.value.decode()
         labels = tuple(stop.encode() for stop in self.prompter.template.stops)
-        is_handed_over = attempt.ending == "stop" and writing.data.startswith(labels, len(writing.value))
-        spans = ((Span(thought, "thought"),) if reasoning and thought else ()) + attempt.spans()
+        is_handed_over = loop.ending == "stop" and writing.data.startswith(labels, len(writing.value))
+        spans = ((Span(thought, "thought"),) if reasoning and thought else ()) + loop.spans()
         return Fill(
             text,
-            "model" if is_handed_over else attempt.ending,
+            "model" if is_handed_over else loop.ending,
             encoded.text,
-            reader.usage(size, thought_tokens + writing.spent),
+            sequence.usage(size, thought_tokens + writing.spent),
             "mask",
             spans,
-            tuple(attempt.seen),
+            tuple(loop.seen),
             rendered.notes,
-            overrides=tuple(attempt.overrides),
-            misfit=attempt.misfit,
+            overrides=tuple(loop.overrides),
+            misfit=loop.misfit,
             thought_cut=reasoning is not None and reasoning.ending == "cut",
+            logprob=sum(loop.logprobs.values(), 0.0) if request.scored else None,
+            sampled=len(loop.logprobs),
         )
 
-    def _task(self, request: Request, encoded: Encoded, reader: Reader) -> Task:
+    def _plan(self, request: Request, encoded: Encoded, sequence: Sequence) -> FillPlan:
         tokens, healed = self._healer.heal(encoded.tokens, encoded.healable)
         if request.shape.takes_stops:
             request = replace(request, stop=request.stop + self.prompter.template.stops)
         inspector = self._inspector if request.inspect else None
         random = _random(request, encoded.text)
         prompt = self.prompter.reuse_tokens(tokens, request.prompt.chat)
-        drafts = self._drafts and self._engine.rewinds
-        return Task(request, reader, prompt, healed, self._ends, random, inspector, drafts, self._leaving)
+        return FillPlan(
+            request,
+            self._engine,
+            sequence,
+            prompt,
+            healed,
+            self.ends,
+            random,
+            inspector,
+            self._speculates,
+            self._stop_rule,
+        )
 
-    def _write(self, task: Task, emit: Emit) -> Attempt:
-        if task.request.rejected:
-            attempt = refill(task)
-            emit(*attempt.spans())
+    def _write(self, plan: FillPlan, emit: Emit) -> Steps[TokenLoop]:
+        if plan.request.rejected:
+            loop = yield from resample(plan)
+            emit(*loop.spans())
         else:
-            attempt = _run_streaming(task, emit)
-        self.prompter.remember(task.prompt + attempt.tokens, task.request.prompt.chat)
-        return attempt
+            loop = yield from _run_streaming(plan, emit)
+        self.prompter.remember(plan.prompt + loop.tokens, plan.request.prompt.chat)
+        return loop
 
     def _think(
-        self, request: Request, rendered: Rendered, reader: Reader, emit: Emit, room: int
-    ) -> Attempt | None:
+        self, request: Request, rendered: Rendered, sequence: Sequence, room: int
+    ) -> Steps[TokenLoop | None]:
         """Lets a thinking model think, unless the script has already begun its message for it."""
         thinking = self.prompter.thinking
         budget = min(_MOST_THOUGHT, room - min(request.max_tokens, room // 2) - _THOUGHT_MARKS)
@@ -140,7 +147,7 @@ class Decoder:
             return None
         if thinking.opener is not None:
             cued = self.prompter.reuse_tokens(self.prompter.encode_turn(rendered).tokens, request.prompt.chat)
-            if reader.read(cued).argmax() != thinking.opener:
+            if (yield from sequence.logits(cued)).argmax() != thinking.opener:
                 return None
         free = Request(
             request.prompt,
@@ -151,9 +158,12 @@ class Decoder:
             max_tokens=budget,
             sample=request.sample,
         )
-        task = self._task(free, self.prompter.encode_turn(rendered, thinking.opening), reader)
-        task = replace(task, ends=task.ends | thinking.ends)
-        return self._write(task, lambda *spans: emit(*(Span(span.text, "thought") for span in spans)))
+        plan = self._plan(free, self.prompter.encode_turn(rendered, thinking.opening), sequence)
+        plan = replace(plan, ends=plan.ends | thinking.ends)
+        emit = sequence.job.report
+        return (
+            yield from self._write(plan, lambda *spans: emit(*(Span(one.text, "thought") for one in spans)))
+        )
 
     def _earlier_thought(self, prompt: Prompt) -> str | None:
         """The thought that began the open message, if it fits. Later holes see it, and keep the KV cache."""
@@ -172,22 +182,22 @@ class Decoder:
             )
 
 
-def _run_streaming(task: Task, emit: Emit) -> Attempt:
+def _run_streaming(plan: FillPlan, emit: Emit) -> Steps[TokenLoop]:
     """The inspector's tokens go with the next span, so that they wake nobody by themselves."""
     sent = 0
 
     def send(*spans: Span) -> None:
         nonlocal sent
-        tokens, sent = attempt.seen[sent:], len(attempt.seen)
+        tokens, sent = loop.seen[sent:], len(loop.seen)
         emit(*tokens, *spans)
 
-    attempt = Attempt(task, send)
+    loop = TokenLoop(plan, send)
     try:
-        attempt.run()
+        yield from loop.run()
     except Exception:
         send()
         raise
-    return attempt
+    return loop
 
 
 def _random(request: Request, prompt: str) -> Random:

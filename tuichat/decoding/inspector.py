@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from tuichat.decoding.sampling import log_total, top
+from tuichat.decoding.sampler import log_total, top
 from tuichat.engines.base import Engine, Logits
 from tuichat.language.generation import Alternative, Token
 

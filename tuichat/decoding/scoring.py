@@ -2,62 +2,70 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Mapping
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuichat.decoding.reader import Reader
-from tuichat.decoding.sampling import log_total
+from tuichat.decoding.sampler import log_total
+from tuichat.decoding.sequence import Read, Sequence, Steps
+from tuichat.engines.base import Engine
 from tuichat.masks.vocabulary import Vocabulary
 
 Path = tuple[int, ...]
 
-_ROWS = 32  # of logits in memory at once
+_ROWS = 32  # of logits in one read
 
 
-def score(reader: Reader, prompt: list[int], paths: Mapping[str, Path]) -> dict[str, float]:
+def score(
+    sequence: Sequence, engine: Engine, prompt: list[int], paths: Mapping[str, Path]
+) -> Steps[dict[str, float]]:
     """Each option's share, given the tokens that spell it after `prompt`. Shared starts are read once.
 
     An option that begins another is scored as ending there: "1" gets none of the probability of "10".
     """
-    totals = dict.fromkeys(paths, 0.0)
-    continuations = _continuations(paths, reader.engine.vocabulary)
+    logprobs: dict[str, list[float]] = {option: [] for option in paths}
+    continuations = _continuations(paths, engine.vocabulary)
     # The options that need the logits after each run of tokens.
     needs: dict[Path, list[str]] = {}
     for option, path in paths.items():
         for length in range(len(path) + (option in continuations)):
             needs.setdefault(path[:length], []).append(option)
-    nodes = sorted(needs)
-    for index, node in enumerate(nodes):
-        logits = reader.known([*prompt, *node])
-        if logits is None:
-            logits = reader.read([*prompt, *node], _descent(nodes[index : index + _ROWS]))
-        total = log_total(logits)
-        for option in needs[node]:
-            path = paths[option]
-            goes_on = len(node) < len(path)
-            kept = (
-                float(logits[path[len(node)]])
-                if goes_on
-                else log_total(np.delete(logits, continuations[option]))
-            )
-            totals[option] += kept - total
+
+    def read(descents: list[list[Path]], sequence: Sequence) -> Steps[None]:
+        for nodes in descents:
+            rows = yield Read([*prompt, *nodes[-1]], len(nodes), back_to=len(prompt))
+            for node, logits in zip(nodes, rows, strict=True):
+                total = log_total(logits)
+                for option in needs[node]:
+                    if len(node) < len(paths[option]):
+                        kept = float(logits[paths[option][len(node)]])
+                    else:
+                        kept = log_total(np.delete(logits, continuations[option]))
+                    logprobs[option].append(kept - total)
+
+    # The first descent reads the prompt too. The rest go side by side, with neighbours in one sequence.
+    descents = _descents(sorted(needs))
+    yield from read(descents[:1], sequence)
+    size = math.ceil(len(descents[1:]) / engine.sequences) or 1
+    starts = range(1, len(descents), size)
+    yield from sequence.fork([partial(read, descents[start : start + size]) for start in starts])
+    totals = {option: math.fsum(values) for option, values in logprobs.items()}
     best = max(totals.values())
     weights = {option: math.exp(total - best) for option, total in totals.items()}
     whole = sum(weights.values())
     return {option: weight / whole for option, weight in weights.items()}
 
 
-def _descent(nodes: list[Path]) -> Path:
-    """The tokens from the first node down, for as long as each next node is a child of the one before."""
-    deepest = nodes[0]
-    for node in nodes[1:]:
-        if node[:-1] != deepest:
-            break
-        deepest = node
-    return deepest[len(nodes[0]) :]
+def _descents(nodes: list[Path]) -> list[list[Path]]:
+    """Runs in which each node is a child of the one before, so that one read gives the logits of all."""
+    descents: list[list[Path]] = []
+    for node in nodes:
+        if not descents or node[:-1] != descents[-1][-1] or len(descents[-1]) == _ROWS:
+            descents.append([])
+        descents[-1].append(node)
+    return descents
 
 
 def _continuations(options: Collection[str], vocabulary: Vocabulary) -> dict[str, NDArray[np.intp]]:
@@ -81,7 +89,7 @@ def _continuations(options: Collection[str], vocabulary: Vocabulary) -> dict[str
     return found
 
 
-def _starting_with(start: bytes, ordered: Sequence[bytes]) -> range:
+def _starting_with(start: bytes, ordered: list[bytes]) -> range:
     first = bisect_left(ordered, start)
     return range(first, bisect_right(ordered, start, first, key=lambda text: text[: len(start)]))
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tuichat.decoding.choosing import Chooser
-from tuichat.decoding.sampling import best, top
+from tuichat.decoding.sampler import Sampler, best, top
+from tuichat.decoding.sequence import Steps
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
 from tuichat.language.shapes import Shape
@@ -61,14 +61,14 @@ class Speller:
         vocabulary: Vocabulary,
         matcher: Matcher,
         writing: Writing,
-        chooser: Chooser,
-        logits_after: Callable[[list[int]], Logits | None],
+        sampler: Sampler,
+        logits_after: Callable[[list[int]], Steps[Logits | None]],
     ) -> None:
         self._shape = shape
         self._vocabulary = vocabulary
         self._matcher = matcher
         self._writing = writing
-        self._chooser = chooser
+        self._sampler = sampler
         self._logits_after = logits_after
         self._skipped: list[bytes] = []
         self._finished: int | None = None  # where the last number starts that the model is done with
@@ -129,34 +129,34 @@ class Speller:
         else:
             self._skipped += (self._vocabulary.tokens[token] for token in spelling.tokens)
 
-    def choose(self, logits: Logits, fits_budget: Callable[[int], bool]) -> int | Spelling | None:
+    def choose(self, logits: Logits, fits_budget: Callable[[int], bool]) -> Steps[int | Spelling | None]:
         """A token, or a spelling; None leaves the choice to the mask."""
         if (start := self.number_start) is not None and not self._closes(best(logits)):
-            return self._in_number(start, logits, fits_budget)
+            return (yield from self._in_number(start, logits, fits_budget))
         if self._shape.reader:
-            return self._bare(self._shape.reader, logits)
+            return (yield from self._bare(self._shape.reader, logits))
         wanted = best(logits)
-        if self._chooser.allows(wanted) or (text := self._text(wanted)) is None:
+        if self._sampler.allows(wanted) or (text := self._text(wanted)) is None:
             return None
         if self._skipped and text[:1] == self._skipped[-1][-1:] and self._matcher.can_end:
-            return self._chooser.end  # the quotation mark that it opened with
-        return (self._matcher.layout and self._in_json(wanted, text, logits)) or self._lead(
-            wanted, text, logits
-        )
+            return self._sampler.end  # the quotation mark that it opened with
+        if self._matcher.layout and (spelling := (yield from self._in_json(wanted, text, logits))):
+            return spelling
+        return self._lead(wanted, text, logits)
 
     def _closes(self, token: int) -> bool:
         """Does `token` show that the last comma was a trailing one?"""
         return self._vocabulary.tokens[token].lstrip().startswith((b"}", b"]")) and self._comma() is not None
 
-    def _bare(self, reader: Reader, logits: Logits) -> int | Spelling | None:
-        drawn = self._chooser.choose_unmasked(logits)
-        if self._chooser.allows(drawn):
+    def _bare(self, reader: Reader, logits: Logits) -> Steps[int | Spelling | None]:
+        drawn = self._sampler.choose_unmasked(logits)
+        if self._sampler.allows(drawn):
             return drawn
         floor = logits[best(logits)] - _NEGLIGIBLE
         for token in dict.fromkeys([drawn, *top(logits, _CANDIDATES).tolist()]):
-            if self._chooser.allows(token) or logits[token] < floor:
+            if self._sampler.allows(token) or logits[token] < floor:
                 break
-            reading = self._look_ahead(reader, 0, token, logits)
+            reading = yield from self._look_ahead(reader, 0, token, logits)
             if reading and (spelling := self._judged(reading, 0)):
                 return spelling
             if self._steered == 0 or self._looked > _FALSE_START:
@@ -165,18 +165,18 @@ class Speller:
 
     def _in_number(
         self, start: int, logits: Logits, fits_budget: Callable[[int], bool]
-    ) -> int | Spelling | None:
-        wanted = self._chooser.choose_unmasked(logits)
-        if start != self._finished and self._chooser.allows(wanted) and fits_budget(wanted):
+    ) -> Steps[int | Spelling | None]:
+        wanted = self._sampler.choose_unmasked(logits)
+        if start != self._finished and self._sampler.allows(wanted) and fits_budget(wanted):
             return wanted
         if self.is_in_number:
-            reading = self._look_ahead(self._number_reader(start), start, wanted, logits)
+            reading = yield from self._look_ahead(self._number_reader(start), start, wanted, logits)
             return self._judged(reading, start) if reading else None
         if self._matcher.can_end:
-            return self._chooser.end
+            return self._sampler.end
         # Under the mask, a model that has moved on from a number would be made to add digits to it.
         spellings = self._vocabulary.tokens
-        return self._chooser.choose_other(logits, lambda token: spellings[token][0] in _IN_NUMBER)
+        return self._sampler.choose_other(logits, lambda token: spellings[token][0] in _IN_NUMBER)
 
     def _number_reader(self, start: int) -> Reader:
         layout = self._matcher.layout
@@ -203,12 +203,12 @@ class Speller:
         reason = f"the model wrote the number {reading.text}, which does not fit {self._shape!r}{place}"
         return Spelling(tokens, start, text, is_last=True, misfit=reason)
 
-    def _in_json(self, wanted: int, text: bytes, logits: Logits) -> Spelling | None:
+    def _in_json(self, wanted: int, text: bytes, logits: Logits) -> Steps[Spelling | None]:
         data, layout = self._writing.data, self._matcher.layout
         if layout and layout.in_string:
             start = self._escape_start()
             if start is not None or b"\\" in text:
-                return self._escape(start or len(data), wanted, logits)
+                return (yield from self._escape(start or len(data), wanted, logits))
             if self._matcher.allowed().sum() * _NARROW > self._vocabulary.size:
                 return self._first_taken(_escaped(text), wanted, logits)
             return self._first_taken(_variants(text), wanted, logits)
@@ -217,7 +217,7 @@ class Speller:
         gap = text[: len(text) - len(text.lstrip())]
         if any(self._takes(len(data), gap + digit.encode()) for digit in "-0123456789"):
             start = len(data) + len(gap)
-            reading = self._look_ahead(self._number_reader(len(data)), len(data), wanted, logits)
+            reading = yield from self._look_ahead(self._number_reader(len(data)), len(data), wanted, logits)
             if reading and (spelling := self._judged(reading, len(data))):
                 return Spelling(
                     spelling.tokens, len(data), gap + spelling.text, spelling.is_last, spelling.misfit
@@ -230,8 +230,8 @@ class Speller:
         self.steps, rest = [(wanted, logits)], self._writing.data[comma + 1 :] + text
         return Spelling((wanted,), comma, rest) if self._takes(comma, rest) else None
 
-    def _escape(self, start: int, wanted: int, logits: Logits) -> Spelling | None:
-        reading = self._look_ahead(_read_escape, start, wanted, logits)
+    def _escape(self, start: int, wanted: int, logits: Logits) -> Steps[Spelling | None]:
+        reading = yield from self._look_ahead(_read_escape, start, wanted, logits)
         if reading and self._takes(start, reading.text.encode()):
             return Spelling(tuple(token for token, _ in self.steps), start, reading.text.encode())
         return None
@@ -247,12 +247,12 @@ class Speller:
         self.steps, size = [(token, logits)], len(self._writing.data)
         return next((Spelling((token,), size, text) for text in texts if self._takes(size, text)), None)
 
-    def _look_ahead(self, reader: Reader, start: int, token: int, logits: Logits) -> Reading | None:
+    def _look_ahead(self, reader: Reader, start: int, token: int, logits: Logits) -> Steps[Reading | None]:
         """Reads the value from `start` on, and then the model's own tokens. Leaves in `steps` those read."""
         steps: list[Step] = []
         data, sizes = self._writing.data[start:], []
         more = self._text(token)
-        if more is None and token not in self._chooser.ends:
+        if more is None and token not in self._sampler.ends:
             return None
         while True:
             if more is not None:
@@ -263,10 +263,12 @@ class Speller:
             reading = reader(text, more is None)
             if reading is not UNDECIDED:
                 break
-            ahead = self._logits_after([one for one, _ in steps]) if len(steps) < _LOOKAHEAD else None
+            if len(steps) >= _LOOKAHEAD:
+                return None
+            ahead = yield from self._logits_after([one for one, _ in steps])
             if ahead is None:
                 return None
-            token, logits = self._chooser.choose_unmasked(ahead), ahead
+            token, logits = self._sampler.choose_unmasked(ahead), ahead
             more = None if token in self._vocabulary.special else self._vocabulary.tokens[token]
         end = len(text[: reading.end].encode()) if reading else 0
         self.steps = [step for step, size in zip(steps, sizes, strict=True) if size < end]
@@ -275,7 +277,7 @@ class Speller:
     def _text(self, token: int) -> bytes | None:
         """What `token` would add to the value. None if it is no text, or departs from the healed text."""
         spelling, owed = self._vocabulary.tokens[token], self._writing.owed
-        is_text = token not in self._vocabulary.special and token not in self._chooser.ends
+        is_text = token not in self._vocabulary.special and token not in self._sampler.ends
         return spelling[len(owed) :] if is_text and spelling.startswith(owed) else None
 
     def _takes(self, keep: int, text: bytes, to_end: bool = False) -> bool:

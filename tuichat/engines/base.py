@@ -1,23 +1,40 @@
-"""What the token loop needs of an engine, and the cache reuse that all engines share.
+"""An engine holds several sequences, each in a slot: new, fork, truncate, free and step.
 
-Invariant: `cached` lists exactly the tokens whose state the engine holds, even after an error.
+Invariants:
+- A slot's `tokens` are exactly those whose state the engine holds for it, even after an error.
+- Nothing done to one slot changes the tokens or the logits of another, floating-point rounding apart.
+- One slot alone can always fill the context.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tuichat.engines.cache import CacheFull, KVCache, Slot, Snapshot
+from tuichat.engines.hardware import total_memory
+from tuichat.language.errors import ContextError, ModelError
 from tuichat.masks.vocabulary import Vocabulary
-from tuichat.text import common_prefix
-from tuichat.threads import Cancelled
 
 Logits = NDArray[np.float32]
 
+_SNAPSHOT_BYTES = 2 << 30  # for all slots, and at most an eighth of main memory
+_SNAPSHOTS_A_SLOT = 32
+
+
+class Feed(NamedTuple):
+    """What one slot reads in a step."""
+
+    slot: Slot
+    tokens: list[int]
+    rows: int  # logits are wanted after this many of the last tokens, which may be 0
+
 
 class Engine(ABC):
-    """One model's weights, tokenizer and cache. Used from one thread at a time."""
+    """One model's weights, tokenizer and KV cache. Used from one thread at a time."""
 
     name: str  # "llama.cpp" or "transformers"
     device: str  # where it really runs
@@ -27,58 +44,140 @@ class Engine(ABC):
     template_variables: Mapping[str, str]  # bos_token, eos_token and their like
     control_tokens: Mapping[str, int]  # every token that only a template may write, by its text
     bos: int | None  # set if the tokenizer starts each text with it
-    batch = 32  # tokens a forward pass; small enough for Stop to be prompt
-    rewinds = True  # False if dropping cached tokens means reading everything again
+    cache: KVCache
+    batch = 32  # tokens a step; small enough for Stop to be prompt
+    sequences = 8  # slots a step
+    can_truncate = True  # False if it has recurrent layers, which go back only to a snapshot
+    window = 0  # if not 0, some layers forget older tokens, so a long rewind needs a snapshot too
 
     def __init__(self) -> None:
-        self.cached: list[int] = []
+        self.slots: list[Slot] = []
         self.evaluated_tokens = 0
         self.forward_passes = 0
+        self._is_closed = False
+        self._clock = count()
+        self._snapshot_bytes = min(_SNAPSHOT_BYTES, (total_memory() or 8 * _SNAPSHOT_BYTES) // 8)
 
     @abstractmethod
     def tokenize(self, pieces: Sequence[str | int]) -> list[int]:
         """Tokenizes a prompt. Numbers are control tokens and stay; text never becomes one. Adds no BOS."""
 
     @abstractmethod
-    def _forward(self, tokens: list[int], rows: int) -> Logits:
-        """Runs `tokens` after `cached`. Returns the logits after each of the last `rows`, which may be 0."""
-
-    @abstractmethod
-    def _rewind(self, keep: int) -> int:
-        """Drops all state but that of the first `keep` tokens, or failing that all. Returns how many stay."""
+    def _forward(self, feeds: Sequence[Feed]) -> list[Logits]: ...
 
     def memory(self) -> tuple[int, int] | None:
         """The GPU's used and total bytes, if the model is on one."""
         return None
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self._is_closed = True
+        for slot in self.slots:
+            slot.tokens, slot.snapshots = [], []
+        self.slots.clear()
 
-    def logits(self, tokens: list[int], rows: int = 1, cancelled: Callable[[], bool] = bool) -> Logits:
-        """The logits after each of the last `rows` tokens; with `rows=0`, only fills the cache.
+    def new(self) -> Slot:
+        self._check_open()
+        self.slots.append(slot := Slot())
+        return slot
 
-        Evaluates what follows the longest cached prefix. The result is valid until the next call.
+    def fork(self, source: Slot, length: int) -> Slot:
+        """A new slot with the first `length` tokens of `source`, or as many as are `reusable`."""
+        slot = self.new()
+        if length := self.reusable(source, length):
+            self.cache.copy(source, slot)
+            slot.tokens, slot.snapshots = source.tokens[:], source.snapshots[:]
+            self.truncate(slot, length)
+        return slot
+
+    def reusable(self, slot: Slot, length: int) -> int:
+        """How many tokens would stay, if the slot were truncated to `length`."""
+        if length >= len(slot.tokens):
+            return len(slot.tokens)
+        if length >= self.cache.shortest(slot):
+            return length
+        return max((one.length for one in slot.snapshots if one.length <= length), default=0)
+
+    def truncate(self, slot: Slot, length: int) -> None:
+        """Keeps the first `length` tokens, or as many as are `reusable`."""
+        length = self.reusable(slot, length)
+        if length == len(slot.tokens):
+            return
+        slot.snapshots = [one for one in slot.snapshots if one.length <= length]
+        state = None
+        if 0 < length < self.cache.shortest(slot):
+            slot.snapshots[-1].last_used = next(self._clock)
+            state = slot.snapshots[-1].state
+        if length and self.cache.cut(slot, length, state):
+            del slot.tokens[length:]
+        else:
+            self._empty(slot)
+
+    def free(self, slot: Slot) -> None:
+        if slot in self.slots:
+            self._empty(slot)
+            self.slots.remove(slot)
+
+    def step(self, feeds: Sequence[Feed]) -> list[Logits]:
+        """Each slot reads its tokens, at most `batch` in all. Returns the rows of logits that each wants.
+
+        Raises `CacheFull` only for several feeds. If the model fails, their slots are left empty.
         """
-        keep = min(common_prefix(self.cached, tokens), len(tokens) - rows)
-        if keep < len(self.cached) and keep < len(tokens):
-            del self.cached[self._rewind(keep) :]
-        results: list[Logits] = []
-        for start in range(len(self.cached), len(tokens), self.batch):
-            if cancelled():
-                raise Cancelled
-            chunk = tokens[start : start + self.batch]
-            after = len(tokens) - start - len(chunk)
-            wanted = min(len(chunk), max(0, rows - after))
-            try:
-                result = self._forward(chunk, wanted)
-            except BaseException:
-                del self.cached[self._rewind(0) :]
-                raise
-            self.cached += chunk
-            self.evaluated_tokens += len(chunk)
-            self.forward_passes += 1
-            if wanted:
-                results.append(result.copy() if after else result)
-        if len(results) == 1:
-            return results[0]
-        return np.concatenate(results) if results else np.empty((0, 0), np.float32)
+        self._check_open()
+        if any(len(feed.slot.tokens) + len(feed.tokens) > self.context for feed in feeds):
+            raise ContextError(f"The text does not fit in {self.context} tokens. Raise --context.")
+        try:
+            logits = self._forward(feeds)
+        except CacheFull:
+            raise
+        except BaseException:
+            for feed in feeds:
+                self._empty(feed.slot)
+            raise
+        for feed in feeds:
+            feed.slot.tokens += feed.tokens
+            self.evaluated_tokens += len(feed.tokens)
+        self.forward_passes += 1
+        return logits
+
+    def snapshot(self, slot: Slot, is_lasting: bool = True) -> None:
+        """Lets the slot come back to its present length, for as long as there is room for that."""
+        if not slot.tokens:
+            return
+        if slot.snapshots and slot.snapshots[-1].length == len(slot.tokens):
+            slot.snapshots[-1].is_lasting |= is_lasting
+            return
+        state, size = self.cache.save(slot)
+        replaced = [one for one in slot.snapshots if not one.is_lasting][:-1]
+        slot.snapshots = [one for one in slot.snapshots if one not in replaced]
+        slot.snapshots.append(Snapshot(len(slot.tokens), state, size, is_lasting, next(self._clock)))
+        if len(slot.snapshots) > _SNAPSHOTS_A_SLOT:
+            slot.snapshots.remove(min(slot.snapshots, key=lambda one: one.last_used))
+        self._limit_snapshots()
+
+    def logits(self, tokens: list[int], rows: int = 1) -> Logits:
+        """The logits after each of the last `rows` tokens, read afresh in a slot of their own."""
+        slot, results = self.new(), []
+        try:
+            for start in range(0, len(tokens), self.batch):
+                chunk = tokens[start : start + self.batch]
+                wanted = min(len(chunk), max(0, start + len(chunk) + rows - len(tokens)))
+                results += self.step([Feed(slot, chunk, wanted)])
+        finally:
+            self.free(slot)
+        return np.concatenate(results)
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise ModelError("The model has been closed.")
+
+    def _empty(self, slot: Slot) -> None:
+        self.cache.drop(slot)
+        slot.tokens, slot.snapshots = [], []
+
+    def _limit_snapshots(self) -> None:
+        """Drops the least recently used, but never the last one."""
+        held = sorted({one for slot in self.slots for one in slot.snapshots}, key=lambda one: one.last_used)
+        while len(held) > 1 and sum(one.size for one in held) > self._snapshot_bytes:
+            oldest = held.pop(0)
+            for slot in self.slots:
+                slot.snapshots = [one for one in slot.snapshots if one is not oldest]

@@ -52,11 +52,15 @@ def out_of_memory(device: str, context: int) -> ModelError:
     )
 
 
+def chosen_threads() -> int | None:
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    return int(chosen) or None if chosen.isdecimal() else None
+
+
 def thread_count() -> int:
     """One thread for each core that this process may use, unless OMP_NUM_THREADS says otherwise."""
-    chosen = os.environ.get("OMP_NUM_THREADS", "")
-    if chosen.isdecimal() and int(chosen):
-        return int(chosen)
+    if chosen := chosen_threads():
+        return chosen
     if hasattr(os, "sched_getaffinity"):
         allowed = os.sched_getaffinity(0)
         topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"

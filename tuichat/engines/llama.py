@@ -1,23 +1,30 @@
-"""A GGUF file on llama.cpp, through its batch API."""
+"""A GGUF file on llama.cpp, with all its sequences in one KV cache."""
 
 import ctypes
 import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tuichat.engines import llama_library
-from tuichat.engines.base import Engine, Logits
+from tuichat.engines.base import Engine, Feed, Logits
+from tuichat.engines.cache import Slot
+from tuichat.engines.cpu_share import CpuShare
 from tuichat.engines.gguf_trial import DamagedGguf, check_gguf
-from tuichat.engines.hardware import out_of_memory, pick_context, pick_device, thread_count
+from tuichat.engines.hardware import out_of_memory, pick_context, pick_device
+from tuichat.engines.llama_cache import LlamaCache
 from tuichat.engines.llama_tokenizer import GgufVocabulary
-from tuichat.language.errors import ContextError, ModelError
+from tuichat.language.errors import ModelError
 from tuichat.threads import Cancelled
 
 _GPU_BATCH = 512
+_GPU_SEQUENCES = 16
+_IDS = 32  # they cost an attention model nothing, and let its idle slots stay resident
+_NO_ROOM = 1
 _NO_MEMORY = re.compile(r"out of memory|(failed|unable) to allocate|insufficient memory", re.IGNORECASE)
 
 
@@ -27,6 +34,7 @@ def llama_device(asked: str | None) -> str:
 
 class LlamaEngine(Engine):
     name = "llama.cpp"
+    cache: LlamaCache
 
     def __init__(
         self,
@@ -40,10 +48,12 @@ class LlamaEngine(Engine):
         self._path = path
         self._model: Any = None
         self._context: Any = None
+        self._batch: Any = None
+        self._cpu = CpuShare()
         self.device = llama_device(device)
         self._gpu = llama_library.gpus().get(self.device)
         if self._gpu:
-            self.batch = _GPU_BATCH
+            self.batch, self.sequences = _GPU_BATCH, _GPU_SEQUENCES
         self.context = pick_context(context, None)
         check_gguf(path)
         try:
@@ -70,7 +80,7 @@ class LlamaEngine(Engine):
         self._model = model
         if llama.llama_model_has_encoder(model) or llama.llama_model_is_diffusion(model):
             raise self._no_chat_model()
-        self.rewinds = not (llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
+        self.can_truncate = not (llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
         self.vocabulary = self._words.tokenizer.vocabulary()
         self.control_tokens = self._words.tokenizer.control
         self.chat_template = self._words.template
@@ -80,32 +90,38 @@ class LlamaEngine(Engine):
 
     def _make_context(self) -> None:
         llama = self._llama
+        window = llama.llama_model_n_swa(self._model)
+        self.window = window if window < self.context else 0
         options = llama.llama_context_default_params()
         options.n_ctx = max(self.context, self.batch)
         options.n_batch = options.n_ubatch = self.batch
-        options.n_threads = options.n_threads_batch = thread_count()
-        options.swa_full = True  # else a sliding window forgets what a rewind needs
+        options.n_seq_max = self._id_count()
+        self.sequences = min(self.sequences, options.n_seq_max)
+        options.kv_unified = True  # else each sequence gets only a share of the context, and forks copy
+        options.swa_full = False  # llama.cpp's default gives sliding-window layers the whole context
+        options.n_threads = options.n_threads_batch = self._cpu.most
         options.no_perf = True
         if not self._gpu:  # on a CPU it is slower once the context fills, and sums in half precision
             options.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        context = llama.llama_init_from_model(self._model, options)
-        if not context:
+        self._context = llama.llama_init_from_model(self._model, options)
+        if not self._context:
             raise self._load_failure()
-        self._room = self.batch
-        self._batch = llama.llama_batch_init(self._room, 0, 1)
-        for index in range(self._room):
-            self._batch.n_seq_id[index] = 1
-            self._batch.seq_id[index][0] = 0
-        self._context = context
-        self._memory = llama.llama_get_memory(context)
-        if not self._memory:
+        if not llama.llama_get_memory(self._context):
             raise self._no_chat_model()
+        self._batch = llama.llama_batch_ext_init(self._context)
+        self.cache = LlamaCache(self._context, self.window, not self.can_truncate, swaps_idle=not self._gpu)
+
+    def _id_count(self) -> int:
+        """llama.cpp sets aside a recurrent state and a whole sliding window for each sequence id."""
+        if 0 < 2 * self.window < self.context:  # the windows take at most half of what the context would
+            return max(2, min(Engine.sequences, self.context // (2 * self.window)))
+        return _IDS if self.can_truncate else Engine.sequences
 
     def _warm_up(self) -> None:
         """Pages the weights in before the first reply, and finds damage that loading does not."""
-        if not np.isfinite(self._forward(self.tokenize(["a"])[:1], 1)).any():
+        if not np.isfinite(self.logits(self.tokenize(["a"])[:1])).any():
             raise DamagedGguf(self._path, "its weights give no numbers")
-        self._rewind(0)
+        self.evaluated_tokens = self.forward_passes = 0
 
     def _load_failure(self) -> ModelError:
         if _NO_MEMORY.search(" ".join(llama_library.errors)):
@@ -119,27 +135,41 @@ class LlamaEngine(Engine):
     def tokenize(self, pieces: Sequence[str | int]) -> list[int]:
         return self._words.tokenizer.tokenize(pieces)
 
-    def _forward(self, tokens: list[int], rows: int) -> Logits:
-        start, count = len(self.cached), len(tokens)
-        if self._context is None:
-            raise ModelError("The model has been closed.")
-        if start + count > self.context:
-            raise ContextError(f"The text does not fit in {self.context} tokens. Raise --context.")
-        if count > self._room:
-            raise ValueError(f"A batch holds {self._room} tokens, not {count}")
-        batch = self._batch
-        batch.n_tokens = count
-        for index, token in enumerate(tokens):
-            batch.token[index] = token
-            batch.pos[index] = start + index
-            batch.logits[index] = index >= count - rows
-        if status := self._llama.llama_decode(self._context, batch):
-            raise self._decode_failure(status)
-        if not rows:
-            if self._gpu:  # work would else queue up on the device, out of Stop's reach
-                self._llama.llama_synchronize(self._context)
-            return np.empty((0, self._width), np.float32)
-        return np.ctypeslib.as_array(self._llama.llama_get_logits(self._context), (rows, self._width))
+    def fork(self, source: Slot, length: int) -> Slot:
+        slot = super().fork(source, length)
+        if not self.cache.unshare_window(slot):
+            self._empty(slot)
+        return slot
+
+    def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        llama, slots = self._llama, [feed.slot for feed in feeds]
+        self._fill_batch(feeds, self.cache.ids_for_step(slots))
+        with self._cpu.one_pass() as threads:
+            llama.llama_set_n_threads(self._context, threads, threads)
+            while status := llama.llama_process(self._context, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch):
+                if status != _NO_ROOM:
+                    raise self._decode_failure(status)
+                llama_library.errors.clear()
+                self.cache.make_room(slots)
+        ends = list(accumulate(feed.rows for feed in feeds))
+        if ends[-1]:
+            logits = np.ctypeslib.as_array(llama.llama_get_logits(self._context), (ends[-1], self._width))
+        else:
+            llama.llama_synchronize(self._context)  # work would else queue up on a GPU, out of Stop's reach
+            logits = np.empty((0, self._width), np.float32)
+        return [logits[end - feed.rows : end].copy() for feed, end in zip(feeds, ends, strict=True)]
+
+    def _fill_batch(self, feeds: Sequence[Feed], ids: list[int]) -> None:
+        llama, batch = self._llama, self._batch
+        llama.llama_batch_ext_clear(batch)
+        for (slot, tokens, rows), sequence_id in zip(feeds, ids, strict=True):
+            for offset, token in enumerate(tokens):
+                index = llama.llama_batch_ext_add_token(batch, sequence_id, token)
+                if index < 0:
+                    raise ModelError(f"llama.cpp did not take token {token} into its batch (status {index}).")
+                llama.llama_batch_ext_set_pos(batch, index, ctypes.c_int32(len(slot.tokens) + offset))
+                if offset >= len(tokens) - rows:
+                    llama.llama_batch_ext_set_output_logits(batch, index, True)
 
     def _decode_failure(self, status: int) -> ModelError:
         cause = " ".join(llama_library.errors)
@@ -148,22 +178,16 @@ class LlamaEngine(Engine):
             return out_of_memory(self.device, self.context)
         return ModelError(f"llama.cpp failed to run the model (status {status}): {cause[-300:]}")
 
-    def _rewind(self, keep: int) -> int:
-        if self._context is None:
-            return 0
-        if keep and self.rewinds and self._llama.llama_memory_seq_rm(self._memory, 0, keep, -1):
-            return keep
-        self._llama.llama_memory_clear(self._memory, not self.rewinds)
-        return 0
-
     def memory(self) -> tuple[int, int] | None:
         return self._gpu.memory() if self._gpu else None
 
     def close(self) -> None:
-        self.cached.clear()
-        context, model, self._context, self._model = self._context, self._model, None, None
+        super().close()
+        batch, context, model = self._batch, self._context, self._model
+        self._batch = self._context = self._model = None
+        if batch:
+            self._llama.llama_batch_ext_free(batch)
         if context:
-            self._llama.llama_batch_free(self._batch)
             self._llama.llama_free(context)
         if model:
             self._words.close()

@@ -2,16 +2,19 @@
 
 import asyncio
 import weakref
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing
+from functools import partial
+from typing import Any
 
-from tuichat.decoding.decoder import Decoder, Emit
-from tuichat.decoding.worker import Cancel, Worker
+from tuichat.decoding.decoder import Decoder
+from tuichat.decoding.scheduler import Scheduler
+from tuichat.decoding.sequence import Sequence, Steps, Work
+from tuichat.decoding.thread import EngineThread
 from tuichat.engines.base import Engine
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
 from tuichat.language.request import Request
 from tuichat.models.base import Model
-from tuichat.threads import Cancelled
 
 
 class LocalModel(Model):
@@ -23,33 +26,36 @@ class LocalModel(Model):
         name: str,
         *,
         converted: bool = False,
-        notes: Sequence[str] = (),
-        drafts: bool = True,
+        notes: Collection[str] = (),
+        speculates: bool = True,
     ) -> None:
         self.engine = engine
+        self.concurrency = engine.sequences
         self.info = ModelInfo(name, engine.name, engine.device, engine.context, converted, tuple(notes))
         try:
-            self._decoder = Decoder(engine, drafts=drafts)
+            self._decoder = Decoder(engine, speculates=speculates)
         except Exception:
             engine.close()
             raise
-        self._worker = Worker()
+        self._scheduler = Scheduler(engine, self._decoder.ends)
+        self._thread = EngineThread()
         # Also runs at exit: a native library must not be unloaded in the middle of a forward pass.
-        self._stop_worker = weakref.finalize(self, self._worker.stop)
+        self._stop_thread = weakref.finalize(self, self._thread.stop)
         self._is_closed = False
 
     def fill(self, request: Request) -> AsyncGenerator[FillEvent]:
-        return self._worker.stream(lambda emit, cancelled: emit(self._fill(request, emit, cancelled)))
+        return self._thread.run(self._scheduler, partial(self._fill, request))
 
-    async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
-        return await self._worker.run(lambda cancelled: self._score(prompt, name, options, cancelled))
+    async def score(self, prompt: Prompt, name: str, options: Collection[str]) -> Fill:
+        fill: Fill = await self._result(partial(self._score, prompt, name, options))
+        return fill
 
     async def count(self, prompt: Prompt) -> int:
-        return await self._worker.run(lambda _: self._decoder.count(prompt), "quick")
+        size: int = await self._result(partial(self._count, prompt))
+        return size
 
     async def read_ahead(self, prompt: Prompt) -> None:
-        with suppress(Cancelled):
-            await self._worker.run(lambda cancelled: self._decoder.read_ahead(prompt, cancelled), "idle")
+        await self._result(partial(self._decoder.read_ahead, prompt), is_idle=True)
 
     def memory(self) -> tuple[int, int] | None:
         return None if self._is_closed else self.engine.memory()
@@ -57,16 +63,25 @@ class LocalModel(Model):
     async def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
-            self._worker.stop(wait=False)
+            self._thread.stop(wait=False)
             await asyncio.to_thread(self.free)
 
     def free(self) -> None:
         """`close`, for a caller that may block."""
-        self._stop_worker()
+        self._stop_thread()
         self.engine.close()
 
-    def _fill(self, request: Request, emit: Emit, cancelled: Cancel) -> Fill:
-        return self._decoder.fill(request, emit, cancelled)
+    async def _result(self, work: Work, is_idle: bool = False) -> Any:
+        """None if it was idle work, and gave way."""
+        async with aclosing(self._thread.run(self._scheduler, work, is_idle)) as events:
+            return next(iter([event async for event in events]), None)
 
-    def _score(self, prompt: Prompt, name: str, options: Sequence[str], cancelled: Cancel) -> Fill:
-        return self._decoder.score(prompt, options, cancelled)
+    def _fill(self, request: Request, sequence: Sequence) -> Steps[Fill]:
+        return self._decoder.fill(request, sequence)
+
+    def _score(self, prompt: Prompt, name: str, options: Collection[str], sequence: Sequence) -> Steps[Fill]:
+        return self._decoder.score(prompt, options, sequence)
+
+    def _count(self, prompt: Prompt, sequence: Sequence) -> Steps[int]:
+        yield from ()  # it needs no pass, but the tokenizer belongs to the engine's thread
+        return self._decoder.count(prompt)

@@ -72,9 +72,6 @@ class ScriptedLogits:
             wanted.append(target.text[place:].lstrip()[:1])
         return self._ranked([self._engine.ids[text] for text in wanted if text in self._engine.ids])
 
-    def forget(self) -> None:
-        self._off_script = Target([])
-
     def _ranked(self, tokens: list[int]) -> Logits:
         logits = self._fallback.copy()
         for rank, token in enumerate(tokens):

@@ -3,12 +3,14 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from weakref import WeakKeyDictionary
 
-from tuichat.decoding.decoder import Emit
-from tuichat.decoding.worker import Cancel
-from tuichat.engines.base import Logits
+from tuichat.decoding import sequence as decoding
+from tuichat.engines.base import Feed, Logits
+from tuichat.engines.cache import Slot
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Fill, Prompt
 from tuichat.language.request import Request
@@ -16,6 +18,7 @@ from tuichat.masks.matcher import Matcher
 from tuichat.models.local import LocalModel
 from tuichat.testing.logits import ScriptedLogits, Target
 from tuichat.testing.toy import CHATML, ToyEngine
+from tuichat.threads import Job
 
 Text = str | Sequence[str | bytes]
 
@@ -24,14 +27,38 @@ _AFTER_THOUGHT = b"</think>\n\n"
 
 
 @dataclass(frozen=True)
-class _Current:
-    """The hole that is being filled. Offsets are in bytes of the engine's whole input."""
+class _OpenHole:
+    """A hole that is being filled. Offsets are in bytes of the engine's whole input."""
 
     request: Request | None  # None while options are scored
     turn: int  # where the model's turn starts
     message: int  # where its message starts, if it does not think
     opening: bytes
     target: Target
+    logits: ScriptedLogits
+
+
+class _ScriptedEngine(ToyEngine):
+    """Its logits depend on the slot, since two holes with one prompt may have different texts."""
+
+    def __init__(
+        self,
+        predict: Callable[[bytearray, Slot], Logits],
+        words: Iterable[bytes],
+        template: str | None,
+        context: int,
+        delay: float,
+    ) -> None:
+        super().__init__(None, words, template=template, context=context)
+        self._predict_for, self._delay = predict, delay
+
+    def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        if self._delay:
+            time.sleep(self._delay * max(feed.rows for feed in feeds))
+        return super()._forward(feeds)
+
+    def _logits_after(self, text: bytearray, slot: Slot) -> Logits:
+        return self._predict_for(text, slot)
 
 
 class ScriptedModel(LocalModel):
@@ -60,27 +87,29 @@ class ScriptedModel(LocalModel):
         }
         self._used: Counter[str] = Counter()
         self._thought = Target(_pieces(thought))
-        self._delay = delay
-        self._current: _Current
+        self._holes: WeakKeyDictionary[Job, _OpenHole] = WeakKeyDictionary()
         words = [piece for texts in self._script.values() for text in texts for piece in text]
-        engine = ToyEngine(self._predict, words + _pieces(thought), template=template, context=context)
-        self._logits = ScriptedLogits(engine)
-        super().__init__(engine, name, drafts=False)
+        engine = self._toy = _ScriptedEngine(
+            self._predict, words + _pieces(thought), template, context, delay
+        )
+        super().__init__(engine, name, speculates=False)
 
     @property
     def forward_passes(self) -> int:
         return self.engine.forward_passes
 
-    def _fill(self, request: Request, emit: Emit, cancelled: Cancel) -> Fill:
+    def _fill(self, request: Request, sequence: decoding.Sequence) -> decoding.Steps[Fill]:
         self.requests.append(request)
-        self._begin(request.prompt, request.name, request)
-        return super()._fill(request, emit, cancelled)
+        self._holes[sequence.job] = self._open(request.prompt, request.name, request)
+        return (yield from super()._fill(request, sequence))
 
-    def _score(self, prompt: Prompt, name: str, options: Sequence[str], cancelled: Cancel) -> Fill:
-        self._begin(prompt, name, None)
-        return super()._score(prompt, name, options, cancelled)
+    def _score(
+        self, prompt: Prompt, name: str, options: Collection[str], sequence: decoding.Sequence
+    ) -> decoding.Steps[Fill]:
+        self._holes[sequence.job] = self._open(prompt, name, None)
+        return (yield from super()._score(prompt, name, options, sequence))
 
-    def _begin(self, prompt: Prompt, name: str, request: Request | None) -> None:
+    def _open(self, prompt: Prompt, name: str, request: Request | None) -> _OpenHole:
         self.prompts.append(prompt)
         texts = self._script.get(name)
         if not texts:
@@ -96,30 +125,28 @@ class ScriptedModel(LocalModel):
         opening = encoded.healable.encode()
         message = len(encoded.text.encode()) - len(opening)
         turn = len(prompter.encode_turn(rendered).text.encode()) if prompter.thinking else message
-        self._current = _Current(request, turn, message, opening, Target([opening, *text]))
-        self._logits.forget()
+        return _OpenHole(request, turn, message, opening, Target([opening, *text]), ScriptedLogits(self._toy))
 
-    def _predict(self, read: bytearray) -> Logits:
-        if self._delay:
-            time.sleep(self._delay)
-        current, thinking = self._current, self._decoder.prompter.thinking
-        turn = bytes(read[current.turn :])
+    def _predict(self, read: bytearray, slot: Slot) -> Logits:
+        hole = next(self._holes[one.job] for one in self._scheduler.running if one.slot is slot)
+        thinking, ending = self._decoder.prompter.thinking, partial(self._ending, hole)
+        turn = bytes(read[hole.turn :])
         if thinking and _AFTER_THOUGHT in turn:
-            return self._logits.logits(current.target, turn.partition(_AFTER_THOUGHT)[2], self._ending)
+            return hole.logits.logits(hole.target, turn.partition(_AFTER_THOUGHT)[2], ending)
         if thinking and (
-            thinking.opener is None or (self._thought.text and current.request and not current.opening)
+            thinking.opener is None or (self._thought.text and hole.request and not hole.opening)
         ):
             if thinking.opener is not None and not turn:
-                return self._logits.only(thinking.opener)
-            return self._logits.logits(self._thought, turn.removeprefix(b"<think>"), lambda written: [])
-        return self._logits.logits(current.target, bytes(read[current.message :]), self._ending)
+                return hole.logits.only(thinking.opener)
+            return hole.logits.logits(self._thought, turn.removeprefix(b"<think>"), lambda written: [])
+        return hole.logits.logits(hole.target, bytes(read[hole.message :]), ending)
 
-    def _ending(self, written: bytes) -> list[bytes]:
-        request, vocabulary = self._current.request, self.engine.vocabulary
+    def _ending(self, hole: _OpenHole, written: bytes) -> list[bytes]:
+        request, vocabulary = hole.request, self.engine.vocabulary
         if request is None:
             return []
         matcher = Matcher(vocabulary, request.shape.constraint, stop=request.stop, stop_at=request.stop_at)
-        for byte in written[len(self._current.opening) :]:
+        for byte in written[len(hole.opening) :]:
             if matcher.allows(byte):  # or it is part of a spelling of the model's own
                 matcher.consume(byte)
         return [vocabulary.tokens[token] for token in matcher.ending(request.max_tokens) or ()]

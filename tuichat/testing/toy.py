@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from tuichat.engines.base import Engine, Logits
+from tuichat.engines.base import Engine, Feed, Logits
+from tuichat.engines.cache import CacheFull, KVCache, Slot
 from tuichat.masks.vocabulary import Vocabulary
 
 CHATML = (
@@ -22,15 +23,17 @@ class ToyEngine(Engine):
 
     name = "scripted"
     device = "cpu"
+    cache: "_TextCache"
 
     def __init__(
         self,
-        predict: Callable[[bytearray], Logits],
+        predict: Callable[[bytearray], Logits] | None,
         words: Iterable[bytes] = (),
         *,
         template: str | None = CHATML,
         context: int = 32768,
         bos: bool = False,
+        can_truncate: bool = True,
     ) -> None:
         super().__init__()
         plain = list(dict.fromkeys([*(bytes([byte]) for byte in range(256)), *filter(None, words)]))
@@ -49,7 +52,8 @@ class ToyEngine(Engine):
             _longest_first(self.ids),
         )
         self._predict = predict
-        self._text = bytearray()  # what the cached tokens spell
+        self.can_truncate = can_truncate
+        self.cache = _TextCache(self.vocabulary, can_truncate)
 
     def tokenize(self, pieces: Sequence[str | int]) -> list[int]:
         return [
@@ -58,26 +62,52 @@ class ToyEngine(Engine):
             for token in (self.vocabulary.encode(piece) if isinstance(piece, str) else [piece])
         ]
 
-    def close(self) -> None:
-        self.cached, self._text = [], bytearray()
+    def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        if sum(len(feed.slot.tokens) + len(feed.tokens) for feed in feeds) > self.context:
+            raise CacheFull
+        return [self._read(feed) for feed in feeds]
 
-    def _forward(self, tokens: list[int], rows: int) -> Logits:
-        self._text += self._spell(tokens[: len(tokens) - rows])
+    def _read(self, feed: Feed) -> Logits:
+        slot, tokens, rows = feed
+        text = self.cache.texts.setdefault(slot, bytearray())
+        text += self.cache.spell(tokens[: len(tokens) - rows])
         logits = np.empty((rows, self.vocabulary.size), np.float32)
         for row, token in enumerate(tokens[len(tokens) - rows :]):
-            self._text += self.vocabulary.tokens[token]
-            logits[row] = self._predict(self._text)
+            text += self.vocabulary.tokens[token]
+            logits[row] = self._logits_after(text, slot)
         return logits
 
-    def _rewind(self, keep: int) -> int:
-        if not keep or not self.rewinds:
-            self._text.clear()
-            return 0
-        del self._text[len(self._text) - len(self._spell(self.cached[keep:])) :]
-        return keep
+    def _logits_after(self, text: bytearray, slot: Slot) -> Logits:
+        return self._predict(text) if self._predict else np.zeros(self.vocabulary.size, np.float32)
 
-    def _spell(self, tokens: list[int]) -> bytes:
-        return b"".join(map(self.vocabulary.tokens.__getitem__, tokens))
+
+class _TextCache(KVCache):
+    """A slot's state is the text that its tokens spell."""
+
+    def __init__(self, vocabulary: Vocabulary, can_truncate: bool) -> None:
+        self.texts: dict[Slot, bytearray] = {}
+        self._spellings = vocabulary.tokens
+        self._can_truncate = can_truncate
+
+    def spell(self, tokens: list[int]) -> bytes:
+        return b"".join(map(self._spellings.__getitem__, tokens))
+
+    def shortest(self, slot: Slot) -> int:
+        return 0 if self._can_truncate else len(slot.tokens)
+
+    def copy(self, source: Slot, target: Slot) -> None:
+        self.texts[target] = self.texts[source].copy()
+
+    def cut(self, slot: Slot, length: int, state: bytes | None) -> bool:
+        text = self.texts[slot]
+        text[:] = text[: len(text) - len(self.spell(slot.tokens[length:]))] if state is None else state
+        return True
+
+    def save(self, slot: Slot) -> tuple[bytes, int]:
+        return bytes(self.texts[slot]), len(self.texts[slot])
+
+    def drop(self, slot: Slot) -> None:
+        self.texts.pop(slot, None)
 
 
 def _longest_first(ids: dict[bytes, int]) -> Callable[[str], list[int]]:

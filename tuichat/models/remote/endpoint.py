@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Literal
 
-from tuichat.decoding.thinking import ThoughtSplitter
+from tuichat.decoding.prompt.thinking import ThoughtSplitter
 from tuichat.language.errors import ConstraintError, ContextError, ModelError
 from tuichat.language.generation import Prompt, Sampling, Span, Usage
 from tuichat.models.remote.connection import BadRequest, Connection, Json, TransientError, retrying

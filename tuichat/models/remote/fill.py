@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
-from tuichat.decoding.roles import alternate
+from tuichat.decoding.prompt.roles import alternate
 from tuichat.decoding.stops import Stops
 from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Sampling, Span, Usage

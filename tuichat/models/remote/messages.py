@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile
 from typing import TypeVar
 
-from tuichat.decoding.roles import STRICTEST, RoleRules, adapt, alternate
+from tuichat.decoding.prompt.roles import STRICTEST, RoleRules, adapt, alternate
 from tuichat.language.generation import Message, Prompt
 from tuichat.models.remote.connection import BadRequest, Json, is_about_roles
 from tuichat.models.remote.dialects import Dialect

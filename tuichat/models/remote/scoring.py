@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from string import ascii_uppercase
 
-from tuichat.decoding.roles import alternate
+from tuichat.decoding.prompt.roles import alternate
 from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Prompt, Sampling, Span, Usage
 from tuichat.language.request import Request

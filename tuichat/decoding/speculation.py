@@ -1,4 +1,4 @@
-"""Guesses the next tokens, mostly by finding the last few earlier in the context. Answers often copy.
+"""Speculative decoding by prompt lookup: guesses the next tokens by finding the last few earlier on.
 
 A guess is only ever read by the model, in the same pass as the tokens before it. The loop still makes each
 choice itself, so a draft changes how many passes there are and nothing else.
@@ -26,7 +26,7 @@ class _Guess(NamedTuple):
     kind: int  # its place in the hit rates
 
 
-class Drafter:
+class Speculator:
     """Every guess is scored, drafted or not, so the rates follow the text both down and up."""
 
     def __init__(self, vocabulary: Vocabulary, context: list[int]) -> None:
@@ -44,12 +44,16 @@ class Drafter:
         self._chosen = 0 if forced else self._chosen + 1
         self._guess = _look_up(self._text, self._chosen)
 
-    def propose(self, matcher: Matcher, limit: int) -> list[int]:
-        """Tokens that `matcher` allows next, for as long as a hit would save more than a miss would waste."""
+    def propose(self, matcher: Matcher, limit: int, batch_size: int) -> list[int]:
+        """Tokens that `matcher` allows next, for as long as a hit would save more than a miss would waste.
+
+        A hit saves only this sequence's share of a pass, so in a full batch no guess pays.
+        """
+        share = (1 + _LATER_COST * (batch_size - 1)) / batch_size
         if not self._chosen:
             self._guess = self._forced_tail(matcher) or self._guess
         guess = self._guess
-        if not guess or not _pays(self._rates[guess.kind], 1, _FIRST_COST):
+        if not guess or not _pays(self._rates[guess.kind], 1, _FIRST_COST / share):
             return []
         twin, chosen, chance = matcher.copy(), self._chosen, 1.0
         draft: list[int] = []
@@ -57,7 +61,7 @@ class Drafter:
             twin.consume(guess.token)
             forced = twin.forced()
             chance *= self._rates[guess.kind]
-            cost = _LATER_COST if draft else _FIRST_COST
+            cost = (_LATER_COST if draft else _FIRST_COST) / share
             if not _pays(chance, 1 + len(forced), cost) or len(draft) + 1 + len(forced) > limit:
                 break
             for token in forced:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from tuichat.decoding.encoding import Encoder, reuse_tokens
-from tuichat.decoding.template import ChatTemplate, Piece, Rendered
-from tuichat.decoding.thinking import find_thinking
+from tuichat.decoding.prompt.encoding import Encoder, reuse_tokens
+from tuichat.decoding.prompt.template import ChatTemplate, Piece, Rendered
+from tuichat.decoding.prompt.thinking import find_thinking
 from tuichat.engines.base import Engine
 from tuichat.language.generation import Message, Prompt
 from tuichat.text import common_prefix
@@ -25,13 +25,11 @@ class Prompter:
         self._vocabulary = engine.vocabulary
         self._encoder = Encoder(engine)
         self._written: dict[str, list[int]] = {}  # by chat, the most recent last
-        self.template = ChatTemplate(
-            engine.chat_template, engine.template_variables, engine.control_tokens, rewinds=engine.rewinds
-        )
+        self.template = ChatTemplate(engine.chat_template, engine.template_variables, engine.control_tokens)
         self.thinking = find_thinking(self.template, engine)
-        # A prompt is counted and then filled.
-        self.render = lru_cache(maxsize=1)(self.template.render)
-        self.encode = lru_cache(maxsize=1)(self._encode)
+        # A prompt is counted and then filled, perhaps with other calls in between.
+        self.render = lru_cache(maxsize=engine.sequences)(self.template.render)
+        self.encode = lru_cache(maxsize=engine.sequences)(self._encode)
 
     def _encode(self, rendered: Rendered, thought: str | None) -> Encoded:
         if self.thinking and (thought is not None or self.thinking.opener is None):
@@ -55,15 +53,15 @@ class Prompter:
     def reuse_tokens(self, tokens: list[int], chat: str) -> list[int]:
         return reuse_tokens(tokens, self._written.get(chat, []), self._vocabulary)
 
-    def settled(self, prompt: Prompt, *, with_draft: bool) -> list[int]:
+    def settled(self, prompt: Prompt) -> list[int]:
         """The tokens that will still start the prompt when the user has typed more of their message."""
-        messages, draft = prompt.messages, ""
+        messages, unsent = prompt.messages, ""
         if messages and messages[-1].role == "user":
-            messages, draft = messages[:-1], messages[-1].text if with_draft else ""
-        if draft and not draft[-1].isspace():
-            draft = draft.removesuffix(draft.split()[-1])
+            messages, unsent = messages[:-1], messages[-1].text
+        if unsent and not unsent[-1].isspace():
+            unsent = unsent.removesuffix(unsent.split()[-1])
         first, second = (
             self.encode_turn(self.template.render(replace(prompt, messages=(*messages, grown)))).tokens
-            for grown in (Message("user", draft + "a"), Message("user", draft.rstrip()))
+            for grown in (Message("user", unsent + "a"), Message("user", unsent.rstrip()))
         )
         return self.reuse_tokens(first[: common_prefix(first, second)], prompt.chat)

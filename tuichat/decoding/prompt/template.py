@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 
-from tuichat.decoding.roles import STRICTEST, RoleRules, adapt
-from tuichat.decoding.sandbox import compile_template
+from tuichat.decoding.prompt.roles import STRICTEST, RoleRules, adapt
+from tuichat.decoding.prompt.sandbox import compile_template
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Message, Prompt, Role
 
@@ -27,7 +27,6 @@ _LABELS = ("User:", "Assistant:", "System:")
 _LABELLED_LINE = re.compile(rf"(?<=\n)(?={'|'.join(_LABELS)})")
 _MARKER = re.compile("\ue000([0-9]+)\ue001")
 _SWITCH = re.compile(r"(?<!\S)(/(?:no_)?think)(?!\S)")  # a system message's word to the template itself
-_EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\s*")
 _ROLES: dict[str, Role] = {"s": "system", "u": "user", "a": "assistant"}
 
 
@@ -49,9 +48,7 @@ class ChatTemplate:
     ends: frozenset[int]  # the control token with which it closes an answer
     stops: tuple[str, ...]  # or, where it has none, the next speaker's label
 
-    def __init__(
-        self, source: str | None, variables: Mapping[str, str], controls: Mapping[str, int], *, rewinds: bool
-    ) -> None:
+    def __init__(self, source: str | None, variables: Mapping[str, str], controls: Mapping[str, int]) -> None:
         self._is_transcript = not source
         self._variables = {"bos_token": "", "eos_token": "", "tools": None, "documents": None, **variables}
         self._controls = controls
@@ -66,7 +63,6 @@ class ChatTemplate:
         self.rules = self._probe_rules()
         self.lead = self._probe_lead()
         self.ends, self.stops = self._probe_closing()
-        self._rewritten_cue = None if rewinds else self._probe_rewritten_cue()
 
     def render(self, prompt: Prompt) -> Rendered:
         try:
@@ -83,9 +79,6 @@ class ChatTemplate:
         if self._is_transcript:
             notes = ("The model has no chat template, so it got a plain transcript", *notes)
             texts = [_LABELLED_LINE.sub(" ", text) for text in texts]
-        if self._rewritten_cue in own:
-            notes = (*notes, "Earlier replies kept their empty thought: the model cannot rewind its cache")
-            own = [self.cue if text == self._rewritten_cue else text for text in own]
         head = list(self.pieces(own[0]))
         for text, after in zip(texts, own[1:], strict=True):
             head += (text, *self.pieces(after))
@@ -143,11 +136,6 @@ class ChatTemplate:
         except _Unfit:
             return ""
         return between[len(self.cue) :] if between.startswith(self.cue) else ""
-
-    def _probe_rewritten_cue(self) -> str | None:
-        """What the cue becomes once the user has spoken again, if it only loses an empty thought."""
-        later = self._trial("uau")[-3] if self._takes("uau") else ""
-        return later if _EMPTY_THOUGHT.fullmatch(self.cue.removeprefix(later)) else None
 
     def _probe_closing(self) -> tuple[frozenset[int], tuple[str, ...]]:
         if self._is_transcript:

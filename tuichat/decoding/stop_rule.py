@@ -16,7 +16,7 @@ _SPACES = [chr(point).encode() for point in range(0x3001) if chr(point).isspace(
 _UNFINISHED_SPACES = {space[:length] for space in _SPACES for length in range(len(space))}
 
 
-class Leaving:
+class StopRule:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._visible = np.array([not _is_blank(text) for text in vocabulary.tokens])
@@ -31,7 +31,7 @@ class Leaving:
         firsts = filter(None, {text[:1], text.lstrip()[:1]})
         return not any(matcher.takes(self._vocabulary.tokenize(first)) for first in firsts)
 
-    def by(self, token: int, matcher: Matcher, stops: Sequence[str]) -> bool:
+    def trails_off(self, token: int, matcher: Matcher, stops: Sequence[str]) -> bool:
         """Does `token` start with whitespace, after which the value could only have more of it?"""
         spellings = self._vocabulary.tokens
         if not spellings[token][:1].isspace() or (self._visible[token] and matcher.allows(token)):

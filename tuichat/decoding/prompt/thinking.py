@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tuichat.decoding.prompt.template import ChatTemplate, Piece
 from tuichat.decoding.stops import Stops
-from tuichat.decoding.template import ChatTemplate, Piece
 from tuichat.engines.base import Engine
 from tuichat.language.generation import Span
 

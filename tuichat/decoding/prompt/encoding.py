@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tuichat.decoding.template import Piece
+from tuichat.decoding.prompt.template import Piece
 from tuichat.engines.base import Engine
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -15,7 +15,10 @@ class Encoder:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._names = {token: text for text, token in engine.control_tokens.items()}
-        self._known: dict[_Stretch, list[int]] = {}  # the last prompt's only, which bounds it
+        # Two generations: once the later is full, whatever it has not taken over from the earlier goes.
+        self._known: dict[_Stretch, list[int]] = {}
+        self._earlier: dict[_Stretch, list[int]] = {}
+        self._known_tokens = 0
 
     def begin(self, pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
         """`pieces` with exactly one BOS, if the tokenizer or the template or both want it."""
@@ -30,7 +33,8 @@ class Encoder:
         return "".join([piece if isinstance(piece, str) else self._names.get(piece, "") for piece in pieces])
 
     def tokens(self, pieces: Sequence[Piece]) -> list[int]:
-        earlier, self._known = self._known, {}
+        if self._known_tokens > self._engine.sequences * self._engine.context:
+            self._earlier, self._known, self._known_tokens = self._known, {}, 0
         tokens: list[int] = []
         before, text = None, ""
         for piece in (*pieces, None):
@@ -39,9 +43,10 @@ class Encoder:
                 continue
             if text:
                 stretch = (before, text, piece)
-                known = self._known.get(stretch) or earlier.get(stretch) or self._tokenize(stretch)
-                self._known[stretch] = known
-                tokens += known
+                if stretch not in self._known:
+                    self._known[stretch] = self._earlier.get(stretch) or self._tokenize(stretch)
+                    self._known_tokens += len(self._known[stretch])
+                tokens += self._known[stretch]
             if piece is not None:
                 tokens.append(piece)
             before, text = piece, ""

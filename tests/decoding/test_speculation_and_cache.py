@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support.templates import TEMPLATES
-from tests.support.toy_models import END, fill, prompt_of, random_model, table_model, turn_of
-from tuichat.decoding.encoding import reuse_tokens
+from tests.support.toy_models import END, fill, last_read, prompt_of, random_model, table_model, turn_of
+from tuichat.decoding.prompt.encoding import reuse_tokens
 from tuichat.language.generation import Sampling, Span
 from tuichat.language.shapes import regex, schema
 from tuichat.models.local import LocalModel
@@ -39,7 +39,9 @@ def reciting(text, **options):
     "shape", [str, regex("([a-z ]{1,4}, and then )+"), schema(ROWS)], ids=["text", "regex", "json"]
 )
 async def test_drafts_change_nothing_but_the_number_of_passes(shape):
-    drafting, plain = (random_model(WORDS, memory=2, spread=6, drafts=drafts) for drafts in (True, False))
+    drafting, plain = (
+        random_model(WORDS, memory=2, spread=6, speculates=speculates) for speculates in (True, False)
+    )
     for seed, temperature in itertools.product(range(6), [0, 1]):
         options = {
             "prompt": prompt_of(f"u:{seed}", opening="ab"[: seed % 3] + str(seed)),
@@ -78,10 +80,8 @@ async def test_drafts_back_off_when_they_miss():
         assert usage.evaluated_tokens - usage.prompt_tokens - len(text) <= most_wasted
 
 
-async def test_an_engine_that_cannot_rewind_gets_no_drafts():
-    model = reciting(PASSAGE)
-    model.engine.rewinds = False
-    result = await fill(LocalModel(model.engine, "hybrid"), prompt=prompt_of(f"u:{PASSAGE[:50]}!"))
+async def test_an_engine_that_cannot_truncate_gets_no_drafts():
+    result = await fill(reciting(PASSAGE, can_truncate=False), prompt=prompt_of(f"u:{PASSAGE[:50]}!"))
     assert result.usage.evaluated_tokens == result.usage.prompt_tokens + len(PASSAGE)
 
 
@@ -91,7 +91,7 @@ async def test_drafts_stay_inside_the_context():
     for room in range(20, 30):
         model = reciting(PASSAGE, context=size + room)
         assert (await fill(model, prompt=prompt)).text == PASSAGE[:room]
-        assert len(model.engine.cached) == size + room
+        assert len(last_read(model)) == size + room
 
 
 @pytest.mark.parametrize("template", ["plain", "alternates", "has no cue", "none"])
@@ -105,26 +105,25 @@ async def test_turn_fifty_evaluates_only_its_new_tokens_though_the_model_splits_
         opening = f"I think: {thought.text}\nI say: "
         answer = await fill(model, name="answer", prompt=prompt_of(*messages, opening=opening))
         messages.append(f"a:{opening}{answer.text}")
-        usage, before, size = thought.usage.then(answer.usage), size, len(model.engine.cached)
+        usage, before, size = thought.usage.then(answer.usage), size, len(last_read(model))
         assert usage.evaluated_tokens <= size - before + 8
         assert usage.prompt_tokens + answer.usage.generated_tokens == pytest.approx(size, abs=2)
 
 
-@pytest.mark.parametrize("rewinds", [True, False])
-async def test_a_template_that_rewrites_history_never_costs_more_than_the_last_reply(rewinds):
-    engine = random_model(template=TEMPLATES["rewrites history"]).engine
-    engine.rewinds = rewinds
-    model, messages, size = LocalModel(engine, "rewriting"), [], 0
+@pytest.mark.parametrize("can_truncate", [True, False])
+async def test_a_template_that_rewrites_history_never_costs_more_than_the_last_reply(can_truncate):
+    model = random_model(template=TEMPLATES["rewrites history"], can_truncate=can_truncate)
+    messages, size = [], 0
     for turn in range(5):
         messages.append(f"u:Question {turn}")
         result = await fill(model, regex("[a-z]{30}"), prompt=prompt_of(*messages))
         messages.append(f"a:{result.text}")
         before, size = size, result.usage.prompt_tokens
-    assert result.usage.evaluated_tokens <= size - before + 30 + 8
-    assert result.prompt.count("<think>") == (1 if rewinds else 5)
+    assert result.usage.evaluated_tokens <= size - before + 30 + (8 if can_truncate else 20)  # and the cue
+    assert result.prompt.count("<think>") == 1
 
 
-def test_respelling_keeps_the_text_and_as_much_as_it_can_of_the_earlier_tokens():
+def test_reusing_tokens_keeps_the_text_and_as_much_as_it_can_of_the_earlier_tokens():
     random, engine = Random(3), ToyEngine(None, [b"aa", b"ab", b"ba", b"aba", b"bbb"])
     vocabulary, control = engine.vocabulary, engine.control_tokens[END]
 
@@ -166,13 +165,10 @@ async def test_reading_ahead_leaves_only_the_last_word_and_the_cue_and_reads_not
     assert ahead >= len(model.engine.tokenize(["Be kind. Is the cat sitting on the mat, or  is it not"]))
 
 
-async def test_reading_ahead_skips_a_draft_that_is_too_long_or_could_not_be_taken_back():
+async def test_reading_ahead_skips_a_message_that_is_too_long():
     model = random_model(context=64)
     await model.read_ahead(prompt_of("u:" + "long " * 20))
     assert model.engine.forward_passes == 0
-    model.engine.rewinds = False
-    await model.read_ahead(prompt_of("u:A draft here"))
-    assert model.engine.cached[1:] == list(b"user\n")
 
 
 async def test_the_way_that_one_chat_split_its_text_reaches_no_other_chat():
@@ -180,7 +176,7 @@ async def test_the_way_that_one_chat_split_its_text_reaches_no_other_chat():
 
     async def tokens_of_second_turn(chat):
         await fill(model, prompt=prompt_of("u:Hi", "a:fine", "u:And?", chat=chat))
-        return [model.engine.vocabulary.tokens[token] for token in model.engine.cached]
+        return [model.engine.vocabulary.tokens[token] for token in last_read(model)]
 
     await fill(model, name="whole", prompt=prompt_of("u:Hi", chat="second"))
     await fill(model, name="odd", prompt=prompt_of("u:Hi", chat="first"))

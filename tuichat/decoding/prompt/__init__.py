@@ -1,0 +1,1 @@
+"""From messages to the tokens that a model reads: templates, roles, thoughts and healing."""

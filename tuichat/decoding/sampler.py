@@ -1,0 +1,129 @@
+"""Chooses the next token: the mask applies first, then temperature, min_p, top_k and top_p.
+
+Invariant: the choice is the one that masking first and sampling second would give, for the same random
+number. The whole mask is computed only where asking about a few tokens cannot show that.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import islice
+from random import Random
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuichat.engines.base import Logits
+from tuichat.language.errors import ModelError
+from tuichat.language.generation import Sampling
+from tuichat.masks.matcher import Matcher
+
+Tokens = NDArray[np.intp]
+
+_NEGLIGIBLE = 1e-12  # of the best token's probability
+_BLOCK = 512
+_FEW = 64  # asking about more tokens than this, one by one, costs more than a mask
+
+
+class Sampler:
+    def __init__(self, matcher: Matcher, ends: frozenset[int], sampling: Sampling, random: Random) -> None:
+        self._matcher = matcher
+        self.ends = ends
+        self.end = min(ends)
+        self._sampling = sampling
+        self._random = random
+
+    def allows(self, token: int) -> bool:
+        return self._matcher.can_end if token in self.ends else self._matcher.allows(token)
+
+    def masked(self, logits: Logits) -> Logits:
+        ends = list(self.ends)
+        masked = np.where(self._matcher.allowed(), logits, np.float32(-np.inf))
+        masked[ends] = logits[ends] if self._matcher.can_end else -np.inf
+        return masked
+
+    def choose(self, logits: Logits) -> int:
+        if self._sampling.temperature == 0:
+            token = best(logits)
+            return token if self.allows(token) else best(self.masked(logits))
+        candidates = self._allowed_shortlist(logits)
+        if candidates is None:
+            candidates = shortlist(self.masked(logits), self._sampling)
+        return self._draw(logits, candidates)
+
+    def choose_unmasked(self, logits: Logits) -> int:
+        return self._draw(logits, shortlist(logits, self._sampling))
+
+    def choose_other(self, logits: Logits, unwanted: Callable[[int], bool]) -> int | None:
+        """A choice among the allowed tokens that are not `unwanted`, if there are any."""
+        ranked = map(int, top(self.masked(logits), len(logits)))
+        wanted = list(islice((token for token in ranked if not unwanted(token)), _FEW))
+        return wanted[self.choose_unmasked(logits[wanted])] if wanted else None
+
+    def _allowed_shortlist(self, logits: Logits) -> Tokens | None:
+        """The shortlist of the masked logits, if that of the unmasked ones settles it."""
+        candidates = shortlist(logits, self._sampling)
+        if len(candidates) > _FEW or not self.allows(int(candidates[0])):
+            return None
+        allowed = [True, *map(self.allows, candidates[1:].tolist())]
+        if len(candidates) == self._sampling.top_k and not all(allowed):
+            return None  # tokens from further down would move up
+        return candidates[allowed]
+
+    def _draw(self, logits: Logits, candidates: Tokens) -> int:
+        return draw(logits, candidates, self._sampling, self._random.random())
+
+
+def penalize(logits: Logits, recent: Sequence[int], penalty: float) -> Logits:
+    """A copy in which each of the `recent` tokens is less likely."""
+    logits = logits.copy()
+    seen = logits[list(recent)]
+    logits[list(recent)] = np.where(seen > 0, seen / penalty, seen * penalty)
+    return logits
+
+
+def shortlist(logits: Logits, sampling: Sampling) -> Tokens:
+    """The tokens that pass min_p and top_k, likeliest first."""
+    first = best(logits)
+    if sampling.temperature == 0:
+        return np.array([first])
+    floor = float(logits[first]) + sampling.temperature * math.log(max(sampling.min_p, _NEGLIGIBLE))
+    return likeliest(logits, np.flatnonzero(logits >= floor), sampling.top_k)
+
+
+def likeliest(logits: Logits, tokens: Tokens, count: int) -> Tokens:
+    """The `count` likeliest of `tokens`, or all if it is 0, best first; of equals, the earlier first."""
+    if 0 < count < len(tokens):
+        values = logits[tokens]
+        tokens = tokens[values >= np.partition(values, -count)[-count]]
+    return tokens[np.argsort(-logits[tokens], kind="stable")[: count or None]]
+
+
+def top(logits: Logits, count: int) -> Tokens:
+    """The `count` likeliest possible tokens. The best of each block gives a floor, to spare a full sort."""
+    blocks = np.sort(np.maximum.reduceat(logits, np.arange(0, len(logits), _BLOCK)))
+    floor = blocks[-count] if count <= len(blocks) else -np.inf
+    return likeliest(logits, np.flatnonzero(logits >= floor if floor > -np.inf else logits > floor), count)
+
+
+def draw(logits: Logits, candidates: Tokens, sampling: Sampling, chance: float) -> int:
+    """One of a shortlist, after top_p. `chance` is uniform in [0, 1)."""
+    if len(candidates) == 1:
+        return int(candidates[0])
+    values = logits[candidates].astype(np.float64)
+    totals = np.exp((values - values[0]) / sampling.temperature).cumsum()
+    last = totals.searchsorted(sampling.top_p * totals[-1])
+    return int(candidates[totals.searchsorted(chance * totals[last], side="right")])
+
+
+def log_total(logits: Logits) -> float:
+    """What to take from a logit to get a log-probability."""
+    highest = logits[best(logits)]
+    weights = logits - highest
+    return float(highest) + math.log(np.exp(weights, out=weights).sum())
+
+
+def best(logits: Logits) -> int:
+    token = int(logits.argmax())
+    if not math.isfinite(logits[token]):
+        raise ModelError("The model's output is not a number: its file may be damaged. Try another copy.")
+    return token

@@ -1,0 +1,160 @@
+"""Slots in llama.cpp's unified KV cache, where forks share their cells.
+
+A slot is resident, under one of llama.cpp's sequence ids, or swapped out to main memory. It is swapped out
+when others need its id or its cells. On a CPU that also happens once it lies idle: attention there runs over
+every cell up to the last one in use, whoever owns it, so an idle slot would slow the rest.
+"""
+
+import ctypes
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuichat.engines.cache import CacheFull, KVCache, Slot
+from tuichat.engines.llama_library import errors, library
+
+State = NDArray[np.uint8]
+
+_WHOLE, _PARTIAL = 0, 1  # llama.cpp's flags; the partial state is the recurrent one, or the sliding window
+_IDLE_STEPS = 16
+_FEWEST_CELLS = 256  # llama.cpp attends over this many in any case
+_SCATTERED = 1.25  # cells for each token, above which a slot is worth moving to the start
+
+
+class _Swapped(NamedTuple):
+    state: State
+    first: int  # the earliest position that its sliding window holds
+
+
+class LlamaCache(KVCache):
+    def __init__(self, context: Any, window: int, is_recurrent: bool, swaps_idle: bool) -> None:
+        self._llama = library()
+        self._context = context
+        self._memory = self._llama.llama_get_memory(context)
+        self._window, self._is_recurrent, self._swaps_idle = window, is_recurrent, swaps_idle
+        self._spare_ids = list(range(self._llama.llama_n_seq_max(context)))
+        self._resident: dict[Slot, int] = {}  # the least recently used first
+        self._swapped: dict[Slot, _Swapped] = {}
+        self._steps = 0
+        self._active: set[Slot] = set()  # in the last few steps
+        self._extent = 0  # no cell in use lies much beyond this
+
+    def ids_for_step(self, slots: list[Slot]) -> list[int]:
+        if self._swaps_idle:
+            self._swap_idle(slots)
+        return [self._load(slot, slots) for slot in slots]
+
+    def make_room(self, keep: Collection[Slot]) -> None:
+        """Swaps out the least recently used of the other slots."""
+        oldest = next((slot for slot in self._resident if slot not in keep), None)
+        if oldest is None:
+            raise CacheFull
+        self._swap_out(oldest)
+
+    def shortest(self, slot: Slot) -> int:
+        if self._is_recurrent:
+            return len(slot.tokens)
+        first = self._first(slot) if self._window else 0
+        return min(len(slot.tokens), first + self._window - 1) if first > 0 else 0
+
+    def copy(self, source: Slot, target: Slot) -> None:
+        if source in self._swapped:
+            self._swapped[target] = self._swapped[source]
+        elif not self._spare_ids and next(iter(self._resident)) is source:  # it would be the next to go
+            self._swapped[source] = self._whole(source)
+            self._resident[target] = self._resident.pop(source)
+        else:
+            target_id = self._load(target, [source])
+            self._llama.llama_memory_seq_cp(self._memory, self._resident[source], target_id, -1, -1)
+
+    def unshare_window(self, slot: Slot) -> bool:
+        """llama.cpp never reuses a shared cell that has left the window, so a fork needs cells of its own."""
+        if not self._window or slot not in self._resident:
+            return True
+        return self._write(self._resident[slot], self.save(slot)[0], _PARTIAL)
+
+    def cut(self, slot: Slot, length: int, state: State | None) -> bool:
+        sequence_id = self._load(slot, [])
+        if state is not None and not self._write(sequence_id, state, _PARTIAL):
+            return False
+        return bool(self._llama.llama_memory_seq_rm(self._memory, sequence_id, length, -1))
+
+    def save(self, slot: Slot) -> tuple[State, int]:
+        state = self._read(self._load(slot, []), _PARTIAL)
+        return state, state.nbytes
+
+    def drop(self, slot: Slot) -> None:
+        self._swapped.pop(slot, None)
+        if slot in self._resident:
+            self._llama.llama_memory_seq_rm(self._memory, self._resident[slot], -1, -1)
+            self._spare_ids.append(self._resident.pop(slot))
+        if not self._resident:
+            self._llama.llama_memory_clear(self._memory, False)
+            self._extent = 0
+
+    def is_swapped(self, slot: Slot) -> bool:
+        return slot in self._swapped
+
+    def _load(self, slot: Slot, keep: Collection[Slot]) -> int:
+        """Makes it resident and the most recently used, at the cost of any slot but those to `keep`."""
+        if slot in self._resident:
+            self._resident[slot] = self._resident.pop(slot)
+            return self._resident[slot]
+        if not self._spare_ids:
+            self.make_room(keep)
+        sequence_id = self._spare_ids[0]
+        while slot in self._swapped and not self._write(sequence_id, self._swapped[slot].state, _WHOLE):
+            self.make_room(keep)
+        self._swapped.pop(slot, None)
+        self._resident[slot] = self._spare_ids.pop(0)
+        return sequence_id
+
+    def _swap_idle(self, slots: list[Slot]) -> None:
+        self._active.update(slots)
+        self._extent = max(self._extent, sum(len(slot.tokens) for slot in self._resident))
+        self._steps += 1
+        if self._steps % _IDLE_STEPS:
+            return
+        if self._extent > _FEWEST_CELLS:
+            for slot in self._resident.keys() - self._active:
+                self._swap_out(slot)
+            # It comes back in the first cells. Several slots would lose what they share by that.
+            if list(self._resident) == slots[:1] and self._extent > _SCATTERED * len(slots[0].tokens):
+                self._swap_out(slots[0])
+        self._active.clear()
+
+    def _swap_out(self, slot: Slot) -> None:
+        whole = self._whole(slot) if slot.tokens else None
+        self.drop(slot)
+        if whole:
+            self._swapped[slot] = whole
+
+    def _whole(self, slot: Slot) -> _Swapped:
+        first = max(self._first(slot), len(slot.tokens) - self._window + 1) if self._window else 0
+        return _Swapped(self._read(self._resident[slot], _WHOLE), first)
+
+    def _first(self, slot: Slot) -> int:
+        if slot in self._swapped:
+            return self._swapped[slot].first
+        return int(self._llama.llama_memory_seq_pos_min(self._memory, self._resident[slot]))
+
+    def _read(self, sequence_id: int, part: int) -> State:
+        state = np.empty(self._llama.llama_state_seq_get_size_ext(self._context, sequence_id, part), np.uint8)
+        self._llama.llama_state_seq_get_data_ext(
+            self._context, _pointer(state), state.size, sequence_id, part
+        )
+        return state
+
+    def _write(self, sequence_id: int, state: State, part: int) -> bool:
+        write = self._llama.llama_state_seq_set_data_ext
+        if write(self._context, _pointer(state), state.size, sequence_id, part):
+            return True
+        self._llama.llama_memory_seq_rm(self._memory, sequence_id, -1, -1)
+        errors.clear()  # that it found no room must not be taken for the cause of a later failure
+        return False
+
+
+def _pointer(state: State) -> Any:
+    return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
