@@ -244,6 +244,16 @@ def nested(depth):
         ({"$ref": "#/$defs/missing"}, "is not in the schema"),
         ({"$ref": "#"}, "circle"),
         ({"$ref": "#/default", "default": {"required": 3}}, "at \\$.required"),
+        ({"prefixItems": 0}, "at prefixItems"),
+        ({"prefixItems": [{}, "a"]}, r"at prefixItems\[1\]"),
+        ({"prefixItems": [{"prefixItems": {"dependencies": "a"}}]}, "at prefixItems"),
+        ({"enum": [1], "dependentRequired": "a"}, "at dependentRequired"),
+        ({"dependentSchemas": {"a": [{}]}}, "at dependentSchemas"),
+        ({"type": "integer", "divisibleBy": "a"}, "at divisibleBy"),
+        ({"$ref": "#/a", "a": {"$dynamicRef": 1}}, "dynamicRef"),
+        ({"required": ["a"], "$dynamicRef": "#/required"}, "not a schema"),
+        ({"$schema": "http://["}, "not a URL"),
+        ({"$id": "http://a/b", "items": {"$id": "http://["}}, "not a URL"),
         ({"const": {1, 2}}, "not JSON"),
         ('{"type": "string"}', "as a dict"),
         ({"type": "array", "minItems": 10**9}, "limit"),
@@ -256,6 +266,13 @@ def nested(depth):
 def test_refusals(source, message):
     with pytest.raises(ShapeError, match=message):
         schema(source)
+
+
+def test_a_ref_may_lead_to_a_part_in_another_draft():
+    older = schema({"$ref": "#/a", "a": {"items": [{"type": "null"}], "additionalItems": False}})
+    assert older.accepts("[null]") and not older.accepts("[1]") and not older.accepts("[null, null]")
+    draft = "http://json-schema.org/draft-07/schema#"
+    assert schema({"$schema": draft, "items": True, "additionalItems": False}).accepts("[1, 2]")
 
 
 def test_the_deepest_schema_allowed_works():

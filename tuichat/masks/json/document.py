@@ -22,6 +22,23 @@ from tuichat.masks.json.validation import strict
 from tuichat.masks.limits import MAX_JSON_NESTING, MAX_SOURCE, check_limit
 from tuichat.masks.regex import found_anywhere
 
+# These can apply where the metaschema of another draft has let them hold anything.
+_SCHEMA = {"type": ["object", "boolean"]}
+_BORROWED: dict[str, Any] = {
+    **dict.fromkeys(["contains", "propertyNames", "if", "then", "else"], _SCHEMA),
+    **dict.fromkeys(["unevaluatedItems", "unevaluatedProperties"], _SCHEMA),
+    **{key: {"type": "integer", "minimum": 0} for key in ("minContains", "maxContains")},
+    "prefixItems": {"type": "array", "items": _SCHEMA},
+    "dependentSchemas": {"type": "object", "additionalProperties": _SCHEMA},
+    "dependentRequired": {
+        "type": "object",
+        "additionalProperties": {"type": "array", "items": {"type": "string"}},
+    },
+    "divisibleBy": {"type": "number", "exclusiveMinimum": 0},
+    **{key: {"type": "string"} for key in ("$ref", "$dynamicRef")},
+}
+_BORROWED_VALIDATOR = Draft202012Validator({"properties": _BORROWED})
+
 
 class Part(NamedTuple):
     """A subschema, with the means to follow its references."""
@@ -46,15 +63,18 @@ class Document:
         self.keywords = frozenset(strict(draft).VALIDATORS)
         self.root = Part(schema, REGISTRY.resolver_with_root(self._specification.create_resource(schema)))
         self._validator = strict(draft)(schema, registry=REGISTRY)
-        self._follow_every_ref()
+        self._follow_every_ref(draft)
 
     def inside(self, part: Part, schema: Any) -> Part:
         if not isinstance(schema, dict) or not isinstance(schema.get("$id", schema.get("id")), str):
             return Part(schema, part.resolver, part.derived)
-        return Part(schema, part.resolver.in_subresource(self._specification.create_resource(schema)))
+        try:
+            return Part(schema, part.resolver.in_subresource(self._specification.create_resource(schema)))
+        except ValueError:
+            raise MaskError(f"$id {schema.get('$id', schema.get('id'))!r} is not a URL") from None
 
-    def follow(self, part: Part) -> Part:
-        ref = part.schema["$ref"]
+    def follow(self, part: Part, keyword: str = "$ref") -> Part:
+        ref = part.schema[keyword]
         try:
             found = part.resolver.lookup(ref)
         except (Unresolvable, ValueError, TypeError, AttributeError):
@@ -89,30 +109,37 @@ class Document:
         except (Unresolvable, re.error) as error:
             raise MaskError(f"the schema cannot be checked: {error}") from None
 
-    def _follow_every_ref(self) -> None:
+    def _follow_every_ref(self, draft: Any) -> None:
         """So that a broken one is refused now, even where only the final check would meet it."""
         waiting, seen = [self.root], set()
-        checked = set(map(id, self._known_to_the_draft(self.root.schema)))
+        checked = set(map(id, _known_to(draft, self.root.schema)))
         while waiting:
             part = waiting.pop()
             if isinstance(part.schema, dict) and id(part.schema) not in seen:
                 seen.add(id(part.schema))
                 if id(part.schema) not in checked:  # a $ref may lead anywhere
-                    _draft_of(part.schema)
-                    checked.update(map(id, self._known_to_the_draft(part.schema)))
+                    checked.update(map(id, _known_to(_draft_of(part.schema), part.schema)))
+                _check_borrowed_keywords(part.schema)
                 for pattern in (part.schema.get("pattern", ""), *part.schema.get("patternProperties", ())):
                     found_anywhere(pattern)
-                if "$ref" in part.schema:
-                    waiting.append(self.follow(part))
+                refs = part.schema.keys() & {"$ref", "$dynamicRef"} & self.keywords
+                waiting += (self.follow(part, keyword) for keyword in sorted(refs))
                 applied = {key: value for key, value in part.schema.items() if key in self.keywords}
                 applied |= {key: part.schema.get(key) for key in ("then", "else")}
                 waiting += (self.inside(part, child) for child in children(applied))
 
-    def _known_to_the_draft(self, schema: Any) -> Iterator[Any]:
-        """The subschemas that its metaschema has checked."""
-        yield schema
-        for child in self._specification.subresources_of(schema) if isinstance(schema, dict) else ():
-            yield from self._known_to_the_draft(child)
+
+def _known_to(draft: Any, schema: Any) -> Iterator[Any]:
+    """The subschemas that its metaschema has checked."""
+    yield schema
+    if isinstance(schema, dict):
+        for child in specification_with(draft.ID_OF(draft.META_SCHEMA)).subresources_of(schema):
+            yield from _known_to(draft, child)
+
+
+def _check_borrowed_keywords(schema: dict[str, Any]) -> None:
+    if schema.keys() & _BORROWED and (error := best_match(_BORROWED_VALIDATOR.iter_errors(schema))):
+        raise MaskError(f"at {error.json_path[2:]}, {error.message[-200:]}")
 
 
 def _stray_nulls(errors: Iterable[ValidationError]) -> set[tuple[str | int, ...]]:
@@ -151,7 +178,10 @@ def _draft_of(schema: Any) -> Any:
         raise MaskError("a schema is a JSON object")
     drafts: list[Any] = [Draft202012Validator, Draft7Validator, Draft4Validator]
     if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
-        named = validators.validator_for(schema, default=drafts[0])
+        try:
+            named = validators.validator_for(schema, default=drafts[0])
+        except ValueError:
+            raise MaskError(f"$schema {schema['$schema']!r} is not a URL") from None
         if "allOf" not in named.VALIDATORS:
             raise MaskError("draft 3 is not supported: use draft 4 or later")
         drafts.insert(0, named)

@@ -26,6 +26,8 @@ def strict(draft: Any) -> Any:
         del borrowed[keyword]
     own: dict[str, Any] = {
         "format": _format,
+        "items": _items,
+        "additionalItems": _additional_items,
         "pattern": _pattern,
         "multipleOf": _multiple_of,
         "divisibleBy": _multiple_of,
@@ -49,6 +51,17 @@ def _contents(
 
 
 _mask = lru_cache(maxsize=256)(Constraint.of)
+
+
+def _items(validator: Any, items: Any, instance: Any, schema: Any) -> Any:
+    """By its form, since a $ref may lead to a part that is written in another draft."""
+    draft: Any = Draft7Validator if isinstance(items, list) else Draft202012Validator
+    return draft.VALIDATORS["items"](validator, items, instance, schema)
+
+
+def _additional_items(validator: Any, rest: Any, instance: Any, schema: Any) -> Iterator[ValidationError]:
+    if isinstance(schema.get("items"), list):
+        yield from Draft7Validator.VALIDATORS["additionalItems"](validator, rest, instance, schema) or ()
 
 
 def _format(validator: Any, name: str, instance: Any, schema: Any) -> Iterator[ValidationError]:
