@@ -31,9 +31,10 @@ from pathlib import Path
 from tuichat import Denied, answer, hole, listen, now, say, tool
 
 @tool(confirm=False)
-def record(text: str) -> None:
+async def record(text: str) -> None:
     with Path(__file__).with_name("effects").open("a") as file:
         file.write(text + "\\n")
+    await asyncio.sleep(0.02)
 
 @tool(read_only=True)
 async def pause() -> None:
@@ -91,17 +92,17 @@ class Conversation:
 
     def run_until_killed(self):
         pid, connection, lifeline = fork_kernel()
-        killer = threading.Timer(self.chance.uniform(0, 0.15), os.killpg, [pid, signal.SIGKILL])
-        # Most kills fall in a turn; the others while the conversation is being resumed.
-        fuse = messages.Busy if self.id and self.chance.random() < 0.2 else TurnEnded
+        # Counted in events, so that on a busy machine the kills still fall all over a resume and two turns.
+        events_left = self.chance.randrange(50)
+        killer = threading.Timer(self.chance.uniform(0, 0.005), os.killpg, [pid, signal.SIGKILL])
         connection.settimeout(60)
         connection.sendall(wire.frame(messages.Launch(str(self.bot), self.id)))
         self.count, self.turn = 0, None
         with connection, connection.makefile("rb") as stream, suppress(EOFError, ConnectionError):
             while True:
                 for event in wire.read(stream):
-                    # A conversation is stored from its first message on.
-                    if (self.finished and isinstance(event, TurnStarted | fuse)) and killer.ident is None:
+                    events_left -= bool(self.finished)  # a conversation is stored from its first message on
+                    if events_left < 0 and killer.ident is None:
                         killer.start()
                     if command := self.react(event):
                         with suppress(ConnectionError):

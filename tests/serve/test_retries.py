@@ -167,9 +167,9 @@ async def run(seed):
 
 
 async def test_no_effect_runs_unapproved_or_twice_and_variables_are_kept():
-    seeds = int(os.environ.get("SERVE_SEEDS", "12"))
+    seeds = int(os.environ.get("SERVE_SEEDS", "8"))
     effects = 0
-    for seed in range(seeds):
+    for seed in [*range(seeds), 29, 198, 267]:  # those three reach rare orders of retries
         try:
             effects += await run(seed)
         except AssertionError as error:

@@ -64,6 +64,7 @@ class Recall:
     is_carried_over: bool
     message: str | None  # with any unanswered messages before it
     at_risk: list[Turn]  # earlier tries, whose effects this request could repeat
+    inherited: list[Turn]  # those of them that were tries at an earlier message
     keys: list[bytes]  # its own, and those of abandoned requests whose message it types again
 
 
@@ -104,12 +105,15 @@ class Memory:
         own = self._tries.get(own_key, [])
         if all(exchange.message is None for exchange in request.history):
             own = [one for one in own if time.monotonic() - one.when < RESEND_SECONDS]
+        noted = {turn.id: turn for one in own for turn in one.with_effects}
+        inherited = {turn.id: turn for one in tries for turn in one.with_effects if turn.id not in noted}
         return Recall(
             node,
             _opened(own) or past + foreign_turns(unknown, past[-1].id if past else None),
             bool(unknown),
             request.message and "\n\n".join([*reversed(unanswered), request.message]),
-            [turn for one in tries + own for turn in one.with_effects],
+            [*inherited.values(), *noted.values()],
+            list(inherited.values()),
             keys,
         )
 
@@ -131,7 +135,8 @@ class Memory:
     def remember_try(self, recall: Recall, path: Sequence[Turn], shown: str, is_finished: bool) -> None:
         """Notes a request's run, however it ended, so that a retry repeats none of its effects."""
         old = {turn.id for turn in recall.past}
-        with_effects: list[Turn] = []
+        # What was refused stays refused, even once the abandoned exchange has a finished look-alike.
+        with_effects = list(recall.inherited)
         opened: tuple[Turn, ...] = ()
         for index, turn in enumerate(path):
             if turn.id in old or not turn.effects:
@@ -144,10 +149,7 @@ class Memory:
             return
         new = _Try(_squeezed(shown), is_finished, tuple(with_effects), opened, time.monotonic())
         for key in recall.keys:
-            tries = [*self._tries.get(key, ()), new]
-            # However often it is sent again, the tries that ran the opening's effects and the turn's stay.
-            older = [one for one in tries[:-_KEPT_TRIES] if one.opened or one.with_effects]
-            self._tries[key] = older[-2:] + tries[-_KEPT_TRIES:]
+            self._tries[key] = _pruned([*self._tries.get(key, ()), new])
             self._use(key, _estimate(self._tries[key]))
         self._evict()
 
@@ -170,6 +172,16 @@ class Memory:
                 del self._tries[entry]
             elif self._nodes.get(entry.key) is entry:
                 del self._nodes[entry.key]
+
+
+def _pruned(tries: list[_Try]) -> list[_Try]:
+    """The latest few, and the latest of each kind: one with effects must outlast any number of retries."""
+
+    def kind(one: _Try) -> object:
+        return bool(one.opened), frozenset(turn.is_opening for turn in one.with_effects)
+
+    latest = {kind(one): one for one in tries}
+    return [one for one in tries[:-_KEPT_TRIES] if latest[kind(one)] is one] + tries[-_KEPT_TRIES:]
 
 
 def _opened(tries: list[_Try]) -> list[Turn]:
