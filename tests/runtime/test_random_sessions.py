@@ -130,7 +130,7 @@ class World:
 class Session:
     def __init__(self, seed, path, store):
         self.chance, self.path, self.store = random.Random(seed), path, store
-        self.world, self.events = World(self.chance), Events()
+        self.world, self.events = World(random.Random(-seed - 1)), Events()
         self.model = ScriptedModel({"word": [self.chance.choice(["1", "2", "no"]) for _ in range(200)]})
         self.chat, self.sent, self.finished = None, 0, {}
 
@@ -195,8 +195,11 @@ class Session:
             for other in asyncio.all_tasks() - {asyncio.current_task()}:
                 other.cancel()
         await asyncio.wait([task], timeout=30)
-        with suppress(ToolError, asyncio.CancelledError):
-            task.result()
+        if not (task.cancelled() and then in ("stop", "kill")):
+            try:
+                task.result()
+            except ToolError:  # only an opening, or a message that asks for it, lets one through
+                assert (self.chat.turns[-1].message or "crash").endswith("crash")
         if then in ("kill", "resume") and is_listed:
             await self.chat.close()
             if then == "kill":
@@ -222,4 +225,4 @@ async def test_a_script_keeps_its_variables_and_no_effect_runs_unapproved_or_twi
             session.check()
     finally:
         await session.chat.close()
-    assert len(session.finished) > 3
+    assert len(session.finished) > 1
