@@ -32,18 +32,22 @@ from tuichat.language.shapes import (
     words,
 )
 from tuichat.language.steps import (
+    Vote,
     answer,
     aside,
     assistant,
+    best,
     distribution,
     done,
     end_message,
     hole,
     listen,
+    parallel,
     result,
     say,
     system,
     user,
+    vote,
 )
 from tuichat.language.tools import Call, Tool, progress, tool
 from tuichat.runtime.builtins import now, rng
@@ -51,8 +55,9 @@ from tuichat.runtime.chat import Chat
 
 __all__ = [
     "Approval", "Call", "Chat", "ChatEnded", "ConstraintError", "ContextError", "Denied", "HistoryError",
-    "ModelError", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError", "TuichatError", "answer",
-    "aside", "assistant", "call", "choice", "contains", "describe", "distribution", "done", "end_message",
-    "grammar", "hole", "integer", "keep", "length", "listen", "now", "number", "progress", "quote", "regex",
-    "result", "rng", "say", "schema", "sentences", "starts_with", "system", "tool", "user", "words",
+    "ModelError", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError", "TuichatError", "Vote", "answer",
+    "aside", "assistant", "best", "call", "choice", "contains", "describe", "distribution", "done",
+    "end_message", "grammar", "hole", "integer", "keep", "length", "listen", "now", "number", "parallel",
+    "progress", "quote", "regex", "result", "rng", "say", "schema", "sentences", "starts_with", "system",
+    "tool", "user", "vote", "words",
 ]  # fmt: skip

@@ -15,12 +15,14 @@ from typing import Any, Literal
 
 from tuichat.bots.namespace import Namespace, local_name
 from tuichat.language.errors import TuichatError
+from tuichat.language.events import BranchResult, ForkKind
 from tuichat.language.generation import Ending, ModelOptions, Override, Span, Token, Usage
 from tuichat.text import as_text
 
 Key = tuple[object, ...]
-# Where a step ran among its turn's nested branches: an index for each level, and () outside any branch.
-Branch = tuple[int, ...]
+# Where a step ran among its turn's nested branches. Each level adds two numbers: the fork's, then the branch's
+# index in it. () is outside any branch.
+BranchPath = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,10 @@ class HoleRecord:
     overrides: tuple[Override, ...] = ()
     thought_cut: bool = False
     model: str = ""  # the name of the one that wrote it
-    branch: Branch = ()
+    logprob: float | None = None  # as in `Fill`
+    sampled: int = 0
+    order: int = 0  # in a branch, its place among the endings of its turn's concurrent steps
+    branch: BranchPath = ()
     kind: Literal["hole"] = "hole"
 
     @property
@@ -116,12 +121,16 @@ class HoleRecord:
     def succeeded(self) -> bool:
         return self.ending is not None and not self.failure
 
+    @property
+    def was_stopped(self) -> bool:
+        return self.ending is None and not self.failure
+
 
 @dataclass(frozen=True)
 class SayRecord:
     text: str
     add: bool
-    branch: Branch = ()
+    branch: BranchPath = ()
     kind: Literal["say"] = "say"
 
     label = "a say(...)"
@@ -143,8 +152,8 @@ class ToolRecord:
     seconds: float = 0.0
     cancelled: bool = False  # the script, or a Stop, gave up waiting for it
     late: bool = False  # it ended after its turn did
-    order: int = 0  # its place among the endings of its turn's calls
-    branch: Branch = ()
+    order: int = 0  # its place among the endings of its turn's concurrent steps
+    branch: BranchPath = ()
     kind: Literal["tool"] = "tool"
 
     @property
@@ -164,7 +173,42 @@ class ToolRecord:
         return self.finished and not (self.failure or self.cancelled)
 
 
-Record = HoleRecord | SayRecord | ToolRecord
+@dataclass(frozen=True)
+class ForkRecord:
+    """A `parallel`, a `vote` or a `best`. Its branches' records follow it."""
+
+    step: ForkKind
+    count: int
+    number: int  # among the forks of its own branch, from 1
+    # The branches that decided it; the others may have been stopped. For `parallel`, the one that failed.
+    counted: tuple[int, ...] | None = None
+    winner: int | None = None
+    picked: bool = False  # the user chose the winner
+    results: tuple[BranchResult, ...] = ()
+    branch: BranchPath = ()
+    kind: Literal["fork"] = "fork"
+
+    is_binding = False
+
+    @property
+    def path(self) -> BranchPath:
+        """What the paths of its branches start with."""
+        return *self.branch, self.number
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.path, self.step
+
+    @property
+    def label(self) -> str:
+        return f"a {self.step}(...)"
+
+    @property
+    def succeeded(self) -> bool:
+        return self.winner is not None or self.counted is None
+
+
+Record = HoleRecord | SayRecord | ToolRecord | ForkRecord
 
 
 def new_id() -> str:

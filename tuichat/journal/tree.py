@@ -10,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from tuichat.journal.records import Details, HoleRecord, Setup, ToolRecord, Turn, new_id
+from tuichat.journal.records import Details, ForkRecord, HoleRecord, Setup, ToolRecord, Turn, new_id
 from tuichat.language.errors import TuichatError
+from tuichat.language.events import branch_id
 
 
 class Writer(Protocol):
@@ -103,6 +104,16 @@ class Journal:
             if turn.record_id(index) == hole_id and isinstance(record, HoleRecord):
                 return turn, index, record
         raise TuichatError(f"This conversation has no hole {hole_id!r}.")
+
+    def sample(self, branch: str) -> tuple[Turn, int, ForkRecord, int]:
+        """The `vote` or `best` that has this branch, with the record's index and the branch's."""
+        turn = self.turn(branch.partition(".")[0])
+        for index, record in enumerate(turn.records):
+            if isinstance(record, ForkRecord) and record.step != "parallel":
+                ids = [branch_id(turn.record_id(index), number) for number in range(record.count)]
+                if branch in ids:
+                    return turn, index, record, ids.index(branch)
+        raise TuichatError(f"This conversation has no vote() or best() with a sample {branch!r}.")
 
     def last_turn(self) -> Turn | None:
         """The one that a redo repeats: the last with a message, else the first opening."""

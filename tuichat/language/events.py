@@ -11,12 +11,24 @@ from typing import Any, Literal
 from tuichat.language.generation import Ending, ModelInfo, Override, Span
 
 TurnStatus = Literal["done", "stopped", "failed"]
+ForkKind = Literal["parallel", "vote", "best"]
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
     def as_json(self) -> dict[str, Any]:
         return {"type": re.sub("(?<=.)(?=[A-Z])", "_", type(self).__name__).lower(), **asdict(self)}
+
+
+@dataclass(frozen=True, slots=True)
+class StepEvent(Event):
+    """The events of branches that run at once are interleaved, so these say whose they are."""
+
+    branch: str | None = field(default=None, kw_only=True)  # a `branch_id`; None in the script's main line
+
+
+def branch_id(fork: str, index: int) -> str:
+    return f"{fork}.{index}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +41,7 @@ class TurnStarted(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class TextAdded(Event):
+class TextAdded(StepEvent):
     """Fixed text joined the prompt: hidden text, the user's message or a `say`."""
 
     role: Literal["system", "user", "assistant", "result"]
@@ -43,7 +55,7 @@ class Shown(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class HoleStarted(Event):
+class HoleStarted(StepEvent):
     hole: str  # unique in the conversation
     name: str
     shape: str
@@ -83,7 +95,7 @@ class HoleEnded(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolStarted(Event):
+class ToolStarted(StepEvent):
     call: str
     name: str
     arguments: dict[str, Any]
@@ -100,13 +112,50 @@ class ToolEnded(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class AsideStarted(Event):
-    pass
+class AsideStarted(StepEvent):
+    fresh: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class AsideEnded(Event):
+class AsideEnded(StepEvent):
     """The text since the matching `AsideStarted` has left the prompt."""
+
+
+@dataclass(frozen=True, slots=True)
+class ForkStarted(StepEvent):
+    """A `parallel`, a `vote` or a `best` starts `count` branches."""
+
+    fork: str  # unique in the conversation
+    kind: ForkKind
+    count: int
+    line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BranchResult:
+    """With neither a value nor an error, the branch was stopped."""
+
+    value: str | None = None  # in short, for people
+    error: str | None = None
+    counted: bool = False
+    share: float | None = None  # in a `vote`: of the counted samples, those with this value
+    score: str | None = None  # in a `best`
+
+
+@dataclass(frozen=True, slots=True)
+class BranchEnded(Event):
+    branch: str
+    result: BranchResult  # before it is counted
+
+
+@dataclass(frozen=True, slots=True)
+class ForkEnded(Event):
+    """The winner's text, if there is one, has joined the prompt. That of the other branches has not."""
+
+    fork: str
+    results: tuple[BranchResult, ...]
+    winner: int | None
+    picked: bool = False  # by the user
 
 
 @dataclass(frozen=True, slots=True)

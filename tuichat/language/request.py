@@ -10,6 +10,15 @@ _WARMTH = 0.35  # for each rejected text
 
 
 @dataclass(frozen=True)
+class SamplePlace:
+    """Which sample of a `vote` or a `best` a hole is in."""
+
+    fork: str
+    index: int
+    count: int
+
+
+@dataclass(frozen=True)
 class Request:
     prompt: Prompt
     name: str
@@ -25,6 +34,7 @@ class Request:
     rejected: tuple[str, ...] = ()  # earlier attempts that failed a check: write something else
     inspect: bool = False  # also return each token's probability and alternatives
     sample: int = 0  # each number gets its own random stream from one seed
+    place: SamplePlace | None = None
     scored: bool = False  # also return `Fill.logprob`
 
     @property

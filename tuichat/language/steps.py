@@ -2,12 +2,13 @@
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Unpack
 
 from pydantic_core import to_json
 
+from tuichat.language.events import ForkKind
 from tuichat.language.generation import Role
 from tuichat.language.options import HoleOptions, checked_options
 from tuichat.language.scope import current_scope
@@ -15,6 +16,8 @@ from tuichat.language.shapes import Shape, as_shape
 from tuichat.text import as_text
 
 Steps = AsyncGenerator[Any, Any]
+
+MAX_SAMPLES = 1_000
 
 
 class Origin:
@@ -87,6 +90,34 @@ class EndMessage(Step):
 @dataclass(frozen=True)
 class Aside(Step):
     steps: Steps
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Branches(Step):
+    """`given` has each branch of a `parallel`, or else the one to sample `count` times."""
+
+    kind: ForkKind
+    given: tuple[Any, ...]
+    count: int
+    key: Callable[[Any], Any] | None = None
+
+    def make(self, count: int) -> Sequence[Step | Steps]:
+        if self.kind == "parallel":
+            return self.given
+        (sampled,) = self.given
+        if not callable(sampled):
+            return [sampled] * count
+        return _distinct(self.kind, [_branch(self.kind, sampled()) for _ in range(count)])
+
+
+@dataclass(frozen=True)
+class Vote:
+    """What `vote` returns. `share` is of the samples that were counted, failed ones included."""
+
+    value: Any
+    share: float
+    values: list[Any]  # of the counted samples that gave one, in order
 
 
 @dataclass(frozen=True)
@@ -170,11 +201,93 @@ def distribution(name: str, options: Iterable[str]) -> Distribution:
     return Distribution(name, tuple(listed))
 
 
-def aside(generator: Steps) -> Aside:
-    """Runs an async generator in place, then drops its text from the prompt."""
+def aside(generator: Steps, fresh: bool = False) -> Aside:
+    """Runs an async generator, then drops its text from the prompt. A `fresh` one starts on an empty prompt."""
     if not inspect.isasyncgen(generator):
         raise TypeError(f"aside() takes an async generator, as in aside(plan()), not {generator!r}")
-    return Aside(generator)
+    return Aside(generator, fresh)
+
+
+def parallel(*branches: Step | Steps) -> Branches:
+    """Runs each branch as an aside on the prompt so far, all at once. Returns their values, in order."""
+    given = _distinct("parallel", [_branch("parallel", branch) for branch in branches])
+    return Branches("parallel", tuple(given), len(given))
+
+
+def vote(branch: Step | Callable[[], Step | Steps], n: int = 5) -> Branches:
+    """Samples a branch up to `n` times, and returns a `Vote` for its commonest value."""
+    return _samples("vote", branch, n, None)
+
+
+def best(
+    branch: Step | Callable[[], Step | Steps], n: int = 4, key: Callable[[Any], Any] | None = None
+) -> Branches:
+    """Samples a branch `n` times, and returns the value with the highest `key`; by default the likeliest."""
+    return _samples("best", branch, n, key)
+
+
+def _samples(kind: ForkKind, branch: object, n: object, key: Callable[[Any], Any] | None) -> Branches:
+    if not callable(branch) and _generators(_branch(kind, branch)):
+        raise TypeError(
+            f"{kind}() needs a new generator for each sample: give it a function that makes one, "
+            f"as in {kind}(solve) or {kind}(lambda: solve(question))"
+        )
+    if not isinstance(n, int) or not 1 <= n <= MAX_SAMPLES:
+        raise ValueError(f"n must be a whole number from 1 to {MAX_SAMPLES:,}, not {n!r}")
+    if key is not None and not callable(key):
+        raise TypeError(f"key must be a function of the value, not {key!r}")
+    return Branches(kind, (branch,), n, key)
+
+
+def _branch(kind: ForkKind, branch: object) -> Step | Steps:
+    if inspect.isasyncgen(branch):
+        return branch
+    if isinstance(branch, Step):
+        branch.origin.use()
+    if name := visible_name(branch):
+        raise TypeError(f"a branch cannot {name}(): return a value from {kind}(), and {name}() after it")
+    if isinstance(branch, Hole | Distribution | Aside | Branches) or (
+        isinstance(branch, Assistant) and branch.hole
+    ):
+        return branch
+    hint = ""
+    if inspect.iscoroutine(branch):
+        branch.close()
+        hint = ": it has no yield"
+    elif callable(branch):
+        hint = f": call it, as in {getattr(branch, '__name__', 'branch')}()"
+    elif kind == "parallel" and isinstance(branch, Iterable) and not isinstance(branch, str):
+        hint = ": unpack them, as in parallel(*branches)"
+    raise TypeError(
+        f"a branch of {kind}() is a step that holds a hole, or an async generator, not {repr(branch)[:80]}{hint}"
+    )
+
+
+def _generators(branch: object) -> list[Steps]:
+    """Those in it, each of which can run only once."""
+    if isinstance(branch, Branches):
+        return [generator for inner in branch.given for generator in _generators(inner)]
+    branch = branch.steps if isinstance(branch, Aside) else branch
+    return [branch] if inspect.isasyncgen(branch) else []
+
+
+def _distinct(kind: ForkKind, branches: list[Step | Steps]) -> list[Step | Steps]:
+    generators = [generator for branch in branches for generator in _generators(branch)]
+    if len(set(generators)) < len(generators):
+        raise TypeError(f"{kind}() got one generator twice: make a new one for each branch")
+    return branches
+
+
+def visible_name(step: object) -> str | None:
+    """The name of a step that involves the user, which a branch must not."""
+    match step:
+        case Say():
+            return "say"
+        case Listen():
+            return "listen"
+        case Hole(visible=True) | Assistant(hole=Hole(visible=True)):
+            return "answer"
+    return None
 
 
 def done(value: Any = None) -> Done:

@@ -5,17 +5,17 @@ Invariants:
 - A script gets the recorded form of a result or a failure, live and replayed alike.
 - A call ends with a result, with a failure, cancelled by the script, or after its turn. Each is recorded, and
   ends the same way on replay.
-- A task can call tools only during the turn that started it.
+- A task can call tools only during the turn, and the branch, that started it.
+- No effect runs in a branch, however deep in other tools it is.
 """
 
 import asyncio
 import inspect
-import itertools
 import math
 import sys
 import time
 from collections.abc import Coroutine
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -26,12 +26,12 @@ from tuichat.journal.records import Failure, ToolRecord
 from tuichat.language.errors import ToolError
 from tuichat.language.events import Progress, ToolStarted
 from tuichat.language.scope import current_scope, in_scope
-from tuichat.language.tools import Tool
+from tuichat.language.tools import Host, Tool
 from tuichat.runtime import trace
 from tuichat.runtime.approval import Approvals
 from tuichat.runtime.arguments import recorded_arguments, recorded_result, result_value
+from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config
-from tuichat.runtime.ordering import ResultQueue
 from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
 
 GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call
@@ -48,19 +48,12 @@ class ToolHost:
         self.config = config
         self.run = run
         self.approvals = Approvals(config, run)
-        self._queue = ResultQueue()
-        self._endings = itertools.count()
+        self._queue = run.results
         self._running: dict[int, Resolved[ToolRecord]] = {}
         self._is_finishing = False
 
-    def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code.co_filename != str(self.run.script.path):
-            frame = frame.f_back
-        return self._call(tool, arguments, frame.f_lineno if frame else None)
-
-    def report(self, progress: Progress) -> None:
-        """Outside a tool there is nothing to report on."""
+    def within(self, branch: Branch) -> Host:
+        return _BranchHost(self, branch)
 
     async def finish(self) -> None:
         """The script has reached its `listen`. Calls that are still running go on, and are marked as late."""
@@ -72,20 +65,23 @@ class ToolHost:
             # A replayed hole takes no time, so tasks that ran beside it live may still have calls to make.
             await self._queue.drain()
 
-    async def _call(self, tool: Tool, arguments: inspect.BoundArguments, line: int | None) -> Any:
-        run, wanted = self.run, self._wanted(tool, arguments)
-        if run.over.is_set() or (self._is_finishing and not run.has_record(wanted)):
+    async def call(
+        self, tool: Tool, arguments: inspect.BoundArguments, branch: Branch, line: int | None
+    ) -> Any:
+        run, wanted = self.run, self._wanted(tool, arguments, branch)
+        if branch.is_over or run.over.is_set() or (self._is_finishing and not run.has_record(wanted)):
             raise ToolError(f"{tool.name} did not run: tools run only during the turn that calls them.")
+        _refuse_effect_in_branch(run, tool, wanted, line)
         tool.returns  # noqa: B018  # a result that cannot be recorded is refused before anything happens
-        step = await run.resolve(wanted, partial(_check_record, tool))
-        run.emit(ToolStarted(step.id, tool.name, wanted.arguments, line))
+        step = await run.resolve(wanted, partial(_check_record, tool), branch.is_spare)
+        run.emit(ToolStarted(step.id, tool.name, wanted.arguments, line, branch=branch.id))
         self._running[step.index] = step
         cancelled = False
         try:
             if step.known:
                 await self._replay_ending(step.record)
             else:
-                await _LiveCall(self, step).run(tool, arguments)
+                await _LiveCall(self, step, line).run(tool, arguments)
                 await self._queue.join(math.inf)
         except asyncio.CancelledError:
             cancelled = True
@@ -100,16 +96,17 @@ class ToolHost:
             raise NoResult(f"{tool.name} gave no result.")
         return result_value(tool, record.result)
 
-    def _wanted(self, tool: Tool, arguments: inspect.BoundArguments) -> ToolRecord:
-        wanted = ToolRecord(tool.name, recorded_arguments(arguments))
-        if self.run.mode is Mode.REPLAY and not self.run.has_record(wanted):
+    def _wanted(self, tool: Tool, arguments: inspect.BoundArguments, branch: Branch) -> ToolRecord:
+        wanted = ToolRecord(tool.name, recorded_arguments(arguments), branch=branch.path)
+        if self.run.mode is Mode.REPLAY and not (branch.path or self.run.has_record(wanted)):
             return ToolRecord(tool.name, recorded_arguments(arguments, sort_sets=False))  # as format 1 had it
         return wanted
 
     async def _replay_ending(self, record: ToolRecord) -> None:
         """Waits for the call's place among the others, or else for what ended it: the script, or the turn."""
         if record.finished and not (record.cancelled or record.late):
-            if len(self._running) > 1 or self.run.has_unread(ToolRecord):  # a last call has none to wait for
+            # A last call has none to wait for.
+            if record.branch or len(self._running) > 1 or self.run.has_unread(ToolRecord):
                 await self._queue.join(record.order)
             return
         run = self.run
@@ -124,18 +121,36 @@ class ToolHost:
     def _end(self, step: Resolved[ToolRecord], cancelled: bool) -> None:
         run, late = self.run, self.run.over.is_set()
         if run.mode is not Mode.REPLAY:
-            run.update(step, cancelled=cancelled, late=late, order=next(self._endings))
+            run.update(step, cancelled=cancelled, late=late, order=next(self._queue.endings))
             if late:
                 run.try_save()
         if not late:
             run.emit(trace.tool_ended(step.id, run.record(step)))
 
 
+@dataclass(frozen=True)
+class _BranchHost:
+    """Takes the calls that a script makes in one branch, or in its main line."""
+
+    host: ToolHost
+    branch: Branch
+
+    def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code.co_filename != str(self.host.run.script.path):
+            frame = frame.f_back
+        return self.host.call(tool, arguments, self.branch, frame.f_lineno if frame else None)
+
+    def report(self, progress: Progress) -> None:
+        """Outside a tool there is nothing to report on."""
+
+
 class _LiveCall:
     """One outermost call, and the host of any tools that it calls in turn."""
 
-    def __init__(self, host: ToolHost, step: Resolved[ToolRecord]) -> None:
+    def __init__(self, host: ToolHost, step: Resolved[ToolRecord], line: int | None) -> None:
         self._host = host
+        self._line = line
         self._run = host.run
         self._step = step
         self._loop = asyncio.get_running_loop()
@@ -165,6 +180,7 @@ class _LiveCall:
         """Returns once the call may run and, if it is an effect, is saved as one."""
         run, step = self._run, self._step
         self._refuse_if_over(tool)
+        _refuse_effect_in_branch(run, tool, step.record, self._line)
         await self._host.approvals.require(tool, call, step.record)
         self._refuse_if_over(tool)
         if not tool.read_only and not run.record(step).effect:
@@ -199,6 +215,12 @@ class NoTools:
 
     def report(self, progress: Progress) -> None:
         pass
+
+
+def _refuse_effect_in_branch(run: TurnRun, tool: Tool, outermost: ToolRecord, line: int | None) -> None:
+    if outermost.branch and not tool.read_only:
+        hint = "call it after the branches, or mark it @tool(read_only=True) if it only reads"
+        run.refuse(f"a branch cannot call {tool.name}, which has effects: {hint}", line)
 
 
 async def _check_record(tool: Tool, record: ToolRecord) -> None:

@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 from tuichat.bots.parameters import arguments_for, check_names
 from tuichat.bots.script import Bot, Script, load_file, load_script
 from tuichat.journal.history import History
-from tuichat.journal.records import Details, HoleRecord, Record, SayRecord, Setup, Turn
+from tuichat.journal.records import Details, HoleRecord, Record, Setup, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language.errors import ChatEnded, Denied, ScriptError, TuichatError
 from tuichat.language.events import Approval, Event, Notice, Rebuilt
@@ -29,6 +29,7 @@ from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.config import Approver, Config
 from tuichat.runtime.interpreter import Interpreter
 from tuichat.runtime.replay import Replayed, dry_run, last_opening, replay
+from tuichat.runtime.reuse import reusable, with_change
 from tuichat.runtime.trace import path_events
 from tuichat.runtime.transcript import Part
 from tuichat.runtime.turn import Diverged, Mode, Outcome, TurnRun
@@ -184,7 +185,7 @@ class Chat:
             script = script or self.script.read_again()
             last = journal.last_turn()
             if redo and last and not any(turn.effects for turn in journal.alternatives(last)):
-                await dry_run(script, self._config, journal, last, _reusable(last))
+                await dry_run(script, self._config, journal, last, reusable(last))
                 await self._redo(script, last)
                 return None
             reason = await self._move(script, journal.head)
@@ -209,9 +210,19 @@ class Chat:
             by_hand = HoleRecord(
                 record.name, record.shape, record.visible, text, (Span(text, "forced"),), "set"
             )
-            given = [*turn.records[:index], by_hand]
-            await dry_run(self.script, self._config, self._journal, turn, given)
-            return await self._redo(self.script, turn, given=given)
+            return await self._change(turn, index, replace(by_hand, branch=record.branch))
+
+    async def pick(self, branch: str) -> str:
+        """Goes on from a `vote` or `best` with another winner, given by its id in the events, on a new branch.
+
+        A sample that had been stopped is finished first.
+        """
+        async with self._lock:
+            turn, index, fork, winner = self._journal.sample(branch)
+            if fork.results and (error := fork.results[winner].error):
+                raise TuichatError(f"That sample failed, so it cannot win: {error}")
+            counted = fork.counted and tuple(sorted({*fork.counted, winner}))
+            return await self._change(turn, index, replace(fork, counted=counted, winner=winner, picked=True))
 
     async def switch(self, turn: str) -> None:
         """Moves to the newest branch through that turn."""
@@ -234,6 +245,11 @@ class Chat:
         key = self._journal.hole(hole)[2].details
         return (self._journal.details(key) if key else None) or Details("")
 
+    async def _change(self, turn: Turn, index: int, record: Record) -> str:
+        given = with_change(turn, index, record)
+        await dry_run(self.script, self._config, self._journal, turn, given)
+        return await self._redo(self.script, turn, given=given)
+
     async def _check_size(self, message: str) -> None:
         interpreter = self._interpreter
         is_added = interpreter and interpreter.listening and interpreter.listening.add
@@ -250,7 +266,7 @@ class Chat:
         start = last_opening(path)
         unfinished = Turn(None, None) if start is None else path[start]
         opening = Turn(unfinished.parent, None, carried_over=unfinished.carried_over)
-        return await self._run_opening(self.script, opening, Mode.LIVE, _reusable(_finished_opening(path)))
+        return await self._run_opening(self.script, opening, Mode.LIVE, reusable(_finished_opening(path)))
 
     async def _add_message(self, message: str, if_ended: str) -> tuple[Interpreter, Turn]:
         interpreter = await self._ready()
@@ -301,7 +317,7 @@ class Chat:
                 )
         has_messages = any(not turn.is_opening for turn in self._journal.turns.values())
         opening = Turn(path[-1].id, None, carried_over=reason) if has_messages else Turn(None, None)
-        given = _reusable(_finished_opening(path))
+        given = reusable(_finished_opening(path))
         await dry_run(script, self._config, self._journal, opening, given)
         await self._run_opening(script, opening, Mode.REUSE, given)
         if any(not turn.is_opening for turn in path):
@@ -395,18 +411,6 @@ class Chat:
 
 def _finished_opening(path: Sequence[Turn]) -> Turn | None:
     return next((turn for turn in reversed(path) if turn.is_opening and turn.status == "done"), None)
-
-
-def _reusable(turn: Turn | None) -> list[Record]:
-    """The results that a changed script need not ask for again.
-
-    Failures are left out, as are all results of a turn that failed: the change may be their fix. A failed
-    effect stays, so that it does not run twice.
-    """
-    if turn is None or turn.status != "done":
-        return []
-    results = (record for record in turn.records if not isinstance(record, SayRecord))
-    return [record for record in results if record.succeeded or record in turn.effects]
 
 
 def _warn(event: Event) -> None:

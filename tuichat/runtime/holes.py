@@ -3,7 +3,9 @@
 The guarantee is kept here, for every engine and server: a script gets a value only from `_checked`.
 """
 
+import asyncio
 import inspect
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -22,9 +24,10 @@ from tuichat.language.steps import Distribution, Hole
 from tuichat.language.tools import Call
 from tuichat.models.base import Model
 from tuichat.runtime import trace
+from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config
 from tuichat.runtime.transcript import Part
-from tuichat.runtime.turn import Misfit, Raised, Resolved, TurnRun
+from tuichat.runtime.turn import Misfit, Mode, Raised, Resolved, TurnRun
 from tuichat.runtime.window import Window
 
 ATTEMPTS = 4
@@ -35,9 +38,12 @@ SHAPE_LABEL_LIMIT = 400
 class HoleFiller:
     """Owns one hole while it is filled: its attempts, and how much of it the user has seen."""
 
-    def __init__(self, config: Config, run: TurnRun, window: Window, line: int | None) -> None:
+    def __init__(
+        self, config: Config, run: TurnRun, branch: Branch, window: Window, line: int | None
+    ) -> None:
         self._config = config
         self._run = run
+        self._branch = branch
         self._window = window
         self._line = line
         self._step: Resolved[HoleRecord]
@@ -68,9 +74,12 @@ class HoleFiller:
         generate: Callable[[], Awaitable[Any]],
     ) -> Any:
         """The hole's value: `read` from its record, or else generated."""
-        run = self._run
+        run, branch = self._run, self._branch
+        wanted = replace(wanted, branch=branch.path)
 
         async def read_or_fail(record: HoleRecord) -> Any:
+            if branch.is_spare and record.was_stopped:
+                return None  # it is never given to the script
             if record.failure and record.ending is None and record.shape == wanted.shape:
                 return Raised(record.failure.error(run.script.namespace))
             try:
@@ -80,10 +89,12 @@ class HoleFiller:
             except Exception as error:  # from the script's own `check`, as when the text was written
                 return Raised(error)
 
-        step = self._step = await run.resolve(wanted, read_or_fail)
-        run.emit(trace.hole_started(step.id, wanted, self._line))
+        step = self._step = await run.resolve(wanted, read_or_fail, branch.is_spare)
+        run.emit(trace.hole_started(step.id, wanted, self._line, branch.id))
         try:
             value = step.value if step.known else await self._recorded(generate)
+            if branch.path:
+                await self._take_turn()
         finally:
             record = run.record(step)
             run.emit(trace.hole_ended(step.id, record))
@@ -94,8 +105,22 @@ class HoleFiller:
         self._window.transcript.add(
             Part("assistant", record.text, thought=thought, model=self._model, call=call)
         )
-        run.outcome.holes[record.name] = value
+        branch.outcome.holes[record.name] = value
+        if branch.path:
+            branch.holes.append(record)
+            branch.has_varied |= record.ending != "scored"
         return value
+
+    async def _take_turn(self) -> None:
+        """Branches may share variables, so their holes end in the same order on replay."""
+        run, step = self._run, self._step
+        try:
+            if step.known and step.record.was_stopped:
+                await asyncio.Event().wait()
+            await run.results.join(step.record.order if step.known else math.inf)
+        finally:
+            if run.mode is not Mode.REPLAY:
+                run.update(step, order=next(run.results.endings))
 
     async def _recorded(self, generate: Callable[[], Awaitable[Any]]) -> Any:
         """Completes the record, however the generation ends."""
@@ -104,7 +129,7 @@ class HoleFiller:
             return await generate()
         except Exception as error:
             run.update(self._step, failure=Failure.of(error))
-            raise
+            return Raised(error)
         finally:
             details = None if self._prompt is None else Details(self._prompt, tuple(self._tokens))
             run.update(
@@ -119,15 +144,25 @@ class HoleFiller:
         budget = max(len(option) for option in hole.options)
         prompt = await self._window.prompt(model, None, budget, self._run, self._line)
         fill = await model.score(prompt, hole.name, hole.options)
+        if fill.probabilities:
+            fill = replace(fill, logprob=math.log(fill.probabilities[fill.text]), sampled=1)
         self._keep(model, fill)
         return fill.probabilities
 
     async def _generate(self, hole: Hole) -> Any:
-        options: HoleOptions = {**self._config.defaults, **hole.options}
+        branch = self._branch
+        options = branch.options(self._config.defaults, hole.options)
+        self._run.is_seeded |= "seed" in options
         model = await self._config.models.get(options.get("model"))
         budget = options.get("max_tokens", USUAL_TOKENS)
         prompt = await self._window.prompt(model, self._model, budget, self._run, self._line)
-        request = replace(_request(hole, options, prompt), inspect=self._config.inspect)
+        request = replace(
+            _request(hole, options, prompt),
+            inspect=self._config.inspect,
+            sample=branch.stream,
+            place=branch.place,
+            scored=branch.is_scored,
+        )
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
         streams = hole.visible and hole.shape.is_text and request.may_cut and "check" not in options
         while True:
@@ -170,6 +205,7 @@ class HoleFiller:
         self._prompt, self._tokens = fill.prompt, list(fill.tokens)
         self._spans = list(fill.spans or [Span(fill.text)])
         self._run.add_fill(self._step, fill, model.info.name)
+        self._branch.outcome.prompt = fill.prompt
         for note in fill.notes:
             self._run.notify(Notice(note, line=self._line))
 

@@ -1,4 +1,4 @@
-"""Makes concurrent tool calls end in the same order, live and on replay.
+"""Makes concurrent tool calls, and the holes of branches, end in the same order live and on replay.
 
 Which failure `gather` raises, which task `wait` returns first and which siblings a `TaskGroup` cancels all
 depend on that order. So results reach the script one at a time, once it has reacted to the last.
@@ -13,11 +13,12 @@ SETTLE_PASSES = 12
 
 
 class ResultQueue:
-    """Owns the results of a turn's calls until the script may see them."""
+    """Owns the results of a turn's concurrent steps until the script may see them."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[float, int, asyncio.Future[None], bool]] = []
         self._arrivals = itertools.count()
+        self.endings = itertools.count()  # gives each record its `order`
         self._passes = 0  # that are left before the next result goes
 
     def join(self, order: float, held: bool = False) -> asyncio.Future[None]:

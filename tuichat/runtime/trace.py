@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
-from tuichat.journal.records import HoleRecord, SayRecord, ToolRecord, Turn
+from tuichat.journal.records import BranchPath, ForkRecord, HoleRecord, SayRecord, ToolRecord, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language import events
 from tuichat.language.events import Event, TurnStatus
@@ -24,8 +24,10 @@ def turn_ended(turn: Turn, line: int | None = None) -> events.TurnEnded:
     )  # fmt: skip
 
 
-def hole_started(hole_id: str, record: HoleRecord, line: int | None = None) -> events.HoleStarted:
-    return events.HoleStarted(hole_id, record.name, record.shape, record.visible, line)
+def hole_started(
+    hole_id: str, record: HoleRecord, line: int | None, branch: str | None
+) -> events.HoleStarted:
+    return events.HoleStarted(hole_id, record.name, record.shape, record.visible, line, branch=branch)
 
 
 def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
@@ -55,14 +57,19 @@ def _recorded_events(turn: Turn) -> Iterator[Event]:
     """The trace of a turn that no script replays. Its hidden text is not on record."""
     if turn.message is not None and turn.prompted:
         yield events.TextAdded("user", turn.message)
+    branches: dict[BranchPath, str] = {}
     for index, record in enumerate(turn.records):
-        record_id = turn.record_id(index)
+        record_id, branch = turn.record_id(index), branches.get(record.branch)
         if isinstance(record, HoleRecord):
-            yield hole_started(record_id, record)
+            yield hole_started(record_id, record, None, branch)
             yield hole_ended(record_id, record)
         elif isinstance(record, ToolRecord):
-            yield events.ToolStarted(record_id, record.name, record.arguments)
+            yield events.ToolStarted(record_id, record.name, record.arguments, branch=branch)
             yield tool_ended(record_id, record)
+        elif isinstance(record, ForkRecord):
+            branches |= {(*record.path, n): events.branch_id(record_id, n) for n in range(record.count)}
+            yield events.ForkStarted(record_id, record.step, record.count, branch=branch)
+            yield events.ForkEnded(record_id, record.results, record.winner, record.picked)
         elif isinstance(record, SayRecord) and record.add:
             yield events.TextAdded("assistant", record.text)
 

@@ -54,6 +54,22 @@ class Transcript:
     def start_turn(self) -> None:
         self._turns.append([])
 
+    def fresh(self) -> "Transcript":
+        """An empty one, of the same conversation."""
+        other = Transcript(self._date)
+        other.chat = self.chat
+        return other
+
+    def fork(self) -> "Transcript":
+        """A copy, for a branch to add to in this turn."""
+        other = self.fresh()
+        other._turns = [*self._turns[:-1], list(self._turns[-1])]
+        return other
+
+    def catch_up(self, fork: "Transcript") -> None:
+        """Takes what a fork of it has gained."""
+        self._turns[-1] = list(fork._turns[-1])
+
     def mark(self) -> Mark:
         return len(self._turns) - 1, len(self._turns[-1])
 

@@ -2,7 +2,7 @@
 
 Invariants:
 - Only a `TurnRun` writes a `Turn`, and a replay writes nothing.
-- Every hole, `say` and tool call goes through `resolve`.
+- Every hole, `say`, tool call and fork goes through `resolve`.
 - After `fail`, the turn cannot succeed, whatever the script catches.
 """
 
@@ -17,17 +17,17 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Generic, NoReturn, TypeVar, cast
 
-from tuichat.bots.script import Script, line_of, script_error
-from tuichat.journal.records import HoleRecord, Key, Record, SayRecord, Setup, ToolRecord, Turn
+from tuichat.bots.script import Script, line_of, place, script_error
+from tuichat.journal.records import ForkRecord, HoleRecord, Key, Record, SayRecord, Setup, ToolRecord, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language.errors import ConstraintError, ScriptError, TuichatError
 from tuichat.language.events import Event, Notice, Shown
 from tuichat.language.generation import Fill
 from tuichat.runtime import trace
-from tuichat.runtime.transcript import Part
+from tuichat.runtime.ordering import ResultQueue
 from tuichat.text import as_text
 
-R = TypeVar("R", HoleRecord, SayRecord, ToolRecord)
+R = TypeVar("R", HoleRecord, SayRecord, ToolRecord, ForkRecord)
 
 SAVE_SECONDS = 0.25  # between saves of a reply that is streaming
 EAGER_SAVES = 16  # says and answers in a turn that are each saved at once
@@ -102,11 +102,16 @@ class TurnRun:
         self.emit = emit
         self.outcome = Outcome(turn)
         self.over = asyncio.Event()  # set once the script has stopped running this turn
+        self.results = ResultQueue()
+        self.hidden = (
+            hashlib.sha256()
+        )  # of hidden text: a replay tells by it whether the script wrote the same
+        self.branches = 0  # how many it has started
+        self.is_seeded = False  # a hole has had a seed, so the turn should be repeatable
         self._task: asyncio.Task[BaseException | None] | None = None
         self._unread: dict[Key, deque[tuple[int, Any]]] = defaultdict(deque)
         for index, record in enumerate(given):
             self._unread[record.key].append((index, record))
-        self._hidden = hashlib.sha256()
         self._notices: set[str] = set()
         self._fatal: BaseException | None = None
         self._changed: set[int] = set()  # the indexes of records that are not saved as they stand
@@ -114,10 +119,13 @@ class TurnRun:
         self._pieces = 0  # says and answers shown
         self._timer: asyncio.TimerHandle | None = None
 
-    async def resolve(self, wanted: R, read: Callable[[R], Awaitable[Any]] | None = None) -> Resolved[R]:
+    async def resolve(
+        self, wanted: R, read: Callable[[R], Awaitable[Any]] | None = None, is_spare: bool = False
+    ) -> Resolved[R]:
         """Takes the next record with the key of `wanted`, or else adds `wanted` to the turn.
 
         `read` is the policy for this kind of record: it returns a record's value, or raises `Misfit`.
+        In a spare branch, a step with no fitting record waits to be stopped.
         """
         self.raise_if_fatal()
         if waiting := self._unread.get(wanted.key):
@@ -127,7 +135,7 @@ class TurnRun:
             try:
                 value = await read(record) if read else None
             except Misfit as misfit:
-                if self.mode is Mode.REPLAY:
+                if self.mode is Mode.REPLAY and not is_spare:
                     self.diverge(f"{wanted.label} no longer fits its record: {misfit}")
                 if by_hand:
                     self.fail(ConstraintError(f"That is no value for {wanted.label}: {misfit}"))
@@ -135,6 +143,8 @@ class TurnRun:
                 if self.mode is Mode.REPLAY:
                     return Resolved(index, self.turn.record_id(index), record, True, value)
                 return self._append(replace(record, enforced_by="check") if by_hand else record, True, value)
+        if is_spare:
+            await asyncio.Event().wait()
         if self.mode is Mode.REPLAY or (self.mode is Mode.REUSE and not isinstance(wanted, SayRecord)):
             self.diverge(f"{wanted.label} has no record")
         return self._append(wanted, False)
@@ -160,18 +170,22 @@ class TurnRun:
         self._changed.add(step.index)
 
     def add_fill(self, step: Resolved[HoleRecord], fill: Fill, model: str) -> None:
-        kept = ("text", "ending", "enforced_by", "probabilities", "overrides", "thought_cut")
+        kept = (
+            "text",
+            "ending",
+            "enforced_by",
+            "probabilities",
+            "overrides",
+            "thought_cut",
+            "logprob",
+            "sampled",
+        )
         self.update(step, model=model, **{name: getattr(fill, name) for name in kept})
         self.turn.usage = self.turn.usage.then(fill.usage)
-        self.outcome.prompt = fill.prompt
-
-    def add_hidden(self, part: Part) -> None:
-        """Notes hidden text, so that a replay can tell whether the script wrote the same."""
-        self._hidden.update(f"{part.role}\0{part.text}\0".encode())
 
     @property
     def hidden_digest(self) -> str:
-        return self._hidden.hexdigest()[:16]
+        return self.hidden.hexdigest()[:16]
 
     def notify(self, notice: Notice) -> None:
         """Emits a notice, once in a turn."""
@@ -218,6 +232,10 @@ class TurnRun:
 
     def diverge(self, reason: str) -> NoReturn:
         self.fail(Diverged(reason))
+
+    def refuse(self, problem: str, line: int | None) -> NoReturn:
+        """Fails the turn for something that the script must not do."""
+        self.fail(ScriptError(f"{place(self.script.path, line)}: {problem}", str(self.script.path), line))
 
     def fail(self, error: BaseException) -> NoReturn:
         """Raises `error` now, and again whenever the script hands control back."""

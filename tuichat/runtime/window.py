@@ -5,7 +5,9 @@ many turns. A long turn, such as a pasted document, is not dropped while little 
 whole if it fits, and otherwise loses its middle.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from copy import copy
 
 from tuichat.language.errors import ContextError
 from tuichat.language.events import Notice, TurnsDropped
@@ -28,6 +30,24 @@ class Window:
         self.dropped = 0  # for the chat's model
         self.context = 0  # the size for which they were dropped
         self._dropped_for: dict[ModelInfo, int] = {}
+        self._fitting = asyncio.Lock()  # shared with its forks, so that branches reach the model in order
+
+    def fresh(self) -> "Window":
+        window = Window(self.transcript.fresh())
+        window._fitting = self._fitting
+        return window
+
+    def fork(self) -> "Window":
+        window = copy(self)
+        window.transcript, window._dropped_for = self.transcript.fork(), dict(self._dropped_for)
+        return window
+
+    def join(self, fork: "Window", keeps_text: bool) -> None:
+        """Turns that a fork had to drop stay dropped, so that the KV cache stays good."""
+        self.dropped, self.context = max(fork.dropped, self.dropped_in(fork.context)), fork.context
+        self._dropped_for |= fork._dropped_for
+        if keeps_text:
+            self.transcript.catch_up(fork.transcript)
 
     def dropped_in(self, context: int) -> int:
         """Turns that were dropped from a context of another size come back."""
@@ -37,6 +57,12 @@ class Window:
         self, model: Model, option: object, budget: int, run: TurnRun, line: int | None
     ) -> Prompt:
         """What fits beside `budget` new tokens. `option` is the hole's `model`. A loss is reported."""
+        async with self._fitting:
+            return await self._prompt(model, option, budget, run, line)
+
+    async def _prompt(
+        self, model: Model, option: object, budget: int, run: TurnRun, line: int | None
+    ) -> Prompt:
         info = model.info
         if option is None:
             before = self.dropped

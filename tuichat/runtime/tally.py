@@ -1,0 +1,58 @@
+"""How samples are ranked: by votes, by likelihood, or by how much they agree. Ties go to the earliest."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuichat.journal.records import HoleRecord
+
+
+class Tally:
+    """Samples' indexes, grouped by equal value. Values need not be hashable."""
+
+    def __init__(self, values: Mapping[int, Any] | None = None) -> None:
+        self._groups: list[tuple[Any, list[int]]] = []
+        for index, value in (values or {}).items():
+            self.add(index, value)
+
+    def add(self, index: int, value: Any) -> None:
+        for other, indexes in self._groups:
+            if other is value or other == value:
+                indexes.append(index)
+                return
+        self._groups.append((value, [index]))
+
+    @property
+    def winner(self) -> int:
+        """The first sample with the commonest value."""
+        return min((-len(indexes), min(indexes)) for _, indexes in self._groups)[1]
+
+    def votes(self) -> dict[int, int]:
+        """For each sample, how many have its value."""
+        return {index: len(indexes) for _, indexes in self._groups for index in indexes}
+
+    def is_safe(self, uncast: int) -> bool:
+        """Would the leader stay ahead, whatever so many more samples gave?"""
+        *_, second, first = sorted([0, 0, *(len(indexes) for _, indexes in self._groups)])
+        return first > second + uncast
+
+
+def mean_logprob(holes: Sequence[HoleRecord]) -> float | None:
+    """For each sampled token, since a sum would favour the shortest. None if a model did not tell."""
+    written = [hole for hole in holes if hole.ending != "set"]
+    logprobs = [hole.logprob for hole in written if hole.logprob is not None]
+    if len(logprobs) < len(written):
+        return None
+    return sum(logprobs) / max(1, sum(hole.sampled for hole in written))
+
+
+def agreement(values: Mapping[int, Any], texts: Mapping[int, str]) -> dict[int, float]:
+    """For each sample, how many have its value, plus the mean overlap of its words with the others'."""
+    words = {index: set(re.findall(r"\w+", text.casefold())) for index, text in texts.items()}
+    votes = Tally(values).votes()
+    return {
+        index: votes[index]
+        + sum(len(own & other) / max(1, len(own | other)) for other in words.values() if other is not own)
+        / len(words)
+        for index, own in words.items()
+    }
