@@ -20,8 +20,8 @@ from tuichat.language.generation import Ending, ModelOptions, Override, Span, To
 from tuichat.text import as_text
 
 Key = tuple[object, ...]
-# Where a step ran among its turn's nested branches. Each level adds two numbers: the fork's, then the branch's
-# index in it. () is outside any branch.
+# Where a step ran among its turn's nested branches. Each level adds two numbers: the fork's, then the
+# branch's index in it. () is outside any branch.
 BranchPath = tuple[int, ...]
 
 

@@ -10,10 +10,11 @@ _WARMTH = 0.35  # for each rejected text
 
 
 @dataclass(frozen=True)
-class SamplePlace:
-    """Which sample of a `vote` or a `best` a hole is in."""
+class BranchPlace:
+    """Which branch of a `parallel`, a `vote` or a `best` a hole is in."""
 
     fork: str
+    is_sample: bool
     index: int
     count: int
 
@@ -34,7 +35,7 @@ class Request:
     rejected: tuple[str, ...] = ()  # earlier attempts that failed a check: write something else
     inspect: bool = False  # also return each token's probability and alternatives
     sample: int = 0  # each number gets its own random stream from one seed
-    place: SamplePlace | None = None
+    places: tuple[BranchPlace, ...] = ()  # the outermost first
     scored: bool = False  # also return `Fill.logprob`
 
     @property

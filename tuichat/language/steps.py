@@ -202,7 +202,7 @@ def distribution(name: str, options: Iterable[str]) -> Distribution:
 
 
 def aside(generator: Steps, fresh: bool = False) -> Aside:
-    """Runs an async generator, then drops its text from the prompt. A `fresh` one starts on an empty prompt."""
+    """Runs an async generator, then drops its text from the prompt. With `fresh`, it sees no other text."""
     if not inspect.isasyncgen(generator):
         raise TypeError(f"aside() takes an async generator, as in aside(plan()), not {generator!r}")
     return Aside(generator, fresh)
@@ -258,9 +258,8 @@ def _branch(kind: ForkKind, branch: object) -> Step | Steps:
         hint = f": call it, as in {getattr(branch, '__name__', 'branch')}()"
     elif kind == "parallel" and isinstance(branch, Iterable) and not isinstance(branch, str):
         hint = ": unpack them, as in parallel(*branches)"
-    raise TypeError(
-        f"a branch of {kind}() is a step that holds a hole, or an async generator, not {repr(branch)[:80]}{hint}"
-    )
+    wanted = "a step that holds a hole, or an async generator"
+    raise TypeError(f"a branch of {kind}() is {wanted}, not {repr(branch)[:80]}{hint}")
 
 
 def _generators(branch: object) -> list[Steps]:

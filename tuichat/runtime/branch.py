@@ -7,7 +7,7 @@ from tuichat.journal.records import BranchPath, HoleRecord
 from tuichat.language.events import branch_id
 from tuichat.language.generation import Sampling
 from tuichat.language.options import HoleOptions
-from tuichat.language.request import SamplePlace
+from tuichat.language.request import BranchPlace
 from tuichat.language.steps import Branches
 from tuichat.runtime.turn import Outcome
 
@@ -23,7 +23,7 @@ class Branch:
     path: BranchPath = ()
     id: str | None = None  # in the events
     stream: int = 0
-    place: SamplePlace | None = None  # of the innermost sample that it is, or is in
+    places: tuple[BranchPlace, ...] = ()
     must_vary: bool = False  # it is, or is in, a sample after the first
     has_varied: bool = False  # a hole has been written since that sample began
     is_scored: bool = False  # a `best` needs its holes' logprobs
@@ -40,7 +40,7 @@ class Branch:
             path=(*self.path, self.forks, index),
             id=branch_id(fork, index),
             stream=(self.stream * _STREAM_STEP + index) % _STREAMS,
-            place=SamplePlace(fork, index, count) if is_sample else self.place,
+            places=(*self.places, BranchPlace(fork, is_sample, index, count)),
             must_vary=self.must_vary or (is_sample and index > 0),
             has_varied=self.has_varied and not is_sample,
             is_scored=self.is_scored or (step.kind == "best" and not step.key),

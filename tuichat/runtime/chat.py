@@ -213,7 +213,7 @@ class Chat:
             return await self._change(turn, index, replace(by_hand, branch=record.branch))
 
     async def pick(self, branch: str) -> str:
-        """Goes on from a `vote` or `best` with another winner, given by its id in the events, on a new branch.
+        """Goes on from a `vote` or `best` with another winner, given by its `branch_id`, on a new branch.
 
         A sample that had been stopped is finished first.
         """

@@ -39,6 +39,7 @@ class _Child:
     stack: Stack
     task: asyncio.Task[None] = field(init=False)
     has_ended: bool = False  # by itself, with a value or an error
+    is_counted: bool = False
     value: Any = None
     error: BaseException | None = None
     score: Any = None
@@ -85,14 +86,16 @@ class Fork:
             winner = self._choose(counted, record.winner)
             return self._merge(counted, winner)
         finally:
-            results = tuple(_result(child, child in counted) for child in self._children)
-            winning = winner.index if winner else None
+            results = tuple(_result(child) for child in self._children)
+            winning, picked = (winner.index, record.picked) if winner else (None, False)
             if run.mode is not Mode.REPLAY:
                 indexes = tuple(child.index for child in counted)
                 has_all = step.kind == "parallel" and not any(child.error for child in counted)
                 decided = None if has_all or not indexes else indexes
-                run.update(resolved, count=count, counted=decided, winner=winning, results=results)
-            run.emit(ForkEnded(resolved.id, results, winning, record.picked))
+                run.update(
+                    resolved, count=count, counted=decided, winner=winning, picked=picked, results=results
+                )
+            run.emit(ForkEnded(resolved.id, results, winning, picked))
 
     def _start(self, fork: str, count: int, counted: tuple[int, ...] | None) -> None:
         run = self._run
@@ -117,7 +120,7 @@ class Fork:
         child.has_ended, child.branch.is_over = not child.branch.is_over, True
         if child.has_ended:
             self._endings.put_nowait(child)
-            self._run.emit(BranchEnded(child.branch.id or "", _result(child, False)))
+            self._run.emit(BranchEnded(child.branch.id or "", _result(child)))
         await child.stack.close()
 
     async def _stop(self) -> None:
@@ -152,10 +155,11 @@ class Fork:
             counted = await self._all_or_first_failure()
         else:
             counted = await self._enough_votes() if self._step.kind == "vote" else children
-        counted = [child for child in children if child in counted or child.index == record.winner]
-        for child in counted:
+        for child in [*counted, *(child for child in children if child.index == record.winner)]:
             while not child.has_ended:
                 await self._next_ending()
+            child.is_counted = True
+        counted = [child for child in children if child.is_counted]
         while not self._endings.empty():
             await self._next_ending()
         if self._step.kind == "parallel" and record.counted and not any(child.error for child in counted):
@@ -242,15 +246,15 @@ async def _steps(branch: object, key: Callable[[Any], Any] | None) -> Steps:
     yield done((value, await score if inspect.isawaitable(score) else score))
 
 
-def _result(child: _Child, is_counted: bool) -> BranchResult:
+def _result(child: _Child) -> BranchResult:
     if not child.has_ended:
         return BranchResult()
     if error := child.error:
         named = str(error) if isinstance(error, TuichatError) else f"{type(error).__name__}: {error}"
-        return BranchResult(error=as_text(named), counted=is_counted)
+        return BranchResult(error=as_text(named), counted=child.is_counted)
     score = f"{child.score:.3g}" if isinstance(child.score, float) else _label(child.score)
     return BranchResult(
-        _label(child.value), None, is_counted, child.share, None if child.score is None else score
+        _label(child.value), None, child.is_counted, child.share, None if child.score is None else score
     )
 
 

@@ -160,7 +160,7 @@ class HoleFiller:
             _request(hole, options, prompt),
             inspect=self._config.inspect,
             sample=branch.stream,
-            place=branch.place,
+            places=branch.places,
             scored=branch.is_scored,
         )
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.

@@ -61,7 +61,7 @@ class Stepper:
                 self._refuse("a timeout or a task group cancelled a step; only awaits can be cancelled")
             if isinstance(step, steps.Listen) or not self._stack:
                 return value
-        self._refuse(f"the bot took {MAX_STEPS:,} steps without a listen()")
+        return self._refuse(f"the bot took {MAX_STEPS:,} steps without a listen()")
 
     def _raise_if_over(self) -> None:
         self._run.raise_if_fatal()

@@ -44,7 +44,8 @@ class Window:
 
     def join(self, fork: "Window", keeps_text: bool) -> None:
         """Turns that a fork had to drop stay dropped, so that the KV cache stays good."""
-        self.dropped, self.context = max(fork.dropped, self.dropped_in(fork.context)), fork.context
+        if fork.dropped:
+            self.dropped, self.context = max(fork.dropped, self.dropped_in(fork.context)), fork.context
         self._dropped_for |= fork._dropped_for
         if keeps_text:
             self.transcript.catch_up(fork.transcript)

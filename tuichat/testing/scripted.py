@@ -2,8 +2,7 @@
 
 import re
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -12,11 +11,12 @@ from tuichat.decoding import sequence as decoding
 from tuichat.engines.base import Feed, Logits
 from tuichat.engines.cache import Slot
 from tuichat.language.errors import ModelError
-from tuichat.language.generation import Fill, Prompt
+from tuichat.language.generation import Fill, FillEvent, Prompt
 from tuichat.language.request import Request
 from tuichat.masks.matcher import Matcher
 from tuichat.models.local import LocalModel
 from tuichat.testing.logits import ScriptedLogits, Target
+from tuichat.testing.order import TextOrder
 from tuichat.testing.toy import CHATML, ToyEngine
 from tuichat.threads import Job
 
@@ -85,7 +85,7 @@ class ScriptedModel(LocalModel):
             hole: [_pieces(text) for text in ([texts] if isinstance(texts, str) else texts)]
             for hole, texts in script.items()
         }
-        self._used: Counter[str] = Counter()
+        self._order = TextOrder()
         self._thought = Target(_pieces(thought))
         self._holes: WeakKeyDictionary[Job, _OpenHole] = WeakKeyDictionary()
         words = [piece for texts in self._script.values() for text in texts for piece in text]
@@ -97,6 +97,10 @@ class ScriptedModel(LocalModel):
     @property
     def forward_passes(self) -> int:
         return self.engine.forward_passes
+
+    def fill(self, request: Request) -> AsyncGenerator[FillEvent]:
+        events = super().fill(request)
+        return self._order.in_order(request, events) if request.places else events
 
     def _fill(self, request: Request, sequence: decoding.Sequence) -> decoding.Steps[Fill]:
         self.requests.append(request)
@@ -117,8 +121,7 @@ class ScriptedModel(LocalModel):
             raise ModelError(
                 f"The scripted model has no text for the hole {name!r}. It has texts for: {known}"
             )
-        text = texts[min(self._used[name], len(texts) - 1)]
-        self._used[name] += 1
+        text = texts[min(self._order.next(name, request), len(texts) - 1)]
         prompter = self._decoder.prompter
         rendered = prompter.render(prompt)
         encoded = prompter.encode(rendered, None)
