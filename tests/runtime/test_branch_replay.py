@@ -1,5 +1,7 @@
 """Branches under reload, resume, a hole set by hand and a picked winner."""
 
+import asyncio
+
 import pytest
 
 from tests.support.scripts import edit
@@ -10,7 +12,7 @@ from tuichat.testing import ScriptedModel
 BOT = """
     @tool(read_only=True)
     async def double(number: int) -> int:
-        return 2 * number
+        return 2 * number * number // number
 
     async def bot():
         seen, order = [], []
@@ -18,7 +20,7 @@ BOT = """
         async def solve():
             working = yield hole("working")
             order.append(working[0])
-            yield done(await double((yield assistant(" is ", hole("number", int, check=abs)))))
+            yield done(await double((yield assistant(" is ", hole("number", int)))))
 
         while True:
             if (yield listen()) == "solve":
@@ -31,12 +33,23 @@ BOT = """
 SEEN = "[(2, 0.75, [2, 4, 2, 2])]"
 
 
+class Stalling(ScriptedModel):
+    """The fifth sample never gets its first hole, the first time."""
+
+    stalls = True
+
+    async def fill(self, request):
+        if request.sample == 4 and self.stalls:
+            self.stalls = False
+            await asyncio.Event().wait()
+        async for event in super().fill(request):
+            yield event
+
+
 @pytest.fixture
 def model():
-    workings = ["a", "b b b", "c", "d d", "e" + " slowly" * 150]
-    return ScriptedModel(
-        {"working": workings, "number": ["1", "2", "1", "1", "5"], "after": "z"}, delay=0.002
-    )
+    workings = ["a", "b b b", "c", "d d", "e"]
+    return Stalling({"working": workings, "number": ["1", "2", "1", "1", "5"], "after": "z"})
 
 
 def hole_ids(events, name):
@@ -101,7 +114,7 @@ async def test_another_sample_can_be_picked_even_one_that_was_stopped(
 
 
 async def test_a_failed_or_unknown_sample_cannot_be_picked(script, events):
-    model = ScriptedModel({"working": "w", "number": ["0", "1", "1", "1", "1", "0"], "after": "z"})
+    model = ScriptedModel({"working": "w", "number": ["0", "1"], "after": "z"})
     async with Chat(script(BOT), model, on_event=events.append) as chat:
         assert await chat.send("solve") == "[(2, 0.75, [2, 2, 2])]"
         fork, head = events.of(ForkStarted)[0].fork, chat.turns[-1]
@@ -128,6 +141,9 @@ FAILING = """
     async def forever() -> None:
         await asyncio.Event().wait()
 
+    async def nothing():
+        yield done()
+
     async def waits():
         yield done(await forever())
 
@@ -143,11 +159,11 @@ FAILING = """
 """
 
 
-async def test_a_caught_failure_of_parallel_replays(script):
+async def test_a_caught_failure_of_parallel_replays(script, events):
     path = script(FAILING)
-    async with Chat(path, ScriptedModel({"x": "no"})) as chat:
+    async with Chat(path, ScriptedModel({"x": "no"}), on_event=events.append) as chat:
         assert await chat.send("go") == "failed"
         assert await chat.reload() is None
         assert await chat.send("?") == "failed"
-        edit(path, 'hole("x", check=str.isdigit)', "parallel()")
+        edit(path, 'hole("x", check=str.isdigit)', "aside(nothing())")
         assert "no longer fails" in await chat.reload()

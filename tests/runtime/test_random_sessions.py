@@ -1,4 +1,4 @@
-"""Random sends, stops, kills, failures, concurrent tools, reloads, redos and resumes.
+"""Random sends, stops, kills, failures, concurrent tools, branches, reloads, redos and resumes.
 
 After each, the script still has its variables, and no effect has run unapproved or twice.
 TUICHAT_SESSIONS sets how many seeds are run.
@@ -15,7 +15,8 @@ import pytest
 
 from tests.support.scripts import Events
 from tuichat import Chat, ScriptError, ToolError
-from tuichat.journal.records import HoleRecord
+from tuichat.journal.records import ForkRecord, HoleRecord
+from tuichat.language.events import branch_id
 from tuichat.testing import ScriptedModel
 
 BOT = """
@@ -67,18 +68,37 @@ BOT = """
                 return await asyncio.wait_for(note(key + " hang"), 0.002)
         return await globals()[kind](key)
 
+    async def sample(key, log):
+        log.append(await look(key))
+        log.append((yield hole("word")))
+        yield done(int(log[-1]))
+
+    async def nested_vote(key, log):
+        yield done((yield vote(lambda: sample(key, log), n=3)).value + await look(key))
+
+    def fork(kind, key, log):
+        one = lambda: sample(key, log)
+        match kind:
+            case "vote":
+                return vote(one, n=5)
+            case "best":
+                return best(lambda: nested_vote(key, log), n=2, key=abs)
+            case "parallel":
+                return parallel(one(), aside(nested_vote(key, log), fresh=True), one())
+
     async def bot():
         seen = [await note("opening") if await look("opening") % 2 else None]
         while True:
             kind, key, ending = (yield listen()).split()
+            log = []  # which the branches share
             try:
-                outcome = await act(kind, key)
+                outcome = (yield step) if (step := fork(kind, key, log)) else await act(kind, key)
             except Busy:
                 outcome = "busy"
             except Exception as error:
                 outcome = getattr(error, "exceptions", error)
             with suppress(ValueError):
-                outcome = outcome, (yield hole("word", check=int))
+                outcome = outcome, log, (yield hole("word", check=int))
             yield user(str(hash(repr(outcome))))
             if ending == "crash":
                 await busy(key)
@@ -86,6 +106,7 @@ BOT = """
             yield say(" ".join(map(str, seen)) + " ", add=False)
 """
 KINDS = ["look", "pay", "note", "nested", "busy", "gather", "all", "group", "race", "timeout"]
+KINDS += ["vote", "best", "parallel"]
 
 
 class World:
@@ -169,16 +190,28 @@ class Session:
 
     async def set_hole(self):
         turn = self.chance.choice(self.chat.turns[-3:])
-        for index, record in enumerate(turn.records):
-            if isinstance(record, HoleRecord):
-                await self.chat.set_hole(turn.record_id(index), "7")
+        holes = [index for index, record in enumerate(turn.records) if isinstance(record, HoleRecord)]
+        if holes:
+            await self.chat.set_hole(turn.record_id(self.chance.choice(holes)), "7")
+
+    async def pick(self):
+        samples = [
+            branch_id(turn.record_id(index), number)
+            for turn in self.chat.turns[-5:]
+            for index, record in enumerate(turn.records)
+            if isinstance(record, ForkRecord) and record.step != "parallel"
+            for number, result in enumerate(record.results)
+            if not result.error
+        ]
+        if samples:
+            await self.chat.pick(self.chance.choice(samples))
 
     async def switch(self):
         await self.chat.switch(self.chance.choice(list(self.chat._journal.turns)))
 
     async def step(self):
-        actions = [self.send, self.reload, self.broken_save, self.redo, self.set_hole, self.switch]
-        task = asyncio.create_task(self.chance.choices(actions, [12, 2, 1, 3, 1, 1])[0]())
+        actions = [self.send, self.reload, self.broken_save, self.redo, self.set_hole, self.pick, self.switch]
+        task = asyncio.create_task(self.chance.choices(actions, [12, 2, 1, 3, 2, 2, 1])[0]())
         then = self.chance.choices(["wait", "resume", "stop", "kill"], [10, 1, 2, 2])[0]
         if then in ("stop", "kill"):
             effects = self.world.ran.total() if self.chance.random() < 0.5 else None
