@@ -1,6 +1,7 @@
 """The public names, which `tuichat` itself hands out."""
 
 from tuichat.bots.keep import keep
+from tuichat.evaluation.run import evaluate
 from tuichat.language.errors import (
     ChatEnded,
     ConstraintError,
@@ -57,7 +58,7 @@ __all__ = [
     "Approval", "Call", "Chat", "ChatEnded", "ConstraintError", "ContextError", "Denied", "HistoryError",
     "ModelError", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError", "TuichatError", "Vote", "answer",
     "aside", "assistant", "best", "call", "choice", "contains", "describe", "distribution", "done",
-    "end_message", "grammar", "hole", "integer", "keep", "length", "listen", "now", "number", "parallel",
-    "progress", "quote", "regex", "result", "rng", "say", "schema", "sentences", "starts_with", "system",
-    "tool", "user", "vote", "words",
+    "end_message", "evaluate", "grammar", "hole", "integer", "keep", "length", "listen", "now", "number",
+    "parallel", "progress", "quote", "regex", "result", "rng", "say", "schema", "sentences", "starts_with",
+    "system", "tool", "user", "vote", "words",
 ]  # fmt: skip

@@ -1,12 +1,12 @@
 """Tests whether two contenders differ, from their scores on the same rows."""
 
 from collections.abc import Sequence
-from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.accuracy.scoring import Score, f1
+from tuichat.evaluation.statistics import mcnemar
 
 _SHUFFLES = 20_000
 
@@ -22,11 +22,6 @@ def compare(ours: Sequence[Score], theirs: Sequence[Score]) -> Comparison:
     won, lost = sum(margin > 0 for margin in margins), sum(margin < 0 for margin in margins)
     right_or_wrong = all(score.given == score.wanted == 1 for score in (*ours, *theirs))
     return Comparison(won, lost, mcnemar(won, lost) if right_or_wrong else permutation(ours, theirs))
-
-
-def mcnemar(won: int, lost: int) -> float:
-    """The exact test: the chance of so uneven a split, if a fair coin gave each row to one side."""
-    return min(1.0, 2 * sum(comb(won + lost, few) for few in range(min(won, lost) + 1)) / 2 ** (won + lost))
 
 
 def permutation(ours: Sequence[Score], theirs: Sequence[Score]) -> float:

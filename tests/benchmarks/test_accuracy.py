@@ -12,7 +12,13 @@ RIGHT, WRONG = Score(1), Score(0)
 
 @pytest.mark.parametrize(
     ("text", "answer"),
-    [("48,500 people", 48500), ("48, I think", 48), ("It is $1,299.50.", 1299.5), ("-3", -3), ("9 - 2 is 7", 7)],
+    [
+        ("48,500 people", 48500),
+        ("48, I think", 48),
+        ("It is $1,299.50.", 1299.5),
+        ("-3", -3),
+        ("9 - 2 is 7", 7),
+    ],
 )
 def test_the_last_number_counts(text, answer):
     assert scoring.number(answer, text) == RIGHT

@@ -120,7 +120,8 @@ def test_continue_history_and_export(echo):
 def test_each_keeps_the_order_goes_on_after_a_failure_and_saves_nothing(echo):
     result = run("run", echo, "--each", *MODEL, stdin=b"\xef\xbb\xbf1\r\n\r\n0\r\n9\r\ncaf\xe9\r\nlast")
     rows = [json.loads(line) for line in result.stdout.splitlines()]
-    assert rows[0] == {"input": "1", "reply": "'1'", "holes": {"size": 7}, "cut": False, "error": None}
+    first = {"input": "1", "reply": "'1'", "holes": {"size": 7}, "calls": [], "cut": False, "error": None}
+    assert {key: rows[0][key] for key in first} == first and rows[0]["tokens"]["generated"] > 0
     assert [row["reply"] for row in rows] == ["'1'", None, "'9'", None, "'last'"]
     assert "ZeroDivisionError" in rows[1]["error"] and "not UTF-8" in rows[3]["error"]
     assert result.exit_code == 1 and "2 of 5 lines failed" in result.stderr

@@ -33,7 +33,7 @@ class Namespace:
     def __init__(self, path: Path, files: BotFiles, kept: dict[Any, Any] | None = None) -> None:
         self.path = path
         self.files = files
-        self.scope = Scope(files, kept)
+        self.scope = Scope(files, kept, path)
         self._name = f"tuichat_bot_{crc32(bytes(path)):x}_{next(_numbers)}"
         self._modules: dict[str, ModuleType] = {}  # by the name that the bot imports; "" is its own file
         self._builtins = {**vars(builtins), "__import__": self._import}

@@ -1,78 +1,77 @@
-"""`tuichat run --each`: a conversation for each line, and its row in the same order."""
+"""`tuichat run --each`: a conversation for each line or row, and its row in the same order."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing
 from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from tuichat.cli.console import Console, json_line
 from tuichat.cli.headless import standard_input
+from tuichat.evaluation.cases import messages_in
+from tuichat.evaluation.conversations import Output, converse, in_order
+from tuichat.evaluation.rows import BadFile, Row, is_text, read_rows
 from tuichat.language.errors import TuichatError
 from tuichat.language.events import Progress
-from tuichat.language.tools import Call
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 from tuichat.text import as_text
 from tuichat.threads import in_thread
 
-Row = dict[str, Any]
+GIVEN = "given_"  # before the name of a field that is passed through, if a row has that key of its own
 
 
-async def run_each(new_chat: Callable[[], Chat], models: ModelPool, console: Console) -> None:
+async def run_each(
+    new_chat: Callable[[], Chat], models: ModelPool, console: Console, column: str | None
+) -> None:
     """Goes on after a failed line, and raises at the end if there was one. Empty lines are skipped."""
     trial = new_chat()
     await trial.open()  # a wrong parameter is one error, not one for each line
     await trial.close()
-    slots = asyncio.Semaphore((await models.get()).concurrency)
-    rows: asyncio.Queue[asyncio.Task[Row] | None] = asyncio.Queue()
-
-    async def start_rows() -> None:
-        try:
-            async for line in _lines():
-                await slots.acquire()
-                rows.put_nowait(asyncio.create_task(_row(new_chat(), line)))
-        finally:
-            rows.put_nowait(None)
-
-    starting = asyncio.create_task(start_rows())
+    concurrency = (await models.get()).concurrency
+    stream = standard_input(errors="surrogateescape")
+    rows = _lines(stream) if column is None else read_rows(stream, column)
     done = failed = 0
-    while task := await rows.get():
-        row = await task
-        slots.release()
-        done, failed = done + 1, failed + (row["error"] is not None)
-        console.progress(Progress("", finished=True))
-        console.write(json_line(row) + "\n")
-        console.progress(Progress("Lines done:", done))
-    await starting
+    work = in_order(_on_a_thread(rows), lambda row: _printed(new_chat(), row, column or "input"), concurrency)
+    async with aclosing(work) as printed:
+        async for row in printed:
+            done, failed = done + 1, failed + (row["error"] is not None)
+            console.progress(Progress("", finished=True))
+            console.write(json_line(row) + "\n")
+            console.progress(Progress("Lines done:", done))
     console.progress(Progress("", finished=True))
     if failed:
         raise TuichatError(f"{failed:,} of {done:,} lines failed. Their rows have the error.")
     console.note(f"tuichat: {done:,} of {done:,} lines done.")
 
 
-async def _lines() -> AsyncIterator[str]:
-    """Read on a thread, so that rows come out while a slow producer is still writing."""
-    stream = standard_input(errors="surrogateescape")
-    while line := await in_thread(lambda job: stream.readline()):
-        if line.strip(" \t\n\0"):
-            yield line.rstrip()
+def _lines(stream: Iterator[str]) -> Iterator[Row]:
+    for number, line in enumerate(stream, 1):
+        if line.replace("\0", "").strip():
+            problem = None if is_text(line) else "it is not UTF-8 text. Convert the input with iconv"
+            yield Row(number, {"input": as_text(line.rstrip())}, problem)
 
 
-async def _row(chat: Chat, line: str) -> Row:
-    reply = error = None
+async def _on_a_thread(rows: Iterator[Row]) -> AsyncIterator[Row]:
+    """So that rows come out while a slow producer is still writing."""
     try:
-        if as_text(line) != line or "\0" in line:
-            raise TuichatError("This line is not UTF-8 text. Convert the input with iconv.")
-        async with chat:
-            reply = await chat.send(line)
-    except TuichatError as failure:
-        error = str(failure)
-    holes = {name: _plain(value) for name, value in chat.last.holes.items()}
-    return {"input": as_text(line), "reply": reply, "holes": holes, "cut": chat.last.cut, "error": error}
+        while row := await in_thread(lambda job: next(rows, None)):
+            yield row
+    except BadFile as error:
+        raise TuichatError(f"Standard input, {error}.") from None
 
 
-def _plain(value: object) -> Any:
-    if isinstance(value, Call):
-        value = {"name": value.name, "arguments": value.arguments}
-    return to_jsonable_python(value, fallback=str)
+async def _printed(chat: Chat, row: Row, column: str) -> dict[str, Any]:
+    try:
+        messages = messages_in(row, column)
+    except ValueError as error:
+        output = Output(error=f"Line {row.line}: {error}.")
+    else:
+        output = await converse(chat, messages)
+    own = {"input": row.fields.get(column), **output.as_json()}
+    others = {}
+    for key, value in row.fields.items():
+        if key != column:
+            name = key
+            while name in own or name in others or (name != key and name in row.fields):
+                name = GIVEN + name
+            others[name] = value
+    return others | own

@@ -20,6 +20,7 @@ from tuichat.terminal import printable
 _MODULES = {
     "open": "app",
     "run": "run",
+    "eval": "eval",
     "gen": "gen",
     "serve": "serve",
     "new": "bots",

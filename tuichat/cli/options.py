@@ -25,6 +25,7 @@ class ModelChoice:
     model: str | None
     options: ModelOptions
     defaults: "DefaultOptions"
+    rival: str | None = None  # a second -m, to compare with
 
 
 def complete_bot(
@@ -61,14 +62,15 @@ engine_option = click.option(
     "--engine", type=click.Choice(["llama", "transformers"]), help="Default: the fastest that is here."
 )
 
+_model_option = functools.partial(
+    click.option,
+    "-m",
+    "--model",
+    metavar="MODEL",
+    shell_complete=complete_model,
+    help="A name from models.toml, a .gguf file, a transformers folder or a hub owner/repo.",
+)
 _MODEL_OPTIONS = (
-    click.option(
-        "-m",
-        "--model",
-        metavar="MODEL",
-        shell_complete=complete_model,
-        help="A name from models.toml, a .gguf file, a transformers folder or a hub owner/repo.",
-    ),
     engine_option,
     click.option(
         "--device", metavar="DEVICE", help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one."
@@ -87,15 +89,23 @@ _MODEL_OPTIONS = (
 )
 
 
-def model_options(command: Command) -> Command:
+def model_options(command: Command, takes_two: bool = False) -> Command:
     @functools.wraps(command)
     def gather(**values: Any) -> Any:
         options = ModelOptions(*(values.pop(name) for name in ("engine", "device", "context", "catalogue")))
         given = {name: values.pop(name) for name in ("temperature", "seed", "max_tokens")}
         defaults = cast("DefaultOptions", {name: value for name, value in given.items() if value is not None})
-        return command(choice=ModelChoice(values.pop("model"), options, defaults), **values)
+        names = values.pop("model") if takes_two else [values.pop("model")]
+        if len(names) > 2:
+            raise click.UsageError("Give -m at most twice: two models are compared at a time.")
+        model, rival = [*names, None, None][:2]
+        return command(choice=ModelChoice(model, options, defaults, rival), **values)
 
-    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_MODEL_OPTIONS), gather)
+    own = (_model_option(multiple=takes_two), *_MODEL_OPTIONS)
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(own), gather)
+
+
+two_model_options = functools.partial(model_options, takes_two=True)
 
 
 def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

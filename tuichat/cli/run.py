@@ -18,6 +18,9 @@ from tuichat.runtime.chat import Chat
 @click.argument("bot", shell_complete=complete_bot)
 @click.argument("messages", nargs=-1, metavar="[MESSAGE]...")
 @click.option("--each", is_flag=True, help="A fresh conversation and a JSON row for each line of stdin.")
+@click.option(
+    "--input", "column", metavar="FIELD", help="With --each: stdin is JSONL or CSV; sends this field."
+)
 @click.option("--events", is_flag=True, help="Prints the event stream as JSON Lines.")
 @click.option("--yes", is_flag=True, help="Approves every tool that has effects.")
 @resume_options
@@ -27,6 +30,7 @@ def run(
     bot: str,
     messages: tuple[str, ...],
     each: bool,
+    column: str | None,
     events: bool,
     yes: bool,
     latest: bool,
@@ -42,6 +46,8 @@ def run(
         raise click.UsageError(
             "--each reads stdin and writes rows: it takes no MESSAGE, --events, -c or --resume."
         )
+    if column is not None and not each:
+        raise click.UsageError("--input names a field of the rows that --each reads: add --each.")
     path, conversation = bot_and_conversation(bot, latest, resume)
     console = Console(replies=not each, as_events=events, yes=yes)
     new_chat = partial(
@@ -60,7 +66,7 @@ def run(
             await chat.close()
 
     async def each_line(models: ModelPool) -> None:
-        await run_each(partial(new_chat, load_script(path), models), models, console)
+        await run_each(partial(new_chat, load_script(path), models), models, console, column)
 
     run_with_models(choice, console, each_line if each else converse)
 

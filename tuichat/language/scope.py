@@ -42,6 +42,7 @@ class Scope:
 
     files: BotFiles | None = None
     kept: dict[Any, Any] | None = None  # the values of `keep`
+    bot: Path | None = None  # its file
     host: Host | None = None  # takes tool calls
     emit: Callable[[Event], None] | None = None  # adds an event to the turn's trace
     on_unused: Callable[[str, str, int], None] | None = None  # takes a discarded step's name, file and line

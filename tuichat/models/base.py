@@ -16,6 +16,7 @@ class Model(ABC):
 
     info: ModelInfo
     concurrency = 1  # how many calls are worth having in flight
+    identity = ""  # the same in any process for the same weights and options; empty if that is not known
 
     @abstractmethod
     def fill(self, request: Request) -> AsyncGenerator[FillEvent]:

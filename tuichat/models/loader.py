@@ -21,6 +21,7 @@ from tuichat.models.store import resolve
 from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, load_catalogue
 from tuichat.models.store.child import Report
 from tuichat.models.store.download import Hub
+from tuichat.models.store.identity import identify
 from tuichat.models.store.resolve import ModelFiles, Resolver, TooSlow
 from tuichat.models.store.sources import Unavailable
 from tuichat.threads import Job, in_thread
@@ -36,8 +37,11 @@ async def open_model(name: str | None, options: ModelOptions, on_progress: Repor
     catalogue = load_catalogue(options)
     with _finishing_stages(on_progress) as report:
         if name is None:
-            return await _open_default(catalogue, options, report)
-        return await _open(catalogue.entry(name), Resolver(name, options), (), report)
+            model = await _open_default(catalogue, options, report)
+        else:
+            model = await _open(catalogue.entry(name), Resolver(name, options), (), report)
+    model.identity += identify(name, options)
+    return model
 
 
 async def pull(name: str, options: ModelOptions, on_progress: Report) -> Path:

@@ -161,6 +161,9 @@ class _LiveCall:
         run, step = self._run, self._step
         started = time.perf_counter()
         try:
+            if kept := self._host.config.stand_in(tool, step.record):
+                run.update(step, finished=True, result=kept.result, failure=kept.failure)
+                return
             await self._permit(tool, step.record)
             started = time.perf_counter()
             with in_scope(replace(current_scope(), host=self)):
@@ -196,8 +199,13 @@ class _LiveCall:
             raise ToolError(f"{tool.name} did not run: its turn is over.")
 
     async def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
+        call = ToolRecord(tool.name, recorded_arguments(arguments))
+        if kept := self._host.config.stand_in(tool, call):
+            if kept.failure:
+                raise kept.failure.error(self._run.script.namespace)
+            return result_value(tool, kept.result)
         # A sync tool may have started a loop of its own, but approvals and the journal live on this one.
-        permit = self._permit(tool, ToolRecord(tool.name, recorded_arguments(arguments)))
+        permit = self._permit(tool, call)
         await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(permit, self._loop))
         return await tool.run(arguments, self._host.config.stubs.get(tool.name))
 

@@ -26,7 +26,7 @@ from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaul
 from tuichat.language.scope import BotFiles
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
-from tuichat.runtime.config import Approver, Config
+from tuichat.runtime.config import Approver, Config, StandIn
 from tuichat.runtime.interpreter import Interpreter
 from tuichat.runtime.replay import Replayed, dry_run, last_opening, replay
 from tuichat.runtime.reuse import reusable, with_change
@@ -68,8 +68,16 @@ class Chat:
         if not isinstance(model, ModelPool):
             model = ModelPool(model, ModelOptions(engine, device, context), emit)
         self._config = Config(
-            model, emit, checked_defaults(defaults), dict(parameters or {}), approve, tools or {}, inspect
+            model,
+            emit,
+            checked_defaults(defaults),
+            dict(parameters or {}),
+            approve,
+            tools or {},
+            inspect,
+            lambda tool, call: self.stand_in(tool, call) if self.stand_in else None,
         )
+        self.stand_in: StandIn | None = None  # set while a case runs, so that no effect does
         self._bot = bot
         self._saves, self._resume = history or resume is not None, resume
         self._journal = Journal(past)
@@ -229,6 +237,16 @@ class Chat:
         async with self._lock:
             await self._move(self.script, self._journal.newest_below(self._journal.turn(turn)).id)
             self._journal.save()
+
+    async def values(self, turn: str) -> dict[str, Any]:
+        """The values of that turn's holes, by name. Empty if it failed, or the script cannot replay it."""
+        try:
+            replayed = await replay(self.script, self._config, self._journal, self._journal.turn(turn).id)
+        except (Diverged, ScriptError):
+            return {}
+        if replayed.interpreter:
+            await replayed.interpreter.close()
+        return replayed.values.get(turn, {})
 
     async def read_ahead(self, draft: str) -> None:
         """Has the model read the prompt so far, and a message that is still being typed."""

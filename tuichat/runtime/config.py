@@ -5,11 +5,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tuichat.journal.records import ToolRecord
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.options import HoleOptions
+from tuichat.language.tools import Tool
 from tuichat.models.pool import ModelPool
 
 Approver = Callable[[Approval], bool | Verdict | Awaitable[bool | Verdict]]
+# Sees each call before it runs. Gives a finished record to use in its place, or None; may raise `ToolError`.
+StandIn = Callable[[Tool, ToolRecord], ToolRecord | None]
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Config:
     approve: Approver | None
     stubs: Mapping[str, Callable[..., Any]]
     inspect: bool
+    stand_in: StandIn
 
     async def ask(self, approval: Approval) -> Verdict:
         """With nobody to ask, the answer is no."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from tuichat.bots.script import Script, script_error
 from tuichat.journal.records import Record, Turn
@@ -18,6 +19,7 @@ from tuichat.runtime.turn import Diverged, Mode, TurnRun
 class Replayed:
     interpreter: Interpreter | None = None  # None if the path does not end in a finished run of the script
     traces: dict[str, list[Event]] = field(default_factory=dict)  # by turn
+    values: dict[str, dict[str, Any]] = field(default_factory=dict)  # of each turn's holes
     drift: str | None = None  # a warning that the same script wrote other hidden text
 
 
@@ -51,6 +53,7 @@ async def replay(script: Script, config: Config, journal: Journal, head: str | N
             raise Diverged(f"{where}, {error}".removesuffix(".")) from None
         except Exception as error:
             raise script_error(error, script.path) from error
+        replayed.values[turn.id] = run.outcome.holes
         window = interpreter.window
         if turn.dropped and turn.dropped != window.dropped:
             events.append(TurnsDropped(turn.dropped))

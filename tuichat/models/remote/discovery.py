@@ -20,6 +20,7 @@ class Server:
     context: int
     concurrency: int
     notes: tuple[str, ...]
+    weights: str = ""  # what it says that it runs, since it may answer to any name
 
 
 async def discover(connection: Connection, entry: RemoteEntry, context: int | None) -> Server:
@@ -32,15 +33,17 @@ async def discover(connection: Connection, entry: RemoteEntry, context: int | No
     if not card and dialect is SGLANG:  # it answers to any name
         card = next(iter(cards), None)
     told = next(filter(None, (_size((card or {}).get(key)) for key in _CONTEXT_KEYS)), None)
-    slots = None
+    slots, served = None, card or (cards[0] if len(cards) == 1 else {})
+    weights = [served.get("id"), served.get("root")]
     if dialect is LLAMA_SERVER:
         properties = await _optional(connection, "/props", model=entry.model)
         told = _size(properties.get("default_generation_settings", {}).get("n_ctx"))
         slots = _size(properties.get("total_slots"))
+        weights += [properties.get("model_path"), properties.get("chat_template")]
     elif dialect is OLLAMA:
         told = await _ollama_context(connection)
     size, notes = _context(context or entry.context, told, dialect)
-    return Server(dialect, size, slots or dialect.concurrency, notes)
+    return Server(dialect, size, slots or dialect.concurrency, notes, ascii(weights))
 
 
 async def _identify(connection: Connection, cards: list[Json]) -> Dialect:

@@ -19,6 +19,7 @@ class RemoteModel(Model):
     def __init__(self, name: str, connection: Connection, server: Server) -> None:
         self.info = ModelInfo(name, "remote", connection.host, server.context, notes=server.notes)
         self.concurrency = server.concurrency
+        self.identity = server.weights
         self._endpoint = Endpoint(connection, server)
         self._probes = Probes(self._endpoint)
         self._scorer = Scorer(self._endpoint, self._probes, server.concurrency)

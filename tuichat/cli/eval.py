@@ -1,0 +1,110 @@
+"""`tuichat eval`"""
+
+import runpy
+from pathlib import Path
+
+import click
+
+from tuichat.bots.script import script_error
+from tuichat.cli.console import Console, json_line
+from tuichat.cli.headless import run_with_models
+from tuichat.cli.options import ModelChoice, complete_bot, parameters_option, two_model_options
+from tuichat.evaluation.judging import Score
+from tuichat.evaluation.results import Report, Result
+from tuichat.evaluation.run import Evaluation, Settings
+from tuichat.evaluation.summary import summary
+from tuichat.language.errors import ScriptError, TuichatError
+from tuichat.language.events import Progress
+from tuichat.models.pool import ModelPool
+from tuichat.models.store.catalogue import load_catalogue
+from tuichat.terminal import printable
+
+
+def _share(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise click.BadParameter(f"{value:g} is not a share from 0 to 1, such as 0.9.")
+    return value
+
+
+@click.command("eval")
+@click.argument("bot", shell_complete=complete_bot)
+@click.argument("cases", required=False, type=click.Path())
+@click.option("--input", "column", default="input", metavar="COLUMN", help="The column that has the message.")
+@click.option("--against", metavar="OTHER.py", shell_complete=complete_bot, help="Compares with this bot.")
+@click.option("--min", "least", type=float, callback=_share, metavar="SHARE", help="Fails below this share.")
+@click.option("--repeat", type=click.IntRange(min=1), default=1, metavar="N", help="Runs each case N times.")
+@click.option(
+    "--score",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    metavar="FILE.py",
+    help="Its function score(case, output) must hold too.",
+)
+@click.option("--fresh", is_flag=True, help="Fills every hole anew.")
+@click.option("--json", "as_json", is_flag=True, help="Prints the report as one object.")
+@parameters_option
+@two_model_options
+def evaluate(
+    bot: str,
+    cases: str | None,
+    column: str,
+    against: str | None,
+    least: float | None,
+    repeat: int,
+    score: Path | None,
+    fresh: bool,
+    as_json: bool,
+    parameters: dict[str, str],
+    choice: ModelChoice,
+) -> None:
+    """Run a bot on its cases, and compare with its last run.
+
+    CASES is a JSONL, CSV or TSV file: by default, NAME.cases.jsonl beside the bot. With -m A -m B, the run on
+    A is compared with one on B. No tool with effects runs.
+    """
+    console = Console(replies=False)
+
+    async def work(models: ModelPool) -> None:
+        judge = _score_in(score) if score else None
+        settings = Settings(column, repeat, judge, fresh, parameters=parameters, defaults=choice.defaults)
+        own = Evaluation(bot, cases, models, settings, console.show)
+        others = ModelPool(choice.rival, choice.options, console.show) if choice.rival else models
+        other = own.with_another(against, others) if against or choice.rival else None
+        if choice.rival:
+            load_catalogue(choice.options).entry(choice.rival)  # a wrong name is told before the first run
+        report = await _shown(own, console, "Cases", is_last_run=True)
+        if other:
+            if others is not models:
+                await models.close()  # two models seldom fit on one GPU
+            report = report.against(await _shown(other, console, "Cases, to compare with", is_last_run=False))
+            await others.close()
+        console.write((json_line(report.as_json()) if as_json else printable(summary(report))) + "\n")
+        if least is not None and report.share < least:
+            raise TuichatError(
+                f"{report.passed:,} of {report.total:,} passed, which is below --min {least:g}."
+            )
+
+    run_with_models(choice, console, work)
+
+
+async def _shown(evaluation: Evaluation, console: Console, title: str, is_last_run: bool) -> Report:
+    done = 0
+
+    def count(result: Result) -> None:
+        nonlocal done
+        done += 1
+        console.progress(Progress(f"{title}:", done, len(evaluation.cases)))
+
+    try:
+        return await evaluation.run(count, is_last_run)
+    finally:
+        console.progress(Progress("", finished=True))
+
+
+def _score_in(path: Path) -> Score:
+    try:
+        function: Score | None = runpy.run_path(str(path)).get("score")
+    except (Exception, SystemExit) as error:
+        raise script_error(error, path) from error
+    if not callable(function):
+        raise ScriptError(f"{path.name} needs a function `score(case, output)` that returns True or False.")
+    return function

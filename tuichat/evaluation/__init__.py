@@ -1,0 +1,1 @@
+"""Cases, a run of them, and the comparison of two runs."""

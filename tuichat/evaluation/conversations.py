@@ -1,0 +1,109 @@
+"""Runs many short conversations at once, and gives what each did, in order."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypeVar
+
+from tuichat.evaluation.kept import HOUSEKEEPING, results_in
+from tuichat.evaluation.values import plain
+from tuichat.journal.records import ToolRecord, Turn
+from tuichat.language.errors import TuichatError
+from tuichat.language.generation import Usage
+from tuichat.runtime.chat import Chat
+from tuichat.runtime.turn import Outcome
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WINDOW = 1024  # finished results that may wait for a slower one before them
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a conversation's last turn gave. `usage` and `seconds` are of all its turns."""
+
+    reply: str | None = None  # None after an error
+    holes: dict[str, Any] = field(default_factory=dict)  # the values that the script got
+    calls: Sequence[ToolRecord] = ()
+    cut: bool = False
+    error: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0.0
+    turns: Sequence[Turn] = field(default=(), repr=False)
+    last: Turn | None = field(default=None, repr=False)  # None if it failed before its last message
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "reply": self.reply,
+            "holes": {name: plain(value) for name, value in self.holes.items()},
+            "calls": listed(self.calls),
+            "results": results_in(self.turns),
+            "cut": self.cut,
+            "error": self.error,
+            "tokens": {"prompt": self.usage.prompt_tokens, "generated": self.usage.generated_tokens},
+            "seconds": round(self.seconds, 3),
+        }
+
+
+def listed(calls: Sequence[ToolRecord]) -> list[dict[str, Any]]:
+    return [{"name": one.name, "arguments": one.arguments} for one in calls if one.name not in HOUSEKEEPING]
+
+
+async def converse(chat: Chat, messages: Sequence[str]) -> Output:
+    """Opens the chat, sends the messages and closes it. An error is part of the output."""
+    started, reply, error = time.perf_counter(), None, None
+    try:
+        async with chat:
+            reply = chat.greeting
+            for message in messages:
+                chat.last = Outcome()  # a message that is refused starts no turn
+                reply = await chat.send(message)
+    except TuichatError as failure:
+        reply, error = None, str(failure)
+    turns, outcome = chat.turns, chat.last
+    usage = reduce(Usage.then, (turn.usage for turn in turns), Usage())
+    last = turns[-1] if len(turns) == len(messages) + 1 else None
+    seconds = time.perf_counter() - started
+    return Output(reply, outcome.holes, outcome.calls, outcome.cut, error, usage, seconds, turns, last)
+
+
+async def in_order(
+    items: AsyncIterable[T], work: Callable[[T], Awaitable[R]], concurrency: int
+) -> AsyncGenerator[R]:
+    """Works on `concurrency` items at a time. Closing the generator cancels the work, and waits for it."""
+    slots = asyncio.Semaphore(concurrency)
+    room = asyncio.Semaphore(concurrency + WINDOW)
+    started: asyncio.Queue[asyncio.Task[R] | None] = asyncio.Queue()
+    unfinished: set[asyncio.Task[Any]] = set()
+
+    async def run(item: T) -> R:
+        try:
+            return await work(item)
+        finally:
+            slots.release()
+
+    async def start_all() -> None:
+        try:
+            async for item in items:
+                await room.acquire()
+                await slots.acquire()
+                unfinished.add(task := asyncio.create_task(run(item)))
+                started.put_nowait(task)
+        finally:
+            started.put_nowait(None)
+
+    unfinished.add(starting := asyncio.create_task(start_all()))
+    try:
+        while task := await started.get():
+            result = await task
+            unfinished.discard(task)
+            room.release()
+            yield result
+        await starting
+    finally:
+        for one in unfinished:
+            one.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)

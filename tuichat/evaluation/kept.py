@@ -1,0 +1,85 @@
+"""The tools' results that a case keeps, and how they stand in for the tools."""
+
+import random
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from tuichat.evaluation.values import Ambiguous, plain, same_arguments
+from tuichat.journal.records import Failure, ToolRecord, Turn
+from tuichat.language.errors import Denied, ToolError
+from tuichat.language.tools import Tool
+from tuichat.runtime.arguments import result_value
+from tuichat.runtime.builtins import now, random_seed
+
+EXAMPLES = "examples"  # never kept: its result follows the file of cases
+HOUSEKEEPING = (now.name, random_seed.name, EXAMPLES)  # no part of a turn's `calls`
+
+Json = dict[str, Any]
+
+
+def results_in(turns: Iterable[Turn]) -> list[Json]:
+    """Of the finished calls, as a case keeps them."""
+    records = (record for turn in turns for record in turn.records if isinstance(record, ToolRecord))
+    return [_kept(call) for call in records if call.finished and call.name != EXAMPLES]
+
+
+def _kept(call: ToolRecord) -> Json:
+    kept: Json = {"name": call.name, "arguments": call.arguments}
+    if not call.failure:
+        return kept | {"result": call.result}
+    own = call.failure.types[: call.failure.types.index(ToolError.__name__)]
+    return kept | {"error": call.failure.message} | ({"types": list(own)} if own else {})
+
+
+class KeptResults:
+    """A `Chat.stand_in` under which no effect runs.
+
+    Results for the same call are given in order, and then the last again. `stubs` names the tools that the
+    caller has replaced. With a `seed`, `rng()` follows it.
+    """
+
+    def __init__(self, results: Sequence[Json], stubs: Collection[str] = (), seed: int | None = None) -> None:
+        self._results = [kept for kept in results if "result" in kept or "error" in kept]
+        self._used: set[int] = set()
+        self._stubs = stubs
+        self._chance = None if seed is None else random.Random(seed)
+        self.refusals: list[str] = []  # the message of each `Denied` that it raised
+
+    def __call__(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
+        fitting = [index for index, kept in enumerate(self._results) if _fits(kept, tool, call)]
+        if fitting and tool.name != EXAMPLES:
+            index = next((index for index in fitting if index not in self._used), fitting[-1])
+            self._used.add(index)
+            kept = self._results[index]
+            types = (*map(str, kept.get("types", ())), ToolError.__name__)
+            failure = Failure(types, str(kept["error"])) if kept.get("error") is not None else None
+            return replace(call, finished=True, result=kept.get("result"), failure=failure)
+        if tool.name in self._stubs:
+            return None
+        if tool is random_seed and self._chance:
+            return replace(call, finished=True, result=self._chance.getrandbits(48))
+        if not tool.read_only:
+            self.refusals.append(
+                f"{tool.name} did not run: it has effects, and no result is kept for this call."
+            )
+            raise Denied(self.refusals[-1])
+        return None
+
+
+def _fits(kept: Json, tool: Tool, call: ToolRecord) -> bool:
+    """Is it for the same arguments, and still what the tool may return? Defaults need not be written."""
+    if kept["name"] != tool.name:
+        return False
+    written = kept.get("arguments", {})
+    others = {name: value for name, value in call.arguments.items() if name not in written}
+    with suppress(ValidationError, Ambiguous):
+        if kept.get("error") is None:
+            result_value(tool, kept.get("result"))
+        return same_arguments(written, call.arguments) and all(
+            value in ([], {}, plain(tool.parameter(name).default)) for name, value in others.items()
+        )
+    return False

@@ -1,0 +1,287 @@
+"""Runs a bot on its cases.
+
+Invariants:
+- No effect runs. A call gets a kept result, or a stub's, or is read-only, or is denied.
+- Every case is read and checked before a model loads.
+- Only a run that reached its end becomes the last run.
+"""
+
+import json
+import os
+import time
+import warnings
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from tuichat.bots.parameters import arguments_for, check_names
+from tuichat.bots.resolve import bot_today
+from tuichat.bots.script import Bot, load_script
+from tuichat.evaluation import judging
+from tuichat.evaluation.cache import HoleCache
+from tuichat.evaluation.cached import CasePool, Fills, Profile
+from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases, read_cases, under_test
+from tuichat.evaluation.conversations import Output, converse, in_order, listed
+from tuichat.evaluation.gate import Gate
+from tuichat.evaluation.judging import HoleNames, Score
+from tuichat.evaluation.kept import KeptResults
+from tuichat.evaluation.keys import digest
+from tuichat.evaluation.last_run import last_run, remember
+from tuichat.evaluation.results import Mark, Report, Result, total_usage
+from tuichat.evaluation.rows import Row
+from tuichat.evaluation.values import plain
+from tuichat.language.events import Event, Notice, Progress
+from tuichat.language.generation import ModelOptions
+from tuichat.language.options import DefaultOptions, checked_defaults
+from tuichat.models.base import Model
+from tuichat.models.pool import ModelName, ModelPool
+from tuichat.runtime.chat import Chat
+
+# A file; or cases, each a `Case` or an object as a file has it; or None for the bot's own.
+Cases = str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    column: str = "input"
+    repeat: int = 1
+    score: Score | None = None
+    fresh: bool = False  # reads nothing that an earlier run cached
+    inspect: bool = False  # caches each token's odds too, for `Evaluation.save_conversation`
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    tools: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # stubs, as `Chat` takes them
+    defaults: DefaultOptions = field(default_factory=DefaultOptions)
+
+
+class Evaluation:
+    """Owns one run of a bot on cases. Making it loads the script and reads the cases, and raises if it must.
+
+    `on_event` gets warnings, each once, and the progress of slow tools. A chat that shares `models` takes the
+    model back by closing `gate`.
+    """
+
+    def __init__(
+        self,
+        bot: Bot,
+        cases: Cases,
+        models: ModelPool,
+        settings: Settings | None = None,
+        on_event: Callable[[Event], None] | None = None,
+        gate: Gate | None = None,
+    ) -> None:
+        self._settings = settings = settings or Settings()
+        if settings.repeat < 1:
+            raise ValueError(f"repeat must be a whole number from 1, not {settings.repeat!r}")
+        checked_defaults(settings.defaults)
+        self.script = load_script(bot)
+        check_names(self.script, settings.parameters)
+        arguments_for(self.script, settings.parameters)
+        self.path, self.cases = _read(cases, self.script.path, settings.column)
+        self._names = HoleNames.of(self.script.path, self.script.files)
+        self._check_columns()
+        self._models = models
+        self._on_event = on_event
+        self._gate = gate or Gate()
+        self._warned: set[str] = set()
+        # A shipped bot's cases move when the first is pinned, so its own go by where they are pinned.
+        where = cases_path(self.script.path) if self.path == find_cases(self.script.path) else self.path
+        is_file = self.script.source is not None
+        self._subject = (bot_today(self.script.path), where.resolve()) if where and is_file else None
+        self.baseline = last_run(*self._subject) if self._subject else None
+        self.report: Report | None = None  # once `results` has ended
+
+    def with_another(self, bot: Bot | None, models: ModelPool) -> "Evaluation":
+        """A run of the same cases, to compare with: by another bot, on other models, or both."""
+        settings = self._settings if self.path else replace(self._settings, column="input")
+        return Evaluation(bot or self.script, self.path or self.cases, models, settings, self._on_event)
+
+    def _check_columns(self) -> None:
+        """A table whose labels are all under other names would pass whatever the bot did."""
+        names, first = self._names, self.cases[0]
+        unchecked = self._unchecked(())
+        expects = any(case.holes or case.reply or case.calls is not None for case in self.cases)
+        if unchecked and len(unchecked) == len(first.fields) and names.is_complete and not expects:
+            raise CaseError(
+                f"No column ({', '.join(unchecked)}) is named as a hole of {self.script.path.name} "
+                f"({', '.join(sorted(names.literal))}), so nothing would be checked. Rename one."
+            )
+
+    async def results(self, is_last_run: bool = True) -> AsyncGenerator[Result]:
+        """In the order of the cases. Closing the generator, or cancelling its task, stops the run."""
+        started, results = time.perf_counter(), []
+        with closing(HoleCache(self._warn)) as cache:
+            fills = Fills(self._models, cache, self._gate, self._settings.fresh)
+            profile = await fills.profile(None)
+            stream = in_order(self._keyed(), lambda keyed: self._result(fills, *keyed), profile.concurrency)
+            async with aclosing(stream):
+                async for result in stream:
+                    results.append(result)
+                    yield result
+        label = f"{self.script.path.name} on {Path(profile.info.name).name}"
+        baseline = f"the last run ({self.baseline.label})" if self.baseline else None
+        self.report = Report(
+            label, results, time.perf_counter() - started, baseline, self._unchecked(results)
+        )
+        if self._subject and is_last_run:
+            try:
+                remember(*self._subject, self.report.as_baseline())
+            except OSError as error:
+                self._warn(f"This run cannot be kept for the next to compare with: {error}")
+
+    async def run(
+        self, on_result: Callable[[Result], None] | None = None, is_last_run: bool = True
+    ) -> Report:
+        async with aclosing(self.results(is_last_run)) as results:
+            async for result in results:
+                if on_result:
+                    on_result(result)
+        assert self.report
+        return self.report
+
+    async def save_conversation(self, case: Case) -> str:
+        """Runs the case into the history, with all that the inspector needs. Returns the id to resume."""
+        with closing(HoleCache(self._warn)) as cache:
+            fills = Fills(self._models, cache, Gate(), fresh=False)
+            chat = self._chat(case, fills, await fills.profile(None), 0, history=True)[0]
+            with under_test(case):
+                await converse(chat, case.messages)
+        return chat.id
+
+    async def _keyed(self) -> AsyncIterator[tuple[Case, str]]:
+        seen: Counter[object] = Counter()
+        for case in self.cases:
+            seen[case.name, case.messages] += 1
+            yield case, digest(case.name, case.messages, seen[case.name, case.messages]).hex()[:20]
+
+    async def _result(self, fills: Fills, case: Case, key: str) -> Result:
+        tries = [await self._try(fills, case, key, number) for number in range(self._settings.repeat)]
+        return replace(
+            next((one for one in tries if not one.passed), tries[0]),
+            usage=total_usage([one.usage for one in tries]),
+            seconds=sum(one.seconds for one in tries),
+            tries=len(tries),
+            passes=sum(one.passed for one in tries),
+            before=self.baseline.marks.get(key) if self.baseline else None,
+        )
+
+    async def _try(self, fills: Fills, case: Case, key: str, number: int) -> Result:
+        chat, models, kept = self._chat(case, fills, await fills.profile(None), number)
+        with under_test(case):
+            output = await converse(chat, case.messages)
+        if fills.failure:
+            raise fills.failure
+        checks = list(judging.checks(case, output, self._names, models.shapes))
+        # A case may expect the very call that is refused, of a script that lets the refusal end the turn.
+        is_sound = output.error is None or (case.calls is not None and output.error in kept.refusals)
+        if self._settings.score and is_sound:
+            checks.append(await judging.scored(self._settings.score, case, output))
+        mark = Mark(is_sound and all(check.passed for check in checks), _digest(output))
+        holes, calls = {name: plain(value) for name, value in output.holes.items()}, listed(output.calls)
+        return Result(
+            case.id, key, case.messages, mark, output.reply, holes, calls, output.error, output.cut,
+            tuple(checks), output.usage, output.seconds,
+        )  # fmt: skip
+
+    def _chat(
+        self, case: Case, fills: Fills, profile: Profile, number: int, history: bool = False
+    ) -> tuple[Chat, CasePool, KeptResults]:
+        settings = self._settings
+        defaults = settings.defaults.copy()
+        # One seed for all would give every case the same luck.
+        own = int.from_bytes(digest(case.messages)[:3])
+        seed = own if (given := defaults.pop("seed", None)) is None else given
+        models = CasePool(fills, profile, seed + number)
+        chat = Chat(
+            self.script,
+            models,
+            parameters=settings.parameters,
+            approve=lambda approval: approval.kind == "tool" and approval.name in settings.tools,
+            tools=settings.tools,
+            on_event=self._forward,
+            history=history,
+            inspect=settings.inspect or history,
+            **defaults,
+        )
+        kept = chat.stand_in = KeptResults(
+            [*case.results, *(case.calls or ())], settings.tools, seed + number
+        )
+        return chat, models, kept
+
+    def _unchecked(self, results: Sequence[Result]) -> tuple[str, ...]:
+        first = self.cases[0]
+        if not first.in_table or self._settings.score:
+            return ()
+        names = {*self._names.literal, *(name for result in results for name in result.holes)}
+        return tuple(key for key in first.fields if not Case((), fields={key: "-"}).expected(names))
+
+    def _forward(self, event: Event) -> None:
+        if isinstance(event, Notice) and event.warning:
+            self._warn(event.text)
+        elif isinstance(event, Progress) and self._on_event:
+            self._on_event(event)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            if self._on_event:
+                self._on_event(Notice(text, warning=True))
+            else:
+                warnings.warn(text, RuntimeWarning, stacklevel=1)
+
+
+def _read(cases: Cases, bot: Path, column: str) -> tuple[Path | None, list[Case]]:
+    path = None
+    if cases is None or isinstance(cases, str | os.PathLike):
+        path = find_cases(bot) if cases is None else Path(cases).expanduser().absolute()
+        if path is None:
+            raise CaseError(f"{bot.name} has no cases. Write them in {cases_path(bot)}, or name a file.")
+        found = read_cases(path, column)
+    else:
+        given = (one.as_json() if isinstance(one, Case) else plain(dict(one)) for one in cases)
+        found = cases_in((Row(line, one) for line, one in enumerate(given, 1)), column, "The cases")
+    if not found:
+        raise CaseError(f"There are no cases in {path or 'the list'}.")
+    return path, found
+
+
+def _digest(output: Output) -> str:
+    holes = {name: plain(value) for name, value in judging.settled(output).items()}
+    return digest(json.dumps([output.reply, holes, listed(output.calls)], sort_keys=True)).hex()[:16]
+
+
+async def evaluate(
+    bot: Bot,
+    cases: Cases = None,
+    model: ModelName | Model | ModelPool | None = None,
+    *,
+    against: Bot | None = None,
+    input: str = "input",
+    repeat: int = 1,
+    score: Score | None = None,
+    fresh: bool = False,
+    parameters: Mapping[str, Any] | None = None,
+    tools: Mapping[str, Callable[..., Any]] | None = None,
+    on_result: Callable[[Result], None] | None = None,
+    on_event: Callable[[Event], None] | None = None,
+    engine: Literal["llama", "transformers"] | None = None,
+    device: str | None = None,
+    context: int | None = None,
+    **defaults: Unpack[DefaultOptions],
+) -> Report:
+    """Runs the bot on the cases, and compares that with its last run on them, or with the bot `against`."""
+    settings = Settings(input, repeat, score, fresh, False, parameters or {}, tools or {}, defaults)
+    options = ModelOptions(engine, device, context)
+    models = (
+        model if isinstance(model, ModelPool) else ModelPool(model, options, on_event or (lambda _: None))
+    )
+    try:
+        own = Evaluation(bot, cases, models, settings, on_event)
+        other = own.with_another(against, models) if against else None
+        report = await own.run(on_result)
+        return report.against(await other.run(is_last_run=False)) if other else report
+    finally:
+        if models is not model:
+            await models.close()

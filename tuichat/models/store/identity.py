@@ -1,0 +1,41 @@
+"""Tells whether a name still means the same model, without loading it."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tuichat.language.errors import ModelError
+from tuichat.language.generation import ModelOptions
+from tuichat.models.store.catalogue import Entry, LocalEntry, load_catalogue
+from tuichat.models.store.resolve import Backend
+
+
+def identify(name: str | None, options: ModelOptions) -> str:
+    """A digest of the entry, the options, and the size and date of each file. Empty if it cannot be had.
+
+    For the default model it covers every entry that may be chosen.
+    """
+    with suppress(ModelError, OSError):
+        catalogue = load_catalogue(options)
+        entries = [catalogue.entry(one) for one in (catalogue.default if name is None else [name])]
+        facts = [replace(options, catalogue=None), *((entry, _stamps(entry)) for entry in entries)]
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+    return ""
+
+
+def _stamps(entry: Entry) -> list[tuple[Path, int, int]]:
+    files: list[Path] = []
+    if isinstance(entry, LocalEntry):
+        if entry.gguf and (file := Backend("gguf", entry.gguf).on_disk()):
+            start, is_split, _ = file.name.partition("-00001-of-")
+            files += (
+                [one for one in file.parent.iterdir() if one.name.startswith(start)] if is_split else [file]
+            )
+        if entry.transformers and (folder := Backend("transformers", entry.transformers).on_disk()):
+            files += filter(_is_of_checkpoint, folder.iterdir())
+    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)]
+
+
+def _is_of_checkpoint(file: Path) -> bool:
+    return file.is_file() and file.suffix in (".safetensors", ".json", ".jinja", ".model", ".txt")
