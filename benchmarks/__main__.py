@@ -9,6 +9,7 @@ from benchmarks.accuracy import contenders, sets
 from benchmarks.accuracy import suite as accuracy
 
 TIMED = ("prose", "json", "copying", "checkpoint", "reflect", "ahead", "screen")
+TIMED += ("each", "slots", "slots-json", "vote", "busy", "inspected", "serve", "hybrid", "memory")
 SMOLLM, GRANITE = "HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"
 DATA = Path(__file__).parents[2] / "shared" / "data" / "labelled"
 
@@ -26,7 +27,8 @@ def parsed() -> argparse.Namespace:
     option("--model", action="append", help="a hub checkpoint; for accuracy, a GGUF file will do too")
     option("--threads", type=positive, help="by default, one for each core")
     option = parser.add_argument_group("speed").add_argument
-    option("--runs", type=positive, default=3)
+    option("--runs", type=positive, help="by default 3, and 2 for the rows from each on")
+    option("--scale", type=float, default=1, help="shrinks or grows the rows from each on")
     option = parser.add_argument_group("accuracy").add_argument
     option("--data", type=Path, default=DATA, metavar="FOLDER", help="holds the labelled sets")
     option("--set", action="append", choices=sets.SETS, help="by default, all")
@@ -58,7 +60,7 @@ def main() -> None:
         from benchmarks.speed import suite as speed  # it loads the whole app
 
         for model in options.model or [SMOLLM]:
-            speed.main(timed, model, options.runs)
+            speed.main(timed, model, options.runs, options.scale)
 
 
 main()

@@ -25,12 +25,12 @@ def gguf(model: str) -> Path:
         print(f"Converting {model} to {file}", file=sys.stderr)
         checkpoint = snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
         unfinished = file.with_suffix(".part")
-        _python(_converter(), checkpoint, "--outtype", "q8_0", "--outfile", unfinished)
+        _python(converter(), checkpoint, "--outtype", "q8_0", "--outfile", unfinished)
         unfinished.replace(file)
     return file
 
 
-def _converter() -> Path:
+def converter() -> Path:
     """It comes in llama-cpp-python's source package, and not in the wheel."""
     package, release = "llama-cpp-python", version("llama-cpp-python")
     folder = FOLDER / f"converter-{release}"

@@ -53,7 +53,11 @@ def _contender(python: Path | str, name: str, source: Path | str, *settings: str
 
 
 def bare_loop(gguf: Path):
-    return _contender(environment("llama-cpp-python", as_here("llama-cpp-python")), "bare_loop", gguf)
+    return _contender(sys.executable, "bare_loop", gguf)
+
+
+def bare_batch(gguf: Path):
+    return _contender(sys.executable, "bare_batch", gguf)
 
 
 def llama_cpp_python(gguf: Path):
@@ -70,8 +74,8 @@ def generate(checkpoint: Path, dtype: str):
 
 
 @contextmanager
-def server(gguf: Path) -> Iterator[Runner]:
-    options = f"--parallel 1 --threads {thread_count()} --ctx-size {contenders.CONTEXT} -ngl 0"
+def server(gguf: Path, slots: int = 1) -> Iterator[Runner]:
+    options = f"--parallel {slots} --threads {thread_count()} --ctx-size {slots * contenders.CONTEXT} -ngl 0"
     with (
         tempfile.TemporaryDirectory() as folder,
         llama_server(gguf, Path(folder, "log"), options) as url,

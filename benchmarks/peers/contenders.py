@@ -9,6 +9,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 Job = dict[str, Any]  # the fields of `jobs.Job`
@@ -45,6 +46,52 @@ def bare_loop(path: str, threads: int) -> Write:
         return model.detokenize(written).decode(errors="replace"), len(written)
 
     width, end = model.n_vocab(), model.token_eos()
+    return write
+
+
+def bare_batch(path: str, threads: int) -> Write:
+    """The same for eight rows at once. They share the cells of their common start, which stays cached."""
+    import llama_cpp
+    import numpy as np
+
+    model = _llama(path, threads)
+    render, options = _template(model), model.context_params
+    options.n_seq_max, options.kv_unified = 8, True
+    context = llama_cpp.llama_init_from_model(model.model, options)
+    memory, batch = llama_cpp.llama_get_memory(context), llama_cpp.llama_batch_ext_init(context)
+    cached: list[int] = []
+
+    def decode(texts: dict[int, list[int]], starts: dict[int, int]) -> list[int]:
+        llama_cpp.llama_batch_ext_clear(batch)
+        for row, tokens in texts.items():
+            for place in range(starts[row], len(tokens)):
+                index = llama_cpp.llama_batch_ext_add_token(batch, row, tokens[place])
+                llama_cpp.llama_batch_ext_set_pos(batch, index, llama_cpp.llama_pos(place))
+            llama_cpp.llama_batch_ext_set_output_logits(batch, index, True)
+        if llama_cpp.llama_process(context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch):
+            raise RuntimeError("llama_process failed")
+        logits = np.ctypeslib.as_array(llama_cpp.llama_get_logits(context), (len(texts), model.n_vocab()))
+        return logits.argmax(axis=1).tolist()
+
+    def write(job: Job) -> tuple[str, int]:
+        prompts = [model.tokenize(render(row).encode(), False, True) for row in _rows(job)]
+        shared = _common_start(prompts)
+        kept = len(_common_start([cached, shared]))
+        llama_cpp.llama_memory_seq_rm(memory, -1, kept, -1)
+        if kept < len(shared):
+            decode({0: shared}, {0: kept})
+        cached[:] = shared
+        for row in range(1, len(prompts)):
+            llama_cpp.llama_memory_seq_cp(memory, 0, row, -1, -1)
+        texts = {row: prompt[:] for row, prompt in enumerate(prompts)}
+        going, starts = dict(texts), dict.fromkeys(texts, len(shared))
+        for _ in range(job["max_tokens"]):
+            for row, token in zip(list(going), decode(going, starts) if going else (), strict=True):
+                starts[row] = len(texts[row])
+                going.pop(row) if token == model.token_eos() else texts[row].append(token)
+        written = [token for row, prompt in enumerate(prompts) for token in texts[row][len(prompt) :]]
+        return model.detokenize(written).decode(errors="replace"), len(written)
+
     return write
 
 
@@ -127,9 +174,15 @@ def transformers(path: str, threads: int, dtype: str) -> Write:
 
 
 def llama_server(url: str, threads: int) -> Write:
+    from concurrent.futures import ThreadPoolExecutor
     from urllib.request import ProxyHandler, Request, build_opener
 
     def write(job: Job) -> tuple[str, int]:
+        with ThreadPoolExecutor(len(_rows(job))) as pool:
+            texts, counts = zip(*pool.map(ask, _rows(job)), strict=True)
+        return "\n".join(texts), sum(counts)
+
+    def ask(job: Job) -> tuple[str, int]:
         body = {"messages": job["messages"], "temperature": 0, "max_tokens": job["max_tokens"]}
         if job["schema"]:
             body["response_format"] = {"type": "json_object", "schema": job["schema"]}
@@ -139,6 +192,15 @@ def llama_server(url: str, threads: int) -> Write:
         return reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]
 
     return write
+
+
+def _common_start(texts: list[list[int]]) -> list[int]:
+    return [same[0] for same in takewhile(lambda same: len(set(same)) == 1, zip(*texts, strict=False))]
+
+
+def _rows(job: Job) -> list[Job]:
+    start = job["messages"][:-1]
+    return [job, *(job | {"messages": [*start, {"role": "user", "content": text}]} for text in job["others"])]
 
 
 def _llama(path: str, threads: int) -> Any:

@@ -1,7 +1,7 @@
 """What a contender is asked, and what it answers."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -12,6 +12,18 @@ class Job:
     messages: list[dict[str, str]]
     max_tokens: int
     schema: dict[str, Any] | None = None
+    others: tuple[str, ...] = ()  # further rows, sent at the same time: each replaces the last message
+
+    def rows(self) -> "list[Job]":
+        return [self._asking(text) for text in (self.messages[-1]["content"], *self.others)]
+
+    def numbered(self, number: int) -> "Job":
+        """The same rows, each with a new start, so that no contender has them cached."""
+        first, *others = (f"{number}. {row.messages[-1]['content']}" for row in self.rows())
+        return replace(self._asking(first), others=tuple(others))
+
+    def _asking(self, text: str) -> "Job":
+        return replace(self, messages=[*self.messages[:-1], {"role": "user", "content": text}], others=())
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,22 @@ from benchmarks.peers.jobs import Job, Run, Runner
 
 
 async def race(
-    title: str, jobs: Sequence[Job], contenders: Mapping[str, Runner], runs: int, per_token: bool = True
+    title: str,
+    jobs: Sequence[Job],
+    contenders: Mapping[str, Runner],
+    runs: int,
+    per_token: bool = True,
+    warm_up: Job | None = None,
 ) -> None:
-    """Ratios are to the first contender: of tokens a second, or else of calls a second."""
+    """Ratios are to the first contender: of tokens a second, or else of calls a second.
+
+    Without a `warm_up` job, each job warms up with its own prompt.
+    """
     results: dict[str, list[Run]] = {name: [] for name in contenders}
+    for run in contenders.values() if warm_up else ():
+        await run(warm_up)
     for job in jobs:
-        for run in contenders.values():  # caches the prompt, and compiles any schema
+        for run in () if warm_up else contenders.values():  # caches the prompt, and compiles any schema
             await run(job if job.schema else replace(job, max_tokens=2))
         timed = [{name: await _rested(run, job) for name, run in contenders.items()} for _ in range(runs)]
         for name in contenders:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import peers, screen
 from benchmarks.peers.jobs import Runner
-from benchmarks.speed import ours, turns, work
+from benchmarks.speed import batching, caching, ours, turns, work
 from benchmarks.speed.race import race
 from tests.support import llama_server
 from tuichat.engines.hardware import thread_count
@@ -17,14 +17,34 @@ from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import pull
 from tuichat.models.pool import ModelPool
 
+ALONE = {
+    "each": batching.eight_rows,
+    "slots": batching.prose_beside_server,
+    "slots-json": batching.calls_beside_server,
+    "vote": batching.vote,
+    "busy": batching.shared_machine,
+    "inspected": batching.inspected,
+    "serve": caching.four_chats,
+    "hybrid": caching.hybrid,
+    "memory": caching.many_rows,
+}
 
-async def measure(rows: list[str], repository: str, runs: int) -> None:
+
+async def measure(rows: list[str], repository: str, runs: int | None, scale: float) -> None:
     # Every contender on llama.cpp gets the Q8_0 file that tuichat converts the checkpoint to.
     gguf, checkpoint = [
         await pull(repository, ModelOptions(engine, "cpu"), lambda _: None)
         for engine in ("llama", "transformers")
     ]
-    print(f"{repository} at Q8_0, {thread_count()} threads, greedy, prompts cached, median of {runs} runs")
+    print(f"{repository} at Q8_0, {thread_count()} threads")
+    if set(rows) - {*ALONE, "screen"}:
+        await _one_sequence(rows, gguf, checkpoint, runs or 3)
+    for row in filter(ALONE.__contains__, rows):
+        await ALONE[row](batching.Bench(gguf, checkpoint, runs or 2, scale))
+
+
+async def _one_sequence(rows: list[str], gguf: Path, checkpoint: Path, runs: int) -> None:
+    print(f"Greedy, prompts cached, median of {runs} runs")
     models = ModelPool(checkpoint, ModelOptions(device="cpu"))
     await models.get()
     tuichat = {"tuichat": ours.library(models)}
@@ -60,10 +80,10 @@ def _rivals(stack: ExitStack, gguf: Path) -> dict[str, Runner]:
     return {name: stack.enter_context(start(gguf)) for name, start in starts.items()}
 
 
-def main(rows: list[str], repository: str, runs: int) -> None:
+def main(rows: list[str], repository: str, runs: int | None, scale: float) -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["TUICHAT_HOME"] = home
-        asyncio.run(measure(rows, repository, runs))
+        asyncio.run(measure(rows, repository, runs, scale))
     if "screen" in rows:
         print()
         screen.main()

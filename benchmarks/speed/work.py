@@ -1,6 +1,7 @@
 """The prompts and schemas that every contender gets."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from benchmarks.peers.jobs import Job, job
@@ -16,6 +17,18 @@ PROSE = [
         "Give me thorough advice on learning to play the piano as an adult.",
     )
 ]
+
+EIGHT_PROSE = replace(
+    PROSE[0],
+    max_tokens=48,
+    others=(
+        *(one.messages[-1]["content"] for one in PROSE[1:]),
+        "Tell me all about the life of a honey bee.",
+        "How does a bill become a law? Go through each step.",
+        "Compare living in a city with living on a farm.",
+        "Plan a week of walking in the Alps for me.",
+    ),
+)
 
 PASSAGES = (
     "The harbour office opens at six in the morning and closes when the last ferry has left. Skippers who "
@@ -88,6 +101,30 @@ CALLS = [
         close_ticket=_record(ticket_number=_WHOLE),
     ),
 ]
+
+EIGHT_CALLS = replace(
+    CALLS[0],
+    others=(
+        CALLS[1].messages[-1]["content"],
+        "Find me pictures of red pandas.",
+        "Look up who won the chess olympiad.",
+        "Add the dentist to my calendar for 2027-05-11 at 09:00.",
+        "Show photos of the northern lights.",
+        "Search for a recipe for lentil soup.",
+        "Schedule a team meeting on 2027-01-20 at 15:00.",
+    ),
+)
+
+EIGHT_TICKETS = (
+    "I was charged twice for March, and the second payment has not come back.",
+    "The export button does nothing when I click it in Firefox.",
+    "Could you add a dark theme? My eyes hurt at night.",
+    "My password reset link has expired three times in a row.",
+    "Where can I download last year's invoices?",
+    "All our boards have been empty since this morning's update!",
+    "Do you offer a discount for schools?",
+    "I changed my email address and now I cannot sign in to my account at all.",
+)
 
 SHORT_MESSAGES = (
     "What is the capital of Peru?",
