@@ -9,6 +9,8 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
+import numpy as np
+
 from benchmarks.accuracy.weights import converter
 from benchmarks.soak import sample
 from benchmarks.speed import work
@@ -97,10 +99,9 @@ async def _last_ticket(engine: Engine) -> int:
     following, step = dict(pairwise(summary)), engine.step
 
     def steered(feeds):
-        logits = step(feeds)
+        logits = [np.zeros_like(rows) for rows in step(feeds)]
         for feed, rows in zip(feeds, logits, strict=True):
             for row, token in zip(rows[::-1], feed.tokens[::-1], strict=False):
-                row[:] = 0
                 row[following.get(token, summary[-1])] = 50
         return logits
 

@@ -67,7 +67,7 @@ def threads_after(monkeypatch, moments, chosen=""):
     for pause, seconds, load in moments:
         clock.now, clock.others = clock.now + pause, clock.others + 4 * pause
         for _ in range(round(seconds / 0.05)):
-            with share.one_pass():
+            with share:
                 clock.now, clock.others = clock.now + 0.05, clock.others + 0.05 * load
         counts.append(share.threads)
     return counts

@@ -90,7 +90,7 @@ def test_a_slot_that_lies_idle_leaves_the_cells_and_comes_back_unchanged(whole, 
     idle, busy = engine.new(), engine.new()
     for token in range(10):
         engine.step([Feed(idle, [token] * 30, 0)])
-    for token in range(40):
+    for token in range(100):
         engine.step([Feed(busy, [token], 0)])
     assert (engine.cache.is_swapped(idle), engine.cache.is_swapped(busy)) == (True, False)
     for slot in (busy, idle):

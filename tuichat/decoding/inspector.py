@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 
-from tuichat.decoding.sampler import log_total, top
+import numpy as np
+
+from tuichat.decoding.sampler import best
 from tuichat.engines.base import Engine, Logits
 from tuichat.language.generation import Alternative, Token
 
@@ -20,12 +22,21 @@ class Inspector:
 
     def sampled(self, token: int, logits: Logits, allows: Callable[[int], bool]) -> Token:
         """The alternatives are the model's likeliest tokens, with `token` itself if it is among them."""
-        total = log_total(logits)
+        # This runs for every token, on caches that the pass has emptied, so it uses few of numpy's routines.
+        highest = logits.item(best(logits))
+        rest, likeliest = logits - highest, {}
+        while (
+            len(likeliest) < _ALTERNATIVES and (logit := rest.item(other := int(rest.argmax()))) > -math.inf
+        ):
+            likeliest[other] = math.exp(logit)
+            rest[other] = -math.inf
+        total = sum(likeliest.values()) + float(np.exp(rest, out=rest).sum())
         alternatives = tuple(
-            Alternative(self._text(other), math.exp(logits[other] - total), not allows(other))
-            for other in top(logits, _ALTERNATIVES).tolist()
+            Alternative(self._text(other), weight / total, not allows(other))
+            for other, weight in likeliest.items()
         )
-        return Token(self._text(token), math.exp(logits[token] - total), alternatives=alternatives)
+        weight = likeliest.get(token) or math.exp(logits.item(token) - highest)
+        return Token(self._text(token), weight / total, alternatives=alternatives)
 
     def _text(self, token: int) -> str:
         return self._names.get(token) or self._spellings[token].decode(errors="backslashreplace")

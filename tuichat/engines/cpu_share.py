@@ -6,8 +6,6 @@ for it: with one of two cores busy, two threads take twice as long as one.
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,18 +36,20 @@ def cpu_times() -> CpuTimes | None:
 
 
 class CpuShare:
+    """Entered around each pass. It gives the number of threads for that."""
+
     def __init__(self) -> None:
         self.most = self.threads = thread_count()
         self._adapts = self.most > 1 and chosen_threads() is None
         self._since: CpuTimes | None = None
         self._last_pass = float("-inf")
 
-    @contextmanager
-    def one_pass(self) -> Iterator[int]:
-        """Gives the number of threads for it."""
+    def __enter__(self) -> int:
         if self._adapts and time.monotonic() - self._last_pass > _PAUSE:
             self._since = cpu_times()
-        yield self.threads
+        return self.threads
+
+    def __exit__(self, *_: object) -> None:
         self._last_pass = time.monotonic()
         if (since := self._since) and self._last_pass - since.wall >= _WINDOW and (now := cpu_times()):
             free = now.cores - (now.others - since.others) / (now.wall - since.wall)

@@ -4,7 +4,6 @@ import ctypes
 import os
 import re
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +49,7 @@ class LlamaEngine(Engine):
         self._context: Any = None
         self._batch: Any = None
         self._cpu = CpuShare()
+        self._threads = self._cpu.most
         self.device = llama_device(device)
         self._gpu = llama_library.gpus().get(self.device)
         if self._gpu:
@@ -99,7 +99,7 @@ class LlamaEngine(Engine):
         self.sequences = min(self.sequences, options.n_seq_max)
         options.kv_unified = True  # else each sequence gets only a share of the context, and forks copy
         options.swa_full = False  # llama.cpp's default gives sliding-window layers the whole context
-        options.n_threads = options.n_threads_batch = self._cpu.most
+        options.n_threads = options.n_threads_batch = self._threads
         options.no_perf = True
         if not self._gpu:  # on a CPU it is slower once the context fills, and sums in half precision
             options.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
@@ -144,20 +144,26 @@ class LlamaEngine(Engine):
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         llama, slots = self._llama, [feed.slot for feed in feeds]
         self._fill_batch(feeds, self.cache.ids_for_step(slots))
-        with self._cpu.one_pass() as threads:
-            llama.llama_set_n_threads(self._context, threads, threads)
+        with self._cpu as threads:
+            if threads != self._threads:
+                llama.llama_set_n_threads(self._context, threads, threads)
+                self._threads = threads
             while status := llama.llama_process(self._context, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch):
                 if status != _NO_ROOM:
                     raise self._decode_failure(status)
                 llama_library.errors.clear()
                 self.cache.make_room(slots)
-        ends = list(accumulate(feed.rows for feed in feeds))
-        if ends[-1]:
-            logits = np.ctypeslib.as_array(llama.llama_get_logits(self._context), (ends[-1], self._width))
+        if count := sum(feed.rows for feed in feeds):
+            # A copy, since the next pass overwrites llama.cpp's own.
+            data = ctypes.string_at(llama.llama_get_logits(self._context), 4 * count * self._width)
         else:
             llama.llama_synchronize(self._context)  # work would else queue up on a GPU, out of Stop's reach
-            logits = np.empty((0, self._width), np.float32)
-        return [logits[end - feed.rows : end].copy() for feed, end in zip(feeds, ends, strict=True)]
+            data = b""
+        logits, start = [], 0
+        for feed in feeds:
+            logits.append(np.ndarray((feed.rows, self._width), np.float32, data, start))
+            start += logits[-1].nbytes
+        return logits
 
     def _fill_batch(self, feeds: Sequence[Feed], ids: list[int]) -> None:
         llama, batch = self._llama, self._batch

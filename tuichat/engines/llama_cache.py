@@ -1,8 +1,8 @@
 """Slots in llama.cpp's unified KV cache, where forks share their cells.
 
 A slot is resident, under one of llama.cpp's sequence ids, or swapped out to main memory. It is swapped out
-when others need its id or its cells. On a CPU that also happens once it lies idle: attention there runs over
-every cell up to the last one in use, whoever owns it, so an idle slot would slow the rest.
+when others need its id or its cells. On a CPU, attention runs over every cell up to the last one in use,
+whoever owns it. So there idle slots are also swapped out, once they have cost as much time as that takes.
 """
 
 import ctypes
@@ -18,9 +18,8 @@ from tuichat.engines.llama_library import errors, library
 State = NDArray[np.uint8]
 
 _WHOLE, _PARTIAL = 0, 1  # llama.cpp's flags; the partial state is the recurrent one, or the sliding window
-_IDLE_STEPS = 16
+_SWAP_STEPS = 16  # copying a cell takes about as long as attending over it in this many steps
 _FEWEST_CELLS = 256  # llama.cpp attends over this many in any case
-_SCATTERED = 1.25  # cells for each token, above which a slot is worth moving to the start
 
 
 class _Swapped(NamedTuple):
@@ -37,7 +36,8 @@ class LlamaCache(KVCache):
         self._spare_ids = list(range(self._llama.llama_n_seq_max(context)))
         self._resident: dict[Slot, int] = {}  # the least recently used first
         self._swapped: dict[Slot, _Swapped] = {}
-        self._steps = 0
+        self._shared: dict[Slot, int] = {}  # how many of a resident fork's cells came from its source
+        self._steps = self._wasted = 0
         self._active: set[Slot] = set()  # in the last few steps
         self._extent = 0  # no cell in use lies much beyond this
 
@@ -65,9 +65,11 @@ class LlamaCache(KVCache):
         elif not self._spare_ids and next(iter(self._resident)) is source:  # it would be the next to go
             self._swapped[source] = self._whole(source)
             self._resident[target] = self._resident.pop(source)
+            self._shared[target] = self._shared.pop(source, 0)
         else:
             target_id = self._load(target, [source])
             self._llama.llama_memory_seq_cp(self._memory, self._resident[source], target_id, -1, -1)
+            self._shared[target] = len(source.tokens)
 
     def unshare_window(self, slot: Slot) -> bool:
         """llama.cpp never reuses a shared cell that has left the window, so a fork needs cells of its own."""
@@ -77,6 +79,8 @@ class LlamaCache(KVCache):
 
     def cut(self, slot: Slot, length: int, state: State | None) -> bool:
         sequence_id = self._load(slot, [])
+        self._note_extent()
+        self._shared[slot] = min(self._shared.get(slot, 0), length)
         if state is not None and not self._write(sequence_id, state, _PARTIAL):
             return False
         return bool(self._llama.llama_memory_seq_rm(self._memory, sequence_id, length, -1))
@@ -88,11 +92,13 @@ class LlamaCache(KVCache):
     def drop(self, slot: Slot) -> None:
         self._swapped.pop(slot, None)
         if slot in self._resident:
+            self._note_extent()
+            self._shared.pop(slot, None)
             self._llama.llama_memory_seq_rm(self._memory, self._resident[slot], -1, -1)
             self._spare_ids.append(self._resident.pop(slot))
         if not self._resident:
             self._llama.llama_memory_clear(self._memory, False)
-            self._extent = 0
+            self._extent = self._wasted = 0
 
     def is_swapped(self, slot: Slot) -> bool:
         return slot in self._swapped
@@ -113,17 +119,26 @@ class LlamaCache(KVCache):
 
     def _swap_idle(self, slots: list[Slot]) -> None:
         self._active.update(slots)
-        self._extent = max(self._extent, sum(len(slot.tokens) for slot in self._resident))
         self._steps += 1
-        if self._steps % _IDLE_STEPS:
+        if self._steps % _SWAP_STEPS:
             return
-        if self._extent > _FEWEST_CELLS:
-            for slot in self._resident.keys() - self._active:
+        self._note_extent()
+        active, self._active = self._resident.keys() & self._active, set()
+        self._wasted += max(0, self._extent - max(_FEWEST_CELLS, self._cells(active)))
+        # A slot that runs alone goes too, and comes back in the first cells. Several would lose what they share.
+        leaving = [slot for slot in self._resident if slot not in active or len(active) == 1]
+        if self._wasted > sum(len(slot.tokens) for slot in leaving):
+            for slot in leaving:
                 self._swap_out(slot)
-            # It comes back in the first cells. Several slots would lose what they share by that.
-            if list(self._resident) == slots[:1] and self._extent > _SCATTERED * len(slots[0].tokens):
-                self._swap_out(slots[0])
-        self._active.clear()
+            self._wasted = 0
+
+    def _note_extent(self) -> None:
+        self._extent = max(self._extent, self._cells(self._resident))
+
+    def _cells(self, slots: Collection[Slot]) -> int:
+        """How many they use, which llama.cpp does not tell. It is exact for the forks of one prompt."""
+        shared = [self._shared.get(slot, 0) for slot in slots]
+        return sum(len(slot.tokens) for slot in slots) - sum(shared) + min(shared, default=0)
 
     def _swap_out(self, slot: Slot) -> None:
         whole = self._whole(slot) if slot.tokens else None

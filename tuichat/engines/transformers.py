@@ -121,7 +121,7 @@ class TransformersEngine(Engine):
     @contextmanager
     def _running(self) -> Iterator[None]:
         try:
-            with torch.inference_mode(), self._cpu.one_pass() as threads:
+            with torch.inference_mode(), self._cpu as threads:
                 if threads != torch.get_num_threads():
                     torch.set_num_threads(threads)
                 yield
