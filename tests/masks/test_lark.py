@@ -61,6 +61,7 @@ def parses(parser, text):
         (r"start: /\w+/", "é_٣", "e\u0301"),
         (r'start: /a\/b/ "\t\"" "\d"', 'a/b\t"\\d', ""),
         ('start: "a"~2 "b"~1..2 ["c"] "d"{,2}', "aabbcd", "aabbb"),
+        ('// one\rstart: "a" \\\r b // two\rb: "b"\r', "ab", "a"),
         ('start: "a" |', "", "aa"),
         ('start: item\r\nitem: "a"\r\n  | "b"\r\n', "b", "ab"),
         ("start: ESCAPED_STRING\n%import common.ESCAPED_STRING", r'"a\"b"', '"a"b"'),

@@ -11,8 +11,8 @@ from tuichat.masks.notations.lark.libraries import LIBRARIES
 from tuichat.masks.notations.reader import Reader
 
 _NAME = r"[A-Za-z_](?:\w|-(?!>))*"
-_SPACE = r"(?:[ \t]|(?:#|//)[^\n]*+|\\[ ]*\r?\n)*+"
-_LINES = r"(?:\s|(?:#|//)[^\n]*+)*+"
+_SPACE = r"(?:[ \t]|(?:#|//)[^\r\n]*+|\\[ ]*(?:\r\n?|\n))*+"
+_LINES = r"(?:\s|(?:#|//)[^\r\n]*+)*+"
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _ESCAPE = re.compile(r"\\(x..|u.{4}|U.{8}|.)", re.DOTALL)
 _CONTROLS = {"n": "\n", "f": "\f", "t": "\t", "r": "\r"}
