@@ -5,7 +5,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from benchmarks.accuracy import contenders, sets
+from benchmarks.accuracy import contenders, sets, votes
 from benchmarks.accuracy import suite as accuracy
 
 TIMED = ("prose", "json", "copying", "checkpoint", "reflect", "ahead", "screen")
@@ -23,7 +23,7 @@ def positive(text: str) -> int:
 def parsed() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make benchmark ARGS=", description=__doc__)
     option = parser.add_argument
-    option("--only", action="append", choices=[*TIMED, "accuracy"], help="by default, all but accuracy")
+    option("--only", action="append", choices=[*TIMED, "accuracy", "voting"], help="by default, the timed rows")
     option("--model", action="append", help="a hub checkpoint; for accuracy, a GGUF file will do too")
     option("--threads", type=positive, help="by default, one for each core")
     option = parser.add_argument_group("speed").add_argument
@@ -56,6 +56,9 @@ def main() -> None:
             f"The {options.split} rows, greedy. Slots are scored by F1, the rest by the share that is right."
         )
         asyncio.run(accuracy.main(options.model or [SMOLLM, GRANITE], rows, names, options.show))
+    if "voting" in only:
+        stories = sets.load("stories", options.data, options.split)[: options.rows]
+        asyncio.run(votes.main(options.model or [GRANITE], stories, bool(options.show)))
     if timed := [row for row in only if row in TIMED]:
         from benchmarks.speed import suite as speed  # it loads the whole app
 

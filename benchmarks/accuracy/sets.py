@@ -40,7 +40,7 @@ class Row:
 
 
 def load(name: str, folder: Path, part: str) -> list[Row]:
-    file, read = SETS[name]
+    file, read = {**SETS, "stories": ("svamp.jsonl", _stories)}[name]
     if not (folder / file).is_file():
         raise SystemExit(f"{folder / file} is missing. Name the folder of labelled sets with --data FOLDER.")
     with (folder / file).open(encoding="utf-8-sig", newline="") as lines:
@@ -115,6 +115,13 @@ def _numbers(lines: Iterable[str]) -> Iterator[Row]:
         yield Row(
             record["ID"], job(system, message, 40, {"type": "integer"}), record["Answer"], scoring.number
         )
+
+
+def _stories(lines: Iterable[str]) -> Iterator[Row]:
+    """The problems themselves, for a bot that works them out with instructions of its own."""
+    for record in _records(lines):
+        message = f"{record['Body'].rstrip('. ')}. {record['Question']}"
+        yield Row(record["ID"], job("", message, 0, None), record["Answer"], scoring.number)
 
 
 def _records(lines: Iterable[str]) -> list[Any]:

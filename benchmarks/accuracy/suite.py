@@ -67,15 +67,15 @@ def print_replies(result: Result, lost_only: bool) -> None:
 
 def print_tables(results: Sequence[Result], names: Sequence[str]) -> None:
     paired = ["Against", "Won", "Lost", "p", "tuichat is"] if "tuichat" in names and len(names) > 1 else []
-    _heading("Set", "Model", "Rows", *names, *paired)
+    heading("Set", "Model", "Rows", *names, *paired)
     for result in results:
         scores = {name: result.scores(name) for name in names}
         shares = [f"{f1(one):.0%}" for one in scores.values()]
-        _line(result.set, result.model, len(result.rows), *shares, *(_against_best(scores) if paired else []))
+        line(result.set, result.model, len(result.rows), *shares, *(_against_best(scores) if paired else []))
     print("\nSeconds a row when it was run, and the rows that ended in an error, which count as wrong:")
-    _heading("Set", "Model", *names)
+    heading("Set", "Model", *names)
     for result in results:
-        _line(result.set, result.model, *(_cost(result.replies[name]) for name in names))
+        line(result.set, result.model, *(_cost(result.replies[name]) for name in names))
 
 
 def _against_best(scores: Mapping[str, list[Score]]) -> list[object]:
@@ -91,11 +91,11 @@ def _cost(replies: Sequence[Reply]) -> str:
     return f"{mean(reply.seconds for reply in replies):.1f}" + (f" ({errors} failed)" if errors else "")
 
 
-def _heading(*cells: str) -> None:
+def heading(*cells: str) -> None:
     print()
-    _line(*cells)
+    line(*cells)
     print("|" + "---|" * len(cells))
 
 
-def _line(*cells: object) -> None:
+def line(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |")
