@@ -23,7 +23,7 @@ def positive(text: str) -> int:
 def parsed() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make benchmark ARGS=", description=__doc__)
     option = parser.add_argument
-    option("--only", action="append", choices=[*TIMED, "accuracy", "voting"], help="by default, the timed rows")
+    option("--only", action="append", choices=[*TIMED, "accuracy", "voting"], help="by default, all timed")
     option("--model", action="append", help="a hub checkpoint; for accuracy, a GGUF file will do too")
     option("--threads", type=positive, help="by default, one for each core")
     option = parser.add_argument_group("speed").add_argument

@@ -19,6 +19,9 @@ class Solution:
     number: Decimal
     working: str = field(compare=False)  # so that tries which agree on the number vote together
 
+    def __str__(self):  # as the trace shows it
+        return f"{self.number:,f}"
+
 
 async def instructions():
     yield system("Solve each word problem step by step, in a few short sentences.")
@@ -39,4 +42,4 @@ async def bot(tries: int = 5):
         yield listen()
         votes = yield vote(attempt, n=tries)
         solution = votes.value
-        yield say(f"{solution.working}\n\n{solution.number:,f}, by {votes.share:.0%} of the tries.", add=False)
+        yield say(f"{solution.working}\n\n{solution}, by {votes.share:.0%} of the tries.", add=False)

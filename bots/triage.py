@@ -27,6 +27,10 @@ class Ticket(BaseModel):
 
 
 async def triage(text):
+    yield system(INSTRUCTIONS)
+    for example, (summary, category, urgency) in EXAMPLES.items():
+        yield user(example)
+        yield assistant(f"Summary: {summary}\nCategory: {category}\nUrgency: {urgency}")
     yield user(text)
     summary = yield assistant("Summary: ", hole("summary", words(2, 15), stop="\n", temperature=0))
     categories = yield assistant("\nCategory: ", distribution("category", TEAMS))
@@ -37,11 +41,7 @@ async def triage(text):
 
 
 async def bot():
-    yield system(INSTRUCTIONS)
-    for text, (summary, category, urgency) in EXAMPLES.items():
-        yield user(text)
-        yield assistant(f"Summary: {summary}\nCategory: {category}\nUrgency: {urgency}")
     while True:
         text = yield listen(add=False)
-        ticket = yield aside(triage(text))  # so that no ticket sways the next
+        ticket = yield aside(triage(text), fresh=True)  # so that no ticket sways the next
         yield say(ticket.model_dump_json(), add=False)

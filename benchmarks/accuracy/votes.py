@@ -71,7 +71,10 @@ async def _draw(gguf: Path, rows: Sequence[Row], show: bool) -> Drawn:
                 await chat.send(row.job.messages[-1]["content"])
             samples = drawn[-1][1]
             numbers = " ".join(str(one.number) if one else "-" for one in samples)
-            print(f"{row.id}: {row.answer:g}; drew {numbers}; {time.process_time():.0f} s of CPU", file=sys.stderr)
+            print(
+                f"{row.id}: {row.answer:g}; drew {numbers}; {time.process_time():.0f} s of CPU",
+                file=sys.stderr,
+            )
             if show:
                 print(row.job.messages[-1]["content"], *samples, sep="\n  ", flush=True)
     finally:

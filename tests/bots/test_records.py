@@ -44,3 +44,12 @@ async def test_each_ticket_gets_a_record_of_its_own():
     }
     assert second["category"] == "bug"
     assert "paid twice" not in chat.last.prompt
+
+
+async def test_solve_gives_the_commonest_number_with_its_working():
+    script = {"working": ["Wrong.", "600 * 2.\nAnswer: 7", "Twice 600."], "number": ["60", "1,200", "1200.0"]}
+    model = ScriptedModel(script)
+    async with Chat("solve", model, parameters={"tries": 3}) as chat:
+        assert await chat.send("Two boxes of 600?") == "600 * 2.\n\n1,200, by 67% of the tries."
+        await chat.send("And three?")
+    assert model.prompts[-1].messages[-2].text == "Working: 600 * 2.\nAnswer: 1,200"

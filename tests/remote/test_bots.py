@@ -4,8 +4,10 @@ import asyncio
 import json
 import sys
 
-from tests.support.servers import StandIn, listening, until
-from tuichat import Chat
+import pytest
+
+from tests.support.servers import HANG, StandIn, listening, until
+from tuichat import Chat, best, hole, listen, say, vote
 from tuichat.tools import Article, Resemblance
 
 
@@ -87,3 +89,35 @@ async def test_a_key_reaches_neither_the_events_nor_the_history(tmp_path, home, 
     for text in (events, errors, stored):
         assert "Lost [hidden]" in text
         assert key not in text
+
+
+def by_sample(*replies):
+    """Under one seed each sample sends a seed of its own, and those rise with its index."""
+    return lambda body: replies[body["seed"] // 1009]
+
+
+async def branching(model, step):
+    async def bot():
+        yield listen()
+        yield say(str((yield step)))
+
+    async with Chat(bot, model, seed=0) as chat:
+        return await chat.send("Which?")
+
+
+async def test_a_votes_samples_are_concurrent_requests_and_the_last_is_hung_up_on(remote):
+    go = asyncio.Event()
+    model, server = await remote("vllm", by_sample([go, "a"], [go, "a"], [HANG]))
+    voting = asyncio.create_task(branching(model, vote(hole("x"), n=3)))
+    await until(lambda: server.streaming == 3)
+    go.set()
+    assert await voting == "Vote(value='a', share=1.0, values=['a', 'a'])"
+    await until(lambda: not server.streaming)
+
+
+@pytest.mark.parametrize(("unsupported", "winner"), [((), "sure"), (("logprobs",), "common")])
+async def test_best_uses_a_servers_logprobs_or_does_without(remote, unsupported, winner):
+    odds = {"common": 0.2, "sure": 0.7}
+    replies = by_sample("common", "sure", "common")
+    model, _ = await remote("openai", replies, probabilities=odds, unsupported=unsupported)
+    assert await branching(model, best(hole("x"), n=3)) == winner

@@ -30,6 +30,7 @@ OWN = {
     "booking": ("A table for 4, please", 16),
     "functions": ("Show me a radar", 64),
     "article": ("Radar", 120),
+    "solve": ("Tom has 2 pens and buys 3. How many pens has he now?", 16),
 }
 
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="llama-server is not on the PATH")
@@ -66,8 +67,13 @@ async def test_every_shipped_bot_runs(model, name, tmp_path):
     print(reply, holes, events)
     assert reply.strip()
     assert holes
-    assert [hole.error for hole in holes if hole.error] == []
+    assert [hole.error for hole in holes if hole.error not in (None, "Stopped")] == []  # as a vote does
     assert name != "arithmetic" or reply == "4"
+
+
+async def test_it_gives_the_logprobs_that_best_ranks_by(model):
+    scored = await fill(model, choice("red", "blue"), scored=True)
+    assert scored.logprob < 0 < scored.sampled
 
 
 async def test_it_tells_its_context_and_slots_and_wants_its_key(model, url):

@@ -214,7 +214,11 @@ class StandIn:
 
         limit = body.get("max_tokens") or body.get("max_completion_tokens") or len(pieces)
         letters = [{"token": token, "logprob": math.log(p)} for token, p in self.probabilities.items()]
-        logprobs = {"content": [{"top_logprobs": letters}]} if body.get("logprobs") and letters else None
+
+        def logprobs(piece):
+            own = {"logprob": math.log(self.probabilities.get(str(piece), 1)), "top_logprobs": letters}
+            return {"content": [own]} if body.get("logprobs") and letters else None
+
         self.streaming += 1
         try:
             yield event({"role": "assistant", "content": ""})
@@ -226,7 +230,8 @@ class StandIn:
                 elif isinstance(piece, bytes):
                     yield piece
                 else:
-                    yield event(piece if isinstance(piece, dict) else {"content": piece}, logprobs=logprobs)
+                    delta = piece if isinstance(piece, dict) else {"content": piece}
+                    yield event(delta, logprobs=logprobs(piece))
             yield event({}, "length" if len(pieces) >= limit else "stop")
             if body.get("stream_options", {}).get("include_usage"):
                 size = len(TOKEN.findall(self.rendered(body)))

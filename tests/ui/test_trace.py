@@ -1,7 +1,9 @@
 from tests.support.screen import turn, using
-from tuichat.kernel.messages import Busy, Inspect, Inspected, Printed, SetHole
+from tuichat import Chat, assistant, done, hole, listen, parallel, vote
+from tuichat.kernel.messages import Busy, Inspect, Inspected, Pick, Printed, SetHole
 from tuichat.language import events
 from tuichat.language.generation import Alternative, Override, Span, Token
+from tuichat.testing import ScriptedModel
 
 SPANS = (Span("hm", "thought"), Span("ra"), Span("dar", "forced"))
 WORK = (
@@ -93,3 +95,62 @@ async def test_a_click_selects_a_hole(bot):
         await user.pilot.click("TraceView", offset=(12, 2))
         await user.press("enter")
         assert user.sent(Inspect) == [Inspect("1/answer")]
+
+
+async def voted():
+    """The events of a real turn: a vote in which one sample fails and the last is not needed."""
+
+    async def sample():
+        yield assistant("Working: ", hole("working"))
+        yield done(int((yield parallel(hole("number")))[0]))
+
+    async def voter():
+        yield listen()
+        yield vote(sample, n=7)
+
+    heard = []
+    model = ScriptedModel({"working": list("abcdefg"), "number": ["6", "24", "x", "6", "6", "6", "1"]})
+    async with Chat(voter, model, on_event=heard.append) as chat:
+        await chat.send("How many?")
+    return heard
+
+
+async def test_branches_are_folded_and_one_can_be_inspected_or_picked(bot):
+    heard = await voted()
+    fork = next(event.fork for event in heard if isinstance(event, events.ForkStarted))
+    async with using(bot, (80, 24)) as user:
+        await user.work(*heard)
+        await user.press("f4")
+        assert "vote ▸ ✓ 6 67% · 24 17% · 1 failed · 1 unused" in user.words and "Working" not in user.words
+        await user.press("p")
+        assert "select one of its samples" in user.words
+        await user.press("enter", "down", "down", "right")
+        for text in (
+            "▸ 1 6 ✓ won 67%",
+            "▾ 2 24 17%",
+            "Working: ⟦working: b⟧",
+            "all ▸ '24'",
+            "▸ 3 ✗ ValueError",
+        ):
+            assert text in user.words
+        assert "p pick as winner" in user.words and "⟦working: a⟧" not in user.words
+        await user.press("down", "enter")
+        [inspected] = user.sent(Inspect)
+        assert user.app.session.timeline.holes[inspected.hole].end.text == "b"
+        await user.press("escape", "left", "down", "p")
+        assert "Working" not in user.words and "cannot win" in user.words
+        await user.press("up", "right", "down", "down", "p")
+        assert user.sent(Pick) == [Pick(events.branch_id(fork, 1))]
+
+
+async def test_a_vote_shows_its_progress_and_the_winner_has_the_last_hole(bot):
+    heard = await voted()
+    winner = next(event.branch for event in heard if isinstance(event, events.HoleStarted))
+    first_end = next(index for index, event in enumerate(heard) if isinstance(event, events.BranchEnded))
+    async with using(bot, (80, 24)) as user:
+        await user.emit(Busy(), *heard[:first_end])
+        assert "vote: 0 of 7 done…" in user.words
+        await user.emit(*heard[first_end:])
+        await user.press("ctrl+l")
+        timeline = user.app.session.timeline
+        assert timeline.fold_at(user.sent(Inspect)[0].hole).fork.start.branch == winner

@@ -131,6 +131,8 @@ class Dispatcher:
                 await (await workspace.open_chat()).redo(turn, message)
             case messages.SetHole(hole, text):
                 await (await workspace.open_chat()).set_hole(hole, text)
+            case messages.Pick(branch):
+                await (await workspace.open_chat()).pick(branch)
             case messages.SwitchBranch(turn):
                 await (await workspace.open_chat()).switch(turn)
             case messages.SwitchModel(model):

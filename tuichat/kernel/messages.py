@@ -66,6 +66,13 @@ class SetHole(Work):
 
 
 @dataclass(frozen=True)
+class Pick(Work):
+    """Makes this sample the winner of its `vote` or `best`, and runs the rest of its turn on a new branch."""
+
+    branch: str
+
+
+@dataclass(frozen=True)
 class SwitchBranch(Work):
     turn: str  # one of a `TurnStarted.branches`
 

@@ -140,6 +140,7 @@ class BranchResult:
     counted: bool = False
     share: float | None = None  # in a `vote`: of the counted samples, those with this value
     score: str | None = None  # in a `best`
+    group: int | None = None  # in a `vote`: the first sample with this value
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,7 @@ class _Child:
     error: BaseException | None = None
     score: Any = None
     share: float | None = None
+    group: int | None = None
 
 
 class Fork:
@@ -208,8 +209,8 @@ class Fork:
             return None
         if self._step.kind == "vote":
             tally = Tally(values)
-            for index, votes in tally.votes().items():
-                self._children[index].share = votes / len(counted)
+            for index, group in tally.groups().items():
+                self._children[index].share, self._children[index].group = len(group) / len(counted), group[0]
             return self._children[tally.winner if recorded is None else recorded]
         rivals = [self._children[index] for index in values]
         if not self._step.key:
@@ -254,7 +255,12 @@ def _result(child: _Child) -> BranchResult:
         return BranchResult(error=as_text(named), counted=child.is_counted)
     score = f"{child.score:.3g}" if isinstance(child.score, float) else _label(child.score)
     return BranchResult(
-        _label(child.value), None, child.is_counted, child.share, None if child.score is None else score
+        _label(child.value),
+        None,
+        child.is_counted,
+        child.share,
+        None if child.score is None else score,
+        child.group,
     )
 
 

@@ -27,9 +27,9 @@ class Tally:
         """The first sample with the commonest value."""
         return min((-len(indexes), min(indexes)) for _, indexes in self._groups)[1]
 
-    def votes(self) -> dict[int, int]:
-        """For each sample, how many have its value."""
-        return {index: len(indexes) for _, indexes in self._groups for index in indexes}
+    def groups(self) -> dict[int, list[int]]:
+        """For each sample, all that have its value."""
+        return {index: indexes for _, indexes in self._groups for index in indexes}
 
     def is_safe(self, uncast: int) -> bool:
         """Would the leader stay ahead, whatever so many more samples gave?"""
@@ -49,9 +49,9 @@ def mean_logprob(holes: Sequence[HoleRecord]) -> float | None:
 def agreement(values: Mapping[int, Any], texts: Mapping[int, str]) -> dict[int, float]:
     """For each sample, how many have its value, plus the mean overlap of its words with the others'."""
     words = {index: set(re.findall(r"\w+", text.casefold())) for index, text in texts.items()}
-    votes = Tally(values).votes()
+    groups = Tally(values).groups()
     return {
-        index: votes[index]
+        index: len(groups[index])
         + sum(len(own & other) / max(1, len(own | other)) for other in words.values() if other is not own)
         / len(words)
         for index, own in words.items()

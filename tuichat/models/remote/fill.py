@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from tuichat.decoding.prompt.roles import alternate
@@ -38,6 +38,15 @@ class RemoteFill:
         self._usage = Usage()
 
     async def run(self) -> Fill:
+        try:
+            return await self._run()
+        except BadRequest:
+            if not self._request.scored or (self._streamed and self._streamed.text):
+                raise
+        self._request, self._notes = replace(self._request, scored=False), []  # it may be the logprobs
+        return await self._run()
+
+    async def _run(self) -> Fill:
         opening = self._request.prompt.opening
         continues = not opening or (bool(opening.strip()) and await self._probes.continues())
         async with aclosing(self._encodings(continues)) as encodings:
@@ -102,6 +111,7 @@ class RemoteFill:
             request.min_tokens and self._endpoint.dialect.has_min_tokens and request.shape.is_free_text
         )
         extras = {"min_tokens": request.min_tokens} if has_least else {}
+        extras |= {"logprobs": True} if request.scored else {}
         ask = CompletionRequest(asked.prompt, budget + repeated, _sampling(request), encoded.fields, extras)
         reply = await self._endpoint.complete(ask, streamed.add)
         self._usage = self._usage.then(reply.usage)
@@ -127,6 +137,7 @@ class RemoteFill:
     ) -> Fill:
         spans = (Span(streamed.thought, "thought"), Span(repaired.written), Span(repaired.closing, "forced"))
         enforced = encoded.notation and not self._request.shape.is_free_text
+        logprobs = _logprobs(reply)
         return Fill(
             repaired.written + repaired.closing,
             repaired.ending,
@@ -137,7 +148,16 @@ class RemoteFill:
             notes=tuple(dict.fromkeys((*reply.notes, *self._notes))),
             thought_cut=reply.thought_cut,
             misfit=repaired.misfit,
+            logprob=sum(logprobs) if logprobs else None,
+            sampled=len(logprobs),
         )
+
+
+def _logprobs(reply: CompletionResult) -> list[float]:
+    """Empty where the server gave none, or where those of a thought may be among them."""
+    with suppress(LookupError, TypeError, ValueError):
+        return [] if reply.thought else [float(token["logprob"]) for token in reply.logprobs]
+    return []
 
 
 def _is_long_enough(request: Request, streamed: StreamedText, reply: CompletionResult) -> bool:

@@ -4,10 +4,21 @@ import json
 from collections.abc import Iterator
 
 from tuichat.language.events import TurnEnded
+from tuichat.ui.layout.forks import branch_row, fork_row
 from tuichat.ui.layout.notes import note_rows
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, hang, rule, shortened, wrap, wrap_text
 from tuichat.ui.layout.tokens import distribution_rows, override_text
-from tuichat.ui.state.timeline import Block, Note, PassageBlock, Summary, ToolCall, TracedHole
+from tuichat.ui.state.timeline import (
+    Block,
+    BranchBlock,
+    Fold,
+    ForkBlock,
+    Note,
+    PassageBlock,
+    Summary,
+    ToolCall,
+    TracedHole,
+)
 
 _LABEL = 7
 _ROLES = {
@@ -27,6 +38,16 @@ def trace_rows(block: Block, width: int) -> list[Row]:
             return _labelled(label, style, depth, _passage(block, width - _LABEL - 2 * depth))
         case ToolCall(depth=depth):
             return _labelled("tool", "tool", depth, _call(block, width - _LABEL - 2 * depth))
+        case ForkBlock(start, depth):
+            line = fork_row(block, width - _LABEL - 2 * depth)
+            label = "all" if start.kind == "parallel" else start.kind
+            return _labelled(label, "hole", depth, [line]) + _unfolded(block, Fragment("  "), width)
+        case BranchBlock(result=result):
+            edge = Fragment("│ ", "faint")
+            rows = _unfolded(block, edge, width)
+            if block.is_open and result and result.error:
+                rows += [(edge, *row) for row in note_rows(result.error, "error", width - 2)]
+            return [branch_row(block, width), *rows]
         case Summary(end):
             return [*_labelled("", "", 0, list(_summary(end, width - _LABEL))), BLANK]
         case Note(text, "rule"):
@@ -37,6 +58,11 @@ def trace_rows(block: Block, width: int) -> list[Row]:
         case Note(text, kind):
             return _labelled("", "", 0, note_rows(text, kind, width - _LABEL))
     return []
+
+
+def _unfolded(fold: Fold, edge: Fragment, width: int) -> list[Row]:
+    inner = fold.blocks if fold.is_open else []
+    return [(edge, *row) for block in inner for row in trace_rows(block, width - 2)]
 
 
 def _labelled(label: str, style: str, depth: int, rows: list[Row]) -> list[Row]:

@@ -7,7 +7,7 @@ from textual import events
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from tuichat.kernel.messages import Opened, SetHole
+from tuichat.kernel.messages import Opened, Pick, SetHole
 from tuichat.language.events import Event, TurnStarted
 from tuichat.ui.dialogs.inspector import InspectorDialog
 from tuichat.ui.dialogs.prompt import PromptDialog
@@ -16,7 +16,7 @@ from tuichat.ui.layout.rows import Row, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.layout.trace import trace_rows
 from tuichat.ui.state.session import Session
-from tuichat.ui.state.timeline import Block, ToolCall, TracedHole
+from tuichat.ui.state.timeline import Block, BranchBlock, Fold, ForkBlock, ToolCall, TracedHole
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.pane import Pane
 
@@ -34,10 +34,16 @@ class TraceView(BlockView, can_focus=True):
 
     def hints(self) -> list[Hint]:
         label = self.session.keys.label
+        target = self.current() or ""
+        fold = self.session.timeline.fold_at(target)
+        if fold and fold.id == target:
+            own = [(label("inspect"), "fold" if fold.is_open else "open")]
+        else:
+            own = [(label("inspect"), "inspect"), (label("set_hole"), "set its value")]
         return [
-            (label("previous") + label("next"), "hole"),
-            (label("inspect"), "inspect"),
-            (label("set_hole"), "set its value"),
+            (label("previous") + label("next"), "select" if fold else "hole"),
+            *own,
+            *([(label("pick"), "pick as winner")] if _sample_around(fold) else ()),
             (label("go_to_line"), "go to its line"),
             (label("stop"), "back"),
             (label("zoom"), "zoom"),
@@ -69,9 +75,10 @@ class TracePane(Pane):
         if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.marked()):
             self.view.window.anchor = None
 
-    def _chosen(self) -> TracedHole | ToolCall | None:
+    def _chosen(self) -> TracedHole | ToolCall | ForkBlock | BranchBlock | None:
         target, timeline = self.view.current() or "", self.session.timeline
-        chosen = timeline.holes.get(target) or timeline.calls.get(target)
+        step = timeline.holes.get(target) or timeline.calls.get(target)
+        chosen = step or timeline.forks.get(target) or timeline.branches.get(target)
         if not chosen:
             self.session.flash("There is no hole in the trace yet.")
         return chosen
@@ -83,6 +90,8 @@ class TracePane(Pane):
     def action_inspect(self) -> None:
         if isinstance(chosen := self._chosen(), TracedHole):
             self._inspect(chosen)
+        elif isinstance(chosen, Fold):
+            self._fold(chosen, not chosen.is_open)
         elif chosen:
             text = _whole_call(chosen)
             self.app.push_screen(
@@ -90,7 +99,7 @@ class TracePane(Pane):
             )
 
     def action_inspect_last(self) -> None:
-        if hole := next(reversed(self.session.timeline.holes.values()), None):
+        if hole := self.session.timeline.last_hole:
             self._inspect(hole)
         else:
             self.session.flash("There is no hole to inspect yet. Send a message first.")
@@ -103,7 +112,31 @@ class TracePane(Pane):
 
     def action_go_to_line(self) -> None:
         if chosen := self._chosen():
-            self._go_to_line(chosen)
+            self._go_to_line(chosen.fork if isinstance(chosen, BranchBlock) else chosen)
+
+    def action_unfold(self) -> None:
+        if isinstance(chosen := self._chosen(), Fold):
+            self._fold(chosen, True)
+
+    def action_fold(self) -> None:
+        fold = self.session.timeline.fold_at(self.view.current() or "")
+        if fold := fold if fold is None or fold.is_open else fold.parent:
+            self._fold(fold, False)
+
+    def action_pick(self) -> None:
+        sample = _sample_around(self.session.timeline.fold_at(self.view.current() or ""))
+        if not sample:
+            self.session.flash("Open a vote or a best, and select one of its samples first.")
+        elif sample.result and sample.result.error:
+            self.session.flash("That sample failed, so it cannot win.")
+        else:
+            self.session.send(Pick(sample.id))
+            self.view.action_last()
+
+    def _fold(self, fold: Fold, is_open: bool) -> None:
+        fold.fold(is_open)
+        self.view.select(fold.id)
+        self.session.changed()
 
     def _inspect(self, hole: TracedHole) -> None:
         self.app.push_screen(InspectorDialog(self.session, hole, self._set, self._go_to_line))
@@ -117,11 +150,18 @@ class TracePane(Pane):
         value = hole.end.text if hole.end else ""
         self.app.push_screen(PromptDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
 
-    def _go_to_line(self, step: TracedHole | ToolCall) -> None:
+    def _go_to_line(self, step: TracedHole | ToolCall | ForkBlock) -> None:
         if step.start.line:
             self._show_line(step.start.line)
         else:
             self.session.flash("That step has no line in the bot's own file.")
+
+
+def _sample_around(fold: Fold | None) -> BranchBlock | None:
+    """The nearest branch of a `vote` or a `best`, from `fold` outwards."""
+    while fold and not (isinstance(fold, BranchBlock) and fold.fork.start.kind != "parallel"):
+        fold = fold.parent
+    return fold if isinstance(fold, BranchBlock) else None
 
 
 def _whole_call(call: ToolCall) -> str:
