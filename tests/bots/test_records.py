@@ -52,4 +52,4 @@ async def test_solve_gives_the_commonest_number_with_its_working():
     async with Chat("solve", model, parameters={"tries": 3}) as chat:
         assert await chat.send("Two boxes of 600?") == "600 * 2.\n\n1,200, by 67% of the tries."
         await chat.send("And three?")
-    assert model.prompts[-1].messages[-2].text == "Working: 600 * 2.\nAnswer: 1,200"
+    assert model.prompts[-1].messages[-2].text == "Working: 600 * 2.\nAnswer: 1200"
