@@ -3,7 +3,7 @@
 import json
 from decimal import Decimal
 from random import Random
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -159,6 +159,15 @@ async def test_a_number_that_cannot_fit_is_refilled_first():
         (record(n="number", s="string"), '{"n": "$1,299.50", "s": "x"}', {"n": 1299.5, "s": "x"}),
         (record(n="integer", m="integer"), '{"n":4.0,"m":1e3}', {"n": 4, "m": 1000}),
         (list[int], "[48,500]", [48, 500]),
+        (list[int | None], '["N/A", 1, "", "unknown"]', [None, 1, None, None]),
+        (list[bool], '["yes", "False"]', [True, False]),
+        (list[Literal["new", "old"] | None], '["none", "old", "Not specified"]', [None, "old", None]),
+        (
+            list[Annotated[str, quote("No trip to Oslo")] | None],
+            '["N/A", "", "No trip"]',
+            [None, None, "No trip"],
+        ),
+        (list[str | None], '["None", None]', ["None", None]),
         (dict[str, int], '{\n  "Ann": 30,\n  "Bob": 25,\n}', {"Ann": 30, "Bob": 25}),
         (record(False, a="integer", b="string"), '{"a": 1,}', {"a": 1}),
         (list[list[str]], '[["a", ], ["b"],]', [["a"], ["b"]]),

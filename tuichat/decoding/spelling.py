@@ -10,14 +10,14 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuichat.decoding.sampler import Sampler, best, top
 from tuichat.decoding.sequence import Steps
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
 from tuichat.language.shapes import Shape
-from tuichat.language.shapes.spellings import UNDECIDED, Reader, Reading, read_number
+from tuichat.language.shapes.spellings import UNDECIDED, Reader, Reading, read_json_literal, read_number
 from tuichat.masks.matcher import Matcher
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -27,15 +27,8 @@ _FALSE_START = 4  # tokens; after a longer look ahead has led nowhere, no other 
 _NEGLIGIBLE = 20  # a logit this far under the best is not tried
 _MOST_SKIPPED = 2  # tokens before the value
 _NARROW = 8  # a mask that allows under one token in this many is choosing among keys or options
-_JSON_WORDS = {
-    b"null": b"null",
-    b"none": b"null",
-    b"true": b"true",
-    b"yes": b"true",
-    b"false": b"false",
-    b"no": b"false",
-}
 _IN_NUMBER = b"0123456789.eE+-"
+_SHORT_STRING = re.compile(rb'(?<!\\)"[\w/ ]{0,16}\Z')
 _OPEN_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*(\\u[dD][89abAB]\w\w(?:\\(?:u\w{0,3})?)?|\\(?:u\w{0,3})?)\Z")
 
 Step = tuple[int, Logits]  # a token, and the logits that it was chosen from
@@ -95,9 +88,11 @@ class Speller:
 
     @property
     def may_force(self) -> bool:
-        """Not at the start of a bare value, which the model may spell in another way, nor after a comma
-        that may be a trailing one: that would make it invent a further member."""
+        """Not at the start of a bare value or of `"N/A"`, which may be another spelling, nor after a comma
+        that may be a trailing one: that would make the model invent a further member."""
         if self.is_in_number or (self._shape.reader and not self._writing.data):
+            return False
+        if (start := self._string_start()) is not None and self._takes(start, b"null"):
             return False
         comma = self._comma()
         return comma is None or not any(self._takes(comma, closer) for closer in (b"}", b"]"))
@@ -112,8 +107,15 @@ class Speller:
         """The place before which no spelling will change the value."""
         if self._shape.reader:
             return 0
-        starts = (self.number_start, self._escape_start(), self._comma())
+        starts = (self.number_start, self._string_start(), self._escape_start(), self._comma())
         return next((start for start in starts if start is not None), len(self._writing.data))
+
+    def _string_start(self) -> int | None:
+        """The place of the quotation mark that opened a string, while that may be a word for nothing."""
+        layout, data = self._matcher.layout, self._writing.data
+        opened = layout and layout.in_string and _SHORT_STRING.search(data[-20:])
+        is_open = opened and read_json_literal(opened[0].decode(), False) is UNDECIDED
+        return len(data) - len(opened[0]) if opened and is_open else None
 
     def _escape_start(self) -> int | None:
         data = self._writing.data
@@ -138,7 +140,8 @@ class Speller:
         wanted = best(logits)
         if self._sampler.allows(wanted) or (text := self._text(wanted)) is None:
             return None
-        if self._skipped and text[:1] == self._skipped[-1][-1:] and self._matcher.can_end:
+        opener = b"".join(self._skipped).strip()
+        if opener and text.startswith(opener) and self._matcher.can_end:
             return self._sampler.end  # the quotation mark that it opened with
         if self._matcher.layout and (spelling := (yield from self._in_json(wanted, text, logits))):
             return spelling
@@ -209,6 +212,9 @@ class Speller:
             start = self._escape_start()
             if start is not None or b"\\" in text:
                 return (yield from self._escape(start or len(data), wanted, logits))
+            start = self._string_start()
+            if start is not None and (spelling := (yield from self._literal(start, b"", wanted, logits))):
+                return spelling
             if self._matcher.allowed().sum() * _NARROW > self._vocabulary.size:
                 return self._first_taken(_escaped(text), wanted, logits)
             return self._first_taken(_variants(text), wanted, logits)
@@ -219,22 +225,32 @@ class Speller:
             start = len(data) + len(gap)
             reading = yield from self._look_ahead(self._number_reader(len(data)), len(data), wanted, logits)
             if reading and (spelling := self._judged(reading, len(data))):
-                return Spelling(
-                    spelling.tokens, len(data), gap + spelling.text, spelling.is_last, spelling.misfit
-                )
+                return replace(spelling, text=gap + spelling.text)
             self._steered = start if self._steered == len(data) else self._steered
-        word = _JSON_WORDS.get(text.strip().lower())
-        return self._first_taken([gap + word] if word else [], wanted, logits)
+        return (yield from self._literal(len(data), gap, wanted, logits))
+
+    def _literal(self, start: int, gap: bytes, wanted: int, logits: Logits) -> Steps[Spelling | None]:
+        """`None` or `"N/A"` for null, `True` or `"yes"` for true."""
+        if not any(self._takes(start, gap + word) for word in (b"null", b"true", b"false")):
+            return None
+        reading = yield from self._look_ahead(read_json_literal, start, wanted, logits)
+        return self._read_as(start, gap + reading.text.encode()) if reading else None
+
+    def _read_as(self, start: int, text: bytes) -> Spelling | None:
+        """What the last look ahead read, if the mask takes `text` for it."""
+        return (
+            Spelling(tuple(token for token, _ in self.steps), start, text)
+            if self._takes(start, text)
+            else None
+        )
 
     def _without_comma(self, comma: int, wanted: int, text: bytes, logits: Logits) -> Spelling | None:
-        self.steps, rest = [(wanted, logits)], self._writing.data[comma + 1 :] + text
-        return Spelling((wanted,), comma, rest) if self._takes(comma, rest) else None
+        self.steps = [(wanted, logits)]
+        return self._read_as(comma, self._writing.data[comma + 1 :] + text)
 
     def _escape(self, start: int, wanted: int, logits: Logits) -> Steps[Spelling | None]:
         reading = yield from self._look_ahead(_read_escape, start, wanted, logits)
-        if reading and self._takes(start, reading.text.encode()):
-            return Spelling(tuple(token for token, _ in self.steps), start, reading.text.encode())
-        return None
+        return self._read_as(start, reading.text.encode()) if reading else None
 
     def _lead(self, wanted: int, text: bytes, logits: Logits) -> Spelling | None:
         """Whitespace or an opening quotation mark, before a shape that has no place for it."""

@@ -101,6 +101,11 @@ def _standard_forms(found: re.Match[str], fits: Callable[[str], bool]) -> Iterat
         yield "0" if whole == "-0" else whole
 
 
+def _folded(text: str) -> str:
+    """Of the same length, so that places carry over."""
+    return "".join(" " if one in "_-" else one.lower()[0] for one in text)
+
+
 class Words:
     """Reads one of `options` in any case, with `_` or `-` for a space, in quotes or in bold.
 
@@ -135,6 +140,21 @@ class Words:
 _GOES_ON = re.compile(r"\w|[-/'’]\w|(?<=[0-9])[.,][0-9]")
 
 
+_NOTHING = (*NO_VALUE, "nil", "unknown", "not specified", "not mentioned", "not provided")
+_JSON_LITERALS = Words(
+    ["null", "true", "false"], {"yes": "true", "no": "false"} | dict.fromkeys(_NOTHING, "null")
+)
+
+
+def read_json_literal(text: str, is_final: bool) -> Reading | None:
+    """In quotes, the word must be the whole string. An empty one is null."""
+    if text.lstrip().startswith('""'):
+        return Reading("null", text.index('""') + 2)
+    reading = _JSON_LITERALS(text, is_final)
+    is_part = reading and reading is not UNDECIDED and text.count('"', 0, reading.end) == 1
+    return None if is_part else reading
+
+
 def first_of(*readers: Reader) -> Reader:
     return lambda text, is_final: next(filter(None, (read(text, is_final) for read in readers)), None)
 
@@ -143,8 +163,3 @@ def _lead(text: str) -> re.Match[str]:
     lead = _LEAD.match(text)
     assert lead  # it matches the empty text
     return lead
-
-
-def _folded(text: str) -> str:
-    """Of the same length, so that places carry over."""
-    return "".join(" " if one in "_-" else one.lower()[0] for one in text)
