@@ -19,6 +19,7 @@ from benchmarks.speed.commands import each
 from benchmarks.speed.race import race
 from tests.support import llama_server
 from tuichat.engines.hardware import thread_count
+from tuichat.language.events import Event, TurnEnded
 from tuichat.language.generation import ModelOptions
 from tuichat.models.pool import ModelPool
 
@@ -113,6 +114,8 @@ async def vote(bench: Bench) -> None:
         f"{bench.tokenizer.decode(passage[: bench.scaled(475)])}\n\nWrite a long story that uses all this."
     )
 
+    events: list[Event] = []
+
     async def timed(samples: int, name: str) -> tuple[float, int, int]:
         async def bot():
             yield tuichat.system(f"{name}. {work.HELPFUL}")
@@ -122,9 +125,10 @@ async def vote(bench: Bench) -> None:
             yield sample if samples == 1 else tuichat.vote(sample, n=samples)
 
         before, start = engine.evaluated_tokens, time.perf_counter()
-        async with tuichat.Chat(bot, models, temperature=0.7, seed=before) as chat:
+        async with tuichat.Chat(bot, models, temperature=0.7, seed=before, on_event=events.append) as chat:
             await chat.send(request)
-        return time.perf_counter() - start, engine.evaluated_tokens - before, chat.last.usage.prompt_tokens
+        size = next(event.prompt_tokens for event in reversed(events) if isinstance(event, TurnEnded))
+        return time.perf_counter() - start, engine.evaluated_tokens - before, size
 
     # Each pair is a new prompt, and then the same one again.
     laps = [[await timed(n, f"{lap}{n}") for n in (1, 1, VOTERS, VOTERS)] for lap in range(bench.runs)]

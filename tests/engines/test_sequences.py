@@ -2,15 +2,19 @@
 
 import zlib
 from contextlib import closing, suppress
+from functools import partial
 from random import Random
 
 import numpy as np
 import pytest
 
 from tests.support.architectures import CHECKPOINTS, GGUFS, WINDOW, open_random
+from tuichat.decoding.scheduler import Scheduler
+from tuichat.decoding.sequence import Sequence
 from tuichat.engines.base import Feed
 from tuichat.engines.cache import CacheFull
 from tuichat.testing.toy import ToyEngine
+from tuichat.threads import Job
 
 CONTEXT = 512
 KINDS = [
@@ -142,6 +146,26 @@ def test_any_forks_truncations_and_evictions_match_fresh_runs(engine):
     assert max(len(tokens) for tokens, _ in seen) > 2 * WINDOW
     for tokens, logits in random.sample(seen, 20 if engine.name == "transformers" else 100):
         assert not differs(logits, engine.logits(tokens))
+
+
+def test_scheduled_sequences_that_outgrow_the_cache_match_fresh_runs(engine):
+    def work(seed, sequence):
+        tokens = text(seed % 2, 120) + [0] + text(seed, 60)
+        for token in text(-seed, 12):
+            yield from sequence.logits([*tokens, 5], back_to=len(tokens))
+            tokens = [*tokens, *[token] * 5]
+            logits = yield from sequence.logits(tokens)
+        return tokens, logits
+
+    scheduler, results = Scheduler(engine, frozenset({0})), []
+    jobs = [Job(results.append) for _ in range(5)]
+    for seed, job in enumerate(jobs):
+        scheduler.add(Sequence(partial(work, seed), job))
+    while scheduler.is_busy:
+        scheduler.step()
+    assert [job.outcome.exception() for job in jobs] == [None] * 5
+    for tokens, logits in results:
+        assert not differs(logits, engine.logits(tokens)[0, : len(logits)])
 
 
 def test_snapshots_stay_within_their_memory_and_passing_ones_replace_each_other():
