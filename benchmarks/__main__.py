@@ -23,7 +23,8 @@ def positive(text: str) -> int:
 def parsed() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make benchmark ARGS=", description=__doc__)
     option = parser.add_argument
-    option("--only", action="append", choices=[*TIMED, "accuracy", "voting"], help="by default, all timed")
+    rows = [*TIMED, "accuracy", "voting", "examples"]
+    option("--only", action="append", choices=rows, help="by default, all timed")
     option("--model", action="append", help="a hub checkpoint; for accuracy, a GGUF file will do too")
     option("--threads", type=positive, help="by default, one for each core")
     option = parser.add_argument_group("speed").add_argument
@@ -59,6 +60,10 @@ def main() -> None:
     if "voting" in only:
         stories = sets.load("stories", options.data, options.split)[: options.rows]
         asyncio.run(votes.main(options.model or [GRANITE], stories, bool(options.show)))
+    if "examples" in only:
+        from benchmarks.examples import suite as examples
+
+        asyncio.run(examples.main(options.model or [GRANITE], options.data, options.split, options.rows))
     if timed := [row for row in only if row in TIMED]:
         from benchmarks.speed import suite as speed  # it loads the whole app
 

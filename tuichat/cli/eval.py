@@ -71,11 +71,11 @@ def evaluate(
         other = own.with_another(against, others) if against or choice.rival else None
         if choice.rival:
             load_catalogue(choice.options).entry(choice.rival)  # a wrong name is told before the first run
-        report = await _shown(own, console, "Cases", is_last_run=True)
+        report = await _shown(own, console, "Cases")
         if other:
             if others is not models:
                 await models.close()  # two models seldom fit on one GPU
-            report = report.against(await _shown(other, console, "Cases, to compare with", is_last_run=False))
+            report = report.against(await _shown(other, console, "Cases, to compare with"))
             await others.close()
         console.write((json_line(report.as_json()) if as_json else printable(summary(report))) + "\n")
         if least is not None and report.share < least:
@@ -86,7 +86,7 @@ def evaluate(
     run_with_models(choice, console, work)
 
 
-async def _shown(evaluation: Evaluation, console: Console, title: str, is_last_run: bool) -> Report:
+async def _shown(evaluation: Evaluation, console: Console, title: str) -> Report:
     done = 0
 
     def count(result: Result) -> None:
@@ -95,7 +95,7 @@ async def _shown(evaluation: Evaluation, console: Console, title: str, is_last_r
         console.progress(Progress(f"{title}:", done, len(evaluation.cases)))
 
     try:
-        return await evaluation.run(count, is_last_run)
+        return await evaluation.run(count)
     finally:
         console.progress(Progress("", finished=True))
 

@@ -23,6 +23,9 @@ from tuichat.models.store.identity import identify
 
 T = TypeVar("T")
 
+# A vote that was won early left its last samples unwritten. They wait this long for it to be won again.
+SPARE_SECONDS = 0.25
+
 # For models that were handed over ready: nothing tells that two of them are the same.
 _tokens: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
 
@@ -116,6 +119,7 @@ class Fills:
         kind: type[T],
         work: Callable[[Model], Coroutine[Any, Any, T]],
         will_do: Callable[[T], bool] = lambda value: True,
+        patience: float = 0,
     ) -> tuple[T, bool]:
         """The value, and whether it came from the cache. Equal requests at one time get the same value."""
         profile = await self.profile(name)
@@ -123,6 +127,7 @@ class Fills:
         async with self._locks.setdefault(key, asyncio.Lock()):
             if (value := self.read(key, kind)) is not None and will_do(value):
                 return value, True
+            await asyncio.sleep(patience)
             model = await self.load(name)
             value = await self.gate.run(partial(work, model))
             loaded = self._profiles[name]  # it may have got another device this time
@@ -131,11 +136,11 @@ class Fills:
 
 
 class CasePool(ModelPool):
-    """The models as one case sees them: seeded and cached. It notes the shape of each hole."""
+    """The models as one case sees them. It notes the shape of each hole."""
 
-    def __init__(self, fills: Fills, main: Profile, seed: int) -> None:
+    def __init__(self, fills: Fills, main: Profile) -> None:
         self.fills = fills
-        self.seed = seed
+        self.has_cached_sample = False
         self.shapes: dict[str, Shape[Any]] = {}
         super().__init__(CachedModel(self, None, main.info), fills.pool.options)
 
@@ -159,14 +164,15 @@ class CachedModel(Model):
 
     async def fill(self, request: Request) -> AsyncGenerator[FillEvent]:
         self._case.shapes[request.name] = request.shape
-        if request.sampling.seed is None:
-            request = replace(request, sampling=replace(request.sampling, seed=self._case.seed))
+        may_be_spare = self._case.has_cached_sample and any(place.is_sample for place in request.places)
         entry, is_cached = await self._through(
             lambda profile: profile.key("fill", keys.request_key(request, profile.date)),
             Entry,
             partial(_entry, request),
             lambda entry: entry.inspected or not request.inspect,
+            SPARE_SECONDS if may_be_spare else 0,
         )
+        self._case.has_cached_sample |= is_cached and bool(request.places)
         if entry.prompt is not None:
             yield FillStarted(entry.prompt)
         if entry.fill is None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from typing import Any
 
 from tuichat import paths
 from tuichat.bots.resolve import is_shipped
+from tuichat.evaluation.cells import in_column
 from tuichat.evaluation.rows import BadFile, Row, folded, read_rows
 from tuichat.language.errors import TuichatError
 
@@ -122,6 +124,9 @@ def cases_in(rows: Iterable[Row], column: str, source: str) -> list[Case]:
         problems[PROBLEMS_SHOWN:] = [f"{len(problems) - PROBLEMS_SHOWN:,} more lines are bad."]
     if problems:
         raise CaseError("\n".join(problems))
+    for name in cases[0].fields if cases and cases[0].in_table else ():
+        for case, cell in zip(cases, in_column([case.fields[name] for case in cases]), strict=True):
+            case.fields[name] = cell
     return cases
 
 
@@ -143,7 +148,7 @@ def messages_in(row: Row, column: str) -> tuple[str, ...]:
 
 
 def _case(row: Row, column: str) -> Case:
-    messages = messages_in(row, column)
+    messages = tuple(unicodedata.normalize("NFC", text) for text in messages_in(row, column))
     fields = {key: value for key, value in row.fields.items() if key != column}
     own = _from_cells(fields) if row.in_table else {key: fields.pop(key, None) for key in KEYS}
     if not row.in_table and "cut" not in fields:  # a row that `run --each` printed may pass any field through

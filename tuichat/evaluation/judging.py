@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tuichat.evaluation.cases import Case
+from tuichat.evaluation.cells import Ambiguous
 from tuichat.evaluation.conversations import Output
 from tuichat.evaluation.kept import HOUSEKEEPING
 from tuichat.evaluation.rows import folded
-from tuichat.evaluation.values import Ambiguous, members_of, plain, same, same_arguments, tidy
+from tuichat.evaluation.values import members_of, plain, same, same_arguments, tidy
 from tuichat.journal.records import HoleRecord
 from tuichat.language.errors import TuichatError
 from tuichat.language.scope import BotFiles
@@ -68,10 +69,10 @@ def settled(output: Output) -> dict[str, Any]:
     """The holes' values, with the likeliest option for a distribution."""
     records = output.last.records if output.last else ()
     scored = {one.name for one in records if isinstance(one, HoleRecord) and one.ending == "scored"}
-    return {name: _likeliest(value) if name in scored else value for name, value in output.holes.items()}
+    return {name: likeliest(value) if name in scored else value for name, value in output.holes.items()}
 
 
-def _likeliest(shares: Any) -> Any:
+def likeliest(shares: Any) -> Any:
     with suppress(AttributeError, TypeError, ValueError):
         return max(shares, key=shares.get)
     return shares
@@ -81,7 +82,7 @@ def checks(case: Case, output: Output, names: HoleNames, shapes: Mapping[str, Sh
     values = settled(output) if output.last else {}
     for name, expected in case.expected([*sorted(names.literal), *values]).items():
         is_scored = name in values and values[name] is not output.holes[name]
-        yield _hole(name, _likeliest(expected) if is_scored else expected, values, shapes.get(name))
+        yield _hole(name, likeliest(expected) if is_scored else expected, values, shapes.get(name))
     if case.reply is not None:
         passed = output.reply is not None and _reply_fits(case.reply, tidy(output.reply))
         yield Check("reply", "reply", passed, case.reply, output.reply)
@@ -94,19 +95,19 @@ def _hole(name: str, expected: Any, values: Mapping[str, Any], shape: Shape[Any]
     hole, *steps = [name] if name in values else name.split(".")
     if hole not in values:
         ran = f"The turn filled: {', '.join(values)}" if values else "The turn filled no hole"
-        return Check("hole", name, False, expected, None, f"the hole {hole!r} never ran. {ran}")
+        return Check("hole", name, False, plain(expected), None, f"the hole {hole!r} never ran. {ran}")
     got = values[hole]
     for step in steps:
         members = got.arguments if isinstance(got, Call) else (members_of(got) or [got])[0]
         keys = {folded(str(key)): key for key in members} if isinstance(members, Mapping) else {}
         if folded(step) not in keys:
-            return Check("hole", name, False, expected, plain(got), f"it has no field {step!r}")
+            return Check("hole", name, False, plain(expected), plain(got), f"it has no field {step!r}")
         got = members[keys[folded(step)]]
     try:
         passed = same(expected, got) or _shape_reads(shape, expected, got)
     except Ambiguous as error:
-        return Check("hole", name, False, expected, plain(got), str(error))
-    return Check("hole", name, passed, expected, plain(got))
+        return Check("hole", name, False, plain(expected), plain(got), str(error))
+    return Check("hole", name, passed, plain(expected), plain(got))
 
 
 def _shape_reads(shape: Shape[Any] | None, expected: Any, got: Any) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tuichat.evaluation.values import Ambiguous, plain, same_arguments
+from tuichat.evaluation.cells import Ambiguous
+from tuichat.evaluation.values import plain, same_arguments
 from tuichat.journal.records import Failure, ToolRecord, Turn
 from tuichat.language.errors import Denied, ToolError
 from tuichat.language.tools import Tool
@@ -71,10 +72,13 @@ class KeptResults:
 
 
 def _fits(kept: Json, tool: Tool, call: ToolRecord) -> bool:
-    """Is it for the same arguments, and still what the tool may return? Defaults need not be written."""
+    """Is it for the same arguments, and still what the tool may return?
+
+    Defaults need not be written, and one with no `arguments` is for any.
+    """
     if kept["name"] != tool.name:
         return False
-    written = kept.get("arguments", {})
+    written = kept.get("arguments", call.arguments)
     others = {name: value for name, value in call.arguments.items() if name not in written}
     with suppress(ValidationError, Ambiguous):
         if kept.get("error") is None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import tuichat
 from tuichat.language.generation import Prompt, ToolCall
-from tuichat.language.request import Request
+from tuichat.language.request import BranchPlace, Request
 from tuichat.language.shapes import Shape
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Both, Either, Expression
@@ -60,6 +60,8 @@ def request_key(request: Request, date: str) -> bytes:
 def _facts(value: Any) -> Any:
     if isinstance(value, ToolCall):
         value = replace(value, id="")  # which is random
+    if isinstance(value, BranchPlace):
+        value = replace(value, fork="")
     if is_dataclass(value):
         value = {one.name: getattr(value, one.name) for one in fields(value)}
     if isinstance(value, dict):

@@ -13,6 +13,7 @@ from typing import Any
 
 from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases
 from tuichat.evaluation.conversations import listed
+from tuichat.evaluation.judging import likeliest
 from tuichat.evaluation.kept import results_in
 from tuichat.evaluation.rows import BadFile, read_rows
 from tuichat.evaluation.values import plain
@@ -28,8 +29,8 @@ def hole_values(turn: Turn, values: Mapping[str, Any]) -> dict[str, Any]:
     """
     found = {}
     for hole in _holes(turn):
-        has_value = hole.name in values and not hole.shape.startswith("distribution")
-        found[hole.name] = plain(values[hole.name]) if has_value else hole.text
+        value = values.get(hole.name, hole.text)
+        found[hole.name] = plain(likeliest(value) if hole.shape.startswith("distribution") else value)
     return {name: value.strip() if isinstance(value, str) else value for name, value in found.items()}
 
 

@@ -56,7 +56,7 @@ def read_rows(lines: Iterable[str], column: str) -> Iterator[Row]:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "//"))
+    return line.lstrip().startswith(("#", "//", "```"))
 
 
 def _objects(lines: Lines) -> Iterator[Row]:
@@ -119,7 +119,7 @@ def _table(lines: Lines, column: str) -> Iterator[Row]:
         elif any(cell.strip() for cell in cells[len(names) :]):
             problem = f"it has {len(cells)} cells, and the header has {len(names)}"
             yield Row(start, problem=f"{problem}. Put a cell that holds {separator!r} in quotation marks")
-        elif any(map(str.strip, cells)) and cells != written:
+        elif any(map(str.strip, cells)) and cells not in (written, ["```"]):
             cells += [""] * (len(names) - len(cells))
             yield Row(
                 start, {name: cell for name, cell in zip(names, cells, strict=False) if name}, None, True

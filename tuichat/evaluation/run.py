@@ -95,8 +95,7 @@ class Evaluation:
 
     def with_another(self, bot: Bot | None, models: ModelPool) -> "Evaluation":
         """A run of the same cases, to compare with: by another bot, on other models, or both."""
-        settings = self._settings if self.path else replace(self._settings, column="input")
-        return Evaluation(bot or self.script, self.path or self.cases, models, settings, self._on_event)
+        return Evaluation(bot or self.script, self.cases, models, self._settings, self._on_event)
 
     def _check_columns(self) -> None:
         """A table whose labels are all under other names would pass whatever the bot did."""
@@ -109,7 +108,7 @@ class Evaluation:
                 f"({', '.join(sorted(names.literal))}), so nothing would be checked. Rename one."
             )
 
-    async def results(self, is_last_run: bool = True) -> AsyncGenerator[Result]:
+    async def results(self) -> AsyncGenerator[Result]:
         """In the order of the cases. Closing the generator, or cancelling its task, stops the run."""
         started, results = time.perf_counter(), []
         with closing(HoleCache(self._warn)) as cache:
@@ -125,16 +124,14 @@ class Evaluation:
         self.report = Report(
             label, results, time.perf_counter() - started, baseline, self._unchecked(results)
         )
-        if self._subject and is_last_run:
+        if self._subject:
             try:
                 remember(*self._subject, self.report.as_baseline())
             except OSError as error:
                 self._warn(f"This run cannot be kept for the next to compare with: {error}")
 
-    async def run(
-        self, on_result: Callable[[Result], None] | None = None, is_last_run: bool = True
-    ) -> Report:
-        async with aclosing(self.results(is_last_run)) as results:
+    async def run(self, on_result: Callable[[Result], None] | None = None) -> Report:
+        async with aclosing(self.results()) as results:
             async for result in results:
                 if on_result:
                     on_result(result)
@@ -192,8 +189,8 @@ class Evaluation:
         defaults = settings.defaults.copy()
         # One seed for all would give every case the same luck.
         own = int.from_bytes(digest(case.messages)[:3])
-        seed = own if (given := defaults.pop("seed", None)) is None else given
-        models = CasePool(fills, profile, seed + number)
+        seed = defaults["seed"] = number + (own if (given := defaults.get("seed")) is None else given)
+        models = CasePool(fills, profile)
         chat = Chat(
             self.script,
             models,
@@ -205,9 +202,7 @@ class Evaluation:
             inspect=settings.inspect or history,
             **defaults,
         )
-        kept = chat.stand_in = KeptResults(
-            [*case.results, *(case.calls or ())], settings.tools, seed + number
-        )
+        kept = chat.stand_in = KeptResults([*case.results, *(case.calls or ())], settings.tools, seed)
         return chat, models, kept
 
     def _unchecked(self, results: Sequence[Result]) -> tuple[str, ...]:
@@ -240,8 +235,13 @@ def _read(cases: Cases, bot: Path, column: str) -> tuple[Path | None, list[Case]
             raise CaseError(f"{bot.name} has no cases. Write them in {cases_path(bot)}, or name a file.")
         found = read_cases(path, column)
     else:
-        given = (one.as_json() if isinstance(one, Case) else plain(dict(one)) for one in cases)
-        found = cases_in((Row(line, one) for line, one in enumerate(given, 1)), column, "The cases")
+        given = list(enumerate(cases, 1))
+        rows = (Row(line, plain(dict(one))) for line, one in given if not isinstance(one, Case))
+        read = iter(cases_in(rows, column, "The cases"))
+        found = [
+            replace(one, line=one.line or line) if isinstance(one, Case) else next(read)
+            for line, one in given
+        ]
     if not found:
         raise CaseError(f"There are no cases in {path or 'the list'}.")
     return path, found
@@ -281,7 +281,7 @@ async def evaluate(
         own = Evaluation(bot, cases, models, settings, on_event)
         other = own.with_another(against, models) if against else None
         report = await own.run(on_result)
-        return report.against(await other.run(is_last_run=False)) if other else report
+        return report.against(await other.run()) if other else report
     finally:
         if models is not model:
             await models.close()

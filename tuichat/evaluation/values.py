@@ -1,33 +1,24 @@
 """Compares a value that a bot gave with one that a person wrote down, as JSON or in a cell."""
 
 import json
-import math
-import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
-from datetime import date, datetime, time
+from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from tuichat.language.shapes.spellings import read_number
+from tuichat.evaluation.cells import is_number, is_time
 from tuichat.language.tools import Call
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 _NOTHING = ("", "null", "none", "n/a")
-_DAYS = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%b-%Y", "%d-%b-%y")
-_DAYS_IN_WORDS = ("%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y")
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I %p", "%I%p")
 _EMPTY = object()  # stands for the default of a field that has a factory
-
-
-class Ambiguous(Exception):
-    """What was written may or may not mean the value. The message says how to write it."""
 
 
 def plain(value: object) -> Any:
@@ -53,11 +44,11 @@ def same(expected: Any, got: Any) -> bool:
     if isinstance(got, bool):
         return (expected if text is None else _TRUTHS.get(text.casefold())) is got
     if isinstance(got, int | float | Decimal):
-        return _same_number(expected if text is None else _number(text, isinstance(got, int)), got)
+        return _same_number(expected, got) if text is None else is_number(expected, got)
     if isinstance(got, str):
         return tidy(got) == text if text is not None else _same_as_text(expected, tidy(got))
     if isinstance(got, date | time):
-        return text is not None and _same_time(text, got)
+        return text is not None and is_time(expected, got)
     if isinstance(got, Call):
         return _same_call(_from_json(expected), got)
     if isinstance(got, Mapping):
@@ -103,47 +94,14 @@ def _key(key: Any) -> str:
     return written if isinstance(written, str) else json.dumps(written)
 
 
-def _number(text: str, is_whole: bool) -> Decimal | None:
-    text = re.sub(r"^\((.*)\)$", r"-\1", text)  # as accountants write a negative
-    text = re.sub(r"\s*[$€£¥₹]\s*", "", text)
-    if re.fullmatch(r"[-+−]?([0-9]+,([0-9]{1,2}|[0-9]{4,})|(0|[0-9]{4,}),[0-9]{3})", text):
-        text = text.replace(",", ".")
-    elif is_whole and re.fullmatch(r"[-+−]?[1-9][0-9]{0,2}\.(?!000)[0-9]{3}", text):
-        text = text.replace(".", "")
-    reading = read_number(text, True, lambda form: True) if "/" not in text else None
-    return Decimal(reading.text) if reading and reading.fits and reading.end == len(text) else None
-
-
 def _same_number(expected: Any, got: float | Decimal) -> bool:
-    if type(expected) not in (int, float, Decimal):
-        return False
-    if isinstance(got, float) and not math.isfinite(got):
-        return bool(expected == got)
-    return Decimal(str(expected)) == Decimal(str(got))
+    return type(expected) in (int, float) and Decimal(str(expected)) == Decimal(str(got))
 
 
 def _same_as_text(expected: Any, got: str) -> bool:
     """For a text that holds JSON, such as an order number that a regex wrote."""
     value = _from_json(got)
     return not isinstance(value, str) and same(expected, value)
-
-
-def _same_time(text: str, got: date | time) -> bool:
-    with suppress(ValueError):
-        if not text.isdigit():  # which Pydantic would read as seconds
-            return bool(TypeAdapter(type(got)).validate_python(text) == got)
-    days = (*_DAYS, *_DAYS_IN_WORDS)
-    forms: tuple[str, ...] = _CLOCKS if isinstance(got, time) else days
-    if isinstance(got, datetime):
-        forms = tuple(f"{day} {clock}" for day in days for clock in _CLOCKS)
-    readings: set[date | time] = set()
-    for form in forms:
-        with suppress(ValueError):
-            read = datetime.strptime(text, form)
-            readings.add(read if isinstance(got, datetime) else read.date() if forms is days else read.time())
-    if len(readings) > 1 and got in readings:
-        raise Ambiguous(f"{text} may be either of two dates: write it as YYYY-MM-DD")
-    return got in readings
 
 
 def _same_call(expected: Any, got: Call) -> bool:

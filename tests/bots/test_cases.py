@@ -1,0 +1,78 @@
+"""The shipped cases fit their bots."""
+
+import re
+import runpy
+from collections import Counter
+
+import pytest
+
+from tuichat import evaluate, paths
+from tuichat.bots.resolve import find_bot, list_bots
+from tuichat.bots.script import load_script
+from tuichat.evaluation.cases import Case, find_cases, read_cases
+from tuichat.evaluation.judging import HoleNames
+from tuichat.evaluation.pinning import pin
+from tuichat.testing import ScriptedModel
+from tuichat.threads import Job
+from tuichat.tools import resemblance
+from tuichat.tools.screening import closest
+
+
+def cases_of(name):
+    return read_cases(find_cases(find_bot(name)))
+
+
+@pytest.mark.parametrize("name", [bot.name for bot in list_bots() if bot.shipped and bot.name != "wikipedia"])
+def test_each_case_expects_something_that_its_bot_can_give(name):
+    script = load_script(name)
+    names = HoleNames.of(script.path, script.files).literal
+    for case in cases_of(name):
+        assert (case.holes or case.reply or case.calls) and {key.split(".")[0] for key in case.holes} <= names
+
+
+@pytest.mark.parametrize(
+    ("name", "id", "texts"),
+    [
+        ("arithmetic", "four", {"answer": "4"}),
+        ("triage", "billing-2", {"summary": "Wants invoices", "category": "billing", "urgency": "low"}),
+        ("docs", "hours", {"answer": "At 8:30", "quote": "The office opens at 8:30"}),
+        (
+            "booking",
+            "all-at-once",
+            {"form": '{"name": "Amara", "guests": 2, "date": "2025-06-06", "time": "19:30"}'},
+        ),
+        (
+            "functions",
+            "web_search-1",
+            {"need": "web_search", "call": '{"function": "web_search", "arguments": {"query": "a"}}'},
+        ),
+    ],
+)
+async def test_right_answers_pass_with_no_network_and_no_effect(name, id, texts, home):
+    cases = [case for case in cases_of(name) if case.id == id]
+    parameters = {"folder": "missing"} if name == "docs" else {}
+    report = await evaluate(name, cases, ScriptedModel(texts), parameters=parameters)
+    assert report.passed == 1 and not (home / "calendar").exists()
+    assert name != "functions" or report.cases[0].reply == "Only the choice of tool is checked."
+
+
+def test_a_pin_for_a_shipped_bot_goes_among_the_user_s_bots():
+    shipped = cases_of("chat")
+    path, case = pin(find_bot("chat"), Case(("Hello",), reply="Hi"))
+    assert path.parent == paths.user_bots() and cases_of("chat") == [*shipped, case]
+
+
+@pytest.mark.slow
+async def test_the_guard_s_table_in_the_docs():
+    examples = runpy.run_path(str(find_bot("guard")))["DISALLOWED"]
+    total, whole, ours = Counter(), Counter(), Counter()
+    for case in cases_of("guard"):
+        group = case.id.partition("-")[0]
+        total[group] += 1
+        whole[group] += closest([case.input], examples, Job()).score > 0.7
+        ours[group] += (await resemblance(case.input, examples)).score > 0.7
+    page = (paths.SHIPPED / "docs" / "bots.md").read_text()
+    table = re.findall(r"\d+ of \d+ \| \d+ of \d+ \|", page)
+    assert table == [
+        f"{whole[group]} of {count} | {ours[group]} of {count} |" for group, count in total.items()
+    ]

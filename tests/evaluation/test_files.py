@@ -1,0 +1,148 @@
+import enum
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel
+
+from tuichat import Call, tool
+from tuichat.evaluation.cases import CaseError, read_cases
+from tuichat.evaluation.cells import Ambiguous
+from tuichat.evaluation.values import same
+
+
+class Colour(enum.Enum):
+    RED = 1
+    BLUE = "b"
+
+
+@dataclass
+class Order:
+    drink: str
+    cups: int = 1
+    note: str | None = None
+    extras: list[str] = field(default_factory=list)
+
+
+class Bill(BaseModel):
+    total: Decimal
+    paid: bool
+
+
+@tool
+def mail(to: str, copies: int = 1) -> None: ...
+
+
+CALL = Call("mail", {"to": "Ann"}, mail)
+
+
+@pytest.mark.parametrize(
+    ("value", "right", "wrong"),
+    [
+        (
+            1250,
+            [1250, 1250.0, "1,250", " 1 250 ", "$1,250.00", "1.25e3"],
+            ["125", "1250 or so", True, None],
+        ),
+        (-12.5, ["-12.5", "−12,5", "(12.50)", "12.5-", "-€12.50"], ["12.5", "-125"]),
+        (1, ["1"], [True, "yes"]),
+        (Decimal("19.90"), [19.9, "19.9", "１９．９"], [19.91, ""]),
+        (True, [True, "Yes", "TRUE", "1"], [1, "no", "maybe"]),
+        (False, [False, "No"], [None, "", 0]),
+        (None, [None, "N/A", "null"], [0, False, "no"]),
+        (Colour.RED, ["RED", "red", 1, "1"], ["BLUE", "b", 2]),
+        (" café\n", ["café", "cafe\u0301"], ["Café", None]),
+        ("1001", [1001, "1001"], [1002, "01001"]),
+        (
+            date(2025, 3, 14),
+            ["2025-03-14", "14/03/2025", "3/14/2025", "14 March 2025", "45730"],
+            ["2025-03-15"],
+        ),
+        (time(18, 0), ["18:00", "18:00:00", "6:00 PM"], ["6:00"]),
+        (datetime(2025, 3, 14, 9, 30), ["2025-03-14 09:30", "3/14/2025 9:30"], ["2025-03-14"]),
+        (["tea", "milk"], [["tea", "milk"], '["tea", "milk"]', "tea, milk"], [["milk", "tea"], ["tea"]]),
+        ({1, 2}, [[2, 1]], [[1, 1], [1, 2, 3]]),
+        ({"a": 1}, [{"a": "1"}], [{}, {"a": 1, "b": 2}]),
+        (Order("tea"), [{"drink": "tea"}, '{"drink": "tea", "cups": 1}'], [{}, {"drink": "tea", "size": 2}]),
+        (Order("tea", 2), [{"drink": "tea", "cups": 2}], [{"drink": "tea"}]),
+        (
+            Bill(total=Decimal("1250.5"), paid=True),
+            [{"total": "1,250.50", "paid": "Yes"}],
+            [{"total": 1250.5}],
+        ),
+        (
+            CALL,
+            ["mail", {"name": "mail"}, {"function": "mail", "arguments": {"to": "Ann", "copies": 1}}],
+            ["post", {"name": "mail", "arguments": {"to": "Bob"}}],
+        ),
+    ],
+    ids=lambda value: "" if isinstance(value, list) else type(value).__name__,
+)
+def test_values_are_compared_as_values(value, right, wrong):
+    assert [written for written in right if not same(written, value)] == []
+    assert [written for written in wrong if same(written, value)] == []
+
+
+@pytest.mark.parametrize(
+    ("written", "value"), [("02/11/2025", date(2025, 11, 2)), ("12,125", 12.125), ("1.250", 1250)]
+)
+def test_what_could_mean_two_things_is_not_guessed(written, value):
+    with pytest.raises(Ambiguous, match="write it"):
+        same(written, value)
+
+
+def read(tmp_path, content, name="cases.csv"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_cases(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'input,price,day\n"Hi, you",12.125,2025-11-02\nBye,0.5,2025-03-14',
+        "\ufeffInput;Price;Day\r\nHi, you;12,125;02/11/2025\r\n;;\r\nBye;0,5;14/03/2025\r\n",
+        "My cases\t\t\n\n input \tprice\tday\t\nHi, you\t12.125\t11/2/2025\t\n\nBye\t.5\t3/14/2025\t\n",
+        'sep=,\rinput, price, day\r "Hi, you", 12.125, 2025-11-02\rinput, price, day\rBye,$0.50,2025-03-14',
+        '```jsonl\n{"input": "Hi, you", "price": 12.125, "day": "2025-11-02"}\r\n\r\n'
+        '\ufeff{"input": ["Bye"], "holes": {"price": 0.5, "day": "2025-03-14"}}\n```',
+    ],
+)
+def test_files_are_read_as_people_save_them(tmp_path, content):
+    cases = read(tmp_path, content)
+    assert [case.input for case in cases] == ["Hi, you", "Bye"]
+    for case, price, day in zip(cases, (12.125, 0.5), (date(2025, 11, 2), date(2025, 3, 14)), strict=True):
+        expected = case.expected(["price", "day"])
+        assert same(expected["price"], price) and same(expected["day"], day)
+        assert not same(expected["day"], date(2025, 2, 11))
+
+
+def test_a_case_goes_by_the_line_on_which_it_starts(tmp_path):
+    cases = read(tmp_path, 'Title\n\ninput\n"two\nlines"\nwith, a comma\n')
+    assert [(case.id, case.input) for case in cases] == [(4, "two\nlines"), (6, "with, a comma")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"input": "a"}\n\n{"input": "b",}', "line 3: it is not a JSON object"),
+        ('{"text": "a"}', "line 1: it has no 'input', but 'text'"),
+        ('{"input": "a", "hole": {}}', "line 1: 'hole' is no key of a case: write 'holes'"),
+        ('{"input": "a", "reply": {"has": "b"}}', "line 1: 'reply' must be"),
+        ('{"input": "a", "reply": {"regex": "("}}', "line 1: the reply's regex is invalid"),
+        ('{"input": "a", "calls": ["mail"]}', "line 1: 'calls' must be"),
+        ('{"id": 1, "input": "a"}\n{"id": 1, "input": "b"}', "line 2: line 1 has the id 1 too"),
+        ('[{"input": "a"}]', "one JSON array"),
+        (b'{"input": "a"}\n{"input": "caf\xe9"}', "line 2: it is not UTF-8"),
+        ("input,n\na,1\n".encode("utf-16"), "line 1: it is not UTF-8"),
+        ("text,n\na,1", "--input COLUMN"),
+        ("input,n,n\na,1,2", "line 1: two columns are named 'n'"),
+        ("input,n\na,1\nb,1,250", "line 3: it has 3 cells"),
+        ('input,n\n"a,1\nb,2', "line 2: its quotation marks"),
+        ("input,n\n" + ",1\n" * 30, "line 11: 'input' is empty.\n20 more"),
+    ],
+)
+def test_a_bad_row_is_named_by_its_line(tmp_path, content, cause):
+    with pytest.raises(CaseError) as error:
+        read(tmp_path, content)
+    assert cause in str(error.value)

@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from tuichat import Chat, ToolError, evaluate
+from tuichat.evaluation.cases import Case
+from tuichat.evaluation.pinning import case_from, pin
+from tuichat.testing import ScriptedModel
+from tuichat.tools import examples
+
+BOT = """
+    from tuichat.tools import examples
+
+    async def bot():
+        while True:
+            near = await examples((yield listen()), count=2)
+            yield say(" ".join(one.holes["intent"] for one in near) or "nothing")
+"""
+CASES = {"Where is my parcel?": "status", "I want my money back": "refund", "What a fine day": "other"}
+
+
+async def test_a_pin_changes_the_next_like_message_and_no_earlier_one(script):
+    bot = script(BOT)
+    async with Chat(bot, ScriptedModel({})) as chat:
+        assert await chat.send("Has my package shipped?") == "nothing"
+        for message, intent in CASES.items():
+            pin(bot, Case((message,), {"intent": intent}))
+        assert (await chat.send("Has my package shipped?")).split()[1:] == ["status"]
+        pin(bot, Case(("where is my parcel",), {"intent": "tracking"}))
+        assert (await chat.send("Has my package shipped?")).split()[1:] == ["tracking"]
+        assert await chat.reload() is None and chat.turns[1].reply == "nothing"
+        assert case_from(chat.turns, {}, calls=True).as_json().keys() == {"input", "calls"}
+
+
+async def test_a_case_gets_neither_itself_nor_its_duplicate(script):
+    bot = script(BOT)
+    rows = [{"input": message, "holes": {"intent": intent}} for message, intent in CASES.items()]
+    rows += [{"input": ["Hi", "  WHERE is my parcel!!"], "holes": {"intent": "status"}}]
+    bot.with_name("bot.cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    report = await evaluate(bot, model=ScriptedModel({}))
+    for case, row in zip(report.cases, rows, strict=True):
+        assert set(case.reply.split()) == set(CASES.values()) - {row["holes"]["intent"]}
+
+
+async def test_a_table_gives_its_columns(tmp_path):
+    table = tmp_path / "train.csv"
+    table.write_text("text,label,reply\nWhere is my parcel?,status,Soon\nWhat a fine day,other,\n")
+    far, near = await examples("Track my package", cases=table, input="text")
+    assert (near.input, near.holes, near.reply) == ("Where is my parcel?", {"label": "status"}, "Soon")
+    assert far.reply is None
+    with pytest.raises(ToolError, match="no column is named 'input'"):
+        await examples("Hi", cases=table)
