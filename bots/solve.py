@@ -17,7 +17,7 @@ EXAMPLES = {
 @dataclass
 class Solution:
     number: Decimal
-    working: str = field(compare=False)  # so that tries which agree on the number vote together
+    working: str = field(compare=False)  # only the number is voted on
 
     def __str__(self):  # as the trace shows it
         return f"{self.number:,f}"

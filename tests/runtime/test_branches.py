@@ -371,3 +371,17 @@ async def test_stop_ends_every_branch():
         await asyncio.wait([sending])
         assert sending.cancelled() and asyncio.all_tasks() == before
         assert await chat.send("go") == "here"
+
+
+async def test_turns_that_branches_drop_stay_dropped(events):
+    async def bot():
+        while True:
+            yield listen()
+            yield parallel(hole("x", max_tokens=5), aside(solve(), fresh=True))
+
+    model = ScriptedModel({"x": "x", "working": "w", "number": "1"}, context=400)
+    async with Chat(bot, model, on_event=events.append) as chat:
+        for number in range(8):
+            await chat.send(f"{number}" * 50)
+    dropped = [turn.dropped for turn in chat.turns]
+    assert dropped == sorted(dropped) and len(events.warnings) == len(set(dropped)) - 1 > 0

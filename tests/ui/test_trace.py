@@ -126,11 +126,11 @@ async def test_branches_are_folded_and_one_can_be_inspected_or_picked(bot):
         assert "select one of its samples" in user.words
         await user.press("enter", "down", "down", "right")
         for text in (
-            "▸ 1 6 ✓ won 67%",
-            "▾ 2 24 17%",
+            "▸ #1: 6 67% ✓ won",
+            "▾ #2: 24 17%",
             "Working: ⟦working: b⟧",
             "all ▸ '24'",
-            "▸ 3 ✗ ValueError",
+            "▸ #3: ✗ ValueError",
         ):
             assert text in user.words
         assert "p pick as winner" in user.words and "⟦working: a⟧" not in user.words

@@ -39,7 +39,7 @@ def set_by_hand(turn: Turn) -> list[str]:
 
 
 def _holes(turn: Turn) -> list[HoleRecord]:
-    return [record for record in turn.records if isinstance(record, HoleRecord) and record.succeeded]
+    return [record for record in turn.without_losers if isinstance(record, HoleRecord) and record.succeeded]
 
 
 def case_from(

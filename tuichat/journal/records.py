@@ -256,6 +256,17 @@ class Turn:
     def effects(self) -> list[ToolRecord]:
         return [record for record in self.records if isinstance(record, ToolRecord) and record.effect]
 
+    @property
+    def without_losers(self) -> list[Record]:
+        """Its records, except those in the samples that did not win."""
+        forks = (record for record in self.records if isinstance(record, ForkRecord))
+        winners = {fork.path: fork.winner for fork in forks if fork.step != "parallel"}
+
+        def has_won(path: BranchPath) -> bool:
+            return all(winners.get(path[:end], path[end]) == path[end] for end in range(1, len(path), 2))
+
+        return [record for record in self.records if has_won(record.branch)]
+
     def record_id(self, index: int) -> str:
         return f"{self.id}.{index}"
 

@@ -51,10 +51,10 @@ def branch_row(branch: BranchBlock, width: int) -> Row:
         value = Fragment("stopped", "muted")
     elif end and end.winner == branch.index:
         value = Fragment(result.value, "success strong")
-        remark = f" {'✎ picked' if end.picked else '✓ won'}{_measure(result)}"
+        remark = f"{_measure(result)} {'✎ picked' if end.picked else '✓ won'}"
     else:
         value, remark = Fragment(result.value), _measure(result) if result.counted or not end else " unused"
-    left = _selectable(branch, [value], f"{branch.index + 1} ")
+    left = _selectable(branch, [value], f" #{branch.index + 1}:")
     return spread(left, [Fragment(remark, "muted", branch.id)], min(width, width_of(left) + len(remark)))
 
 
@@ -65,5 +65,5 @@ def _measure(result: BranchResult) -> str:
 
 
 def _selectable(fold: Fold, pieces: list[Fragment], name: str = "") -> list[Fragment]:
-    handle = Fragment(f"{'▾' if fold.is_open else '▸'} {name}", "hole strong handle")
-    return [piece._replace(target=fold.id) for piece in (handle, *pieces)]
+    handle = Fragment(f"{'▾' if fold.is_open else '▸'}{name}", "hole strong handle")
+    return [piece._replace(target=fold.id) for piece in (handle, Fragment(" "), *pieces)]

@@ -1,5 +1,6 @@
 """The facts behind the status line."""
 
+import math
 from dataclasses import dataclass, field
 
 from tuichat.kernel.messages import KernelDied, MemoryUsed, ModelFailed, Opened
@@ -40,7 +41,8 @@ class Status:
             case TurnEnded():
                 self.context_used = _used(event) or self.context_used
                 if event.generated_tokens and self._hole_seconds and event.status == "done":
-                    self.speed = event.generated_tokens / self._hole_seconds
+                    seconds = min(self._hole_seconds, event.seconds or math.inf)  # branches' holes overlap
+                    self.speed = event.generated_tokens / seconds
 
 
 def _used(event: Event) -> int:
