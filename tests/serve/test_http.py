@@ -310,7 +310,7 @@ async def test_fifty_clients_each_get_their_own_replies_or_a_429(served):
     bot = await served(naming, {"answer": "You are"})
     names = [f"client {number}" for number in range(50)]
     clients = asyncio.gather(*map(client, names))
-    await until(lambda: len(refused) == 50 - 36)
+    await until(lambda: len(refused) == 50 - 40)  # 8 run, as many as the model batches, and 32 wait
     gate.set()
     assert await clients == [None if name in refused else f"You are\n{name}" for name in names]
 
