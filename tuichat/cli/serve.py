@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import secrets
-import socket
+from functools import partial
 
 import click
 
@@ -16,33 +16,16 @@ from tuichat.models.pool import ModelPool
 
 KEY_VARIABLE = "TUICHAT_API_KEY"
 
+_number_option = partial(click.option, show_default=True, metavar="N")
+
 
 @click.command()
 @click.argument("bot", shell_complete=complete_bot)
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="H", help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8642,
-    show_default=True,
-    metavar="N",
-    help="0 takes a free one.",
-)
-@click.option(
-    "--queue",
-    type=click.IntRange(min=0),
-    default=32,
-    show_default=True,
-    metavar="N",
-    help="Requests that may wait.",
-)
-@click.option(
-    "--memory",
-    type=click.IntRange(min=1),
-    default=256,
-    show_default=True,
-    metavar="MB",
-    help="For stored conversations.",
+@_number_option("--port", type=click.IntRange(0, 65535), default=8642, help="0 takes a free one.")
+@_number_option("--queue", type=click.IntRange(min=0), default=32, help="Requests that may wait.")
+@_number_option(
+    "--memory", type=click.IntRange(min=1), default=256, metavar="MB", help="For stored conversations."
 )
 @parameters_option
 @model_options
@@ -75,12 +58,8 @@ def serve(
             service = Service(script, models, parameters, choice.defaults, Memory(memory * MEGABYTE), log)
             log(f"serving {service.name} on {model.info.name} at {url_of(listener)}")
             log(f"the key is in {KEY_VARIABLE}" if given_key else f"the key is {key}")
-            if not _is_loopback(listener):
+            if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
                 log("other machines can reach it, over plain HTTP. Use an SSH tunnel or a TLS proxy.")
             await serve_on(listener, build_app(service, key, queue))
 
     run_with_models(choice, console, work)
-
-
-def _is_loopback(listener: socket.socket) -> bool:
-    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback

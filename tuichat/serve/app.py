@@ -11,8 +11,8 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tuichat.serve.completion import JOURNAL_HEADER, Completion, error_response, json_response
-from tuichat.serve.errors import ApiError
+from tuichat.serve.completion import JOURNAL_HEADER, Completion
+from tuichat.serve.errors import ApiError, json_response
 from tuichat.serve.request import read_request
 from tuichat.serve.service import Service
 
@@ -50,7 +50,7 @@ class _Routes:
             self._check_key(request)
             await self._route(request, send)
         except ApiError as error:
-            await error_response(error)(scope, receive, send)
+            await error.response()(scope, receive, send)
         except ClientDisconnect:
             return
 

@@ -6,11 +6,10 @@ import secrets
 import time
 from typing import Any
 
-from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tuichat.language.errors import TuichatError
-from tuichat.serve.errors import ApiError
+from tuichat.serve.errors import ApiError, json_response
 from tuichat.serve.reply import Reply
 from tuichat.serve.request import ChatRequest
 from tuichat.serve.service import Service
@@ -18,14 +17,6 @@ from tuichat.serve.service import Service
 JOURNAL_HEADER = "x-tuichat-journal"
 
 Json = dict[str, Any]
-
-
-def json_response(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(json.dumps(body), status, headers, "application/json")
-
-
-def error_response(error: ApiError) -> Response:
-    return json_response(error.body(), error.status, error.headers())
 
 
 class Completion:
@@ -52,11 +43,12 @@ class Completion:
             if (first := await self._texts.get()) is not None:
                 await self._stream(first, turn, send)
             elif error := _outcome(turn):
-                await error_response(error)(scope, receive, send)
+                await error.response()(scope, receive, send)
             elif self._request.stream:
                 await self._stream(None, turn, send)
             else:
-                await json_response(self._whole(), headers=self._headers())(scope, receive, send)
+                headers = {JOURNAL_HEADER: self._reply.journal}
+                await json_response(self._whole(), headers=headers)(scope, receive, send)
         finally:
             leaving.cancel()
             await asyncio.wait([leaving, turn])
@@ -80,7 +72,7 @@ class Completion:
             "content-type": "text/event-stream; charset=utf-8",
             "cache-control": "no-cache",
             "x-accel-buffering": "no",
-            **self._headers(),
+            JOURNAL_HEADER: self._reply.journal,
         }
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": raw})
@@ -103,9 +95,6 @@ class Completion:
         message = {"role": "assistant", "content": self._reply.text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": self._usage()}
-
-    def _headers(self) -> dict[str, str]:
-        return {JOURNAL_HEADER: self._reply.journal}
 
     def _finish_reason(self) -> str:
         return "length" if self._reply.cut else "stop"

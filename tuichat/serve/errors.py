@@ -3,11 +3,16 @@
 A bot's error may quote its prompt, a hidden value or a tool's arguments, so a client is told only its kind.
 """
 
+import json
 from typing import Any
+
+from starlette.responses import Response
 
 from tuichat.language.errors import ChatEnded, ConstraintError, ContextError, Denied, ModelError, ToolError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
+_NO_RETRY = {"x-should-retry": "false"}  # or the openai client would run a failed turn twice more
 _SEE_LOG = "The server's log has the cause."
 _KINDS: tuple[tuple[type[Exception], int, str, str], ...] = (
     (ChatEnded, 400, "conversation_ended", "The bot has ended this conversation. Start a new one."),
@@ -34,6 +39,10 @@ _KINDS: tuple[tuple[type[Exception], int, str, str], ...] = (
 )
 
 
+def json_response(body: dict[str, Any], status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
 class ApiError(Exception):
     def __init__(self, status: int, code: str, message: str, parameter: str | None = None) -> None:
         super().__init__(message)
@@ -52,9 +61,5 @@ class ApiError(Exception):
         kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
         return {"error": {"message": str(self), "type": kind, "param": self.parameter, "code": self.code}}
 
-    def headers(self) -> dict[str, str]:
-        if self.status == 429:
-            return {"retry-after": "1"}
-        if self.status == 401:
-            return {"www-authenticate": "Bearer"}
-        return {"x-should-retry": "false"}  # or the openai client would run a failed turn twice more
+    def response(self) -> Response:
+        return json_response(self.body(), self.status, _HEADERS.get(self.status, _NO_RETRY))

@@ -23,7 +23,7 @@ from tuichat.serve.request import ChatRequest, Exchange
 RESEND_SECONDS = 600
 _KEPT_TRIES = 8
 _ENTRY_BYTES = 400
-_BYTES_A_CHARACTER = 3  # of a turn's repr, for what Python takes to hold it
+_BYTES_A_CHARACTER = 3  # memory used, for each character of a turn's repr
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +48,10 @@ class Node:
 class _Try:
     """One run of a request that was abandoned or had effects."""
 
-    shown: str  # squeezed
+    shown: str  # the reply so far, without whitespace
     is_finished: bool
-    with_effects: tuple[Turn, ...]  # but for an opening that finished
-    opened: tuple[Turn, ...]  # the path through such an opening, which the next try reuses
+    with_effects: tuple[Turn, ...]  # its turns that had effects, except a finished opening
+    opened: tuple[Turn, ...]  # the path to a finished opening with effects, which the next try reuses
     when: float
 
 
@@ -64,8 +64,8 @@ class Recall:
     is_carried_over: bool
     message: str | None  # with any unanswered messages before it
     at_risk: list[Turn]  # earlier tries, whose effects this request could repeat
-    inherited: list[Turn]  # those of them that were tries at an earlier message
-    keys: list[bytes]  # its own, and those of abandoned requests whose message it types again
+    inherited: list[Turn]  # the part of `at_risk` that comes from earlier messages
+    keys: list[bytes]  # of this request, and of abandoned ones with the same message
 
 
 class Memory:
@@ -80,7 +80,7 @@ class Memory:
         self._sizes: OrderedDict[Node | bytes, int] = OrderedDict()  # the least recently used first
 
     def unanswered_keys(self, request: ChatRequest) -> list[bytes]:
-        """Of the requests that came after the known history, this one last. Any of them may be running."""
+        """A key for each request after the known history, this one last. Any of them may be running."""
         return [key for key, _ in self._locate(request)[1]]
 
     def recall(self, request: ChatRequest) -> Recall:
@@ -118,7 +118,7 @@ class Memory:
         )
 
     def remember(self, request: ChatRequest, recall: Recall, path: Sequence[Turn], reply: str) -> None:
-        """Files the journal of a request that was answered."""
+        """Stores the journal of a request that was answered."""
         parent = recall.node
         before = parent.path() if parent else []
         if not (before and len(path) >= len(before) and path[len(before) - 1] is before[-1]):
@@ -135,7 +135,7 @@ class Memory:
     def remember_try(self, recall: Recall, path: Sequence[Turn], shown: str, is_finished: bool) -> None:
         """Notes a request's run, however it ended, so that a retry repeats none of its effects."""
         old = {turn.id for turn in recall.past}
-        # What was refused stays refused, even once the abandoned exchange has a finished look-alike.
+        # Inherited effects stay at risk even after a later try finishes with the same visible text.
         with_effects = list(recall.inherited)
         opened: tuple[Turn, ...] = ()
         for index, turn in enumerate(path):
@@ -154,7 +154,7 @@ class Memory:
         self._evict()
 
     def _locate(self, request: ChatRequest) -> tuple[Node | None, list[tuple[bytes, Exchange]]]:
-        """The longest known start of the history, and each request after it with its key."""
+        """The longest known prefix of the history, and each request after it with its key."""
         keys = _history_keys(request)
         known = next((count for count in range(len(keys) - 1, 0, -1) if keys[count] in self._nodes), 0)
         rest = zip(keys[known:], [*request.history[known:], Exchange(request.message, "")], strict=True)
@@ -202,7 +202,7 @@ def _request_key(history: bytes, message: str | None) -> bytes:
 
 
 def _history_keys(request: ChatRequest) -> list[bytes]:
-    """One for each start of the history, the empty one first."""
+    """A key for each prefix of the history, the empty one first."""
     return list(accumulate(request.history, _then, initial=_digest(b"", request.client)))
 
 

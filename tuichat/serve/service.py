@@ -50,7 +50,7 @@ class Service:
             reply.flush()
             return
         async with AsyncExitStack() as held:
-            # What effects an earlier try had is known only once it has ended.
+            # Wait for earlier tries: their effects are known only once they have ended.
             for key in self._memory.unanswered_keys(request):
                 await held.enter_async_context(self._running.setdefault(key, asyncio.Lock()))
             await held.enter_async_context(self._slots)
@@ -61,7 +61,7 @@ class Service:
         if reply.journal == "new" and recall.past:  # the opening of an earlier try
             reply.write(recall.past[0].reply)
             reply.end_turn()
-        # As other branches of the turns to come, earlier tries make their effects need approval.
+        # Earlier tries join the journal as sibling branches, so repeating their effects needs approval.
         openings = [replace(turn, parent=None) for turn in recall.at_risk if turn.is_opening]
         chat = self._chat(request, [*openings, *recall.past], reply)
         is_finished = False
@@ -71,7 +71,7 @@ class Service:
                     path = chat.turns
                 chat = self._chat(request, [*(replace(t, parent=path[-1].id) for t in tries), *path], reply)
             async with chat:
-                # A new bot that has returned said all that it has to say before it listened.
+                # If a new bot returns before its first `listen`, its greeting is the whole reply.
                 if recall.message is not None and not (chat.ended and reply.journal == "new"):
                     await chat.send(recall.message)
                 reply.flush()
