@@ -17,7 +17,7 @@ def _downloaded(repo):
 
 
 def _converted(folder, name):
-    from tuichat.models.store.convert import converted
+    from tuichat.models.store.convert.cache import converted
     from tuichat.threads import Job
 
     return converted(folder, name, Job())

@@ -7,7 +7,6 @@ import click
 
 from tuichat.cli.console import Console
 from tuichat.cli.options import catalogue_option, complete_model, engine_option
-from tuichat.language.events import Progress
 from tuichat.language.generation import ModelOptions
 from tuichat.models import loader
 from tuichat.terminal import printable
@@ -40,9 +39,5 @@ def models(context: click.Context, engine: Engine, catalogue: str | None) -> Non
 def pull(outer: ModelOptions, name: str, engine: Engine, catalogue: str | None) -> None:
     """Download a model, and print where it is."""
     options = ModelOptions(engine or outer.engine, catalogue=catalogue or outer.catalogue)
-    console = Console()
-    try:
-        path = asyncio.run(loader.pull(name, options, console.progress))
-    finally:
-        console.progress(Progress("", finished=True))
+    path = asyncio.run(loader.pull(name, options, Console().progress))
     click.echo(printable(str(path)))

@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from tuichat.language.errors import ModelError
-from tuichat.language.events import Event, ModelReady, Progress
+from tuichat.language.events import Event, ModelReady
 from tuichat.language.generation import ModelOptions
 from tuichat.models.base import Model
 from tuichat.models.loader import open_model
+from tuichat.models.store.sources import is_gguf
 
 ModelName = str | os.PathLike[str]
 
@@ -40,7 +41,7 @@ class ModelPool:
         """A name that finds the main model again, from any folder."""
         if self.name is None:
             return self.ready.info.name if self.ready and not self._given else None
-        is_path = os.sep in self.name or self.name.lower().endswith(".gguf")
+        is_path = os.sep in self.name or is_gguf(self.name)
         return str(Path(self.name).absolute()) if is_path and os.path.exists(self.name) else self.name  # noqa: PTH110
 
     def prefer(self, name: str | None, options: ModelOptions) -> None:
@@ -72,10 +73,7 @@ class ModelPool:
         return task.result()
 
     async def _open(self, name: str | None) -> Model:
-        try:
-            model = await open_model(name, self.options, self._on_event)
-        finally:
-            self._on_event(Progress("", finished=True))
+        model = await open_model(name, self.options, self._on_event)
         if name == self.name:
             self._on_event(ModelReady(model.info))
         return model

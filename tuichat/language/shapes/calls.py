@@ -6,17 +6,12 @@ from functools import lru_cache
 from inspect import Parameter
 from typing import Annotated, Any
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    ValidationError,
-    create_model,
-)
+from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.building import REMEMBERED, brief, misfit
-from tuichat.language.shapes.schemas import SchemaShape, as_text
+from tuichat.language.shapes.schemas import SchemaShape, as_text, closed_object
 from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, first_problem, reason_of
 from tuichat.language.shapes.typed.sketch import Sketch
 from tuichat.language.tools import Call, Tool
@@ -118,18 +113,10 @@ def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
         text = as_text(signature.schema).replace('"$ref": "#/$defs/', f'"$ref": "#/$defs/{number}.')
         arguments = json.loads(text)
         definitions |= {f"{number}.{key}": value for key, value in arguments.pop("$defs", {}).items()}
-        properties = {"function": {"type": "string", "const": name}, "arguments": arguments}
-        options.append(
-            {
-                "type": "object",
-                "properties": properties,
-                "required": [*properties],
-                "additionalProperties": False,
-            }
-        )
-    whole = {"anyOf": options + [{"type": "null"}] * optional} | (
-        {"$defs": definitions} if definitions else {}
-    )
+        options.append(closed_object({"function": {"type": "string", "const": name}, "arguments": arguments}))
+    whole: dict[str, Any] = {"anyOf": options + [{"type": "null"}] * optional}
+    if definitions:
+        whole["$defs"] = definitions
     notes = {key: note for signature in signatures.values() for key, note in signature.typed.notes.items()}
     noted = Noted(as_text(whole), notes, source)
     return CallShape(noted.compile, source, signatures=signatures, optional=optional, noted=noted)

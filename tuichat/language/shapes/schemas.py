@@ -76,6 +76,12 @@ def schema(source: Mapping[str, Any] | bool | Path, exact: bool = False) -> Sche
     return _shape(as_text(source), exact, f"schema({brief(source)}{option})", "The schema")
 
 
+def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
+    """The schema of an object with all of these properties and no others."""
+    required = list(properties)
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
 def as_text(source: Mapping[str, Any] | bool) -> str:
     try:
         return json.dumps(source, allow_nan=False, ensure_ascii=False)

@@ -18,10 +18,10 @@ from urllib.parse import parse_qsl, quote, urlsplit
 import openai
 
 from tuichat.language.errors import ContextError, ModelError
+from tuichat.models.remote.dialects import Json
 from tuichat.models.store.catalogue import RemoteEntry
 
 T = TypeVar("T")
-Json = dict[str, Any]
 
 CONNECT_SECONDS = 10.0
 SILENCE_SECONDS = 300.0  # a server on a CPU says nothing while it reads a long prompt

@@ -27,8 +27,7 @@ from tuichat.masks.expressions import (
     repeat,
 )
 from tuichat.masks.rules import Grammar
-from tuichat.models.remote.connection import Json
-from tuichat.models.remote.dialects import Dialect, Fields, Notation
+from tuichat.models.remote.dialects import Dialect, Json, Notation
 from tuichat.models.remote.schemas import (
     NotStrict,
     strict,
@@ -47,7 +46,7 @@ _NUMBER = "-?[0-9][0-9,]*([.][0-9]+)?([eE]-?[0-9]+)?"  # in the syntax that Olla
 @dataclass(frozen=True)
 class EncodedConstraint:
     notation: Notation | None  # None: the server is only told in words
-    fields: Fields
+    fields: Json
     # Takes a `{"value": ...}` reply, and whether it was cut. Gives the same two for the value.
     unwrap: Callable[[str, bool], tuple[str, bool]] | None = None
     # Without the shape's other spellings, for a model that began like one and wrote something else.
@@ -86,9 +85,8 @@ def _grammars(request: Request, dialect: Dialect, gap: str) -> list[Grammar]:
         return [Grammar(start, grammar.definitions) for start in starts]
     if request.min_tokens and not dialect.has_min_tokens:
         return [Grammar(chain(_words(request.min_tokens, request.stop + request.stop_at), ANYTHING))]
-    return (
-        [Grammar(chain(ANY, ANYTHING))] if gap else []
-    )  # without its last space, the message could look finished
+    # With its trailing space removed, the prefill could look finished, so at least one character is required.
+    return [Grammar(chain(ANY, ANYTHING))] if gap else []
 
 
 _constraint = lru_cache(maxsize=128)(Constraint)  # a constraint caches its exports
@@ -103,7 +101,7 @@ def _words(count: int, phrases: tuple[str, ...]) -> Expression:
 
 
 def _as_schema(
-    shape: Shape[object], dialect: Dialect, send: Callable[[Json], Fields]
+    shape: Shape[object], dialect: Dialect, send: Callable[[Json], Json]
 ) -> EncodedConstraint | None:
     if shape.constraint.json_schema is None:
         string = None if shape.is_free_text else _string_schema(shape)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Notation = Literal["grammar", "regex", "JSON Schema"]
-Fields = dict[str, Any]
+Json = dict[str, Any]
 
-_NO_THOUGHT: Fields = {"chat_template_kwargs": {"enable_thinking": False}}
-_CONTINUE: Fields = {"continue_final_message": True, "add_generation_prompt": False}
+_NO_THOUGHT: Json = {"chat_template_kwargs": {"enable_thinking": False}}
+_CONTINUE: Json = {"continue_final_message": True, "add_generation_prompt": False}
 _COMMON = {name: name for name in ("temperature", "top_p", "seed")}
 _OPEN_WEIGHTS = {**_COMMON, "top_k": "top_k", "min_p": "min_p"}
 
 
-def _response_format(schema: Any) -> Fields:
+def _response_format(schema: Any) -> Json:
     details = {"name": "value", "schema": schema, "strict": True}
     return {"response_format": {"type": "json_schema", "json_schema": details}}
 
@@ -22,18 +22,18 @@ def _response_format(schema: Any) -> Fields:
 class Dialect:
     name: str
     # The fields that carry a constraint in each notation, the best first.
-    notations: Mapping[Notation, Callable[[Any], Fields]] = field(
+    notations: Mapping[Notation, Callable[[Any], Json]] = field(
         default_factory=lambda: {"JSON Schema": _response_format}
     )
     strict_schemas: bool = False  # only OpenAI's subset, with an object at the root
-    prefill: Fields | None = field(default_factory=dict)  # sent with a prefill; None if it takes none
-    with_constraint: Fields = field(default_factory=dict)
+    prefill: Json | None = field(default_factory=dict)  # sent with a prefill; None if it takes none
+    with_constraint: Json = field(default_factory=dict)
     sampling: Mapping[str, str] = field(default_factory=lambda: _COMMON)
     max_tokens: str = "max_tokens"
     has_min_tokens: bool = False
     tokenizer: Literal["llama", "vllm"] | None = None  # whose endpoints it has
     has_template: bool = True  # the messages go through a chat template, as one string
-    no_thought: Fields = field(default_factory=dict)  # switches thinking off
+    no_thought: Json = field(default_factory=dict)  # switches thinking off
     hides_thoughts: bool = False
     context: int = 8192  # where neither the server nor the entry tells
     concurrency: int = 4

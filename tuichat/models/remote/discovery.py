@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuichat.language.errors import ModelError
-from tuichat.models.remote.connection import BadRequest, Connection, Json
-from tuichat.models.remote.dialects import LLAMA_SERVER, OLLAMA, OPENAI, SGLANG, UNKNOWN, VLLM, Dialect
+from tuichat.models.remote.connection import BadRequest, Connection
+from tuichat.models.remote.dialects import LLAMA_SERVER, OLLAMA, OPENAI, SGLANG, UNKNOWN, VLLM, Dialect, Json
 from tuichat.models.store.catalogue import RemoteEntry
 
 _NAMED = {"llama-server": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG, "ollama": OLLAMA, "openai": OPENAI}

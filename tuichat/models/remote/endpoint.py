@@ -13,8 +13,8 @@ from typing import Literal
 from tuichat.decoding.prompt.thinking import ThoughtSplitter
 from tuichat.language.errors import ConstraintError, ContextError, ModelError
 from tuichat.language.generation import Prompt, Sampling, Span, Usage
-from tuichat.models.remote.connection import BadRequest, Connection, Json, TransientError, retrying
-from tuichat.models.remote.dialects import Fields
+from tuichat.models.remote.connection import BadRequest, Connection, TransientError, retrying
+from tuichat.models.remote.dialects import Json
 from tuichat.models.remote.discovery import Server
 from tuichat.models.remote.escaping import ZERO_WIDTH_SPACE
 from tuichat.models.remote.messages import ChatMessages, MessageAdapter
@@ -33,8 +33,8 @@ class CompletionRequest:
     prompt: Prompt  # its opening, if any, is the prefill
     max_tokens: int
     sampling: Sampling = field(default_factory=lambda: Sampling(temperature=0))
-    constraint: Fields = field(default_factory=dict)
-    extras: Fields = field(default_factory=dict)
+    constraint: Json = field(default_factory=dict)
+    extras: Json = field(default_factory=dict)
 
 
 @dataclass
@@ -125,10 +125,10 @@ class Endpoint:
         note = "The thought did not end, so the model was asked again with thinking switched off"
         return replace(reply, thought=True, thought_cut=True, notes=(*reply.notes, note))
 
-    def _body(self, request: CompletionRequest, chat: ChatMessages, limit: int) -> Fields:
+    def _body(self, request: CompletionRequest, chat: ChatMessages, limit: int) -> Json:
         dialect = self.dialect
         sampling = asdict(request.sampling)
-        body: Fields = {name: sampling[own] for own, name in dialect.sampling.items()}
+        body: Json = {name: sampling[own] for own, name in dialect.sampling.items()}
         if dialect.has_min_tokens:  # to these servers, -1 is no top_k, and a top_p of 0 is an error
             body |= {"top_k": body["top_k"] or -1, "top_p": body["top_p"] or 1e-6}
         body |= {self._limit_field: limit, "stream_options": {"include_usage": True}, **request.extras}
@@ -143,7 +143,7 @@ class Endpoint:
         }
         return {"messages": chat.messages, **kept}
 
-    def _drop_refused_field(self, refusal: BadRequest, body: Fields) -> bool:
+    def _drop_refused_field(self, refusal: BadRequest, body: Json) -> bool:
         """Reasoning models refuse sampling parameters, one in each answer."""
         named = {str(refusal.parameter)} if refusal.parameter else set(re.findall(r"\w+", refusal.reason))
         if not re.search("support|unknown|unrecogni|not permitted|too large", refusal.reason, re.IGNORECASE):
@@ -172,7 +172,7 @@ class _CompletionStream:
     """Reads one response, and passes its text and thought to the listener."""
 
     connection: Connection
-    body: Fields
+    body: Json
     chat: ChatMessages
     size: int  # of the prompt
     listen: Listener

@@ -37,9 +37,8 @@ class Escaper:
             answers.update(dict.fromkeys(new, False))
         else:
             asked = new[:_QUESTIONS]
-            for name, tokens in zip(
-                asked, await asyncio.gather(*map(self._tokenizer.text, asked)), strict=True
-            ):
+            tokenized = await asyncio.gather(*map(self._tokenizer.text, asked))
+            for name, tokens in zip(asked, tokenized, strict=True):
                 answers[name] = tokens is None or len(tokens) == 1
 
         def broken(match: re.Match[str]) -> str:

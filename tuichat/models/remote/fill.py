@@ -106,7 +106,7 @@ class RemoteFill:
             outer, asked.preamble, budget, self._on_span, bool(encoded.fallback)
         )
         repeated = estimate_text(asked.preamble.repeats[0]) if asked.preamble.is_new_message else 0
-        # Not with a shape: once that is complete, a server that may not end has no token left to write.
+        # Only for free text: once a shape is complete, min_tokens would leave the server no legal token.
         has_least = (
             request.min_tokens and self._endpoint.dialect.has_min_tokens and request.shape.is_free_text
         )
@@ -161,7 +161,7 @@ def _logprobs(reply: CompletionResult) -> list[float]:
 
 
 def _is_long_enough(request: Request, streamed: StreamedText, reply: CompletionResult) -> bool:
-    """A shape has the last word on length, as it has under a local mask."""
+    """A shape overrides `min_tokens`, as it does under a local mask."""
     counted = reply.finish == "stop" and not reply.thought and reply.generated_tokens > request.min_tokens
     return streamed.is_long_enough or counted or not request.shape.is_free_text
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from tuichat.decoding.prompt.roles import STRICTEST, RoleRules, adapt, alternate
 from tuichat.language.generation import Message, Prompt
-from tuichat.models.remote.connection import BadRequest, Json, is_about_roles
-from tuichat.models.remote.dialects import Dialect
+from tuichat.models.remote.connection import BadRequest, is_about_roles
+from tuichat.models.remote.dialects import Dialect, Json
 from tuichat.models.remote.escaping import Escaper
 from tuichat.models.remote.tokenizer import ServerTokenizer
 

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from itertools import count
 from typing import Any
 
 from tuichat.language.errors import ConstraintError
-from tuichat.language.generation import Message, Prompt
+from tuichat.language.generation import Message, Prompt, Span
 from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.dialects import Notation
 from tuichat.models.remote.endpoint import CompletionRequest, Endpoint
@@ -49,11 +50,12 @@ class Probes:
         return self._endpoint.dialect.prefill is not None and await self._once("continues", probe)
 
     async def _reply(self, request: CompletionRequest, most_pieces: int) -> str:
-        pieces = iter(range(most_pieces - 1, -1, -1))
-        reply = await self._endpoint.complete(
-            request, lambda span: span.kind != "thought" and not next(pieces)
-        )
-        return reply.text
+        pieces = count(1)
+
+        def is_enough(span: Span) -> bool:
+            return span.kind != "thought" and next(pieces) == most_pieces
+
+        return (await self._endpoint.complete(request, is_enough)).text
 
     async def _once(self, name: str, probe: Callable[[], Awaitable[bool]]) -> bool:
         """A server that is down or busy raises, and is asked again next time."""

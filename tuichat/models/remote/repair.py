@@ -21,6 +21,7 @@ from tuichat.masks.endings import Endings
 
 _FENCE = re.compile(r"```\w*\n(.*?)(?:\s*```|\Z)", re.DOTALL)
 _MOVED_ON = re.compile(r"[.,;:!?]+(\s|$)|\s*\n")  # as after the date in "2031-05-17. That is"
+_MORE_JSON = re.compile(r"[\[\]{}]|^\s*,")  # after a value, this is no mere comment
 _BYTES_A_TOKEN = 3
 
 
@@ -75,9 +76,7 @@ def _unwrapped(text: str, shape: Shape[Any]) -> Iterator[str]:
             with suppress(ValueError, RecursionError):
                 plain = ungrouped(bare)
                 end = json.JSONDecoder().raw_decode(plain)[1]
-                if plain[0] in "[{" and not re.search(
-                    r"[\[\]{}]|^\s*,", plain[end:]
-                ):  # or there is more of it
+                if plain[0] in "[{" and not _MORE_JSON.search(plain[end:]):
                     yield plain[:end]
         elif not shape.reader:
             for whole in (bare, bare.removesuffix(".")):

@@ -11,7 +11,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from tuichat.language.shapes.json_text import ungrouped
-from tuichat.models.remote.connection import Json
+from tuichat.language.shapes.schemas import closed_object
+from tuichat.models.remote.dialects import Json
 
 _KEPT = ("type", "enum", "description", "pattern", "multipleOf", "minItems", "maxItems")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -27,16 +28,7 @@ class NotStrict(Exception):
 
 def wrapped(schema: Json) -> Json:
     """A schema for `{"value": ...}`."""
-    return _closed({"value": schema})
-
-
-def _closed(properties: Json) -> Json:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
+    return closed_object({"value": schema})
 
 
 def with_any_number(schema: Json) -> Json:
@@ -92,7 +84,7 @@ def _strict_object(source: Json, drops_nulls: bool) -> Json:
             if not drops_nulls:
                 raise NotStrict
             converted[name] = {"anyOf": [part, {"type": "null"}]}
-    return _closed(converted)
+    return closed_object(converted)
 
 
 def _kinds(source: Json, listed: Any) -> list[str]:

@@ -78,9 +78,8 @@ class Scorer:
                     answer = await post("/completion", {**body, "n_probs": 1, "temperature": 0})
                     steps = zip(answer["completion_probabilities"], path[start:], strict=False)
                     return [float(step["logprob"]) for step, token in steps if step["id"] == token]
-                answer = await post(
-                    "completions", {"prompt": path, "echo": True, "logprobs": 1, "max_tokens": 1}
-                )
+                body = {"prompt": path, "echo": True, "logprobs": 1, "max_tokens": 1}
+                answer = await post("completions", body)
                 return list(map(float, answer["choices"][0]["logprobs"]["token_logprobs"][start : len(path)]))
         return []
 

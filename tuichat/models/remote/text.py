@@ -88,7 +88,7 @@ class StreamedText:
             self._released = sure
 
     def _is_read(self) -> bool:
-        """Is it plain which bare value the text starts with, if any? The model need not write on."""
+        """Has enough arrived to tell which bare value, if any, the text starts with?"""
         shape = self._request.shape
         reading = shape.reader(self.text, False) if shape.reader else UNDECIDED
         is_decided = reading is not UNDECIDED and (reading is not None or self._may_stray)

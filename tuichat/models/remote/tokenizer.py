@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
-from tuichat.models.remote.connection import BadRequest, Connection, Json, is_about_roles
-from tuichat.models.remote.dialects import Dialect, Fields
+from tuichat.models.remote.connection import BadRequest, Connection, is_about_roles
+from tuichat.models.remote.dialects import Dialect, Json
 
 Messages = Sequence[Json]
 
@@ -52,7 +52,7 @@ class ServerTokenizer:
         if not self._takes_chats:
             return None
         is_open = messages[-1]["role"] == "assistant"
-        body: Fields = {"messages": messages, **((is_open and self._dialect.prefill) or {})}
+        body: Json = {"messages": messages, **((is_open and self._dialect.prefill) or {})}
         try:
             if self._dialect.tokenizer == "llama":
                 rendered = await self._connection.post("/apply-template", body)
@@ -64,7 +64,7 @@ class ServerTokenizer:
             self._takes_chats = False
             return None
 
-    async def _tokens(self, body: Fields) -> list[int]:
+    async def _tokens(self, body: Json) -> list[int]:
         tokens = (await self._connection.post("/tokenize", body)).get("tokens")
         if not isinstance(tokens, list):
             raise BadRequest(f"{self._connection.where} gave no tokens.")

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from subprocess import DEVNULL, PIPE
 from typing import IO, Any, NoReturn, cast
 
@@ -62,13 +63,10 @@ def child_main(work: Callable[[Any, Report], object]) -> NoReturn:
         time.sleep(_CLEANUP_SECONDS)
         os._exit(1)
 
-    def report(progress: Progress) -> None:
-        send({name: getattr(progress, name) for name in ("text", "done", "total", "unit")})
-
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         threading.Thread(target=watch, daemon=True).start()
-        send({"result": work(json.loads(sys.argv[1]), report)})
+        send({"result": work(json.loads(sys.argv[1]), lambda progress: send(asdict(progress)))})
     except KeyboardInterrupt:
         os._exit(1)
     os._exit(0)

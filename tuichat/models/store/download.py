@@ -15,7 +15,7 @@ from tuichat.engines.checkpoint import weight_files
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.models.store.child import ChildDied, Report, child_main, in_child
-from tuichat.models.store.sources import HubSource, Unavailable, checkpoint_files, gguf_files
+from tuichat.models.store.sources import HubSource, Unavailable, checkpoint_files, gguf_files, is_gguf
 from tuichat.threads import Job
 
 HUB_TIMEOUT = 8.0  # seconds for the hub's first answer
@@ -122,7 +122,7 @@ def _why_no_files(source: HubSource, gguf: bool, names: frozenset[str]) -> str:
         return (
             f"{source} has no safetensors checkpoint. Pickled weights can run code, so they are never loaded."
         )
-    others = sorted(name for name in names if name.lower().endswith(".gguf"))
+    others = sorted(name for name in names if is_gguf(name))
     offer = f" It has {', '.join(others[:12])}." if others else ""
     return f"{source.repo} has no {source.file or 'GGUF file'}.{offer}"
 

@@ -15,8 +15,8 @@ from tuichat.engines.checkpoint import parameter_count
 from tuichat.engines.llama import llama_device
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.store import convert
 from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry
+from tuichat.models.store.convert.cache import check_convertible, check_family, converted
 from tuichat.models.store.download import Hub, cached
 from tuichat.models.store.sources import HubSource, Source, Unavailable, checkpoint_files, gguf_files
 from tuichat.threads import Job
@@ -82,7 +82,7 @@ class Resolver:
                 with suppress(ModelError):
                     self._check_engine(backend)
                     if backend.kind == "converted":
-                        convert.check_convertible(path)
+                        check_convertible(path)
                     elif backend.kind == "transformers" and self.fast_only:
                         self._check_speed(parameter_count(path))
                     return backend
@@ -108,7 +108,7 @@ class Resolver:
         self._check_engine(backend)
         path = backend.on_disk() or self._download(backend, job)
         if backend.kind == "converted":
-            return convert.converted(path, self.name, job)
+            return converted(path, self.name, job)
         if backend.kind == "transformers":
             self._check_speed(parameter_count(path))
         return path
@@ -122,7 +122,7 @@ class Resolver:
         if backend.kind == "transformers":
             self._check_speed(repository.parameters)
         elif backend.kind == "converted" and repository.model_type:
-            convert.check_family(repository.model_type)
+            check_family(repository.model_type)
         return self.hub.fetch(backend.source, backend.kind == "gguf", job)
 
     def _check_engine(self, backend: Backend) -> None:
