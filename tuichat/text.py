@@ -11,6 +11,11 @@ def as_text(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def file_text(content: bytes, errors: str = "replace") -> str:
+    """A UTF-8 file's text, without a byte-order mark and with line feeds."""
+    return content.decode("utf-8-sig", errors).replace("\r\n", "\n")
+
+
 def common_prefix(first: Sequence[T], second: Sequence[T]) -> int:
     """How many items the two begin with alike."""
     shorter = min(len(first), len(second))

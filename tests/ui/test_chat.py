@@ -84,7 +84,7 @@ async def test_markup_is_literal_everywhere(bot):
         await user.emit(Asked(1, Approval(MARKUP, {"text": MARKUP})))
         assert user.screen.count(MARKUP) == 8  # chat 3, trace 2, question 2, flash 1
         await user.press("ctrl+n", "f8")
-        listed = messages.ConversationListing("c9", MARKUP, str(bot), 0)
+        listed = events.ConversationListing("c9", MARKUP, str(bot), 0)
         await user.emit(messages.ConversationsListed("", (listed,)))
         assert f"▸ {MARKUP}" in user.screen
         await user.press("ctrl+d")

@@ -4,6 +4,7 @@ import sys
 from tests.support.screen import turn, using
 from tuichat import paths
 from tuichat.kernel import messages
+from tuichat.language import events
 from tuichat.language.generation import ModelListing
 from tuichat.ui.keys import ACTIONS
 
@@ -46,7 +47,7 @@ async def test_choosing_bots_and_models(bot):
 
 async def test_the_history(bot, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = tuple(messages.ConversationListing(id, f"About {id}", str(bot), 0) for id in ("x", "y"))
+    rows = tuple(events.ConversationListing(id, f"About {id}", str(bot), 0) for id in ("x", "y"))
     async with using(bot, (80, 24)) as user:
         await user.press("f8", *"abo")
         assert user.sent(messages.ListConversations)[-1].query == "abo"

@@ -10,6 +10,7 @@ from tuichat.journal.history import History
 from tuichat.journal.records import Setup
 from tuichat.journal.tree import Journal
 from tuichat.terminal import printable
+from tuichat.text import file_text
 
 Format = Literal["markdown", "json"]
 
@@ -43,7 +44,7 @@ def _json(title: str, journal: Journal) -> str:
         "id": journal.id,
         "title": title,
         **_plain_setup(journal.setup),
-        "source": _text(journal.setup.files.get(journal.setup.bot, b"")),
+        "source": file_text(journal.setup.files.get(journal.setup.bot, b"")),
         "approved": journal.approved,
         "created": journal.created,
         "head": journal.head,
@@ -57,8 +58,7 @@ def _json(title: str, journal: Journal) -> str:
 
 
 def _plain_setup(setup: Setup) -> dict[str, Any]:
-    return {**encoding.plain(setup), "files": {path: _text(content) for path, content in setup.files.items()}}
-
-
-def _text(content: bytes) -> str:
-    return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return {
+        **encoding.plain(setup),
+        "files": {path: file_text(content) for path, content in setup.files.items()},
+    }

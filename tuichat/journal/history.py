@@ -1,7 +1,6 @@
 """Saved conversations. Several instances share the store; each conversation has one writer at a time."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -11,19 +10,12 @@ from tuichat.journal.locks import Locks
 from tuichat.journal.store import Store
 from tuichat.journal.tree import Journal
 from tuichat.language.errors import HistoryError
+from tuichat.language.events import ConversationListing
 from tuichat.text import as_text
 
 # With casts, so that a damaged row is listed, and can be deleted.
 _LISTING = """SELECT id, CAST(coalesce(title, '') AS TEXT), CAST(bot AS TEXT), CAST(updated AS REAL)
     FROM conversations"""
-
-
-@dataclass(frozen=True, slots=True)
-class Listing:
-    id: str
-    title: str
-    bot: str
-    updated: float
 
 
 class History:
@@ -42,7 +34,7 @@ class History:
     def __exit__(self, *error: object) -> None:
         self._database.close()
 
-    def search(self, query: str = "") -> list[Listing]:
+    def search(self, query: str = "") -> list[ConversationListing]:
         """Newest first: those with every word of `query` in the title, a message or a reply."""
         words = as_text(query).casefold().split()
         holds_word = """ AND (instr(casefold(title), ?)
@@ -53,20 +45,20 @@ class History:
             f"{_LISTING} WHERE title IS NOT NULL{holds_word * len(words)} ORDER BY updated DESC",
             *(word for word in words for _ in range(3)),
         )
-        return [Listing(*row) for row in rows]
+        return [ConversationListing(*row) for row in rows]
 
     def latest(self, bot: Path) -> str | None:
         return next(
             (found.id for found in self.search() if bot_today(Path(found.bot)) == bot_today(bot)), None
         )
 
-    def find(self, prefix: str) -> Listing:
+    def find(self, prefix: str) -> ConversationListing:
         """The conversation whose id is, or starts with, `prefix`."""
         rows = self._database.rows(f"{_LISTING} WHERE instr(id, ?) = 1", as_text(prefix))
         if len(rows) != 1 or not prefix:
             problem = "Several conversations start with" if rows else "There is no conversation"
             raise HistoryError(f"{problem} {prefix!r}. `tuichat history` lists them.")
-        return Listing(*rows[0])
+        return ConversationListing(*rows[0])
 
     def read(self, prefix: str) -> Journal:
         """A copy that saves nothing."""

@@ -98,7 +98,7 @@ class KernelClient:
                 return
             # Don't restart a kernel that crashed before its first command: it would only crash again.
             restarting, self._had_work = self._had_work, False
-            # Those sent since it died still wait for the next kernel.
+            # Messages sent after it died are not lost: they are queued for the next kernel.
             waiting = [command.message for command in self._queued if isinstance(command, messages.Send)]
             lost, self._pending = self._pending[: len(self._pending) - len(waiting)], waiting
             self._on_event(messages.KernelDied(reason, restarting))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from tuichat.journal.export import export
@@ -15,11 +16,7 @@ def carry_out(command: messages.HistoryCommand, emit: Callable[[Event], None]) -
     with History() as history:
         match command:
             case messages.ListConversations(query):
-                found = history.search(query)
-                rows = (
-                    messages.ConversationListing(row.id, row.title, row.bot, row.updated) for row in found
-                )
-                emit(messages.ConversationsListed(query, tuple(rows)))
+                emit(messages.ConversationsListed(query, tuple(history.search(query))))
             case messages.Rename(conversation, title):
                 history.rename(conversation, title)
             case messages.Delete(conversation):
@@ -35,9 +32,7 @@ def is_saved(conversation: str) -> bool:
 
 def _write_new(path: Path, text: str) -> messages.Exported:
     try:
-        with open(
-            path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)
-        ) as file:
+        with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
             file.write(text)
     except OSError as error:
         raise HistoryError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error

@@ -7,7 +7,7 @@ answered at once, even during a turn.
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from tuichat.language.events import Approval, Event, Verdict
+from tuichat.language.events import Approval, ConversationListing, Event, Verdict
 from tuichat.language.generation import ModelListing, ModelOptions, Token
 
 if TYPE_CHECKING:  # it imports the shapes, which the first frame must not wait for
@@ -236,14 +236,6 @@ class Inspected(Event):
 @dataclass(frozen=True, slots=True)
 class ModelsListed(Event):
     models: tuple[ModelListing, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class ConversationListing:
-    id: str
-    title: str
-    bot: str  # the path of its file
-    updated: float  # seconds since the epoch
 
 
 @dataclass(frozen=True, slots=True)

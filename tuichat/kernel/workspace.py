@@ -15,6 +15,7 @@ from tuichat.language.events import Event, Rebuilt
 from tuichat.language.scope import BotFiles
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import Approver
+from tuichat.text import file_text
 
 
 class Workspace:
@@ -61,13 +62,8 @@ class Workspace:
             except ScriptError as error:
                 problem = error
         await self.close()
-        self.chat, self._bot, self._to_resume, self._last_read, self._problem = (
-            chat,
-            bot,
-            conversation,
-            files,
-            None,
-        )
+        self.chat, self._bot, self._to_resume = chat, bot, conversation
+        self._last_read, self._problem = files, None
         self._emit(messages.Opened(chat.id if chat else conversation or "", str(bot)))
         self._emit(Rebuilt(()))
         self._send_source()
@@ -108,8 +104,7 @@ class Workspace:
             return
         # Count every changed file as seen, even one that a failed load never reads, or reloads would loop.
         seen = self.files() | changes(self.files())
-        files = BotFiles(self._bot.parent)
-        self._last_read = files
+        files = self._last_read = BotFiles(self._bot.parent)
         script, problem = _load(self._bot, files, self.chat)
         self._send_source()
         try:
@@ -134,8 +129,7 @@ class Workspace:
 
     def _send_source(self) -> None:
         if (content := self._last_read.read.get(self._bot)) is not None:
-            source = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-            self._emit(messages.ScriptRead(str(self._bot), source))
+            self._emit(messages.ScriptRead(str(self._bot), file_text(content)))
 
     def _fail(self, problem: ScriptError) -> None:
         self._problem = problem

@@ -218,6 +218,14 @@ class ModelReady(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class ConversationListing:
+    id: str
+    title: str
+    bot: str  # the path of its file
+    updated: float  # seconds since the epoch
+
+
+@dataclass(frozen=True, slots=True)
 class Approval:
     """A question for the user, to be answered with a `Verdict`."""
 

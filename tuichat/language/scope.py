@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuichat import paths
+from tuichat.text import file_text
 
 if TYPE_CHECKING:
     from tuichat.language.events import Event
@@ -72,4 +73,4 @@ def read_beside_bot(path: Path) -> tuple[Path, str]:
     files = current_scope().files or BotFiles(Path.cwd())
     candidates = [folder / path.expanduser() for folder in (files.folder, paths.SHIPPED_GRAMMARS)]
     found = next(filter(files.has, candidates), candidates[0])
-    return found, files.content(found).decode("utf-8-sig").replace("\r\n", "\n")
+    return found, file_text(files.content(found), errors="strict")

@@ -4,7 +4,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from tuichat.kernel.messages import Command, ConversationListing, Delete, ListConversations, Open, Rename
+from tuichat.kernel.messages import Command, Delete, ListConversations, Open, Rename
+from tuichat.language.events import ConversationListing
 from tuichat.ui.commands.exporting import export
 from tuichat.ui.dialogs.picker import Picker, PickerItem, ask
 from tuichat.ui.dialogs.prompt import PromptDialog
