@@ -7,8 +7,9 @@ from pathlib import Path
 
 from benchmarks.accuracy import weights
 from tuichat import evaluate
-from tuichat.evaluation.cases import Case, read_cases, under_test
+from tuichat.evaluation.cases import Case, read_cases
 from tuichat.evaluation.statistics import mcnemar, wilson
+from tuichat.evaluation.trial import under_test
 from tuichat.models.pool import ModelPool
 from tuichat.tools import examples
 

@@ -126,6 +126,12 @@ async def test_a_table_s_columns_are_holes(shop):
         await evaluate(shop, table, "no-such-model")
 
 
+async def test_labels_under_another_name_do_not_pass_unnoticed(shop):
+    with pytest.raises(CaseError, match=r"No column \(label\)"):
+        await evaluate(shop, [{"text": "a", "label": "status"}], model(), input="text")
+    assert (await evaluate(shop, [{"input": "a", "label": "status"}], model())).unchecked == ("label",)
+
+
 async def test_a_model_that_cannot_load_is_one_error(shop):
     with pytest.raises(ModelError, match="no-such-model"):
         await evaluate(shop, [{"input": "a"}], "no-such-model")

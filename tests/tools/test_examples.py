@@ -37,7 +37,8 @@ async def test_a_case_gets_neither_itself_nor_its_duplicate(script):
     rows = [{"input": message, "holes": {"intent": intent}} for message, intent in CASES.items()]
     rows += [{"input": ["Hi", "  WHERE is my parcel!!"], "holes": {"intent": "status"}}]
     bot.with_name("bot.cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    report = await evaluate(bot, model=ScriptedModel({}))
+    report = await evaluate(bot, model=ScriptedModel({}), against=script(BOT, "copy.py"))
+    assert {case.status for case in report.cases} == {"pass"}
     for case, row in zip(report.cases, rows, strict=True):
         assert set(case.reply.split()) == set(CASES.values()) - {row["holes"]["intent"]}
 

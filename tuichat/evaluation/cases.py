@@ -3,9 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -19,6 +17,7 @@ from tuichat.language.errors import TuichatError
 
 SUFFIX = ".cases.jsonl"
 KEYS = ("id", "input", "holes", "reply", "calls", "results")
+PRINTED = ("cut", "error", "tokens", "seconds")
 PROBLEMS_SHOWN = 10
 
 Json = dict[str, Any]
@@ -67,23 +66,6 @@ class Case:
         return {
             key: value for key, value in zip(KEYS, values, strict=True) if value is not None
         } | self.fields
-
-
-_under_test: ContextVar[Case | None] = ContextVar("case", default=None)
-
-
-@contextmanager
-def under_test(case: Case) -> Iterator[None]:
-    """Marks a conversation as that case's, so that `examples()` does not hand it its own answer."""
-    token = _under_test.set(case)
-    try:
-        yield
-    finally:
-        _under_test.reset(token)
-
-
-def case_under_test() -> Case | None:
-    return _under_test.get()
 
 
 def cases_path(bot: Path) -> Path:
@@ -151,7 +133,9 @@ def _case(row: Row, column: str) -> Case:
     messages = tuple(unicodedata.normalize("NFC", text) for text in messages_in(row, column))
     fields = {key: value for key, value in row.fields.items() if key != column}
     own = _from_cells(fields) if row.in_table else {key: fields.pop(key, None) for key in KEYS}
-    if not row.in_table and "cut" not in fields:  # a row that `run --each` printed may pass any field through
+    if fields.keys() >= set(PRINTED[:2]):  # by `run --each`, which may pass any field through
+        fields = {key: value for key, value in fields.items() if key not in PRINTED}
+    elif not row.in_table:
         for key in fields:
             if near := get_close_matches(key.casefold(), ("holes", "reply", "calls"), 1, 0.85):
                 raise ValueError(f"{key!r} is no key of a case: write {near[0]!r}")

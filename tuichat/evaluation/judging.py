@@ -16,7 +16,6 @@ from tuichat.evaluation.kept import HOUSEKEEPING
 from tuichat.evaluation.rows import folded
 from tuichat.evaluation.values import members_of, plain, same, same_arguments, tidy
 from tuichat.journal.records import HoleRecord
-from tuichat.language.errors import TuichatError
 from tuichat.language.scope import BotFiles
 from tuichat.language.shapes import Shape
 from tuichat.language.tools import Call
@@ -119,7 +118,7 @@ def _shape_reads(shape: Shape[Any] | None, expected: Any, got: Any) -> bool:
     )
     for text in texts:
         reading = shape.reader(text, True) if shape.reader else None
-        with suppress(TuichatError):
+        with suppress(Exception):  # a type's own validator may raise anything
             value = shape.parse(reading.text if reading and reading.end == len(text) else text)
             if type(value) is type(got) and value == got and (reading or isinstance(expected, str)):
                 return True

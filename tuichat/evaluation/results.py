@@ -92,7 +92,7 @@ class Report:
     cases: Sequence[Result]
     seconds: float = 0.0
     baseline: str | None = None  # the label of the run that it is compared with
-    unchecked: tuple[str, ...] = ()  # a table's columns that name no hole
+    unchecked: tuple[str, ...] = ()  # columns that name no hole
     other_usage: Usage = field(default_factory=Usage)  # of a baseline that was run for this comparison
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ from tuichat.bots.script import Bot, load_script
 from tuichat.evaluation import judging
 from tuichat.evaluation.cache import HoleCache
 from tuichat.evaluation.cached import CasePool, Fills, Profile
-from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases, read_cases, under_test
+from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases, read_cases
 from tuichat.evaluation.conversations import Output, converse, in_order, listed
 from tuichat.evaluation.gate import Gate
 from tuichat.evaluation.judging import HoleNames, Score
@@ -32,6 +32,7 @@ from tuichat.evaluation.keys import digest
 from tuichat.evaluation.last_run import last_run, remember
 from tuichat.evaluation.results import Mark, Report, Result, total_usage
 from tuichat.evaluation.rows import Row
+from tuichat.evaluation.trial import under_test
 from tuichat.evaluation.values import plain
 from tuichat.language.events import Event, Notice, Progress
 from tuichat.language.generation import ModelOptions
@@ -86,6 +87,7 @@ class Evaluation:
         self._on_event = on_event
         self._gate = gate or Gate()
         self._warned: set[str] = set()
+        self._original: Path | None = None
         # A shipped bot's cases move when the first is pinned, so its own go by where they are pinned.
         where = cases_path(self.script.path) if self.path == find_cases(self.script.path) else self.path
         is_file = self.script.source is not None
@@ -95,14 +97,18 @@ class Evaluation:
 
     def with_another(self, bot: Bot | None, models: ModelPool) -> "Evaluation":
         """A run of the same cases, to compare with: by another bot, on other models, or both."""
-        return Evaluation(bot or self.script, self.cases, models, self._settings, self._on_event)
+        other = Evaluation(bot or self.script, self.cases, models, self._settings, self._on_event)
+        other._original = self.script.path
+        return other
 
     def _check_columns(self) -> None:
         """A table whose labels are all under other names would pass whatever the bot did."""
-        names, first = self._names, self.cases[0]
-        unchecked = self._unchecked(())
-        expects = any(case.holes or case.reply or case.calls is not None for case in self.cases)
-        if unchecked and len(unchecked) == len(first.fields) and names.is_complete and not expects:
+        names, unchecked = self._names, self._unchecked(())
+        has_columns = self.cases[0].in_table or self._settings.column != "input"
+        expects = (
+            case.expected(names.literal) or case.reply or case.calls is not None for case in self.cases
+        )
+        if unchecked and has_columns and names.is_complete and not any(expects):
             raise CaseError(
                 f"No column ({', '.join(unchecked)}) is named as a hole of {self.script.path.name} "
                 f"({', '.join(sorted(names.literal))}), so nothing would be checked. Rename one."
@@ -166,7 +172,7 @@ class Evaluation:
 
     async def _try(self, fills: Fills, case: Case, key: str, number: int) -> Result:
         chat, models, kept = self._chat(case, fills, await fills.profile(None), number)
-        with under_test(case):
+        with under_test(case, self._original):
             output = await converse(chat, case.messages)
         if fills.failure:
             raise fills.failure
@@ -206,11 +212,11 @@ class Evaluation:
         return chat, models, kept
 
     def _unchecked(self, results: Sequence[Result]) -> tuple[str, ...]:
-        first = self.cases[0]
-        if not first.in_table or self._settings.score:
-            return ()
+        """The fields that name no hole, where they may have been meant to."""
+        bare = (case for case in self.cases if case.in_table or not (case.holes or case.reply or case.calls))
+        keys = {} if self._settings.score else dict.fromkeys(key for case in bare for key in case.fields)
         names = {*self._names.literal, *(name for result in results for name in result.holes)}
-        return tuple(key for key in first.fields if not Case((), fields={key: "-"}).expected(names))
+        return tuple(key for key in keys if not Case((), fields={key: "-"}).expected(names))
 
     def _forward(self, event: Event) -> None:
         if isinstance(event, Notice) and event.warning:

@@ -51,6 +51,8 @@ def same(expected: Any, got: Any) -> bool:
         return text is not None and is_time(expected, got)
     if isinstance(got, Call):
         return _same_call(_from_json(expected), got)
+    if isinstance(expected, dict | list) and json.dumps(expected) == json.dumps(plain(got)):
+        return True  # as a row prints it, whatever its type's own serializer does
     if isinstance(got, Mapping):
         return _same_members(_from_json(expected), {_key(key): one for key, one in got.items()}, {})
     if record := members_of(got):

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tuichat.evaluation.cases import Case, CaseError, case_under_test, find_cases, read_cases
+from tuichat.evaluation.cases import Case, CaseError, find_cases, read_cases
 from tuichat.evaluation.judging import HoleNames
+from tuichat.evaluation.trial import current_trial
 from tuichat.language.errors import ToolError
 from tuichat.language.scope import BotFiles, current_scope
 from tuichat.language.tools import tool
@@ -54,18 +55,18 @@ async def examples(
     """
     if not isinstance(message, str) or not isinstance(count, int) or count < 0:
         raise ToolError(f"examples takes a text and a count from 0, not {message!r:.80} and {count!r}.")
-    scope = current_scope()
+    scope, trial = current_scope(), current_trial()
     files = scope.files or BotFiles(Path.cwd())
-    if cases is None and scope.bot is None:
+    if cases is not None:
+        path: Path | None = files.folder / Path(cases).expanduser()
+    elif scope.bot:
+        path = find_cases(scope.bot) or (find_cases(trial.original) if trial and trial.original else None)
+    else:
         raise ToolError("Outside a bot, examples needs a file: cases=PATH.")
-    path = (
-        find_cases(scope.bot)
-        if scope.bot and cases is None
-        else files.folder / Path(cases or "").expanduser()
-    )
     if path is None or not count:
         return []
-    found = await encoder.in_background(partial(_nearest, path, input, message, count, case_under_test()))
+    tested = trial.case if trial else None
+    found = await encoder.in_background(partial(_nearest, path, input, message, count, tested))
     names = HoleNames.of(scope.bot, files).literal if scope.bot and any(one.fields for one in found) else ()
     return [_example(case, frozenset(names)) for case in found]
 
