@@ -385,3 +385,29 @@ async def test_turns_that_branches_drop_stay_dropped(events):
             await chat.send(f"{number}" * 50)
     dropped = [turn.dropped for turn in chat.turns]
     assert dropped == sorted(dropped) and len(events.warnings) == len(set(dropped)) - 1 > 0
+
+
+async def test_a_value_that_cannot_be_printed_is_still_returned():
+    async def huge():
+        yield done(10**5000)
+
+    assert (await run(lambda: parallel(huge()), {}))[0][0].bit_length() == 16610
+
+
+async def test_samples_read_their_prompt_once_and_a_fresh_aside_keeps_its_own():
+    async def classify():
+        yield system("-" * 500)
+        yield hole("x")
+
+    async def bot():
+        yield system("=" * 500)
+        while True:
+            yield listen()
+            yield aside(classify(), fresh=True)
+            yield best(hole("x"), n=8)
+
+    async with Chat(bot, ScriptedModel({"x": "x"})) as chat:
+        await chat.send("One")
+        await chat.send("Two")
+    first, second = (turn.usage.evaluated_tokens for turn in chat.turns[1:])
+    assert 1000 < first < 1300 and second < 200

@@ -12,6 +12,7 @@ Invariants:
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -265,5 +266,7 @@ def _result(child: _Child) -> BranchResult:
 
 
 def _label(value: object) -> str:
-    text = as_text(repr(value) if isinstance(value, str) else str(value))
+    text = type(value).__name__
+    with suppress(Exception):  # a value that cannot be printed is still a value
+        text = as_text(repr(value) if isinstance(value, str) else str(value))
     return text if len(text) <= LABEL_LIMIT else text[:LABEL_LIMIT] + "…"
