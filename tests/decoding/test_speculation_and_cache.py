@@ -183,3 +183,12 @@ async def test_the_way_that_one_chat_split_its_text_reaches_no_other_chat():
     assert b"fine" in await tokens_of_second_turn("second")
     assert b"fine" in await tokens_of_second_turn("new")
     assert b"fine" not in await tokens_of_second_turn("first")
+
+
+async def test_side_questions_do_not_make_a_chat_forget_how_it_split_its_text():
+    model = ScriptedModel({"odd": [["f", "i", "ne", *" and so on" * 5]], "x": "fine"})
+    first = await fill(model, name="odd", prompt=prompt_of("u:Hi"))
+    for number in range(20):
+        await fill(model, prompt=prompt_of(f"s:{number} is the number"))
+    later = await fill(model, prompt=prompt_of("u:Hi", f"a:{first.text}", "u:And?"))
+    assert later.usage.evaluated_tokens < 30

@@ -150,7 +150,7 @@ def test_any_forks_truncations_and_evictions_match_fresh_runs(engine):
 
 def test_scheduled_sequences_that_outgrow_the_cache_match_fresh_runs(engine):
     def work(seed, sequence):
-        tokens = text(seed % 2, 120) + [0] + text(seed, 60)
+        tokens = [*text(seed % 2, 120), 0, *text(seed, 60)]
         for token in text(-seed, 12):
             yield from sequence.logits([*tokens, 5], back_to=len(tokens))
             tokens = [*tokens, *[token] * 5]

@@ -12,7 +12,7 @@ from tuichat.decoding.prompt.prompter import Encoded, Prompter
 from tuichat.decoding.prompt.template import Rendered
 from tuichat.decoding.resample import resample
 from tuichat.decoding.scoring import score
-from tuichat.decoding.sequence import Read, Sequence, Steps
+from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.decoding.stop_rule import StopRule
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ConstraintError, ContextError
@@ -44,13 +44,13 @@ class Decoder:
     def count(self, prompt: Prompt) -> int:
         return self._size(prompt, None)
 
-    def fill(self, request: Request, sequence: Sequence) -> Steps[Fill]:
+    def fill(self, request: Request, sequence: Sequence) -> Reads[Fill]:
         try:
             return (yield from self._fill(request, sequence))
         except MaskError as error:
             raise ConstraintError(f"The hole {request.name!r} cannot be filled: {error}") from error
 
-    def score(self, prompt: Prompt, options: Collection[str], sequence: Sequence) -> Steps[Fill]:
+    def score(self, prompt: Prompt, options: Collection[str], sequence: Sequence) -> Reads[Fill]:
         rendered = self.prompter.render(prompt)
         thought = self._earlier_thought(prompt)
         encoded = self.prompter.encode(rendered, thought)
@@ -71,12 +71,12 @@ class Decoder:
             best, "scored", encoded.text, usage, "mask", (Span(best),), (), rendered.notes, probabilities
         )
 
-    def read_ahead(self, prompt: Prompt, sequence: Sequence) -> Steps[None]:
+    def read_ahead(self, prompt: Prompt, sequence: Sequence) -> Reads[None]:
         tokens = self.prompter.settled(prompt)
         if 0 < len(tokens) < self._engine.context:
             yield Read(tokens, 0)
 
-    def _fill(self, request: Request, sequence: Sequence) -> Steps[Fill]:
+    def _fill(self, request: Request, sequence: Sequence) -> Reads[Fill]:
         rendered, emit = self.prompter.render(request.prompt), sequence.job.report
         size = self.count(request.prompt)
         self._check_room(size)
@@ -128,7 +128,7 @@ class Decoder:
             self._stop_rule,
         )
 
-    def _write(self, plan: FillPlan, emit: Emit) -> Steps[TokenLoop]:
+    def _write(self, plan: FillPlan, emit: Emit) -> Reads[TokenLoop]:
         if plan.request.rejected:
             loop = yield from resample(plan)
             emit(*loop.spans())
@@ -139,7 +139,7 @@ class Decoder:
 
     def _think(
         self, request: Request, rendered: Rendered, sequence: Sequence, room: int
-    ) -> Steps[TokenLoop | None]:
+    ) -> Reads[TokenLoop | None]:
         """Lets a thinking model think, unless the script has already begun its message for it."""
         thinking = self.prompter.thinking
         budget = min(_MOST_THOUGHT, room - min(request.max_tokens, room // 2) - _THOUGHT_MARKS)
@@ -182,7 +182,7 @@ class Decoder:
             )
 
 
-def _run_streaming(plan: FillPlan, emit: Emit) -> Steps[TokenLoop]:
+def _run_streaming(plan: FillPlan, emit: Emit) -> Reads[TokenLoop]:
     """The inspector's tokens go with the next span, so that they wake nobody by themselves."""
     sent = 0
 

@@ -24,7 +24,8 @@ class Inspector:
         """The alternatives are the model's likeliest tokens, with `token` itself if it is among them."""
         # This runs for every token, on caches that the pass has emptied, so it uses few of numpy's routines.
         highest = logits.item(best(logits))
-        rest, likeliest = logits - highest, {}
+        rest = logits - highest
+        likeliest: dict[int, float] = {}
         while (
             len(likeliest) < _ALTERNATIVES and (logit := rest.item(other := int(rest.argmax()))) > -math.inf
         ):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from tuichat.decoding.inspector import Inspector
 from tuichat.decoding.sampler import Sampler, best, log_total, penalize
-from tuichat.decoding.sequence import Sequence, Steps
+from tuichat.decoding.sequence import Reads, Sequence
 from tuichat.decoding.speculation import Speculator
 from tuichat.decoding.spelling import Speller, Spelling
 from tuichat.decoding.stop_rule import StopRule
@@ -105,14 +105,14 @@ class TokenLoop:
         self.seen: list[Token] = []
         self.logprobs: dict[int, float] = {}  # by the token's place
 
-    def run(self) -> Steps[None]:
+    def run(self) -> Reads[None]:
         self.ending = yield from self._loop()
         self._show(len(self.writing.value))
 
     def spans(self) -> tuple[Span, ...]:
         return tuple(self.writing.spans(0, len(self.writing.value)))
 
-    def _loop(self) -> Steps[Ending]:
+    def _loop(self) -> Reads[Ending]:
         while True:
             if self._speller.may_force and (ending := self._write_forced()):
                 return ending
@@ -188,7 +188,7 @@ class TokenLoop:
             self._way_out = _WayOut(len(self.writing.tokens), len(self.tokens), ending)
         self._show(min(self.writing.settled(), self._speller.settled))
 
-    def _choose(self) -> Steps[Choice]:
+    def _choose(self) -> Reads[Choice]:
         if len(self.choices) < len(self._given):
             choice = self._given[len(self.choices)]
         else:
@@ -220,7 +220,7 @@ class TokenLoop:
             if token not in ends or is_free or best(logits) in ends
         )
 
-    def _logits(self) -> Steps[Logits]:
+    def _logits(self) -> Reads[Logits]:
         context, sequence = self._plan.prompt + self.tokens, self._plan.sequence
         known = sequence.known(context)
         if known is not None:
@@ -235,7 +235,7 @@ class TokenLoop:
         )
         return (yield from sequence.logits(context, ahead))
 
-    def _logits_after(self, tokens: list[int]) -> Steps[Logits | None]:
+    def _logits_after(self, tokens: list[int]) -> Reads[Logits | None]:
         if len(tokens) > self._room():
             return None
         sure, sequence = self._plan.prompt + self.tokens, self._plan.sequence
@@ -250,7 +250,7 @@ class TokenLoop:
         special = self._plan.engine.vocabulary.special
         return penalize(logits, [token for token in recent if token not in special], penalty)
 
-    def _sample(self, logits: Logits) -> Steps[int | Spelling]:
+    def _sample(self, logits: Logits) -> Reads[int | Spelling]:
         request = self._plan.request
         is_judged = not request.shape.is_free_text and self.writing.spent >= request.min_tokens
         if is_judged and (own := (yield from self._speller.choose(logits, self._is_affordable))) is not None:

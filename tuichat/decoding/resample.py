@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from tuichat.decoding.loop import Choice, FillPlan, TokenLoop
 from tuichat.decoding.sampler import top
-from tuichat.decoding.sequence import Steps
+from tuichat.decoding.sequence import Reads
 from tuichat.engines.base import Logits
 from tuichat.language.errors import ConstraintError
 from tuichat.language.shapes.json_text import unspaced
@@ -26,7 +26,7 @@ class _Detour:
     choice: Choice
 
 
-def resample(plan: FillPlan) -> Steps[TokenLoop]:
+def resample(plan: FillPlan) -> Reads[TokenLoop]:
     warmer = replace(plan.request, sampling=plan.request.warmed)
     return _Resampler(replace(plan, request=warmer)).run()
 
@@ -40,7 +40,7 @@ class _Resampler:
         self._detours: list[_Detour] = []
         self._tried: set[tuple[bytes, int]] = set()
 
-    def run(self) -> Steps[TokenLoop]:
+    def run(self) -> Reads[TokenLoop]:
         given: tuple[Choice, ...] = ()
         for _ in range(_RUNS + len(self._rejected)):
             loop = TokenLoop(self._plan, given=given, on_choice=self._note_detours)

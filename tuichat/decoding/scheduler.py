@@ -122,10 +122,10 @@ class Scheduler:
             self._waiting.insert(0, preempted)
 
     def _resume(self, sequence: Sequence, error: Exception | None = None) -> None:
-        """Runs its work until that next needs the model."""
+        """Runs its routine until that next needs the model."""
         sequence.batch_size = max(1, len(self.running))
         try:
-            wish = sequence.steps.throw(error) if error else sequence.steps.send(sequence.take_rows())
+            wish = sequence.reads.throw(error) if error else sequence.reads.send(sequence.take_rows())
         except StopIteration as stop:
             self._leave(sequence)
             self._finish(sequence, stop.value)
@@ -137,8 +137,8 @@ class Scheduler:
         if not isinstance(wish, Read):
             self._leave(sequence)
             sequence.unfinished_forks = len(wish)
-            for work in wish:
-                self._resume(Sequence(work, sequence.job, parent=sequence))
+            for routine in wish:
+                self._resume(Sequence(routine, sequence.job, parent=sequence))
             return
         sequence.read = wish
         if sequence in self.running:

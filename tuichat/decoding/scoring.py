@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuichat.decoding.sampler import log_total
-from tuichat.decoding.sequence import Read, Sequence, Steps
+from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.engines.base import Engine
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -20,7 +20,7 @@ _ROWS = 32  # of logits in one read
 
 def score(
     sequence: Sequence, engine: Engine, prompt: list[int], paths: Mapping[str, Path]
-) -> Steps[dict[str, float]]:
+) -> Reads[dict[str, float]]:
     """Each option's share, given the tokens that spell it after `prompt`. Shared starts are read once.
 
     An option that begins another is scored as ending there: "1" gets none of the probability of "10".
@@ -33,7 +33,7 @@ def score(
         for length in range(len(path) + (option in continuations)):
             needs.setdefault(path[:length], []).append(option)
 
-    def read(descents: list[list[Path]], sequence: Sequence) -> Steps[None]:
+    def read(descents: list[list[Path]], sequence: Sequence) -> Reads[None]:
         for nodes in descents:
             rows = yield Read([*prompt, *nodes[-1]], len(nodes), back_to=len(prompt))
             for node, logits in zip(nodes, rows, strict=True):

@@ -1,6 +1,6 @@
 """One call on a model, as a generator that yields the tokens after which it wants logits.
 
-The work knows nothing of slots, batches or other calls. It asks with `logits`, and the scheduler resumes it.
+The routine knows nothing of slots, batches or other calls. It asks, and the scheduler resumes it.
 """
 
 from collections.abc import Callable, Generator, Iterable
@@ -27,15 +27,17 @@ class Read(NamedTuple):
         return len(self.tokens) - self.rows
 
 
-Work = Callable[["Sequence"], "Steps[Any]"]
-Steps = Generator[Read | list[Work], Any, T]
+Routine = Callable[["Sequence"], "Reads[Any]"]
+Reads = Generator[Read | list[Routine], Any, T]
 
 
 class Sequence:
     read: Read  # what it is waiting for
     slot: Slot  # while it runs
 
-    def __init__(self, work: Work, job: Job, is_idle: bool = False, parent: "Sequence | None" = None) -> None:
+    def __init__(
+        self, routine: Routine, job: Job, is_idle: bool = False, parent: "Sequence | None" = None
+    ) -> None:
         self.job = job
         self.is_idle = is_idle  # it runs only alone, and ends when any other comes
         self.parent = parent
@@ -44,15 +46,15 @@ class Sequence:
         self.batch_size = 1  # how many sequences share its passes
         self.marks: dict[int, bool] = {}  # the lengths at which to take a snapshot, and whether that lasts
         self.evaluated_tokens = self.forward_passes = 0
-        self.steps = work(self)
+        self.reads = routine(self)
         self._received: list[Logits] = []
         self._known: tuple[Read, Logits] | None = None
 
-    # What the work calls.
+    # What the routine calls.
 
     def logits(
         self, tokens: list[int], ahead: Iterable[int] = (), back_to: int | None = None
-    ) -> Steps[Logits]:
+    ) -> Reads[Logits]:
         """The logits after `tokens`. The same pass makes those after each token `ahead` `known`."""
         whole = [*tokens, *ahead]
         read = Read(whole, 1 + len(whole) - len(tokens), back_to)
@@ -71,10 +73,10 @@ class Sequence:
             return logits
         return None
 
-    def fork(self, works: list[Work]) -> Steps[None]:
+    def fork(self, routines: list[Routine]) -> Reads[None]:
         """Runs each as a sequence of its own, and waits for all. If one fails, the whole call does."""
-        if works:
-            yield works
+        if routines:
+            yield routines
 
     def usage(self, prompt_tokens: int, generated_tokens: int) -> Usage:
         return Usage(prompt_tokens, self.evaluated_tokens, generated_tokens, self.forward_passes)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tuichat.decoding.sampler import Sampler, best, top
-from tuichat.decoding.sequence import Steps
+from tuichat.decoding.sequence import Reads
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
 from tuichat.language.shapes import Shape
@@ -55,7 +55,7 @@ class Speller:
         matcher: Matcher,
         writing: Writing,
         sampler: Sampler,
-        logits_after: Callable[[list[int]], Steps[Logits | None]],
+        logits_after: Callable[[list[int]], Reads[Logits | None]],
     ) -> None:
         self._shape = shape
         self._vocabulary = vocabulary
@@ -131,7 +131,7 @@ class Speller:
         else:
             self._skipped += (self._vocabulary.tokens[token] for token in spelling.tokens)
 
-    def choose(self, logits: Logits, fits_budget: Callable[[int], bool]) -> Steps[int | Spelling | None]:
+    def choose(self, logits: Logits, fits_budget: Callable[[int], bool]) -> Reads[int | Spelling | None]:
         """A token, or a spelling; None leaves the choice to the mask."""
         if (start := self.number_start) is not None and not self._closes(best(logits)):
             return (yield from self._in_number(start, logits, fits_budget))
@@ -151,7 +151,7 @@ class Speller:
         """Does `token` show that the last comma was a trailing one?"""
         return self._vocabulary.tokens[token].lstrip().startswith((b"}", b"]")) and self._comma() is not None
 
-    def _bare(self, reader: Reader, logits: Logits) -> Steps[int | Spelling | None]:
+    def _bare(self, reader: Reader, logits: Logits) -> Reads[int | Spelling | None]:
         drawn = self._sampler.choose_unmasked(logits)
         if self._sampler.allows(drawn):
             return drawn
@@ -168,7 +168,7 @@ class Speller:
 
     def _in_number(
         self, start: int, logits: Logits, fits_budget: Callable[[int], bool]
-    ) -> Steps[int | Spelling | None]:
+    ) -> Reads[int | Spelling | None]:
         wanted = self._sampler.choose_unmasked(logits)
         if start != self._finished and self._sampler.allows(wanted) and fits_budget(wanted):
             return wanted
@@ -206,7 +206,7 @@ class Speller:
         reason = f"the model wrote the number {reading.text}, which does not fit {self._shape!r}{place}"
         return Spelling(tokens, start, text, is_last=True, misfit=reason)
 
-    def _in_json(self, wanted: int, text: bytes, logits: Logits) -> Steps[Spelling | None]:
+    def _in_json(self, wanted: int, text: bytes, logits: Logits) -> Reads[Spelling | None]:
         data, layout = self._writing.data, self._matcher.layout
         if layout and layout.in_string:
             start = self._escape_start()
@@ -229,7 +229,7 @@ class Speller:
             self._steered = start if self._steered == len(data) else self._steered
         return (yield from self._literal(len(data), gap, wanted, logits))
 
-    def _literal(self, start: int, gap: bytes, wanted: int, logits: Logits) -> Steps[Spelling | None]:
+    def _literal(self, start: int, gap: bytes, wanted: int, logits: Logits) -> Reads[Spelling | None]:
         """`None` or `"N/A"` for null, `True` or `"yes"` for true."""
         if not any(self._takes(start, gap + word) for word in (b"null", b"true", b"false")):
             return None
@@ -248,7 +248,7 @@ class Speller:
         self.steps = [(wanted, logits)]
         return self._read_as(comma, self._writing.data[comma + 1 :] + text)
 
-    def _escape(self, start: int, wanted: int, logits: Logits) -> Steps[Spelling | None]:
+    def _escape(self, start: int, wanted: int, logits: Logits) -> Reads[Spelling | None]:
         reading = yield from self._look_ahead(_read_escape, start, wanted, logits)
         return self._read_as(start, reading.text.encode()) if reading else None
 
@@ -263,7 +263,7 @@ class Speller:
         self.steps, size = [(token, logits)], len(self._writing.data)
         return next((Spelling((token,), size, text) for text in texts if self._takes(size, text)), None)
 
-    def _look_ahead(self, reader: Reader, start: int, token: int, logits: Logits) -> Steps[Reading | None]:
+    def _look_ahead(self, reader: Reader, start: int, token: int, logits: Logits) -> Reads[Reading | None]:
         """Reads the value from `start` on, and then the model's own tokens. Leaves in `steps` those read."""
         steps: list[Step] = []
         data, sizes = self._writing.data[start:], []

@@ -6,7 +6,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from tuichat.decoding.scheduler import Scheduler
-from tuichat.decoding.sequence import Sequence, Work
+from tuichat.decoding.sequence import Routine, Sequence
 from tuichat.language.errors import ModelError
 from tuichat.threads import Job, reports_of
 
@@ -21,14 +21,14 @@ class EngineThread:
         self._thread = threading.Thread(target=self._serve, name="tuichat-model", daemon=True)
         self._thread.start()
 
-    def run(self, scheduler: Scheduler, work: Work, is_idle: bool = False) -> AsyncGenerator[Any]:
-        """Yields what `work` reports, and then its result. Serves any event loop."""
+    def run(self, scheduler: Scheduler, routine: Routine, is_idle: bool = False) -> AsyncGenerator[Any]:
+        """Yields what `routine` reports, and then its result. Serves any event loop."""
 
         def submit(job: Job) -> None:
             with self._lock:
                 if self._is_stopped:
                     raise _closed()
-                self._arrivals.put((scheduler, Sequence(work, job, is_idle)))
+                self._arrivals.put((scheduler, Sequence(routine, job, is_idle)))
 
         return reports_of(submit)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tuichat.decoding.decoder import Decoder
 from tuichat.decoding.scheduler import Scheduler
-from tuichat.decoding.sequence import Sequence, Steps, Work
+from tuichat.decoding.sequence import Reads, Routine, Sequence
 from tuichat.decoding.thread import EngineThread
 from tuichat.engines.base import Engine
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
@@ -71,17 +71,17 @@ class LocalModel(Model):
         self._stop_thread()
         self.engine.close()
 
-    async def _result(self, work: Work, is_idle: bool = False) -> Any:
+    async def _result(self, routine: Routine, is_idle: bool = False) -> Any:
         """None if it was idle work, and gave way."""
-        async with aclosing(self._thread.run(self._scheduler, work, is_idle)) as events:
+        async with aclosing(self._thread.run(self._scheduler, routine, is_idle)) as events:
             return next(iter([event async for event in events]), None)
 
-    def _fill(self, request: Request, sequence: Sequence) -> Steps[Fill]:
+    def _fill(self, request: Request, sequence: Sequence) -> Reads[Fill]:
         return self._decoder.fill(request, sequence)
 
-    def _score(self, prompt: Prompt, name: str, options: Collection[str], sequence: Sequence) -> Steps[Fill]:
+    def _score(self, prompt: Prompt, name: str, options: Collection[str], sequence: Sequence) -> Reads[Fill]:
         return self._decoder.score(prompt, options, sequence)
 
-    def _count(self, prompt: Prompt, sequence: Sequence) -> Steps[int]:
+    def _count(self, prompt: Prompt, sequence: Sequence) -> Reads[int]:
         yield from ()  # it needs no pass, but the tokenizer belongs to the engine's thread
         return self._decoder.count(prompt)

@@ -102,14 +102,14 @@ class ScriptedModel(LocalModel):
         events = super().fill(request)
         return self._order.in_order(request, events) if request.places else events
 
-    def _fill(self, request: Request, sequence: decoding.Sequence) -> decoding.Steps[Fill]:
+    def _fill(self, request: Request, sequence: decoding.Sequence) -> decoding.Reads[Fill]:
         self.requests.append(request)
         self._holes[sequence.job] = self._open(request.prompt, request.name, request)
         return (yield from super()._fill(request, sequence))
 
     def _score(
         self, prompt: Prompt, name: str, options: Collection[str], sequence: decoding.Sequence
-    ) -> decoding.Steps[Fill]:
+    ) -> decoding.Reads[Fill]:
         self._holes[sequence.job] = self._open(prompt, name, None)
         return (yield from super()._score(prompt, name, options, sequence))
 

@@ -11,6 +11,8 @@ from tuichat.language.generation import Message, Prompt
 from tuichat.text import common_prefix
 
 _CHATS_KEPT = 64  # an older chat goes on with the tokenizer's own tokens, as a resumed one does
+_TEXTS_KEPT = 12  # for each chat, whose branches and side questions have their own
+_TAIL = 4  # tokens at a text's end that a later prompt may leave out, such as a stop phrase
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Prompter:
     def __init__(self, engine: Engine) -> None:
         self._vocabulary = engine.vocabulary
         self._encoder = Encoder(engine)
-        self._written: dict[str, list[int]] = {}  # by chat, the most recent last
+        self._written: dict[str, list[list[int]]] = {}  # by chat, the most recent last
         self.template = ChatTemplate(engine.chat_template, engine.template_variables, engine.control_tokens)
         self.thinking = find_thinking(self.template, engine)
         # A prompt is counted and then filled, perhaps with other calls in between.
@@ -45,13 +47,21 @@ class Prompter:
 
     def remember(self, tokens: list[int], chat: str) -> None:
         """Keeps how the model split its text, for that chat's later prompts."""
-        self._written.pop(chat, None)
-        self._written[chat] = tokens
+        texts = [one for one in self._written.pop(chat, []) if common_prefix(one, tokens) < len(one) - _TAIL]
+        if len(texts) == _TEXTS_KEPT:  # the oldest goes, unless it is the longest: the chat's own, as a rule
+            del texts[texts[0] is max(texts, key=len)]
+        self._written[chat] = [*texts, tokens]
         if len(self._written) > _CHATS_KEPT:
             del self._written[next(iter(self._written))]
 
     def reuse_tokens(self, tokens: list[int], chat: str) -> list[int]:
-        return reuse_tokens(tokens, self._written.get(chat, []), self._vocabulary)
+        """`tokens`, split as in the chat's earlier text that covers most of them."""
+        best, fewest_new = tokens, len(tokens)
+        for earlier in self._written.get(chat, []):
+            reused = reuse_tokens(tokens, earlier, self._vocabulary)
+            if (new := len(reused) - common_prefix(reused, earlier)) <= fewest_new:
+                best, fewest_new = reused, new
+        return best
 
     def settled(self, prompt: Prompt) -> list[int]:
         """The tokens that will still start the prompt when the user has typed more of their message."""
