@@ -33,7 +33,7 @@ async def together(model, *calls):
     """Starts the calls so that all have arrived by the second pass."""
     gate = Gate(model)
     tasks = [await start(call) for call in calls]
-    gate.let_through(1_000_000)
+    gate.let_through()
     return await asyncio.gather(*tasks, return_exceptions=True)
 
 
