@@ -1,10 +1,13 @@
 """Drives the app without a terminal or a kernel."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 
 from textual import events as keyboard
 
+from tests.support.scripts import Events
+from tuichat.kernel.dispatcher import Dispatcher
 from tuichat.kernel.messages import Busy, Idle, Launch, Opened
 from tuichat.language import events
 from tuichat.language.generation import Span
@@ -35,6 +38,32 @@ class FakeKernel:
 
     async def close(self):
         self.closed = True
+
+
+class InnerKernel:
+    """The real kernel's logic, in this process, so that `Launch.model` can be a scripted model."""
+
+    def __init__(self, launch, on_event):
+        self._dispatcher = Dispatcher(launch, self._emit, lambda: None)
+        self._on_event = on_event
+        self.events = Events()
+        self.started = asyncio.Event()
+
+    def _emit(self, event):
+        self.events.append(event)
+        asyncio.get_running_loop().call_soon(self._on_event, event)
+
+    async def start(self):
+        self._serving = asyncio.create_task(self._dispatcher.serve())
+        self.started.set()
+
+    def send(self, command):
+        asyncio.get_running_loop().call_soon(self._dispatcher.receive, command)
+
+    async def close(self):
+        self._on_event = lambda event: None
+        self._dispatcher.receive(None)
+        await self._serving
 
 
 def turn(id, message, reply, **ending):
@@ -82,6 +111,25 @@ class User:
             self.app.post_message(keyboard.Key(key, key if len(key) == 1 else None))
         await self.settle()
 
+    async def until(self, condition):
+        """Waits for a function to hold, or for words on the screen."""
+        holds = condition if callable(condition) else lambda: condition in self.words
+        deadline = time.monotonic() + 30
+        while not holds():
+            assert time.monotonic() < deadline, f"It never happened. The screen shows:\n{self.screen}"
+            await asyncio.sleep(0.02)
+        await self.settle()
+
+    async def do(self, *keys):
+        """Presses keys that give a real kernel work, and waits for its end."""
+        done = len(self.kernel.events.of(Idle))
+        await self.press(*keys)
+        await self.until(lambda: len(self.kernel.events.of(Idle)) > done and not self.app.session.busy)
+
+    async def say(self, message):
+        await self.paste(message)
+        await self.do("enter")
+
     async def paste(self, text):
         self.app.post_message(keyboard.Paste(text))
         await self.settle()
@@ -110,4 +158,15 @@ async def using(bot, size=(160, 40), conversation="c1"):
         await app.session.client.started.wait()
         user = User(app, pilot)
         await user.work(Opened(conversation, str(bot)), events.Rebuilt(()))
+        yield user
+
+
+@asynccontextmanager
+async def running(bot, model, size=(80, 24)):
+    """The app on a real kernel."""
+    app = TuichatApp(Launch(str(bot), model=model), InnerKernel)
+    async with app.run_test(size=size) as pilot:
+        await app.session.client.started.wait()
+        user = User(app, pilot)
+        await user.until(lambda: user.kernel.events.of(Idle) and app.session.cases.path)
         yield user

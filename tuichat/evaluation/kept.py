@@ -25,7 +25,12 @@ Json = dict[str, Any]
 def results_in(turns: Iterable[Turn]) -> list[Json]:
     """Of the finished calls, as a case keeps them."""
     records = (record for turn in turns for record in turn.records if isinstance(record, ToolRecord))
-    return [_kept(call) for call in records if call.finished and call.name != EXAMPLES]
+    return [_kept(call) for call in records if call.finished and call.name != EXAMPLES and not _refused(call)]
+
+
+def _refused(call: ToolRecord) -> bool:
+    """For want of a kept result, which is no result to keep."""
+    return call.withheld and call.failure is not None and Denied.__name__ in call.failure.types
 
 
 def _kept(call: ToolRecord) -> Json:

@@ -152,6 +152,7 @@ class ToolRecord:
     seconds: float = 0.0
     cancelled: bool = False  # the script, or a Stop, gave up waiting for it
     late: bool = False  # it ended after its turn did
+    withheld: bool = False  # it has effects, and did not run: a case or a rerun answered or refused it
     order: int = 0  # its place among the endings of its turn's concurrent steps
     branch: BranchPath = ()
     kind: Literal["tool"] = "tool"
@@ -254,7 +255,9 @@ class Turn:
 
     @property
     def effects(self) -> list[ToolRecord]:
-        return [record for record in self.records if isinstance(record, ToolRecord) and record.effect]
+        """Withheld ones count too: the turn that they stand for may have run them."""
+        calls = (record for record in self.records if isinstance(record, ToolRecord))
+        return [call for call in calls if call.effect or call.withheld]
 
     @property
     def without_losers(self) -> list[Record]:

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from tuichat.kernel import history, messages, wire
+from tuichat.kernel import history, messages, pinning, wire
+from tuichat.kernel.cases import CaseRunner
 from tuichat.kernel.messages import Command
 from tuichat.kernel.model_loader import ModelLoader
 from tuichat.kernel.watcher import watch
@@ -25,8 +26,9 @@ class Dispatcher:
     ) -> None:
         self._send = emit
         self._after_work = after_work
-        self._models = ModelLoader(launch, emit, self._read_ahead)
+        self._models = ModelLoader(launch, self._emit, self._read_ahead)
         self._workspace = Workspace(launch, self._models, self._emit, self._ask)
+        self._cases = CaseRunner(self._workspace, self._models.pool, launch.defaults, emit)
         self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
         self._wake = asyncio.Event()
         self._work: asyncio.Task[None] | None = None
@@ -39,6 +41,7 @@ class Dispatcher:
     async def serve(self) -> None:
         """Runs queued work until `receive(None)`."""
         watching = asyncio.create_task(watch(self._workspace.files, self._on_save))
+        watching_cases = asyncio.create_task(self._cases.watch())
         while not self._closing:
             if not self._waiting:
                 self._read_ahead()
@@ -49,17 +52,20 @@ class Dispatcher:
                 self._reading_ahead.cancel()
             self._send(messages.Busy())
             self._work = asyncio.create_task(self._attempt(self._waiting.popleft()))
-            await asyncio.wait([self._work])
+            with self._cases.gate.closed():
+                await asyncio.wait([self._work])
             self._work = None
             self._after_work()
             self._models.report_memory()
             self._send(messages.Idle())
         watching.cancel()
+        watching_cases.cancel()
         await self._workspace.close()
 
     def receive(self, command: Command | None) -> None:
         if command is None:
             self._closing = True
+            self._cases.stop()
             self._stop()
             self._wake.set()
         elif self._is_work(command):
@@ -73,7 +79,9 @@ class Dispatcher:
             except TuichatError as error:
                 self._send(messages.Refused(str(error)))
 
-    def cancel_work(self) -> None:
+    def interrupt(self) -> None:
+        """A script would not give way. It may be the chat's, or a case's."""
+        self._cases.stop()
         if self._work and not self._work.cancelling():
             self._work.cancel()
 
@@ -84,8 +92,13 @@ class Dispatcher:
 
     def _answer(self, command: Command) -> None:
         match command:
+            case messages.Stop(cases=True):
+                self._cases.stop()
+                self._send(wire.Stopped())
             case messages.Stop():
                 self._stop()
+            case messages.RunCases(asked):
+                self._cases.run(asked)
             case messages.Answer(question, verdict):
                 if (future := self._questions.get(question)) and not future.done():
                     future.set_result(verdict)
@@ -129,6 +142,16 @@ class Dispatcher:
                 await (await workspace.open_chat()).send(message)
             case messages.Redo(turn, message):
                 await (await workspace.open_chat()).redo(turn, message)
+            case messages.Rerun():
+                self._send(await pinning.rerun(await workspace.open_chat()))
+            case messages.OfferPin(turn):
+                self._send(await pinning.offer(await workspace.open_chat(), turn))
+            case messages.Pin():
+                self._send(pinned := await pinning.add(await workspace.open_chat(), command))
+                if pinned.is_new:
+                    self._cases.run()
+            case messages.OpenCase(id):
+                await self._cases.open(id)
             case messages.SetHole(hole, text):
                 await (await workspace.open_chat()).set_hole(hole, text)
             case messages.Pick(branch):
@@ -136,6 +159,7 @@ class Dispatcher:
             case messages.SwitchBranch(turn):
                 await (await workspace.open_chat()).switch(turn)
             case messages.SwitchModel(model):
+                await self._cases.leave_model()
                 await self._models.switch(model)
             case messages.Delete():
                 was_saved = history.is_saved(command.conversation)
@@ -168,6 +192,7 @@ class Dispatcher:
         self._became_turn |= isinstance(event, TurnStarted) and event.message is not None
         self._error_reported |= isinstance(event, TurnEnded) and event.error is not None
         self._send(event)
+        self._cases.hear(event)
 
     async def _ask(self, approval: Approval) -> Verdict:
         number = next(self._question_numbers)

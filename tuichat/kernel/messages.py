@@ -58,6 +58,42 @@ class Redo(Work):
 
 
 @dataclass(frozen=True)
+class Rerun(Work):
+    """Sends every message of the conversation again, on a new branch, with no effects."""
+
+
+@dataclass(frozen=True)
+class OfferPin(Work):
+    """Answered with a `PinOffered`."""
+
+    turn: str
+
+
+@dataclass(frozen=True)
+class Pin(Work):
+    """Adds the turn to the bot's cases. The other fields say what must hold, as `case_from` takes them."""
+
+    turn: str
+    holes: tuple[str, ...] = ()
+    reply: bool | dict[str, str] = False
+    calls: bool = False
+
+
+@dataclass(frozen=True)
+class OpenCase(Work):
+    """Runs the case with this id into a new conversation, and opens that."""
+
+    id: str | int
+
+
+@dataclass(frozen=True)
+class RunCases(Command):
+    """Unless it is `asked` for, a run that is long or may cost money is held."""
+
+    asked: bool = True
+
+
+@dataclass(frozen=True)
 class SetHole(Work):
     """Puts this text in the hole, and runs the rest of its turn on a new branch."""
 
@@ -94,7 +130,12 @@ class SwitchModel(Command):
 
 @dataclass(frozen=True)
 class Stop(Command):
-    """Ends the running work and refuses what waits. With none, cancels a model's download."""
+    """Ends the running work and refuses what waits. With none, cancels a model's download.
+
+    With `cases`, it ends only their run.
+    """
+
+    cases: bool = False
 
 
 @dataclass(frozen=True)
@@ -247,6 +288,82 @@ class ConversationsListed(Event):
 @dataclass(frozen=True, slots=True)
 class Exported(Event):
     path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reran(Event):
+    messages: int  # in the conversation
+    sent: int  # fewer, if the bot returned before the last
+    changed: int  # replies
+
+
+@dataclass(frozen=True, slots=True)
+class PinOffered(Event):
+    """What a case made of this turn would hold, and what it could expect. Values are written out."""
+
+    turn: str
+    path: str  # of the file of cases
+    messages: int
+    results: int  # of tools
+    holes: dict[str, str]  # but for one that is the whole reply
+    by_hand: tuple[str, ...]  # the names among them
+    calls: str  # empty if there were none
+    reply: str
+    reply_by_hand: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Pinned(Event):
+    id: str | int
+    path: str
+    messages: int
+    results: int
+    is_new: bool  # else the file had this very case
+
+
+@dataclass(frozen=True, slots=True)
+class CaseListing:
+    id: str | int
+    line: int
+    messages: tuple[str, ...]
+    expected: tuple[str, ...]  # a line for each expectation
+
+
+@dataclass(frozen=True, slots=True)
+class CasesListed(Event):
+    """The bot's cases as its file has them now. `problem` names the bad lines, and then there are none."""
+
+    path: str
+    cases: tuple[CaseListing, ...] = ()
+    problem: str = ""
+
+
+CaseStatus = Literal["pass", "fail", "changed", "fixed", "broken"]
+# "new": no run was wanted yet. "held": one is due, and waits to be asked for.
+RunState = Literal["new", "held", "running", "done", "stopped", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class CasesRun(Event):
+    """The run of the cases is now in this state. `remark` says why, or has a finished run's warnings."""
+
+    state: RunState
+    remark: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class CaseChecked(Event):
+    index: int  # in the last `CasesListed`
+    status: CaseStatus  # against the last whole run
+    problems: tuple[str, ...]
+    got: dict[str, str]  # its holes, calls and reply, written out
+
+
+@dataclass(frozen=True, slots=True)
+class CaseOpened(Event):
+    """The conversation that was just opened is this case."""
+
+    id: str | int
 
 
 @dataclass(frozen=True, slots=True)

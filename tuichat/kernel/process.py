@@ -68,7 +68,7 @@ async def _serve(launch: Launch, stream: BufferedIOBase, emit: Callable[[Event],
         if number == signal.SIGTERM:
             deliver(None)
         if in_script(frame):  # which may never come back to the event loop
-            loop.call_soon_threadsafe(dispatcher.cancel_work)
+            loop.call_soon_threadsafe(dispatcher.interrupt)
             raise asyncio.CancelledError
 
     with handling(on_signal, signal.SIGTERM, signal.SIGUSR1):

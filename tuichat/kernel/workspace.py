@@ -35,6 +35,14 @@ class Workspace:
         self._problem: ScriptError | None = None
         self._announce: Event | None = None  # sent once a reloaded script has taken over
 
+    @property
+    def bot(self) -> Path:
+        return self._bot
+
+    def parameters(self, bot: Path) -> dict[str, str]:
+        """Those of the command line are for the bot that it named."""
+        return self._launch.parameters if bot_today(bot) == bot_today(Path(self._launch.bot)) else {}
+
     def files(self) -> dict[Path, bytes]:
         return {**(self.chat.script.files.read if self.chat else {}), **self._last_read.read}
 
@@ -76,17 +84,16 @@ class Workspace:
             await chat.start()
 
     async def _opened(self, script: Script | Path, bot: Path, conversation: str | None) -> Chat:
-        launch = self._launch
         chat = Chat(
             script,
             self._models.pool,
-            parameters=launch.parameters if bot_today(bot) == bot_today(Path(launch.bot)) else {},
+            parameters=self.parameters(bot),
             approve=self._approve,
             on_event=self._forward,
             history=True,
             resume=conversation,
             inspect=True,
-            **launch.defaults,
+            **self._launch.defaults,
         )
         try:
             await chat.open()

@@ -109,6 +109,7 @@ class ToolEnded(Event):
     result: Any  # as JSON
     seconds: float
     error: str | None = None
+    withheld: bool = False  # an effect that did not run, in a case or a rerun
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,9 @@ class Approvals:
         for effect in earlier:
             if not effect.finished or (effect.failure and ToolTimeout.__name__ in effect.failure.types):
                 return f"An earlier call to {effect.name} gave no result: it may have happened."
-        return f"An earlier try at this turn already ran {earlier[-1].name}." if earlier else None
+        if ran := [effect for effect in earlier if effect.effect]:
+            return f"An earlier try at this turn already ran {ran[-1].name}."
+        return f"A case or a rerun withheld {earlier[-1].name}. It may have run before." if earlier else None
 
     def _check_stubs(self, tool: Tool) -> None:
         """A stub whose name fits no tool may have been meant for this one."""

@@ -161,7 +161,7 @@ class _LiveCall:
         run, step = self._run, self._step
         started = time.perf_counter()
         try:
-            if kept := self._host.config.stand_in(tool, step.record):
+            if kept := self._stand_in(tool, step.record):
                 run.update(step, finished=True, result=kept.result, failure=kept.failure)
                 return
             await self._permit(tool, step.record)
@@ -178,6 +178,17 @@ class _LiveCall:
                 run.emit(Progress("", finished=True))
         if run.record(step).effect:
             run.save()
+
+    def _stand_in(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
+        """A kept result, if the chat has one. Marks an effect that is answered or refused as withheld."""
+        is_withheld = not tool.read_only
+        try:
+            kept = self._host.config.stand_in(tool, call)
+            is_withheld &= kept is not None
+            return kept
+        finally:
+            if is_withheld:
+                self._run.update(self._step, withheld=True)
 
     async def _permit(self, tool: Tool, call: ToolRecord) -> None:
         """Returns once the call may run and, if it is an effect, is saved as one."""
@@ -200,7 +211,7 @@ class _LiveCall:
 
     async def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
         call = ToolRecord(tool.name, recorded_arguments(arguments))
-        if kept := self._host.config.stand_in(tool, call):
+        if kept := self._stand_in(tool, call):
             if kept.failure:
                 raise kept.failure.error(self._run.script.namespace)
             return result_value(tool, kept.result)

@@ -19,7 +19,7 @@ from tuichat.bots.script import Bot, Script, load_file, load_script
 from tuichat.journal.history import History
 from tuichat.journal.records import Details, HoleRecord, Record, Setup, Turn
 from tuichat.journal.tree import Journal
-from tuichat.language.errors import ChatEnded, Denied, ScriptError, TuichatError
+from tuichat.language.errors import ChatEnded, Denied, ModelError, ScriptError, TuichatError
 from tuichat.language.events import Approval, Event, Notice, Rebuilt
 from tuichat.language.generation import ModelOptions, Span
 from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaults
@@ -35,6 +35,8 @@ from tuichat.runtime.transcript import Part
 from tuichat.runtime.turn import Diverged, Mode, Outcome, TurnRun
 from tuichat.runtime.window import MESSAGE_LIMIT, check_message
 from tuichat.text import as_text
+
+_NOW_RETURNS = "The bot now returns before this message, so it cannot be sent again."
 
 
 class Chat:
@@ -165,6 +167,11 @@ class Chat:
         return self._journal.path(self._journal.head)
 
     @property
+    def all_turns(self) -> list[Turn]:
+        """Those of every branch, oldest first."""
+        return list(self._journal.turns.values())
+
+    @property
     def greeting(self) -> str:
         """What was shown before the first `listen`."""
         return next((turn.reply for turn in self.turns[:1] if turn.is_opening), "")
@@ -209,6 +216,32 @@ class Chat:
             if message is not None and not found.is_opening:
                 await self._check_size(message)
             return await self._redo(self.script, found, message)
+
+    async def redo_all(self) -> list[tuple[Turn, Turn]]:
+        """Sends every message again, on a new branch. Returns each old turn with its new one.
+
+        It goes on after a turn that fails, unless the model failed, and ends early if the bot returns.
+        """
+        async with self._lock:
+            old = [turn for turn in self.turns if not turn.is_opening]
+            if not old:
+                raise TuichatError("There is no message to send again yet.")
+            pairs: list[tuple[Turn, Turn]] = []
+            for turn in old:
+                interpreter, again = await (
+                    self._add_message(turn.message or "", _NOW_RETURNS)
+                    if pairs
+                    else self._branch(self.script, turn)
+                )
+                pairs.append((turn, again))
+                try:
+                    await self._run_turn(interpreter, again, previous_reply=turn.reply)
+                except TuichatError as error:
+                    if isinstance(error, ModelError) or again.status != "failed":
+                        raise
+                if self.ended:
+                    break
+            return pairs
 
     async def set_hole(self, hole: str, text: str) -> str:
         """Goes on from a hole, given by its id in the events, with `text` in it, on a new branch."""
@@ -302,15 +335,19 @@ class Chat:
             again = Turn(turn.parent, None, carried_over=turn.carried_over)
             await self._run_opening(script, again, Mode.LIVE, given, turn.reply)
             return self.turns[-1].reply
+        return await self._run_turn(*await self._branch(script, turn, message), Mode.LIVE, given, turn.reply)
+
+    async def _branch(
+        self, script: Script, turn: Turn, message: str | None = None
+    ) -> tuple[Interpreter, Turn]:
+        """Adds a turn beside `turn`, with its message unless another is given."""
         before = self._journal.head
         await self._move(script, turn.parent)
         try:
-            ended = "The bot now returns before this message, so it cannot be sent again."
-            interpreter, again = await self._add_message(turn.message if message is None else message, ended)
+            return await self._add_message((turn.message or "") if message is None else message, _NOW_RETURNS)
         except BaseException:
             await self._adopt(script, before, Replayed())
             raise
-        return await self._run_turn(interpreter, again, Mode.LIVE, given, turn.reply)
 
     async def _move(self, script: Script, head: str | None, announce: bool = True) -> str | None:
         """Replays `script` up to `head`, generating nothing. Returns why it carried over, if it had to."""

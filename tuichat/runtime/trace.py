@@ -50,7 +50,7 @@ def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
 def tool_ended(call_id: str, record: ToolRecord) -> events.ToolEnded:
     unfinished = "No result; it may have happened" if record.effect else "Stopped"
     error = record.failure.message if record.failure else None if record.finished else unfinished
-    return events.ToolEnded(call_id, record.name, record.result, record.seconds, error)
+    return events.ToolEnded(call_id, record.name, record.result, record.seconds, error, record.withheld)
 
 
 def _recorded_events(turn: Turn) -> Iterator[Event]:

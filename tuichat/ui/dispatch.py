@@ -22,7 +22,8 @@ def own_scopes(handlers: Iterable[object]) -> list[tuple[str, object]]:
 
 def press(keys: Keymap, route: Route, key: events.Key) -> bool:
     """Whether an action took the key."""
-    name = key.character if key.is_printable and key.character and "+" not in key.key else key.key
+    is_typed = key.is_printable and "+" not in key.key and key.key != "space"
+    name = key.character if is_typed and key.character else key.key
     return any((action := keys.action(scope, name)) and perform(action, handler) for scope, handler in route)
 
 

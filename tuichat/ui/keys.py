@@ -16,8 +16,12 @@ SCOPES = {
     "find": "Finding",
     "view": "In the chat, the trace and lists",
     "history": "In the list of conversations",
+    "cases": "In the list of cases",
+    "pin": "Pinning a turn",
 }
-_SCOPES_WITHOUT_TYPING = {"chat", "trace", "inspector"}
+_SCOPES_WITHOUT_TYPING = {"chat", "trace", "inspector", "pin"}
+# These are newer than some people's settings, so their default keys give way to a setting.
+_GIVE_WAY = {"cases", "pin_last", "pin_turn", "rerun"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,10 @@ ACTIONS = (
     Action("app", "redo", "ctrl+r", "Redo the last turn"),
     Action("app", "edit_last", "ctrl+up", "Edit the last message"),
     Action("app", "inspect_last", "ctrl+l", "Inspect the last hole"),
+    Action("app", "pin_last", "ctrl+down", "Pin the last turn as a case"),
+    Action("app", "rerun", "ctrl+b f11", "Rerun every message on a new branch, with no effects"),
+    Action("app", "cases", "f10", "Show the cases"),
+    Action("app", "run_all_cases", "", "Run the cases now"),
     Action("app", "save", "ctrl+s", "Save the script and reload the bot"),
     Action("app", "find", "ctrl+f", "Find in the script"),
     Action("app", "external_editor", "f12", "Edit the script in $EDITOR"),
@@ -48,6 +56,7 @@ ACTIONS = (
     Action("app", "zoom", "f5", "Zoom this pane, or show all again"),
     Action("app", "hide", "f9", "Hide this pane"),
     Action("app", "bots", "f6", "Choose a bot"),
+    Action("app", "new_bot", "", "Start a new bot"),
     Action("app", "models", "f7", "Choose a model"),
     Action("app", "conversations", "f8", "Resume, rename, export or delete a conversation"),
     Action("app", "new_conversation", "ctrl+n", "New conversation"),
@@ -63,6 +72,7 @@ ACTIONS = (
     Action("question", "deny", "ctrl+n", "Deny"),
     Action("chat", "redo_turn", "r", "Redo the selected turn"),
     Action("chat", "edit_message", "e enter", "Edit the selected message"),
+    Action("chat", "pin_turn", "p", "Pin the selected turn as a case"),
     Action("chat", "previous_branch", "left", "Switch to the previous branch"),
     Action("chat", "next_branch", "right", "Switch to the next branch"),
     Action("chat", "copy_reply", "c", "Copy the reply"),
@@ -98,9 +108,15 @@ ACTIONS = (
     Action("history", "rename", "ctrl+r", "Rename"),
     Action("history", "export", "ctrl+e", "Export"),
     Action("history", "delete", "ctrl+d", "Delete"),
+    Action("cases", "next_failure", "tab", "Select the next case that fails"),
+    Action("cases", "run_cases", "ctrl+r", "Run the cases, or stop their run"),
+    Action("cases", "edit_cases", "f12", "Edit their file in $EDITOR"),
+    Action("pin", "tick", "space", "Tick or untick what must hold"),
 )
 _BY_NAME = {action.name: action for action in ACTIONS}
-_NAMED = "enter|escape|tab|backspace|delete|insert|home|end|pageup|pagedown|up|down|left|right|f[1-9]|f1[0-2]"
+_NAMED = (
+    "enter|escape|space|tab|backspace|delete|insert|home|end|page(up|down)|up|down|left|right|f[1-9]|f1[0-2]"
+)
 _KEY = re.compile(rf"\S|(alt\+)?(ctrl\+)?(shift\+)?({_NAMED})|(alt\+|ctrl\+|alt\+ctrl\+)(shift\+)?[a-z0-9]")
 _SAME_BYTE = {"ctrl+m": "enter", "ctrl+i": "tab", "ctrl+h": "backspace"}
 _LABELS = {
@@ -147,7 +163,15 @@ def _label(key: str) -> str:
 
 
 def _with_defaults(wanted: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {action.name: wanted.get(action.name, action.keys.split()) for action in ACTIONS}
+    taken = {(_BY_NAME[name].scope, key) for name, keys in wanted.items() for key in keys}
+    taken_anywhere = {key for name, keys in wanted.items() if name.startswith("approve") for key in keys}
+
+    def defaults(action: Action) -> list[str]:
+        keys = action.keys.split()
+        free = [key for key in keys if (action.scope, key) not in taken and key not in taken_anywhere]
+        return free if action.name in _GIVE_WAY else keys
+
+    return {action.name: wanted.get(action.name, defaults(action)) for action in ACTIONS}
 
 
 def _checked(name: str, value: object) -> list[str]:
@@ -164,7 +188,7 @@ def _checked(name: str, value: object) -> list[str]:
             raise ValueError(f'{name}: {key!r} is no key. Write one like "ctrl+x", "alt+enter" or "f5".')
         if key in _SAME_BYTE:
             raise ValueError(f"{name}: a terminal sends {key} as {_SAME_BYTE[key]}. Choose another key.")
-        if len(key) == 1 and _BY_NAME[name].scope not in _SCOPES_WITHOUT_TYPING:
+        if (len(key) == 1 or key == "space") and _BY_NAME[name].scope not in _SCOPES_WITHOUT_TYPING:
             raise ValueError(f"{name}: {key!r} is needed for typing. Choose a key with ctrl or alt.")
     return keys
 

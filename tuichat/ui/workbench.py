@@ -3,9 +3,11 @@
 from textual.app import ComposeResult
 from textual.screen import Screen
 
+from tuichat.ui.commands.checking import Checking
 from tuichat.ui.commands.choosing import Choosing
 from tuichat.ui.commands.general import General
 from tuichat.ui.dispatch import own_scopes
+from tuichat.ui.layout.cases import tally
 from tuichat.ui.layout.notes import sign, style_of
 from tuichat.ui.layout.rows import Fragment, Row, fit
 from tuichat.ui.layout.status import Hint, hint_row, status_row
@@ -38,7 +40,14 @@ class Workbench(Screen[None], inherit_bindings=False):
             Caption(self._hint_rows, id="hints"),
             Caption(self._status_rows, id="status"),
         )
-        doers = (self.panes, self.script, self.chat, self.trace, Choosing(self.app, session))
+        doers = (
+            self.panes,
+            self.script,
+            self.chat,
+            self.trace,
+            Choosing(self.app, session),
+            Checking(self.app, session),
+        )
         self._everywhere = (General(self.app, session, self.chat.composer, doers), *doers)
 
     def compose(self) -> ComposeResult:
@@ -76,4 +85,6 @@ class Workbench(Screen[None], inherit_bindings=False):
         return [hint_row(hints, width)]
 
     def _status_rows(self, width: int) -> list[Row]:
-        return [status_row(self.session.status, self.session.keys.label("help"), width)]
+        return [
+            status_row(self.session.status, self.session.keys.label("help"), width, tally(self.session.cases))
+        ]

@@ -5,12 +5,14 @@ from functools import partial
 from textual.app import App
 
 from tuichat.bots.resolve import BotListing, find_bot, list_bots
+from tuichat.bots.scaffold import create_bot, is_path
 from tuichat.kernel.messages import ListModels, Open, SwitchModel
-from tuichat.language.errors import ScriptError
+from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.generation import ModelListing
 from tuichat.ui.commands.exporting import export
 from tuichat.ui.dialogs.conversations import Conversations
 from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
+from tuichat.ui.dialogs.prompt import PromptDialog
 from tuichat.ui.files.settings import remember_theme
 from tuichat.ui.state.session import Session
 
@@ -36,9 +38,24 @@ class Choosing:
         def offer(query: str) -> list[PickerItem]:
             path = query.strip()
             typed = PickerItem(path, "open this file", partial(self._open_bot, path))
-            return [typed] if "/" in path or path.lower().endswith(".py") else matching(known, query)
+            new = PickerItem("New bot…", "start one of your own", partial(self.action_new_bot, path))
+            return [*([typed] if is_path(path) else matching(known, query)), new]
 
         self.app.push_screen(Picker(self.session, "Bots", offer, "Search, or type the path of a .py file"))
+
+    def action_new_bot(self, name: str = "") -> None:
+        def create(name: str) -> str | None:
+            try:
+                path = create_bot(" ".join(name.split()))
+            except (ValueError, RuntimeError) as error:
+                return f"That is no name for a bot: {error}."
+            except TuichatError as error:
+                return str(error)
+            self._open_bot(str(path))
+            return None
+
+        about = "Its name among your own bots, or a path that ends in .py:"
+        self.app.push_screen(PromptDialog(self.session, "New bot", about, name, create))
 
     def _bot(self, bot: BotListing) -> PickerItem:
         tag = "open now" if bot.path == self.session.bot else "" if bot.shipped else "yours"

@@ -9,6 +9,7 @@ _SIGNS = (
     (Fragment("underlined", "forced"), "Text that the shape forced"),
     (Fragment("┆", "muted"), "An aside: its text leaves the prompt when it ends"),
     (Fragment("‹ 2/3 ›", "muted"), "The second of three branches of a turn"),
+    (Fragment("11/12, 1 broken", "error"), "Of 12 cases 11 pass, and one that passed in the last run fails"),
     (Fragment("▶ ✗ ●", "accent"), "In the script: the running line, an error, unsaved edits"),
 )
 
@@ -26,5 +27,5 @@ def help_rows(keys: Keymap, settings: str, width: int) -> list[Row]:
     rows.append(rule("Signs", width))
     for sign, text in _SIGNS:
         rows += hang(fit([sign], _COLUMN), wrap_text(text, width - _COLUMN))
-    remap = f'Use the name after each action. For example, in {settings}:\n\n[keys]\nredo = "f10"'
+    remap = f'Use the name after each action. For example, in {settings}:\n\n[keys]\nredo = "alt+r"'
     return [*rows, BLANK, rule("Your own keys", width), *wrap_text(remap, width)]

@@ -24,18 +24,21 @@ def hint_row(hints: Iterable[Hint], width: int) -> Row:
     return row
 
 
-def status_row(status: Status, help_key: str, width: int) -> Row:
+def status_row(status: Status, help_key: str, width: int, cases: Fragment | None = None) -> Row:
+    """The tally of the `cases` keeps its place at the right. Where room is short, the engine's name goes."""
     if status.progress:
         return spread([Fragment(status.progress.text, "accent")], _progress(status.progress), width)
-    right = hint_row([(help_key, "help")], width)
+    tally = (Fragment(" "), cases) if cases else ()
+    right = (*tally, Fragment("   " * bool(cases)), *hint_row([(help_key, "help")], width))
     if not status.model:
         state = Fragment("✗ no model", "error") if status.model_failed else Fragment("starting…", "muted")
         return spread([state], right, width)
     facts = _facts(status)
-    for separator, tail in ((" · ", right), (" · ", ()), ("·", ())):
-        rest = [piece for fact in facts for piece in (Fragment(separator, "faint"), fact)]
+    layouts = [(" · ", facts, right), (" · ", facts, tally), (" · ", facts[1:], tally) if cases else None]
+    for separator, told, tail in [*filter(None, layouts), ("·", facts[bool(cases) :], tally)]:
+        rest = [piece for fact in told for piece in (Fragment(separator, "faint"), fact)]
         room = width - width_of(rest) - width_of(tail) - 1
-        if room >= min(len(status.model.name), 40 if tail else 14):
+        if room >= min(len(status.model.name), 40 if tail is right else 14):
             break
     name = status.model.name
     name = name if len(name) <= room else "…" + name[len(name) - max(room, 6) + 1 :]

@@ -111,7 +111,9 @@ def _call(call: ToolCall, width: int) -> list[Row]:
     head = [
         Fragment(start.name, "tool strong handle", start.call),
         Fragment(f"({arguments})", "", start.call),
-        Fragment(f" {end.seconds:.1f}s" if end else " …", "muted", start.call),
+        Fragment(
+            " …" if not end else " not run" if end.withheld else f" {end.seconds:.1f}s", "muted", start.call
+        ),
     ]
     if not end:
         return wrap(head, width)

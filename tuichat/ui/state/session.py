@@ -11,6 +11,7 @@ from tuichat.language import events
 from tuichat.language.events import Event, Verdict
 from tuichat.language.generation import ModelInfo
 from tuichat.ui.keys import Keymap
+from tuichat.ui.state.cases import Cases
 from tuichat.ui.state.status import Status
 from tuichat.ui.state.timeline import Note, Timeline, TurnBlock
 
@@ -45,6 +46,7 @@ class Session:
         self.listeners: list[Callable[[Event], None]] = []
         self.timeline = Timeline()
         self.status = Status()
+        self.cases = Cases()
         self.bot = Path(launch.bot)
         self.conversation = launch.conversation
         self.busy = False
@@ -56,6 +58,7 @@ class Session:
         self.inspected: messages.Inspected | None = None
         self.models: messages.ModelsListed | None = None
         self.conversations: messages.ConversationsListed | None = None
+        self.pin_offer: messages.PinOffered | None = None
         self._fresh_notes: list[Note] = []  # about the running command, so they survive its `Rebuilt`
 
     @property
@@ -89,6 +92,7 @@ class Session:
         self.timeline.apply(event)
         self.status.apply(event)
         if not isinstance(event, events.Shown | events.HoleWritten):
+            self.cases.apply(event)
             self._follow_work(event)
             self._follow_script(event)
             self._keep_answer(event)
@@ -146,6 +150,8 @@ class Session:
                 self.models = event
             case messages.ConversationsListed():
                 self.conversations = event
+            case messages.PinOffered():
+                self.pin_offer = event
 
     def _report(self, event: Event) -> None:
         match event:

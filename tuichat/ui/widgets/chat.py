@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from tuichat.kernel.messages import Opened, Redo, SwitchBranch
+from tuichat.kernel.messages import CaseOpened, Opened, Redo, Rerun, SwitchBranch
 from tuichat.language.events import Event, Rebuilt, TurnStarted
 from tuichat.ui.commands import copying
+from tuichat.ui.dialogs.pin import PinDialog
 from tuichat.ui.layout.chat import turn_rows
 from tuichat.ui.layout.markdown import MarkdownStream
 from tuichat.ui.layout.notes import note_rows
@@ -54,6 +55,7 @@ class ChatView(BlockView, can_focus=True):
             (label("previous_branch") + label("next_branch"), "branch"),
             (label("redo_turn"), "redo"),
             (label("edit_message"), "edit"),
+            (label("pin_turn"), "pin"),
             (label("copy_reply"), "copy"),
             (label("copy_code"), "copy code"),
             (label("save_reply"), "to file"),
@@ -109,6 +111,8 @@ class ChatPane(Pane):
             self._conversation = event.conversation
             self.composer.cancel_edit()
             self.view.window.anchor = None
+        elif isinstance(event, CaseOpened):
+            self._come_forward()
         elif isinstance(event, Rebuilt) and self.view.marked():
             self.view.select(self.view.selected)
         elif isinstance(event, TurnStarted) and not self.view.window.anchor:
@@ -134,6 +138,23 @@ class ChatPane(Pane):
         if turn := self._turn():
             self.session.send(Redo(turn.start.turn))
             self.view.action_last()
+
+    def action_rerun(self) -> None:
+        self.session.send(Rerun())
+        self._come_forward()
+
+    def _come_forward(self) -> None:
+        self.view.action_last()
+        if not self.display:
+            self.screen.set_focus(self.composer)
+
+    def action_pin_last(self) -> None:
+        self.view.selected = None
+        self.action_pin_turn()
+
+    def action_pin_turn(self) -> None:
+        if turn := self._turn():
+            self.app.push_screen(PinDialog(self.session, turn.start.turn))
 
     def action_edit_last(self) -> None:
         self.view.selected = None

@@ -55,6 +55,8 @@ class Composer(TextBox):
             (label("inspect_last"), "inspect"),
             (label("palette"), "commands"),
             (label("focus_previous"), "select a turn"),
+            (label("pin_last"), "pin"),
+            (label("cases"), "cases"),
             (label("bots"), "bots"),
             (label("models"), "models"),
             (label("conversations"), "history"),

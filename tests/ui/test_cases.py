@@ -1,0 +1,236 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.support.screen import running, using
+from tests.support.scripts import edit
+from tuichat import paths
+from tuichat.kernel import cases as runner
+from tuichat.kernel import messages
+from tuichat.testing import ScriptedModel
+
+SHOP = """
+    from pathlib import Path
+
+    @tool(read_only=True)
+    def lookup(order: int) -> str:
+        return Path(__file__).with_name("stock.txt").read_text()
+
+    @tool(confirm=False)
+    def refund(order: int) -> str:
+        with Path(__file__).with_name("refunds").open("a") as file:
+            print(order, file=file)
+        return "refunded"
+
+    async def bot():
+        while True:
+            message = yield listen()
+            if message == "hi":
+                yield say("Hello.")
+                continue
+            intent = yield assistant("Intent: ", hole("intent", choice("status", "refund")))
+            order = int(message.split()[-1])
+            yield say("It is " + await (lookup if intent == "status" else refund)(order))
+"""
+
+
+@pytest.fixture
+def shop(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUICHAT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(runner, "POLL_SECONDS", 0.02)
+    path = script(SHOP, "shop.py")
+    path.with_name("stock.txt").write_text("due Friday")
+    return path
+
+
+def write_cases(shop, *cases):
+    shop.with_name("shop.cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+
+
+def saved_cases(shop):
+    return [json.loads(line) for line in shop.with_name("shop.cases.jsonl").read_text().splitlines()]
+
+
+def model(intent="status", **options):
+    return ScriptedModel({"intent": intent}, **options)
+
+
+async def save(user, shop, old, new):
+    edit(shop, old, new)
+    await user.do("ctrl+s")
+
+
+async def test_a_corrected_turn_is_pinned_fails_and_is_fixed(shop):
+    async with running(shop, model()) as user:
+        await user.say("hi")
+        await user.say("money back for 7")
+        await user.do("ctrl+l", "s", *"refund", "enter")
+        await user.do("ctrl+down")
+        assert '[x] intent = "refund" set by hand [ ] calls refund(order=7)' in user.words
+        await user.do("down", "space", "enter")
+        call = {"name": "refund", "arguments": {"order": 7}}
+        assert saved_cases(shop) == [
+            {
+                "id": "money-back-for-7",
+                "input": ["hi", "money back for 7"],
+                "holes": {"intent": "refund"},
+                "calls": [call],
+                "results": [call | {"result": "refunded"}],
+            }
+        ]
+        assert "now holds this chat: 2 messages and 1 tool result" in user.words
+        await user.until("0/1")
+        await save(user, shop, '"status", "refund"', '"refund"')
+        await user.until("1/1, 1 fixed")
+        assert shop.with_name("refunds").read_text() == "7\n"
+
+
+async def test_an_earlier_turn_is_pinned_by_words_of_its_reply_and_only_once(shop):
+    async with running(shop, model()) as user:
+        await user.say("where is 7")
+        await user.say("hi")
+        for _ in range(2):
+            await user.press("f3", "shift+tab", "home")
+            await user.do("p")
+            assert '[x] intent = "status" [x] calls lookup(order=7) [ ] the reply is' in user.words
+            await user.press("space", "down", "space", "down", "space", "down", "space")
+            await user.do(*"Friday", "enter", "enter")
+        [case] = saved_cases(shop)
+        assert case.keys() == {"id", "input", "reply", "results"}
+        assert (case["input"], case["reply"]) == ("where is 7", {"contains": "Friday"})
+        assert "pinned already" in user.words
+
+
+async def test_a_rerun_shows_old_against_new_and_neither_it_nor_a_later_save_runs_an_effect(shop):
+    async with running(shop, model("refund"), (80, 40)) as user:
+        for message in ("hi", "refund 7", "refund 8"):
+            await user.say(message)
+        await save(user, shop, '"It is "', '"Now "')
+        await user.do("f2", "ctrl+b")
+        assert "Bot Hello. ‹ 2/2 › the same as before" in user.words
+        assert user.words.count("Was It is refunded Bot Now refunded") == 2
+        assert "Reran 3 messages: 2 replies changed" in user.words
+        await user.press("f4")
+        assert "refund(order=8) not run" in user.words
+        await save(user, shop, '"Now "', '"Then "')
+        await user.press("f3", "ctrl+r")
+        await user.until("A case or a rerun withheld refund")
+        await user.do("ctrl+n")
+        assert shop.with_name("refunds").read_text() == "7\n8\n"
+
+
+async def test_a_rerun_refuses_a_new_effect_goes_on_and_finds_results_on_older_branches(shop):
+    async with running(shop, model("refund"), (80, 40)) as user:
+        await user.say("refund 7")
+        await user.say("hi")
+        await save(user, shop, "if message == ", "if message == 'x' or message == ")
+        edit(shop, "[-1])", "[-1]) + (Path(__file__).with_name('stock.txt').read_text() == 'off')")
+        await user.do("ctrl+s")
+        shop.with_name("stock.txt").write_text("off")
+        await user.do("ctrl+b")
+        assert "refund did not run" in user.words and "Reran 2 messages: 1 reply changed" in user.words
+        shop.with_name("stock.txt").write_text("on")
+        await user.do("ctrl+b")
+        assert "Bot It is refunded" in user.words
+        assert shop.with_name("refunds").read_text() == "7\n"
+
+
+async def test_the_list_says_why_and_opens_a_case_in_the_debugger(shop):
+    write_cases(
+        shop,
+        {"id": "greets", "input": "hi"},
+        {"input": "where is 7", "reply": {"contains": "It is"}},
+        {"id": "back", "input": "[b]money[/b] \x1b[2J 9", "holes": {"intent": "refund"}},
+    )
+    async with running(shop, model()) as user:
+        await user.until("3 cases, not run")
+        await user.press("f10")
+        await user.until("2/3")
+        assert '✗ fail [b]money[/b] [2J 9 intent: expected' in user.words
+        edit(shop, "It is ", "It's ")
+        edit(shop, "Hello.", "Hi.")
+        await user.until("1/3, 1 broken, 1 changed")
+        assert '~ changed hi reply: was "Hello.", now "Hi."' in user.words
+        await user.press("tab")
+        assert "line 2" in user.words and "Got intent" in user.words
+        await user.do(*"fail money", "enter")
+        assert 'This is the case back. No effect ran. intent: expected "refund"' in user.words
+        await user.press("ctrl+l")
+        await user.until(lambda: user.app.session.inspected)
+        assert user.app.session.inspected.prompt.endswith("Intent: ") and user.app.session.inspected.tokens
+
+
+async def test_a_bad_file_names_its_line_and_the_chat_goes_on(shop, monkeypatch):
+    shop.with_name("shop.cases.jsonl").write_text('{"input": "hi"}\n{"input": "hi", "holes": 3}\n')
+    async with running(shop, model()) as user:
+        await user.say("hi")
+        assert "Hello." in user.words and "bad case file" in user.words
+        await user.press("f10", "enter", "tab", "down", "end")
+        assert "shop.cases.jsonl, line 2: 'holes' must be an object" in user.words
+        write_cases(shop, {"input": "hi"})
+        await user.until("1/1")
+
+
+@pytest.mark.parametrize("costly", ["many", "remote", "named remote"])
+async def test_a_costly_run_waits_to_be_asked_for(shop, monkeypatch, costly):
+    main = used = model()
+    if costly == "many":
+        monkeypatch.setattr(runner, "MOST_UNASKED", 1)
+    elif costly == "named remote":
+        used = model()
+        monkeypatch.setattr(paths, "named", used, raising=False)
+        edit(shop, '"refund")', '"refund"), model=__import__("tuichat.paths").paths.named')
+    if costly != "many":
+        used.info = replace(used.info, engine="remote")
+    write_cases(shop, {"input": "where is 7"}, {"input": "where is 8"})
+    async with running(shop, main) as user:
+        await save(user, shop, "Hello.", "Hi.")
+        await user.press("f10")
+        await user.until("only when you ask")
+        assert not used.requests and "2 cases, not run" in user.words
+        await user.press("ctrl+r")
+        await user.until("2/2")
+        edit(shop, "Intent: ", "Wish: ")
+        await user.until("2 cases, not run")
+        assert len(used.requests) == 2
+
+
+async def test_the_chat_goes_first_and_a_run_can_be_stopped(shop):
+    edit(
+        shop,
+        "            intent =".removeprefix("    "),
+        '        if "slow" in message:\n            yield hole("long")\n        intent =',
+    )
+    write_cases(shop, {"input": "slow 1"})
+    slow = ScriptedModel({"intent": "status", "long": "word " * 3000}, delay=0.02)
+    async with running(shop, slow) as user:
+        await user.press("f10", "escape")
+        await user.until(lambda: slow.requests)
+        await user.say("where is 7")
+        assert "It is due Friday" in user.words and "checking 0 of 1" in user.words
+        await user.until(lambda: [request.name for request in slow.requests] == ["long", "intent", "long"])
+        await user.press("f10", "ctrl+r")
+        await user.until("1 case, stopped")
+
+
+async def test_thousands_of_cases_can_be_searched_on_a_tiny_screen(bot):
+    listed = tuple(messages.CaseListing(n + 1, n + 1, (f"message {n}",), ()) for n in range(5000))
+    results = [messages.CaseChecked(n, "broken" if n == 4321 else "pass", (), {}) for n in range(5000)]
+    async with using(bot, (20, 6)) as user:
+        await user.emit(messages.CasesListed("a.jsonl", listed), messages.CasesRun("running"))
+        await user.emit(*results, messages.CasesRun("done"))
+        await user.press("f10", "pagedown", "home")
+        await user.pilot.resize_terminal(80, 24)
+        await user.press(*"fail")
+        assert "4,999/5,000, 1 broken" in user.words and "message 0" not in user.words
+        await user.press("enter")
+        assert user.sent(messages.OpenCase) == [messages.OpenCase(4322)]
+
+
+async def test_a_new_bot_is_started_from_the_list_of_bots(bot):
+    async with using(bot, (80, 24)) as user:
+        for _ in range(2):
+            await user.press("f6", *"helpdesk", "pagedown", "enter", "enter")
+        assert user.sent(messages.Open) == [messages.Open(str(paths.user_bots() / "helpdesk.py"))]
+        assert "Cannot write" in user.words

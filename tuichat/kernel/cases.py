@@ -1,0 +1,246 @@
+"""Runs the bot's cases in the background, and tells the screen how each went.
+
+Invariants:
+- A run never uses the model while the chat has work.
+- A run that nobody asked for never loads the main model, and never has a remote one fill a hole.
+- Only the newest run sends events.
+"""
+
+import asyncio
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+from tuichat.bots.script import load_file
+from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases
+from tuichat.evaluation.gate import Gate
+from tuichat.evaluation.results import Result
+from tuichat.evaluation.run import Evaluation, Settings
+from tuichat.evaluation.summary import problems, shown
+from tuichat.kernel import messages
+from tuichat.kernel.messages import CasesRun
+from tuichat.kernel.watcher import POLL_SECONDS
+from tuichat.kernel.workspace import Workspace
+from tuichat.language.errors import ModelError, TuichatError
+from tuichat.language.events import Event, ModelReady, Notice
+from tuichat.language.options import DefaultOptions
+from tuichat.language.scope import BotFiles
+from tuichat.models.base import Model
+from tuichat.models.pool import ModelName, ModelPool
+
+MOST_UNASKED = 200  # cases in a run that a save starts
+LEAVE_SECONDS = 2.0  # for a cancelled run to let go of the model
+
+_REMOTE = "A remote model may cost money, so the cases run only when you ask."
+_NO_MODEL = "The cases run once the model has loaded."
+
+Wish = Literal["list", "run if cheap", "run"]
+
+
+class CaseRunner:
+    """Owns the background run of the open bot's cases, and what is known of their file."""
+
+    def __init__(
+        self, workspace: Workspace, pool: ModelPool, defaults: DefaultOptions, emit: Callable[[Event], None]
+    ) -> None:
+        self.gate = Gate()  # closed while the chat has work
+        self._workspace = workspace
+        self._pool = pool
+        self._defaults = defaults
+        self._emit = emit
+        self._tasks: set[asyncio.Task[None]] = set()  # the newest, and cancelled ones that have yet to end
+        self._bot: Path | None = None
+        self._stamp: object = None  # of the file, when it was last read
+        self._version: str | None = None  # of the script, at that time
+        self._listed: tuple[Path, list[Case]] | None = None
+        self._is_wanted = False  # a run was started or held for this bot, so a new model starts another
+
+    def hear(self, event: Event) -> None:
+        match event:
+            case messages.ScriptLoaded(reloaded=True):
+                self.run()
+            case messages.ScriptLoaded() if self._is_wanted and self._version != self._live_version():
+                self.run()
+            case messages.Opened(bot=bot) if Path(bot) != self._bot:
+                self._start("list")
+            case ModelReady() if self._is_wanted and not self._running():
+                self.run()
+
+    def run(self, asked: bool = False) -> None:
+        self._start("run" if asked else "run if cheap")
+
+    def stop(self) -> None:
+        if self._cancel():
+            self._emit(CasesRun("stopped"))
+
+    async def leave_model(self) -> None:
+        self.stop()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=LEAVE_SECONDS)
+
+    async def watch(self) -> NoReturn:
+        """Notices a save of the file by its size and time, since it may be too large to read so often."""
+        before = None
+        while True:
+            await asyncio.sleep(2 * POLL_SECONDS)
+            stamp = self._bot and _stamp(self._bot)
+            if stamp == before != self._stamp:  # twice the same, so the editor has finished writing
+                self.run()
+            before = stamp
+
+    async def open(self, id: str | int) -> None:
+        await self._workspace.open_chat()
+        evaluation = await self._evaluation(self._pool, Gate(), lambda event: None)
+        case = next((case for case in evaluation.cases if case.id == id), None)
+        if case is None:
+            raise CaseError(f"The file no longer has a case {id!r}.")
+        await self._workspace.open(self._workspace.bot, await evaluation.save_conversation(case))
+        self._emit(messages.CaseOpened(id))
+
+    def _cancel(self) -> bool:
+        """Whether a run was going on."""
+        task = self._running()
+        return task is not None and task.cancel()
+
+    def _running(self) -> asyncio.Task[None] | None:
+        return next((task for task in self._tasks if not (task.done() or task.cancelling())), None)
+
+    def _live_version(self) -> str | None:
+        return self._workspace.chat.script.digest if self._workspace.chat else None
+
+    def _start(self, wish: Wish) -> None:
+        self._cancel()
+        bot = self._bot = self._workspace.bot
+        self._stamp, self._version, self._is_wanted = _stamp(bot), self._live_version(), wish != "list"
+        self._tasks.add(task := asyncio.create_task(self._attempt(bot, wish)))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _attempt(self, bot: Path, wish: Wish) -> None:
+        try:
+            cases = await self._list(bot)
+            if not cases or wish == "list":
+                ending = CasesRun("new")
+            elif wish == "run if cheap" and (reason := self._why_not(cases)):
+                ending = CasesRun("held", reason)
+            else:
+                ending = await self._check_all(asked=wish == "run")
+        except TuichatError as error:
+            ending = CasesRun("failed", str(error))
+        except Exception as error:  # our own bug, which must not go unseen
+            ending = CasesRun("failed", "".join(traceback.format_exception(error, limit=-2)).strip())
+        self._emit(ending)
+
+    async def _list(self, bot: Path) -> list[Case]:
+        found = find_cases(bot)
+        try:
+            cases = await asyncio.to_thread(read_cases, found) if found else []
+        except CaseError as error:
+            self._listed = None
+            self._emit(messages.CasesListed(str(found), problem=str(error)))
+            return []
+        self._send_list(found or cases_path(bot), cases)
+        return cases
+
+    def _send_list(self, path: Path, cases: list[Case]) -> None:
+        if (path, cases) != self._listed:
+            self._listed = path, cases
+            self._emit(messages.CasesListed(str(path), tuple(map(_listing, cases))))
+
+    def _why_not(self, cases: Sequence[Case]) -> str | None:
+        if len(cases) > MOST_UNASKED:
+            return f"There are more than {MOST_UNASKED} cases, so they run only when you ask."
+        return _NO_MODEL if not self._pool.ready else _REMOTE if _is_remote(self._pool.ready) else None
+
+    async def _check_all(self, asked: bool) -> CasesRun:
+        self._emit(CasesRun("running"))
+        await self.gate.run(partial(asyncio.sleep, 0))  # the save's own redo comes first
+        pool = self._pool if asked else _LocalPool(self._pool, self._hold)
+        # A server has room for both, and a request that was cut short would be paid for twice.
+        gate = Gate() if _is_remote(await pool.get()) else self.gate
+        warnings: list[str] = []
+        evaluation = await self._evaluation(
+            pool, gate, lambda event: warnings.append(event.text) if isinstance(event, Notice) else None
+        )
+        assert evaluation.path
+        self._send_list(evaluation.path, evaluation.cases)  # in case it has changed since
+        index = 0
+        async with aclosing(evaluation.results()) as results:
+            async for result in results:
+                self._emit(messages.CaseChecked(index, result.status, tuple(problems(result)), _got(result)))
+                index += 1
+        return CasesRun("done", "\n".join(warnings))
+
+    def _hold(self) -> None:
+        if self._cancel():
+            self._emit(CasesRun("held", _REMOTE))
+
+    async def _evaluation(self, pool: ModelPool, gate: Gate, on_event: Callable[[Event], None]) -> Evaluation:
+        if self._workspace.chat is None:
+            raise TuichatError("The script does not load, so its cases cannot run.")
+        # The version that the chat runs, loaded again so that the two share no globals.
+        live = self._workspace.chat.script
+        script = load_file(live.path, BotFiles(live.files.folder, dict(live.files.read)), live)
+        parameters = self._workspace.parameters(live.path)
+        settings = Settings(inspect=True, parameters=parameters, defaults=self._defaults)
+        return await asyncio.to_thread(Evaluation, script, None, pool, settings, on_event, gate)
+
+
+class _LocalPool(ModelPool):
+    """The chat's models, but for remote ones, which a hole may name."""
+
+    def __init__(self, pool: ModelPool, on_remote: Callable[[], None]) -> None:
+        super().__init__(pool.ready, pool.options)
+        self._pool = pool
+        self._on_remote = on_remote
+
+    async def get(self, model: ModelName | Model | None = None) -> Model:
+        found = await self._pool.get(model)
+        if _is_remote(found):
+            self._on_remote()
+            raise ModelError(_REMOTE)
+        return found
+
+
+def _is_remote(model: Model) -> bool:
+    return model.info.engine == "remote"
+
+
+def _stamp(bot: Path) -> object:
+    with suppress(OSError):
+        if path := find_cases(bot):
+            status = path.stat()
+            return path, status.st_ino, status.st_size, status.st_mtime_ns
+    return None
+
+
+def written_calls(calls: Sequence[dict[str, Any]]) -> str:
+    def written(call: dict[str, Any]) -> str:
+        arguments = (f"{name}={shown(value)}" for name, value in call.get("arguments", {}).items())
+        return f"{call['name']}({', '.join(arguments)})"
+
+    return ", ".join(map(written, calls))
+
+
+def _listing(case: Case) -> messages.CaseListing:
+    return messages.CaseListing(case.id, case.line, case.messages, tuple(_expected(case)))
+
+
+def _expected(case: Case) -> Iterator[str]:
+    yield from (f"{name} = {shown(value)}" for name, value in case.holes.items())
+    if case.calls is not None:
+        yield f"calls {written_calls(case.calls) or 'no tool'}"
+    if isinstance(case.reply, str):
+        yield f"reply = {shown(case.reply)}"
+    elif case.reply:
+        yield from (f"reply {test} {shown(text)}" for test, text in case.reply.items())
+
+
+def _got(result: Result) -> dict[str, str]:
+    """A hole that is the whole reply is given once."""
+    got = {name: shown(value) for name, value in result.holes.items() if value != result.reply}
+    if result.calls:
+        got["calls"] = written_calls(result.calls)
+    return got if result.reply is None else got | {"reply": shown(result.reply)}

@@ -1,0 +1,204 @@
+"""Lists the bot's cases as they run, with the whole of the selected one below."""
+
+import re
+from pathlib import Path
+
+from textual import events
+from textual.widget import Widget
+
+from tuichat import paths
+from tuichat.kernel.messages import OpenCase, RunCases, Stop
+from tuichat.ui.commands.external import edit_file
+from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.layout.cases import case_row, case_rows, status_words, tally
+from tuichat.ui.layout.notes import note_rows
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, rule, spread, wrap_text
+from tuichat.ui.layout.status import Hint
+from tuichat.ui.state.cases import CaseEntry
+from tuichat.ui.state.session import Session
+from tuichat.ui.widgets.blocks import Sheet
+from tuichat.ui.widgets.lines import Caption, Lines
+from tuichat.ui.widgets.text_box import Field
+
+_REMARK_ROWS = 3
+
+
+class CaseList(Lines):
+    def __init__(self, dialog: "CasesDialog") -> None:
+        super().__init__()
+        self.dialog = dialog
+        self._top = 0
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        found, chosen = self.dialog.found(), self.dialog.position()
+        if not found:
+            return hang([Fragment("   ")], self.dialog.empty_rows(width - 4))
+        self._top = max(min(self._top, chosen, len(found) - height), chosen - height + 1, 0)
+        shown = enumerate(found[self._top : self._top + height], self._top)
+        return [case_row(entry, str(index), index == chosen, width) for index, entry in shown]
+
+    def on_click(self, click: events.Click) -> None:
+        if target := self.target_at(click):
+            self.dialog.move(int(target) - self.dialog.position())
+            if click.chain == 2:
+                self.dialog.action_send()
+
+    def on_mouse_scroll_up(self) -> None:
+        self.dialog.move(-1)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.dialog.move(1)
+
+
+class CasesDialog(Dialog):
+    KEY_SCOPES = ("cases", *Dialog.KEY_SCOPES)
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session, "Cases")
+        self.cases = session.cases
+        self.field = Field("Search messages, ids, or a result such as fail")
+        self._list = CaseList(self)
+        self._details = Sheet(self._detail_rows, id="case")
+        self._found: list[CaseEntry] = []
+        self._found_for: object = None
+        self._index = 0
+        self._chosen = next((entry for entry in self.cases.entries if entry.fails), None)
+        self._detailed: object = None
+        if self.cases.run.state == "new":
+            session.send(RunCases(asked=False))
+
+    def parts(self) -> list[Widget]:
+        return [self.field, Caption(self._summary_rows), self._list, Caption(self._rule_rows), self._details]
+
+    def hints(self) -> list[Hint]:
+        label = self.session.keys.label
+        return [
+            (label("send"), "open"),
+            (label("next_failure"), "next failure"),
+            (label("run_cases"), "stop" if self.cases.run.state == "running" else "run"),
+            (label("edit_cases"), "edit the file"),
+        ]
+
+    def found(self) -> list[CaseEntry]:
+        """In the file's order, so that no row moves as results come in."""
+        words = self.field.text.casefold().split()
+        if self._found_for != (words, self.cases.revision):
+            self._found_for = words, self.cases.revision
+            entries = self.cases.entries
+            self._found = [entry for entry in entries if _holds(entry, words)] if words else entries
+            self._index = self._found.index(self._chosen) if self._chosen in self._found else 0
+        return self._found
+
+    def position(self) -> int:
+        self.found()
+        return self._index
+
+    def current(self) -> CaseEntry | None:
+        return found[self._index] if (found := self.found()) else None
+
+    def move(self, by: int) -> None:
+        self._index = max(0, min(self.position() + by, len(self.found()) - 1))
+        self._chosen = self.current()
+        self.sync()
+
+    def sync(self) -> None:
+        entry = self.current()
+        if self._detailed != (detailed := entry and (entry, entry.case, entry.result)):
+            self._detailed = detailed
+            self._details.renew()
+            self._details.window.anchor = (0, 0)
+        super().sync()
+
+    def empty_rows(self, width: int) -> list[Row]:
+        label = self.session.keys.label
+        if self.cases.problem:
+            return note_rows(self.cases.problem, "error", width)
+        if self.cases.entries:
+            return wrap_text("Nothing matches.", width, "muted")
+        how = f"{label('pin_last')} pins the last turn as one, and {label('pin_turn')} a selected turn."
+        return wrap_text(f"This bot has no cases yet. {how}", width, "muted")
+
+    def _summary_rows(self, width: int) -> list[Row]:
+        run, name = self.cases.run, Path(self.cases.path).name
+        if self.cases.problem:
+            return [BLANK]
+        head = spread([tally(self.cases) or Fragment("")], [Fragment(f" {name}", "muted")], width - 4)
+        kind = {"held": "note", "failed": "error"}.get(run.state, "warning")
+        remark = note_rows(run.remark, kind, width - 4)[:_REMARK_ROWS] if run.remark else []
+        return hang([Fragment("   ")], [head, *remark])
+
+    def _rule_rows(self, width: int) -> list[Row]:
+        if not (entry := self.current()):
+            return [BLANK]
+        case = entry.case
+        return [fit(rule(f"{case.id}, " * (case.id != case.line) + f"line {case.line}", width), width)]
+
+    def _detail_rows(self, width: int) -> list[Row]:
+        return case_rows(entry, width) if (entry := self.current()) else []
+
+    def on_text_area_changed(self) -> None:
+        self.sync()
+
+    def action_previous(self) -> None:
+        self.move(-1)
+
+    def action_next(self) -> None:
+        self.move(1)
+
+    def action_page_up(self) -> None:
+        self.move(-self._list.size.height)
+
+    def action_page_down(self) -> None:
+        self.move(self._list.size.height)
+
+    def action_first(self) -> bool:
+        return self._jump(-1)
+
+    def action_last(self) -> bool:
+        return self._jump(1)
+
+    def _jump(self, direction: int) -> bool:
+        """While there is a search, Home and End move its cursor."""
+        if not self.field.text:
+            self.move(direction * len(self.found()))
+        return not self.field.text
+
+    def action_line_up(self) -> None:
+        self._details.action_line_up()
+
+    def action_line_down(self) -> None:
+        self._details.action_line_down()
+
+    def action_next_failure(self) -> None:
+        found, here = self.found(), self.position()
+        after = (index % len(found) for index in range(here + 1, here + 1 + len(found)))
+        if (index := next((index for index in after if found[index].fails), None)) is None:
+            self.session.flash("No case here has failed.")
+        else:
+            self.move(index - here)
+
+    def action_send(self) -> None:
+        if entry := self.current():
+            self.close()
+            self.session.send(OpenCase(entry.case.id))
+            self.session.flash("Opening the case…")
+
+    def action_run_cases(self) -> None:
+        self.session.send(Stop(cases=True) if self.cases.run.state == "running" else RunCases())
+
+    def action_edit_cases(self) -> None:
+        path, entry = Path(self.cases.path), self.current()
+        if path.parent == paths.SHIPPED_BOTS:
+            self.session.flash("These cases are shipped. Pinning a turn gives you a copy of your own.")
+        elif self.cases.path:
+            bad = re.search(r", line (\d+)", self.cases.problem)
+            edit_file(self.app, self.session, path, int(bad[1]) if bad else entry.case.line if entry else 1)
+
+    def action_cases(self) -> None:
+        self.close()
+
+
+def _holds(entry: CaseEntry, words: list[str]) -> bool:
+    case = entry.case
+    text = " ".join((status_words(entry), str(case.id), *case.messages, *case.expected)).casefold()
+    return all(word in text for word in words)
