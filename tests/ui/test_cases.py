@@ -144,7 +144,7 @@ async def test_the_list_says_why_and_opens_a_case_in_the_debugger(shop):
         {"id": "back", "input": "[b]money[/b] \x1b[2J 9", "holes": {"intent": "refund"}},
     )
     async with running(shop, model()) as user:
-        await user.until("3 cases, not run")
+        assert "cases" not in user.screen.splitlines()[-1]
         await user.press("f10")
         await user.until("2/3")
         assert '✗ fail [b]money[/b] [2J 9 intent: expected' in user.words

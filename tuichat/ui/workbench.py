@@ -85,6 +85,6 @@ class Workbench(Screen[None], inherit_bindings=False):
         return [hint_row(hints, width)]
 
     def _status_rows(self, width: int) -> list[Row]:
-        return [
-            status_row(self.session.status, self.session.keys.label("help"), width, tally(self.session.cases))
-        ]
+        cases = self.session.cases
+        told = tally(cases) if cases.problem or cases.run.state != "new" else None
+        return [status_row(self.session.status, self.session.keys.label("help"), width, told)]
