@@ -7,7 +7,7 @@ from tuichat.kernel import messages
 from tuichat.kernel.messages import CaseChecked, CaseListing, CasesRun, CaseStatus
 from tuichat.language.events import Event
 
-FAILING = ("fail", "broken")
+FAILING: tuple[CaseStatus, ...] = ("fail", "broken")
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Cases:
             case messages.CasesListed(path, cases, problem):
                 known = {_key(entry.case): entry for entry in self.entries} if path == self.path else {}
                 self.path, self.problem = path, problem
-                self.entries = [known.pop(_key(case), None) or CaseEntry(case) for case in cases]
+                self.entries = [known.pop(_key(case), CaseEntry(case)) for case in cases]
                 for entry, case in zip(self.entries, cases, strict=True):
                     entry.case = case
             case CasesRun():
