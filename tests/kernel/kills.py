@@ -94,7 +94,7 @@ class Conversation:
         pid, connection, lifeline = fork_kernel()
         # Counted in events, so that on a busy machine the kills still fall all over a resume and two turns.
         events_left = self.chance.randrange(50)
-        killer = threading.Timer(self.chance.uniform(0, 0.005), os.killpg, [pid, signal.SIGKILL])
+        killer = threading.Timer(self.chance.uniform(0, 0.04), os.killpg, [pid, signal.SIGKILL])
         connection.settimeout(60)
         connection.sendall(wire.frame(messages.Launch(str(self.bot), self.id)))
         self.count, self.turn = 0, None
