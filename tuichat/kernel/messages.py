@@ -5,7 +5,7 @@ answered at once, even during a turn.
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from tuichat.language.events import Approval, ConversationListing, Event, Verdict
 from tuichat.language.generation import ModelListing, ModelOptions, Token
@@ -23,7 +23,7 @@ class Launch:
     model: str | None = None
     model_options: ModelOptions = field(default_factory=ModelOptions)
     parameters: dict[str, str] = field(default_factory=dict)
-    defaults: "DefaultOptions" = field(default_factory=lambda: {})  # noqa: PIE807  (mypy refuses `dict`)
+    defaults: "DefaultOptions" = field(default_factory=lambda: cast("DefaultOptions", {}))
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Completion:
             elif self._request.stream:
                 await self._stream(None, turn, send)
             else:
-                headers = {JOURNAL_HEADER: self._reply.journal}
+                headers: dict[str, str] = {JOURNAL_HEADER: self._reply.journal}
                 await json_response(self._whole(), headers=headers)(scope, receive, send)
         finally:
             leaving.cancel()
