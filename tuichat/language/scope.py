@@ -13,8 +13,8 @@ from tuichat import paths
 from tuichat.text import file_text
 
 if TYPE_CHECKING:
-    from tuichat.language.events import Event
-    from tuichat.language.tools import Host
+    from tuichat.language.events import Event, Progress
+    from tuichat.language.tools import ToolCaller
 
 
 @dataclass
@@ -44,7 +44,8 @@ class Scope:
     files: BotFiles | None = None
     kept: dict[Any, Any] | None = None  # the values of `keep`
     bot: Path | None = None  # its file
-    host: Host | None = None  # takes tool calls
+    call_tool: ToolCaller | None = None
+    on_progress: Callable[[Progress], None] | None = None  # set inside a tool
     emit: Callable[[Event], None] | None = None  # adds an event to the turn's trace
     on_unused: Callable[[str, str, int], None] | None = None  # takes a discarded step's name, file and line
 

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import Any, ClassVar, Protocol, overload
+from typing import Any, ClassVar, overload
 from weakref import WeakSet
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -21,12 +21,8 @@ from tuichat.threads import in_thread
 DEFAULT_TIMEOUT = 30.0
 
 
-class Host(Protocol):
-    """Traces, records and approves calls for the running bot."""
-
-    def call(self, tool: "Tool", arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]: ...
-
-    def report(self, progress: Progress) -> None: ...
+# Traces, records and approves a call for the running bot.
+ToolCaller = Callable[["Tool", inspect.BoundArguments], Coroutine[Any, Any, Any]]
 
 
 class Tool:
@@ -78,8 +74,8 @@ class Tool:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         arguments = self._bind(*args, **kwargs)
-        host = current_scope().host
-        return host.call(self, arguments) if host else self.run(arguments)
+        call_tool = current_scope().call_tool
+        return call_tool(self, arguments) if call_tool else self.run(arguments)
 
     def _bind(self, /, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
         """With every default but a `default_factory`'s, which may differ on replay and so waits for `run`."""
@@ -183,8 +179,8 @@ def tool(
 
 def progress(text: str, done: int | None = None, total: int | None = None) -> None:
     """Tells the user how far a slow tool has come. It is cleared when the tool ends."""
-    if host := current_scope().host:
-        host.report(Progress(text, done, total))
+    if on_progress := current_scope().on_progress:
+        on_progress(Progress(text, done, total))
 
 
 @dataclass(frozen=True)

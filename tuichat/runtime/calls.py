@@ -15,7 +15,7 @@ import math
 import sys
 import time
 from collections.abc import Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -26,7 +26,7 @@ from tuichat.journal.records import Failure, ToolRecord
 from tuichat.language.errors import ToolError
 from tuichat.language.events import Progress, ToolStarted
 from tuichat.language.scope import current_scope, in_scope
-from tuichat.language.tools import Host, Tool
+from tuichat.language.tools import Tool
 from tuichat.runtime import trace
 from tuichat.runtime.approval import Approvals
 from tuichat.runtime.arguments import recorded_arguments, recorded_result, result_value
@@ -52,8 +52,12 @@ class ToolHost:
         self._running: dict[int, Resolved[ToolRecord]] = {}
         self._is_finishing = False
 
-    def within(self, branch: Branch) -> Host:
-        return _BranchHost(self, branch)
+    def call(self, branch: Branch, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
+        """Not async, since the script's line is known only now: a task may be what awaits the call."""
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code.co_filename != str(self.run.script.path):
+            frame = frame.f_back
+        return self._call(tool, arguments, branch, frame.f_lineno if frame else None)
 
     async def finish(self) -> None:
         """The script has reached its `listen`. Calls that are still running go on, and are marked as late."""
@@ -65,7 +69,7 @@ class ToolHost:
             # A replayed hole takes no time, so tasks that ran beside it live may still have calls to make.
             await self._queue.drain()
 
-    async def call(
+    async def _call(
         self, tool: Tool, arguments: inspect.BoundArguments, branch: Branch, line: int | None
     ) -> Any:
         run, wanted = self.run, self._wanted(tool, arguments, branch)
@@ -105,7 +109,7 @@ class ToolHost:
     async def _replay_ending(self, record: ToolRecord) -> None:
         """Waits for the call's place among the others, or else for what ended it: the script, or the turn."""
         if record.finished and not (record.cancelled or record.late):
-            # A last call has none to wait for.
+            # The turn's last call need not wait for others.
             if record.branch or len(self._running) > 1 or self.run.has_unread(ToolRecord):
                 await self._queue.join(record.order)
             return
@@ -126,23 +130,6 @@ class ToolHost:
                 run.try_save()
         if not late:
             run.emit(trace.tool_ended(step.id, run.record(step)))
-
-
-@dataclass(frozen=True)
-class _BranchHost:
-    """Takes the calls that a script makes in one branch, or in its main line."""
-
-    host: ToolHost
-    branch: Branch
-
-    def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Coroutine[Any, Any, Any]:
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code.co_filename != str(self.host.run.script.path):
-            frame = frame.f_back
-        return self.host.call(tool, arguments, self.branch, frame.f_lineno if frame else None)
-
-    def report(self, progress: Progress) -> None:
-        """Outside a tool there is nothing to report on."""
 
 
 class _LiveCall:
@@ -166,7 +153,7 @@ class _LiveCall:
                 return
             await self._permit(tool, step.record)
             started = time.perf_counter()
-            with in_scope(replace(current_scope(), host=self)):
+            with in_scope(replace(current_scope(), call_tool=self.call, on_progress=self.report)):
                 value = await tool.run(arguments, self._host.config.stubs.get(tool.name))
             run.update(step, finished=True, result=recorded_result(tool, value))
         except ToolError as error:
@@ -224,16 +211,6 @@ class _LiveCall:
         if not self._is_over:
             self._reported = True
             self._loop.call_soon_threadsafe(lambda: None if self._is_over else self._run.emit(progress))
-
-
-class NoTools:
-    """The host outside a turn, as when a script's `finally` blocks run."""
-
-    async def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
-        raise ToolError(f"{tool.name} did not run: tools run only during a turn.")
-
-    def report(self, progress: Progress) -> None:
-        pass
 
 
 def _refuse_effect_in_branch(run: TurnRun, tool: Tool, outermost: ToolRecord, line: int | None) -> None:

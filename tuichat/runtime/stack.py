@@ -3,11 +3,13 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 from tuichat.bots.script import Script
+from tuichat.language.errors import ToolError
 from tuichat.language.scope import in_scope
 from tuichat.language.steps import Aside, Steps
-from tuichat.runtime.calls import NoTools
+from tuichat.language.tools import Tool
 from tuichat.runtime.transcript import Mark
 from tuichat.runtime.window import Window
 
@@ -78,8 +80,12 @@ class Stack:
 
     async def close(self) -> None:
         """Runs the script's `finally` blocks, with tools disabled."""
-        with in_scope(replace(self._script.namespace.scope, host=NoTools())):
+        with in_scope(replace(self._script.namespace.scope, call_tool=_refuse_tool)):
             while self._frames:
                 with suppress(Exception, SystemExit):
                     async with asyncio.timeout(CLOSE_SECONDS):
                         await self._frames.pop().generator.aclose()
+
+
+async def _refuse_tool(tool: Tool, arguments: object) -> NoReturn:
+    raise ToolError(f"{tool.name} did not run: tools run only during a turn.")

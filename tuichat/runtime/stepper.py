@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 from tuichat.journal.records import SayRecord
@@ -31,7 +32,7 @@ class Stepper:
 
     async def run(self, value: Any = None) -> Any:
         """Returns the `Listen` that it stops at, or else what the outermost generator gave to `done`."""
-        with in_scope(replace(current_scope(), host=self._host.within(self._branch))):
+        with in_scope(replace(current_scope(), call_tool=partial(self._host.call, self._branch))):
             return await self._step(value)
 
     async def _step(self, value: Any) -> Any:

@@ -33,6 +33,12 @@ SAVE_SECONDS = 0.25  # between saves of a reply that is streaming
 EAGER_SAVES = 16  # says and answers in a turn that are each saved at once
 
 
+# What a hole's record takes from its `Fill`.
+_FILL_FIELDS = (
+    "text", "ending", "enforced_by", "probabilities", "overrides", "thought_cut", "logprob", "sampled",
+)  # fmt: skip
+
+
 class Mode(Enum):
     LIVE = auto()  # uses the given records while they fit, then the model and the tools
     REUSE = auto()  # the same, but diverges where it would need the model or a tool
@@ -103,9 +109,7 @@ class TurnRun:
         self.outcome = Outcome(turn)
         self.over = asyncio.Event()  # set once the script has stopped running this turn
         self.results = ResultQueue()
-        self.hidden = (
-            hashlib.sha256()
-        )  # of hidden text: a replay tells by it whether the script wrote the same
+        self.hidden = hashlib.sha256()  # of hidden text, which a replay compares
         self.branches = 0  # how many it has started
         self.is_seeded = False  # a hole has had a seed, so the turn should be repeatable
         self._task: asyncio.Task[BaseException | None] | None = None
@@ -170,17 +174,7 @@ class TurnRun:
         self._changed.add(step.index)
 
     def add_fill(self, step: Resolved[HoleRecord], fill: Fill, model: str) -> None:
-        kept = (
-            "text",
-            "ending",
-            "enforced_by",
-            "probabilities",
-            "overrides",
-            "thought_cut",
-            "logprob",
-            "sampled",
-        )
-        self.update(step, model=model, **{name: getattr(fill, name) for name in kept})
+        self.update(step, model=model, **{name: getattr(fill, name) for name in _FILL_FIELDS})
         self.turn.usage = self.turn.usage.then(fill.usage)
 
     @property
@@ -226,7 +220,7 @@ class TurnRun:
         self._changed, self._saved_length = set(), len(self.turn.reply)
 
     def try_save(self) -> None:
-        """For callers that can tell nobody. A failure still ends the turn, if that is running."""
+        """`save`, for callers that cannot raise. A failure still ends the turn, if that is running."""
         with suppress(Exception, asyncio.CancelledError, Diverged):
             self.save()
 
@@ -310,11 +304,8 @@ class TurnRun:
             turn.status, turn.seconds = "done", time.perf_counter() - started
             self.save()
         except BaseException as error:
-            turn.seconds, turn.ended, line = (
-                time.perf_counter() - started,
-                False,
-                line_of(error, self.script.path),
-            )
+            turn.seconds, turn.ended = time.perf_counter() - started, False
+            line = line_of(error, self.script.path)
             reported = self._abandon(error)
             self.try_save()  # a turn still stored as running opens as stopped
             if reported is error:

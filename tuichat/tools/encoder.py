@@ -26,8 +26,7 @@ _lock = threading.Lock()  # one load; and the tokenizer takes one caller at a ti
 
 async def in_background(perform: Callable[[Job], T]) -> T:
     """Runs `perform` on a thread. Its progress reaches the user, and Stop ends it at the next batch."""
-    host = current_scope().host
-    return await in_thread(perform, host.report if host else lambda progress: None)
+    return await in_thread(perform, current_scope().on_progress or (lambda progress: None))
 
 
 def embed(texts: Sequence[str], job: Job) -> Vectors:
