@@ -42,9 +42,8 @@ def _identify(load: Any, args: tuple[Any, ...]) -> tuple[Hashable, Hashable]:
         [cell.cell_contents for cell in getattr(load, "__closure__", None) or ()],
         [getattr(load, part, None) for part in ("__defaults__", "__kwdefaults__", "__self__")],
     ]
-    if (
-        code and code.co_name == "<lambda>"
-    ):  # all have one name, and may read a loop's variable at the top level
+    # Lambdas all share one name, and may read a loop's variable at the top level.
+    if code and code.co_name == "<lambda>":
         read = (load.__globals__.get(global_name) for global_name in code.co_names)
         inputs += [[version], [value for value in read if isinstance(value, str | int | float | Path)]]
     return ((local_name(load.__module__ or ""), name) if name else _frozen(load), _frozen(inputs)), version

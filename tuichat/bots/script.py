@@ -118,6 +118,5 @@ def script_error(error: BaseException, path: Path) -> ScriptError:
 
 
 def _is_beside(file: Path, bot: Path) -> bool:
-    return file.is_relative_to(bot.parent) and not {"site-packages", "tuichat"} & set(
-        file.relative_to(bot.parent).parts
-    )
+    installed = {"site-packages", "tuichat"}
+    return file.is_relative_to(bot.parent) and installed.isdisjoint(file.relative_to(bot.parent).parts)

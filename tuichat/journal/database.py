@@ -91,6 +91,7 @@ class Database:
             raise HistoryError(f"Cannot use the history in {self.path}: {error}. {fix}") from error
 
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        """Runs one statement. Outside `reading` and `writing`, it is a transaction of its own."""
         with self.explained():
             return self._connection.execute(query, values).fetchall()
 

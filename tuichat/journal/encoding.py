@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zlib
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -31,26 +30,15 @@ def decode(kind: Any, text: str | bytes) -> Any:
     return validate(kind, json.loads(text))
 
 
-def pack(value: object) -> bytes:
-    return zlib.compress(encode(value).encode(), 1)
-
-
-def unpack(kind: type[T], data: bytes) -> T:
-    try:
-        return validate(kind, json.loads(zlib.decompress(data)))
-    except zlib.error as error:
-        raise ValueError(str(error)) from error
-
-
 def add_blob(content: bytes, blobs: dict[str, bytes]) -> str:
-    """Files `content` under its digest, and returns that."""
+    """Adds `content` under its digest, and returns that."""
     digest = hashlib.sha256(content).hexdigest()[:32]
     blobs[digest] = content
     return digest
 
 
 def add_setup(fields: dict[str, Any], blobs: dict[str, bytes]) -> str:
-    """Files a `Setup`'s fields. Its files are blobs of their own, which setups share."""
+    """Adds a `Setup`'s fields. Its files are blobs of their own, which setups share."""
     files = {path: add_blob(content, blobs) for path, content in fields["files"].items()}
     return add_blob(json.dumps({**fields, "files": files}).encode(), blobs)
 

@@ -84,24 +84,20 @@ class History:
     def release(self, journal: Journal) -> None:
         """Lets others write it. One in which nothing happened is removed."""
         journal.writer = None
-        with suppress(HistoryError), self._database.writing() as connection:
-            connection.execute("DELETE FROM conversations WHERE id = ? AND title IS NULL", (journal.id,))
+        with suppress(HistoryError):
+            self._database.rows("DELETE FROM conversations WHERE id = ? AND title IS NULL", journal.id)
         self._locks.drop(journal.id)
 
     def rename(self, prefix: str, title: str) -> None:
         title = " ".join(as_text(title).split())
         if not title:
             raise HistoryError("A title cannot be empty.")
-        with self._database.writing() as connection:
-            connection.execute(
-                "UPDATE conversations SET title = ? WHERE id = ?", (title, self.find(prefix).id)
-            )
+        self._database.rows("UPDATE conversations SET title = ? WHERE id = ?", title, self.find(prefix).id)
 
     def delete(self, prefix: str) -> None:
         id = self.find(prefix).id
         self._locks.take(id)
         try:
-            with self._database.writing() as connection:
-                connection.execute("DELETE FROM conversations WHERE id = ?", (id,))
+            self._database.rows("DELETE FROM conversations WHERE id = ?", id)
         finally:
             self._locks.drop(id)

@@ -61,9 +61,8 @@ class Failure:
     def error(self, namespace: Namespace) -> Exception:
         """The error again, in the nearest class that this version of the bot has."""
         visible = [kind for kind in _family(TuichatError) if namespace.sees(kind.__module__)]
-        visible.sort(
-            key=lambda kind: local_name(kind.__module__) == self.module
-        )  # of two with one name, its own
+        # Of two classes with one name, the one from the recorded module wins.
+        visible.sort(key=lambda kind: local_name(kind.__module__) == self.module)
         known = {kind.__qualname__: kind for kind in visible}
         kind = next(
             filter(None, (known.get(name) or vars(builtins).get(name) for name in self.types)), Exception

@@ -8,7 +8,9 @@ import hashlib
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -42,11 +44,8 @@ class Store:
         self._turn: str | None = None
 
     def read(self) -> Journal:
-        with self._database.reading():
-            try:
-                return self._read()
-            except (ValueError, LookupError, TypeError) as error:
-                raise self._damaged(error) from error
+        with self._database.reading(), self._reporting_damage():
+            return self._read()
 
     def _read(self) -> Journal:
         rows, id = self._database.rows, self._id
@@ -87,23 +86,25 @@ class Store:
         raise LookupError("a row is missing")
 
     def details(self, key: str) -> Details:
-        try:
-            block, body = self._row_of(
-                "SELECT prefix, body FROM details WHERE conversation = ? AND key = ?", key
-            )
-            details, blocks = encoding.unpack(Details, body), {}
+        with self._reporting_damage():
+            query = "SELECT prefix, body FROM details WHERE conversation = ? AND key = ?"
+            block, body = self._row_of(query, key)
+            details: Details = encoding.decode(Details, zlib.decompress(body))
+            blocks = {}
             while block is not None and block not in blocks:
                 query = "SELECT text, parent FROM prompts WHERE conversation = ? AND digest = ?"
                 blocks[block], block = self._row_of(query, block)
             return replace(details, prompt="".join(reversed(blocks.values())) + details.prompt)
-        except (ValueError, LookupError, TypeError) as error:
-            raise self._damaged(error) from error
 
-    def _damaged(self, error: Exception) -> HistoryError:
-        return HistoryError(
-            f"Conversation {self._id} is damaged in {self._database.path}: {encoding.problem(error)}. "
-            f"The others are not affected; `tuichat history --delete {self._id}` removes it."
-        )
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, TypeError, zlib.error) as error:
+            raise HistoryError(
+                f"Conversation {self._id} is damaged in {self._database.path}: {encoding.problem(error)}. "
+                f"The others are not affected; `tuichat history --delete {self._id}` removes it."
+            ) from error
 
     def save(
         self,
@@ -167,10 +168,9 @@ class Store:
         for block in reversed(blocks):
             if not connection.execute("INSERT OR IGNORE INTO prompts VALUES (?, ?, ?, ?)", block).rowcount:
                 break  # it is there already, and so are all before it
-        rest = encoding.pack(replace(details, prompt=prompt[len(blocks) * BLOCK_LENGTH :]))
-        connection.execute(
-            "INSERT OR REPLACE INTO details VALUES (?, ?, ?, ?)", (self._id, key, rest, digest)
-        )
+        rest = encoding.encode(replace(details, prompt=prompt[len(blocks) * BLOCK_LENGTH :]))
+        row = (self._id, key, zlib.compress(rest.encode(), 1), digest)
+        connection.execute("INSERT OR REPLACE INTO details VALUES (?, ?, ?, ?)", row)
 
 
 def _title(turn: Turn, changed: Iterable[Record]) -> str | None:
@@ -179,8 +179,5 @@ def _title(turn: Turn, changed: Iterable[Record]) -> str | None:
     if turn.message is not None or is_final:
         text = turn.reply if turn.message is None else turn.message
         return " ".join(text[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH] or UNTITLED
-    return (
-        UNTITLED
-        if any(record.is_binding and not isinstance(record, SayRecord) for record in changed)
-        else None
-    )
+    did_work = any(record.is_binding and not isinstance(record, SayRecord) for record in changed)
+    return UNTITLED if did_work else None
