@@ -1,10 +1,12 @@
-"""Type annotations, made plain for the code that reads them."""
+"""Resolves type aliases, and replaces the annotations that Pydantic cannot read."""
 
 import sys
 from types import UnionType
 from typing import Annotated, Any, Literal, NewType, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import typing_extensions
+
+_COPIED = ("__doc__", "__module__", "__required_keys__", "__optional_keys__", "__pydantic_config__")
 
 
 def is_alias(kind: Any) -> bool:
@@ -33,13 +35,7 @@ def readable(kind: Any, copies: dict[type, Any] | None = None) -> Any:
         return _with_arguments(kind, [readable(one, copies) for one in get_args(kind)])
     if kind not in copies:
         copy = copies[kind] = typing_extensions.TypedDict(kind.__name__, {})  # type: ignore[operator]
-        for name in (
-            "__doc__",
-            "__module__",
-            "__required_keys__",
-            "__optional_keys__",
-            "__pydantic_config__",
-        ):
+        for name in _COPIED:
             if hasattr(kind, name):
                 setattr(copy, name, getattr(kind, name))
         hints = get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
 from tuichat.language.errors import ConstraintError, ShapeError
-from tuichat.language.shapes.building import not_text, refusing
+from tuichat.language.shapes.building import misfit, not_text, refusing
 from tuichat.language.shapes.spellings import Reader
 from tuichat.masks.constraint import Constraint
 
@@ -14,11 +14,15 @@ T = TypeVar("T")
 class Shape(ABC, Generic[T]):
     """The texts that a hole may write, and the value that each stands for. Its repr reads like its source."""
 
+    source: str
     takes_stops = False  # `stop` and `stop_at` apply
     is_text = False  # the value is the text as written, so it can stream, and be cut where it is whole
     may_close = True  # `on_limit="cut"` may give it an ending that the model did not write
     is_number = False  # it may be a bare number, which only the model can end
     is_free_text = False  # plain `str`: any text fits
+
+    def __repr__(self) -> str:
+        return self.source
 
     @property
     @abstractmethod
@@ -69,6 +73,12 @@ class Shape(ABC, Generic[T]):
 
     def __invert__(self) -> "Shape[str]":
         raise not_text("~", self)
+
+    def _require_match(self, text: str) -> str:
+        with refusing(self):
+            if not self.constraint.matches(text):
+                raise misfit(text, self)
+        return text
 
     def accepts(self, text: str) -> bool:
         """Would a hole take exactly this text, budget and stops aside?"""

@@ -7,7 +7,6 @@ from reprlib import Repr
 
 from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.scope import read_beside_bot
-from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
 
 # Scripts build their shapes again on every turn and every replay, so each maker remembers this many.
@@ -33,12 +32,6 @@ def misfit(text: str, shape: object, reason: str = "") -> ConstraintError:
 
 def not_text(sign: str, operand: object) -> ShapeError:
     return ShapeError(f"{sign} is for text shapes, such as regex(...) or choice(...), not {brief(operand)}")
-
-
-def require_match(constraint: Constraint, text: str, shape: object) -> None:
-    with refusing(shape):
-        if not constraint.matches(text):
-            raise misfit(text, shape)
 
 
 def read_source(path: Path) -> tuple[Path, str]:

@@ -6,13 +6,13 @@ from functools import lru_cache
 from inspect import Parameter
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic import ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.building import REMEMBERED, brief, misfit
-from tuichat.language.shapes.schemas import SchemaShape, as_text, closed_object
-from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, first_problem, reason_of
+from tuichat.language.shapes.building import REMEMBERED, brief
+from tuichat.language.shapes.schemas import SchemaShape, closed_object, schema_text
+from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of, validating
 from tuichat.language.shapes.typed.sketch import Sketch
 from tuichat.language.tools import Call, Tool
 
@@ -80,10 +80,8 @@ class CallShape(SchemaShape):
 
     def parse(self, text: str) -> Call | None:
         value = self.noted.read(self.normalize(text))
-        try:
+        with validating(text, self):
             return value and self.signatures[value["function"]].read(value["arguments"])
-        except ValidationError as error:
-            raise misfit(text, self, first_problem(error)) from None
 
     def describe(self) -> str:
         tools = "\n\n".join(signature.describe() for signature in self.signatures.values())
@@ -110,7 +108,7 @@ def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
     definitions: dict[str, Any] = {}
     for number, (name, signature) in enumerate(signatures.items()):
         # Two tools may each have a type of the same name.
-        text = as_text(signature.schema).replace('"$ref": "#/$defs/', f'"$ref": "#/$defs/{number}.')
+        text = schema_text(signature.schema).replace('"$ref": "#/$defs/', f'"$ref": "#/$defs/{number}.')
         arguments = json.loads(text)
         definitions |= {f"{number}.{key}": value for key, value in arguments.pop("$defs", {}).items()}
         options.append(closed_object({"function": {"type": "string", "const": name}, "arguments": arguments}))
@@ -118,5 +116,5 @@ def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
     if definitions:
         whole["$defs"] = definitions
     notes = {key: note for signature in signatures.values() for key, note in signature.typed.notes.items()}
-    noted = Noted(as_text(whole), notes, source)
+    noted = Noted(schema_text(whole), notes, source)
     return CallShape(noted.compile, source, signatures=signatures, optional=optional, noted=noted)

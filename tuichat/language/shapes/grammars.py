@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, brief, read_source, refusing, require_match
+from tuichat.language.shapes.building import REMEMBERED, brief, read_source, refusing
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.notations import read_grammar
 
@@ -19,16 +19,12 @@ class GrammarShape(Shape[str]):
 
     is_text = True
 
-    def __repr__(self) -> str:
-        return self.source
-
     @property
     def constraint(self) -> Constraint:
         return self.compiled
 
     def parse(self, text: str) -> str:
-        require_match(self.compiled, text, self)
-        return text
+        return self._require_match(text)
 
     def describe(self) -> str:
         return f"Text that follows this grammar:\n{self.text.strip()}"

@@ -33,7 +33,7 @@ def with_plain_tokens(text: str) -> str:
 
     def plain(found: re.Match[str]) -> str:
         with suppress(ValueError):
-            return _dumped(json.loads(found[1])) if found[1] else format(Decimal(found[2]), "f")
+            return dumped(json.loads(found[1])) if found[1] else format(Decimal(found[2]), "f")
         return found[0]
 
     return _TOKEN.sub(plain, text)
@@ -45,13 +45,13 @@ def one_line(text: str, without: Collection[Path] = ()) -> str:
     def write(value: object, path: Path) -> str:
         if isinstance(value, dict):
             kept = (key for key in value if (*path, key) not in without)
-            return "{" + ", ".join(f"{_dumped(key)}: {write(value[key], (*path, key))}" for key in kept) + "}"
+            return "{" + ", ".join(f"{dumped(key)}: {write(value[key], (*path, key))}" for key in kept) + "}"
         if isinstance(value, list):
             return "[" + ", ".join(write(one, (*path, index)) for index, one in enumerate(value)) + "]"
-        return value if isinstance(value, _Digits) else _dumped(value)
+        return value if isinstance(value, _Digits) else dumped(value)
 
     return write(json.loads(text, parse_float=_Digits, parse_int=_Digits), ())
 
 
-def _dumped(value: object) -> str:
+def dumped(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)

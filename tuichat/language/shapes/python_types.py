@@ -9,7 +9,7 @@ from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.bare import bare, unwrapped
 from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.building import REMEMBERED, brief
-from tuichat.language.shapes.schemas import as_text
+from tuichat.language.shapes.schemas import schema_text
 from tuichat.language.shapes.text import FREE_TEXT
 from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of
 from tuichat.language.shapes.typed.shape import TypeShape
@@ -49,5 +49,5 @@ def _shape_of(kind: Any, spelling: str, day: date) -> Shape[Any]:
         raise ShapeError(
             f"{name} cannot be a shape ({reason_of(error)}): use JSON-like types in it"
         ) from None
-    noted = Noted(as_text(typed.source), typed.notes, name)
+    noted = Noted(schema_text(typed.source), typed.notes, name)
     return unwrapped(unaliased(kind), TypeShape(noted.compile, name, typed=typed, noted=noted))

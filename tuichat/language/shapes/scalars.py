@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.answers import read_operand, read_result, read_stated, starts_with_operator
 from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, refusing, require_match
+from tuichat.language.shapes.building import REMEMBERED, refusing
 from tuichat.language.shapes.spellings import NO_VALUE, Reader, Reading, Words, first_of, read_number
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Expression, Text, either, literal
@@ -37,9 +37,6 @@ class Scalar(Shape[T]):
     words: tuple[str, ...] = ()
     synonyms: Mapping[str, str] = field(default_factory=dict)
     is_operand: bool = False
-
-    def __repr__(self) -> str:
-        return self.source
 
     @cached_property
     def constraint(self) -> Constraint:
@@ -73,9 +70,7 @@ class Scalar(Shape[T]):
         return self.synonyms.get(text, text)
 
     def parse(self, text: str) -> T:
-        standard = self.normalize(text)
-        require_match(self.constraint, standard, self)
-        return self.convert(standard)
+        return self.convert(self._require_match(self.normalize(text)))
 
     def accepts(self, text: str) -> bool:
         return super().accepts(self.normalize(text))

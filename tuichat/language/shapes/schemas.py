@@ -25,9 +25,6 @@ class SchemaShape(Shape[Any]):
     compile: Callable[[], "CompiledSchema"]
     source: str
 
-    def __repr__(self) -> str:
-        return self.source
-
     @property
     def compiled(self) -> "CompiledSchema":
         return self.compile()
@@ -73,7 +70,7 @@ def schema(source: Mapping[str, Any] | bool | Path, exact: bool = False) -> Sche
         return _shape(text, exact, f"schema(Path({str(source)!r}){option})", str(found))
     if not isinstance(source, Mapping | bool):
         raise ShapeError(f"schema() takes a JSON Schema as a dict, or a Path, not {brief(source)}")
-    return _shape(as_text(source), exact, f"schema({brief(source)}{option})", "The schema")
+    return _shape(schema_text(source), exact, f"schema({brief(source)}{option})", "The schema")
 
 
 def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
@@ -82,7 +79,7 @@ def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
-def as_text(source: Mapping[str, Any] | bool) -> str:
+def schema_text(source: Mapping[str, Any] | bool) -> str:
     try:
         return json.dumps(source, allow_nan=False, ensure_ascii=False)
     except RecursionError:

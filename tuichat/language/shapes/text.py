@@ -11,7 +11,7 @@ from pydantic_core import core_schema
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, brief, not_text, refusing, require_match
+from tuichat.language.shapes.building import REMEMBERED, brief, not_text, refusing
 from tuichat.language.shapes.spellings import Reader, Words
 from tuichat.masks import prose
 from tuichat.masks.constraint import Constraint
@@ -45,9 +45,6 @@ class TextShape(Shape[str]):
 
     takes_stops = True
 
-    def __repr__(self) -> str:
-        return self.source
-
     @cached_property
     def constraint(self) -> Constraint:
         return Constraint.of(self.expression)
@@ -64,8 +61,7 @@ class TextShape(Shape[str]):
         return self.reader is None
 
     def parse(self, text: str) -> str:
-        require_match(self.constraint, text, self)
-        return text
+        return self._require_match(text)
 
     def describe(self) -> str:
         return f"Text that {self.wording}."

@@ -1,7 +1,8 @@
 """A type, with its JSON Schema and the way from JSON text to an instance."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import date
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaError, to_json
 
-from tuichat.language.shapes.building import refusing
+from tuichat.language.shapes.building import misfit, refusing
 from tuichat.language.shapes.schemas import compiled
 from tuichat.language.shapes.typed.generator import SchemaWriter
 from tuichat.language.shapes.typed.values import Note
@@ -90,6 +91,12 @@ class Noted:
         return self.compile().converted(value, readers) if readers else value
 
 
-def first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+@contextmanager
+def validating(text: str, shape: object) -> Iterator[None]:
+    """Turns Pydantic's error into a `ConstraintError` that names the first problem."""
+    try:
+        yield
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        raise misfit(text, shape, reason) from None

@@ -4,11 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pydantic import ValidationError
-
-from tuichat.language.shapes.building import misfit
 from tuichat.language.shapes.schemas import SchemaShape
-from tuichat.language.shapes.typed.reader import Noted, TypeSchema, first_problem
+from tuichat.language.shapes.typed.reader import Noted, TypeSchema, validating
 from tuichat.language.shapes.typed.sketch import Sketch
 
 
@@ -19,17 +16,13 @@ class TypeShape(SchemaShape):
 
     def parse(self, text: str) -> Any:
         text = self.normalize(text)
-        try:
+        with validating(text, self):
             return self.typed.instance(self.noted.read(text))
-        except ValidationError as error:
-            raise misfit(text, self, first_problem(error)) from None
 
     def validate(self, value: Any, text: str) -> Any:
         """A Python value that was read from `text` in another way."""
-        try:
+        with validating(text, self):
             return self.typed.adapter.validate_python(value)
-        except ValidationError as error:
-            raise misfit(text, self, first_problem(error)) from None
 
     @cached_property
     def sketch(self) -> Sketch:

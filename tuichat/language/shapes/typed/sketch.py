@@ -1,10 +1,10 @@
 """A type's JSON in few words, for a model: the form to write, with each value's rules in angle brackets."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from tuichat.language.shapes.json_text import dumped
 from tuichat.language.shapes.typed.values import Note
 from tuichat.masks.json.keywords import NOTES, subschemas
 
@@ -37,7 +37,7 @@ class Sketch:
     def fields(self, record: Schema) -> str:
         required = record.get("required", ())
         members = (
-            f"{_dumped(name)}: {self._slot(part, name not in required and 'const' not in part)}"
+            f"{dumped(name)}: {self._slot(part, name not in required and 'const' not in part)}"
             for name, part in record.get("properties", {}).items()
         )
         others = record.get("additionalProperties")
@@ -78,7 +78,7 @@ class Sketch:
             phrases.append(f"holds the JSON text of {self._slot(part['contentSchema'])}")
         phrases += [" ".join(part["description"].split())] if part.get("description") else []
         if isinstance(part.get("examples"), list):
-            phrases.append(f"such as {' or '.join(map(_dumped, part['examples']))}")
+            phrases.append(f"such as {' or '.join(map(dumped, part['examples']))}")
         return noun, phrases
 
     def _is_named(self, name: str) -> bool:
@@ -93,7 +93,7 @@ class Sketch:
         if "$ref" in part:
             return _name(part)
         if "const" in part or "enum" in part:
-            return " or ".join(map(_dumped, part.get("enum", [part.get("const")])))
+            return " or ".join(map(dumped, part.get("enum", [part.get("const")])))
         if options := part.get("anyOf") or part.get("oneOf"):
             words = [self._words(option) for option in options]
             if len(words) == 2 and words[1] == ("null", []) and words[0][1]:
@@ -122,7 +122,3 @@ def _rules(part: Schema) -> list[str]:
 
 def _name(part: Schema) -> str:
     return str(part["$ref"]).rpartition("/")[2]
-
-
-def _dumped(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
