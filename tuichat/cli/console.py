@@ -74,7 +74,7 @@ class Console:
             self.on_error()
 
     def note(self, text: str) -> None:
-        self._clear_progress()
+        self.clear_progress()
         _tell(self._stderr, printable(text) + "\n")
 
     def show(self, event: Event) -> None:
@@ -98,7 +98,7 @@ class Console:
     def progress(self, event: events.Progress) -> None:
         """One line that is rewritten on a terminal; elsewhere, a line for each tenth of the way."""
         if event.finished:
-            self._clear_progress()
+            self.clear_progress()
             return
         line, step = printable(event.text), 0
         if event.done is not None:
@@ -111,7 +111,7 @@ class Console:
             _tell(self._stderr, line + "\n")
         self._progress = (event.text, step)
 
-    def _clear_progress(self) -> None:
+    def clear_progress(self) -> None:
         if self._progress and self._stderr.isatty():
             _tell(self._stderr, "\r\x1b[K")
             self._progress = None

@@ -34,10 +34,10 @@ async def run_each(
     async with aclosing(work) as printed:
         async for row in printed:
             done, failed = done + 1, failed + (row["error"] is not None)
-            console.progress(Progress("", finished=True))
+            console.clear_progress()
             console.write(json_line(row) + "\n")
             console.progress(Progress("Lines done:", done))
-    console.progress(Progress("", finished=True))
+    console.clear_progress()
     if failed:
         raise TuichatError(f"{failed:,} of {done:,} lines failed. Their rows have the error.")
     console.note(f"tuichat: {done:,} of {done:,} lines done.")

@@ -97,7 +97,7 @@ async def _shown(evaluation: Evaluation, console: Console, title: str) -> Report
     try:
         return await evaluation.run(count)
     finally:
-        console.progress(Progress("", finished=True))
+        console.clear_progress()
 
 
 def _score_in(path: Path) -> Score:

@@ -28,22 +28,19 @@ class ModelChoice:
     rival: str | None = None  # a second -m, to compare with
 
 
-def complete_bot(
-    context: click.Context, parameter: click.Parameter | None, start: str
-) -> list[CompletionItem]:
-    named = [
-        CompletionItem(bot.name, help=bot.description) for bot in list_bots() if bot.name.startswith(start)
-    ]
-    return named or [CompletionItem(start, type="file")]
+def complete_bot(context: click.Context, parameter: object, start: str) -> list[CompletionItem]:
+    return _completions([CompletionItem(bot.name, help=bot.description) for bot in list_bots()], start)
 
 
 def complete_model(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
     from tuichat.models.loader import list_models
 
-    named = [
-        CompletionItem(entry.name) for entry in list_models(ModelOptions()) if entry.name.startswith(start)
-    ]
-    return named or [CompletionItem(start, type="file")]
+    return _completions([CompletionItem(entry.name) for entry in list_models(ModelOptions())], start)
+
+
+def _completions(items: list[CompletionItem], start: str) -> list[CompletionItem]:
+    """With no name that fits, the shell offers files."""
+    return [item for item in items if item.value.startswith(start)] or [CompletionItem(start, type="file")]
 
 
 def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
@@ -127,6 +124,5 @@ parameters_option = click.option(
 
 def resume_options(command: Command) -> Command:
     command = click.option("--resume", metavar="ID", help="Goes on with this conversation.")(command)
-    return click.option("-c", "--continue", "latest", is_flag=True, help="Goes on with the bot's last one.")(
-        command
-    )
+    latest = click.option("-c", "--continue", "latest", is_flag=True, help="Goes on with the bot's last one.")
+    return latest(command)

@@ -120,9 +120,8 @@ def _table(table: SyntaxTreeNode, width: int) -> list[Row]:
 
 def _table_line(cells: list[Row], widths: list[int]) -> Iterator[Row]:
     for parts in zip_longest(*map(wrap, cells, widths), fillvalue=BLANK):
-        yield tuple(piece for cell in map(fit, parts, widths) for piece in (Fragment(" │ ", "faint"), *cell))[
-            1:
-        ]
+        row = [piece for cell in map(fit, parts, widths) for piece in (Fragment(" │ ", "faint"), *cell)]
+        yield tuple(row[1:])
 
 
 @lru_cache(maxsize=512)
