@@ -8,7 +8,7 @@ from tuichat.language.generation import ModelInfo
 from tuichat.ui.layout.markdown import MarkdownStream, code_blocks, markdown_rows
 from tuichat.ui.layout.rows import Fragment, fit, width_of, wrap_text
 from tuichat.ui.layout.status import status_row
-from tuichat.ui.layout.window import Window
+from tuichat.ui.layout.window import Viewport
 from tuichat.ui.state.status import Status
 from tuichat.ui.state.timeline import Note
 
@@ -101,7 +101,7 @@ def test_a_window_lays_out_only_what_it_shows():
         laid_out.append(block)
         return wrap_text(block.text, width)
 
-    window = Window(lay_out)
+    window = Viewport(lay_out)
     window.blocks, window.width, window.height = [Note(f"{n}a\n{n}b") for n in range(10_000)], 20, 3
     assert lines(window.visible()) == ["9998b", "9999a", "9999b"]
     window.scroll(-2)

@@ -45,7 +45,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Text(Step):
+class HiddenText(Step):
     role: Role | Literal["result"]
     text: str
 
@@ -131,14 +131,14 @@ def _text(step: str, text: object) -> str:
     return as_text(text)
 
 
-def system(text: str) -> Text:
+def system(text: str) -> HiddenText:
     """Adds hidden text with the system's role."""
-    return Text("system", _text("system", text))
+    return HiddenText("system", _text("system", text))
 
 
-def user(text: str) -> Text:
+def user(text: str) -> HiddenText:
     """Adds hidden text with the user's role."""
-    return Text("user", _text("user", text))
+    return HiddenText("user", _text("user", text))
 
 
 def assistant(*parts: str | Hole | Distribution) -> Assistant:
@@ -182,10 +182,10 @@ def listen(add: bool = True) -> Listen:
     return Listen(add)
 
 
-def result(value: Any) -> Text:
+def result(value: Any) -> HiddenText:
     """Adds a tool's output as data. Anything but text is written as JSON."""
     text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
-    return Text("result", _text("result", text))
+    return HiddenText("result", _text("result", text))
 
 
 def end_message() -> EndMessage:

@@ -26,7 +26,7 @@ from tuichat.masks.expressions import (
 from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, check_limit
 from tuichat.masks.regex_tree import (
     ANY_TEXT,
-    Branch,
+    Alternation,
     Extent,
     Irregular,
     Letter,
@@ -97,7 +97,7 @@ class _Translator:
         match node:
             case Letter():
                 return _characters(node)
-            case Branch(options):
+            case Alternation(options):
                 return either(*map(self._plain, options))
             case Loop(body, low, high):
                 return repeat(self._plain(body), low, high)
@@ -161,7 +161,7 @@ def _characters(letter: Letter) -> Expression:
 def _options(node: Node) -> tuple[Nodes, ...]:
     if isinstance(node, Loop) and node.high == 1:
         return (node.body,) if node.low else (node.body, ())
-    return node.options if isinstance(node, Branch) else ()
+    return node.options if isinstance(node, Alternation) else ()
 
 
 def _settled(nodes: Nodes) -> Nodes | None:
@@ -177,7 +177,7 @@ def _settled(nodes: Nodes) -> Nodes | None:
         ]
         if not left:
             return None
-        kept += () if () in left else left[0] if len(left) == 1 else [Branch(tuple(left))]
+        kept += () if () in left else left[0] if len(left) == 1 else [Alternation(tuple(left))]
     # At one place the order of assertions is free. This one allows a cut between those that look each way.
     runs = groupby(kept, lambda node: isinstance(node, Look))
     return tuple(node for looks, run in runs for node in (sorted(run, key=_looks_ahead) if looks else run))

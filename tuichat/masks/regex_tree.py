@@ -75,7 +75,7 @@ class Letter:
 
 
 @dataclass(frozen=True, eq=False)
-class Branch:
+class Alternation:
     options: tuple["Nodes", ...]  # the first is preferred
 
     @cached_property
@@ -126,7 +126,7 @@ class Irregular:
     extent = Extent(0, inf)
 
 
-Node = Letter | Branch | Loop | Look | Irregular
+Node = Letter | Alternation | Loop | Look | Irregular
 Nodes = tuple[Node, ...]
 
 ANY_LETTER = Letter(EVERY)
@@ -149,7 +149,7 @@ def outermost(nodes: Iterable[Node], side: Literal[1, -1]) -> Ranges:
         match node:
             case Letter(ranges):
                 found += ranges
-            case Branch(options):
+            case Alternation(options):
                 found += (span for option in options for span in outermost(option[::side], side))
             case Loop(body):
                 found += outermost(body[::side], side)
@@ -197,7 +197,7 @@ def _nodes(kind: str, value: Any, flags: int, reading: Reading, depth: int) -> N
         case "FAILURE":
             return (Letter(()),)
         case "BRANCH":
-            return (Branch(tuple(_sequence(option, flags, reading, depth) for option in value[1])),)
+            return (Alternation(tuple(_sequence(option, flags, reading, depth) for option in value[1])),)
         case "SUBPATTERN":
             _, added, removed, body = value
             kept = flags & ~(re.ASCII | re.UNICODE) if added & (re.ASCII | re.UNICODE) else flags
@@ -223,7 +223,7 @@ def _anchor(kind: str, flags: int, reading: Reading) -> Nodes:
         if reading == "python":
             return (own,)
         other = _boundary(wanted, re.ASCII)
-        return (own, other) if reading == "both" else (Branch(((own,), (other,))),)
+        return (own, other) if reading == "both" else (Alternation(((own,), (other,))),)
     ahead = kind.startswith("AT_END")
     anchor = Look((ANY_LETTER,), ahead, True, "an anchor")
     if kind.endswith("STRING"):
@@ -236,18 +236,18 @@ def _anchor(kind: str, flags: int, reading: Reading) -> Nodes:
 
 
 @cache
-def _boundary(wanted: bool, flags: int) -> Branch:
+def _boundary(wanted: bool, flags: int) -> Alternation:
     name = r"a word boundary (\b)" if wanted else r"a word boundary (\B)"
     word = (Letter(_category(r"\w", flags)),)
     after, not_after = Look(word, False, False, name), Look(word, False, True, name)
     before, not_before = Look(word, True, False, name), Look(word, True, True, name)
     if wanted:
-        return Branch(((after, not_before), (not_after, before)))
+        return Alternation(((after, not_before), (not_after, before)))
     if re.match(r"\B", ""):  # since Python 3.14
-        return Branch(((after, before), (not_after, not_before)))
+        return Alternation(((after, before), (not_after, not_before)))
     other = (Letter(complement(_category(r"\w", flags))),)
     after_other, before_other = Look(other, False, False, name), Look(other, True, False, name)
-    return Branch(((after, before), (after_other, not_before), (not_after, before_other)))
+    return Alternation(((after, before), (after_other, not_before), (not_after, before_other)))
 
 
 @lru_cache(maxsize=1_024)

@@ -76,7 +76,7 @@ class Stepper:
         if self._branch.path and (name := steps.visible_name(step)):
             self._refuse(f"a branch cannot {name}(): return a value with done(), and {name}() after it")
         match step:
-            case steps.Text(role, text):
+            case steps.HiddenText(role, text):
                 self.add(Part(role, text), hidden=True)
             case steps.Assistant(before, hole, after):
                 self.add(Part("assistant", before), hidden=True)

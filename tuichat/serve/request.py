@@ -37,14 +37,14 @@ class ChatRequest:
         return not (self.stream or self.history) and text.startswith("### Task:") and "<chat_history>" in text
 
 
-class _Part(BaseModel):
+class _ContentPart(BaseModel):
     type: str
     text: str = ""
 
 
-class _Message(BaseModel):
+class _ClientMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: list[_Part] | str | None = None
+    content: list[_ContentPart] | str | None = None
 
     @property
     def text(self) -> str:
@@ -62,7 +62,7 @@ class _StreamOptions(BaseModel):
 class _Body(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    messages: list[_Message]
+    messages: list[_ClientMessage]
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     n: Literal[1] | None = None
@@ -143,7 +143,7 @@ def _stop_phrases(body: _Body) -> tuple[str, ...]:
     return stop
 
 
-def _exchanges(messages: list[_Message]) -> list[Exchange]:
+def _exchanges(messages: list[_ClientMessage]) -> list[Exchange]:
     """A client's system messages are left out: the bot has its own."""
     groups: list[tuple[str | None, list[str]]] = []
     for message in messages:

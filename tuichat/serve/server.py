@@ -29,7 +29,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
 
 
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """They are the command's to handle."""
@@ -37,7 +37,7 @@ class _Server(uvicorn.Server):
 
 
 async def serve_on(listener: socket.socket, app: ASGIApp) -> None:
-    server = _Server(uvicorn.Config(app, lifespan="off", ws="none", log_level="error", server_header=False))
+    server = _Uvicorn(uvicorn.Config(app, lifespan="off", ws="none", log_level="error", server_header=False))
     try:
         await server.serve([listener])
     finally:  # uvicorn's own shutdown would wait for every turn to end

@@ -45,12 +45,12 @@ def create_event(title: str, date: dt.date, time: Clock | None = None) -> Path:
 def _calendar(title: str, start: dt.date) -> bytes:
     from icalendar import Calendar, Event, vText
 
-    class Text(vText):
+    class EscapedText(vText):
         def to_ical(self) -> bytes:  # icalendar's own makes a line break of the \N in C:\New
             return re.sub(r"[\\;,]", r"\\\g<0>", self).replace("\n", r"\n").encode()
 
     length = DURATION if isinstance(start, dt.datetime) else dt.timedelta(days=1)
-    event = Event(uid=vText(str(uuid.uuid4())), summary=Text(title))
+    event = Event(uid=vText(str(uuid.uuid4())), summary=EscapedText(title))
     for name, value in ("dtstamp", dt.datetime.now(dt.UTC)), ("dtstart", start), ("dtend", start + length):
         event.add(name, value)
     calendar = Calendar(prodid="-//tuichat//EN", version="2.0")

@@ -11,7 +11,7 @@ def _hang_up() -> None:
     os.kill(os.getpid(), signal.SIGHUP)
 
 
-class _Output:
+class _TerminalOutput:
     """A failed write would end Textual's writer thread, and the app would then block on its full queue."""
 
     def __init__(self, descriptor: int) -> None:
@@ -34,7 +34,7 @@ class _Output:
 class TerminalDriver(LinuxDriver):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._file = cast(IO[str], _Output(2))  # type: ignore[assignment]
+        self._file = cast(IO[str], _TerminalOutput(2))  # type: ignore[assignment]
 
     def _sigcont_application(self, *arguments: object) -> None:
         # A hang-up brings a SIGCONT too. Starting again then would leave threads that nothing ever ends.

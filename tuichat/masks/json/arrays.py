@@ -4,7 +4,7 @@ from typing import Any
 
 from tuichat.masks.expressions import EMPTY, NOTHING, Expression, chain, optional, repeat, unordered
 from tuichat.masks.json.builder import COMMA, Builder, item, within
-from tuichat.masks.json.document import Part
+from tuichat.masks.json.document import Subschema
 from tuichat.masks.json.scalars import counts
 from tuichat.masks.json.variants import Variant, values_of
 
@@ -38,7 +38,7 @@ def _layout(schema: dict[str, Any]) -> tuple[list[Any], Any]:
     return schema.get("prefixItems", []), schema.get("items", True)
 
 
-def _parts_at(builder: Builder, variant: Variant, index: int) -> list[Part]:
+def _parts_at(builder: Builder, variant: Variant, index: int) -> list[Subschema]:
     parts = []
     for part in variant:
         firsts, rest = _layout(part.schema)
@@ -46,7 +46,7 @@ def _parts_at(builder: Builder, variant: Variant, index: int) -> list[Part]:
     return parts
 
 
-def _distinct(builder: Builder, parts: list[Part], at_least_one: bool) -> Expression | None:
+def _distinct(builder: Builder, parts: list[Subschema], at_least_one: bool) -> Expression | None:
     """Items from a short list, each at most once."""
     lists = [builder.listed(variant) for variant in builder.variants.of(parts)]
     if len(lists) != 1 or lists[0] is None or len(lists[0]) > _MAX_DISTINCT:

@@ -16,7 +16,7 @@ from tuichat.masks.expressions import (
     optional,
     unordered,
 )
-from tuichat.masks.json.document import Document, Part
+from tuichat.masks.json.document import Document, Subschema
 from tuichat.masks.json.variants import Variant, Variants, values_of
 from tuichat.masks.limits import MAX_RULES, check_limit
 from tuichat.masks.numbers import spellings
@@ -35,10 +35,10 @@ class Builder:
         self.exact = exact
         self.variants = Variants(document)
         self.rules: dict[str, Expression] = {}
-        self.wanted: list[tuple[str, tuple[Part, ...]]] = []  # the rules that `value` has promised
+        self.wanted: list[tuple[str, tuple[Subschema, ...]]] = []  # the rules that `value` has promised
         self._refs: dict[tuple[int, ...], Ref] = {}
 
-    def value(self, parts: Iterable[Part]) -> Expression:
+    def value(self, parts: Iterable[Subschema]) -> Expression:
         """The rule for values that satisfy all of `parts`."""
         kept = {id(part.schema): part for part in parts if part.schema not in (True, {})}
         if id(False) in kept:
@@ -55,7 +55,7 @@ class Builder:
         self.rules[name] = body
         return Ref(name)
 
-    def under(self, parts: Iterable[Part], keyword: str) -> list[Part]:
+    def under(self, parts: Iterable[Subschema], keyword: str) -> list[Subschema]:
         """The subschema that each of `parts` has under `keyword`."""
         return [self.document.inside(part, part.schema.get(keyword, True)) for part in parts]
 

@@ -40,7 +40,7 @@ _BORROWED: dict[str, Any] = {
 _BORROWED_VALIDATOR = Draft202012Validator({"properties": _BORROWED})
 
 
-class Part(NamedTuple):
+class Subschema(NamedTuple):
     """A subschema, with the means to follow its references."""
 
     schema: Any
@@ -61,19 +61,23 @@ class Document:
             "unevaluatedItems" not in draft.VALIDATORS
         )  # until 2019, its siblings are void
         self.keywords = frozenset(strict(draft).VALIDATORS)
-        self.root = Part(schema, REGISTRY.resolver_with_root(self._specification.create_resource(schema)))
+        self.root = Subschema(
+            schema, REGISTRY.resolver_with_root(self._specification.create_resource(schema))
+        )
         self._validator = strict(draft)(schema, registry=REGISTRY)
         self._follow_every_ref(draft)
 
-    def inside(self, part: Part, schema: Any) -> Part:
+    def inside(self, part: Subschema, schema: Any) -> Subschema:
         if not isinstance(schema, dict) or not isinstance(schema.get("$id", schema.get("id")), str):
-            return Part(schema, part.resolver, part.derived)
+            return Subschema(schema, part.resolver, part.derived)
         try:
-            return Part(schema, part.resolver.in_subresource(self._specification.create_resource(schema)))
+            return Subschema(
+                schema, part.resolver.in_subresource(self._specification.create_resource(schema))
+            )
         except ValueError:
             raise MaskError(f"$id {schema.get('$id', schema.get('id'))!r} is not a URL") from None
 
-    def follow(self, part: Part, keyword: str = "$ref") -> Part:
+    def follow(self, part: Subschema, keyword: str = "$ref") -> Subschema:
         ref = part.schema[keyword]
         try:
             found = part.resolver.lookup(ref)
@@ -84,9 +88,9 @@ class Document:
             raise MaskError(f"$ref {ref!r} is not in the schema{fix}") from None
         if not isinstance(found.contents, dict | bool):
             raise MaskError(f"$ref {ref!r} leads to something that is not a schema")
-        return Part(found.contents, found.resolver)
+        return Subschema(found.contents, found.resolver)
 
-    def allows(self, part: Part, value: Any) -> bool:
+    def allows(self, part: Subschema, value: Any) -> bool:
         return not self._errors(self._validator.descend(value, part.schema, resolver=part.resolver))
 
     def check(self, value: Any) -> None:

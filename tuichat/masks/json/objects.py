@@ -16,7 +16,7 @@ from tuichat.masks.expressions import (
     unordered,
 )
 from tuichat.masks.json.builder import COMMA, Builder, key_named, member, within
-from tuichat.masks.json.document import Part
+from tuichat.masks.json.document import Subschema
 from tuichat.masks.json.escapes import quoted
 from tuichat.masks.json.scalars import counts
 from tuichat.masks.json.strings import string_content
@@ -52,7 +52,7 @@ def object_(builder: Builder, variant: Variant) -> Expression:
     return within("{}", members)
 
 
-def _parts_named(builder: Builder, variant: Variant, name: str) -> list[Part]:
+def _parts_named(builder: Builder, variant: Variant, name: str) -> list[Subschema]:
     document, found = builder.document, []
     for part in variant:
         schema = part.schema
@@ -64,7 +64,7 @@ def _parts_named(builder: Builder, variant: Variant, name: str) -> list[Part]:
     return found + [part._replace(schema=False) for part in naming if not document.allows(part, name)]
 
 
-def _is_always_written(builder: Builder, parts: list[Part]) -> bool:
+def _is_always_written(builder: Builder, parts: list[Subschema]) -> bool:
     """A `const` property is what tells one kind of object from another."""
     variants = [] if builder.exact else builder.variants.of(parts)
     return len(variants) == 1 and bool(values_of(variants[0], "const") and builder.listed(variants[0]))

@@ -13,7 +13,7 @@ from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import NOTHING, Expression, either, literal
 from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.compiler import compile_schema
-from tuichat.masks.json.document import Document, Part, read_json
+from tuichat.masks.json.document import Document, Subschema, read_json
 from tuichat.masks.json.keywords import NOTES, Content, subschemas
 from tuichat.masks.json.scalars import number
 from tuichat.masks.json.strings import string_content
@@ -80,7 +80,7 @@ class CompiledSchema:
         """A value that fits, with each part passed through the readers that its subschema's notes name."""
         document = self._document
 
-        def convert(part: Part, value: Any) -> Any:
+        def convert(part: Subschema, value: Any) -> Any:
             schema = part.schema
             if not isinstance(schema, dict):
                 return value
@@ -102,7 +102,7 @@ class CompiledSchema:
                 value = readers[key](value) if key in readers else value
             return value
 
-        def known_keys(part: Part, value: Any) -> int:
+        def known_keys(part: Subschema, value: Any) -> int:
             """Of several records that fit, Pydantic too takes the one that uses the most."""
             schema = (document.follow(part) if "$ref" in part.schema else part).schema
             return len(value.keys() & schema.get("properties", ())) if isinstance(value, dict) else 0

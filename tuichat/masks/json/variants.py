@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tuichat.masks.errors import MaskError
-from tuichat.masks.json.document import Document, Part
+from tuichat.masks.json.document import Document, Subschema
 from tuichat.masks.limits import MAX_JSON_NESTING, check_limit
 
-Variant = tuple[Part, ...]
+Variant = tuple[Subschema, ...]
 
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _MAX_PRODUCT = 32
@@ -28,16 +28,16 @@ class Variants:
     def __init__(self, document: Document) -> None:
         self._document = document
         # By id. Each entry keeps its subschema alive, so that no id is ever used twice.
-        self._known: dict[int, tuple[Part, list[Variant]]] = {}
+        self._known: dict[int, tuple[Subschema, list[Variant]]] = {}
         self._open: set[int] = set()
 
-    def of(self, parts: Iterable[Part]) -> list[Variant]:
+    def of(self, parts: Iterable[Subschema]) -> list[Variant]:
         found: list[Variant] = [()]
         for part in parts:
             found = _product(found, self._of_one(part))
         return found
 
-    def _of_one(self, part: Part) -> list[Variant]:
+    def _of_one(self, part: Subschema) -> list[Variant]:
         if not isinstance(part.schema, dict):
             return [()] if part.schema else []
         key = id(part.schema)
@@ -54,15 +54,15 @@ class Variants:
             self._known[key] = (part, found)
         return self._known[key][1]
 
-    def _choices(self, part: Part) -> Iterator[list[Part]]:
+    def _choices(self, part: Subschema) -> Iterator[list[Subschema]]:
         """Lists of subschemas; a value satisfies at least one of each list."""
         schema = part.schema
 
-        def written(options: list[Any]) -> list[Part]:
+        def written(options: list[Any]) -> list[Subschema]:
             return [self._document.inside(part, option) for option in options]
 
-        def derived(*options: Any) -> list[Part]:
-            return [Part(option, part.resolver, derived=True) for option in options]
+        def derived(*options: Any) -> list[Subschema]:
+            return [Subschema(option, part.resolver, derived=True) for option in options]
 
         if "$ref" in schema:
             yield [self._document.follow(part)]
@@ -117,7 +117,7 @@ def _names_only(variants: list[Variant]) -> Variant:
     """Of variants that are given up, the names of their properties must still count as listed."""
     parts = [part for variant in variants for part in variant]
     names = {name: True for part in parts for name in part.schema.get("properties", ())}
-    return (Part({"properties": names}, parts[0].resolver, derived=True),) if parts else ()
+    return (Subschema({"properties": names}, parts[0].resolver, derived=True),) if parts else ()
 
 
 def values_of(variant: Variant, keyword: str) -> list[Any]:

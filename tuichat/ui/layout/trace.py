@@ -16,7 +16,7 @@ from tuichat.ui.state.timeline import (
     Note,
     PassageBlock,
     Summary,
-    ToolCall,
+    ToolBlock,
     TracedHole,
 )
 
@@ -36,7 +36,7 @@ def trace_rows(block: Block, width: int) -> list[Row]:
         case PassageBlock(role, depth):
             label, style = _ROLES[role]
             return _labelled(label, style, depth, _passage(block, width - _LABEL - 2 * depth))
-        case ToolCall(depth=depth):
+        case ToolBlock(depth=depth):
             return _labelled("tool", "tool", depth, _call(block, width - _LABEL - 2 * depth))
         case ForkBlock(start, depth):
             line = fork_row(block, width - _LABEL - 2 * depth)
@@ -105,7 +105,7 @@ def _hole(hole: TracedHole) -> Iterator[tuple[str, str]]:
     yield "⟧" if hole.end else "…", "hole strong"
 
 
-def _call(call: ToolCall, width: int) -> list[Row]:
+def _call(call: ToolBlock, width: int) -> list[Row]:
     start, end = call.start, call.end
     arguments = ", ".join(f"{name}={_brief(value)}" for name, value in start.arguments.items())
     head = [

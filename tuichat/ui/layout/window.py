@@ -15,7 +15,7 @@ Place = tuple[int, int]  # a block's index, and a row of it
 _KEPT = 300  # blocks whose rows are remembered
 
 
-class Window:
+class Viewport:
     def __init__(self, lay_out: Callable[[Block, int], list[Row]]) -> None:
         self.blocks: Sequence[Block] = ()
         self.width = self.height = 0

@@ -62,7 +62,7 @@ class PassageBlock(Block):
 
 
 @dataclass(eq=False)
-class ToolCall(Block):
+class ToolBlock(Block):
     start: events.ToolStarted
     depth: int
     end: events.ToolEnded | None = None
@@ -123,7 +123,7 @@ class Timeline:
         self.trace: list[Block] = []
         self.turns: dict[str, TurnBlock] = {}
         self.holes: dict[str, TracedHole] = {}
-        self.calls: dict[str, ToolCall] = {}
+        self.calls: dict[str, ToolBlock] = {}
         self.forks: dict[str, ForkBlock] = {}
         self.branches: dict[str, BranchBlock] = {}
         self.last_hole: TracedHole | None = None  # after a vote, the winner's
@@ -148,7 +148,7 @@ class Timeline:
             case events.HoleStarted():
                 self._start_hole(event)
             case events.ToolStarted():
-                self.calls[event.call] = ToolCall(event, self._depths[event.branch], targets=[event.call])
+                self.calls[event.call] = ToolBlock(event, self._depths[event.branch], targets=[event.call])
                 self._add(self.calls[event.call], event.branch)
                 self._work_on(f"calling {event.name}", event.branch)
             case events.ToolEnded() if event.call in self.calls:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from textual import events
 
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, width_of
-from tuichat.ui.layout.window import Window
+from tuichat.ui.layout.window import Viewport
 from tuichat.ui.state.timeline import Block
 from tuichat.ui.widgets.lines import Lines
 
@@ -18,7 +18,7 @@ class BlockView(Lines):
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id)
-        self.window = Window(self.lay_out)
+        self.window = Viewport(self.lay_out)
         self.selected: str | None = None
 
     def blocks(self) -> Sequence[Block]:
@@ -40,7 +40,7 @@ class BlockView(Lines):
         window = self._fitted(width, self.size.height)
         return sum(len(window.rows_of(index)) for index in range(len(window.blocks)))
 
-    def _fitted(self, width: int, height: int) -> Window:
+    def _fitted(self, width: int, height: int) -> Viewport:
         window = self.window
         window.blocks, window.width, window.height = self.blocks(), max(width - _MARGINS, 8), height
         return window

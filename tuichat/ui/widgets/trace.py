@@ -16,7 +16,7 @@ from tuichat.ui.layout.rows import Row, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.layout.trace import trace_rows
 from tuichat.ui.state.session import Session
-from tuichat.ui.state.timeline import Block, BranchBlock, Fold, ForkBlock, ToolCall, TracedHole
+from tuichat.ui.state.timeline import Block, BranchBlock, Fold, ForkBlock, ToolBlock, TracedHole
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.pane import Pane
 
@@ -75,7 +75,7 @@ class TracePane(Pane):
         if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.marked()):
             self.view.window.anchor = None
 
-    def _chosen(self) -> TracedHole | ToolCall | ForkBlock | BranchBlock | None:
+    def _chosen(self) -> TracedHole | ToolBlock | ForkBlock | BranchBlock | None:
         target, timeline = self.view.current() or "", self.session.timeline
         step = timeline.holes.get(target) or timeline.calls.get(target)
         chosen = step or timeline.forks.get(target) or timeline.branches.get(target)
@@ -150,7 +150,7 @@ class TracePane(Pane):
         value = hole.end.text if hole.end else ""
         self.app.push_screen(PromptDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
 
-    def _go_to_line(self, step: TracedHole | ToolCall | ForkBlock) -> None:
+    def _go_to_line(self, step: TracedHole | ToolBlock | ForkBlock) -> None:
         if step.start.line:
             self._show_line(step.start.line)
         else:
@@ -164,7 +164,7 @@ def _sample_around(fold: Fold | None) -> BranchBlock | None:
     return fold if isinstance(fold, BranchBlock) else None
 
 
-def _whole_call(call: ToolCall) -> str:
+def _whole_call(call: ToolBlock) -> str:
     parts = ["Arguments", json.dumps(call.start.arguments, indent=2, ensure_ascii=False)]
     if end := call.end:
         result = (

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic.json_schema import JsonSchemaValue
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.typed.values import Note, ValueWriter, without
+from tuichat.language.shapes.typed.values import SchemaNote, ValueWriter, without
 from tuichat.masks.json.keywords import NOTES, subschemas
 from tuichat.masks.numbers import decimals as numbers
 from tuichat.masks.numbers import integers
@@ -93,7 +93,7 @@ class SchemaWriter(ValueWriter):
         read = next((note.read for note in notes if note.read), None)
         if read or [*listed] != [*listed.values()]:
             self.reads_python = True
-            written = self._noted(written, Note(read=partial(_with_keys_read, listed, read)))
+            written = self._noted(written, SchemaNote(read=partial(_with_keys_read, listed, read)))
         if not read and all(map(_listed, options)) and len(listed) <= _MAX_KEYS:
             return written | {"properties": dict.fromkeys(listed, values), "additionalProperties": False}
         names = [self._key_schema(option) for option in options]
@@ -113,7 +113,7 @@ class SchemaWriter(ValueWriter):
             low = key["exclusiveMinimum"] + step if "exclusiveMinimum" in key else low
             high = key["exclusiveMaximum"] - step if "exclusiveMaximum" in key else high
             ends = [f"{name} {end}" for name, end in (("minimum", low), ("maximum", high)) if end is not None]
-            note = Note(
+            note = SchemaNote(
                 lambda: (integers if step else numbers)(low, high), noun=f"{kind} in quotes", phrases=ends
             )
             return self._noted({"type": "string"}, note)

@@ -13,7 +13,7 @@ from tuichat.masks.charsets import EVERY, Ranges, every_character, normalized, r
 from tuichat.masks.expressions import Expression
 from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, MAX_REPEAT, MAX_SEQUENCE, check_limit
 from tuichat.masks.regex import searched
-from tuichat.masks.regex_tree import Branch, Letter, Loop, Nodes, read_regex
+from tuichat.masks.regex_tree import Alternation, Letter, Loop, Nodes, read_regex
 
 _SKIPPED = re.compile(r"(?:\s|#.*)*")  # under the flag x
 _GROUP = re.compile(r"\((?:\?P?<[^>]*>|\?(\w*)(?:-(\w*))?([:)]))?")
@@ -66,7 +66,7 @@ class _RustReader:
         for row in rows:
             varying = sum(not isinstance(node, Letter) for node in row)
             check_limit("the number of sets and groups in a row", varying, MAX_SEQUENCE)
-        return rows[0] if len(rows) == 1 else (Branch(rows),)
+        return rows[0] if len(rows) == 1 else (Alternation(rows),)
 
     def _peek(self, flags: frozenset[str]) -> str:
         if "x" in flags:

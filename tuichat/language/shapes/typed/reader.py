@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError, SchemaError, to_json
 from tuichat.language.shapes.building import misfit, refusing
 from tuichat.language.shapes.schemas import compiled
 from tuichat.language.shapes.typed.generator import SchemaWriter
-from tuichat.language.shapes.typed.values import Note
+from tuichat.language.shapes.typed.values import SchemaNote
 from tuichat.masks.json.keywords import Content
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class TypeSchema:
 class Noted:
     """A schema's text and its notes. The mask is of today, since "in the past" is another one each day."""
 
-    def __init__(self, text: str, notes: Mapping[str, Note], place: str) -> None:
+    def __init__(self, text: str, notes: Mapping[str, SchemaNote], place: str) -> None:
         self._text, self._place = text, place
         self.notes = notes
         self._latest = date.today(), self._build()

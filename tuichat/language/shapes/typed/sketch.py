@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuichat.language.shapes.json_text import dumped
-from tuichat.language.shapes.typed.values import Note
+from tuichat.language.shapes.typed.values import SchemaNote
 from tuichat.masks.json.keywords import NOTES, subschemas
 
 Schema = dict[str, Any]
@@ -23,7 +23,7 @@ _FORMATS |= {"binary": "string", "password": "string"}
 
 
 class Sketch:
-    def __init__(self, whole: Schema, notes: Mapping[str, Note]) -> None:
+    def __init__(self, whole: Schema, notes: Mapping[str, SchemaNote]) -> None:
         self._whole = whole
         self._notes = notes
         self._definitions: Schema = whole.get("$defs", {})

@@ -1,4 +1,4 @@
-"""Writes the JSON Schema of a single value, with a `Note` wherever that says less than Pydantic holds."""
+"""Writes the JSON Schema of a single value, with a `SchemaNote` wherever that says less than Pydantic holds."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _FORMS = {"date": "YYYY-MM-DD", "time": "HH:MM", "datetime": "YYYY-MM-DDTHH:MM"}
 
 
 @dataclass(frozen=True)
-class Note:
+class SchemaNote:
     content: Callable[[], Expression] | None = None  # what a string may hold
     read: Callable[[Any], Any] | None = None  # from the JSON value to what Pydantic is given
     is_exact: bool = False  # a number that Pydantic is given with the digits as written
@@ -40,17 +40,17 @@ class Note:
 class ValueWriter(GenerateJsonSchema):
     def __init__(self, prefix: str) -> None:
         super().__init__()
-        self.notes: dict[str, Note] = {}
+        self.notes: dict[str, SchemaNote] = {}
         self.reads_python = False  # some value is one that Pydantic cannot read from JSON
         self._prefix = prefix
 
-    def _noted(self, written: JsonSchemaValue, note: Note) -> JsonSchemaValue:
+    def _noted(self, written: JsonSchemaValue, note: SchemaNote) -> JsonSchemaValue:
         key = f"{self._prefix}{len(self.notes)}"
         self.notes[key] = note
         return written | {NOTES: [*written.get(NOTES, ()), key]}
 
     def _stocked(self, written: JsonSchemaValue, kind: stock.Stock) -> JsonSchemaValue:
-        return self._noted(written, Note(kind.build, noun=kind.wording, tells_all=True))
+        return self._noted(written, SchemaNote(kind.build, noun=kind.wording, tells_all=True))
 
     def _resolved(self, written: JsonSchemaValue) -> JsonSchemaValue:
         """A copy of what it refers to. A type that is still being written stays a reference."""
@@ -79,7 +79,7 @@ class ValueWriter(GenerateJsonSchema):
                 f"{shape!r} cannot shape a field: only text shapes can. For bounds, use Field(ge=, le=)"
             )
         written = self._resolved(written)
-        note = Note(lambda: shape.expression, phrases=(shape.wording,))
+        note = SchemaNote(lambda: shape.expression, phrases=(shape.wording,))
         if isinstance(shape, MappedChoice):
             self.reads_python = True
             note = replace(note, read=shape.parse)
@@ -97,14 +97,18 @@ class ValueWriter(GenerateJsonSchema):
     def str_schema(self, schema: Any) -> JsonSchemaValue:
         written = super().str_schema(schema)
         if schema.get("ascii_only"):
-            written = self._noted(written, Note(lambda: whole_match(r"[\x00-\x7f]*"), phrases=("is ASCII",)))
+            written = self._noted(
+                written, SchemaNote(lambda: whole_match(r"[\x00-\x7f]*"), phrases=("is ASCII",))
+            )
         if (pattern := schema.get("pattern")) is None:
             return written
         engine = schema.get("regex_engine") or self._config.regex_engine
         flags = "".join(sign for sign in "imsx" if getattr(pattern, "flags", 0) & re.RegexFlag[sign.upper()])
         shown = f"(?{flags})" * bool(flags) + written["pattern"]
         written = without(written, "pattern") if _READ_OTHERWISE.search(shown) else written
-        return self._noted(written, Note(lambda: matching(pattern, engine), phrases=(f"pattern {shown}",)))
+        return self._noted(
+            written, SchemaNote(lambda: matching(pattern, engine), phrases=(f"pattern {shown}",))
+        )
 
     def chain_schema(self, schema: Any) -> JsonSchemaValue:
         """The later steps hold any pattern that stands after a validator."""
@@ -124,7 +128,7 @@ class ValueWriter(GenerateJsonSchema):
         most = schema.get("max_length") or _LONG_URL
         limit = {"maxLength": most} if most < _LONG_URL else {}
         kind = stock.url(schema)
-        return self._noted({"type": "string", **limit}, Note(kind.build, noun=kind.wording))
+        return self._noted({"type": "string", **limit}, SchemaNote(kind.build, noun=kind.wording))
 
     multi_host_url_schema = url_schema
 
@@ -137,7 +141,7 @@ class ValueWriter(GenerateJsonSchema):
         is_iso = kind != "date" and schema.get("tz_constraint") != "aware"
         form = "iso-" * is_iso + kind.replace("datetime", "date-time")
         schema = {"strict": self._config.strict} | schema
-        note = Note(
+        note = SchemaNote(
             lambda: times.moments(schema, date.today()), noun=_FORMS[kind], phrases=times.wording(schema)
         )
         return self._noted({"type": "string", "format": form}, note)
@@ -147,11 +151,11 @@ class ValueWriter(GenerateJsonSchema):
     def timedelta_schema(self, schema: Any) -> JsonSchemaValue:
         # No sample value, since a small model would copy it.
         noun = "ISO 8601 duration: PTnM is n minutes, PTnH n hours, PnD n days"
-        note = Note(lambda: times.durations(schema), noun=noun, phrases=times.wording(schema))
+        note = SchemaNote(lambda: times.durations(schema), noun=noun, phrases=times.wording(schema))
         return self._noted({"type": "string", "format": "duration"}, note)
 
     def decimal_schema(self, schema: Any) -> JsonSchemaValue:
-        note = Note(is_exact=True, noun="number", phrases=decimals.wording(schema), tells_all=True)
+        note = SchemaNote(is_exact=True, noun="number", phrases=decimals.wording(schema), tells_all=True)
         return self._noted(decimals.decimal_schema(schema), note)
 
     def enum_schema(self, schema: Any) -> JsonSchemaValue:
@@ -161,7 +165,7 @@ class ValueWriter(GenerateJsonSchema):
         except PydanticSerializationError:  # its values are objects, so it has only its names
             self.reads_python = True
             names = {"type": "string", "enum": [one.name for one in members]}
-            return self._noted(names, Note(read=schema["cls"].__getitem__))
+            return self._noted(names, SchemaNote(read=schema["cls"].__getitem__))
         return written if written.get("type") == "string" else self._named(written, members)
 
     def literal_schema(self, schema: Any) -> JsonSchemaValue:
@@ -190,7 +194,7 @@ class ValueWriter(GenerateJsonSchema):
         def read(value: Any) -> Any:
             return meanings.get(json.dumps(value), value)
 
-        return self._noted(written, Note(read=read, noun=" or ".join(shown), tells_all=True))
+        return self._noted(written, SchemaNote(read=read, noun=" or ".join(shown), tells_all=True))
 
 
 def _with_rules_inside(schema: Any, rules: Any = None) -> Any:

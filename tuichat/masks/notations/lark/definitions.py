@@ -11,12 +11,12 @@ from tuichat.masks.expressions import Expression, Ref, chain, either, repeat
 from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, MAX_RULES, MAX_SOURCE, check_limit
 from tuichat.masks.notations.lark.lexing import check_terminal
 from tuichat.masks.notations.lark.syntax import (
+    Concatenation,
     LarkReader,
     Name,
     Options,
     Pattern,
     Repeated,
-    Row,
     Tree,
     is_terminal,
 )
@@ -77,7 +77,7 @@ class Definitions:
         match tree:
             case Options():
                 return either(*parts)
-            case Row():
+            case Concatenation():
                 return chain(*parts)
             case Repeated(low=low, high=high):
                 return repeat(parts[0], low, high)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 from tuichat.masks.expressions import Chain, Either, Expression, Ref, Repeat
 from tuichat.masks.notations.lark.definitions import TokenGrammar
-from tuichat.masks.notations.lark.lexing import END, Alphabet, Symbols, Work
+from tuichat.masks.notations.lark.lexing import END, Alphabet, StepBudget, Symbols
 from tuichat.masks.regex_tree import extent_of
 
 
 class Follow:
     """The symbols that may come straight after each terminal, or more."""
 
-    def __init__(self, tokens: TokenGrammar, alphabet: Alphabet, work: Work) -> None:
+    def __init__(self, tokens: TokenGrammar, alphabet: Alphabet, work: StepBudget) -> None:
         self._tokens = tokens
         self._work = work
         self._first: dict[str, Symbols] = dict.fromkeys(tokens.rules, frozenset())

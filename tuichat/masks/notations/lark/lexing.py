@@ -33,7 +33,7 @@ from tuichat.masks.expressions import (
 from tuichat.masks.limits import MAX_NESTING
 from tuichat.masks.regex import translated
 from tuichat.masks.regex_tree import (
-    Branch,
+    Alternation,
     Irregular,
     Letter,
     Look,
@@ -63,7 +63,7 @@ class Context(NamedTuple):
         return (END, NOTHING) not in self.conditions
 
 
-class Work:
+class StepBudget:
     """Counts steps, since a few characters of regex can have millions of states."""
 
     def __init__(self, extra: int) -> None:
@@ -92,7 +92,7 @@ def _walk(nodes: Nodes) -> Iterator[Node]:
         yield node
         if isinstance(node, Loop | Look):
             yield from _walk(node.body)
-        elif isinstance(node, Branch):
+        elif isinstance(node, Alternation):
             for option in node.options:
                 yield from _walk(option)
 
@@ -100,7 +100,7 @@ def _walk(nodes: Nodes) -> Iterator[Node]:
 class Alphabet:
     """All characters, in classes that no terminal tells apart."""
 
-    def __init__(self, terminals: Iterable[Nodes], work: Work) -> None:
+    def __init__(self, terminals: Iterable[Nodes], work: StepBudget) -> None:
         letters = {node for nodes in terminals for node in _walk(nodes) if isinstance(node, Letter)}
         sets = list(dict.fromkeys([EVERY, *(letter.ranges for letter in letters)]))
         changes = defaultdict(list)
@@ -137,8 +137,10 @@ class Alphabet:
         for node in nodes:
             if isinstance(node, Letter):
                 found |= self.symbols[node]
-            elif isinstance(node, Branch | Loop):
-                found.update(*map(self.starts, node.options if isinstance(node, Branch) else [node.body]))
+            elif isinstance(node, Alternation | Loop):
+                found.update(
+                    *map(self.starts, node.options if isinstance(node, Alternation) else [node.body])
+                )
             if node.extent.least:
                 break
         return frozenset(found)
@@ -178,7 +180,9 @@ class State(NamedTuple):
 class Lexer:
     """The automaton of one terminal. `shared` are the lookbehinds that may see into it from a later one."""
 
-    def __init__(self, nodes: Nodes, alphabet: Alphabet, shared: frozenset[Expression], work: Work) -> None:
+    def __init__(
+        self, nodes: Nodes, alphabet: Alphabet, shared: frozenset[Expression], work: StepBudget
+    ) -> None:
         self._nodes = nodes
         self._alphabet = alphabet
         self._shared = shared
@@ -275,7 +279,7 @@ class Lexer:
                 continue
             seen.add(entry)
             match way and way.node:
-                case Branch(options) if way:
+                case Alternation(options) if way:
                     waiting += ((self._way(option, way.rest), condition, empty) for option in options[::-1])
                 case Loop(body, low, high, lazy) if way:
                     again = self._again(body, max(low - 1, 0), high and high - 1, lazy)

@@ -22,7 +22,7 @@ from tuichat.masks.expressions import (
 )
 from tuichat.masks.notations.lark.definitions import TokenGrammar
 from tuichat.masks.notations.lark.follow import Follow
-from tuichat.masks.notations.lark.lexing import Alphabet, Context, Lexer, Work, lookbehinds
+from tuichat.masks.notations.lark.lexing import Alphabet, Context, Lexer, StepBudget, lookbehinds
 from tuichat.masks.notations.lark.paths import paths
 from tuichat.masks.regex import translated
 from tuichat.masks.regex_tree import Letter, extent_of
@@ -33,15 +33,15 @@ Texts = dict[int, Expression]  # by the number of the context that they leave
 
 def spelt_out(tokens: TokenGrammar, greedy: bool) -> Grammar:
     """Unless `greedy`, a terminal sees no text but its own. What is ignored is always greedy, as in Lark."""
-    return _Speller(tokens, greedy).grammar()
+    return _GrammarSpeller(tokens, greedy).grammar()
 
 
-class _Speller:
+class _GrammarSpeller:
     def __init__(self, tokens: TokenGrammar, greedy: bool) -> None:
         self._tokens = tokens
         self._greedy = greedy
         sizes = [*map(_size, tokens.rules.values()), *map(len, tokens.terminals)]
-        self._work = Work(extra=4 * sum(sizes))
+        self._work = StepBudget(extra=4 * sum(sizes))
         self._alphabet = Alphabet(tokens.terminals.values(), self._work)
         self._follow = Follow(tokens, self._alphabet, self._work).of_terminals()
         seeing = (nodes for nodes in tokens.terminals.values() if greedy and extent_of(nodes).behind)

@@ -31,7 +31,7 @@ class Tree:
 class Options(Tree): ...
 
 
-class Row(Tree): ...
+class Concatenation(Tree): ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +144,7 @@ class LarkReader(Reader[Tree]):
         return Options(tuple(options), self.at)
 
     def chain(self, parts: list[Tree]) -> Tree:
-        return parts[0] if len(parts) == 1 else Row(tuple(parts), self.at)
+        return parts[0] if len(parts) == 1 else Concatenation(tuple(parts), self.at)
 
     def repeat(self, body: Tree, low: int, high: int | None) -> Tree:
         self.within("the nesting of groups and repeats", body.depth, 3 * MAX_NESTING)
