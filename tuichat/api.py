@@ -51,7 +51,7 @@ from tuichat.language.steps import (
     vote,
 )
 from tuichat.language.tools import Call, Tool, progress, tool
-from tuichat.runtime.builtins import now, rng
+from tuichat.runtime.builtin_tools import now, rng
 from tuichat.runtime.chat import Chat
 
 __all__ = [

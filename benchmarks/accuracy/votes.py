@@ -21,7 +21,7 @@ from tuichat import Chat, ConstraintError, done, listen, parallel
 from tuichat.evaluation.statistics import wilson
 from tuichat.language.generation import ModelOptions
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.tally import Tally
+from tuichat.runtime.ranking import Tally
 
 SIZES = (1, 5, 9)
 SEED = 0

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from tests.support.scripts import edit
 from tuichat import Chat, ScriptError, ToolError, TuichatError, hole, listen, say, tool
 from tuichat.runtime import calls
-from tuichat.runtime.arguments import recorded_arguments
+from tuichat.runtime.tool_json import recorded_arguments
 from tuichat.testing import ScriptedModel
 
 NEVER = -1

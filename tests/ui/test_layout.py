@@ -8,7 +8,7 @@ from tuichat.language.generation import ModelInfo
 from tuichat.ui.layout.markdown import MarkdownStream, code_blocks, markdown_rows
 from tuichat.ui.layout.rows import Fragment, fit, width_of, wrap_text
 from tuichat.ui.layout.status import status_row
-from tuichat.ui.layout.window import Viewport
+from tuichat.ui.layout.viewport import Viewport
 from tuichat.ui.state.status import Status
 from tuichat.ui.state.timeline import Note
 

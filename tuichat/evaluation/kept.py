@@ -13,8 +13,8 @@ from tuichat.evaluation.values import plain, same_arguments
 from tuichat.journal.records import Failure, ToolRecord, Turn
 from tuichat.language.errors import Denied, ToolError
 from tuichat.language.tools import Tool
-from tuichat.runtime.arguments import result_value
-from tuichat.runtime.builtins import now, random_seed
+from tuichat.runtime.builtin_tools import now, random_seed
+from tuichat.runtime.tool_json import result_value
 
 EXAMPLES = "examples"  # never kept: its result follows the file of cases
 HOUSEKEEPING = (now.name, random_seed.name, EXAMPLES)  # no part of a turn's `calls`

@@ -1,4 +1,7 @@
-"""What a model is asked, and what it answers. Light enough for the screen to import."""
+"""The values that pass to and from a model: prompts, sampling, fills, and facts about models.
+
+Light enough for the screen to import, which `Request` is not.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -29,9 +29,9 @@ from tuichat.language.scope import current_scope, in_scope
 from tuichat.language.tools import Tool
 from tuichat.runtime import trace
 from tuichat.runtime.approval import Approvals
-from tuichat.runtime.arguments import recorded_arguments, recorded_result, result_value
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config
+from tuichat.runtime.tool_json import recorded_arguments, recorded_result, result_value
 from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
 
 GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call

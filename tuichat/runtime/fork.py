@@ -22,8 +22,8 @@ from tuichat.language.errors import TuichatError
 from tuichat.language.events import BranchEnded, BranchResult, ForkEnded, ForkStarted, Notice
 from tuichat.language.steps import Branches, Steps, Vote, done
 from tuichat.runtime.branch import Branch
+from tuichat.runtime.ranking import Tally, agreement, mean_logprob
 from tuichat.runtime.stack import Stack
-from tuichat.runtime.tally import Tally, agreement, mean_logprob
 from tuichat.runtime.turn import Mode, TurnRun
 from tuichat.text import as_text
 

@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
 from tuichat.language.errors import ConstraintError, ShapeError
-from tuichat.language.shapes.building import misfit, not_text, refusing
+from tuichat.language.shapes.errors import misfit, not_text, refusing
 from tuichat.language.shapes.spellings import Reader
 from tuichat.masks.constraint import Constraint
 
 T = TypeVar("T")
+
+# Scripts build their shapes again on every turn and every replay, so each maker remembers this many.
+REMEMBERED = 256
 
 
 class Shape(ABC, Generic[T]):

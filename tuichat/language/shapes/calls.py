@@ -10,7 +10,8 @@ from pydantic import ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.building import REMEMBERED, brief
+from tuichat.language.shapes.base import REMEMBERED
+from tuichat.language.shapes.errors import brief
 from tuichat.language.shapes.schemas import SchemaShape, closed_object, schema_text
 from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of, validating
 from tuichat.language.shapes.typed.sketch import Sketch

@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, brief, read_source, refusing
+from tuichat.language.shapes.base import REMEMBERED, Shape
+from tuichat.language.shapes.errors import brief, read_source, refusing
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.notations import read_grammar
 

@@ -7,8 +7,8 @@ from typing import Any, get_origin
 from tuichat.language.annotations import is_alias, readable, unaliased
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.bare import bare, unwrapped
-from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, brief
+from tuichat.language.shapes.base import REMEMBERED, Shape
+from tuichat.language.shapes.errors import brief
 from tuichat.language.shapes.schemas import schema_text
 from tuichat.language.shapes.text import FREE_TEXT
 from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of

@@ -9,10 +9,15 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.answers import read_operand, read_result, read_stated, starts_with_operator
-from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, refusing
+from tuichat.language.shapes.base import REMEMBERED, Shape
+from tuichat.language.shapes.errors import refusing
 from tuichat.language.shapes.spellings import NO_VALUE, Reader, Reading, Words, first_of, read_number
+from tuichat.language.shapes.worked_numbers import (
+    read_operand,
+    read_result,
+    read_stated,
+    starts_with_operator,
+)
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Expression, Text, either, literal
 from tuichat.masks.json.formats import FORMATS

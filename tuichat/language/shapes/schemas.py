@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, brief, misfit, read_source, refusing
+from tuichat.language.shapes.base import REMEMBERED, Shape
+from tuichat.language.shapes.errors import brief, misfit, read_source, refusing
 from tuichat.language.shapes.json_text import one_line, ungrouped, with_plain_tokens
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError

@@ -10,8 +10,8 @@ from typing import Any, overload
 from pydantic_core import core_schema
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.building import REMEMBERED, brief, not_text, refusing
+from tuichat.language.shapes.base import REMEMBERED, Shape
+from tuichat.language.shapes.errors import brief, not_text, refusing
 from tuichat.language.shapes.spellings import Reader, Words
 from tuichat.masks import prose
 from tuichat.masks.constraint import Constraint

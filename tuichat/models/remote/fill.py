@@ -11,9 +11,9 @@ from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Sampling, Span, Usage
 from tuichat.language.request import Request
 from tuichat.models.remote import prefill
+from tuichat.models.remote.completions import CompletionRequest, CompletionResult, Endpoint
 from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.constraints import UNENFORCED, EncodedConstraint, encode_constraint
-from tuichat.models.remote.endpoint import CompletionRequest, CompletionResult, Endpoint
 from tuichat.models.remote.probes import Probes
 from tuichat.models.remote.repair import Repaired, out_of_tokens, repair
 from tuichat.models.remote.text import StreamedText

@@ -7,9 +7,9 @@ from functools import partial
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt, Span
 from tuichat.language.request import Request
 from tuichat.models.base import Model
+from tuichat.models.remote.completions import Endpoint
 from tuichat.models.remote.connection import Connection
 from tuichat.models.remote.discovery import Server
-from tuichat.models.remote.endpoint import Endpoint
 from tuichat.models.remote.fill import RemoteFill
 from tuichat.models.remote.probes import Probes
 from tuichat.models.remote.scoring import Scorer

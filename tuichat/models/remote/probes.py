@@ -7,9 +7,9 @@ from typing import Any
 
 from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Message, Prompt, Span
+from tuichat.models.remote.completions import CompletionRequest, Endpoint
 from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.dialects import Notation
-from tuichat.models.remote.endpoint import CompletionRequest, Endpoint
 from tuichat.models.remote.schemas import wrapped
 
 PROBE_TEXT = "zq7xv"

@@ -12,8 +12,8 @@ from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Prompt, Sampling, Span, Usage
 from tuichat.language.request import Request
 from tuichat.language.shapes import choice
+from tuichat.models.remote.completions import CompletionRequest, Endpoint
 from tuichat.models.remote.connection import BadRequest
-from tuichat.models.remote.endpoint import CompletionRequest, Endpoint
 from tuichat.models.remote.fill import RemoteFill
 from tuichat.models.remote.messages import ChatMessages
 from tuichat.models.remote.prefill import closed, with_instruction

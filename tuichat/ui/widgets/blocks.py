@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from textual import events
 
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, width_of
-from tuichat.ui.layout.window import Viewport
+from tuichat.ui.layout.viewport import Viewport
 from tuichat.ui.state.timeline import Block
 from tuichat.ui.widgets.lines import Lines
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaError, to_json
 
-from tuichat.language.shapes.building import misfit, refusing
+from tuichat.language.shapes.errors import misfit, refusing
 from tuichat.language.shapes.schemas import compiled
-from tuichat.language.shapes.typed.generator import SchemaWriter
-from tuichat.language.shapes.typed.values import SchemaNote
+from tuichat.language.shapes.typed.schema_writer import SchemaWriter
+from tuichat.language.shapes.typed.value_writer import SchemaNote
 from tuichat.masks.json.keywords import Content
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuichat.language.shapes.json_text import dumped
-from tuichat.language.shapes.typed.values import SchemaNote
+from tuichat.language.shapes.typed.value_writer import SchemaNote
 from tuichat.masks.json.keywords import NOTES, subschemas
 
 Schema = dict[str, Any]

@@ -1,4 +1,4 @@
-"""What the shapes share while they are built and checked."""
+"""How shapes report a bad definition, an unreadable file or a text that does not fit."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +8,6 @@ from reprlib import Repr
 from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.scope import read_beside_bot
 from tuichat.masks.errors import MaskError
-
-# Scripts build their shapes again on every turn and every replay, so each maker remembers this many.
-REMEMBERED = 256
 
 _repr = Repr()
 _repr.maxstring = 80

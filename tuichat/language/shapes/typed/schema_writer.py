@@ -8,7 +8,7 @@ from typing import Any
 from pydantic.json_schema import JsonSchemaValue
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.typed.values import SchemaNote, ValueWriter, without
+from tuichat.language.shapes.typed.value_writer import SchemaNote, ValueWriter, without
 from tuichat.masks.json.keywords import NOTES, subschemas
 from tuichat.masks.numbers import decimals as numbers
 from tuichat.masks.numbers import integers
