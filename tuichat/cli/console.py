@@ -51,6 +51,8 @@ def _tell(stderr: TextIO, text: str) -> None:
 
 
 class Console:
+    """Owns the real stdout and stderr, and the progress line."""
+
     def __init__(
         self, replies: bool = True, as_events: bool = False, yes: bool = False, exact: bool = False
     ) -> None:

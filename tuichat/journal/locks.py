@@ -14,6 +14,8 @@ PATIENCE_SECONDS = 1.5  # a kernel whose screen has just gone is still saving
 
 
 class Locks:
+    """Owns the lock files that this process holds."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._held: dict[str, int] = {}

@@ -10,6 +10,8 @@ from tuichat.models.pool import ModelPool
 
 
 class ModelLoader:
+    """Owns the kernel's model pool, and the task that loads its main model."""
+
     def __init__(self, launch: Launch, emit: Callable[[Event], None], on_ready: Callable[[], None]) -> None:
         self.pool = ModelPool(launch.model, launch.model_options, emit)
         self._emit = emit

@@ -16,6 +16,8 @@ LIMIT = 100_000  # characters in one turn, so that a loop of prints cannot bury 
 
 
 class PrintCatcher:
+    """Owns the kernel's stdout and stderr, and how much of a turn's limit on prints is left."""
+
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._outside = emit
         self._turn: Callable[[Event], None] | None = None  # the trace of the turn that printed last

@@ -17,7 +17,10 @@ ModelName = str | os.PathLike[str]
 
 
 class ModelPool:
-    """`name` is the main model; None is the catalogue's default. A `Model` given ready is never closed."""
+    """Owns the loaded models, except a `Model` that was given ready, which it never closes.
+
+    `name` is the main model; None is the catalogue's default.
+    """
 
     def __init__(
         self,

@@ -33,6 +33,8 @@ def build_app(service: Service, key: str, queue: int) -> ASGIApp:
 
 
 class _Routes:
+    """Owns the key, and the count of free places for requests."""
+
     def __init__(self, service: Service, key: str, queue: int) -> None:
         self._service = service
         self._key = sha256(key.encode(errors="surrogateescape")).digest()

@@ -20,7 +20,10 @@ Json = dict[str, Any]
 
 
 class Completion:
-    """A stream's headers wait for its first text, so that an error before then gets its own status."""
+    """Owns one request's turn and its response.
+
+    A stream's headers wait for its first text, so that an error before then gets its own status.
+    """
 
     def __init__(self, service: Service, request: ChatRequest) -> None:
         self._service = service

@@ -7,7 +7,7 @@ from tuichat.language.events import Event, HoleEnded, HoleStarted, Notice, Shown
 
 
 class Reply:
-    """The only way out for a conversation's text. It is filled in as the turn runs."""
+    """Owns the text that one client gets, as the turn runs. No other text of a conversation gets out."""
 
     def __init__(
         self, stop: Sequence[str], on_text: Callable[[str], None], log: Callable[[str], None]

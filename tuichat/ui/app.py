@@ -30,6 +30,8 @@ _EXIT_SECONDS = 15  # from SIGHUP or SIGTERM until the process ends, even if it 
 
 
 class TuichatApp(App[None], inherit_bindings=False):
+    """Owns the terminal, the order of keys and the timing of frames."""
+
     TITLE = "tuichat"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False

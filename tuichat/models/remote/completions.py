@@ -65,6 +65,8 @@ class _ThoughtCut(Exception):
 
 
 class Endpoint:
+    """Owns what has been learnt from a server's replies: whether it thinks, and which fields it refuses."""
+
     def __init__(self, connection: Connection, server: Server) -> None:
         self.connection = connection
         self.dialect = server.dialect

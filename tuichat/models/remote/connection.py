@@ -51,7 +51,10 @@ class TransientError(ModelError):
 
 
 class Connection:
-    """A path that starts with a slash is the server's own; any other is below the entry's URL."""
+    """Owns the HTTP client and the key.
+
+    A path that starts with a slash is the server's own; any other is below the entry's URL.
+    """
 
     def __init__(self, name: str, entry: RemoteEntry) -> None:
         url = urlsplit(entry.url)

@@ -26,6 +26,8 @@ _SEEDS_A_SAMPLE = 1009  # more than a hole has rejections, so that no two sample
 
 
 class RemoteFill:
+    """Owns one hole's requests to a server, with their notes and usage."""
+
     def __init__(
         self, endpoint: Endpoint, probes: Probes, request: Request, on_span: Callable[[Span], None]
     ) -> None:

@@ -29,6 +29,8 @@ class ChatMessages:
 
 
 class MessageAdapter:
+    """Owns what is known of the template's rules for roles."""
+
     def __init__(self, dialect: Dialect, tokenizer: ServerTokenizer) -> None:
         self._tokenizer = tokenizer
         self._escaper = Escaper(tokenizer) if dialect.has_template else None

@@ -23,6 +23,8 @@ _PROBE_TOKENS = 24
 
 
 class Probes:
+    """Owns the results of the probes, each of which runs once."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._found: dict[str, bool] = {}

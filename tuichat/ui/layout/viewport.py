@@ -16,6 +16,8 @@ _KEPT = 300  # blocks whose rows are remembered
 
 
 class Viewport:
+    """Owns the scroll position, and the rows of the blocks laid out last."""
+
     def __init__(self, lay_out: Callable[[Block, int], list[Row]]) -> None:
         self.blocks: Sequence[Block] = ()
         self.width = self.height = 0

@@ -37,6 +37,8 @@ class Problem:
 
 
 class Session:
+    """Owns the kernel's client, and all that the screen has learnt from its events."""
+
     def __init__(
         self, launch: Launch, connect: ClientFactory, keys: Keymap, changed: Callable[[], None]
     ) -> None:

@@ -115,6 +115,8 @@ class BranchBlock(Fold):
 
 
 class Timeline:
+    """Owns the blocks of the chat and of the trace."""
+
     def __init__(self) -> None:
         self.clear()
 
