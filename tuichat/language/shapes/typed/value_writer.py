@@ -1,4 +1,4 @@
-"""Writes the JSON Schema of a single value, with a `SchemaNote` wherever that says less than Pydantic holds."""
+"""Writes the JSON Schema of a single value, with a note wherever that says less than Pydantic holds."""
 
 import json
 import re
