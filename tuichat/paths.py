@@ -45,6 +45,14 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
+def private_file(path: Path) -> Path:
+    """Makes an empty file and its folder if needed, for their owner alone."""
+    private_folder(path.parent)
+    if not path.exists():  # closing a second descriptor would drop SQLite's locks
+        path.touch(0o600)
+    return path
+
+
 def marker(kind: str, identity: object) -> Path:
     """An empty file in the cache, which exists once something is known of `identity`."""
     return cache_folder() / kind / hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]

@@ -4,7 +4,6 @@ It holds prompts, so it is private like the history. Any number of runs may shar
 damaged file is replaced, and without a usable one a run goes on.
 """
 
-import os
 import sqlite3
 import time
 import zlib
@@ -22,6 +21,8 @@ TOUCH_SECONDS = 3600  # an entry's time of use is no finer than this, so that mo
 
 
 class HoleCache:
+    """Owns the connection to the file, which it opens on first use."""
+
     def __init__(self, warn: Callable[[str], None]) -> None:
         self.path = paths.cache_folder() / "holes" / "holes.sqlite3"
         self._warn = warn
@@ -77,9 +78,7 @@ class HoleCache:
             return None
 
     def _open(self) -> sqlite3.Connection:
-        paths.private_folder(self.path.parent)
-        if not self.path.exists():  # closing a second descriptor would drop SQLite's locks
-            os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
+        paths.private_file(self.path)
         connection = self._connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None)
         # A killed process loses nothing this way. A power cut may damage the file.
         connection.execute("PRAGMA synchronous = OFF")

@@ -29,7 +29,7 @@ def results_in(turns: Iterable[Turn]) -> list[Json]:
 
 
 def _refused(call: ToolRecord) -> bool:
-    """For want of a kept result, which is no result to keep."""
+    """Was it denied only because no result was kept for it?"""
     return call.withheld and call.failure is not None and Denied.__name__ in call.failure.types
 
 

@@ -193,7 +193,7 @@ class Evaluation:
     ) -> tuple[Chat, CasePool, KeptResults]:
         settings = self._settings
         defaults = settings.defaults.copy()
-        # One seed for all would give every case the same luck.
+        # Each case gets its own seed, or all would draw the same random numbers.
         own = int.from_bytes(digest(case.messages)[:3])
         seed = defaults["seed"] = number + (own if (given := defaults.get("seed")) is None else given)
         models = CasePool(fills, profile)

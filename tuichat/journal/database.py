@@ -3,7 +3,6 @@
 Not in WAL mode, which needs shared memory: homes on GPU boxes are often NFS.
 """
 
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,9 +44,7 @@ class Database:
     def __init__(self) -> None:
         self.path: Path = paths.data_folder() / "history.sqlite3"
         with self.explained():
-            paths.private_folder(self.path.parent)
-            if not self.path.exists():  # closing a second descriptor would drop SQLite's locks
-                os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
+            paths.private_file(self.path)
             self._connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
         try:
             self._prepare()

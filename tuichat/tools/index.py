@@ -37,10 +37,8 @@ def indexed(source: Path, texts: list[str], label: str, job: Job) -> encoder.Vec
 
 
 def _through_index(path: Path, texts: list[str], label: str, job: Job) -> encoder.Vectors:
-    paths.private_folder(path.parent)
-    path.touch(0o600)
     keys = {text: _digest(text.encode()) for text in texts}
-    with closing(sqlite3.connect(path, timeout=30)) as index:
+    with closing(sqlite3.connect(paths.private_file(path), timeout=30)) as index:
         index.execute("CREATE TABLE IF NOT EXISTS vectors (digest BLOB PRIMARY KEY, vector BLOB)")
         known: dict[bytes, bytes] = dict(index.execute("SELECT digest, vector FROM vectors"))
         with index:
