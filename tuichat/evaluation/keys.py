@@ -54,9 +54,7 @@ def request_key(request: Request, date: str) -> bytes:
     """Takes in every field, so that a new one cannot be forgotten."""
     given = {one.name: getattr(request, one.name) for one in fields(request)}
     own = {"prompt": prompt_key(request.prompt, date), "shape": _shape_key(request.shape), "inspect": None}
-    return digest(
-        _facts(given | own | {"places": None})
-    )  # they hold random ids; `sample` tells branches apart
+    return digest(_facts(given | own))
 
 
 def _facts(value: Any) -> Any:
