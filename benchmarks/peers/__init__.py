@@ -64,8 +64,10 @@ def llama_cpp_python(gguf: Path):
     return _contender(environment("llama-cpp-python", as_here("llama-cpp-python")), "llama_cpp_python", gguf)
 
 
-def guidance(gguf: Path):
-    return _contender(environment("guidance", [GUIDANCE, *as_here("llama-cpp-python")]), "guidance", gguf)
+def guidance(gguf: Path, prompt: str = "rendered"):
+    return _contender(
+        environment("guidance", [GUIDANCE, *as_here("llama-cpp-python")]), "guidance", gguf, prompt
+    )
 
 
 def generate(checkpoint: Path, dtype: str):

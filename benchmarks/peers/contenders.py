@@ -121,7 +121,8 @@ def llama_cpp_python(path: str, threads: int) -> Write:
     return write
 
 
-def guidance(path: str, threads: int) -> Write:
+def guidance(path: str, threads: int, prompt: str = "rendered") -> Write:
+    """With `prompt="roles"` it is used as its docs teach, and then reads the prompt anew for each reply."""
     import guidance as library
 
     options = {"n_ctx": CONTEXT, "n_threads": threads, "n_threads_batch": threads, "verbose": False}
@@ -129,11 +130,22 @@ def guidance(path: str, threads: int) -> Write:
     # Left to itself it would get other tokens than the rest: it takes any template that it does not know for
     # ChatML, and puts a BOS before every prompt.
     render = _template(model.engine.model_obj)
-    model.engine.tokenizer._bos_token_id = None
+    if prompt == "rendered":
+        model.engine.tokenizer._bos_token_id = None
 
     def write(job: Job) -> tuple[str, int]:
-        state, limits = model.copy(), {"temperature": 0, "max_tokens": job["max_tokens"]}
-        state._interpreter.state.prompt = render(job)
+        state = model.copy()
+        if prompt == "rendered":
+            state._interpreter.state.prompt = render(job)
+            return reply(state, job)
+        for message in job["messages"]:
+            with getattr(library, message["role"])():
+                state += message["content"]
+        with library.assistant():
+            return reply(state, job)
+
+    def reply(state: Any, job: Job) -> tuple[str, int]:
+        limits = {"temperature": 0, "max_tokens": job["max_tokens"]}
         match job["schema"]:
             case None:
                 state += library.gen("reply", **limits)

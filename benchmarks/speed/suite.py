@@ -5,6 +5,7 @@ import os
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from benchmarks import peers, screen
@@ -74,7 +75,11 @@ async def _one_sequence(rows: list[str], gguf: Path, checkpoint: Path, runs: int
 
 
 def _rivals(stack: ExitStack, gguf: Path) -> dict[str, Runner]:
-    starts = {"Guidance": peers.guidance, "llama-cpp-python": peers.llama_cpp_python}
+    starts = {
+        "Guidance, role blocks": partial(peers.guidance, prompt="roles"),
+        "Guidance, prompt handed over": peers.guidance,
+        "llama-cpp-python": peers.llama_cpp_python,
+    }
     if llama_server.PROGRAM:
         starts["llama-server"] = peers.server
     return {name: stack.enter_context(start(gguf)) for name, start in starts.items()}

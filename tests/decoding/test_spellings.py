@@ -263,6 +263,11 @@ async def test_keys_and_punctuation_are_forced_in_the_models_layout():
     assert '{\n        "first":' in forced and ',\n    "last":' in forced
 
 
+async def test_a_model_that_would_close_too_soon_is_given_the_next_key_at_once():
+    model = ScriptedModel({"x": '{\n  "a": 3\n}'})
+    assert (await fill(model, record(a="integer", b="null"))).text == '{\n  "a": 3,\n  "b": null\n}'
+
+
 async def test_null_for_a_parameter_with_a_default_leaves_it_out():
     @tool(read_only=True)
     def forecast(city: str, days: int = 3) -> str:

@@ -147,7 +147,7 @@ async def test_the_list_says_why_and_opens_a_case_in_the_debugger(shop):
         assert "cases" not in user.screen.splitlines()[-1]
         await user.press("f10")
         await user.until("2/3")
-        assert '✗ fail [b]money[/b] [2J 9 intent: expected' in user.words
+        assert "✗ fail [b]money[/b] [2J 9 intent: expected" in user.words
         edit(shop, "It is ", "It's ")
         edit(shop, "Hello.", "Hi.")
         await user.until("1/3, 1 broken, 1 changed")

@@ -95,7 +95,7 @@ class Speller:
         if (start := self._string_start()) is not None and self._takes(start, b"null"):
             return False
         comma = self._comma()
-        return comma is None or not any(self._takes(comma, closer) for closer in (b"}", b"]"))
+        return comma is None or not self._may_close(comma)
 
     def _comma(self) -> int | None:
         """The place of the comma that JSON ends in, whitespace aside."""
@@ -169,7 +169,10 @@ class Speller:
     def _in_number(
         self, start: int, logits: Logits, fits_budget: Callable[[int], bool]
     ) -> Reads[int | Spelling | None]:
-        wanted = self._sampler.choose_unmasked(logits)
+        wanted, digits = self._sampler.choose_unmasked(logits), self._writing.data[start:]
+        if self._matcher.layout and self._ends_line(wanted, digits):
+            self._finished = start
+            return self._vocabulary.tokenize(b",")[0]
         if start != self._finished and self._sampler.allows(wanted) and fits_budget(wanted):
             return wanted
         if self.is_in_number:
@@ -180,6 +183,15 @@ class Speller:
         # Under the mask, a model that has moved on from a number would be made to add digits to it.
         spellings = self._vocabulary.tokens
         return self._sampler.choose_other(logits, lambda token: spellings[token][0] in _IN_NUMBER)
+
+    def _ends_line(self, token: int, digits: bytes) -> bool:
+        """Is the model about to close an object that lacks a key? It would wander in whitespace first."""
+        is_whole = digits[-1:].isdigit() and self._vocabulary.tokens[token].startswith(b"\n")
+        place = len(self._writing.data)
+        return is_whole and self._takes(place, b",") and not self._may_close(place)
+
+    def _may_close(self, place: int) -> bool:
+        return any(self._takes(place, closer) for closer in (b"}", b"]"))
 
     def _number_reader(self, start: int) -> Reader:
         layout = self._matcher.layout
