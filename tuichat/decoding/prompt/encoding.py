@@ -7,6 +7,8 @@ from tuichat.engines.base import Engine
 from tuichat.masks.vocabulary import Vocabulary
 
 _Stretch = tuple[int | None, str, int | None]  # text, and the control tokens on either side
+_CONTEXTS = 8  # the size of a generation
+_ENTRY_COST = 32  # in tokens: short stretches cost more to keep than their tokens do
 
 
 class Encoder:
@@ -18,7 +20,7 @@ class Encoder:
         # Two generations: once the later is full, whatever it has not taken over from the earlier goes.
         self._known: dict[_Stretch, list[int]] = {}
         self._earlier: dict[_Stretch, list[int]] = {}
-        self._known_tokens = 0
+        self._size = 0
 
     def begin(self, pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
         """`pieces` with exactly one BOS, if the tokenizer or the template or both want it."""
@@ -33,8 +35,8 @@ class Encoder:
         return "".join([piece if isinstance(piece, str) else self._names.get(piece, "") for piece in pieces])
 
     def tokens(self, pieces: Sequence[Piece]) -> list[int]:
-        if self._known_tokens > self._engine.sequences * self._engine.context:
-            self._earlier, self._known, self._known_tokens = self._known, {}, 0
+        if self._size > _CONTEXTS * self._engine.context:
+            self._earlier, self._known, self._size = self._known, {}, 0
         tokens: list[int] = []
         before, text = None, ""
         for piece in (*pieces, None):
@@ -45,7 +47,7 @@ class Encoder:
                 stretch = (before, text, piece)
                 if stretch not in self._known:
                     self._known[stretch] = self._earlier.get(stretch) or self._tokenize(stretch)
-                    self._known_tokens += len(self._known[stretch])
+                    self._size += len(self._known[stretch]) + _ENTRY_COST
                 tokens += self._known[stretch]
             if piece is not None:
                 tokens.append(piece)
