@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tuichat import Chat
+from tuichat import Chat, evaluate
 from tuichat.testing import ScriptedModel
 
 ROOT = Path(__file__).parent.parent
@@ -37,6 +37,21 @@ def test_example_runs(source, tmp_path, monkeypatch):
     path.write_text(source)
     if "bot" in runpy.run_path(str(path)) and "asyncio.run" not in source:
         asyncio.run(converse(path, source))
+
+
+async def test_the_pinned_case_of_the_tutorial_fails_until_the_hole_is_right(tmp_path):
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / "fixing.md").read_text(), re.M | re.S))
+    diff = blocks["diff"].splitlines(keepends=True)
+    old, new = ("".join(line[1:] for line in diff if line[0] != sign) for sign in "+-")
+    assert old in blocks["python"]
+    bot = tmp_path / "support.py"
+    bot.with_suffix(".cases.jsonl").write_text(blocks["json"])
+    bot.write_text(blocks["python"])
+    assert (await evaluate(bot, model=ScriptedModel({"intent": "status", "order": "1001"}))).passed == 0
+    bot.write_text(blocks["python"].replace(old, new))
+    model = ScriptedModel({"intent": "refund", "order": "1001"})
+    assert (await evaluate(bot, model=model)).fixed == ["order-1001-came-broken"]
+    assert "7 is faulty" in repr(model.prompts[0])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -147,7 +147,7 @@ async def test_the_list_says_why_and_opens_a_case_in_the_debugger(shop):
         assert "cases" not in user.screen.splitlines()[-1]
         await user.press("f10")
         await user.until("2/3")
-        assert "✗ fail [b]money[/b] [2J 9 intent: expected" in user.words
+        assert '✗ fail [b]money[/b] [2J 9 intent: "status", not "refund"' in user.words
         edit(shop, "It is ", "It's ")
         edit(shop, "Hello.", "Hi.")
         await user.until("1/3, 1 broken, 1 changed")
@@ -155,13 +155,36 @@ async def test_the_list_says_why_and_opens_a_case_in_the_debugger(shop):
         await user.press("tab")
         assert "line 2" in user.words and "Got intent" in user.words
         await user.do(*"fail money", "enter")
-        assert 'This is the case back. No effect ran. intent: expected "refund"' in user.words
+        assert 'This is the case back. No effect runs in it. intent: expected "refund"' in user.words
         await user.press("ctrl+l")
         await user.until(lambda: user.app.session.inspected)
         assert user.app.session.inspected.prompt.endswith("Intent: ") and user.app.session.inspected.tokens
 
 
-async def test_a_bad_file_names_its_line_and_the_chat_goes_on(shop, monkeypatch):
+async def test_a_save_redoes_an_opened_case_with_no_effect(shop):
+    write_cases(shop, {"input": "refund 7", "results": [{"name": "refund", "result": "kept"}]})
+    async with running(shop, model("refund")) as user:
+        await user.do("f10", "enter")
+        await save(user, shop, '"It is "', '"Now "')
+        assert "Case, with no effects" in user.words and "Was It is kept Bot Now kept" in user.words
+        assert not shop.with_name("refunds").exists()
+        await user.do("ctrl+n")
+        await user.say("refund 8")
+        assert "F3 Chat" in user.words and shop.with_name("refunds").read_text() == "8\n"
+
+
+async def test_cases_run_while_the_chat_waits_for_an_approval(shop):
+    edit(shop, "confirm=False", "confirm=True")
+    write_cases(shop, {"input": "refund 8", "calls": [{"name": "refund"}]})
+    async with running(shop, model("refund")) as user:
+        await user.press(*"refund 7", "enter")
+        await user.until("Run refund?")
+        await user.press("f10", "escape")
+        await user.until("1/1")
+        assert "Run refund?" in user.words
+
+
+async def test_a_bad_file_names_its_line_and_the_chat_goes_on(shop):
     shop.with_name("shop.cases.jsonl").write_text('{"input": "hi"}\n{"input": "hi", "holes": 3}\n')
     async with running(shop, model()) as user:
         await user.say("hi")

@@ -92,6 +92,12 @@ def test_the_default_keys_obey_the_rules_for_remapped_ones():
     assert Keymap({action.name: action.keys.split() for action in ACTIONS}).problems == []
 
 
+def test_a_setting_that_worked_before_the_cases_had_keys_still_does():
+    keys = Keymap({"redo": "f10", "approve": "ctrl+b"})
+    assert keys.problems == []
+    assert (keys.action("app", "f10"), keys.labels("cases"), keys.labels("rerun")) == ("redo", [], ["F11"])
+
+
 def test_the_manual_lists_every_action():
     manual = (Path(__file__).parents[2] / "docs" / "app.md").read_text()
     assert [action.name for action in ACTIONS if f"`{action.name}`" not in manual] == []

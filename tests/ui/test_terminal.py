@@ -154,6 +154,16 @@ def test_an_outside_editor_changes_the_running_bot_and_a_huge_paste_is_folded(bo
         app.wait_for("1,000,000 characters")
 
 
+def test_an_outside_editor_mends_a_bad_file_of_cases(bot):
+    bot.with_suffix(".cases.jsonl").write_text('{"inpot": "one"}\n')
+    with started(bot, env={"VISUAL": "", "EDITOR": "sed -i.bak s/inpot/input/"}) as app:
+        app.wait_for("bad case file")
+        app.press("f10")
+        app.wait_for("line 1: it has no 'input'")
+        app.press("f12")
+        app.wait_for("1 of 1 · line 1")
+
+
 @pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 def test_two_lines_and_a_paste_under_default_tmux(bot):
     def tmux(*arguments):

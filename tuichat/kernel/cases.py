@@ -1,7 +1,7 @@
 """Runs the bot's cases in the background, and tells the screen how each went.
 
 Invariants:
-- A run never uses the model while the chat has work.
+- A run never uses the model while the chat needs it.
 - A run that nobody asked for never loads the main model, and never has a remote one fill a hole.
 - Only the newest run sends events.
 """
@@ -17,6 +17,7 @@ from typing import Any, Literal, NoReturn
 from tuichat.bots.script import load_file
 from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases
 from tuichat.evaluation.gate import Gate
+from tuichat.evaluation.kept import KeptResults
 from tuichat.evaluation.results import Result
 from tuichat.evaluation.run import Evaluation, Settings
 from tuichat.evaluation.summary import problems, shown
@@ -46,7 +47,7 @@ class CaseRunner:
     def __init__(
         self, workspace: Workspace, pool: ModelPool, defaults: DefaultOptions, emit: Callable[[Event], None]
     ) -> None:
-        self.gate = Gate()  # closed while the chat has work
+        self.gate = Gate()  # closed while the chat needs the model
         self._workspace = workspace
         self._pool = pool
         self._defaults = defaults
@@ -98,6 +99,8 @@ class CaseRunner:
         if case is None:
             raise CaseError(f"The file no longer has a case {id!r}.")
         await self._workspace.open(self._workspace.bot, await evaluation.save_conversation(case))
+        # A save redoes its last turn, and must not turn a test into a real effect.
+        (await self._workspace.open_chat()).stand_in = KeptResults([*case.results, *(case.calls or ())])
         self._emit(messages.CaseOpened(id))
 
     def _cancel(self) -> bool:
@@ -169,7 +172,7 @@ class CaseRunner:
         index = 0
         async with aclosing(evaluation.results()) as results:
             async for result in results:
-                self._emit(messages.CaseChecked(index, result.status, tuple(problems(result)), _got(result)))
+                self._emit(_checked(index, result))
                 index += 1
         return CasesRun("done", "\n".join(warnings))
 
@@ -236,6 +239,19 @@ def _expected(case: Case) -> Iterator[str]:
         yield f"reply = {shown(case.reply)}"
     elif case.reply:
         yield from (f"reply {test} {shown(text)}" for test, text in case.reply.items())
+
+
+def _checked(index: int, result: Result) -> messages.CaseChecked:
+    why = tuple(problems(result))
+    brief = why[0] if why else ""
+    if (
+        result.failures
+        and not result.error
+        and (check := result.failures[0]).kind == "hole"
+        and not check.note
+    ):
+        brief = f"{check.name}: {shown(check.got)}, not {shown(check.expected)}"
+    return messages.CaseChecked(index, result.status, why, _got(result), brief)
 
 
 def _got(result: Result) -> dict[str, str]:

@@ -5,6 +5,7 @@ import itertools
 import traceback
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from tuichat.kernel import history, messages, pinning, wire
@@ -29,6 +30,7 @@ class Dispatcher:
         self._models = ModelLoader(launch, self._emit, self._read_ahead)
         self._workspace = Workspace(launch, self._models, self._emit, self._ask)
         self._cases = CaseRunner(self._workspace, self._models.pool, launch.defaults, emit)
+        self._chat_has_model = ExitStack()
         self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
         self._wake = asyncio.Event()
         self._work: asyncio.Task[None] | None = None
@@ -52,9 +54,10 @@ class Dispatcher:
                 self._reading_ahead.cancel()
             self._send(messages.Busy())
             self._work = asyncio.create_task(self._attempt(self._waiting.popleft()))
-            with self._cases.gate.closed():
-                await asyncio.wait([self._work])
+            self._share_model()
+            await asyncio.wait([self._work])
             self._work = None
+            self._share_model()
             self._after_work()
             self._models.report_memory()
             self._send(messages.Idle())
@@ -198,10 +201,18 @@ class Dispatcher:
         number = next(self._question_numbers)
         self._questions[number] = asyncio.get_running_loop().create_future()
         self._send(messages.Asked(number, approval))
+        self._share_model()
         try:
             return await self._questions[number]
         finally:
             del self._questions[number]
+            self._share_model()
+
+    def _share_model(self) -> None:
+        """The cases have the model unless there is work, and it does not wait for the user."""
+        self._chat_has_model.close()
+        if self._work and not self._questions:
+            self._chat_has_model.enter_context(self._cases.gate.closed())
 
     def _read_ahead(self) -> None:
         if self._reading_ahead:

@@ -357,6 +357,7 @@ class CaseChecked(Event):
     status: CaseStatus  # against the last whole run
     problems: tuple[str, ...]
     got: dict[str, str]  # its holes, calls and reply, written out
+    brief: str = ""  # the first problem, for a narrow column
 
 
 @dataclass(frozen=True, slots=True)

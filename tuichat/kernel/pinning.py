@@ -61,10 +61,11 @@ async def rerun(chat: Chat) -> messages.Reran:
     """A call gets the result that it had on this branch, or else on another."""
     branch = chat.turns
     own = {turn.id for turn in branch}
+    before = chat.stand_in
     chat.stand_in = KeptResults(results_in([*branch, *(one for one in chat.all_turns if one.id not in own)]))
     try:
         pairs = await chat.redo_all()
     finally:
-        chat.stand_in = None
+        chat.stand_in = before
     changed = sum((old.reply, old.status) != (new.reply, new.status) for old, new in pairs)
     return messages.Reran(sum(not turn.is_opening for turn in branch), len(pairs), changed)

@@ -193,13 +193,17 @@ class Chat:
         """Reads the script again and replays it. If it is broken, raises, and the old one goes on.
 
         Returns why the chat was carried over, if it was. `redo` also runs the last turn again, unless
-        it had effects.
+        it had effects and no `stand_in` would withhold them.
         """
         async with self._lock:
             journal = self._journal
             script = script or self.script.read_again()
             last = journal.last_turn()
-            if redo and last and not any(turn.effects for turn in journal.alternatives(last)):
+            if (
+                redo
+                and last
+                and (self.stand_in or not any(turn.effects for turn in journal.alternatives(last)))
+            ):
                 await dry_run(script, self._config, journal, last, reusable(last))
                 await self._redo(script, last)
                 return None

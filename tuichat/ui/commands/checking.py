@@ -44,7 +44,7 @@ class Checking:
 
     def _opened(self, id: str | int) -> str:
         entry = next((entry for entry in self.session.cases.entries if entry.case.id == id), None)
-        lines = [f"This is the case {id}. No effect ran."]
+        lines = [f"This is the case {id}. No effect runs in it."]
         if entry:
             why = list(reasons(entry)) if entry.is_current else []
             lines += why or [f"It expects {'; '.join(entry.case.expected) or 'no error'}."]

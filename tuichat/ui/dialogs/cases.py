@@ -131,7 +131,8 @@ class CasesDialog(Dialog):
         if not (entry := self.current()):
             return [BLANK]
         case = entry.case
-        return [fit(rule(f"{case.id}, " * (case.id != case.line) + f"line {case.line}", width), width)]
+        place = f"{self._index + 1:,} of {len(self._found):,} · line {case.line}"
+        return [fit(rule(place + f" · {case.id}" * (case.id != case.line), width), width)]
 
     def _detail_rows(self, width: int) -> list[Row]:
         return case_rows(entry, width) if (entry := self.current()) else []

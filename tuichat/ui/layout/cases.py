@@ -82,7 +82,7 @@ def case_row(entry: CaseEntry, target: str, chosen: bool, width: int) -> Row:
 
 
 def _why(entry: CaseEntry) -> str:
-    return next(reasons(entry), "")
+    return (entry.result and entry.result.brief) or next(reasons(entry), "")
 
 
 def reasons(entry: CaseEntry) -> Iterator[str]:

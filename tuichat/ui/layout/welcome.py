@@ -7,6 +7,7 @@ _TIPS = (
     ("go_script", "edit the script"),
     ("save", "save it and see the change"),
     ("inspect_last", "see why the model wrote that"),
+    ("cases", "check the bot against its cases"),
     ("bots", "try another bot"),
     ("help", "all keys"),
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from tuichat.kernel.messages import CaseOpened, Opened, Redo, Rerun, SwitchBranch
+from tuichat.kernel.messages import CaseOpened, KernelDied, Opened, Redo, Rerun, SwitchBranch
 from tuichat.language.events import Event, Rebuilt, TurnStarted
 from tuichat.ui.commands import copying
 from tuichat.ui.dialogs.pin import PinDialog
@@ -109,9 +109,13 @@ class ChatPane(Pane):
     def _hear(self, event: Event) -> None:
         if isinstance(event, Opened) and event.conversation != self._conversation:
             self._conversation = event.conversation
+            self.entitle("Chat")
             self.composer.cancel_edit()
             self.view.window.anchor = None
+        elif isinstance(event, KernelDied):
+            self.entitle("Chat")  # the next kernel resumes a case as an ordinary chat
         elif isinstance(event, CaseOpened):
+            self.entitle("Case, with no effects")
             self._come_forward()
         elif isinstance(event, Rebuilt) and self.view.marked():
             self.view.select(self.view.selected)

@@ -147,6 +147,8 @@ class TracePane(Pane):
             self.view.action_last()
 
         about = f"Shape: {hole.start.shape[:200]}\nThe turn goes on from this value, on a new branch."
+        if pin := self.session.keys.label("pin_last"):
+            about += f" {pin} then pins it as a case."
         value = hole.end.text if hole.end else ""
         self.app.push_screen(PromptDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
 
