@@ -308,6 +308,12 @@ async def test_the_first_word_of_a_preamble_does_not_pass_for_an_option():
     assert (await fill(table_model(table), choice("insult", "praise"))).text == "praise"
 
 
+async def test_a_lone_space_does_not_outbid_the_options():
+    table = {"Is:": {" The": 0.9, " ": 0.05, " status": 0.02, " refund": 0.01}, "Is: ": {"refund": 1, "7": 9}}
+    assert (await fill(table_model(table), choice("status", "refund"), opening="Is: ")).text == "status"
+    assert (await fill(table_model(table), choice("status", "7"), opening="Is: ")).text == "7"
+
+
 async def test_a_hole_is_marked_where_the_mask_kept_almost_nothing():
     table = {"": {"maybe": 0.999, "yes": 0.001}}
     result = await fill(table_model(table), choice("yes", "no"))

@@ -256,6 +256,8 @@ class TokenLoop:
         if is_judged and (own := (yield from self._speller.choose(logits, self._is_affordable))) is not None:
             return own
         token = self.sampler.choose(logits)
+        if is_judged and self._speller.is_lone_space(token):
+            token = self.sampler.choose_other(logits, self._speller.is_lone_space) or token
         if self.is_too_early(token):
             other = self.sampler.choose_other(logits, self.is_too_early)
             return token if other is None else other

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tuichat.decoding.sampler import Sampler, best, top
 from tuichat.decoding.sequence import Reads
 from tuichat.decoding.writing import Writing
@@ -157,6 +159,8 @@ class Speller:
             return drawn
         floor = logits[best(logits)] - _NEGLIGIBLE
         for token in dict.fromkeys([drawn, *top(logits, _CANDIDATES).tolist()]):
+            if self.is_lone_space(token):
+                continue
             if self._sampler.allows(token) or logits[token] < floor:
                 break
             reading = yield from self._look_ahead(reader, 0, token, logits)
@@ -165,6 +169,20 @@ class Speller:
             if self._steered == 0 or self._looked > _FALSE_START:
                 break
         return None
+
+    def is_lone_space(self, token: int) -> bool:
+        """Is it a healed space alone, though only words can follow and they have tokens with the space?
+
+        Its odds are for what else a model writes after one, such as a digit, and would outbid the options.
+        """
+        spellings = self._vocabulary.tokens
+        if not (self._shape.reader and self._writing.owed == spellings[token] == b" "):
+            return False
+        twin = self._matcher.copy()
+        twin.consume(token)
+        firsts = {spellings[one][:1] for one in np.flatnonzero(twin.allowed())}
+        joined = {spellings[one][1:2] for one in np.flatnonzero(self._matcher.allowed())}
+        return firsts <= joined and all(map(bytes.isalpha, firsts))
 
     def _in_number(
         self, start: int, logits: Logits, fits_budget: Callable[[int], bool]
