@@ -180,8 +180,8 @@ class Speller:
             return False
         twin = self._matcher.copy()
         twin.consume(token)
-        firsts = {spellings[one][:1] for one in np.flatnonzero(twin.allowed())}
-        joined = {spellings[one][1:2] for one in np.flatnonzero(self._matcher.allowed())}
+        firsts = {spellings[one][:1] for one in np.flatnonzero(twin.allowed()).tolist()}
+        joined = {spellings[one][1:2] for one in np.flatnonzero(self._matcher.allowed()).tolist()}
         return firsts <= joined and all(map(bytes.isalpha, firsts))
 
     def _in_number(
