@@ -61,6 +61,9 @@ class Dose(BaseModel):
         (int, "(12 - 15) + 14 = -3 + 14 = 11", 11),
         (float, "$1,200 x 1.5 = $1,800", 1800.0),
         (int, "660 divided by 15 equals 44.", 44),
+        (int, "12 - 15 = -3\n-3 + 14 = 11", 11),
+        (int, "12 - 2 = 10\n2 were left", 10),
+        (int, "First 8 + 4 equals 12. Then taking 5 results in 7.", 7),
         (int, "3 times a day", 3),
         (int, "The stadium holds 48,500 people.", 48500),
         (int, "The result of 24 - 21 is 3.", 3),
@@ -112,7 +115,10 @@ async def test_a_number_ends_at_an_operator_that_the_script_goes_on_with():
     assert await value_of(int, "12/25", after="/") == 12
 
 
-@pytest.mark.parametrize("written", ["First take the 20 pounds. Then subtract.", "Take 17 from 20."])
+@pytest.mark.parametrize(
+    "written",
+    ["First take the 20 pounds. Then subtract.", "Take 17 from 20.", "It holds 900. Its record is 870."],
+)
 async def test_a_number_in_the_working_is_not_taken_for_the_answer(written):
     assert (await fill(ScriptedModel({"x": written}), int)).overrides
 

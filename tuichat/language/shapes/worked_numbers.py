@@ -28,6 +28,7 @@ _UNFINISHED = re.compile(
     rf"|(?:{_TERM}{_OPERATOR})++[-($]*+[0-9.,]*+\)*+(?:{_starts(_OPERATIONS + _EQUALS)})?)"
 )
 _PREAMBLE = re.compile(r"\s{0,4}[^\W\d][^0-9\n]*?(?<=[\s:*])(?=[-−($€£]*[0-9])")
+_CONCLUSION = re.compile(r"(?:=| (?:is|equals|results in|gives|get)) ?\**([-$]*[0-9][0-9.,]*)[.*\s]*\Z")
 _SECOND_SENTENCE = re.compile(r"[.!?]\s+\S|\S\s*\n\s*\S")
 
 
@@ -38,14 +39,32 @@ def read_result(text: str, is_final: bool, fits: Fits) -> Reading | None:
     if not is_final and (_UNFINISHED.fullmatch(text) or _UNFINISHED.fullmatch(text, start)):
         return UNDECIDED
     reading = read_number(text[start:], is_final, fits)
-    if worked and not reading:
+    if not worked or reading is UNDECIDED:
+        return reading
+    if not reading:
         return Reading(worked[0].strip(), start, fits=False)
-    return _moved(reading, start) if reading and reading is not UNDECIDED else reading
+    end = start + reading.end
+    rest = text[end:]
+    if rest.startswith("\n"):  # a further line of working has the last word
+        if not is_final and re.fullmatch(r"\n+[-($]*[0-9.,]* ?", rest):
+            return UNDECIDED
+        if _WORKED.match(rest) or (not is_final and _UNFINISHED.fullmatch(rest)):
+            later = read_result(rest, is_final, fits)
+            return _moved(later, end) if later and later is not UNDECIDED else later
+    return _moved(reading, start)
 
 
 def read_stated(text: str, is_final: bool, fits: Fits) -> Reading | None:
-    """The number in a whole reply of one sentence that has no other. Anything more could be working."""
-    if not text.lstrip()[:1].isalpha() or _SECOND_SENTENCE.search(text):
+    """The number in a whole reply of one sentence that has no other, or the result that its sums end in."""
+    if not text.lstrip()[:1].isalpha():
+        return None
+    if _WORKED.search(text):
+        if not is_final:
+            return UNDECIDED
+        if last := _CONCLUSION.search(text):
+            reading = read_number(last[1], True, fits)
+            return reading and _moved(reading, last.start(1))
+    if _SECOND_SENTENCE.search(text):
         return None
     preamble = _PREAMBLE.match(text)
     reading = preamble and read_result(text[preamble.end() :], is_final, fits)
