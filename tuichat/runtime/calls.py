@@ -31,7 +31,7 @@ from tuichat.runtime import trace
 from tuichat.runtime.approval import Approvals
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config
-from tuichat.runtime.tool_json import recorded_arguments, recorded_result, result_value
+from tuichat.runtime.tool_json import fits_format_1, recorded_arguments, recorded_result, result_value
 from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
 
 GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call
@@ -102,8 +102,11 @@ class ToolHost:
 
     def _wanted(self, tool: Tool, arguments: inspect.BoundArguments, branch: Branch) -> ToolRecord:
         wanted = ToolRecord(tool.name, recorded_arguments(arguments), branch=branch.path)
-        if self.run.mode is Mode.REPLAY and not (branch.path or self.run.has_record(wanted)):
-            return ToolRecord(tool.name, recorded_arguments(arguments, sort_sets=False))  # as format 1 had it
+        run = self.run
+        if run.mode is Mode.REPLAY and run.turn.setup is None and not (branch.path or run.has_record(wanted)):
+            for old in run.outcome.calls:
+                if old.name == tool.name and run.has_record(old) and fits_format_1(arguments, old.arguments):
+                    return ToolRecord(old.name, old.arguments)
         return wanted
 
     async def _replay_ending(self, record: ToolRecord) -> None:

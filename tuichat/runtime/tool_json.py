@@ -3,6 +3,8 @@
 import inspect
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -13,7 +15,7 @@ from tuichat.language.errors import ToolError
 from tuichat.language.tools import Tool
 
 
-def recorded_arguments(arguments: inspect.BoundArguments, sort_sets: bool = True) -> dict[str, Any]:
+def recorded_arguments(arguments: inspect.BoundArguments) -> dict[str, Any]:
     """The same in every process, so that a replay finds the call."""
     # Writing an iterator down would use it up.
     values = {
@@ -21,9 +23,26 @@ def recorded_arguments(arguments: inspect.BoundArguments, sort_sets: bool = True
         for name, value in arguments.arguments.items()
     }
     plain: dict[str, Any] = to_jsonable_python(values, bytes_mode="base64", fallback=_type_name)
-    if sort_sets:
-        _sort_sets(values, plain)
+    _sort_sets(values, plain)
     return plain
+
+
+def fits_format_1(arguments: inspect.BoundArguments, recorded: dict[str, Any]) -> bool:
+    """History format 1 has a set in its process's own order, and a hole's `Decimal` as a float read it."""
+    recorded = deepcopy(recorded)
+    _sort_sets(arguments.arguments, recorded)
+    return _same_as_floats(recorded_arguments(arguments), recorded)
+
+
+def _same_as_floats(new: Any, old: Any) -> bool:
+    if isinstance(new, dict) and isinstance(old, dict):
+        return new.keys() == old.keys() and all(_same_as_floats(new[key], old[key]) for key in new)
+    if isinstance(new, list) and isinstance(old, list):
+        return len(new) == len(old) and all(map(_same_as_floats, new, old))
+    if new != old and isinstance(new, str) and isinstance(old, str):
+        with suppress(ValueError):
+            return float(new) == float(old)
+    return bool(new == old)
 
 
 def _type_name(value: object) -> str:
