@@ -73,6 +73,13 @@ class Dose(BaseModel):
         (int, "1 200 000", 1200000),
         (int, "12,34,567", 1234567),
         (int, "2.5 million people", 2500000),
+        (int, "2 lakh", 200000),
+        (int, "5-million", 5000000),
+        (int, "It is minus 5 degrees.", -5),
+        (int, "Negative 5", -5),
+        (int, "2^10 = 1024", 1024),
+        (int, "3 and a dog", 3),
+        (float, "1.8m", 1.8),
         (int, "5 miles", 5),
         (int, "5km", 5),
         (int, " **+7**", 7),
@@ -94,6 +101,9 @@ class Dose(BaseModel):
         (int | None, "N/A", None),
         (int | None, "None.", None),
         (bool | None, "none", None),
+        (bool | None, "N/A", None),
+        (Literal["north", "south"] | None, "n/a", None),
+        (Literal["north", "south"] | None, "north", "north"),
         (bool | None, "no", False),
         (choice("yes", "no"), "No", "no"),
         (choice("card", "card_arrival"), '"Card arrival"', "card_arrival"),
@@ -113,6 +123,7 @@ async def test_a_bare_value(shape, written, value):
 async def test_a_number_ends_at_an_operator_that_the_script_goes_on_with():
     assert await value_of(int, "2 + 3 = 5", after=" + ") == 2
     assert await value_of(int, "12/25", after="/") == 12
+    assert await value_of(int, "2^10", after="^") == 2
 
 
 @pytest.mark.parametrize(
@@ -136,6 +147,16 @@ async def test_a_value_after_healed_text():
         (int, "1,5"),
         (int, "1.000"),
         (float, "1/2"),
+        (float, "3½"),
+        (float, "3 and a half"),
+        (int, "10^6"),
+        (int, "0x1F"),
+        (int, "3 dozen"),
+        (int, "$5m"),
+        (int, "2B"),
+        (int, "5 hundred thousand"),
+        (int, "2 million 500 thousand"),
+        (list[int], "[2**10]"),
         (int, "24 / 4 ="),
         (integer(1, 5), "45"),
         (integer(10, 99), "7"),

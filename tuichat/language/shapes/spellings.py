@@ -29,8 +29,25 @@ WRAPPERS = "\"'`*“”"
 NO_VALUE = ("none", "n/a")
 
 _LEAD = re.compile(rf"\s{{0,4}}(?P<opener>[{WRAPPERS}]{{0,2}})")
-_SCALES = {"hundred": 2, "thousand": 3, "k": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12}
-_SIGNS = r"(?P<sign>[-+−–]?[$€£¥₹]?[-−]?)"
+_WORDS = {
+    "hundred": 2,
+    "thousand": 3,
+    "lakh": 5,
+    "million": 6,
+    "mln": 6,
+    "crore": 7,
+    "billion": 9,
+    "trillion": 12,
+}
+_SCALES = _WORDS | {"k": 3, "bn": 9}
+_SCALE_WORD = rf"(?i:[ -](?:{'|'.join(_WORDS)}))\b"
+MINUS = "(?i:minus |negative )"
+_SIGNS = rf"(?P<sign>(?:{MINUS}|[-+−–])?(?P<currency>[$€£¥₹])?[-−]?)"
+# What changes a number in a way that is not read: 2^10, 3½, 3 dozen, $5m, 2 million 500 thousand.
+_UNREAD = (
+    r"(?:\^|\*\*)-?[0-9]+|[²³]| ?[¼½¾⅓⅔]|(?<![0-9.,]0)(?<=0)x[0-9a-fA-F]+|(?i: dozen| and a half)\b"
+    rf"|(?(currency)m\b|(?!))|(?(scale)(?: [0-9]{{1,3}})?{_SCALE_WORD}|(?!))"
+)
 _MARKS = "_'’\u00a0\u2009\u202f"  # between groups of digits, as a comma or a space may be
 
 
@@ -41,12 +58,16 @@ def _numeral(joiners: str) -> re.Pattern[str]:
         + r"(?P<digits>(?:[1-9][0-9]{0,2}(?: [0-9]{3}(?![0-9]))+|[0-9]+|\.[0-9]+)"
         + rf"(?:[./{_MARKS}{joiners}][0-9]+| [0-9]+/[0-9]+)*)"
         + r"(?:(?:[eE]| ?[x×] ?10\^)(?P<exponent>[-+−]?[0-9]+))?"
-        + r"(?P<scale>(?i: (?:hundred|thousand|million|billion|trillion))\b|(?:[kKM]|bn)\b)?"
+        + rf"(?P<scale>{_SCALE_WORD}|(?:[kKMB]|bn)\b)?(?P<unread>{_UNREAD})?"
     )
 
 
 _NUMERAL, _LISTED_NUMERAL = _numeral(","), _numeral("")
-_TAILS = (" 000", " 0/0", "e-0", "e+0", " x 10^-0", " × 10^-0", "x10^-0", "bn", *(f" {x}" for x in _SCALES))
+_TAILS = (
+    *(" 000", " 0/0", "e-0", "e+0", " x 10^-0", " × 10^-0", "x10^-0", "bn"),
+    *("**0", " ½", " dozen", " and a half"),
+    *(f" 0 {word}" for word in _WORDS),
+)
 _SEQUELS = {tail[start:] for tail in _TAILS for start in range(len(tail))}
 _GROUPED = re.compile(
     rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?:,[0-9]{{2}})*(?:[, {_MARKS}][0-9]{{3}})+)"
@@ -79,7 +100,9 @@ def _standard_forms(found: re.Match[str], fits: Callable[[str], bool]) -> Iterat
     """Spellings of the same number, nearest to the model's own first. None if it could mean two numbers."""
     digits, exponent = found["digits"], (found["exponent"] or "").replace("−", "-")
     scale = found["scale"] or ""
-    if len(digits) > 2 * MAX_DIGITS or len(exponent) > 4 or scale in ("K", "M"):  # or kelvin, or molar
+    if len(digits) > 2 * MAX_DIGITS or len(exponent) > 4 or found["unread"]:
+        return
+    if scale in ("K", "M", "B"):  # or kelvin, molar or bytes
         return
     if score := re.fullmatch("([0-9.]+)/([0-9]{1,3})", digits):  # 4/5 is 4, on a scale that ends at 5
         if not fits(score[2]) or fits(str(int(score[2]) + 1)):
@@ -89,11 +112,11 @@ def _standard_forms(found: re.Match[str], fits: Callable[[str], bool]) -> Iterat
         digits = digits.replace(".", "").replace(",", ".")
     if not (parts := _GROUPED.fullmatch(digits)):
         return
-    sign = "-" * bool(re.search("[-−–]", found["sign"]))
+    sign = "-" * bool(re.search(f"[-−–]|{MINUS}", found["sign"]))
     plain = sign + (re.sub("[^0-9]", "", parts["whole"]).lstrip("0") or "0") + (parts["fraction"] or "")
     if not scale:
         yield plain + (f"e{exponent}" if exponent else "")
-    power = int(exponent or 0) + _SCALES.get(scale.strip().lower(), 0)
+    power = int(exponent or 0) + _SCALES.get(scale.strip(" -").lower(), 0)
     whole, _, fraction = format(Decimal(f"{plain}e{power}"), "f").partition(".")
     if fraction.strip("0"):
         yield f"{whole}.{fraction.rstrip('0')}"

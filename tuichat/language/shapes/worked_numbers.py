@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from tuichat.language.shapes.spellings import UNDECIDED, Reading, read_number
+from tuichat.language.shapes.spellings import MINUS, UNDECIDED, Reading, read_number
 
 Fits = Callable[[str], bool]
 
@@ -21,13 +21,13 @@ def _starts(phrases: Iterable[str]) -> str:
 
 
 _TERM = r"[-($]*+[0-9]++(?:[.,][0-9]++)*+\)*+"
-_OPERATOR = rf"(?: ?[{_SIGNS}] ?|{'|'.join(_OPERATIONS)})"
+_OPERATOR = rf"(?: ?[{_SIGNS}] ?|(?<![x×] 10)(?<![x×]10)\^|{'|'.join(_OPERATIONS)})"
 _WORKED = re.compile(rf"[\s*]{{0,4}}(?:{_TERM}(?:{_OPERATOR}{_TERM})++(?: ?= ?|{'|'.join(_EQUALS)}))++")
 _UNFINISHED = re.compile(
     rf"[\s*]{{0,4}}(?:\(+[-$0-9.,]*|{_TERM}(?:{_starts(_OPERATIONS)})"
     rf"|(?:{_TERM}{_OPERATOR})++[-($]*+[0-9.,]*+\)*+(?:{_starts(_OPERATIONS + _EQUALS)})?)"
 )
-_PREAMBLE = re.compile(r"\s{0,4}[^\W\d][^0-9\n]*?(?<=[\s:*])(?=[-−($€£]*[0-9])")
+_PREAMBLE = re.compile(rf"\s{{0,4}}[^\W\d][^0-9\n]*?(?<=[\s:*])(?={MINUS}?[-−($€£]*[0-9])")
 _CONCLUSION = re.compile(r"(?:=| (?:is|equals|results in|gives|get)) ?\**([-$]*[0-9][0-9.,]*)[.*\s]*\Z")
 _SECOND_SENTENCE = re.compile(r"[.!?]\s+\S|\S\s*\n\s*\S")
 
@@ -78,12 +78,12 @@ def read_stated(text: str, is_final: bool, fits: Fits) -> Reading | None:
 
 def read_operand(text: str, is_final: bool, fits: Fits) -> Reading | None:
     """A number that the script itself follows with an operator, as in `2 + 3` or `12/25`."""
-    before = re.match(rf"(\D*[0-9][^{_SIGNS}]*)[{_SIGNS}]", text)
+    before = re.match(rf"(\D*[0-9][^{_SIGNS}^]*)[{_SIGNS}^]", text)
     return read_number(before[1], True, fits) if before else read_number(text, is_final, fits)
 
 
 def starts_with_operator(text: str) -> bool:
-    return bool(re.match(rf" ?[{_SIGNS}=](?![a-z*])", text))
+    return bool(re.match(rf" ?[{_SIGNS}^=](?![a-z*])", text))
 
 
 def _moved(reading: Reading, start: int) -> Reading:
