@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from typing import Any
+
+from pydantic import BaseModel
 
 from tuichat.journal.records import HoleRecord
 
@@ -16,6 +20,7 @@ class Tally:
             self.add(index, value)
 
     def add(self, index: int, value: Any) -> None:
+        value = _comparable(value)
         for other, indexes in self._groups:
             if other is value or other == value:
                 indexes.append(index)
@@ -35,6 +40,25 @@ class Tally:
         """Would the leader stay ahead, whatever so many more samples gave?"""
         *_, second, first = sorted([0, 0, *(len(indexes) for _, indexes in self._groups)])
         return first > second + uncast
+
+
+def _comparable(value: Any) -> Any:
+    """A class that a branch defines is a new one in each sample, so its instances go by its name."""
+    kind = type(value)
+    if kind in (list, tuple):
+        return kind(map(_comparable, value))
+    if kind is dict:
+        return {key: _comparable(one) for key, one in value.items()}
+    if "<locals>" not in kind.__qualname__:
+        return value
+    if isinstance(value, Enum):
+        return kind.__qualname__, value.name
+    if isinstance(value, BaseModel):
+        return kind.__qualname__, _comparable(dict(value))
+    if is_dataclass(kind):
+        compared = [getattr(value, one.name) for one in fields(kind) if one.compare]
+        return kind.__qualname__, _comparable(compared)
+    return value
 
 
 def mean_logprob(holes: Sequence[HoleRecord]) -> float | None:
