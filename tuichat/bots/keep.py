@@ -1,5 +1,6 @@
 """`keep`: costly objects that outlive a reload. Each version of a bot starts with those of the one before."""
 
+import dis
 import pickle
 import threading
 from collections.abc import Callable, Hashable
@@ -42,11 +43,18 @@ def _identify(load: Any, args: tuple[Any, ...]) -> tuple[Hashable, Hashable]:
         [cell.cell_contents for cell in getattr(load, "__closure__", None) or ()],
         [getattr(load, part, None) for part in ("__defaults__", "__kwdefaults__", "__self__")],
     ]
-    # Lambdas all share one name, and may read a loop's variable at the top level.
-    if code and code.co_name == "<lambda>":
-        read = (load.__globals__.get(global_name) for global_name in code.co_names)
-        inputs += [[version], [value for value in read if isinstance(value, str | int | float | Path)]]
+    if code and code.co_name == "<lambda>":  # they all share one name
+        inputs.append([version])
+    if code:
+        inputs.append(_constants_read(code, load.__globals__))
     return ((local_name(load.__module__ or ""), name) if name else _frozen(load), _frozen(inputs)), version
+
+
+def _constants_read(code: CodeType, module: dict[str, Any]) -> list[Any]:
+    """Such as a model's name at the top of the file, or a loop's variable there."""
+    stored = {one.argval for one in dis.get_instructions(code) if one.opname == "STORE_GLOBAL"}
+    read = (module.get(name) for name in code.co_names if name not in stored)
+    return [value for value in read if isinstance(value, str | int | float | Path)]
 
 
 def _version(code: CodeType) -> Hashable:
