@@ -21,9 +21,8 @@ from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 from zlib import crc32
 
-from tuichat.language.scope import BotFiles, Scope, in_scope
+from tuichat.language.scope import BOT_PREFIX, BotFiles, Scope, in_scope
 
-_PREFIX = re.compile(r"tuichat_bot_\w+_\d+\b\.?")
 _numbers = itertools.count(1)
 
 
@@ -45,7 +44,7 @@ class Namespace:
 
     def sees(self, module: str) -> bool:
         """Is it one of this version's modules, or an installed one?"""
-        return not _PREFIX.match(module) or module.partition(".")[0] == self._name
+        return not BOT_PREFIX.match(module) or module.partition(".")[0] == self._name
 
     def unregister(self) -> None:
         """Lets the modules be freed."""
@@ -121,7 +120,7 @@ class _OtherVersions(MetaPathFinder, Loader):
     """
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if _PREFIX.fullmatch(name) and self._versions(name) else None
+        return ModuleSpec(name, self) if BOT_PREFIX.fullmatch(name) and self._versions(name) else None
 
     def exec_module(self, module: ModuleType) -> None:
         newest = self._versions(module.__name__)[-1]
@@ -145,11 +144,11 @@ def _is_installed(name: str, beside: Path) -> bool:
 
 def local_name(module: str) -> str:
     """A module's name without its version, as the bot would import it."""
-    return _PREFIX.sub("", module, count=1)
+    return BOT_PREFIX.sub("", module, count=1)
 
 
 def in_script(frame: FrameType | None) -> bool:
     """Is a bot's own code running, at or above this frame?"""
-    while frame and not _PREFIX.match(str(frame.f_globals.get("__name__"))):
+    while frame and not BOT_PREFIX.match(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
     return frame is not None

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +18,8 @@ from tuichat.text import file_text
 if TYPE_CHECKING:
     from tuichat.language.events import Event, Progress
     from tuichat.language.tools import ToolCaller
+
+BOT_PREFIX = re.compile(r"tuichat_bot_\w+_\d+\b\.?")  # starts the names of a bot's own modules
 
 
 @dataclass
@@ -55,6 +60,14 @@ _scope = ContextVar("scope", default=Scope())  # noqa: B039  # it is frozen
 
 def current_scope() -> Scope:
     return _scope.get()
+
+
+def has_lost_scope() -> bool:
+    """Is a bot's code running on a thread that it started without its context, as a pool's are?"""
+    if current_scope().files or threading.current_thread() is threading.main_thread():
+        return False
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
+    return any(map(BOT_PREFIX.match, modules))
 
 
 @contextmanager

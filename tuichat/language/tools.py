@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from tuichat.language import callables
 from tuichat.language.errors import ScriptError, ToolError
 from tuichat.language.events import Progress
-from tuichat.language.scope import current_scope
+from tuichat.language.scope import current_scope, has_lost_scope
 from tuichat.threads import in_thread
 
 DEFAULT_TIMEOUT = 30.0
@@ -75,7 +75,18 @@ class Tool:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         arguments = self._bind(*args, **kwargs)
         call_tool = current_scope().call_tool
-        return call_tool(self, arguments) if call_tool else self.run(arguments)
+        return call_tool(self, arguments) if call_tool else self._call_unhosted(arguments)
+
+    async def _call_unhosted(self, arguments: inspect.BoundArguments) -> Any:
+        """The call was made outside a turn, but one may be what awaits it."""
+        if call_tool := current_scope().call_tool:
+            return await call_tool(self, arguments)
+        if not self.read_only and has_lost_scope():
+            raise ToolError(
+                f"{self.name} did not run: this thread cannot ask for approval. "
+                "Use asyncio.gather, or start the thread with asyncio.to_thread."
+            )
+        return await self.run(arguments)
 
     def _bind(self, /, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
         """With every default but a `default_factory`'s, which may differ on replay and so waits for `run`."""

@@ -1,0 +1,44 @@
+"""A thread that a bot starts is no way around approval."""
+
+import pytest
+
+from tuichat import Chat, TuichatError
+from tuichat.testing import ScriptedModel
+
+SOURCE = """
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tuichat import listen, tool
+
+@tool
+def send(name: str) -> None:
+    Path(__file__).with_name(name).touch()
+
+@tool(read_only=True)
+def fan_out() -> None:
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: asyncio.run(send(name)), ["sent"]))
+
+async def bot():
+    yield listen()
+    loop = asyncio.get_running_loop()
+    await CALL
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        ("fan_out()", "cannot ask for approval"),
+        ("loop.run_in_executor(None, lambda: asyncio.run(send('sent')))", "cannot ask for approval"),
+        ("(await loop.run_in_executor(None, send, 'sent'))", "not approved"),
+    ],
+)
+async def test_an_effect_from_a_pool_does_not_run_unasked(tmp_path, call, error):
+    path = tmp_path / "pooled.py"
+    path.write_text(SOURCE.replace("CALL", call))
+    async with Chat(path, model=ScriptedModel({})) as chat:
+        with pytest.raises(TuichatError, match=error):
+            await chat.send("Hi")
+    assert not (tmp_path / "sent").exists()
