@@ -92,8 +92,10 @@ class Speller:
     def may_force(self) -> bool:
         """Not at the start of a bare value or of `"N/A"`, which may be another spelling, nor after a comma
         that may be a trailing one: that would make the model invent a further member."""
-        # An N may start N/A as well as an option such as "No" or "North".
-        if self.is_in_number or (self._shape.reader and self._writing.data in (b"", b"N", b"n")):
+        shape, data = self._shape, self._writing.data
+        if self.is_in_number:
+            return False
+        if shape.reader and (not data or shape.is_shared(data.decode(errors="ignore"))):
             return False
         if (start := self._string_start()) is not None and self._takes(start, b"null"):
             return False

@@ -37,6 +37,10 @@ class Shape(ABC, Generic[T]):
         """Reads the other spellings of a bare value, which the mask does not know."""
         return None
 
+    def is_shared(self, start: str) -> bool:
+        """May `start` lead to a value in another spelling too? Then no text is forced after it."""
+        return False
+
     @property
     def in_line(self) -> "Shape[T]":
         """The shape for a hole that follows the script's own text on one line."""

@@ -65,6 +65,9 @@ class Scalar(Shape[T]):
     def _words(self) -> Words | None:
         return Words(self.words, self.synonyms) if self.words or self.synonyms else None
 
+    def is_shared(self, start: str) -> bool:
+        return self._words is not None and self._words.is_shared(start)
+
     def before(self, text: str) -> "Scalar[T]":
         return replace(self, is_operand=True) if self.is_number and starts_with_operator(text) else self
 

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice, takewhile
 
 from tuichat.masks.limits import MAX_DIGITS
 
@@ -144,6 +145,14 @@ class Words:
         self._options |= {key: one for one in self._exact if counts[key := _folded(one.strip())] == 1 and key}
         self._keys = sorted(self._options.keys() | counts.keys())
         self._longest = max(map(len, self._keys), default=0)
+
+    def is_shared(self, start: str) -> bool:
+        """May `start` also lead to an option in another spelling, as N does to N/A beside "North"?"""
+        folded = _folded(start)
+        later = islice(self._keys, bisect_left(self._keys, folded), None)
+        keys = list(takewhile(lambda key: key.startswith(folded), later))
+        options = ((key, self._options[key]) for key in keys if key in self._options)
+        return len(keys) > 1 and any(not one.startswith(start) or _folded(one) != key for key, one in options)
 
     def __call__(self, text: str, is_final: bool) -> Reading | None:
         lead = _lead(text)

@@ -55,6 +55,9 @@ class TextShape(Shape[str]):
         options = [part.text for part in parts if isinstance(part, Text)]
         return Words(options) if len(options) == len(parts) else None
 
+    def is_shared(self, start: str) -> bool:
+        return isinstance(self.reader, Words) and self.reader.is_shared(start)
+
     @property
     def is_text(self) -> bool:  # type: ignore[override]
         """A choice is not: cut short, one option could pass for another."""
