@@ -20,7 +20,11 @@ MODEL = ["-m", json.dumps({"answer": "Hello"})]
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
 async def test_a_signal_saves_all_that_was_shown_and_leaves_no_worker(tmp_path, ending):
     command = [*TUICHAT, "run", write_bot(tmp_path / "bot.py", POOL_BOT), "work", "slow", *MODEL]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # Under nohup the child would inherit an ignored SIGHUP.
+    with subprocess.Popen(
+        command, preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL), **options
+    ) as process:
         await until((tmp_path / "waiting").exists)
         process.send_signal(ending)
         stdout, stderr = process.communicate(timeout=30)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pexpect
+import pytest
 
 from tests.support.scripts import write_bot
 from tuichat.journal.history import History
@@ -36,6 +37,7 @@ BOT = """
 """
 
 
+@pytest.mark.slow
 def test_a_hundred_kills_lose_no_finished_turn_and_repeat_no_effect(tmp_path):
     bot, log = write_bot(tmp_path / "bot.py", BOT), tmp_path / "log"
     log.touch()

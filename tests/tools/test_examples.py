@@ -33,11 +33,21 @@ async def test_a_pin_changes_the_next_like_message_and_no_earlier_one(script):
 
 
 async def test_a_case_gets_neither_itself_nor_its_duplicate(script):
-    bot = script(BOT)
+    source = """
+        from tuichat.tools import examples
+
+        async def bot():
+            while True:
+                message = yield listen()
+                own = "status" if "parcel" in message else "refund" if "money" in message else "other"
+                yield hole("intent", choice(own))
+                yield say(" ".join(one.holes["intent"] for one in await examples(message, count=2)))
+    """
+    bot = script(source)
     rows = [{"input": message, "holes": {"intent": intent}} for message, intent in CASES.items()]
     rows += [{"input": ["Hi", "  WHERE is my parcel!!"], "holes": {"intent": "status"}}]
     bot.with_name("bot.cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    report = await evaluate(bot, model=ScriptedModel({}), against=script(BOT, "copy.py"))
+    report = await evaluate(bot, model=ScriptedModel({"intent": "-"}), against=script(source, "copy.py"))
     assert {case.status for case in report.cases} == {"pass"}
     for case, row in zip(report.cases, rows, strict=True):
         assert set(case.reply.split()) == set(CASES.values()) - {row["holes"]["intent"]}

@@ -70,8 +70,12 @@ class Guide:
         _raise_any_error(self._matcher)
         return self._matcher.is_stopped()
 
+    def seems_to_take(self, tokens: list[int]) -> bool:
+        """Far quicker to say no than `takes`, which also finds out whether a limit was the reason."""
+        return self._matcher.validate_tokens(tokens) == len(tokens)
+
     def takes(self, tokens: list[int]) -> bool:
-        if self._matcher.validate_tokens(tokens) == len(tokens):
+        if self.seems_to_take(tokens):
             return True
         _raise_any_error(self._matcher)
         if spoilt := self.lexer_error():

@@ -90,11 +90,14 @@ class Matcher:
             self.layout.add(self._written[len(self._healed) :])
 
     def takes(self, tokens: list[int], instead_of: int = 0) -> bool:
-        """Would it allow `tokens`, in place of so many of the last that were consumed?"""
+        """Would it allow `tokens`, in place of so many of the last that were consumed?
+
+        For trials only: a failure inside llguidance gives False here, and is raised by the next mask.
+        """
         guide = self._guide.copy() if instead_of else self._guide
         if instead_of:
             guide.rewind(instead_of)
-        return guide.takes(tokens)
+        return guide.seems_to_take(tokens)
 
     def forced(self) -> list[int]:
         """The tokens that must come next, without a tail that could merge with what follows it."""
