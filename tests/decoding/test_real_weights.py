@@ -29,7 +29,7 @@ async def test_two_and_two(model):
 async def test_json_takes_fewer_passes_than_tokens(model):
     result = await fill(model, schema(CITY), prompt=prompt_of("u:Describe Paris as JSON."))
     assert json.loads(result.text)["city"] == "Paris"
-    assert result.usage.forward_passes < result.usage.generated_tokens * 0.7
+    assert result.usage.forward_passes < result.usage.generated_tokens / 2
 
 
 async def test_a_spelling_that_leads_nowhere_leaves_the_choice_as_it_was(model):

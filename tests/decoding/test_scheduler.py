@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -159,6 +160,16 @@ async def test_the_least_recently_used_prefix_goes_first_and_memory_stays_level(
     for seed in range(60):
         await is_cached(seed)
     assert len(model.engine.slots) == len(model.engine.cache.texts) == 24
+
+
+async def test_chats_that_have_ended_leave_only_their_shared_prefix():
+    model = random_model()
+    for number in range(6):
+        prompt = prompt_of(f"s:{noise(99, 100)}", f"u:{noise(number, 30)}")
+        result = await fill(model, LETTERS, prompt=replace(prompt, chat=str(number)))
+        model.forget(str(number))
+        assert (result.usage.evaluated_tokens > 180) == (number == 0)
+    assert len(model.engine.slots) == 1
 
 
 async def test_speculation_backs_off_as_the_batch_fills():

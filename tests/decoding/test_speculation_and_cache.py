@@ -62,12 +62,11 @@ async def test_an_answer_that_copies_takes_several_tokens_a_pass():
 
 
 async def test_the_quote_that_opens_a_string_shares_a_pass_with_the_forced_text_before_it():
-    table = {"": {'{"': 1}}
-    table |= {'{"a":': {' "': 0.9, ' "(': 0.05, ' "-': 0.05}, '{"a": "': {"x": 1}, '{"a": "x': {'"}': 1}}
+    table = {'{"a":': {' "': 0.9, ' "(': 0.05, ' "-': 0.05}, '{"a": "': {"x": 1}, '{"a": "x': {'"}': 1}}
     shape = schema({"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]})
     result = await fill(table_model(table), shape)
-    assert result.spans == (Span('{"'), Span('a":', "forced"), Span(' "x"}'))
-    assert result.usage.forward_passes == 3
+    assert result.spans == (Span('{"a":', "forced"), Span(' "x"}'))
+    assert result.usage.forward_passes == 2
 
 
 async def test_drafts_back_off_when_they_miss():

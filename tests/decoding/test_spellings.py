@@ -287,15 +287,19 @@ async def test_keys_and_punctuation_are_forced_in_the_models_layout():
         "properties": {key: {"type": "boolean"} for key in ["first", "second"]},
         "required": ["first", "second"],
     }
-    result = await fill(ScriptedModel({"x": text}), record(outer=inner, last="boolean"))
+    shape = schema({"properties": {"outer": inner, "last": {"type": "boolean"}}})
+    result = await fill(ScriptedModel({"x": text}), shape)
     assert result.text == text
     forced = "".join(span.text for span in result.spans if span.kind == "forced")
-    assert '{\n        "first":' in forced and ',\n    "last":' in forced
+    assert '\n        "first":' in forced and ',\n        "second":' in forced
+    assert (await fill(ScriptedModel({"x": text}), record(outer=inner))).text.startswith(
+        '{"outer": {"first": true'
+    )
 
 
 async def test_a_model_that_would_close_too_soon_is_given_the_next_key_at_once():
     model = ScriptedModel({"x": '{\n  "a": 3\n}'})
-    assert (await fill(model, record(a="integer", b="null"))).text == '{\n  "a": 3,\n  "b": null\n}'
+    assert (await fill(model, record(a="integer", b="null"))).text == '{"a": 3, "b": null}'
 
 
 async def test_null_for_a_parameter_with_a_default_leaves_it_out():

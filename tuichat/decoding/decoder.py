@@ -45,12 +45,14 @@ class Decoder:
         return self._size(prompt, None)
 
     def fill(self, request: Request, sequence: Sequence) -> Reads[Fill]:
+        sequence.chat = request.prompt.chat
         try:
             return (yield from self._fill(request, sequence))
         except MaskError as error:
             raise ConstraintError(f"The hole {request.name!r} cannot be filled: {error}") from error
 
     def score(self, prompt: Prompt, options: Collection[str], sequence: Sequence) -> Reads[Fill]:
+        sequence.chat = prompt.chat
         rendered = self.prompter.render(prompt)
         thought = self._earlier_thought(prompt)
         encoded = self.prompter.encode(rendered, thought)

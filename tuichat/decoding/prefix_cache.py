@@ -4,8 +4,10 @@ On a model that cannot simply truncate, it also picks the places to take snapsho
 later prompt is likely to differ.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 from tuichat.decoding.sequence import Read, Sequence
 from tuichat.engines.base import Engine
@@ -29,6 +31,10 @@ def distinct_tokens(texts: list[list[int]]) -> int:
 class PrefixCache:
     def __init__(self, engine: Engine, message_ends: frozenset[int]) -> None:
         self.idle: dict[Slot, int] = {}  # and when each was released, the earliest first
+        self.ended: deque[str] = deque(
+            maxlen=_MOST_SLOTS
+        )  # chats that will not go on; any thread may add one
+        self._chats: WeakKeyDictionary[Slot, str] = WeakKeyDictionary()
         self._engine = engine
         self._message_ends = message_ends
         self._releases = 0
@@ -39,11 +45,14 @@ class PrefixCache:
 
     def acquire(self, sequence: Sequence) -> None:
         read, engine = sequence.read, self._engine
+        self._drop_ended()
         source, kept = self._best(read)
         wanted = max((self._common(slot, read) for slot in engine.slots), default=0) if self._snapshots else 0
         if source is None:
             sequence.slot = engine.new()
-        elif self._is_spare(source, kept):
+        elif self._is_spare(source, kept) or (
+            source in self.idle and self._chats[source] in list(self.ended)
+        ):
             del self.idle[source]
             engine.truncate(source, kept)
             sequence.slot = source
@@ -87,7 +96,7 @@ class PrefixCache:
             if self._is_spare(other, engine.reusable(slot, common_prefix(slot.tokens, other.tokens))):
                 self._evict(other)
         self._releases += 1
-        self.idle[slot] = self._releases
+        self.idle[slot], self._chats[slot] = self._releases, sequence.root.chat
         while (
             len(self.idle) > _MOST_SLOTS
             or sum(len(one.tokens) for one in self.idle) > _MOST_CONTEXTS * engine.context
@@ -100,6 +109,12 @@ class PrefixCache:
         for slot in slots:
             self._evict(slot)
         return bool(slots)
+
+    def _drop_ended(self) -> None:
+        """Idle cells slow every pass. The last chat to end stays, for the next to take its prefix over."""
+        ended = list(self.ended)[:-1]
+        for slot in [slot for slot in self.idle if self._chats[slot] in ended]:
+            self._evict(slot)
 
     def _best(self, read: Read) -> tuple[Slot | None, int]:
         best, kept, most = None, 0, (0.0, True)

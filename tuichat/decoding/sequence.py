@@ -42,6 +42,7 @@ class Sequence:
         self.is_idle = is_idle  # it runs only alone, and ends when any other comes
         self.parent = parent
         self.root: Sequence = parent.root if parent else self  # it counts the work of its forks too
+        self.chat = ""  # whose prompt it reads; only a root's is set
         self.unfinished_forks = 0
         self.batch_size = 1  # how many sequences share its passes
         self.marks: dict[int, bool] = {}  # the lengths at which to take a snapshot, and whether that lasts

@@ -196,6 +196,10 @@ class CachedModel(Model):
         )
         return size
 
+    def forget(self, chat: str) -> None:
+        if model := self._case.fills.pool.ready:
+            model.forget(chat)
+
     async def close(self) -> None:
         """The model is its pool's to close."""
 

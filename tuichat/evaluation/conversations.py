@@ -63,6 +63,7 @@ async def converse(chat: Chat, messages: Sequence[str]) -> Output:
                 reply = await chat.send(message)
     except TuichatError as failure:
         reply, error = None, str(failure)
+    chat.drop_cache()
     turns, outcome = chat.turns, chat.last
     usage = reduce(Usage.then, (turn.usage for turn in turns), Usage())
     last = turns[-1] if len(turns) == len(messages) + 1 else None

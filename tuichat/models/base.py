@@ -38,6 +38,9 @@ class Model(ABC):
     async def read_ahead(self, prompt: Prompt) -> None:  # noqa: B027
         """Caches as much of `prompt` as will still hold when its last message has grown."""
 
+    def forget(self, chat: str) -> None:  # noqa: B027
+        """That chat will not go on, so nothing need stay cached for it."""
+
     def memory(self) -> tuple[int, int] | None:
         """The GPU's used and total bytes, if the model is on one."""
         return None

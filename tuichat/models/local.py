@@ -57,6 +57,9 @@ class LocalModel(Model):
     async def read_ahead(self, prompt: Prompt) -> None:
         await self._result(partial(self._decoder.read_ahead, prompt), is_idle=True)
 
+    def forget(self, chat: str) -> None:
+        self._scheduler.cache.ended.append(chat)
+
     def memory(self) -> tuple[int, int] | None:
         return None if self._is_closed else self.engine.memory()
 

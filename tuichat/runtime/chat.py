@@ -295,6 +295,11 @@ class Chat:
             with suppress(TuichatError):  # the turn itself will report it
                 await model.read_ahead(interpreter.transcript.prompt(dropped, part))
 
+    def drop_cache(self) -> None:
+        """Tells a shared model that this conversation will never go on."""
+        if (model := self._config.models.ready) and self.turns:
+            model.forget(self.turns[0].id)
+
     def details(self, hole: str) -> Details:
         """A hole's exact prompt and tokens. Only a saved conversation keeps them."""
         key = self._journal.hole(hole)[2].details

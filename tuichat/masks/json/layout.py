@@ -1,7 +1,8 @@
 """Forced text in JSON, whose grammar leaves the whitespace to the model.
 
-The model chooses how the outermost object opens. Where only whitespace is then left to choose, the same
-layout is carried on, so keys and punctuation cost no forward pass of their own.
+Wherever the model has a choice, as between a key and a closing brace, it writes its own whitespace. Where
+only whitespace is left to choose, the layout so far is carried on, or else one line, so keys and punctuation
+cost no forward pass of their own.
 """
 
 from copy import copy
@@ -87,9 +88,9 @@ class Layout:
             return lines[-1] or b" "
         if self._last not in (b"{", b"["):
             return b""
-        if outer is None or not self.in_object:
+        if not self.in_object:
             return None
-        return outer and outer + lines[0].rpartition(b"\n")[2]
+        return outer + lines[0].rpartition(b"\n")[2] if outer else b""
 
     def _follow(self, byte: int) -> None:
         if self.in_string:
