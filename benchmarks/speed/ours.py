@@ -40,6 +40,7 @@ def library(models: ModelPool, inspect: bool = False) -> Runner:
         async with Chat(bot, models, temperature=0, inspect=inspect, on_event=events.append) as chat:
             text = await chat.send(request)
         seconds = time.perf_counter() - start
+        chat.drop_cache()  # like the bare loop, it holds no earlier job's cells
         last = next(event for event in reversed(events) if isinstance(event, TurnEnded))
         return Run(seconds, text, last.generated_tokens, last.forward_passes)
 

@@ -13,7 +13,7 @@ from tuichat.masks.vocabulary import Vocabulary
 _LONGEST_MATCH = 7
 _TAIL = _LONGEST_MATCH + 1
 # How often a guess is right: by the length of its match, and last for a forced tail. These are priors.
-_HIT_RATES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.85, 0.9, 0.8)
+_HIT_RATES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.85, 0.9, 0.8)
 _MEMORY = 0.8  # the share of a rate that survives one more observation
 # Of one more token in a pass on a CPU, where a pass of one token costs 1.
 _FIRST_COST = 0.5
