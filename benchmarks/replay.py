@@ -36,7 +36,7 @@ async def measure(bot: Path) -> None:
     model = ScriptedModel({"kind": ["a question"], "answer": ["It depends on the owl."]}, context=1024)
     first = None
     print("turns  reload (ms)  each turn, against the first row  forward passes")
-    async with Chat(bot, model) as chat:
+    async with Chat(bot, model, on_event=lambda event: None) as chat:
         for length in LENGTHS:
             for number in range(len(chat.turns), length + 1):
                 await chat.send(f"Question {number}?")
