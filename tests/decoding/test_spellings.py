@@ -354,4 +354,4 @@ async def test_a_hole_is_marked_where_the_mask_kept_almost_nothing():
     assert result.overrides == (Override("", "maybe", pytest.approx(0.001, rel=0.01)),)
     for kept in ({"": {"maybe": 0.7, "yes": 0.3}}, {"": {"Yes": 1}, "Yes": {END: 1}}):
         assert (await fill(table_model(kept), choice("yes", "no"))).overrides == ()
-    assert (await fill(ScriptedModel({"x": "7"}), integer(1, 5))).overrides[0].wanted == "7"
+    assert (await fill(table_model({"": {"7": 0.6, "5": 0.4}}), integer(1, 5))).overrides[0].wanted == "7"

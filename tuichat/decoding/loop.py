@@ -294,7 +294,7 @@ class TokenLoop:
         if not data and self._matcher.layout and self._matcher.forced_tail().strip():
             return  # a preamble or a code fence before an opening bracket changes no value
         kept = math.exp(log_total(self.sampler.masked(logits)) - log_total(logits))
-        if kept < _OVERRIDDEN:
+        if kept < _OVERRIDDEN or self._speller.refused_number:
             text = b"" if wanted in self._plan.ends else self._plan.engine.vocabulary.tokens[wanted]
             self.overrides.append(
                 Override(data[-24:].decode(errors="ignore"), text.decode(errors="replace"), kept)

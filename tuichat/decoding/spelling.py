@@ -89,6 +89,11 @@ class Speller:
         return self.number_start not in (None, self._finished, self._steered)
 
     @property
+    def refused_number(self) -> bool:
+        """The model has just written a number that is out of range, and the mask is about to pick another."""
+        return self._steered is not None and self._steered >= len(self._writing.data)
+
+    @property
     def may_force(self) -> bool:
         """Not at the start of a bare value or of `"N/A"`, which may be another spelling, nor after a comma
         that may be a trailing one: that would make the model invent a further member."""
