@@ -19,6 +19,7 @@ from tuichat.decoding.sequence import Reads
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
 from tuichat.language.shapes import Shape
+from tuichat.language.shapes.json_text import dumped
 from tuichat.language.shapes.spellings import UNDECIDED, Reader, Reading, read_json_literal, read_number
 from tuichat.masks.matcher import Matcher
 from tuichat.masks.vocabulary import Vocabulary
@@ -275,7 +276,7 @@ class Speller:
         return self._read_as(start, gap + reading.text.encode()) if reading else None
 
     def _read_as(self, start: int, text: bytes) -> Spelling | None:
-        """What the last look ahead read, if the mask takes `text` for it."""
+        """The tokens in `steps` as a spelling, if the mask takes `text` for it."""
         return (
             Spelling(tuple(token for token, _ in self.steps), start, text)
             if self._takes(start, text)
@@ -299,7 +300,7 @@ class Speller:
 
     def _first_taken(self, texts: Iterable[bytes], token: int, logits: Logits) -> Spelling | None:
         self.steps, size = [(token, logits)], len(self._writing.data)
-        return next((Spelling((token,), size, text) for text in texts if self._takes(size, text)), None)
+        return next(filter(None, (self._read_as(size, text) for text in texts)), None)
 
     def _look_ahead(self, reader: Reader, start: int, token: int, logits: Logits) -> Reads[Reading | None]:
         """Reads the value from `start` on, and then the model's own tokens. Leaves in `steps` those read."""
@@ -346,7 +347,7 @@ def _read_escape(text: str, is_final: bool) -> Reading | None:
     with suppress(ValueError):
         content = json.loads(f'"{text}"')
         content.encode()  # half of a surrogate pair is not whole
-        return Reading(json.dumps(content, ensure_ascii=False)[1:-1], len(text))
+        return Reading(dumped(content)[1:-1], len(text))
     return UNDECIDED if not is_final and re.search(r"\\(u\w{0,4})?\Z", text) and len(text) < 24 else None
 
 
