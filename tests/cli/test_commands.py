@@ -201,6 +201,7 @@ def test_a_new_bot_is_listed_and_runs_and_is_never_overwritten(scripted):
         (["run", "chat", "hi", "--each"], 2, "--each"),
         (["run", "chat", "hi", "--temperature", "nan"], 2, "--temperature"),
         (["gen", "hi", "--temperature", "inf"], 2, "--temperature"),
+        (["gen", "hi", "--think", "-1"], 2, "off, on, low, medium, high or a number of tokens"),
         (["gen", "hi", "--regex", "a", "--choice", "b"], 2, "only one"),
         (["gen", "hi", "--regex", r"(a)\1", "-m", "no-such-model"], 1, "reference"),
         (["gen", "hi", "--grammar", "missing.gbnf"], 1, "missing.gbnf"),

@@ -92,6 +92,8 @@ def test_the_key_has_all_that_decides_a_value():
         *({name: ("x",)} for name in ("stop", "stop_at", "rejected")),
         *({name: 7} for name in ("max_tokens", "min_tokens", "sample")),
         {"on_limit": "raise"},
+        {"given": ("top_p",)},
+        *({"prompt": replace(prompt, think=think)} for think in (False, True, 1, "low")),
         {"places": (BranchPlace("fork", True, 1, 2),)},
     ]
     dated = keys.date_format(ScriptedModel({}, template="{{ strftime_now('%d %b') }}" + CHATML))

@@ -10,7 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from tuichat.bots.resolve import list_bots
-from tuichat.language.generation import ModelOptions
+from tuichat.language.generation import ModelOptions, Think, parse_think
 
 if TYPE_CHECKING:  # it imports the shapes, which the first frame must not wait for
     from tuichat.language.options import DefaultOptions
@@ -49,6 +49,13 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float | N
     return value
 
 
+def _think(context: click.Context, parameter: click.Parameter, value: str | None) -> Think | None:
+    try:
+        return None if value is None else parse_think(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 catalogue_option = click.option(
     "--models",
     "catalogue",
@@ -83,6 +90,12 @@ _MODEL_OPTIONS = (
     ),
     click.option("--seed", type=click.IntRange(min=0), metavar="N", help="For holes that set none."),
     click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="For holes that set none."),
+    click.option(
+        "--think",
+        metavar="LEVEL",
+        callback=_think,
+        help="off, on, low, medium, high or a budget in tokens, for holes that set none.",
+    ),
 )
 
 
@@ -90,7 +103,7 @@ def model_options(command: Command, takes_two: bool = False) -> Command:
     @functools.wraps(command)
     def gather(**values: Any) -> Any:
         options = ModelOptions(*(values.pop(name) for name in ("engine", "device", "context", "catalogue")))
-        given = {name: values.pop(name) for name in ("temperature", "seed", "max_tokens")}
+        given = {name: values.pop(name) for name in ("temperature", "seed", "max_tokens", "think")}
         defaults = cast("DefaultOptions", {name: value for name, value in given.items() if value is not None})
         names = values.pop("model") if takes_two else [values.pop("model")]
         if len(names) > 2:

@@ -6,9 +6,12 @@ Light enough for the screen to import, which `Request` is not.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, get_args
 
 Role = Literal["system", "user", "assistant"]
+
+Effort = Literal["low", "medium", "high"]
+Think = bool | Effort | int  # off, on, an effort, or a budget in tokens
 
 # "model": the model ended it. "stop": a stop phrase did. "shape": the shape allowed nothing more.
 # "cut": the token budget did. "scored": it is a distribution's likeliest option. "set": the user wrote it.
@@ -46,6 +49,7 @@ class Prompt:
     thought: str = ""  # what this model thought before the open message: the `Fill.thought` of its first hole
     # The conversation's id. A model reuses its own tokens only for text that it wrote in this one.
     chat: str = ""
+    think: Think | None = None  # None leaves it to the model. It is here because templates print it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +147,17 @@ class FillStarted:
 FillEvent = FillStarted | Token | Span | Fill
 
 
+def parse_think(text: str) -> Think:
+    """As a person types it, on the command line or in a form."""
+    words: dict[str, Think] = {"off": False, "on": True, **{one: one for one in get_args(Effort)}}
+    word = text.strip().lower()
+    if word.isdecimal():
+        return int(word) or False
+    if word not in words:
+        raise ValueError(f"{text!r} is not {', '.join(words)} or a number of tokens.")
+    return words[word]
+
+
 def thought_in(spans: Iterable[Span]) -> str:
     return "".join(span.text for span in spans if span.kind == "thought")
 
@@ -155,6 +170,8 @@ class ModelInfo:
     context: int
     converted: bool = False
     notes: tuple[str, ...] = ()  # why other entries or engines were passed over
+    # Hole options from its entry and its own files, for holes and chats that set none.
+    defaults: dict[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from math import inf
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast, get_args
 
+from tuichat.language.generation import Effort, Think
 from tuichat.language.shapes import Shape
 
 
@@ -19,6 +20,7 @@ class DefaultOptions(TypedDict, total=False):
     min_p: float
     repeat_penalty: float
     seed: int
+    think: Think
 
 
 class HoleOptions(DefaultOptions, total=False):
@@ -56,6 +58,10 @@ _RULES: dict[str, Rule] = {
     "min_p": _SHARE,
     "repeat_penalty": ("a number above 0", lambda value: isinstance(value, int | float) and 0 < value < inf),
     "seed": _COUNT,
+    "think": (
+        "False, True, 'low', 'medium', 'high' or a whole number of tokens",
+        lambda value: value in get_args(Effort) or (isinstance(value, int) and value >= 0),
+    ),
     "model": ("a model", lambda value: True),
     "check": ("a function of the value", callable),
 }
@@ -76,6 +82,8 @@ def checked_options(options: HoleOptions, shape: Shape[Any] | None = None) -> Ho
         raise ValueError(f"stop and stop_at are for text shapes; {shape!r} ends by itself")
     if "max_tokens" in given and given.get("min_tokens", 0) > given["max_tokens"]:
         raise ValueError(f"min_tokens ({given['min_tokens']}) is above max_tokens ({given['max_tokens']})")
+    if given.get("think") == 0:
+        given["think"] = False
     return given
 
 

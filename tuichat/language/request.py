@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tuichat.language.generation import Prompt, Sampling
+from tuichat.language.generation import Prompt, Sampling, Think
 from tuichat.language.shapes import Shape
 
 _WARMTH = 0.35  # for each rejected text
@@ -37,6 +37,12 @@ class Request:
     sample: int = 0  # each number gets its own random stream from one seed
     places: tuple[BranchPlace, ...] = ()  # the outermost first
     scored: bool = False  # also return `Fill.logprob`
+    # The fields of `sampling` that a hole, the user or the model's defaults set. A server gets only these.
+    given: tuple[str, ...] = ()
+
+    @property
+    def think(self) -> Think | None:
+        return self.prompt.think
 
     @property
     def may_cut(self) -> bool:

@@ -1,9 +1,12 @@
 """What the runtime needs of a model, local or remote."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
+from tuichat.language.options import HoleOptions, checked_options
 from tuichat.language.request import Request
 
 
@@ -17,6 +20,11 @@ class Model(ABC):
     info: ModelInfo
     concurrency = 1  # how many calls are worth having in flight
     identity = ""  # the same in any process for the same weights and options; empty if that is not known
+
+    def set_defaults(self, options: Mapping[str, Any]) -> None:
+        """Adds to `info.defaults`. A later call wins, so the model's own files go before its entry."""
+        checked = checked_options(cast(HoleOptions, options))
+        self.info = replace(self.info, defaults={**self.info.defaults, **checked})
 
     @abstractmethod
     def fill(self, request: Request) -> AsyncGenerator[FillEvent]:

@@ -292,8 +292,9 @@ class Chat:
             # A bot that screens messages must see one before the model does.
             part = Part("user", as_text(draft) if interpreter.listening.add else "", heard=True)
             dropped = interpreter.window.dropped_in(model.info.context)
+            think = self._config.defaults_for(model).get("think")
             with suppress(TuichatError):  # the turn itself will report it
-                await model.read_ahead(interpreter.transcript.prompt(dropped, part))
+                await model.read_ahead(interpreter.transcript.prompt(dropped, part, think=think))
 
     def drop_cache(self) -> None:
         """Tells a shared model that this conversation will never go on."""

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from tuichat.journal.records import ToolRecord
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.options import HoleOptions
 from tuichat.language.tools import Tool
+from tuichat.models.base import Model
 from tuichat.models.pool import ModelPool
 
 Approver = Callable[[Approval], bool | Verdict | Awaitable[bool | Verdict]]
@@ -28,6 +29,10 @@ class Config:
     stubs: Mapping[str, Callable[..., Any]]
     inspect: bool
     stand_in: StandIn
+
+    def defaults_for(self, model: Model) -> HoleOptions:
+        """A hole's own options go before these: the chat's, then the model's."""
+        return cast(HoleOptions, {**model.info.defaults, **self.defaults})
 
     async def ask(self, approval: Approval) -> Verdict:
         """With nobody to ask, the answer is no."""

@@ -47,7 +47,7 @@ class HoleFiller:
         self._window = window
         self._line = line
         self._step: Resolved[HoleRecord]
-        self._model: object = None  # the hole's `model` option
+        self._model: Any = None  # the hole's `model` option
         self._shown = ""
         # Of the latest attempt, finished or not.
         self._prompt: str | None = None
@@ -142,7 +142,8 @@ class HoleFiller:
     async def _score(self, hole: Distribution) -> dict[str, float] | None:
         model = await self._config.models.get()
         budget = max(len(option) for option in hole.options)
-        prompt = await self._window.prompt(model, None, budget, self._run, self._line)
+        think = self._config.defaults_for(model).get("think")
+        prompt = await self._window.prompt(model, None, budget, think, self._run, self._line)
         fill = await model.score(prompt, hole.name, hole.options)
         if fill.probabilities:
             fill = replace(fill, logprob=math.log(fill.probabilities[fill.text]), sampled=1)
@@ -151,11 +152,11 @@ class HoleFiller:
 
     async def _generate(self, hole: Hole) -> Any:
         branch = self._branch
-        options = branch.options(self._config.defaults, hole.options)
+        model = await self._config.models.get(self._model)
+        options = branch.options(self._config.defaults_for(model), hole.options)
         self._run.is_seeded |= "seed" in options
-        model = await self._config.models.get(options.get("model"))
-        budget = options.get("max_tokens", USUAL_TOKENS)
-        prompt = await self._window.prompt(model, self._model, budget, self._run, self._line)
+        budget, think = options.get("max_tokens", USUAL_TOKENS), options.get("think")
+        prompt = await self._window.prompt(model, self._model, budget, think, self._run, self._line)
         request = replace(
             _request(hole, options, prompt),
             inspect=self._config.inspect,
@@ -242,6 +243,7 @@ async def _checked(hole: Hole, text: str) -> Any:
 
 def _request(hole: Hole, options: HoleOptions, prompt: Prompt) -> Request:
     given: dict[str, Any] = dict(options)
+    sampling = {field.name: given[field.name] for field in fields(Sampling) if field.name in given}
     min_tokens = options.get("min_tokens", 0)
     # An ending is made up only where the hole itself asks for that, never by a conversation's default.
     may_close = hole.options.get("on_limit") == "cut"
@@ -249,12 +251,13 @@ def _request(hole: Hole, options: HoleOptions, prompt: Prompt) -> Request:
         prompt,
         hole.name,
         hole.shape,
-        Sampling(**{field.name: given[field.name] for field in fields(Sampling) if field.name in given}),
+        Sampling(**sampling),
         phrases(options.get("stop", ())),
         phrases(options.get("stop_at", ())),
         max(options.get("max_tokens", Request.max_tokens), min_tokens),
         min_tokens,
         "close" if may_close else "raise" if options.get("on_limit") == "raise" else "keep",
+        given=tuple(sampling),
     )
 
 

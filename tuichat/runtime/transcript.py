@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import chain
 from typing import Literal
 
-from tuichat.language.generation import Message, Prompt, Role, ToolCall
+from tuichat.language.generation import Message, Prompt, Role, Think, ToolCall
 
 RESULT_LABEL = "Tool result:\n"
 CLIP_MARK = "\n[...]\n"
@@ -84,7 +84,12 @@ class Transcript:
         return max((len(part.text) for part in self._turns[1 + dropped]), default=0)
 
     def prompt(
-        self, dropped: int, then: Part | None = None, model: object = None, clip: int | None = None
+        self,
+        dropped: int,
+        then: Part | None = None,
+        model: object = None,
+        clip: int | None = None,
+        think: Think | None = None,
     ) -> Prompt:
         """The messages without the `dropped` oldest turns. Each text of the next is at most `clip` long."""
         kept = self._turns[1 + dropped :]
@@ -99,7 +104,7 @@ class Transcript:
         messages = [_message(group, model) for group in groups if group[0].role != "end"]
         is_open = groups and groups[-1][0].role == "assistant"
         last = messages.pop() if is_open else Message("assistant", "")
-        return Prompt(tuple(messages), last.text, self._date, last.thought, self.chat)
+        return Prompt(tuple(messages), last.text, self._date, last.thought, self.chat, think)
 
     def smallest_prompt(self, message: str) -> Prompt:
         """What the model would have to read if `message` came now and every old turn left."""

@@ -11,7 +11,7 @@ from copy import copy
 
 from tuichat.language.errors import ContextError
 from tuichat.language.events import Notice, TurnsDropped
-from tuichat.language.generation import ModelInfo, Prompt
+from tuichat.language.generation import ModelInfo, Prompt, Think
 from tuichat.models.base import Model
 from tuichat.runtime.transcript import Transcript
 from tuichat.runtime.turn import TurnRun
@@ -55,25 +55,25 @@ class Window:
         return self.dropped if context == self.context else 0
 
     async def prompt(
-        self, model: Model, option: object, budget: int, run: TurnRun, line: int | None
+        self, model: Model, option: object, budget: int, think: Think | None, run: TurnRun, line: int | None
     ) -> Prompt:
         """What fits beside `budget` new tokens. `option` is the hole's `model`. A loss is reported."""
         async with self._fitting:
-            return await self._prompt(model, option, budget, run, line)
+            return await self._prompt(model, option, budget, think, run, line)
 
     async def _prompt(
-        self, model: Model, option: object, budget: int, run: TurnRun, line: int | None
+        self, model: Model, option: object, budget: int, think: Think | None, run: TurnRun, line: int | None
     ) -> Prompt:
         info = model.info
         if option is None:
             before = self.dropped
-            dropped, clip = await self._fit(model, budget, self.dropped_in(info.context))
+            dropped, clip = await self._fit(model, budget, think, self.dropped_in(info.context))
             self.dropped, self.context = dropped, info.context
             if dropped and dropped != before:
                 run.emit(TurnsDropped(dropped))
         else:
             before = max(self.dropped, self._dropped_for.get(info, 0))
-            dropped, clip = await self._fit(model, budget, before)
+            dropped, clip = await self._fit(model, budget, think, before)
             if dropped > before:
                 self._dropped_for[info] = dropped
         full = f"The context of {info.name} is full ({info.context:,} tokens)"
@@ -84,19 +84,21 @@ class Window:
             run.notify(Notice(f"{info.name} has room for turns that had been dropped.", line=line))
         if clip:
             run.notify(Notice(f"{full}: it does not see the middle of a long earlier text.", True, line))
-        return self.transcript.prompt(dropped, model=option, clip=clip)
+        return self.transcript.prompt(dropped, model=option, clip=clip, think=think)
 
-    async def _fit(self, model: Model, budget: int, dropped: int) -> tuple[int, int | None]:
+    async def _fit(
+        self, model: Model, budget: int, think: Think | None, dropped: int
+    ) -> tuple[int, int | None]:
         """How many turns to drop, and the length to which the texts of the oldest one left are clipped."""
         transcript, context = self.transcript, model.info.context
 
         async def fits(tokens: int, dropped: int, clip: int | None = None) -> bool:
-            return await model.count(transcript.prompt(dropped, clip=clip)) <= tokens
+            return await model.count(transcript.prompt(dropped, clip=clip, think=think)) <= tokens
 
         limit, most = context - min(budget, context // 4), transcript.past_turns
         if dropped >= most or await fits(limit, dropped):
             return dropped, None
-        least = await model.count(transcript.prompt(most))
+        least = await model.count(transcript.prompt(most, think=think))
         target = max(context // 2, (least + limit) // 2)
         dropped = await _first(dropped + 1, most, lambda count: fits(target, count))
         if not await fits((least + target) // 2, dropped):
