@@ -148,14 +148,18 @@ async def test_typed_control_tokens_stay_text(model):
     assert "<div>" in (await fill(model, prompt=prompt_of("u:<div>"), max_tokens=1)).prompt
 
 
-async def test_probabilities_are_those_of_the_same_weights_run_here(model, gguf_path):
+@pytest.mark.slow
+async def test_probabilities_are_those_of_the_same_weights_run_here(unquantised_gguf, tmp_path):
     from tuichat.engines.llama import LlamaEngine
     from tuichat.models.local import LocalModel
 
     prompt = prompt_of("u:Name a way to travel.", opening="You can go by ")
     options = ["car", "carriage ride", "train", "hot air balloon"]
-    there = await model.score(prompt, "way", options)
-    with closing(LlamaEngine(gguf_path, "cpu", 256)) as engine:
+    with llama_server(unquantised_gguf, tmp_path / "log", "-c 256 -np 1 -t 1 -fa off") as url:
+        model = await open_remote("real", RemoteEntry(url, "any"), ModelOptions())
+        there = await model.score(prompt, "way", options)
+        await model.close()
+    with closing(LlamaEngine(unquantised_gguf, "cpu", 256)) as engine:
         here = await LocalModel(engine, "here").score(prompt, "way", options)
     assert there.enforced_by == "llama-server's log-probabilities"
-    assert there.probabilities == pytest.approx(here.probabilities, abs=0.05)
+    assert there.probabilities == pytest.approx(here.probabilities, abs=0.01)

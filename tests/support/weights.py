@@ -36,6 +36,25 @@ def gguf_path(model_folder, cache) -> Path:
     return _converted(model_folder, "smollm2-135m")
 
 
+@pytest.fixture
+def unquantised_gguf(model_folder, tmp_path, monkeypatch):
+    """The same model in float32, to compare figures.
+
+    At Q8_0 the activations are rounded too, and two builds on one CPU may give a probability 0.1 apart.
+    """
+    pytest.importorskip("llama_cpp")
+    from tuichat.engines.transformers_loading import load_config
+    from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
+    from tuichat.models.store.convert import writer
+
+    monkeypatch.setattr(writer, "_kind", lambda tensor: writer.Kind.F32)
+    config, path = load_config(model_folder), tmp_path / "float32.gguf"
+    words = CheckpointVocabulary(model_folder, config)
+    writer.write_gguf(model_folder, config, words, path, lambda done, total: None)
+    yield path
+    path.unlink()
+
+
 @pytest.fixture(scope="session", params=["llama", "transformers"])
 def engine(request):
     """Each engine in turn, on the CPU. Tests share it, so they leave it open and expect a used cache."""
