@@ -14,9 +14,10 @@ pytest_plugins = ["tests.support.weights"]
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """No test sees the user's own settings, bots or history."""
+    """No test sees the user's own settings, bots or history, or the news of their install."""
     folder = tmp_path / "home"
     monkeypatch.setenv("TUICHAT_HOME", str(folder))
+    monkeypatch.setenv("TUICHAT_INSTALL", str(tmp_path / "install"))
     return folder
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from tuichat import paths
+from tuichat import installation, paths
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.terminal import printable
@@ -60,6 +60,10 @@ def _engines() -> Iterator[Finding]:
     yield Finding("CPU", f"{hardware.thread_count()} threads{size}")
     gpus = hardware.installed_gpus()
     yield Finding("GPU", ", ".join(gpus) or "none found")
+    if state := installation.unfinished():
+        is_running = installation.is_held("packages")
+        yield Finding("engines", state, "wait for it" if is_running else installation.make_command("run"))
+        return
     yield _llama(bool(gpus))
     yield _transformers(bool(gpus))
 

@@ -13,6 +13,7 @@ from tuichat.engines.base import Engine
 from tuichat.engines.gguf_trial import DamagedGguf
 from tuichat.engines.hardware import checked_device, pick_context
 from tuichat.engines.llama import LlamaEngine
+from tuichat.engines.readiness import wait_for_engines
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelListing, ModelOptions
@@ -36,6 +37,9 @@ async def open_model(name: str | None, options: ModelOptions, on_progress: Repor
     pick_context(options.context, None)
     catalogue = load_catalogue(options)
     with _finishing_stages(on_progress) as report:
+        names = catalogue.default if name is None else [name]
+        if not all(isinstance(catalogue.entry(one), RemoteEntry) for one in names):
+            await in_thread(wait_for_engines, report)
         if name is None:
             model = await _open_default(catalogue, options, report)
         else:
@@ -51,6 +55,7 @@ async def pull(name: str, options: ModelOptions, on_progress: Report) -> Path:
     if isinstance(entry, RemoteEntry):
         raise ModelError(f"{name} runs on a server, so there is nothing to download.")
     with _finishing_stages(on_progress) as report:
+        await in_thread(wait_for_engines, report)
         resolved = await in_thread(partial(Resolver(name, options, disk_first=False).resolve, entry), report)
     return resolved.path
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tuichat.engines.readiness import wait_for_engines
 from tuichat.language.errors import ModelError, ToolError
 from tuichat.language.events import Progress
 from tuichat.language.scope import current_scope
@@ -51,6 +52,10 @@ def _folder(job: Job) -> Path:
     from tuichat.models.store.download import Hub, cached
     from tuichat.models.store.sources import HubSource
 
+    try:
+        wait_for_engines(job)
+    except ModelError as error:
+        raise ToolError(str(error)) from None
     try:
         folder = cached(HubSource(REPO), gguf=False) or Hub().fetch(HubSource(REPO), False, job)
     except ModelError as error:

@@ -20,6 +20,7 @@ from tuichat.ui.autosave import Autosave
 from tuichat.ui.dialogs.base import Dialog
 from tuichat.ui.driver import TerminalDriver
 from tuichat.ui.files.settings import read_keymap, remembered_theme
+from tuichat.ui.install_news import follow_install
 from tuichat.ui.state.session import ClientFactory, Session
 from tuichat.ui.widgets.text_box import TextBox
 from tuichat.ui.workbench import Workbench
@@ -60,6 +61,7 @@ class TuichatApp(App[None], inherit_bindings=False):
         self.autosave = Autosave(self.bench)
         self.autosave.restore()
         await self.session.client.start()
+        self.run_worker(follow_install(self.session))
         self.bench.script.editor.colour_syntax()
         self.theme_changed_signal.subscribe(self, lambda _: self.bench.script.editor.colour_syntax())
         self.sync()
