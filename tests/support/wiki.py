@@ -20,7 +20,10 @@ AMBIGUOUS = {"Mercury": ["Mercury (planet)", "Mercury (element)"], "Hoops": ["Hu
 
 
 class Wiki(ThreadingHTTPServer):
-    """Set `fault` to an HTTP status, to "stall", or to the bytes of a reply."""
+    """Set `fault` to an HTTP status, to "stall", or to the bytes of a reply.
+
+    Each of `waits` is the Retry-After of one 429, which come first.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -28,6 +31,7 @@ class Wiki(ThreadingHTTPServer):
         self.api_url = f"{self.url}/api.php"
         self.pages = dict(PAGES)
         self.fault = None
+        self.waits = []
         self.has_extracts = True
         self.requests = []  # the parameters and headers of each
         self.closing = threading.Event()
@@ -36,42 +40,47 @@ class Wiki(ThreadingHTTPServer):
         """A client that hangs up is part of the tests."""
 
     def query(self, asked):
-        if asked.get("list") == "search":
-            return self._search(asked["srsearch"].lower(), asked.get("srwhat"), int(asked["srlimit"]))
-        title = REDIRECTS.get(asked["titles"], asked["titles"])
-        redirects = (
-            {"redirects": [{"from": asked["titles"], "to": title}]} if title != asked["titles"] else {}
-        )
-        if title not in self._titles():
-            return {"pages": {"-1": {"ns": 0, "title": title, "missing": ""}}}
-        number = self._titles().index(title) + 1
-        page = {"pageid": number, "ns": 0, "title": title, **self._properties(title, asked["prop"])}
-        return {**redirects, "pages": {str(number): page}}
+        found = self._search(asked["srsearch"].lower(), asked) if asked.get("list") == "search" else {}
+        return found | (self._page(asked["titles"].partition("#")[0], asked) if "titles" in asked else {})
 
     def _titles(self):
         return [*self.pages, *REDIRECTS, *AMBIGUOUS]
 
-    def _search(self, term, what, limit):
-        texts = self.pages if what == "text" else {title: title for title in self._titles()}
-        hits = [{"ns": 0, "title": title} for title, text in texts.items() if term in text.lower()]
-        return {"searchinfo": {"totalhits": len(hits)}, "search": hits[:limit]}
+    def _texts(self):
+        lists = {title: f"{title} may refer to: {', '.join(names)}" for title, names in AMBIGUOUS.items()}
+        return lists | self.pages
 
-    def _properties(self, title, wanted):
-        if wanted == "info|pageprops":
-            marks = {"pageprops": {"disambiguation": ""}} if title in AMBIGUOUS else {}
-            return {"fullurl": f"{self.url}/index.php/{title.replace(' ', '_')}", **marks}
-        if wanted == "revisions":
-            links = "".join(f'<li><a title="{name}">{name}</a></li>' for name in AMBIGUOUS[title])
-            return {"revisions": [{"*": f'<div class="mw-parser-output"><ul>{links}</ul></div>'}]}
-        extract = {"extract": self.pages[title]} if self.has_extracts else {}
-        return {**extract, "revisions": [{"revid": 2, "parentid": 0}]}
+    def _search(self, term, asked):
+        texts = self._texts() if asked.get("srwhat") == "text" else {title: title for title in self._titles()}
+        hits = [{"ns": 0, "title": title} for title, text in texts.items() if term in text.lower()]
+        return {"searchinfo": {"totalhits": len(hits)}, "search": hits[: int(asked["srlimit"])]}
+
+    def _page(self, title, asked):
+        title = title[:1].upper() + title[1:]
+        title = REDIRECTS.get(title, title) if "redirects" in asked else title
+        if title not in self._titles():
+            return {"pages": {"-1": {"ns": 0, "title": title, "missing": ""}}}
+        page = {"pageid": self._titles().index(title) + 1, "ns": 0, "title": title}
+        wanted = asked["prop"].split("|")
+        if "info" in wanted and asked.get("inprop") == "url":
+            page["fullurl"] = f"{self.url}/index.php/{title.replace(' ', '_')}"
+        if "pageprops" in wanted and title in AMBIGUOUS:
+            page["pageprops"] = {"disambiguation": ""}
+        if "extracts" in wanted and "explaintext" in asked and self.has_extracts:
+            page["extract"] = self._texts().get(title, "")
+        return {"pages": {str(page["pageid"]): page}}
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         asked, fault = dict(parse_qsl(urlsplit(self.path).query)), self.server.fault
         self.server.requests.append((asked, self.headers))
-        if fault == "stall":
+        if self.server.waits:
+            self.send_response(429)
+            self.send_header("Retry-After", self.server.waits.pop(0))
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+        elif fault == "stall":
             self.server.closing.wait()
         elif isinstance(fault, int):
             self.send_error(fault)

@@ -1,5 +1,6 @@
 import datetime as dt
 import re
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -29,6 +30,20 @@ async def test_an_event_lasts_an_hour_at_the_time_said(home):
     assert (event.start, event.end) == (dt.datetime(2027, 1, 8, 23, 30), dt.datetime(2027, 1, 9, 0, 30))
     assert {"UID", "DTSTAMP"} <= set(event)
     assert path.stat().st_mode & 0o077 == path.parent.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("time", "start"),
+    [
+        ("01:30+02:00", "20270107T233000Z"),
+        ("15:00Z", "20270108T150000Z"),
+        (dt.time(15, tzinfo=ZoneInfo("America/New_York")), "20270108T200000Z"),
+    ],
+)
+async def test_a_time_with_an_offset_is_written_in_utc(time, start):
+    written = (await create_event("Call", DAY, time)).read_text()
+    assert f"\nDTSTART:{start}\n" in written
+    assert "TZID" not in written
 
 
 async def test_without_a_time_it_lasts_the_day():

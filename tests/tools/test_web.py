@@ -1,14 +1,16 @@
 """ddgs runs for real, down to its engines, which are replaced."""
 
+import socket
 from types import SimpleNamespace
 
 import pytest
 from ddgs.ddgs import DDGS
-from ddgs.exceptions import DDGSException, RatelimitException, TimeoutException
+from ddgs.engines.duckduckgo_images import DuckduckgoImages
+from ddgs.exceptions import RatelimitException, TimeoutException
 from ddgs.results import ImagesResult, TextResult
 
 from tuichat import ToolError
-from tuichat.tools import Image, Offline, Page, image_search, web, web_search
+from tuichat.tools import Image, Offline, Page, Throttled, image_search, web, web_search
 
 
 @pytest.fixture(autouse=True)
@@ -60,8 +62,7 @@ async def test_only_web_addresses_are_kept(engine):
     [
         (None, ToolError, "no results, or was throttled"),
         ([TextResult("Title", "ftp://example.org", "Body")], ToolError, "no results"),
-        (RatelimitException("429"), ToolError, "throttled"),
-        (DDGSException("ConnectError"), Offline, "offline"),
+        (RatelimitException("429"), Throttled, "throttled"),
         (TimeoutException("timed out"), Offline, "offline"),
     ],
 )
@@ -69,6 +70,30 @@ async def test_failures(engine, reply, kind, words):
     engine.reply = reply
     with pytest.raises(kind, match=words):
         await web_search("anything")
+
+
+def image_engine_at(url):
+    """ddgs's own engine and HTTP client, with every request sent to `url`."""
+    engine = DuckduckgoImages()
+    send = engine.http_client.request
+    engine.http_client.request = lambda method, _, **options: send(method, url, **options)
+    return engine
+
+
+@pytest.mark.parametrize("page", [403, 429, b"<html>Are you a robot?</html>", b'<html vqd="1">'])
+async def test_an_image_search_that_is_turned_away_is_not_offline(engine, wiki, page):
+    wiki.fault, engine.search = page, image_engine_at(wiki.url).search
+    with pytest.raises(Throttled):
+        await image_search("dog")
+
+
+async def test_one_that_reaches_no_server_is(engine, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        engine.search = image_engine_at(f"http://127.0.0.1:{deaf.getsockname()[1]}").search
+        with pytest.raises(Offline):
+            await image_search("dog")
 
 
 async def test_an_empty_query_is_not_sent(engine):

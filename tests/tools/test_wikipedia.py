@@ -3,6 +3,7 @@ import json
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,13 +12,49 @@ from tuichat.tools import Article, Offline, Throttled, encyclopedia, mediawiki, 
 from tuichat.tools.mediawiki import Site
 
 
-async def test_an_article_costs_three_requests(wiki):
+async def test_an_article_costs_one_request(wiki):
     article = await wikipedia(" radar ")
     assert (article.title, article.url) == ("Radar", f"{wiki.url}/index.php/Radar")
     assert article.summary == "Radar is a system that uses radio waves to find objects."
     assert article.text.endswith("Robert Watson-Watt in 1935.")
-    assert len(wiki.requests) == 3
-    assert not any("srinfo" in asked for asked, _ in wiki.requests)  # no auto-suggest
+    assert len(wiki.requests) == 1
+
+
+async def test_no_request_is_repeated_while_the_article_is_recent(wiki, monkeypatch):
+    for term in ("Naismith", "naismith", "Basketball", "team sport"):
+        assert (await wikipedia(term)).title == "Basketball"
+    assert [asked.get("srsearch") for asked, _ in wiki.requests] == ["Naismith", None, "team sport"]
+    wiki.pages["Basketball"] = "A game."
+    monkeypatch.setattr(encyclopedia, "REMEMBERED_SECONDS", 0)
+    assert (await wikipedia("basketball")).text == "A game."
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    asked = []
+
+    async def sleep(seconds):
+        asked.append(seconds)
+
+    monkeypatch.setattr(mediawiki, "asyncio", SimpleNamespace(sleep=sleep, to_thread=asyncio.to_thread))
+    monkeypatch.setattr(mediawiki, "time", SimpleNamespace(monotonic=lambda: 5.0, time=lambda: 0.0))
+    return asked
+
+
+@pytest.mark.parametrize("header", ["42", "Thu, 01 Jan 1970 00:00:42 GMT"])
+async def test_it_waits_as_long_as_it_is_told(wiki, pauses, header):
+    wiki.waits = [header]
+    assert (await wikipedia_at()("radar")).title == "Radar"
+    assert (pauses, len(wiki.requests)) == ([0, 42], 2)
+
+
+@pytest.mark.parametrize(("waits", "requests"), [(["3600"], 1), (["1", "3600"], 2)])
+async def test_a_site_that_wants_a_long_pause_is_left_alone(wiki, pauses, waits, requests):
+    wiki.waits, tool = waits, wikipedia_at()
+    for _ in range(2):
+        with pytest.raises(Throttled):
+            await tool("radar")
+    assert len(wiki.requests) == requests
 
 
 @pytest.mark.parametrize(
@@ -25,7 +62,7 @@ async def test_an_article_costs_three_requests(wiki):
     [
         ("quicksilver", "Mercury (element)", ()),
         ("mercury", "Mercury (element)", ("Mercury (planet)",)),
-        ("hoops", "Basketball", ()),  # its first link leads to no page
+        ("hoops", "Hoops", ()),  # nothing else has the word, and this page lists its meanings
         ("Naismith", "Basketball", ()),  # in no title
     ],
 )
@@ -33,11 +70,13 @@ async def test_an_article_costs_three_requests(wiki):
 async def test_redirects_and_disambiguation_lead_to_an_article(wiki, term, title, others):
     article = await wikipedia(term)
     assert (article.title, article.others) == (title, others)
+    assert len(wiki.requests) <= 2
 
 
 async def test_the_exact_title_comes_first(wiki):
-    wiki.pages = {"Radar gun": "A gun.", **wiki.pages}
-    assert (await wikipedia("radar")).title == "Radar"
+    wiki.pages = {"Radar gun": "A radar gun.", "C": "A letter.", "C Sharp": "C# is a note.", **wiki.pages}
+    for term, title in (("radar", "Radar"), ("RADAR", "Radar"), ("C#", "C Sharp")):
+        assert (await wikipedia_at()(term)).title == title
 
 
 @pytest.mark.parametrize("term", ["zorblax", "", " \n"])
@@ -92,14 +131,10 @@ async def test_a_wiki_without_extracts_says_so(wiki):
 
 
 async def test_settings_stay_with_their_tool(wiki):
-    import wikipedia as package
-
-    before = package.wikipedia.API_URL
     await asyncio.gather(*(wikipedia_at(contact=f"{name}@example.org")(name) for name in ("radar", "basket")))
     for asked, headers in wiki.requests:
         name = "radar" if "radar" in str(asked).lower() else "basket"
         assert headers["User-Agent"].endswith(f" ({name}@example.org)")
-    assert before == package.wikipedia.API_URL
 
 
 async def test_a_contact_stays_text_in_its_header(wiki, monkeypatch):
@@ -154,6 +189,6 @@ def test_find_falls_back_on_a_stem_and_takes_no_pattern():
 def test_importing_the_tools_loads_no_heavy_library():
     code = "import sys, tuichat.tools; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    heavy = {"torch", "sentence_transformers", "wikipedia", "requests", "ddgs", "icalendar"}
+    heavy = {"torch", "sentence_transformers", "requests", "ddgs", "icalendar"}
     assert "tuichat.tools.web" in loaded.split()
     assert not heavy & set(loaded.split())

@@ -1,19 +1,24 @@
 """Looks a term up on Wikipedia, or on another MediaWiki."""
 
 import re
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tuichat.language.errors import ToolError
 from tuichat.language.tools import Tool, tool
 from tuichat.tools.cleaning import one_line, web_address
-from tuichat.tools.mediawiki import Site, open_package
+from tuichat.tools.mediawiki import DEADLINE, LONGEST_WAIT, Client, Site
 
 MAX_TEXT = 100_000  # characters
 MAX_SUMMARY = 1_000
 MAX_TITLE = 255  # MediaWiki's own limit
 HITS = 5
-PAGES_TRIED = 3
+REMEMBERED_SECONDS = 300
+TIMEOUT = 2 * (LONGEST_WAIT + 2 * DEADLINE)  # two queries, each of which may wait and be sent again
+
+_WHOLE_PAGE = {"prop": "extracts|info|pageprops", "explaintext": "1", "inprop": "url", "redirects": "1"}
+_NOT_IN_A_TITLE = re.compile(r"[#<>\[\]|{}]")  # as a title, "C#" would be a section of "C"
 
 
 @dataclass(frozen=True)
@@ -45,44 +50,77 @@ class Article:
 
 def wikipedia_at(language: str = "", api_url: str = "", contact: str = "") -> Tool:
     """The `wikipedia` tool with other settings. They are not its arguments, or a model could choose them."""
+    encyclopedia = _Encyclopedia()
 
-    @tool(read_only=True)
-    def wikipedia(term: str) -> Article | None:
+    @tool(read_only=True, timeout=TIMEOUT)
+    async def wikipedia(term: str) -> Article | None:
         """Finds the Wikipedia article on a subject."""
         site, term = Site.of(language, api_url, contact), one_line(term, MAX_TITLE)
-        return _look_up(open_package(site), term) if term else None
+        return await encyclopedia.look_up(site, term) if term else None
 
     return wikipedia
+
+
+class _Encyclopedia:
+    """Owns the recent articles. Wikimedia allows a client with no contact ten requests a minute."""
+
+    def __init__(self) -> None:
+        self._client = Client()
+        self._recent: dict[tuple[Site, str], tuple[float, Article]] = {}  # by term, and by title
+
+    async def look_up(self, site: Site, term: str) -> Article | None:
+        article = self._recalled(site, term) or await self._fetch(site, term)
+        if article:
+            oldest = time.monotonic() - REMEMBERED_SECONDS
+            self._recent = {key: entry for key, entry in self._recent.items() if entry[0] > oldest}
+            for name in (term, article.title):
+                self._recent.setdefault((site, _key(name)), (time.monotonic(), article))
+        return article
+
+    def _recalled(self, site: Site, term: str) -> Article | None:
+        fetched, article = self._recent.get((site, _key(term)), (0, None))
+        return article if time.monotonic() - fetched < REMEMBERED_SECONDS else None
+
+    async def _fetch(self, site: Site, term: str) -> Article | None:
+        """One request searches, and also brings the page that has the term as its title, if one has."""
+        titled = {} if _NOT_IN_A_TITLE.search(term) else {"titles": term, **_WHOLE_PAGE}
+        # Unlike Wikipedia, a stock MediaWiki searches only titles unless told otherwise.
+        search = {"list": "search", "srsearch": term, "srwhat": "text", "srlimit": HITS, "srprop": ""}
+        reply = await self._client.query(site, **search, **titled)
+        page = _page_in(reply)
+        hits = [hit["title"] for hit in reply.get("search", ()) if hit["title"] != page.get("title")]
+        hits.sort(key=lambda title: (title.endswith("(disambiguation)"), title.casefold() != term.casefold()))
+        if hits and (not page or "disambiguation" in page.get("pageprops", ())):
+            if known := self._recalled(site, hits[0]):
+                return replace(known, others=_others(hits, known.title))
+            page = _page_in(await self._client.query(site, titles=hits[0], **_WHOLE_PAGE)) or page
+        return _article(page, hits) if page else None
 
 
 wikipedia = wikipedia_at()
 
 
-def _look_up(package: Any, term: str) -> Article | None:
-    titles: list[str] = package.search(term, results=HITS)
-    titles.sort(key=lambda title: title.casefold() != term.casefold())
-    tried: list[str] = []
-    while titles and len(tried) < PAGES_TRIED:
-        tried.append(titles.pop(0))
-        try:
-            return _article(package.page(tried[-1], auto_suggest=False), titles)
-        except package.DisambiguationError as ambiguous:
-            # Its options are the labels of links, which need not be titles, so the search's own come first.
-            titles = [title for title in dict.fromkeys(titles + ambiguous.options) if title not in tried]
-        except package.PageError:
-            continue
-    return None
+def _key(title: str) -> str:
+    """Only the case of a title's first letter does not matter."""
+    return title[:1].upper() + title[1:]
 
 
-def _article(page: Any, others: list[str]) -> Article:
-    try:
-        text = page.content
-    except KeyError:
-        raise ToolError("This wiki gives no plain text: it needs the TextExtracts extension.") from None
+def _page_in(reply: dict[str, Any]) -> dict[str, Any]:
+    pages = reply.get("pages", {}).values()
+    return next((page for page in pages if "pageid" in page and page.get("ns") == 0), {})
+
+
+def _article(page: dict[str, Any], hits: list[str]) -> Article:
+    if (text := page.get("extract")) is None:
+        raise ToolError("This wiki gives no plain text: it needs the TextExtracts extension.")
     return Article(
-        one_line(page.title, MAX_TITLE),
-        web_address(page.url),
+        one_line(page["title"], MAX_TITLE),
+        web_address(page.get("fullurl", "")),
         one_line(text.strip().partition("\n== ")[0], MAX_SUMMARY),
         one_line(text, MAX_TEXT),
-        tuple(one_line(title, MAX_TITLE) for title in others[:HITS] if title != page.title),
+        _others(hits, page["title"]),
     )
+
+
+def _others(hits: list[str], title: str) -> tuple[str, ...]:
+    return tuple(one_line(hit, MAX_TITLE) for hit in hits[:HITS] if hit != title)

@@ -32,6 +32,8 @@ def create_event(title: str, date: dt.date, time: Clock | None = None) -> Path:
     day, clock = TypeAdapter(tuple[dt.date, dt.time | None]).validate_python((date, time))
     # Without a zone, a calendar shows the time as it was said, even if this machine is far from the user.
     start = day if clock is None else dt.datetime.combine(day, clock)
+    if isinstance(start, dt.datetime) and start.tzinfo:  # any other zone would need a VTIMEZONE
+        start = start.astimezone(dt.UTC)
     folder = Path(os.environ.get("TUICHAT_CALENDAR") or paths.data_folder() / "calendar").expanduser()
     name = "-".join([day.isoformat(), *re.findall(r"\w+", title[:40].lower())])
     try:

@@ -1,18 +1,14 @@
-"""The `wikipedia` package, set up soundly for one site.
+"""Queries to a MediaWiki's API, within a deadline and at the pace that the site asks for."""
 
-The package keeps its settings and a cache that never empties in module globals, sets no timeout and ignores
-HTTP status. So each lookup gets a private copy of its module, whose one request function is ours.
-"""
-
+import asyncio
 import json
 import os
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from importlib import import_module
+from email.utils import parsedate_to_datetime
 from importlib.metadata import version
-from importlib.util import module_from_spec
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -20,7 +16,8 @@ from tuichat.language.errors import ToolError
 from tuichat.tools.cleaning import one_line, web_address
 from tuichat.tools.errors import Offline, Throttled
 
-DEADLINE = 20.0  # seconds for all the requests of one lookup
+DEADLINE = 10.0  # seconds for one request
+LONGEST_WAIT = 60.0  # Wikimedia counts requests by the minute
 MAX_REPLY = 5_000_000  # bytes
 
 _BUSY = ("ratelimited", "maxlag", "cirrussearch-too-busy-error")
@@ -56,36 +53,62 @@ class Site:
         return f"tuichat/{version('tuichat')}" + (f" ({contact})" if contact else "")
 
 
-def open_package(site: Site) -> Any:
-    """The package's functions, for `site` and for the next `DEADLINE` seconds."""
-    spec: Any = import_module("wikipedia.wikipedia").__spec__
-    package: Any = module_from_spec(spec)
-    spec.loader.exec_module(package)
-    package._wiki_request = partial(_query, site, time.monotonic() + DEADLINE)
-    package.BeautifulSoup = partial(package.BeautifulSoup, features="html.parser")  # or it warns
-    return package
+class _Busy(Exception):
+    def __init__(self, cause: str, seconds: float | None) -> None:
+        self.cause = cause
+        self.seconds = seconds  # that the site asks us to wait
 
 
-def _query(site: Site, deadline: float, parameters: dict[str, Any]) -> Any:
-    parameters = {"action": "query", "format": "json", **parameters}
-    reply = _answer(site, _get(site, deadline, parameters))
-    if reply["query"].get("search") == [] and "srwhat" not in parameters:
-        # Unlike Wikipedia, a stock MediaWiki searches only titles unless told otherwise.
-        return _query(site, deadline, {**parameters, "srwhat": "text"})
-    return reply
+class Client:
+    """Owns the time before which each site is not to be asked again."""
+
+    def __init__(self) -> None:
+        self._not_before: dict[Site, float] = {}
+
+    async def query(self, site: Site, **parameters: str | int) -> dict[str, Any]:
+        """The result of `action=query`. If the site says how long to wait, it waits, and asks once more."""
+        for _ in range(2):
+            wait = self._not_before.get(site, 0) - time.monotonic()
+            if wait > LONGEST_WAIT:
+                raise _throttled(site, f"for another {wait:.0f} seconds")
+            await asyncio.sleep(max(wait, 0))
+            try:
+                return await asyncio.to_thread(_query, site, parameters)
+            except _Busy as busy:
+                cause = busy.cause
+                self._not_before[site] = time.monotonic() + (busy.seconds or 0)
+                if busy.seconds is None:
+                    break
+        raise _throttled(site, cause)
 
 
-def _get(site: Site, deadline: float, parameters: dict[str, Any]) -> bytes:
+def _query(site: Site, parameters: dict[str, str | int]) -> dict[str, Any]:
+    body, wait = _get(site, {"action": "query", "format": "json", **parameters})
+    try:
+        reply = json.loads(body)
+        error = dict(reply.get("error", {}))
+        if not error:
+            return dict(reply["query"])
+    except (ValueError, AttributeError, KeyError, TypeError):
+        raise ToolError(f"{site.host} has no MediaWiki API at that URL. It ends in api.php.") from None
+    if error.get("code") in _BUSY:
+        raise _Busy(error["code"], wait)
+    raise ToolError(f"{site.host} refused the request: {one_line(str(error.get('info')), 200)}")
+
+
+def _get(site: Site, parameters: dict[str, str | int]) -> tuple[bytes, float | None]:
+    """The reply's body and its Retry-After."""
     import requests
 
     late = Offline(f"{site.host} gave no answer within {DEADLINE:g} seconds. Try again later.")
     body, headers = bytearray(), {"User-Agent": site.user_agent}
-    timeout = max(deadline - time.monotonic(), 0.01)
+    deadline = time.monotonic() + DEADLINE
     try:
         with requests.get(
-            site.api_url, parameters, headers=headers, timeout=timeout, stream=True
+            site.api_url, parameters, headers=headers, timeout=DEADLINE, stream=True
         ) as response:
-            _check_status(site, response.status_code)
+            wait = _seconds(response.headers.get("Retry-After", ""))
+            _check_status(site, response.status_code, wait)
             for chunk in response.iter_content(1 << 14):
                 body += chunk
                 if len(body) > MAX_REPLY:
@@ -100,12 +123,21 @@ def _get(site: Site, deadline: float, parameters: dict[str, Any]) -> bytes:
         if time.monotonic() >= deadline:
             raise late from None
         raise Offline(f"{site.host} cannot be reached: you may be offline. Check the network.") from None
-    return bytes(body)
+    return bytes(body), wait
 
 
-def _check_status(site: Site, status: int) -> None:
-    if status in (403, 429):
-        raise _throttled(site, f"HTTP {status}")
+def _seconds(retry_after: str) -> float | None:
+    """The header holds a number of seconds, or a date."""
+    with suppress(ValueError, OverflowError):
+        if retry_after.strip().isdecimal():
+            return float(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return None
+
+
+def _check_status(site: Site, status: int, wait: float | None) -> None:
+    if status in (403, 429) or (status == 503 and wait is not None):
+        raise _Busy(f"HTTP {status}", wait)
     if status >= 500:
         raise Offline(f"{site.host} is out of service (HTTP {status}). Try again later.")
     if status != 200:
@@ -114,17 +146,4 @@ def _check_status(site: Site, status: int) -> None:
 
 def _throttled(site: Site, cause: str) -> Throttled:
     advice = "" if site.contact else ", or put your email address in TUICHAT_WIKIPEDIA_CONTACT"
-    return Throttled(f"{site.host} has throttled this client ({cause}). Wait a minute{advice}.")
-
-
-def _answer(site: Site, body: bytes) -> Any:
-    try:
-        reply = json.loads(body)
-        error = reply.get("error")
-    except (ValueError, AttributeError):
-        raise ToolError(f"{site.host} has no MediaWiki API at that URL. It ends in api.php.") from None
-    if error and error.get("code") in _BUSY:
-        raise _throttled(site, error["code"])
-    if error or "query" not in reply:
-        raise ToolError(f"{site.host} refused the request: {one_line(str((error or {}).get('info')), 200)}")
-    return reply
+    return Throttled(f"{site.host} has throttled this client ({cause}). Wait a while{advice}.")
