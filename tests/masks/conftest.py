@@ -1,4 +1,48 @@
+import llguidance
 import pytest
+
+from tuichat.masks import guidance
+
+
+@pytest.fixture(scope="session", params=["llama_grammar", "xgrammar_grammar", "llguidance_grammar"])
+def judge(request):
+    """Each of the engines with which servers enforce GBNF: `judge(gbnf)` is its own test of texts."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def xgrammar_grammar():
+    import xgrammar
+
+    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1)
+
+    def compiled(gbnf):
+        grammar = compiler.compile_grammar(gbnf)
+
+        def accepts(text):
+            matcher = xgrammar.GrammarMatcher(grammar, terminate_without_stop_token=True)
+            return matcher.accept_string(text) and matcher.is_terminated()
+
+        return accepts
+
+    return compiled
+
+
+@pytest.fixture(scope="session")
+def llguidance_grammar():
+    """Through llguidance's own reader of GBNF, as vLLM and SGLang use it."""
+
+    def compiled(gbnf):
+        matcher = llguidance.LLMatcher(guidance.byte_tokenizer(), llguidance.grammar_from("gbnf", gbnf))
+        assert not matcher.is_error(), matcher.get_error()
+
+        def accepts(text):
+            tokens = [*text.encode(), guidance.END_OF_BYTES]
+            return matcher.deep_copy().validate_tokens(tokens) == len(tokens)
+
+        return accepts
+
+    return compiled
 
 
 @pytest.fixture(scope="session")

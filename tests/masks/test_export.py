@@ -1,14 +1,21 @@
 import re
-from datetime import date
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from random import Random
+from typing import Annotated, Literal
 
 import jsonschema
 import pytest
 
 from tests.support.masks import sample
+from tuichat.language.generation import Prompt
+from tuichat.language.request import Request
 from tuichat.language.shapes import (
     as_shape,
+    call,
     choice,
     contains,
     grammar,
@@ -18,8 +25,13 @@ from tuichat.language.shapes import (
     quote,
     regex,
     schema,
+    sentences,
+    starts_with,
     words,
 )
+from tuichat.models.remote.constraints import encode_constraint
+from tuichat.models.remote.dialects import LLAMA_SERVER
+from tuichat.tools import create_event, web_search
 
 KINDS = {
     "properties": {"kind": {"const": "a"}, "n": {"type": "integer"}, "tags": {"items": {"enum": [1, "x"]}}}
@@ -33,27 +45,79 @@ EXACT = [
     length(2, 4),
     schema(KINDS),
     grammar('root ::= root "," "x" | "x"'),
+    choice('"age"', "-1", "\\beef", "\tface", "]ace"),  # hex digits after an escape
+    regex(r'["A-F][\t0-3]+[a-z]+ing'),
+    starts_with("a"),
+    as_shape(bool),
+    as_shape(int),
+    as_shape(float),
 ]
+
+
+@dataclass
+class Pet:
+    age: int
+    face: Annotated[str, regex("[a-z]+ing")]
+    bed: Decimal | None = None
+    diet: Literal["beef", "eggs"] = "eggs"
+
+
 ONLY_IN_GBNF = [
     words(1, 3) & ~contains("ab"),
     quote("The owl, the cat. A hat!"),
     grammar(Path("arithmetic.gbnf")),
     grammar('start: start "+" a | a\na: "1" | "(" start ")"\n%ignore " "'),
+    grammar('root ::= [a-z]+ "ing" | "(" root ")" | "AB" "D" | "A" "BC"'),
+    grammar(Path("json.gbnf")),
+    sentences(1, 2),
+    words(1, 3),
+    as_shape(str | None),
+    as_shape(datetime),
+    as_shape(Pet),
+    as_shape(list[int]),
+    as_shape(dict[str, float]),
+    schema(True),
+    call(create_event, web_search, optional=True),
 ]
 
 
+@cache
 def probes(shape):
     random = Random(0)
-    texts = [sample(shape, random) for _ in range(25)]
+    texts = [sample(shape, random) for _ in range(20)]
     texts = ["".join(one if " " <= one <= "~" or one in "\né🦉" else "é" for one in text) for text in texts]
-    return texts + [text[1:] for text in texts] + [text + random.choice("ab0 ") for text in texts]
+    places = [(text, random.randint(0, len(text))) for text in texts]
+    shorter = [text[:place] + text[place + 1 :] for text, place in places]
+    longer = [text[:place] + random.choice('ab0 ,"') + text[place:] for text, place in places]
+    return texts + shorter + longer + [text + random.choice("ab0 ") for text in texts]
 
 
 @pytest.mark.parametrize("shape", EXACT + ONLY_IN_GBNF, ids=lambda shape: repr(shape)[:30])
-def test_llama_cpp_enforces_the_gbnf_as_we_do(shape, llama_grammar):
-    theirs = llama_grammar(shape.constraint.as_gbnf())
+def test_servers_enforce_the_gbnf_as_we_do(shape, judge):
+    theirs = judge(shape.constraint.as_gbnf())
     for text in probes(shape):
         assert theirs(text) == shape.constraint.matches(text), text
+
+
+def sent(shape):
+    """With the wider spellings, after an open message that ends in a space."""
+    return encode_constraint("grammar", LLAMA_SERVER, Request(Prompt(()), "x", shape), " ").fields["grammar"]
+
+
+@pytest.mark.parametrize("shape", EXACT + ONLY_IN_GBNF, ids=lambda shape: repr(shape)[:30])
+def test_what_a_server_is_sent_forbids_no_value(shape, judge):
+    theirs = judge(sent(shape))
+    for text in filter(shape.constraint.matches, probes(shape)):
+        assert theirs(f" {text}"), text
+
+
+def test_a_comma_after_a_number_may_group_it_or_end_it(judge):
+    for record in (judge(sent(as_shape(Pet))), judge(sent(schema(True)))):
+        for age in ("48", "48,500", "1,048,500.25", "4.5"):
+            assert record(f' {{"age": {age}, "face": "sing"}}')
+        assert not record(' {"age": 48,5, "face": "sing"}')
+    numbers = judge(sent(as_shape(list[int])))
+    assert all(numbers(f" [{items}]") for items in ("48,5", "48,500", "48, 5", "48,5000,1"))
 
 
 @pytest.mark.parametrize("shape", EXACT, ids=lambda shape: repr(shape)[:30])
@@ -62,7 +126,7 @@ def test_the_regex_means_the_same(shape):
         assert bool(re.fullmatch(shape.constraint.as_regex(), text)) == shape.constraint.matches(text), text
 
 
-def test_what_is_too_large_to_say_exactly_allows_more(llama_grammar):
+def test_what_is_too_large_to_say_exactly_allows_more(judge):
     source = " ".join(f"word{number}," for number in range(400))
     for shape, text in [
         (quote(source), "word7, word8"),
@@ -70,8 +134,8 @@ def test_what_is_too_large_to_say_exactly_allows_more(llama_grammar):
         (words(1, 900) & ~contains("sorry"), "so far"),
         (schema(KINDS, exact=True), '{"n": 1, "other": [], "kind": "a"}'),
     ]:
-        assert llama_grammar(shape.constraint.as_gbnf())(text)
-    assert not llama_grammar(quote(source).constraint.as_gbnf())("word7, word9")
+        assert judge(shape.constraint.as_gbnf())(text)
+    assert not judge(quote(source).constraint.as_gbnf())("word7, word9")
     assert re.fullmatch((words(1, 2) & ~contains("a")).constraint.as_regex(), "b c")
 
 

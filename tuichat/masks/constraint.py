@@ -42,7 +42,7 @@ class Constraint:
         return self._over_bytes.guide()
 
     def as_gbnf(self) -> str | None:
-        """For llama.cpp. It may allow more than the mask does, and has required keys in their order."""
+        """For servers. It may allow more than the mask does, and has required keys in their order."""
         return self._gbnf
 
     def as_regex(self) -> str | None:
@@ -59,7 +59,7 @@ class Constraint:
 
     @cached_property
     def _gbnf(self) -> str | None:
-        return to_gbnf(self.grammar)
+        return to_gbnf(self.grammar, is_json=self.json_schema is not None)
 
     @cached_property
     def _regex(self) -> str | None:

@@ -1,7 +1,9 @@
 """Writes a grammar in the forms that servers enforce."""
 
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from tuichat.masks.charsets import EVERY, Ranges, complement
@@ -10,13 +12,28 @@ from tuichat.masks.plain import plain
 from tuichat.masks.rules import Grammar, cost
 
 _MAX_GBNF_COUNT = 1_999  # llama.cpp refuses more
+_MAX_INLINED = 1_000  # groups
 _MAX_REGEX_LENGTH = 200_000
 _MAX_REGEX_DEPTH = 150
+_ANY_CHARACTER = '([^a] | "a")'  # xgrammar has no dot
+_DIGITS_AFTER_AN_ESCAPE = re.compile(r"(\\x[0-9A-F]{2})([0-9A-Fa-f]+)")
 
 
-def to_gbnf(grammar: Grammar) -> str | None:
+def to_gbnf(grammar: Grammar, is_json: bool) -> str | None:
+    """GBNF that llama.cpp, xgrammar and llguidance read alike.
+
+    llguidance makes a greedy lexeme of each literal, and of each rule that leads to no recursion, so it
+    would refuse "running" under `[a-z]+ "ing"`. That suits JSON. Any other grammar is written as one lexeme,
+    or, if it is recursive and not too large, with lexemes of one character.
+    """
     grammar = plain(grammar, new_rules=True)
-    return None if _loops_on_the_left(grammar) else _GbnfWriter(grammar).write()
+    if _loops_on_the_left(grammar):
+        return None
+    recursive = _leading_to_cycles({name: body.refs for name, body in grammar.definitions})
+    if recursive and not is_json:
+        with suppress(OverflowError, RecursionError):
+            return _GbnfWriter(grammar, only_named=recursive).write()
+    return _GbnfWriter(grammar).write()
 
 
 def _loops_on_the_left(grammar: Grammar) -> bool:
@@ -37,24 +54,34 @@ def _loops_on_the_left(grammar: Grammar) -> bool:
         return found
 
     leftmost(grammar.start)
-    try:
-        TopologicalSorter({name: leftmost(body) for name, body in grammar.definitions}).prepare()
-    except CycleError:
-        return True
-    return bool(empty_loops)
+    starts = {name: leftmost(body) for name, body in grammar.definitions}
+    return bool(_leading_to_cycles(starts) or empty_loops)
+
+
+def _leading_to_cycles(uses: Mapping[str, Set[str]]) -> set[str]:
+    """The rules that use themselves, or one that does."""
+    left, order = set(uses), TopologicalSorter(uses)
+    with suppress(CycleError):  # it still gives the rules that no cycle blocks
+        order.prepare()
+    while ready := order.get_ready():
+        left.difference_update(ready)
+        order.done(*ready)
+    return left
 
 
 class _GbnfWriter:
-    def __init__(self, grammar: Grammar) -> None:
+    def __init__(self, grammar: Grammar, only_named: Set[str] = frozenset()) -> None:
+        """With `only_named`, what uses none of those rules is written in place, and literals are split."""
         self._grammar = grammar
+        self._only_named = only_named
+        self._inlined = 0
         self._names: dict[Expression, str] = {}
         self._waiting: list[Expression] = []
 
     def write(self) -> str:
-        lines = [f"root ::= {self._body(self._grammar.start)}"]
+        lines = [f"root ::= {self._name(self._grammar.start)}"]
         for part in self._waiting:  # it grows as the lines are written
-            body = self._grammar.rules[part.name] if isinstance(part, Ref) else part
-            lines.append(f"{self._names[part]} ::= {self._body(body)}")
+            lines.append(f"{self._names[part]} ::= {self._body(self._defined(part))}")
         return "\n".join(lines) + "\n"
 
     def _body(self, expression: Expression) -> str:
@@ -69,14 +96,27 @@ class _GbnfWriter:
                 most = high if high is not None and high <= _MAX_GBNF_COUNT else None
                 return self._item(body) + _quantifier(min(low, _MAX_GBNF_COUNT), most)
             case Chars(ranges):
-                return "." if ranges == EVERY else _class(ranges, _gbnf_character)
+                return _ANY_CHARACTER if ranges == EVERY else _delimited(_class(ranges, _gbnf_character))
         return self._item(expression)
 
     def _item(self, expression: Expression) -> str:
         if isinstance(expression, Text):
-            return f'"{"".join(_gbnf_character(ord(character)) for character in expression.text)}"'
-        if isinstance(expression, Chars) and len(expression.ranges) < 5:
-            return self._body(expression)
+            if not self._only_named or len(expression.text) < 2:
+                return _literal(expression.text)
+            return f"({' '.join(map(_literal, expression.text))})"
+        if isinstance(expression, Chars):
+            return self._body(expression) if len(expression.ranges) < 5 else self._name(expression)
+        if self._only_named and not expression.refs & self._only_named:
+            self._inlined += 1
+            if self._inlined > _MAX_INLINED:
+                raise OverflowError
+            return f"({self._body(self._defined(expression))})"
+        return self._name(expression)
+
+    def _defined(self, expression: Expression) -> Expression:
+        return self._grammar.rules[expression.name] if isinstance(expression, Ref) else expression
+
+    def _name(self, expression: Expression) -> str:
         if expression not in self._names:
             self._names[expression] = f"r{len(self._names)}"
             self._waiting.append(expression)
@@ -129,10 +169,21 @@ def _class(ranges: Ranges, write: Callable[[int], str]) -> str:
     return f"[{'^' * negate}{''.join(members)}]"
 
 
+def _literal(text: str) -> str:
+    return _delimited(f'"{"".join(_gbnf_character(ord(character)) for character in text)}"')
+
+
 def _gbnf_character(point: int) -> str:
     if chr(point).isprintable() and chr(point) not in '"\\[]^-':
         return chr(point)
     return f"\\x{point:02X}" if point < 0x100 else f"\\u{point:04X}" if point < 0x10000 else f"\\U{point:08X}"
+
+
+def _delimited(written: str) -> str:
+    """xgrammar reads every hex digit after `\\x`, so those that follow an escape are escaped too."""
+    return _DIGITS_AFTER_AN_ESCAPE.sub(
+        lambda found: found[1] + "".join(f"\\x{ord(digit):02X}" for digit in found[2]), written
+    )
 
 
 def _regex_character(point: int) -> str:

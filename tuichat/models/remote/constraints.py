@@ -70,7 +70,8 @@ def encode_constraint(
         return _as_schema(request.shape, dialect, send)
     encoded = None
     for grammar in _grammars(request, dialect, gap):
-        constraint = _constraint(Grammar(chain(literal(gap), grammar.start), grammar.definitions))
+        whole = Grammar(chain(literal(gap), grammar.start), grammar.definitions)
+        constraint = _constraint(whole, request.shape.constraint.json_schema)
         if source := constraint.as_gbnf() if notation == "grammar" else constraint.as_regex():
             encoded = EncodedConstraint(notation, send(source), fallback=encoded)
     return encoded

@@ -14,6 +14,7 @@ from tuichat.masks.expressions import (
     Either,
     Expression,
     Lexeme,
+    Ref,
     Text,
     chain,
     either,
@@ -24,9 +25,15 @@ from tuichat.masks.numbers import DIGIT
 from tuichat.masks.regex import whole_match
 from tuichat.masks.rules import Grammar
 
-_REST_OF_A_JSON_NUMBER = whole_match(
-    r"[0-9]{0,20}(?:,[0-9]{3}){0,6}(?:\.[0-9]{1,20})?(?:[eE][-+]?[0-9]{1,3})?"
-)
+_DIGITS = whole_match("[0-9]{0,20}")
+_FRACTION = whole_match(r"(?:\.[0-9]{1,20})?(?:[eE][-+]?[0-9]{1,3})?")
+# Two rules that use each other, and so are no lexeme. As one, they would make llguidance's greedy lexer take
+# the comma after any number for a separator of thousands.
+_GROUPS, _AFTER = Ref("thousands groups"), Ref("after a group")
+_GROUP_RULES = {
+    _GROUPS.name: chain(Text(","), DIGIT, DIGIT, DIGIT, _AFTER),
+    _AFTER.name: either(_GROUPS, _FRACTION),
+}
 _QUOTE = Text('"')
 
 
@@ -34,8 +41,7 @@ def widened(shape: Shape[object]) -> Grammar:
     """A number may go on as the model likes, so 48,500 and 4.5 never end at 48 and 4."""
     grammar = shape.constraint.grammar
     if shape.constraint.json_schema is not None:
-        rules = tuple((name, _with_any_number(body)) for name, body in grammar.definitions)
-        return Grammar(chain(optional(one_of(" \n")), grammar.start), rules)
+        return Grammar.of(chain(optional(one_of(" \n")), grammar.start), _with_any_number(grammar))
     if shape.reader:
         number = chain(_number_start(grammar.start), ANYTHING) if shape.is_number else NOTHING
         return Grammar(either(grammar.start, number), grammar.definitions)
@@ -55,11 +61,16 @@ def other_spellings(shape: Shape[object]) -> Expression:
     return chain(one_of("".join(starts)), ANYTHING)
 
 
-def _with_any_number(rule: Expression) -> Expression:
+def _with_any_number(grammar: Grammar) -> dict[str, Expression]:
     """JSON's scalars are one lexeme among the options of a value's rule."""
-    options = rule.parts if isinstance(rule, Either) else (rule,)
-    start = either(*(_number_start(option.body) for option in options if isinstance(option, Lexeme)))
-    return rule if start == NOTHING else either(rule, Lexeme(chain(start, _REST_OF_A_JSON_NUMBER)))
+    rules = dict(_GROUP_RULES)
+    for name, body in grammar.definitions:
+        options = body.parts if isinstance(body, Either) else (body,)
+        start = either(*(_number_start(option.body) for option in options if isinstance(option, Lexeme)))
+        number = Ref(f"any number in {name}")
+        rules[number.name] = chain(start, _DIGITS, _FRACTION)
+        rules[name] = either(body, chain(number, optional(_GROUPS)))
+    return rules
 
 
 def _number_start(standard: Expression) -> Expression:
