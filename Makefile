@@ -4,21 +4,21 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 	$$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m scripts.install
 
-.PHONY: run test test-slow lint check llama benchmark
+.PHONY: run test test-slow lint check dev llama gpu benchmark
 
-run: $(VENV)/.installed  ## Open the app; pass arguments as ARGS="reflect -m smollm2-360m"
-	@test -e $(VENV)/.llama-failed || scripts/install-llama $(VENV) || \
-		echo "Starting without llama.cpp. To try the build again: make llama"
+run: | $(BIN)/pip  ## Open the app; pass arguments as ARGS="reflect -m smollm2-360m"
+	@$(INSTALL) run
 	@$(BIN)/tuichat $(ARGS)
 
-test: $(VENV)/.installed-dev  ## Tests for llama.cpp are skipped until it is built
+test: dev  ## Tests for llama.cpp are skipped until `make llama`
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m "not slow" $(ARGS)  # tests start many processes, which share bytecode
 
-test-slow: $(VENV)/.installed-dev  ## Tests on real servers and larger weights
+test-slow: dev  ## Tests on real servers and larger weights
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m slow $(ARGS)
 
-lint: $(VENV)/.installed-dev
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -26,23 +26,19 @@ lint: $(VENV)/.installed-dev
 
 check: lint test
 
-llama: $(VENV)/.installed  ## Build llama.cpp, for CUDA if the toolkit and a GPU are here
-	@scripts/install-llama $(VENV)
+dev: | $(BIN)/pip  ## Install all but llama.cpp, with the development tools
+	@$(INSTALL) dev
 
-benchmark: llama $(VENV)/.installed-dev  ## Compare with the bare engine and with peers: speed, or ARGS="--only accuracy"
+llama: | $(BIN)/pip  ## Install llama.cpp now, or replace one that leaves the GPU unused
+	@$(INSTALL) llama
+
+gpu: | $(BIN)/pip  ## Choose the builds of PyTorch and llama.cpp again, for this machine's driver
+	@$(INSTALL) gpu
+
+benchmark: llama dev  ## Compare with the bare engine and with peers: speed, or ARGS="--only accuracy"
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "tuichat needs Python 3.11 or later, and none is on the PATH."; exit 1; }
 	@echo "Making a virtual environment in $(VENV)."
 	@$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	@echo "Installing tuichat. The first time, PyTorch makes this a download of some gigabytes."
-	@$(BIN)/pip install --quiet --editable .
-	@touch $@
-
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	@echo "Installing tuichat and its development tools."
-	@$(BIN)/pip install --quiet --editable '.[dev]'
-	@touch $@ $(VENV)/.installed
