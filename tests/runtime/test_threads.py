@@ -1,5 +1,9 @@
 """A thread that a bot starts is no way around approval."""
 
+import asyncio
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tuichat import Chat, TuichatError
@@ -35,10 +39,35 @@ async def bot():
         ("(await loop.run_in_executor(None, send, 'sent'))", "not approved"),
     ],
 )
-async def test_an_effect_from_a_pool_does_not_run_unasked(tmp_path, call, error):
+@pytest.mark.parametrize("is_function", [False, True])
+async def test_an_effect_from_a_pool_does_not_run_unasked(tmp_path, call, error, is_function):
     path = tmp_path / "pooled.py"
     path.write_text(SOURCE.replace("CALL", call))
-    async with Chat(path, model=ScriptedModel({})) as chat:
+    bot = runpy.run_path(str(path))["bot"] if is_function else path
+    async with Chat(bot, model=ScriptedModel({})) as chat:
         with pytest.raises(TuichatError, match=error):
             await chat.send("Hi")
     assert not (tmp_path / "sent").exists()
+
+
+PROGRAM = """
+async def program():
+    async with Chat(bot, model=ScriptedModel({})):
+        await send("beside")
+
+def main():
+    asyncio.run(program())
+
+def later():
+    asyncio.run(send("after"))
+"""
+
+
+async def test_a_program_s_own_threads_still_run_tools(tmp_path):
+    path = tmp_path / "program.py"
+    path.write_text(SOURCE + PROGRAM)
+    program = runpy.run_path(str(path), {"Chat": Chat, "ScriptedModel": ScriptedModel})
+    for name in ("main", "later"):
+        with ThreadPoolExecutor() as pool:
+            await asyncio.wrap_future(pool.submit(program[name]))
+    assert (tmp_path / "beside").exists() and (tmp_path / "after").exists()

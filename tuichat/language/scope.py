@@ -56,6 +56,8 @@ class Scope:
 
 
 _scope = ContextVar("scope", default=Scope())  # noqa: B039  # it is frozen
+_function_folders: list[Path] = []  # one for each open chat with a function as its bot
+_thread = threading.local()
 
 
 def current_scope() -> Scope:
@@ -66,8 +68,27 @@ def has_lost_scope() -> bool:
     """Is a bot's code running on a thread that it started without its context, as a pool's are?"""
     if current_scope().files or threading.current_thread() is threading.main_thread():
         return False
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
-    return any(map(BOT_PREFIX.match, modules))
+    folders = () if getattr(_thread, "has_opened_chat", False) else tuple(_function_folders)
+    return any(
+        BOT_PREFIX.match(str(frame.f_globals.get("__name__")))
+        or Path(frame.f_code.co_filename).parent in folders
+        for frame, _ in traceback.walk_stack(None)
+        if not frame.f_code.co_filename.startswith("<frozen")
+    )
+
+
+@contextmanager
+def function_as_bot(file: Path) -> Iterator[None]:
+    """While its chat is open, the files beside a function count as the bot's code, as a loaded bot's do.
+
+    A thread that opens a chat is the program's own, though, and no bot's.
+    """
+    _thread.has_opened_chat = True
+    _function_folders.append(file.parent)
+    try:
+        yield
+    finally:
+        _function_folders.remove(file.parent)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from tuichat.language.errors import ChatEnded, Denied, ModelError, ScriptError, 
 from tuichat.language.events import Approval, Event, Notice, Rebuilt
 from tuichat.language.generation import ModelOptions, Span
 from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaults
-from tuichat.language.scope import BotFiles
+from tuichat.language.scope import BotFiles, function_as_bot
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.config import Approver, Config, StandIn
@@ -132,6 +132,8 @@ class Chat:
             if not self._resume:
                 history.start(self._journal)
                 self._cleanup.callback(history.release, self._journal)
+        if script.source is None:
+            self._cleanup.enter_context(function_as_bot(script.path))
         self._script = script
         self._cleanup.push_async_callback(self._close_interpreter)
 
