@@ -9,7 +9,7 @@ from tests.support.scripts import Events, write_bot
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.weights"]
+pytest_plugins = ["tests.support.mcp", "tests.support.weights"]
 
 
 @pytest.fixture(autouse=True)

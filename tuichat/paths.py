@@ -21,7 +21,7 @@ def _home_or(default: Path) -> Path:
 
 
 def config_folder() -> Path:
-    """Holds `settings.toml`, `models.toml` and `bots/`."""
+    """Holds `settings.toml`, `models.toml`, `mcp.json` and `bots/`."""
     return _home_or(platformdirs.user_config_path("tuichat"))
 
 

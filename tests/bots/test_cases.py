@@ -27,7 +27,8 @@ def test_each_case_expects_something_that_its_bot_can_give(name):
     script = load_script(name)
     names = HoleNames.of(script.path, script.files).literal
     for case in cases_of(name):
-        assert (case.holes or case.reply or case.calls) and {key.split(".")[0] for key in case.holes} <= names
+        assert case.holes or case.reply or case.calls is not None
+        assert {key.split(".")[0] for key in case.holes} <= names
 
 
 @pytest.mark.parametrize(

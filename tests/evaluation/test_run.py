@@ -228,3 +228,22 @@ async def test_a_slow_item_idles_no_other_and_the_window_is_bounded():
     assert len(worked) == WINDOW + 2
     release.set()
     assert await collecting == list(range(3 * WINDOW))
+
+
+async def test_an_effect_refused_inside_a_read_only_tool_is_among_the_calls(script):
+    bot = script("""
+        @tool
+        def send(to: str) -> None: ...
+
+        @tool(read_only=True)
+        async def look() -> None:
+            await send("a")
+
+        async def bot():
+            yield listen()
+            await look()
+    """)
+    calls = [{"name": "look", "arguments": {}}, {"name": "send", "arguments": {"to": "a"}}]
+    cases = [{"input": "Hi", "calls": calls}, {"input": "Hi", "calls": calls[:1]}]
+    report = await evaluate(bot, cases, ScriptedModel({}))
+    assert [case.passed for case in report.cases] == [True, False] and report.cases[0].calls == calls

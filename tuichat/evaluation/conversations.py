@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, TypeVar
@@ -48,8 +48,10 @@ class Output:
         }
 
 
-def listed(calls: Sequence[ToolRecord]) -> list[dict[str, Any]]:
-    return [{"name": one.name, "arguments": one.arguments} for one in calls if one.name not in HOUSEKEEPING]
+def listed(calls: Sequence[ToolRecord], ignored: Collection[str] = HOUSEKEEPING) -> list[dict[str, Any]]:
+    """Each call, and after it the effects inside it that were withheld."""
+    made = (pair for one in calls for pair in ((one.name, one.arguments), *one.withheld_inside))
+    return [{"name": name, "arguments": arguments} for name, arguments in made if name not in ignored]
 
 
 async def converse(chat: Chat, messages: Sequence[str]) -> Output:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tuichat.evaluation.cases import Case
 from tuichat.evaluation.cells import Ambiguous
-from tuichat.evaluation.conversations import Output
+from tuichat.evaluation.conversations import Output, listed
 from tuichat.evaluation.kept import HOUSEKEEPING
 from tuichat.evaluation.rows import folded
 from tuichat.evaluation.values import members_of, plain, same, same_arguments, tidy
@@ -135,18 +135,16 @@ def _reply_fits(expected: str | Mapping[str, str], reply: str) -> bool:
 
 def _calls(expected: list[dict[str, Any]], output: Output) -> Check:
     ignored = set(HOUSEKEEPING) - {call["name"] for call in expected}
-    made = [call for call in output.calls if call.name not in ignored] if output.last else []
+    made = listed(output.calls, ignored) if output.last else []
     passed = (
         output.last is not None
-        and [call.name for call in made] == [call["name"] for call in expected]
+        and [call["name"] for call in made] == [call["name"] for call in expected]
         and all(
-            same_arguments(wanted.get("arguments", {}), call.arguments)
+            same_arguments(wanted.get("arguments", {}), call["arguments"])
             for wanted, call in zip(expected, made, strict=True)
         )
     )
-    return Check(
-        "calls", "calls", passed, expected, [{"name": c.name, "arguments": c.arguments} for c in made]
-    )
+    return Check("calls", "calls", passed, expected, made)
 
 
 async def scored(score: Score, case: Case, output: Output) -> Check:

@@ -12,12 +12,12 @@ from tuichat.evaluation.cells import Ambiguous
 from tuichat.evaluation.values import plain, same_arguments
 from tuichat.journal.records import Failure, ToolRecord, Turn
 from tuichat.language.errors import Denied, ToolError
-from tuichat.language.tools import Tool
+from tuichat.language.tools import LISTING, Tool
 from tuichat.runtime.builtin_tools import now, random_seed
 from tuichat.runtime.tool_json import result_value
 
 EXAMPLES = "examples"  # never kept: its result follows the file of cases
-HOUSEKEEPING = (now.name, random_seed.name, EXAMPLES)  # no part of a turn's `calls`
+HOUSEKEEPING = (now.name, random_seed.name, EXAMPLES, LISTING)  # no part of a turn's `calls`
 
 Json = dict[str, Any]
 

@@ -110,7 +110,7 @@ def _same_call(expected: Any, got: Call) -> bool:
     if not isinstance(expected, dict):
         return isinstance(expected, str) and expected.strip() == got.name
     arguments = expected.get("arguments", {})
-    defaults = {name: got.tool.parameter(name).default for name in got.tool.signature.parameters}
+    defaults = {name: got.tool.parameter(name).default for name in got.tool.parameter_names}
     return (
         expected.get("name", expected.get("function")) == got.name
         and isinstance(arguments, dict)

@@ -2,11 +2,12 @@
 
 import asyncio
 import inspect
-from collections import OrderedDict
-from collections.abc import Callable, Coroutine
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Coroutine, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, TypeVar, overload
 from weakref import WeakSet
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -18,7 +19,10 @@ from tuichat.language.events import Progress
 from tuichat.language.scope import current_scope, has_lost_scope
 from tuichat.threads import in_thread
 
+T = TypeVar("T")
+
 DEFAULT_TIMEOUT = 30.0
+LISTING = "mcp_tools"  # the name of the tool whose result a server's tools are made from
 
 
 # Traces, records and approves a call for the running bot.
@@ -40,6 +44,7 @@ class Tool:
         self.confirm = confirm and not read_only
         self.timeout = timeout
         self.is_unbound = False  # a method that has yet to be given its `self`
+        self.approval_key = name  # what an "always" is remembered under
         Tool.instances.add(self)
 
     def __repr__(self) -> str:
@@ -57,6 +62,10 @@ class Tool:
     @cached_property
     def hints(self) -> dict[str, Any]:
         return callables.hints_of(self.function)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self.signature.parameters)
 
     def parameter(self, name: str) -> FieldInfo:
         """The type, constraints and default of a parameter."""
@@ -145,6 +154,59 @@ class _BoundTool(Tool):
 
     def __hash__(self) -> int:
         return hash(self.function)
+
+
+class SchemaTool(Tool):
+    """A server's tool. Its parameters are a JSON Schema's properties, whose names need not be Python's.
+
+    `function` takes them as `**arguments`. The schema refers only to its own `$defs`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        server: str,
+        name: str,
+        description: str,
+        schema: dict[str, Any],
+        read_only: bool,
+        timeout: float,
+    ) -> None:
+        super().__init__(function, name, read_only, True, timeout)
+        self.description = self.__doc__ = description
+        self.server, self.schema = server, schema
+        self.approval_key = f"{server}/{name}"
+
+    def qualified(self) -> "SchemaTool":
+        """The same tool, with its server in its name."""
+        other = copy(self)
+        other.name = other.__name__ = f"{self.server}_{self.name}"
+        Tool.instances.add(other)
+        return other
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self.schema.get("properties", ()))
+
+    def parameter(self, name: str) -> FieldInfo:
+        declared = self.schema.get("properties", {}).get(name)
+        return FieldInfo(default=declared.get("default") if isinstance(declared, dict) else None)
+
+    def _bind(self, /, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+        """Each argument under its own name, which is how calls are recorded and shown."""
+        placed = dict(zip(self.parameter_names, args, strict=False))
+        if len(placed) < len(args) or placed.keys() & kwargs:
+            raise TypeError(f"{self.name}() got too many positional arguments")
+        return inspect.BoundArguments(self.signature, OrderedDict(placed | kwargs))
+
+    def _completed(self, arguments: inspect.BoundArguments) -> inspect.BoundArguments:
+        return inspect.BoundArguments(self.signature, OrderedDict(arguments=arguments.arguments))
+
+
+def told_apart(tools: Sequence[T]) -> list[T | SchemaTool]:
+    """A server's tool that has the name of another among them is `qualified`."""
+    counts = Counter(one.name for one in {one for one in tools if isinstance(one, Tool)})
+    return [one.qualified() if isinstance(one, SchemaTool) and counts[one.name] > 1 else one for one in tools]
 
 
 class ToolTimeout(ToolError):

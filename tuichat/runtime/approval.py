@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from tuichat.journal.records import ToolRecord
 from tuichat.language.errors import Denied, TuichatError
 from tuichat.language.events import Approval, Notice
-from tuichat.language.tools import Tool, ToolTimeout
+from tuichat.language.tools import LISTING, Tool, ToolTimeout
 from tuichat.runtime.config import Config
 from tuichat.runtime.turn import TurnRun
 
@@ -27,7 +27,7 @@ class Approvals:
         async with self._asking:
             approved = self._run.journal.approved
             caution = self._caution(call, outermost)
-            if not caution and (not tool.confirm or tool.name in approved):
+            if not caution and (not tool.confirm or tool.approval_key in approved):
                 return
             try:
                 verdict = await self._config.ask(Approval(tool.name, call.arguments, caution))
@@ -35,8 +35,8 @@ class Approvals:
                 self._run.fail(error)
             if verdict == "deny":
                 raise Denied(f"{tool.name} was not approved. {caution or ''}".strip())
-            if verdict == "always" and tool.name not in approved:
-                approved.append(tool.name)
+            if verdict == "always" and tool.approval_key not in approved:
+                approved.append(tool.approval_key)
 
     def _caution(self, call: ToolRecord, outermost: ToolRecord) -> str | None:
         """Why this effect may be a repeat, if it may."""
@@ -55,7 +55,7 @@ class Approvals:
     def _check_stubs(self, tool: Tool) -> None:
         """A stub whose name fits no tool may have been meant for this one."""
         stubs, namespace = self._config.stubs, self._run.script.namespace
-        if not stubs or tool.name in stubs:
+        if not stubs or tool.name in stubs or tool.name == LISTING:  # its tools do not exist yet
             return
         names = {other.name for other in Tool.instances if namespace.sees(other.__module__)}
         for name in sorted(stubs.keys() - names):

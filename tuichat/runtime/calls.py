@@ -26,7 +26,7 @@ from tuichat.journal.records import Failure, ToolRecord
 from tuichat.language.errors import ToolError
 from tuichat.language.events import Progress, ToolStarted
 from tuichat.language.scope import current_scope, in_scope
-from tuichat.language.tools import Tool
+from tuichat.language.tools import SchemaTool, Tool
 from tuichat.runtime import trace
 from tuichat.runtime.approval import Approvals
 from tuichat.runtime.branch import Branch
@@ -75,7 +75,9 @@ class ToolHost:
         run, wanted = self.run, self._wanted(tool, arguments, branch)
         if branch.is_over or run.over.is_set() or (self._is_finishing and not run.has_record(wanted)):
             raise ToolError(f"{tool.name} did not run: tools run only during the turn that calls them.")
-        _refuse_effect_in_branch(run, tool, wanted, line)
+        # Whether a server's tool only reads is in the settings, which a replay does without.
+        if not (isinstance(tool, SchemaTool) and run.has_record(wanted)):
+            _refuse_effect_in_branch(run, tool, wanted, line)
         tool.returns  # noqa: B018  # a result that cannot be recorded is refused before anything happens
         step = await run.resolve(wanted, partial(_check_record, tool), branch.is_spare)
         run.emit(ToolStarted(step.id, tool.name, wanted.arguments, line, branch=branch.id))
@@ -178,7 +180,10 @@ class _LiveCall:
             return kept
         finally:
             if is_withheld:
-                self._run.update(self._step, withheld=True)
+                inside = self._run.record(self._step).withheld_inside
+                if call is not self._step.record:
+                    inside += ((call.name, call.arguments),)
+                self._run.update(self._step, withheld=True, withheld_inside=inside)
 
     async def _permit(self, tool: Tool, call: ToolRecord) -> None:
         """Returns once the call may run and, if it is an effect, is saved as one."""

@@ -9,7 +9,7 @@ from tuichat.language.shapes.python_types import as_shape
 from tuichat.language.shapes.scalars import integer, number
 from tuichat.language.shapes.schemas import schema
 from tuichat.language.shapes.text import choice, contains, length, quote, regex, sentences, starts_with, words
-from tuichat.language.tools import Tool
+from tuichat.language.tools import Tool, told_apart
 
 __all__ = [
     "Shape",
@@ -33,5 +33,5 @@ __all__ = [
 
 def describe(*subjects: Any) -> str:
     """Text that explains tools, shapes or types to a model."""
-    parts = (signature_of(one) if isinstance(one, Tool) else as_shape(one) for one in subjects)
+    parts = (signature_of(one) if isinstance(one, Tool) else as_shape(one) for one in told_apart(subjects))
     return "\n\n".join(part.describe() for part in parts)

@@ -15,11 +15,28 @@ from tuichat.language.shapes.errors import brief
 from tuichat.language.shapes.schemas import SchemaShape, closed_object, schema_text
 from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of, validating
 from tuichat.language.shapes.typed.sketch import Sketch
-from tuichat.language.tools import Call, Tool
+from tuichat.language.shapes.typed.value_writer import SchemaNote
+from tuichat.language.tools import Call, SchemaTool, Tool, told_apart
 
 
 class Signature:
     """A tool's parameters, as a schema for the model and as a reader of what it wrote."""
+
+    def __init__(self, tool: Tool, schema: dict[str, Any], notes: dict[str, SchemaNote]) -> None:
+        self.tool, self.schema, self.notes = tool, schema, notes
+
+    def read(self, arguments: Any) -> Call:
+        return Call(self.tool.name, arguments, self.tool)
+
+    def describe(self) -> str:
+        sketch = Sketch(self.schema, self.notes)
+        heading = f"{self.tool.name}: {' '.join(self.tool.description.split())}".removesuffix(": ")
+        form = f'{{"function": "{self.tool.name}", "arguments": {sketch.fields(self.schema)}}}'
+        return "\n".join([heading, form, *sketch.definitions()])
+
+
+class TypedSignature(Signature):
+    """That of a Python function, whose arguments are read into its parameters' types."""
 
     def __init__(self, tool: Tool) -> None:
         self.tool = tool
@@ -40,7 +57,7 @@ class Signature:
         except UNFIT as error:
             reason = reason_of(error)
             raise ShapeError(f"A model cannot call {tool.name} ({reason}): give it JSON-like types") from None
-        self.schema = self.typed.source
+        super().__init__(tool, self.typed.source, self.typed.notes)
         self.schema.pop("title", None)
 
     def _is_open_to_models(self, parameter: Parameter) -> bool:
@@ -61,14 +78,10 @@ class Signature:
         given = {self._names[key]: value for key, value in values if key in values.model_fields_set}
         return Call(self.tool.name, given, self.tool)
 
-    def describe(self) -> str:
-        sketch = Sketch(self.schema, self.typed.notes)
-        heading = f"{self.tool.name}: {' '.join(self.tool.description.split())}".removesuffix(": ")
-        form = f'{{"function": "{self.tool.name}", "arguments": {sketch.fields(self.schema)}}}'
-        return "\n".join([heading, form, *sketch.definitions()])
 
-
-signature_of = lru_cache(maxsize=REMEMBERED)(Signature)
+@lru_cache(maxsize=REMEMBERED)
+def signature_of(tool: Tool) -> Signature:
+    return Signature(tool, tool.schema, {}) if isinstance(tool, SchemaTool) else TypedSignature(tool)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -102,7 +115,7 @@ def call(*tools: Tool, optional: bool = False) -> CallShape:
 @lru_cache(maxsize=REMEMBERED)
 def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
     source = f"call({', '.join(tool.name for tool in tools)}{', optional=True' if optional else ''})"
-    signatures = {tool.name: signature_of(tool) for tool in tools}
+    signatures = {tool.name: signature_of(tool) for tool in told_apart(tools)}
     if len(signatures) < len(tools):
         raise ShapeError(f"{source}: two tools have the same name, so a model could not tell them apart")
     options = []
@@ -116,6 +129,6 @@ def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
     whole: dict[str, Any] = {"anyOf": options + [{"type": "null"}] * optional}
     if definitions:
         whole["$defs"] = definitions
-    notes = {key: note for signature in signatures.values() for key, note in signature.typed.notes.items()}
+    notes = {key: note for signature in signatures.values() for key, note in signature.notes.items()}
     noted = Noted(schema_text(whole), notes, source)
     return CallShape(noted.compile, source, signatures=signatures, optional=optional, noted=noted)

@@ -99,6 +99,8 @@ class Sketch:
             if len(words) == 2 and words[1] == ("null", []) and words[0][1]:
                 return ", ".join([words[0][0], *words[0][1], "or null"])
             return " or ".join(f"{noun} ({', '.join(rules)})" if rules else noun for noun, rules in words)
+        if isinstance(kind, list):
+            return " or ".join(self._noun(part | {"type": one}) for one in kind)
         if kind == "object":
             return self.fields(part)
         if kind == "array":

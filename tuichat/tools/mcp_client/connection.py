@@ -1,0 +1,172 @@
+"""One connection to a server, from its start to its end.
+
+Invariants:
+- One task opens and closes the SDK's client, which hangs if another task closes it.
+- A connection that has failed is closed for good.
+- Any failure is a `ToolError` with no secret in it, and with no cause that could hold one.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from contextvars import Context
+from typing import Any
+
+import httpx2
+from mcp import Client, types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from pydantic import ValidationError
+
+from tuichat.language.errors import ToolError
+from tuichat.tools.cleaning import one_line
+from tuichat.tools.mcp_client.config import Entry
+from tuichat.tools.mcp_client.content import text_of
+from tuichat.tools.mcp_client.process import ServerProcess
+from tuichat.tools.mcp_client.redaction import Redactor
+
+START_TIMEOUT = 30.0  # seconds, or the entry's timeout if that is longer
+POLL_SECONDS = 1.0
+MAX_TOOLS = 1000  # and pages of them
+MAX_REASON = 500  # characters
+MAX_EVENT = 32 << 20  # bytes of one streamed HTTP answer
+LOG_LINES = 3
+
+# The SDK logs what a server sent, secrets and escape sequences included.
+for _name in ("mcp.client", "mcp.shared", "client"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
+
+
+class SessionExpired(ToolError):
+    """The server has forgotten this connection, and so did not run the call."""
+
+
+class Connection:
+    """Owns a client and, over stdio, the server's process. Making it starts them."""
+
+    def __init__(self, entry: Entry, redact: Redactor) -> None:
+        self.entry = entry
+        self.redact = redact
+        self.tools: list[types.Tool] = []
+        self._process = None if entry.url else ServerProcess(entry)
+        self._status = 0  # of the last HTTP answer
+        self._error: BaseException | None = None
+        self._client: Client | None = None
+        self._settled, self._closing = asyncio.Event(), asyncio.Event()
+        self.closed = asyncio.create_task(self._own(), context=Context())  # the caller's would hold its bot
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self._closing.is_set() or (self._process and self._process.has_exited))
+
+    def close(self) -> None:
+        self._closing.set()
+
+    async def ready(self) -> Client:
+        await self._settled.wait()
+        if self._client is None:
+            raise self._failure("could not be reached" if self.entry.url else "did not start", self._error)
+        return self._client
+
+    async def list_tools(self) -> list[types.Tool]:
+        """Asks again, since a server's tools may change."""
+        client = await self.ready()
+        async with self._reporting():
+            self.tools = await _all_tools(client)
+        return self.tools
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
+        """The result's text, and whether it tells of an error."""
+        client = await self.ready()
+        async with self._reporting():
+            result = await client.call_tool(name, arguments)
+        return text_of(result, self.redact), result.is_error
+
+    @asynccontextmanager
+    async def _reporting(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except SessionNotFoundError:
+            self.close()
+            raise SessionExpired(f"The MCP server {self.entry.name!r} has ended the session.") from None
+        except Exception as error:
+            is_lost = isinstance(error, ConnectionClosedError) or not self.is_usable
+            if not is_lost and isinstance(error, MCPError | ValidationError):
+                raise self._failure("gave an error", error) from None
+            self.close()
+            await asyncio.wait([self.closed])  # for its last words
+            raise self._failure("stopped before it answered", self._error or error) from None
+
+    def _failure(self, what: str, error: BaseException | None) -> ToolError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, ValidationError):  # its message would quote a piece of the answer
+            reason = "its answer does not follow the protocol"
+        elif isinstance(error, httpx2.LocalProtocolError | UnicodeError | httpx2.InvalidURL):
+            reason = 'its "url" or its "headers" hold what HTTP does not allow'
+        elif self._process and self.closed.done() and not isinstance(error, ToolError):
+            reason = ""
+        else:
+            reason = str(error) or type(error).__name__
+        if self._status >= 400:
+            reason += f" (HTTP {self._status}{': check its headers' * (self._status in (401, 403))})"
+        log = self.redact(self._process.log) if self._process and self._closing.is_set() else ""
+        lines = [one_line(line, MAX_REASON) for line in log.splitlines() if line.strip()][-LOG_LINES:]
+        heading = f"The MCP server {self.entry.name!r} {what}: {one_line(self.redact(reason), MAX_REASON)}"
+        return ToolError("\n".join([heading.rstrip(":. ") + ".", *lines]))
+
+    async def _own(self) -> None:
+        seconds = max(self.entry.timeout, START_TIMEOUT)
+        transport = self._process.transport() if self._process else self._http()
+        try:
+            async with (
+                asyncio.timeout(seconds) as deadline,
+                Client(transport, cache=None, validate_tool_results=False) as client,
+            ):
+                self.tools = await _all_tools(client)
+                deadline.reschedule(None)
+                self._client = client
+                self._settled.set()
+                while self.is_usable:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._closing.wait(), POLL_SECONDS)
+        except Exception as error:
+            late = ToolError(f"it gave no answer within {seconds:g} seconds")
+            self._error = late if deadline.expired() else error
+        finally:
+            self._closing.set()
+            self._settled.set()
+
+    @asynccontextmanager
+    async def _http(self) -> AsyncIterator[Any]:
+        async def note(response: httpx2.Response) -> None:
+            if response.request.method == "POST":
+                self._status = response.status_code
+
+        url = httpx2.URL(self.entry.url)
+        auth = (url.username, url.password) if url.userinfo else None
+        async with (
+            httpx2.AsyncClient(
+                headers=self.entry.headers, auth=auth, timeout=None, event_hooks={"response": [note]}
+            ) as http,
+            streamable_http_client(
+                str(url.copy_with(userinfo=b"")), http_client=http, max_sse_event_size=MAX_EVENT
+            ) as streams,
+        ):
+            yield streams
+
+
+async def _all_tools(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    cursor = None
+    if client.server_capabilities.tools is None:
+        return tools
+    for _ in range(MAX_TOOLS):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if len(tools) > MAX_TOOLS:
+            break
+        if not (cursor := page.next_cursor):
+            return tools
+    raise ToolError(f"its list of tools is past the limit of {MAX_TOOLS:,}")

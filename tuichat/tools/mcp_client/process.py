@@ -1,0 +1,91 @@
+"""A stdio server as a process: its command line, its standard error, and a watchdog that ends it with us."""
+
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from mcp import StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+from tuichat.language.errors import ToolError
+from tuichat.threads import in_thread
+from tuichat.tools.mcp_client.config import Entry
+
+LOG_TAIL = 65_536  # bytes; far more than is shown, so that no shown secret has lost its start
+
+# The SDK gives a server a session of its own, and does not tell its id.
+_REPORT_PID = 'echo $$ >&2; exec "$@"'
+# Its input is a pipe that only we hold open. Signal 0 only checks, while the server ends by itself.
+_WATCHDOG = "read _; for s in 0 0 0 0 0 TERM 0 0 0 0 KILL; do kill -s $s -- -{} || exit; sleep 0.1; done"
+
+
+class ServerProcess:
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self._pid: int | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._log = b""
+
+    @property
+    def log(self) -> str:
+        return self._log.decode(errors="replace")
+
+    @property
+    def has_exited(self) -> bool:
+        try:
+            if self._pid:
+                os.kill(self._pid, 0)
+        except ProcessLookupError:
+            return True
+        except PermissionError:  # it has changed its user, as sudo does
+            pass
+        return False
+
+    @asynccontextmanager
+    async def transport(self) -> AsyncIterator[Any]:
+        """When it closes, the server and all that it started have ended."""
+        entry = self._entry
+        arguments = ["-c", _REPORT_PID, "sh", self._program(), *entry.command[1:]]
+        parameters = StdioServerParameters(command="/bin/sh", args=arguments, env=entry.env, cwd=entry.cwd)
+        ours, theirs = os.pipe()
+        watched = threading.Event()
+        reader = threading.Thread(target=self._read_log, args=(ours, watched), daemon=True)
+        reader.start()
+        try:
+            with os.fdopen(theirs, "w") as errlog:
+                async with stdio_client(parameters, errlog) as streams:
+                    try:
+                        yield streams
+                    finally:
+                        if watched.wait(1) and self._watchdog and self._watchdog.stdin:
+                            self._watchdog.stdin.close()
+        finally:
+            await in_thread(lambda job: (self._watchdog and self._watchdog.wait(), reader.join(1)))
+
+    def _program(self) -> str:
+        entry = self._entry
+        if not entry.cwd.is_dir():
+            raise ToolError('its "cwd" is no folder')
+        program = entry.command[0]
+        place = str(entry.cwd / program) if "/" in program else program
+        if found := shutil.which(place, path=entry.env.get("PATH")):
+            return os.path.abspath(found)  # noqa: PTH100  # following links would leave a virtual environment
+        raise ToolError(
+            f"there is no program {program.partition(' ')[0]!r}: install it, or give its full path"
+        )
+
+    def _read_log(self, descriptor: int, watched: threading.Event) -> None:
+        with os.fdopen(descriptor, "rb") as pipe:
+            if (first := pipe.readline().strip()).isdigit():
+                self._pid, nowhere = int(first), subprocess.DEVNULL
+                self._watchdog = subprocess.Popen(
+                    _WATCHDOG.format(self._pid), shell=True, start_new_session=True,
+                    stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere,
+                )  # fmt: skip
+            watched.set()
+            while chunk := pipe.read1():
+                self._log = (self._log + chunk)[-LOG_TAIL:]

@@ -1,0 +1,94 @@
+"""Takes the secrets of `mcp.json` out of text from a server.
+
+A value counts as a secret unless it is plainly a setting. Settings must stay: a server that lists its folder
+or its time zone would be useless with those blanked out.
+"""
+
+import json
+import os
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus, unquote
+
+from tuichat.tools.cleaning import plain
+from tuichat.tools.mcp_client.config import Entry
+
+MARK = "[secret]"
+SHORTEST = 4  # of a value whose name says that it is a secret
+SHORTEST_UNNAMED = 7
+
+_SECRET_NAME = re.compile(
+    r"key|token|secret|pass|(?<=[_-])pwd|auth(?!or(?!iz))|cred|cookie|\bpat\b|_pat\b", re.I
+)
+_SETTING_NAME = re.compile(
+    r"(dir|directory|folder|path|repo|repository|root|zone|\btz|tools?|toolsets|host|region|level|accept|type)$",
+    re.I,
+)
+_SETTING = re.compile(
+    r"""-{1,2}[a-z][a-z-]*                                      # a flag
+    | [A-Za-z][a-z]{0,11} | [A-Z]{1,8}                          # a word
+    | (@[a-z-]+/|mcp/)[a-z-]+(@[\w.]+)? | [a-z_-]*(mcp|server)[a-z_-]*(@[\w.]+)?  # a package
+    | [\d.]{1,15}\.\d+ | [a-z]{2}_[A-Z]{2}\.[\w-]+               # a version, an address or a locale""",
+    re.VERBOSE,
+)
+_URL = re.compile(r"[a-z][\w+.-]*://(?:([^/]*)@)?[^/?#]*([^?#]*)(.*)", re.I | re.DOTALL)
+_PAIR = re.compile(r"""([\w-]+)["']?\s*[=:]\s*["']?([^"'&;,\n]+)""")  # in a query, a header, JSON or a DSN
+_SCHEME = re.compile(r"^(bearer|basic|token) +", re.I)
+
+
+class Redactor:
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        """Takes every entry, since one server may come upon another's key, in a file for instance."""
+        found = (secret for entry in entries for pair in _named(entry) for secret in _secrets(*pair))
+        forms = {form for secret in found for form in _spellings(secret) if len(form) >= SHORTEST}
+        self._secrets = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)")
+
+    def __call__(self, text: str) -> str:
+        """Also makes it plain, which could otherwise join the halves of a secret."""
+        return self._secrets.sub(MARK, plain(text))
+
+
+def _named(entry: Entry) -> Iterator[tuple[str, str]]:
+    """Each value, with the name that it is given under."""
+    yield from (*entry.env.items(), *entry.headers.items(), *entry.variables.items(), ("", entry.url))
+    for before, argument in zip(entry.command, entry.command[1:], strict=False):
+        name, equals, value = argument.partition("=")
+        if equals and re.fullmatch(r"[\w-]+", name) and value.strip("="):
+            yield name, value
+        elif not argument.startswith("--"):
+            yield before if before.startswith("-") and "=" not in before else "", argument
+
+
+def _secrets(name: str, value: str) -> Iterator[str]:
+    value = _SCHEME.sub("", value.strip())
+    if value.lower() in ("true", "false", "none", "null") or all(map(_is_path, value.split(os.pathsep))):
+        return
+    if url := _URL.fullmatch(value):
+        if credentials := unquote(url[1] or ""):
+            yield from (credentials, credentials.partition(":")[2], b64encode(credentials.encode()).decode())
+            yield from _secrets("", credentials.partition(":")[0])
+        for segment in url[2].split("/"):
+            yield from _secrets("", unquote(segment))
+        value = unquote(url[3])
+    elif _SECRET_NAME.search(name) or (
+        len(value) >= SHORTEST_UNNAMED
+        and not _SETTING_NAME.search(name)
+        and (_SECRET_NAME.search(value) or not _SETTING.fullmatch(value))
+    ):
+        yield value
+        yield from (line.strip() for line in value.splitlines() if len(line.strip()) > 2 * SHORTEST_UNNAMED)
+    for pair in _PAIR.findall(value):
+        yield from _secrets(*pair)
+
+
+def _is_path(text: str) -> bool:
+    return text.startswith("/") and os.path.exists(text)  # noqa: PTH110  # `Path` raises for a long name
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it stands, and as it is written in JSON, a traceback, a URL or base64."""
+    secret = plain(secret)
+    quoted = (json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret))
+    encoded = b64encode(secret.encode()).decode().rstrip("=") if len(secret) >= SHORTEST else ""
+    return {secret, *(text[1:-1] for text in quoted), quote(secret, safe=""), quote_plus(secret), encoded}

@@ -1,0 +1,95 @@
+"""A tool's input schema, in the one dialect in which `call` can join it with those of other tools."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from tuichat.language.errors import ShapeError
+from tuichat.language.shapes.schemas import schema_text
+from tuichat.masks.json.keywords import NOTES, subschemas
+from tuichat.tools.cleaning import one_line
+
+Schema = dict[str, Any]
+
+MAX_SCHEMA = 50_000  # characters
+MAX_NOTE = 300  # of a parameter's description
+
+_DROPPED = ("$schema", "$id", "$anchor", "$defs", "definitions", "title", NOTES)
+
+
+def standard(written: Schema, clean: Callable[[str], str]) -> Schema:
+    """Draft 2020-12, with `clean` texts, and with all that it refers to in `$defs`. Raises `ShapeError`."""
+    if len(schema_text(written)) > MAX_SCHEMA:
+        raise ShapeError(f"its schema is past the limit of {MAX_SCHEMA:,} characters")
+    written = _cleaned(written, clean)
+    resolver = Registry().with_resource("", DRAFT202012.create_resource(written)).resolver()
+    names: dict[str, str] = {}  # in `$defs`, by the reference as it was written
+    definitions: Schema = {}
+
+    def convert(source: Any) -> Any:
+        schema = deepcopy(source)
+        for part in subschemas(schema):
+            _upgrade(part)
+            if isinstance(ref := part.get("$ref"), str):
+                part["$ref"] = f"#/$defs/{names.get(ref) or define(ref)}"
+        return schema
+
+    def define(ref: str) -> str:
+        stem = "".join(filter(str.isalnum, ref.rpartition("/")[2])) or "Arguments"
+        name = names[ref] = f"{stem}_{len(names)}" if stem in names.values() else stem
+        definitions[name] = convert(resolver.lookup(ref).contents) or {}
+        return name
+
+    try:
+        root = (
+            resolver.lookup(written["$ref"]).contents
+            if written.keys() & {"$ref", "properties"} == {"$ref"}
+            else written
+        )
+        schema: Schema = convert(root) | {"type": "object"} | ({"$defs": definitions} if definitions else {})
+    except (Unresolvable, ValueError, TypeError, AttributeError, RecursionError):
+        raise ShapeError("its schema has a $ref that leads to no schema within it") from None
+    if error := best_match(Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors(schema)):
+        raise ShapeError(f"its schema is invalid at {error.json_path}")
+    if schema.keys() <= {"type", "properties", "required", "description"} and not schema.get("required"):
+        schema["additionalProperties"] = False  # or the model could invent arguments for a tool that has none
+    return schema
+
+
+def without_patterns(schema: Schema) -> Schema:
+    loose = deepcopy(schema)
+    for part in subschemas(loose):
+        part.pop("pattern", None)
+    return loose
+
+
+def _cleaned(value: Any, clean: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {clean(key): _cleaned(inner, clean) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(inner, clean) for inner in value]
+    return clean(value) if isinstance(value, str) else value
+
+
+def _upgrade(part: Schema) -> None:
+    for keyword in _DROPPED:
+        part.pop(keyword, None)
+    if isinstance(part.get("description"), str):
+        part["description"] = one_line(part["description"], MAX_NOTE)
+    if isinstance(properties := part.get("properties"), dict):
+        part["properties"] = {
+            key: {} if one is True else one for key, one in properties.items() if one is not False
+        }
+    if isinstance(part.get("items"), list):
+        part["prefixItems"] = part.pop("items")
+        if "additionalItems" in part:
+            part["items"] = part.pop("additionalItems")
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and bound in part:
+            part[exclusive] = part.pop(bound)
