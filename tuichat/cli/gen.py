@@ -1,43 +1,55 @@
 """`tuichat gen`"""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 from tuichat.cli.console import Console
-from tuichat.cli.headless import is_piped, read_message, run_with_models
+from tuichat.cli.headless import files_option, is_piped, read_message, run_with_models
 from tuichat.cli.options import ModelChoice, model_options
 from tuichat.language import shapes, steps
+from tuichat.language.attachments import read_files, with_files
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 
-_FILE = click.Path(path_type=Path, dir_okay=False)
-
 
 @click.command()
-@click.argument("prompt", required=False)
-@click.option("--grammar", type=_FILE, help="A GBNF or Lark file, or a shipped one such as json.gbnf.")
-@click.option("--schema", type=_FILE, help="A JSON Schema file.")
+@click.argument("words", nargs=-1, metavar="[PROMPT]...")
+@files_option
+@click.option("--system", metavar="TEXT", help="The system prompt.")
+@click.option(
+    "--grammar",
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="A GBNF or Lark file, or a shipped one such as json.gbnf.",
+)
+@click.option("--schema", type=click.Path(), metavar="FILE|JSON", help="A JSON Schema, or its file.")
 @click.option("--regex", metavar="PATTERN", help="A Python regex that the whole reply matches.")
 @click.option("--choice", "options", multiple=True, metavar="TEXT", help="One of the replies allowed.")
 @model_options
 def gen(
-    prompt: str | None,
+    words: tuple[str, ...],
+    paths: tuple[str, ...],
+    system: str | None,
     grammar: Path | None,
-    schema: Path | None,
+    schema: str | None,
     regex: str | None,
     options: tuple[str, ...],
     choice: ModelChoice,
 ) -> None:
     """Write one constrained reply. Piped stdin joins the prompt."""
     shape = _shape(grammar, schema, regex, options)
-    text = "\n\n".join(filter(None, [prompt, read_message() if is_piped() else None]))
+    files = read_files(paths)
+    prompt = "\n\n".join(filter(None, [" ".join(words), read_message() if is_piped() else None]))
+    text = with_files(files, prompt)
     if not text.strip():
         raise click.UsageError("Give a PROMPT, or pipe one in.")
     console = Console(exact=shape is not str)  # stripping control characters could break the shape
 
     async def bot() -> steps.Steps:
+        if system:
+            yield steps.system(system)
         yield steps.listen()
         yield steps.answer(shape)
 
@@ -49,13 +61,22 @@ def gen(
     run_with_models(choice, console, reply)
 
 
-def _shape(grammar: Path | None, schema: Path | None, regex: str | None, options: tuple[str, ...]) -> Any:
+def _shape(grammar: Path | None, schema: str | None, regex: str | None, options: tuple[str, ...]) -> Any:
     if sum(given is not None for given in (grammar, schema, regex, options or None)) > 1:
         raise click.UsageError("Give only one of --grammar, --schema, --regex and --choice.")
     if grammar:
         return shapes.grammar(grammar)
-    if schema:
-        return shapes.schema(schema)
+    if schema is not None:
+        return shapes.schema(_schema(schema))
     if regex is not None:
         return shapes.regex(regex)
     return shapes.choice(*options) if options else str
+
+
+def _schema(given: str) -> Any:
+    if not given.lstrip().startswith("{"):
+        return Path(given)
+    try:
+        return json.loads(given)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"it is not JSON: {error}.", param_hint="--schema") from None

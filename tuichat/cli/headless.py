@@ -10,6 +10,8 @@ from io import TextIOWrapper
 from types import FrameType
 from typing import TextIO
 
+import click
+
 from tuichat.bots.namespace import in_script
 from tuichat.cli.console import Console, printable_stream
 from tuichat.cli.options import ModelChoice
@@ -19,6 +21,16 @@ from tuichat.signals import handling
 
 INPUT_LIMIT = 4_000_000  # characters in one message; far past any context
 EXIT_SECONDS = 15  # from SIGTERM or SIGHUP until the process ends, even if a full pipe holds it up
+
+files_option = click.option(
+    "-f",
+    "--file",
+    "paths",
+    type=click.Path(readable=False),
+    multiple=True,
+    metavar="FILE",
+    help="Puts a text file into the message. Can be repeated.",
+)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -17,7 +17,7 @@ from tuichat.terminal import printable
 def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str | None) -> None:
     """List or search saved conversations.
 
-    Newest first: all, or those with every word of QUERY.
+    Newest first: all, or those with every word of QUERY, each with the text that matches.
     """
     if sum(map(bool, (query, rename, delete is not None))) > 1:
         raise click.UsageError("Give only one of QUERY, --rename and --delete.")
@@ -30,6 +30,8 @@ def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str 
             for found in store.search(" ".join(query)):
                 when = datetime.fromtimestamp(found.updated).strftime("%Y-%m-%d %H:%M")
                 click.echo(printable(f"{found.id}  {when}  {Path(found.bot).stem:12}  {found.title}"))
+                if found.excerpt:
+                    click.echo(printable(f"    {found.excerpt}"))
 
 
 @click.command()

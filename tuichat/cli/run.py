@@ -7,9 +7,10 @@ import click
 from tuichat.bots.script import load_script
 from tuichat.cli.console import Console
 from tuichat.cli.each import run_each
-from tuichat.cli.headless import read_message, run_with_models, standard_input
+from tuichat.cli.headless import files_option, is_piped, read_message, run_with_models, standard_input
 from tuichat.cli.options import ModelChoice, complete_bot, model_options, parameters_option, resume_options
 from tuichat.cli.resuming import bot_and_conversation
+from tuichat.language.attachments import Attachment, read_files, with_files
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 
@@ -17,6 +18,7 @@ from tuichat.runtime.chat import Chat
 @click.command()
 @click.argument("bot", shell_complete=complete_bot)
 @click.argument("messages", nargs=-1, metavar="[MESSAGE]...")
+@files_option
 @click.option("--each", is_flag=True, help="A fresh conversation and a JSON row for each line of stdin.")
 @click.option(
     "--input", "column", metavar="FIELD", help="With --each: stdin is JSONL or CSV; sends this field."
@@ -29,6 +31,7 @@ from tuichat.runtime.chat import Chat
 def run(
     bot: str,
     messages: tuple[str, ...],
+    paths: tuple[str, ...],
     each: bool,
     column: str | None,
     events: bool,
@@ -40,15 +43,16 @@ def run(
 ) -> None:
     """Run a bot without the screen: one turn for each message.
 
-    With no message, stdin is one. Replies go to stdout, and all else to stderr.
+    With no message, stdin is one. Files join the first. Replies go to stdout, and all else to stderr.
     """
-    if each and (messages or events or latest or resume):
+    if each and (messages or paths or events or latest or resume):
         raise click.UsageError(
-            "--each reads stdin and writes rows: it takes no MESSAGE, --events, -c or --resume."
+            "--each reads stdin and writes rows: it takes no MESSAGE, -f, --events, -c or --resume."
         )
     if column is not None and not each:
         raise click.UsageError("--input names a field of the rows that --each reads: add --each.")
     path, conversation = bot_and_conversation(bot, latest, resume)
+    files = read_files(paths)
     console = Console(replies=not each, as_events=events, yes=yes)
     new_chat = partial(
         Chat, parameters=parameters, approve=console.approve, on_event=console.show, **choice.defaults
@@ -60,8 +64,9 @@ def run(
             await chat.open()
             await models.get()
             await chat.start()
-            for message in messages or ([] if chat.ended and not conversation else _piped(console)):
-                await chat.send(message)
+            if messages or files or conversation or not chat.ended:
+                for message in _messages(messages, files, console):
+                    await chat.send(message)
         finally:
             await chat.close()
 
@@ -71,7 +76,11 @@ def run(
     run_with_models(choice, console, each_line if each else converse)
 
 
-def _piped(console: Console) -> list[str]:
+def _messages(given: tuple[str, ...], files: list[Attachment], console: Console) -> list[str]:
+    if given:
+        return [with_files(files, given[0]), *given[1:]]
+    if files:
+        return [with_files(files, read_message() if is_piped() else "")]
     if standard_input().isatty():
         console.note("tuichat: type a message, then Ctrl+D.")
     message = read_message()

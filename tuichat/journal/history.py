@@ -1,6 +1,8 @@
 """Saved conversations. Several instances share the store; each conversation has one writer at a time."""
 
+from bisect import bisect_right
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +18,7 @@ from tuichat.text import as_text
 # With casts, so that a damaged row is listed, and can be deleted.
 _LISTING = """SELECT id, CAST(coalesce(title, '') AS TEXT), CAST(bot AS TEXT), CAST(updated AS REAL)
     FROM conversations"""
+_BEFORE, _AFTER = 24, 72  # characters of an excerpt, around the start of its match
 
 
 class History:
@@ -45,7 +48,24 @@ class History:
             f"{_LISTING} WHERE title IS NOT NULL{holds_word * len(words)} ORDER BY updated DESC",
             *(word for word in words for _ in range(3)),
         )
-        return [ConversationListing(*row) for row in rows]
+        return [ConversationListing(*row, self._excerpt(row[0], words)) for row in rows]
+
+    def _excerpt(self, conversation: str, words: list[str]) -> str:
+        """From the first turn that has the most of the words."""
+        if not words:
+            return ""
+        count = " + ".join(["(instr(searched, ?) > 0)"] * len(words))
+        rows = self._database.rows(
+            f"""SELECT json_extract(text, '$.message'), json_extract(text, '$.reply')
+            FROM (SELECT CAST(body AS TEXT) AS text, position, {count} AS found
+                FROM turns WHERE conversation = ?)
+            WHERE found AND json_valid(text) ORDER BY found DESC, position LIMIT 1""",
+            *words,
+            conversation,
+        )
+        texts = [text for row in rows for text in row if isinstance(text, str)]
+        best = max(texts, key=lambda text: sum(word in text.casefold() for word in words), default="")
+        return _around(" ".join(best.split()), words)
 
     def latest(self, bot: Path) -> str | None:
         return next(
@@ -101,3 +121,14 @@ class History:
             self._database.rows("DELETE FROM conversations WHERE id = ?", id)
         finally:
             self._locks.drop(id)
+
+
+def _around(text: str, words: list[str]) -> str:
+    folded = text.casefold()
+    place = min((folded.find(word) for word in words if word in folded), default=0)
+    if len(folded) != len(text):  # ß folds to two letters
+        place = bisect_right(list(accumulate(len(letter.casefold()) for letter in text[:place])), place)
+    start, end = max(0, place - _BEFORE), place + _AFTER
+    if start:
+        start = text.find(" ", start, place) + 1 or start
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))

@@ -19,6 +19,7 @@ from tuichat.journal import encoding
 from tuichat.journal.database import Database
 from tuichat.journal.records import Details, Record, SayRecord, Setup, Turn
 from tuichat.journal.tree import Journal
+from tuichat.language.attachments import split_files
 from tuichat.language.errors import HistoryError
 from tuichat.text import as_text
 
@@ -177,7 +178,8 @@ def _title(turn: Turn, changed: Iterable[Record]) -> str | None:
     """None while there is nothing to keep: a bot's fixed greeting alone is no conversation."""
     is_final = turn.reply and (turn.ended or turn.status == "stopped")
     if turn.message is not None or is_final:
-        text = turn.reply if turn.message is None else turn.message
+        files, words = split_files(turn.reply if turn.message is None else turn.message)
+        text = words or ", ".join(file.name for file in files)
         return " ".join(text[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH] or UNTITLED
     did_work = any(record.is_binding and not isinstance(record, SayRecord) for record in changed)
     return UNTITLED if did_work else None

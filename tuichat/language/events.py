@@ -182,6 +182,7 @@ class TurnEnded(Event):
     forward_passes: int = 0
     seconds: float = 0.0
     cuts: tuple[str, ...] = ()  # what was cut, in words: "the reply", "the hole 'plan'", "a thought"
+    model: str = ""  # the one that wrote the reply or, for a reply that the script says, its last hole
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,6 +225,7 @@ class ConversationListing:
     title: str
     bot: str  # the path of its file
     updated: float  # seconds since the epoch
+    excerpt: str = ""  # in a search: the words around the first match in a message or a reply
 
 
 @dataclass(frozen=True, slots=True)

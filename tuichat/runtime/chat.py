@@ -19,6 +19,7 @@ from tuichat.bots.script import Bot, Script, load_file, load_script
 from tuichat.journal.history import History
 from tuichat.journal.records import Details, HoleRecord, Record, Setup, Turn
 from tuichat.journal.tree import Journal
+from tuichat.language.attachments import split_files
 from tuichat.language.errors import ChatEnded, Denied, ModelError, ScriptError, TuichatError
 from tuichat.language.events import Approval, Event, Notice, Rebuilt
 from tuichat.language.generation import ModelOptions, Span
@@ -314,6 +315,10 @@ class Chat:
         return await self._redo(self.script, turn, given=given)
 
     async def _check_size(self, message: str) -> None:
+        if isinstance(message, str) and split_files(message)[0]:
+            # Files are measured before they become a turn, even if that means waiting for the model.
+            await self._config.models.get()
+            await self._ready()
         interpreter = self._interpreter
         is_added = interpreter and interpreter.listening and interpreter.listening.add
         transcript = interpreter.transcript if interpreter and is_added else None

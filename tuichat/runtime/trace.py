@@ -18,9 +18,11 @@ def turn_started(journal: Journal, turn: Turn, previous_reply: str | None = None
 
 def turn_ended(turn: Turn, line: int | None = None) -> events.TurnEnded:
     status = _STATUS.get(turn.status, "stopped")
+    holes = [record for record in turn.records if isinstance(record, HoleRecord) and record.model]
+    authors = [hole for hole in holes if hole.visible] or holes
     return events.TurnEnded(
         turn.id, status, turn.reply, bool(turn.cuts), turn.ended, turn.error, line, **asdict(turn.usage),
-        seconds=turn.seconds, cuts=turn.cuts,
+        seconds=turn.seconds, cuts=turn.cuts, model=authors[-1].model if authors else "",
     )  # fmt: skip
 
 

@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from copy import copy
 
+from tuichat.language.attachments import split_files
 from tuichat.language.errors import ContextError
 from tuichat.language.events import Notice, TurnsDropped
 from tuichat.language.generation import ModelInfo, Prompt, Think
@@ -19,6 +20,7 @@ from tuichat.text import as_text
 
 MESSAGE_LIMIT = 200_000  # characters; raised for a model whose context could hold more
 CHARACTERS_A_TOKEN = 8  # more than any real text has
+REPLY_SHARE = 16  # a message with files must leave a sixteenth of the context for the reply
 CLIP_STEPS = 16  # a long text is shortened by sixteenths, so that the prompt stays the same for a few turns
 
 
@@ -117,14 +119,17 @@ async def check_message(message: str, model: Model | None, transcript: Transcrip
         raise TypeError(f"A message is text, not {type(message).__name__}")
     context = model.info.context if model else 0
     limit = max(MESSAGE_LIMIT, context * CHARACTERS_A_TOKEN)
+    names = ", ".join(file.name for file in split_files(message)[0])
+    subject = f"The message with {names}" if names else "The message"
     if len(message) > limit:
-        raise ContextError(f"The message has {len(message):,} characters; the limit is {limit:,}.")
+        raise ContextError(f"{subject} has {len(message):,} characters; the limit is {limit:,}.")
     if model and transcript:
         size = await model.count(transcript.smallest_prompt(as_text(message)))
-        if size >= context:
+        if size >= context - (context // REPLY_SHARE if names else 0):
             raise ContextError(
-                f"The message is too long: with the bot's own text it takes {size:,} tokens, and the "
-                f"context of {model.info.name} holds {context:,}. Shorten it, or raise --context."
+                f"{subject} is too long: with the bot's own text it takes {size:,} tokens, and the "
+                f"context of {model.info.name} holds {context:,}, the reply included. Shorten it, or raise "
+                "--context."
             )
 
 

@@ -21,7 +21,7 @@ SCOPES = {
 }
 _SCOPES_WITHOUT_TYPING = {"chat", "trace", "inspector", "pin"}
 # These are newer than some people's settings, so their default keys give way to a setting.
-_GIVE_WAY = {"cases", "pin_last", "pin_turn", "rerun"}
+_GIVE_WAY = {"cases", "complete_path", "pin_last", "pin_turn", "rerun"}
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ ACTIONS = (
     Action("app", "zoom", "f5", "Zoom this pane, or show all again"),
     Action("app", "hide", "f9", "Hide this pane"),
     Action("app", "bots", "f6", "Choose a bot"),
+    Action("app", "settings", "", "Set the bot's parameters, sampling and thinking"),
     Action("app", "new_bot", "", "Start a new bot"),
     Action("app", "models", "f7", "Choose a model"),
     Action("app", "conversations", "f8", "Resume, rename, export or delete a conversation"),
@@ -65,6 +66,8 @@ ACTIONS = (
     Action("app", "quit", "ctrl+q", "Quit"),
     Action("input", "send", "enter", "Send"),
     Action("input", "newline", "ctrl+j shift+enter", "Add a line"),
+    Action("input", "complete_path", "tab", "Complete the @path of a file to attach"),
+    Action("input", "slash", "/", "Search all commands, if the input is empty"),
     Action("input", "recall_older", "up", "Recall an earlier message"),
     Action("input", "recall_newer", "down", "Recall a later message"),
     Action("question", "approve", "ctrl+o", "Approve once"),

@@ -8,7 +8,8 @@ from textual.app import App
 from tuichat import paths
 from tuichat.kernel.messages import Stop
 from tuichat.ui.commands.copying import copy
-from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
+from tuichat.ui.dialogs.palette import Palette
+from tuichat.ui.dialogs.picker import PickerItem
 from tuichat.ui.dialogs.reader import ReaderDialog
 from tuichat.ui.dispatch import perform
 from tuichat.ui.keys import ACTIONS
@@ -28,6 +29,7 @@ class General:
         self.session = session
         self.composer = composer
         self._handlers = (self, *others)
+        composer.open_palette = partial(self.action_palette, composer)
 
     def action_stop(self) -> None:
         """A download is cancelled only from the input, so that leaving a pane never does it."""
@@ -55,7 +57,7 @@ class General:
         rows = partial(help_rows, self.session.keys, str(paths.config_folder() / "settings.toml"))
         self.app.push_screen(ReaderDialog(self.session, "Help", rows))
 
-    def action_palette(self) -> None:
+    def action_palette(self, slashed: Composer | None = None) -> None:
         label = self.session.keys.label
         choices = [
             PickerItem(action.title, "", partial(self._perform, action.name), label(action.name) + place)
@@ -63,7 +65,7 @@ class General:
             for action in ACTIONS
             if action.scope == scope and action.name not in _NOT_IN_PALETTE
         ]
-        self.app.push_screen(Picker(self.session, "Commands", partial(matching, choices), "Search"))
+        self.app.push_screen(Palette(self.session, choices, slashed))
 
     def _perform(self, action: str) -> None:
         for handler in self._handlers:

@@ -1,16 +1,45 @@
 """The history: search, resume, rename, export and delete."""
 
+import re
 import time
 from functools import partial
 from pathlib import Path
 
+from textual.widget import Widget
+
 from tuichat.kernel.messages import Command, Delete, ListConversations, Open, Rename
 from tuichat.language.events import ConversationListing
 from tuichat.ui.commands.exporting import export
-from tuichat.ui.dialogs.picker import Picker, PickerItem, ask
+from tuichat.ui.dialogs.picker import Choices, Picker, PickerItem, ask
 from tuichat.ui.dialogs.prompt import PromptDialog
+from tuichat.ui.layout.rows import Fragment, Row, fit
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
+
+
+class Matches(Choices):
+    """During a search, each conversation has a second row: the text that matches."""
+
+    def _excerpts(self) -> list[str]:
+        listed = self.picker.session.conversations
+        excerpts = [found.excerpt for found in listed.conversations] if listed else []
+        return excerpts if any(excerpts) and len(excerpts) == len(self.picker.choices()) else []
+
+    def natural_height(self, width: int) -> int:
+        height = super().natural_height(width)
+        return 2 * max(1, min(height, (self.app.size.height - 10) // 2)) if self._excerpts() else height
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        if not (excerpts := self._excerpts()):
+            return super().draw(width, height)
+        words = "|".join(map(re.escape, self.picker.field.text.split())) or "$"
+        rows = []
+        for row in super().draw(width, max(1, height // 2)):
+            target = row[0].target
+            pieces = re.split(f"({words})", excerpts[int(target or 0)], flags=re.IGNORECASE)
+            marked = (Fragment(text, "warning strong" if n % 2 else "muted") for n, text in enumerate(pieces))
+            rows += [row, fit([Fragment("     ", target=target), *marked], width - 1)]
+        return rows
 
 
 class Conversations(Picker):
@@ -24,6 +53,9 @@ class Conversations(Picker):
         self._choices: list[PickerItem] = []
         session.conversations = None
         session.send(ListConversations())
+
+    def parts(self) -> list[Widget]:
+        return [self.field, Matches(self)]
 
     def hints(self) -> list[Hint]:
         label = self.session.keys.label

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from tuichat.language.attachments import split_files
 from tuichat.language.events import TurnEnded
-from tuichat.ui.layout.markdown import MarkdownStream, markdown_rows
+from tuichat.ui.layout.markdown import MarkdownStream, literal_rows, markdown_rows
 from tuichat.ui.layout.notes import note_rows
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, shortened, wrap_text
+from tuichat.ui.state.authors import Authors
 from tuichat.ui.state.timeline import TurnBlock
 
 _LABEL = 5
@@ -15,16 +17,15 @@ _LONGEST_MESSAGE = 20_000  # characters shown
 _CARET = Fragment("▌", "accent")
 
 
-def turn_rows(turn: TurnBlock, width: int, stream: MarkdownStream) -> list[Row]:
+def turn_rows(turn: TurnBlock, width: int, stream: MarkdownStream, authors: Authors) -> list[Row]:
     start, inner = turn.start, width - _LABEL
     rows: list[Row] = []
     if start.carried_over:
         text = f"The script began again here, so its variables were reset. {start.carried_over}"
         rows += [*note_rows(text, "warning", width), BLANK]
     if start.message is not None:
-        message = wrap_text(shortened(start.message, _LONGEST_MESSAGE), inner, "strong")
-        rows += [*_labelled("You", "user", message), BLANK]
-    if reply := _reply(turn, inner, stream):
+        rows += [*_labelled("You", "user", _message(start.message, inner)), BLANK]
+    if reply := _reply(turn, inner, stream, authors):
         rows += [*reply, BLANK]
     owner = Fragment("", target=start.turn)
     return [(owner, *row) for row in rows[:-1]] + rows[-1:]
@@ -34,19 +35,28 @@ def _labelled(label: str, style: str, rows: list[Row]) -> list[Row]:
     return hang([Fragment(label, f"{style} strong"), Fragment(" " * (_LABEL - len(label)))], rows)
 
 
-def _reply(turn: TurnBlock, width: int, stream: MarkdownStream) -> list[Row]:
+def _message(message: str, width: int) -> list[Row]:
+    files, words = split_files(message)
+    rows = [row for file in files for row in wrap_text(f"@ {file.summary}", width, "accent")]
+    return rows + (literal_rows(shortened(words, _LONGEST_MESSAGE), width, "strong") if words else [])
+
+
+def _reply(turn: TurnBlock, width: int, stream: MarkdownStream, authors: Authors) -> list[Row]:
     before = turn.start.previous_reply
     if turn.end and before == turn.reply:
         before = None
     beside = bool(before) and width >= _SIDE_BY_SIDE
     column = (width - 7) // 2 if beside else width
-    now = _body(turn, column, stream) + list(_marks(turn, column))
+    now = _body(turn, column, stream) + list(_marks(turn, column, authors))
     if not now and turn.start.message is None:
         return []
     now = _labelled("Bot", "bot", now or [(Fragment("(no reply)", "muted"),)])
     if not before:
         return now
-    was = _labelled("Was", "muted", [_faded(row) for row in markdown_rows(before, column)])
+    was = [_faded(row) for row in markdown_rows(before, column)]
+    if authors.differ and (model := authors.previous.get(turn.start.turn)):
+        was += wrap_text(f"by {model}", column, "muted")
+    was = _labelled("Was", "muted", was)
     if not beside:
         return [*was, BLANK, *now]
     return [(*fit(old, column + _LABEL + 2), *new) for old, new in zip_longest(was, now, fillvalue=BLANK)]
@@ -67,13 +77,15 @@ def _body(turn: TurnBlock, width: int, stream: MarkdownStream) -> list[Row]:
     return [*rows[:-1], (*(rows[-1] if rows else BLANK), _CARET)]
 
 
-def _marks(turn: TurnBlock, width: int) -> Iterator[Row]:
+def _marks(turn: TurnBlock, width: int, authors: Authors) -> Iterator[Row]:
     start = turn.start
     if turn.end:
         yield from _ending(turn.end, width)
     facts = []
     if len(start.branches) > 1 and start.turn in start.branches and turn.targets:
         facts.append(f"‹ {start.branches.index(start.turn) + 1}/{len(start.branches)} ›")
+    if turn.end and turn.reply and turn.end.model and authors.differ:
+        facts.append(f"by {turn.end.model}")
     if turn.end and turn.reply and turn.reply == start.previous_reply:
         facts.append("the same as before")
     if facts:

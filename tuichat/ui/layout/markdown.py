@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode
 
 _STYLES = {"strong": "strong", "em": "emphasis", "s": "strike", "link": "link"}
+_CODE_SPAN = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 _HALF_A_FENCE = re.compile(r"\n *(`{1,2}|~{1,2})\Z")
 
 
@@ -42,6 +43,24 @@ def code_blocks(text: str) -> list[str]:
         for token in _parser(inline=False).parse(printable(text))
         if token.type in {"fence", "code_block"}
     ]
+
+
+def literal_rows(text: str, width: int, style: str) -> list[Row]:
+    """As it was written, except that fenced and inline code look like code."""
+    text = printable(text)
+    lines, done = text.split("\n"), 0
+    rows: list[Row] = []
+    for block in _parse(text):
+        if block.type == "fence" and block.map:
+            rows += _prose(lines[done : block.map[0]], width, style) + _block(block, width, growing=False)
+            done = block.map[1]
+    return rows + _prose(lines[done:], width, style)
+
+
+def _prose(lines: list[str], width: int, style: str) -> list[Row]:
+    pieces = _CODE_SPAN.split("\n".join(lines))
+    styled = (Fragment(text, "code" if index % 2 else style) for index, text in enumerate(pieces))
+    return wrap(styled, width) if lines else []
 
 
 class MarkdownStream:

@@ -1,9 +1,9 @@
-"""Replaces a long paste with a short label, to keep the input fast."""
+"""Stands a short label in the input for a long paste, or for the files of an old message."""
 
 import re
 
 LONGEST_INLINE = 10_000  # characters
-_LABEL = re.compile(r"⟦text \d+: [\d,]+ characters⟧")
+_LABEL = re.compile(r"⟦\w+ \d+: [^⟦⟧\n]*⟧")
 
 
 class Pastes:
@@ -11,10 +11,9 @@ class Pastes:
         self._texts: dict[str, str] = {}
         self._labels: dict[str, str] = {}
 
-    def fold(self, text: str) -> str:
-        if len(text) <= LONGEST_INLINE:
-            return text
-        label = self._labels.setdefault(text, f"⟦text {len(self._labels) + 1}: {len(text):,} characters⟧")
+    def fold(self, text: str, kind: str, about: str) -> str:
+        about = re.sub("[⟦⟧@]", "_", about)
+        label = self._labels.setdefault(text, f"⟦{kind} {len(self._labels) + 1}: {about}⟧")
         self._texts[label] = text
         return label
 

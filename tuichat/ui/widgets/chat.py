@@ -6,6 +6,7 @@ from textual.app import ComposeResult
 from textual.widget import Widget
 
 from tuichat.kernel.messages import CaseOpened, KernelDied, Opened, Redo, Rerun, SwitchBranch
+from tuichat.language.attachments import split_files
 from tuichat.language.events import Event, Rebuilt, TurnStarted
 from tuichat.ui.commands import copying
 from tuichat.ui.dialogs.pin import PinDialog
@@ -15,6 +16,7 @@ from tuichat.ui.layout.notes import note_rows
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.layout.welcome import welcome_rows
+from tuichat.ui.state.authors import Authors
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import Block, Note, TurnBlock
 from tuichat.ui.widgets.blocks import BlockView
@@ -29,6 +31,15 @@ class ChatView(BlockView, can_focus=True):
         self.session = session
         self._description = description
         self._stream = MarkdownStream()
+        self._authors = Authors()
+        session.listeners.append(self._note_authors)
+
+    def _note_authors(self, event: Event) -> None:
+        differed = self._authors.differ
+        self._authors.apply(event)
+        if self._authors.differ != differed:
+            for block in self.blocks():
+                block.touch()
 
     def blocks(self) -> Sequence[Block]:
         return self.session.timeline.chat
@@ -36,7 +47,7 @@ class ChatView(BlockView, can_focus=True):
     def lay_out(self, block: Block, width: int) -> list[Row]:
         if isinstance(block, Note):
             return [*note_rows(block.text, block.kind, width), BLANK]
-        return turn_rows(block, width, self._stream) if isinstance(block, TurnBlock) else []
+        return turn_rows(block, width, self._stream, self._authors) if isinstance(block, TurnBlock) else []
 
     def draw(self, width: int, height: int) -> list[Row]:
         rows = super().draw(width, height)
@@ -93,11 +104,24 @@ class ChatPane(Pane):
         self.view.sync()
         self._remarks.sync()
 
+    def on_text_area_selection_changed(self) -> None:
+        self._remarks.sync()
+
+    def on_text_area_changed(self) -> None:
+        self._remarks.sync()
+
     def _remark_rows(self, width: int) -> list[Row]:
         """Always one row, so that the chat never jumps."""
+        if paths := self.composer.offered_paths():
+            names = "  ".join(path[path.rstrip("/").rfind("/") + 1 :] for path in paths[:width])
+            key = Fragment(f" {self.session.keys.label('complete_path')} ", "key")
+            return [fit([key, Fragment(names, "muted")], width)]
+        if paths := self.composer.attached_paths():
+            return [fit([Fragment(" attaches ", "muted"), Fragment(", ".join(paths), "accent")], width)]
         if waiting := self.session.waiting:
             more = f"{len(waiting)} messages wait: " if len(waiting) > 1 else "waiting: "
-            return [fit([Fragment(f" {more}", "accent"), Fragment(waiting[-1], "muted")], width)]
+            words = split_files(waiting[-1])[1] or waiting[-1]
+            return [fit([Fragment(f" {more}", "accent"), Fragment(words, "muted")], width)]
         if self.composer.editing:
             return [fit([Fragment(" ✎ Editing an earlier message", "warning")], width)]
         if self.view.window.more_below():

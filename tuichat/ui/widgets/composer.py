@@ -1,12 +1,15 @@
 """Where the user writes a message. Nothing typed here is dropped: it is sent, kept or can be recalled."""
 
 from collections.abc import Callable
+from os.path import commonprefix
 
 from textual.timer import Timer
 
 from tuichat.kernel.messages import ReadAhead, Redo, Refused, Send
+from tuichat.language.attachments import AttachmentError, read_files, split_files, with_files
 from tuichat.language.events import Event
 from tuichat.terminal import printable
+from tuichat.ui.files import mentions
 from tuichat.ui.files.script import line_feeds
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.pastes import LONGEST_INLINE, Pastes
@@ -18,6 +21,8 @@ READ_AHEAD_SECONDS = 0.25  # between read-aheads, also while typing goes on
 
 
 class Composer(TextBox):
+    """Its `text` may hold labels, `@path` and `\\@`. A message has what they stand for."""
+
     KEY_SCOPES = ("input",)
 
     def __init__(self, session: Session, sent: Callable[[], None]) -> None:
@@ -25,23 +30,28 @@ class Composer(TextBox):
         self.match_cursor_bracket = False
         self.session = session
         self.editing: TurnBlock | None = None
+        self.open_palette: Callable[[], None] = lambda: None
         self._sent = sent
         self._pastes = Pastes()
         self._aside = ""  # the unsent text, while an old message is being edited or recalled
         self._typed: list[str] = []
+        self._text_of: dict[str, str] = {}  # each message that was sent, as it was typed
+        self._cycle: list[str] = []  # the paths that Tab goes through, with the one in the input last
         self._recalled: list[str] = []
         self._recall_depth = 0
         self._read_ahead_timer: Timer | None = None
         self._last_read = ""
         session.listeners.append(self._hear)
 
-    @property
-    def message(self) -> str:
-        return self._pastes.unfold(self.text)
+    def _words(self, text: str) -> str:
+        return self._pastes.unfold(mentions.resolved(text)[0])
+
+    def attached_paths(self) -> list[str]:
+        return list(dict.fromkeys(mentions.resolved(self.text)[1]))
 
     def unsent(self) -> str:
         """All that the user wrote and no turn has taken."""
-        parts = (*self.session.waiting, self._aside, self.message)
+        parts = (*self.session.waiting, self._words(self._aside), self._words(self.text))
         return "\n".join(part for part in parts if part.strip())
 
     def hints(self) -> list[Hint]:
@@ -51,6 +61,7 @@ class Composer(TextBox):
         return [
             (label("send"), "send"),
             (label("newline"), "new line"),
+            ("@", "file"),
             (label("redo"), "redo"),
             (label("inspect_last"), "inspect"),
             (label("palette"), "commands"),
@@ -64,33 +75,70 @@ class Composer(TextBox):
         ]
 
     def paste(self, text: str) -> None:
-        self.type(self._pastes.fold(printable(line_feeds(text))))
+        self.type(self._inert(line_feeds(text), self._before(min(self.selection))))
 
     def give_back(self, text: str) -> None:
         """Puts `text` before whatever has been typed since."""
-        self.set_text("\n".join(filter(None, (self._folded(text), self.text))))
+        self.set_text("\n".join(filter(None, (self._as_typed(text), self.text))))
 
     def edit_message(self, turn: TurnBlock) -> None:
         self.cancel_edit()
-        self._aside, self.editing, self._recall_depth = self._aside or self.message, turn, 0
-        self._show(turn.start.message or "")
+        self._aside, self.editing, self._recall_depth = self._aside or self.text, turn, 0
+        self._show(self._as_sent(turn.start.message or ""))
 
     def cancel_edit(self) -> None:
         if self.editing:
-            self._typed.append(self.message)
+            self._typed.append(self.text)
             self._reset()
 
     def action_send(self) -> None:
-        message = self.message
+        words, paths = mentions.resolved(self.text)
+        try:
+            message = with_files(read_files(paths), self._pastes.unfold(words))
+        except AttachmentError as error:
+            self.session.note(f"{error} To send an @ as text, write \\@.", "error")
+            return
         if not message.strip():
             return
         self.session.send(Redo(self.editing.start.turn, message) if self.editing else Send(message))
-        self._typed.append(message)
+        self._typed.append(self.text)
+        self._text_of[message] = self.text
         self._reset()
         self._sent()
 
     def action_newline(self) -> None:
         self.type("\n")
+
+    def action_slash(self) -> bool:
+        if self.text or self.editing:
+            return False
+        self.open_palette()
+        return True
+
+    def offered_paths(self) -> list[str]:
+        """What Tab can make of the `@path` before the cursor."""
+        line = self._before(self.cursor_location)
+        if self._cycle and line.endswith(mentions.written(self._cycle[-1])):
+            return self._cycle
+        paths = mentions.completions(line)[1]
+        return [] if len(paths) == 1 and line.endswith(mentions.written(paths[0])) else paths
+
+    def action_complete_path(self) -> bool:
+        """Writes as much as the paths have in common. If that is there, it goes through them."""
+        row, line = self.cursor_location[0], self._before(self.cursor_location)
+        start, found = mentions.completions(line)
+        if not (paths := self.offered_paths() or found):
+            return False
+        word = mentions.written(commonprefix(paths))
+        if len(paths) == 1:
+            word += "" if word.endswith("/") else " "
+        elif paths is self._cycle or word == line[start:]:
+            self._cycle, word = [*paths[1:], paths[0]], mentions.written(paths[0])
+        self.replace(word, (row, start), self.cursor_location, maintain_selection_offset=False)
+        return True
+
+    def _before(self, location: tuple[int, int]) -> str:
+        return self.document[location[0]][: location[1]]
 
     def action_recall_older(self) -> bool:
         return self.navigator.is_first_wrapped_line(self.cursor_location) and self._recall(1)
@@ -100,15 +148,15 @@ class Composer(TextBox):
 
     def _recall(self, older: int) -> bool:
         if not self._recall_depth:
-            said = [turn.start.message or "" for turn in self.session.timeline.turns.values()]
+            said = [self._as_typed(turn.start.message or "") for turn in self.session.timeline.turns.values()]
             self._recalled = [text for text in dict.fromkeys(reversed(said + self._typed)) if text.strip()]
         depth = self._recall_depth + older
         if self.editing or not 0 <= depth <= len(self._recalled):
             return False
         if self._recall_depth:
-            self._recalled[self._recall_depth - 1] = self.message
+            self._recalled[self._recall_depth - 1] = self.text
         else:
-            self._aside = self.message
+            self._aside = self.text
         self._recall_depth = depth
         if depth:
             self._show(self._recalled[depth - 1])
@@ -120,11 +168,24 @@ class Composer(TextBox):
         self._show(self._aside)
         self._aside, self.editing, self._recall_depth = "", None, 0
 
-    def _folded(self, text: str) -> str:
-        return self._pastes.fold(printable(text))
+    def _inert(self, text: str, before: str = "") -> str:
+        """Text that was not typed here, in a form that attaches nothing."""
+        text = printable(text)
+        if len(text) > LONGEST_INLINE:
+            return self._pastes.fold(text, "text", f"{len(text):,} characters")
+        return mentions.escaped(text, before)
+
+    def _as_sent(self, message: str) -> str:
+        """Its files are labels for the copies that it holds, so none is read again."""
+        files, words = split_files(message)
+        labels = [self._pastes.fold(str(file), "file", file.summary) for file in files]
+        return "\n\n".join(filter(None, [*labels, self._inert(words)]))
+
+    def _as_typed(self, message: str) -> str:
+        return self._text_of.get(message) or self._as_sent(message)
 
     def _show(self, text: str) -> None:
-        self.load_text(self._folded(text))
+        self.load_text(text)
         self.move_cursor(self.document.end)
 
     def _hear(self, event: Event) -> None:
@@ -138,7 +199,8 @@ class Composer(TextBox):
 
     def _read_ahead(self) -> None:
         self._read_ahead_timer = None
-        typed = "" if self.editing else self.message[: 4 * LONGEST_INLINE]
+        words, paths = mentions.resolved(self.text)
+        typed = "" if self.editing or paths else self._pastes.unfold(words)[: 4 * LONGEST_INLINE]
         if typed and typed != self._last_read:
             self.session.client.send(ReadAhead(typed))
         self._last_read = typed

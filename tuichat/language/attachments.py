@@ -1,0 +1,89 @@
+"""Text files in a message.
+
+A message is plain text, so its files are written into it: each in a fence under its name, before the words.
+Only a front end reads a file, when its own user names one. Nothing in a message ever makes tuichat open one.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuichat.language.errors import TuichatError
+from tuichat.terminal import printable
+
+FILE_LIMIT = 4_000_000  # bytes, for the files of one message together; far past any context
+_HEADER = re.compile(r"Attached file: (.+)\n(`{3,})\w*\n")
+
+
+class AttachmentError(TuichatError):
+    """A file cannot go into a message."""
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str  # as the user wrote it
+    text: str
+
+    @property
+    def summary(self) -> str:
+        lines = self.text.count("\n") + bool(self.text)
+        return f"{self.name}, {lines:,} line{'s' * (lines != 1)}"
+
+    def __str__(self) -> str:
+        # The fence is longer than any in the text, so that the text cannot close it.
+        fence = "`" * max((len(run) + 1 for run in re.findall("`{3,}", self.text)), default=3)
+        language = re.sub(r"\W", "", Path(self.name).suffix)
+        return f"Attached file: {self.name}\n{fence}{language}\n{self.text}\n{fence}"
+
+
+def read_files(names: Sequence[str]) -> list[Attachment]:
+    files, room = [], FILE_LIMIT
+    for name in dict.fromkeys(names):
+        label = " ".join(printable(name).splitlines())
+        try:
+            content = _read(name, room)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise AttachmentError(f"{label} cannot be attached: {reason}.") from None
+        files.append(Attachment(label, content.rstrip("\n")))
+        room -= len(content.encode())
+    return files
+
+
+def _read(name: str, limit: int) -> str:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  (Path's raises for an unknown ~user)
+    found = path.stat()  # before it is opened, which would wait for a pipe's writer
+    if not stat.S_ISREG(found.st_mode):
+        raise ValueError("it is a folder" if stat.S_ISDIR(found.st_mode) else "it is a device or a pipe")
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limit + 1)
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ValueError("it is binary, or text that is not saved as UTF-8")
+    if len(text.encode()) > limit:
+        raise ValueError(f"the files of a message may have {FILE_LIMIT:,} bytes in all")
+    return text
+
+
+def with_files(files: Sequence[Attachment], words: str) -> str:
+    """The words come last, where a small model does not lose sight of the question."""
+    return "\n\n".join(filter(None, [*map(str, files), words]))
+
+
+def split_files(message: str) -> tuple[list[Attachment], str]:
+    """The inverse of `with_files`."""
+    files, start = [], 0
+    while header := _HEADER.match(message, start):
+        name, fence = header.groups()
+        end = message.find(f"\n{fence}", header.end())
+        after = end + 1 + len(fence)
+        if end < 0 or message[after : after + 2] not in ("", "\n\n"):
+            break
+        files.append(Attachment(name, message[header.end() : end]))
+        start = after + 2
+    return files, message[start:]
