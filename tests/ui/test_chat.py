@@ -172,3 +172,42 @@ async def test_the_input_follows_the_cursor_past_its_last_row(bot):
         for number in range(12):
             await user.paste(f"\nrow-{number}")
             assert f"row-{number}" in user.screen
+
+
+async def test_a_slash_opens_the_palette_and_a_path_can_still_be_typed(bot):
+    async with using(bot) as user:
+        await user.press("/")
+        assert "Commands" in user.screen
+        await user.press(*"new conv", "enter", *"/home/me is a/b", "enter", "/")
+        await user.paste("etc\nhosts")
+        assert user.sent(messages.Work) == [messages.Open(str(bot)), Send("/home/me is a/b")]
+        assert user.composer.text == "/etc\nhosts"
+
+
+async def test_only_the_code_in_a_message_is_styled(bot):
+    async with using(bot) as user:
+        await user.work(*turn("1", "# is *`f`* ok?\n```python\ndef f(): pass\n```\n- yes", "Yes."))
+        styles = {piece.text: piece.style for row in user.app.bench.chat.view.rows for piece in row}
+        assert styles["def"] == "block keyword" and styles["# is *"] == styles["- yes"] == "strong"
+        assert "# is *f* ok?" in user.chat and "`" not in user.chat
+
+
+async def test_replies_name_their_models_once_there_are_two(bot):
+    async with using(bot, (80, 24)) as user:
+        first = turn("1", "a", "first", model="small")
+        await user.work(*first, *turn("2", "b", "old", model="small"))
+        assert "by small" not in user.chat
+        await user.work(Rebuilt(tuple(first)), *turn("3", "b", "new", model="large", previous_reply="old"))
+        assert "first by small You b Was old by small Bot new by large" in " ".join(user.chat.split())
+
+
+async def test_a_search_of_the_history_shows_what_matched(bot):
+    async with using(bot, (80, 24)) as user:
+        await user.press("f8", *"owl")
+        listed = [
+            events.ConversationListing(f"c{n}", f"chat {n}", str(bot), 0, f"Owl {n}") for n in range(20)
+        ]
+        await user.emit(messages.ConversationsListed("owl", tuple(listed)))
+        await user.press(*["down"] * 19)
+        lines = user.screen.splitlines()
+        assert "Owl 19" in lines[next(y for y, line in enumerate(lines) if "▸ chat 19" in line) + 1]

@@ -27,7 +27,6 @@ from tuichat.kernel.watcher import POLL_SECONDS
 from tuichat.kernel.workspace import Workspace
 from tuichat.language.errors import ModelError, TuichatError
 from tuichat.language.events import Event, ModelReady, Notice
-from tuichat.language.options import DefaultOptions
 from tuichat.language.scope import BotFiles
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
@@ -44,13 +43,10 @@ Wish = Literal["list", "run if cheap", "run"]
 class CaseRunner:
     """Owns the background run of the open bot's cases, and what is known of their file."""
 
-    def __init__(
-        self, workspace: Workspace, pool: ModelPool, defaults: DefaultOptions, emit: Callable[[Event], None]
-    ) -> None:
+    def __init__(self, workspace: Workspace, pool: ModelPool, emit: Callable[[Event], None]) -> None:
         self.gate = Gate()  # closed while the chat needs the model
         self._workspace = workspace
         self._pool = pool
-        self._defaults = defaults
         self._emit = emit
         self._tasks: set[asyncio.Task[None]] = set()  # the newest, and cancelled ones that have yet to end
         self._bot: Path | None = None
@@ -72,6 +68,10 @@ class CaseRunner:
 
     def run(self, asked: bool = False) -> None:
         self._start("run" if asked else "run if cheap")
+
+    def run_if_wanted(self) -> None:
+        if self._is_wanted:
+            self.run()
 
     def stop(self) -> None:
         if self._cancel():
@@ -187,7 +187,7 @@ class CaseRunner:
         live = self._workspace.chat.script
         script = load_file(live.path, BotFiles(live.files.folder, dict(live.files.read)), live)
         parameters = self._workspace.parameters(live.path)
-        settings = Settings(inspect=True, parameters=parameters, defaults=self._defaults)
+        settings = Settings(inspect=True, parameters=parameters, defaults=self._workspace.defaults)
         return await asyncio.to_thread(Evaluation, script, None, pool, settings, on_event, gate)
 
 

@@ -29,7 +29,7 @@ class Dispatcher:
         self._after_work = after_work
         self._models = ModelLoader(launch, self._emit, self._read_ahead)
         self._workspace = Workspace(launch, self._models, self._emit, self._ask)
-        self._cases = CaseRunner(self._workspace, self._models.pool, launch.defaults, emit)
+        self._cases = CaseRunner(self._workspace, self._models.pool, emit)
         self._chat_has_model = ExitStack()
         self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
         self._wake = asyncio.Event()
@@ -140,6 +140,9 @@ class Dispatcher:
                 await workspace.open(Path(bot) if bot else None, conversation)
             case messages.Reload(path):
                 await workspace.reload(Path(path) if path else None)
+            case messages.Configure(parameters, options):
+                if await workspace.configure(parameters, options):
+                    self._cases.run_if_wanted()
             case messages.Send(message):
                 self._typed = ""
                 await (await workspace.open_chat()).send(message)

@@ -5,7 +5,7 @@ answered at once, even during a turn.
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from tuichat.language.events import Approval, ConversationListing, Event, Verdict
 from tuichat.language.generation import ModelListing, ModelOptions, Token
@@ -124,6 +124,14 @@ class Reload(Work):
 
 
 @dataclass(frozen=True)
+class Configure(Work):
+    """The fields of the `Form` that changed, as typed. An empty one goes back to its default."""
+
+    parameters: dict[str, str]
+    options: dict[str, str]
+
+
+@dataclass(frozen=True)
 class SwitchModel(Command):
     model: str
 
@@ -229,6 +237,30 @@ class ScriptFailed(Event):
 
     error: str
     line: int | None  # in the bot's own file
+
+
+@dataclass(frozen=True, slots=True)
+class FormField:
+    name: str
+    text: str  # empty if it is not set
+    default: str | None  # None if it has to be set
+    wanted: str  # what it takes, in words
+
+
+@dataclass(frozen=True, slots=True)
+class Form(Event):
+    """What can be set for the bot, and how it is set now. Sent whenever that may have changed."""
+
+    parameters: tuple[FormField, ...]
+    options: dict[str, Any]
+    is_needed: bool = False  # the bot cannot run with these parameters
+
+
+@dataclass(frozen=True, slots=True)
+class FormAnswered(Event):
+    """The values of a `Configure` were checked. Unless there is an `error`, they are applied next."""
+
+    error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

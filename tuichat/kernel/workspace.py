@@ -1,17 +1,20 @@
 """The open conversation and the file that it runs from."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tuichat.bots.resolve import bot_today
 from tuichat.bots.script import Script, load_file
 from tuichat.journal.history import History
-from tuichat.kernel import messages
+from tuichat.kernel import form, messages
 from tuichat.kernel.model_loader import ModelLoader
 from tuichat.kernel.watcher import changes
-from tuichat.language.errors import ScriptError, TuichatError
+from tuichat.language.errors import ParameterError, ScriptError, TuichatError
 from tuichat.language.events import Event, Rebuilt
+from tuichat.language.options import DefaultOptions
 from tuichat.language.scope import BotFiles
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import Approver
@@ -19,19 +22,22 @@ from tuichat.text import file_text
 
 
 class Workspace:
-    """Owns the open `Chat`, and what is known of its files since they were last loaded."""
+    """Owns the open `Chat`, what is known of its files, and the settings that a new chat starts with."""
 
     def __init__(
         self, launch: messages.Launch, models: ModelLoader, emit: Callable[[Event], None], approve: Approver
     ) -> None:
         self.chat: Chat | None = None
-        self._launch = launch
+        self.defaults = launch.defaults
+        self._parameters: dict[Path, Mapping[str, Any]] = {bot_today(Path(launch.bot)): launch.parameters}
+        self._form_was_used = False
         self._models = models
         self._emit = emit
         self._approve = approve
         self._bot = Path(launch.bot)
         self._to_resume = launch.conversation  # kept until the script loads
         self._last_read = BotFiles(self._bot.parent)  # what the last load read, whether or not it worked
+        self._script: Script | None = None  # the last that loaded, even if it lacks a parameter to run
         self._problem: ScriptError | None = None
         self._announce: Event | None = None  # sent once a reloaded script has taken over
 
@@ -39,9 +45,9 @@ class Workspace:
     def bot(self) -> Path:
         return self._bot
 
-    def parameters(self, bot: Path) -> dict[str, str]:
-        """Those of the command line are for the bot that it named."""
-        return self._launch.parameters if bot_today(bot) == bot_today(Path(self._launch.bot)) else {}
+    def parameters(self, bot: Path) -> Mapping[str, Any]:
+        """Those of the command line, or of the form, are for the bot that they were given for."""
+        return self._parameters.get(bot_today(bot), {})
 
     def files(self) -> dict[Path, bytes]:
         return {**(self.chat.script.files.read if self.chat else {}), **self._last_read.read}
@@ -71,7 +77,7 @@ class Workspace:
                 problem = error
         await self.close()
         self.chat, self._bot, self._to_resume = chat, bot, conversation
-        self._last_read, self._problem = files, None
+        self._last_read, self._script, self._problem = files, chat.script if chat else script, None
         self._emit(messages.Opened(chat.id if chat else conversation or "", str(bot)))
         self._emit(Rebuilt(()))
         self._send_source()
@@ -79,21 +85,26 @@ class Workspace:
             self._fail(problem)
         else:
             self._emit(messages.ScriptLoaded(str(bot), reloaded=False))
+        self._send_form()
         self._models.load()  # only now, since a resumed conversation names its model
         if chat:
             await chat.start()
 
     async def _opened(self, script: Script | Path, bot: Path, conversation: str | None) -> Chat:
+        # The command line overrides what a saved conversation has. The form, only the one that it was for.
+        is_another = conversation is not None and (self.chat is not None or conversation != self._to_resume)
+        keeps_its_own = self._form_was_used and is_another
+        defaults: DefaultOptions = {} if keeps_its_own else self.defaults
         chat = Chat(
             script,
             self._models.pool,
-            parameters=self.parameters(bot),
+            parameters={} if keeps_its_own else self.parameters(bot),
             approve=self._approve,
             on_event=self._forward,
             history=True,
             resume=conversation,
             inspect=True,
-            **self._launch.defaults,
+            **defaults,
         )
         try:
             await chat.open()
@@ -113,6 +124,7 @@ class Workspace:
         seen = self.files() | changes(self.files())
         files = self._last_read = BotFiles(self._bot.parent)
         script, problem = _load(self._bot, files, self.chat)
+        self._script = script
         self._send_source()
         try:
             if script:
@@ -127,6 +139,54 @@ class Workspace:
         if problem:
             self._last_read = BotFiles(files.folder, seen | files.read)
             self._fail(problem)
+        self._send_form()
+
+    async def configure(self, parameter_texts: dict[str, str], option_texts: dict[str, str]) -> bool:
+        """Applies the form to the open conversation, and to new ones. Returns whether anything changed."""
+        chat, (parameters, options) = self.chat, self._settings()
+        script, is_lacking = self._form_script(), isinstance(self._problem, ParameterError)
+        try:
+            if script:
+                parameters = form.changed_parameters(script, parameters, parameter_texts)
+            defaults = form.changed_options(options, option_texts)
+        except ScriptError as error:
+            self._emit(messages.FormAnswered(str(error)))
+            return False
+        self._emit(messages.FormAnswered())
+        if not (parameter_texts or option_texts or is_lacking):
+            return False
+        # With no message yet, a bot starts again: its greeting may depend on its parameters.
+        starts_again = not chat or (parameter_texts and all(turn.is_opening for turn in chat.all_turns))
+        if chat and script and not starts_again:
+            self._announce = messages.ScriptLoaded(str(self._bot), reloaded=True) if is_lacking else None
+            try:
+                await chat.configure(script, parameters, defaults)
+            finally:
+                self._announce = None
+        self._parameters[bot_today(self._bot)], self.defaults = parameters, defaults
+        self._form_was_used = True
+        if starts_again:
+            await self.open(self._bot, None if chat else self._to_resume)
+        else:
+            self._send_form()
+        return True
+
+    def _settings(self) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        if self.chat:
+            return self.chat.config.parameters, self.chat.config.defaults
+        return self.parameters(self._bot), self.defaults
+
+    def _form_script(self) -> Script | None:
+        """The one that runs, unless a newer one only lacks a parameter."""
+        is_lacking = isinstance(self._problem, ParameterError)
+        return self.chat.script if self.chat and not is_lacking else self._script
+
+    def _send_form(self) -> None:
+        script, (parameters, options) = self._form_script(), self._settings()
+        fields: tuple[messages.FormField, ...] = ()
+        with suppress(ScriptError):  # a signature that cannot be read has been reported
+            fields = form.parameter_fields(script, parameters) if script else ()
+        self._emit(messages.Form(fields, dict(options), isinstance(self._problem, ParameterError)))
 
     def _forward(self, event: Event) -> None:
         if isinstance(event, Rebuilt) and self._announce:  # the new script has taken over
@@ -139,6 +199,10 @@ class Workspace:
             self._emit(messages.ScriptRead(str(self._bot), file_text(content)))
 
     def _fail(self, problem: ScriptError) -> None:
+        if isinstance(problem, ParameterError) and self._script:
+            missing = form.missing_parameter(self._script, self._settings()[0])
+            lack = f"{self._bot.name} needs a value for {missing!r}: give it one in the settings."
+            problem = ParameterError(lack) if missing else problem
         self._problem = problem
         self._emit(messages.ScriptFailed(str(problem), problem.line))
 

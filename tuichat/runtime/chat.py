@@ -126,10 +126,7 @@ class Chat:
         check_names(script, config.parameters)
         arguments = arguments_for(script, self._config.parameters)
         if history:
-            plain = to_jsonable_python(arguments, fallback=str)
-            self._journal.setup = replace(
-                self._journal.setup, options=dict(self._config.defaults), parameters=plain
-            )
+            self._note_settings(arguments)
             if not self._resume:
                 history.start(self._journal)
                 self._cleanup.callback(history.release, self._journal)
@@ -163,6 +160,10 @@ class Chat:
         if self._script is None:
             raise TuichatError("This chat is not open: use it as `async with Chat(...) as chat`.")
         return self._script
+
+    @property
+    def config(self) -> Config:
+        return self._config
 
     @property
     def turns(self) -> list[Turn]:
@@ -213,6 +214,21 @@ class Chat:
             reason = await self._move(script, journal.head)
             journal.save()
             return reason
+
+    async def configure(
+        self, script: Script, parameters: Mapping[str, Any], defaults: DefaultOptions
+    ) -> None:
+        """Goes on with these in place of its parameters and default options. It replays, as a reload does."""
+        async with self._lock:
+            config, setup = self._config, self._journal.setup
+            self._config = replace(config, parameters=dict(parameters), defaults=checked_defaults(defaults))
+            try:
+                self._note_settings(arguments_for(script, parameters))
+                await self._move(script, self._journal.head)
+            except BaseException:
+                self._config, self._journal.setup = config, setup
+                raise
+            self._journal.save()
 
     async def redo(self, turn: str | None = None, message: str | None = None) -> str:
         """Runs a turn again, on a new branch: the last by default, and with `message` if one is given."""
@@ -425,6 +441,10 @@ class Chat:
         turn = replace(turn, setup=self._update_setup())
         self._journal.add(turn)
         return turn
+
+    def _note_settings(self, arguments: Mapping[str, Any]) -> None:
+        plain, options = to_jsonable_python(arguments, fallback=str), dict(self._config.defaults)
+        self._journal.setup = replace(self._journal.setup, options=options, parameters=plain)
 
     def _update_setup(self) -> Setup:
         """Notes in the journal what the chat runs with now. Turns share one `Setup` until that changes."""

@@ -19,7 +19,7 @@ StandIn = Callable[[Tool, ToolRecord], ToolRecord | None]
 
 @dataclass(frozen=True)
 class Config:
-    """What the caller gave `Chat`. It owns no state, and is fixed once the chat is open."""
+    """What the caller gave `Chat`. It owns no state, and `Chat.configure` replaces it whole."""
 
     models: ModelPool
     emit: Callable[[Event], None]

@@ -5,6 +5,7 @@ from textual.screen import Screen
 
 from tuichat.ui.commands.checking import Checking
 from tuichat.ui.commands.choosing import Choosing
+from tuichat.ui.commands.configuring import Configuring
 from tuichat.ui.commands.general import General
 from tuichat.ui.dispatch import own_scopes
 from tuichat.ui.layout.cases import tally
@@ -47,6 +48,7 @@ class Workbench(Screen[None], inherit_bindings=False):
             self.trace,
             Choosing(self.app, session),
             Checking(self.app, session),
+            Configuring(self.app, session),
         )
         self._everywhere = (General(self.app, session, self.chat.composer, doers), *doers)
 

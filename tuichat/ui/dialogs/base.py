@@ -37,8 +37,11 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
             yield Caption(self._footer, id="footer")
 
     def on_mount(self) -> None:
-        self.set_focus(next((part for part in self.query(Widget) if part.can_focus), None))
+        self.set_focus(self.first_focus())
         self.ready.set()
+
+    def first_focus(self) -> Widget | None:
+        return next((part for part in self.query(Widget) if part.can_focus), None)
 
     def sync(self) -> None:
         for lines in self.query(Lines):

@@ -1,7 +1,6 @@
 """Where the user writes a message. Nothing typed here is dropped: it is sent, kept or can be recalled."""
 
 from collections.abc import Callable
-from os.path import commonprefix
 
 from textual.timer import Timer
 
@@ -9,6 +8,7 @@ from tuichat.kernel.messages import ReadAhead, Redo, Refused, Send
 from tuichat.language.attachments import AttachmentError, read_files, split_files, with_files
 from tuichat.language.events import Event
 from tuichat.terminal import printable
+from tuichat.text import common_prefix
 from tuichat.ui.files import mentions
 from tuichat.ui.files.script import line_feeds
 from tuichat.ui.layout.status import Hint
@@ -129,7 +129,7 @@ class Composer(TextBox):
         start, found = mentions.completions(line)
         if not (paths := self.offered_paths() or found):
             return False
-        word = mentions.written(commonprefix(paths))
+        word = mentions.written(paths[0][: min(common_prefix(paths[0], path) for path in paths)])
         if len(paths) == 1:
             word += "" if word.endswith("/") else " "
         elif paths is self._cycle or word == line[start:]:

@@ -1,0 +1,80 @@
+"""A bot's parameters and a chat's options, to and from the text of the form."""
+
+import inspect
+import json
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any, Literal, cast, get_args, get_origin
+
+from pydantic_core import to_jsonable_python
+
+from tuichat.bots.parameters import arguments_for, parameters_of
+from tuichat.bots.script import Script
+from tuichat.kernel.messages import FormField
+from tuichat.language.errors import ParameterError
+from tuichat.language.generation import parse_think
+from tuichat.language.options import DefaultOptions, checked_defaults
+
+
+def parameter_fields(script: Script, given: Mapping[str, Any]) -> tuple[FormField, ...]:
+    return tuple(
+        FormField(
+            name,
+            _text(given[name]) if name in given else "",
+            None if parameter.default is parameter.empty else _text(parameter.default),
+            _wanted(parameter),
+        )
+        for name, parameter in parameters_of(script).items()
+    )
+
+
+def _text(value: Any) -> str:
+    plain = to_jsonable_python(value, fallback=str)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _wanted(parameter: inspect.Parameter) -> str:
+    kind = parameter.annotation
+    if get_origin(kind) is Literal:
+        return ", ".join(map(_text, get_args(kind)))
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return ", ".join(map(_text, kind))
+    if kind is parameter.empty:
+        return ""
+    return kind.__name__ if isinstance(kind, type) else inspect.formatannotation(kind)
+
+
+def changed_parameters(script: Script, given: Mapping[str, Any], texts: Mapping[str, str]) -> dict[str, Any]:
+    """An empty text takes a parameter back to its default. Raises if the bot cannot run with the result."""
+    known = parameters_of(script)
+    merged = {**given, **texts}
+    parameters = {name: merged[name] for name in known if name in merged and texts.get(name) != ""}
+    if missing := missing_parameter(script, parameters):
+        raise ParameterError(f"{missing} needs a value.")
+    arguments_for(script, parameters)
+    return parameters
+
+
+def missing_parameter(script: Script, given: Mapping[str, Any]) -> str | None:
+    needed = (name for name, one in parameters_of(script).items() if one.default is one.empty)
+    return next((name for name in needed if name not in given), None)
+
+
+def changed_options(given: Mapping[str, Any], texts: Mapping[str, str]) -> DefaultOptions:
+    try:
+        options = {**given, **{name: _option(name, text) for name, text in texts.items()}}
+        return cast(DefaultOptions, checked_defaults(cast(DefaultOptions, options)))
+    except ValueError as error:
+        raise ParameterError(str(error).removesuffix(".") + ".") from None
+
+
+def _option(name: str, text: str) -> object:
+    """A text that is no value stays text, for the option's own check to refuse."""
+    if not text:
+        return None
+    if name == "think":
+        return parse_think(text)
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        return text

@@ -1,0 +1,154 @@
+"""The form for a bot's parameters, and for sampling and thinking."""
+
+from dataclasses import asdict
+
+from textual.containers import Horizontal, VerticalScroll
+from textual.widget import Widget
+
+from tuichat.kernel.messages import Configure, Form, FormAnswered, FormField
+from tuichat.language.events import Event
+from tuichat.language.generation import Sampling
+from tuichat.terminal import printable
+from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.layout.rows import Fragment, Row, fit, rule, shortened
+from tuichat.ui.layout.status import Hint
+from tuichat.ui.state.session import Session
+from tuichat.ui.widgets.lines import Caption
+from tuichat.ui.widgets.text_box import TextBox
+
+_OPTIONS = {
+    "think": "off, on, low, medium, high, or a budget in tokens",
+    "temperature": "From 0, which always takes the likeliest token",
+    "top_p": "From 0 to 1",
+    "top_k": "0 keeps every token",
+    "min_p": "From 0 to 1",
+    "repeat_penalty": "1 is none",
+    "max_tokens": "The most that one hole may write",
+    "seed": "A whole number, to get the same reply again",
+}
+_AROUND = 7  # rows of the screen that the fields cannot have
+
+
+class Entry(TextBox):
+    def __init__(self, field: FormField) -> None:
+        default = "needed" if field.default is None else shortened(" ".join(field.default.split()), 200)
+        super().__init__(
+            text=printable(field.text), placeholder=printable(default), highlight_cursor_line=False
+        )
+        self.field = field
+        self._first_text = self.text
+
+    @property
+    def change(self) -> dict[str, str]:
+        return {} if self.text == self._first_text else {self.field.name: self.text.strip()}
+
+
+class FormDialog(Dialog):
+    """Stays open until the kernel has taken the values, so that a mistake costs no typing."""
+
+    def __init__(self, session: Session, form: Form) -> None:
+        super().__init__(session, f"Settings of {session.bot.stem}")
+        model = session.status.model
+        defaults = {**asdict(Sampling()), **(model.defaults if model else {})}
+        self._parameters = [Entry(field) for field in form.parameters]
+        self._options = [
+            Entry(FormField(name, _text(form.options.get(name)), _text(defaults.get(name)), wanted))
+            for name, wanted in _OPTIONS.items()
+        ]
+        self._entries = [*self._parameters, *self._options]
+        self._list = VerticalScroll(*self._rows(), can_focus=False)
+        self._is_waiting = False
+
+    def _rows(self) -> list[Widget]:
+        heading = Caption(lambda width: [rule("for holes that set none", width)])
+        rows: list[Widget] = [self._row(entry) for entry in self._entries]
+        rows.insert(len(self._parameters), heading)
+        return rows
+
+    def _row(self, entry: Entry) -> Widget:
+        def label(width: int) -> list[Row]:
+            mark, style = (" ▸ ", "accent strong") if self.focused is entry else ("   ", "")
+            return [fit([Fragment(mark + entry.field.name, style)], width - 1)]
+
+        return Horizontal(Caption(label), entry)
+
+    def parts(self) -> list[Widget]:
+        return [self._list]
+
+    def on_mount(self) -> None:
+        self.session.listeners.append(self._hear)
+        self.on_resize()
+
+    def first_focus(self) -> Widget:
+        lacking = (entry for entry in self._parameters if entry.field.default is None and not entry.text)
+        entry = next(lacking, self._entries[0])
+        entry.select_all()
+        return entry
+
+    def on_unmount(self) -> None:
+        if self._hear in self.session.listeners:
+            self.session.listeners.remove(self._hear)
+
+    def on_resize(self) -> None:
+        self._list.styles.max_height = max(1, self.app.size.height - _AROUND)
+
+    def on_descendant_focus(self) -> None:
+        self.sync()
+
+    def hints(self) -> list[Hint]:
+        label = self.session.keys.label
+        if self._is_waiting:
+            return [("…", "waiting for the bot")]
+        wanted = self.focused.field.wanted if isinstance(self.focused, Entry) else ""
+        return [(label("send"), "apply"), *([("·", wanted)] if wanted else [])]
+
+    def _move(self, by: int) -> None:
+        index = self._entries.index(self.focused) if isinstance(self.focused, Entry) else 0
+        entry = self._entries[(index + by) % len(self._entries)]
+        entry.select_all()
+        self.set_focus(entry)
+
+    def action_focus_next(self) -> None:
+        self._move(1)
+
+    def action_focus_previous(self) -> None:
+        self._move(-1)
+
+    def action_next(self) -> bool:
+        box = self.focused
+        if isinstance(box, Entry) and not box.navigator.is_last_wrapped_line(box.cursor_location):
+            return False
+        self._move(1)
+        return True
+
+    def action_previous(self) -> bool:
+        box = self.focused
+        if isinstance(box, Entry) and not box.navigator.is_first_wrapped_line(box.cursor_location):
+            return False
+        self._move(-1)
+        return True
+
+    def action_newline(self) -> None:
+        if isinstance(self.focused, Entry):
+            self.focused.type("\n")
+
+    def action_send(self) -> None:
+        if not self._is_waiting:
+            self._is_waiting = True
+            self.session.send(Configure(_changes(self._parameters), _changes(self._options)))
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, FormAnswered) and self._is_waiting:
+            self._is_waiting = False
+            if not event.error:
+                self.close()
+
+
+def _changes(entries: list[Entry]) -> dict[str, str]:
+    return {name: text for entry in entries for name, text in entry.change.items()}
+
+
+def _text(option: object) -> str:
+    if isinstance(option, bool):
+        return "on" if option else "off"
+    return "" if option is None else str(option)
