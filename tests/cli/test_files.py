@@ -76,6 +76,5 @@ def test_gen_takes_words_files_a_system_prompt_and_a_schema_as_text(model):
 
 def test_a_search_of_the_history_prints_what_matched():
     run("run", "chat", "Hello", "Straße " * 40 + "an OWL\nflew by" + " far" * 40)
-    found, excerpt = run("history", "owl").stdout.splitlines()
-    assert found.endswith("Hello")
-    assert excerpt.startswith("    …Straße Straße an OWL flew by far") and excerpt.endswith("…")
+    [found] = run("history", "owl").stdout.splitlines()
+    assert "Hello  “…Straße Straße an OWL flew by far" in found and found.endswith("…”")

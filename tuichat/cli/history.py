@@ -29,9 +29,8 @@ def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str 
         else:
             for found in store.search(" ".join(query)):
                 when = datetime.fromtimestamp(found.updated).strftime("%Y-%m-%d %H:%M")
-                click.echo(printable(f"{found.id}  {when}  {Path(found.bot).stem:12}  {found.title}"))
-                if found.excerpt:
-                    click.echo(printable(f"    {found.excerpt}"))
+                about = f"{found.title}  “{found.excerpt}”" if found.excerpt else found.title
+                click.echo(printable(f"{found.id}  {when}  {Path(found.bot).stem:12}  {about}"))
 
 
 @click.command()

@@ -56,7 +56,7 @@ ACTIONS = (
     Action("app", "zoom", "f5", "Zoom this pane, or show all again"),
     Action("app", "hide", "f9", "Hide this pane"),
     Action("app", "bots", "f6", "Choose a bot"),
-    Action("app", "settings", "", "Set the bot's parameters, sampling and thinking"),
+    Action("app", "settings", "", "Open the settings: the bot's parameters, sampling and thinking"),
     Action("app", "new_bot", "", "Start a new bot"),
     Action("app", "models", "f7", "Choose a model"),
     Action("app", "conversations", "f8", "Resume, rename, export or delete a conversation"),
@@ -191,7 +191,8 @@ def _checked(name: str, value: object) -> list[str]:
             raise ValueError(f'{name}: {key!r} is no key. Write one like "ctrl+x", "alt+enter" or "f5".')
         if key in _SAME_BYTE:
             raise ValueError(f"{name}: a terminal sends {key} as {_SAME_BYTE[key]}. Choose another key.")
-        if (len(key) == 1 or key == "space") and _BY_NAME[name].scope not in _SCOPES_WITHOUT_TYPING:
+        is_typed = (len(key) == 1 or key == "space") and (name, key) != ("slash", "/")  # which hands it back
+        if is_typed and _BY_NAME[name].scope not in _SCOPES_WITHOUT_TYPING:
             raise ValueError(f"{name}: {key!r} is needed for typing. Choose a key with ctrl or alt.")
     return keys
 
