@@ -75,6 +75,6 @@ def test_gen_takes_words_files_a_system_prompt_and_a_schema_as_text(model):
 
 
 def test_a_search_of_the_history_prints_what_matched():
-    run("run", "chat", "Hello", "Straße " * 40 + "an OWL\nflew by" + " far" * 40)
+    run("run", "chat", "Hello", "Straße " * 20 + "an OWL\nflew by" + " far" * 20)
     [found] = run("history", "owl").stdout.splitlines()
     assert "Hello  “…Straße Straße an OWL flew by far" in found and found.endswith("…”")

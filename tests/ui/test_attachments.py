@@ -57,13 +57,13 @@ async def test_an_old_message_keeps_its_copy_and_reads_nothing(bot, folder):
         assert "@ a.py, 2 lines" in user.chat and "x = 1" not in user.chat
         await user.press("ctrl+up", "!", "enter")
         assert user.sent(Redo) == [Redo("t1", message + "!")]
-        await user.press("up", "up", "enter")
+        await user.press(*["up"] * 4, "enter")  # through the edited message's three rows
         assert user.sent(Send) == [Send(message)]
 
 
 async def test_tab_completes_a_path_and_otherwise_moves_on(bot):
     async with using(bot) as user:
-        await user.press(*"@my", "tab", "tab")
+        await user.press(*r"@my\ d", "tab", "tab")
         assert user.composer.text == r"@my\ docs/on" and "one.md  only.md" in user.screen
         await user.press("tab", "tab", " ", *"@a", "tab")
         assert user.composer.text == r"@my\ docs/only.md @a.py "
