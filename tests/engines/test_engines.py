@@ -66,7 +66,7 @@ def test_the_context_is_the_models_unless_lowered(tiny_engine):
 
 
 def test_a_gpu_that_is_not_there_is_refused_with_the_fix(tiny_engine):
-    if hardware.installed_gpus():
+    if hardware.has_gpu():
         pytest.skip("this machine has a GPU")
     with pytest.raises(ModelError, match=r"cannot use cuda:0: .*nvidia-smi.*--device cpu"):
         tiny_engine("llama3", device="cuda")

@@ -12,34 +12,30 @@ TWO = ["cuda:0", "cuda:1"]
 
 
 @pytest.mark.parametrize(
-    ("asked", "gpus", "expected"),
+    ("asked", "expected"),
     [
-        (None, [], "cpu"),
-        (None, TWO, "cuda:0"),
-        ("CUDA", TWO, "cuda:0"),
-        ("cuda:1", TWO, "cuda:1"),
-        ("cpu", TWO, "cpu"),
+        ("CUDA", ["cuda:0"]),
+        ("cuda:1", ["cuda:1"]),
+        ("cuda:0,1", TWO),
+        ("cuda:1, cuda:0,1", TWO[::-1]),
+        ("cuda:1,cpu", ["cuda:1", "cpu"]),
     ],
 )
-def test_the_device_asked_for_is_the_one_used(asked, gpus, expected):
-    assert hardware.pick_device(asked, gpus, "engine", "") == expected
+def test_a_device_may_name_several_cards(asked, expected):
+    assert hardware.device_names(asked) == hardware.device_names(hardware.checked_device(asked)) == expected
 
 
 @pytest.mark.parametrize(
     ("asked", "message"),
-    [("cuda:2", "only cuda:0, cuda:1"), ("mps", "sees no mps"), ("gpu", "Use cpu, cuda")],
+    [
+        ("cuda:0,2", "no cuda:2, only cuda:0, cuda:1"),
+        ("mps", "sees no mps"),
+        *((text, "Use cpu, cuda") for text in ("gpu", "0,1", "cuda:0,", "cpu,1", "cuda:0,²")),
+    ],
 )
 def test_another_device_is_never_taken_instead(asked, message):
     with pytest.raises(ModelError, match=message):
         hardware.pick_device(asked, TWO, "engine", "")
-
-
-@pytest.mark.parametrize(
-    ("asked", "trained", "expected"),
-    [(None, 2048, 2048), (None, 131072, 8192), (None, None, 8192), (9000, 131072, 9000)],
-)
-def test_the_default_context_is_capped(asked, trained, expected):
-    assert hardware.pick_context(asked, trained) == expected
 
 
 @pytest.mark.parametrize(

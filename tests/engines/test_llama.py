@@ -1,12 +1,15 @@
 import random
 
+import gguf
 import numpy as np
 import pytest
 
 from tests.support.checkpoints import make_gguf
-from tuichat.engines import llama_library
+from tuichat.engines import hardware, llama_library
 from tuichat.engines.base import Feed
+from tuichat.engines.gguf_header import read_header
 from tuichat.engines.llama import LlamaEngine
+from tuichat.engines.placement import Card
 from tuichat.language.errors import ModelError
 
 pytest.importorskip("llama_cpp")
@@ -39,10 +42,21 @@ DAMAGE = {
 def test_a_damaged_file_gives_one_clear_error(whole, kind, tmp_path, capfd):
     path = tmp_path / "my model.gguf"
     path.write_bytes(DAMAGE[kind](whole))
-    with pytest.raises(ModelError, match=r"my model\.gguf is damaged.*fetch it again") as caught:
+    with pytest.raises(ModelError, match=r"cannot run .*my model\.gguf.*damaged.*ollama:NAME") as caught:
         LlamaEngine(path, "cpu")
     assert "\n" not in str(caught.value)
+    assert "delete" not in str(caught.value).lower()  # it may be another program's file
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_header_tells_each_tensors_size_and_a_cut_in_the_last(whole, tmp_path):
+    (path := tmp_path / "m.gguf").write_bytes(whole)
+    header, reader = read_header(path), gguf.GGUFReader(path)
+    assert header.tensors == {tensor.name: -(-tensor.n_bytes // 32) * 32 for tensor in reader.tensors}
+    assert (header.metadata["qwen3.block_count"], header.metadata["tokenizer.ggml.tokens"]) == (2, 384)
+    (tmp_path / "cut.gguf").write_bytes(whole[:-40])
+    with pytest.raises(ModelError, match="cut short"):
+        read_header(tmp_path / "cut.gguf")
 
 
 def test_a_git_lfs_pointer_is_named(tmp_path):
@@ -113,7 +127,7 @@ def test_a_context_too_large_for_memory_says_what_to_try(whole, tmp_path, monkey
 
 def test_a_cpu_build_on_a_gpu_machine_says_how_to_rebuild(tmp_path, monkeypatch):
     monkeypatch.setattr(llama_library, "gpus", dict)
-    monkeypatch.setattr(llama_library, "installed_gpus", lambda: ["cuda:0"])
+    monkeypatch.setattr(hardware, "installed_cards", lambda: [Card("cuda:0", 10**10, 10**10)])
     with pytest.raises(ModelError, match=r"built without GPU support.*CMAKE_ARGS=-DGGML_"):
         LlamaEngine(tmp_path / "m.gguf", "cuda")
 

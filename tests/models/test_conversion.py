@@ -28,7 +28,22 @@ LLAMA3 = {
     "original_max_position_embeddings": 64,
 }
 YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 128}
+GRANITE = {
+    "attention_multiplier": 0.1,
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.5,
+    "logits_scaling": 2,
+}
+GRANITE_4 = GRANITE | {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "shared_intermediate_size": 128,
+    "position_embedding_type": "rope",
+}
 FAMILIES = {
+    "granite": ("granite", "llama3", GRANITE),
+    "granite 4.0": ("granitemoehybrid", "llama3", GRANITE_4),
+    "smollm3": ("smollm3", "llama3", {"num_hidden_layers": 4}),  # every fourth has no positions
     "qwen3": ("qwen3", "qwen", {"head_dim": 64, "tie_word_embeddings": True}),
     "qwen2 with yarn": ("qwen2", "qwen", {"rope_parameters": YARN, "dtype": "float16"}),
     "llama 3": ("llama", "llama3", {"rope_parameters": LLAMA3, "shard": True}),
@@ -55,7 +70,7 @@ def conversions(monkeypatch):
         return worker.convert(task, job.report)
 
     monkeypatch.setattr(cache, "in_child", in_child)
-    monkeypatch.setattr("tuichat.engines.llama.check_gguf", lambda path: None)
+    monkeypatch.setattr("tuichat.engines.gguf_trial._try_loading", lambda path: None)
     return runs
 
 

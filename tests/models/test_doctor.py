@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from tuichat.cli.doctor import doctor
 from tuichat.engines import hardware
+from tuichat.engines.placement import Card
 
 GOOD = {
     "TERM": "xterm-256color",
@@ -42,7 +43,7 @@ def test_each_problem_has_its_fix(no_llama, tmp_path, monkeypatch, write_catalog
     tmux.write_text('#!/bin/sh\ncase "$3" in set-clipboard) echo external;; *) echo 500;; esac')
     tmux.chmod(0o755)
     monkeypatch.setattr("locale.getencoding", lambda: "ISO-8859-1")
-    monkeypatch.setattr(hardware, "installed_gpus", lambda: ["cuda:0"])
+    monkeypatch.setattr(hardware, "installed_cards", lambda: [Card("cuda:0", 10**10, 10**10)])
     monkeypatch.setattr("tuichat.engines.transformers.usable_gpus", list)
     write_catalogue("[models.far]\nurl = 'http://localhost/v1'\nmodel = 'm'\napi_key_env = 'FAR_KEY'")
     path = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
@@ -50,7 +51,7 @@ def test_each_problem_has_its_fix(no_llama, tmp_path, monkeypatch, write_catalog
     fixes = "\n".join(line for line in output.splitlines() if "Fix:" in line)
     for expected in (
         "pip install llama-cpp-python",
-        "pytorch.org",
+        "--force-reinstall torch",
         "export FAR_KEY",
         "set TUICHAT_CACHE to a folder",
         "tmux-256color",

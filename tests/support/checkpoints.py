@@ -79,7 +79,10 @@ def tokenizer_of(kind):
     return tokenizer
 
 
-def make_checkpoint(folder, model_type="llama", words="llama3", *, shard=False, dtype="bfloat16", **settings):
+def make_checkpoint(
+    folder, model_type="llama", words="llama3", *, shard=False, dtype="bfloat16", around=None, **settings
+):
+    """`around` is the type and the settings of a model of text and images, with this one for its text."""
     import torch
     import transformers
 
@@ -99,9 +102,11 @@ def make_checkpoint(folder, model_type="llama", words="llama3", *, shard=False, 
         "pad_token_id": None,
     }
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(model_type, **shape | settings)
-    )
+    config = transformers.AutoConfig.for_model(model_type, **shape | settings)
+    if around:
+        config = transformers.AutoConfig.for_model(**around, text_config=config.to_dict())
+    auto = transformers.AutoModelForImageTextToText if around else transformers.AutoModelForCausalLM
+    model = auto.from_config(config)
     for name, weights in model.named_parameters():
         if name.endswith("proj.bias") or "norm" in name:
             weights.data += 0.2 * torch.randn_like(weights)

@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from tuichat import installation, paths
+from tuichat.engines.placement import Card
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.terminal import printable
@@ -58,8 +59,11 @@ def _engines() -> Iterator[Finding]:
     memory = hardware.total_memory()
     size = f", {memory / 1e9:.0f} GB of memory" if memory else ""
     yield Finding("CPU", f"{hardware.thread_count()} threads{size}")
-    gpus = hardware.installed_gpus()
-    yield Finding("GPU", ", ".join(gpus) or "none found")
+    gpus = hardware.installed_cards()
+    if hardware.has_gpu() and not gpus:
+        yield Finding("GPU", "cannot be used", hardware.driver_fix())
+    else:
+        yield Finding("GPU", _cards(gpus) or "none found")
     if state := installation.unfinished():
         is_running = installation.is_held("packages")
         yield Finding("engines", state, "wait for it" if is_running else installation.make_command("run"))
@@ -73,18 +77,19 @@ def _llama(has_gpu: bool) -> Finding:
 
     if not llama_library.installed():
         state = "not installed: no GGUF files, and several times slower on a CPU"
-        return Finding("llama.cpp", state, f"{llama_library.INSTALL} (needs a C++ compiler)")
+        return Finding("llama.cpp", state, llama_library.install_command())
     try:
-        version, gpus = llama_library.library().__version__, llama_library.gpus()
+        version, gpus = llama_library.library().__version__, list(llama_library.gpus())
     except ModelError as error:
         return Finding("llama.cpp", f"does not load: {error.__cause__}", llama_library.rebuild_command())
-    devices = ["cpu", *(_gpu(name, *gpu.memory()) for name, gpu in gpus.items())]
-    state = f"llama-cpp-python {version} on {', '.join(devices)}"
+    state = f"llama-cpp-python {version} on {', '.join(['cpu', *gpus])}"
     return Finding("llama.cpp", state, llama_library.gpu_fix() if has_gpu and not gpus else None)
 
 
-def _gpu(name: str, used: int, total: int) -> str:
-    return f"{name} ({used / 1e9:.1f}/{total / 1e9:.0f} GB used)"
+def _cards(cards: list[Card]) -> str:
+    return ", ".join(
+        f"{card.name} ({card.free / 1e9:.1f} of {card.total / 1e9:.0f} GB free)" for card in cards
+    )
 
 
 def _transformers(has_gpu: bool) -> Finding:

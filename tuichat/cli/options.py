@@ -77,7 +77,7 @@ _model_option = functools.partial(
 _MODEL_OPTIONS = (
     engine_option,
     click.option(
-        "--device", metavar="DEVICE", help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one."
+        "--device", metavar="DEVICE", help="cpu, cuda:N, cuda:0,1 or mps. Default: where there is room."
     ),
     click.option("--context", type=click.IntRange(min=16), metavar="N", help="The context, in tokens."),
     catalogue_option,

@@ -37,7 +37,7 @@ class Engine(ABC):
     """One model's weights, tokenizer and KV cache. Used from one thread at a time."""
 
     name: str  # "llama.cpp" or "transformers"
-    device: str  # where it really runs
+    device: str  # where it really runs, such as "cuda:0,1" or "cuda:0 + 30% cpu"
     context: int
     vocabulary: Vocabulary
     chat_template: str | None  # Jinja source, untrusted
@@ -45,6 +45,8 @@ class Engine(ABC):
     control_tokens: Mapping[str, int]  # every token that only a template may write, by its text
     bos: int | None  # set if the tokenizer starts each text with it
     cache: KVCache
+    sampling: Mapping[str, float] = {}  # what the model's files recommend
+    notes: Sequence[str] = ()  # what the user should know about how it runs
     batch = 32  # tokens a step; small enough for Stop to be prompt
     sequences = 8  # slots a step
     can_truncate = True  # False if it has recurrent layers, which go back only to a snapshot
@@ -66,7 +68,7 @@ class Engine(ABC):
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]: ...
 
     def memory(self) -> tuple[int, int] | None:
-        """The GPU's used and total bytes, if the model is on one."""
+        """The used and total bytes of the GPUs that the model is on, if any."""
         return None
 
     def close(self) -> None:

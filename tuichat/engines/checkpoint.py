@@ -2,14 +2,16 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tuichat.language.errors import ModelError
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 _LARGEST_HEADER = 100_000_000  # the format's own limit
 
 
@@ -38,8 +40,7 @@ def weight_files(folder: Path) -> list[Path]:
     if (folder / WEIGHTS).is_file():
         names = [WEIGHTS]
     elif (folder / INDEX).is_file():
-        shards = read_json(folder / INDEX).get("weight_map")
-        names = sorted({str(name) for name in shards.values()}) if isinstance(shards, dict) else []
+        names = shard_names(read_json(folder / INDEX))
     else:
         names = []
     elsewhere = read_json(folder / "config.json").get("transformers_weights", WEIGHTS) not in (WEIGHTS, INDEX)
@@ -52,6 +53,46 @@ def weight_files(folder: Path) -> list[Path]:
         if not (folder / name).is_file():
             raise ModelError(f"{folder} lacks {name}. Fetch or save the model again.")
     return [folder / name for name in names]
+
+
+def shard_names(index: Mapping[str, Any]) -> list[str]:
+    """The files that an index names, whatever they are called."""
+    shards = index.get("weight_map")
+    names = sorted({str(name) for name in shards.values()}) if isinstance(shards, dict) else []
+    for name in names:
+        if name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise ModelError(f"{INDEX} names {name}, which is outside the model's folder. Save it again.")
+    return names
+
+
+def has_adapter(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (*ADAPTER_FILES, "adapter_model.bin"))
+
+
+def adapter_base(folder: Path) -> str:
+    """The path or hub name of the model that an adapter was trained on. Raises unless it can be applied."""
+    settings, weights = (folder / name for name in ADAPTER_FILES)
+    if not settings.is_file():
+        raise ModelError(
+            f"{folder} has an adapter's weights but no {settings.name}. Save it again with peft."
+        )
+    config = read_json(settings)
+    # An activated LoRA applies only after certain tokens, which a cached prefix does not show.
+    kind = "activated LoRA" if config.get("alora_invocation_tokens") else config.get("peft_type")
+    if kind != "LORA":
+        raise ModelError(
+            f"{folder} holds an adapter of the kind {kind}, and tuichat applies only LoRA. "
+            "Merge it into its base with peft, and name the merged model."
+        )
+    if not weights.is_file():
+        raise ModelError(
+            f"{folder} has no {weights.name}. Pickled weights (.bin, .pt) can run code, so they are never "
+            "loaded. Save the adapter as safetensors."
+        )
+    base = config.get("base_model_name_or_path")
+    if not (isinstance(base, str) and base) and not (folder / "config.json").is_file():
+        raise ModelError(f"{settings} names no base model. Set base_model_name_or_path in it.")
+    return str(base or folder)
 
 
 def tensors(folder: Path) -> dict[str, Tensor]:
@@ -78,4 +119,4 @@ def _header(file: Path) -> dict[str, Tensor]:
             for name, item in header.items()
         }
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ModelError(f"{file} is damaged ({error}). Delete it and fetch or save it again.") from error
+        raise ModelError(f"{file} is damaged ({error}). Fetch or save it again.") from error

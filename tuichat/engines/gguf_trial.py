@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from tuichat import paths
+from tuichat.engines.gguf_header import Header, UnreadableGguf, read_header
 from tuichat.engines.llama_library import library
 from tuichat.language.errors import ModelError
 
@@ -34,26 +35,20 @@ os._exit(0)
 CRASHES = {-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE}
 
 
-class DamagedGguf(ModelError):
-    def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(
-            f"{path} is damaged, or not a model that this llama.cpp can run ({cause}). "
-            "Delete it and fetch it again, or upgrade llama-cpp-python."
-        )
-
-
-def check_gguf(path: Path) -> None:
+def checked_header(path: Path) -> Header:
     """Raises unless it is safe to load the file in this process."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(64)
-        status = path.stat()
-    except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not the model itself. Fetch it with git lfs pull.")
-    if not start.startswith(b"GGUF"):
-        raise DamagedGguf(path, "it does not start as a GGUF file does")
+    header = read_header(path, checks_end=False)  # llama.cpp does
+    if header.metadata.get("general.type") == "adapter":
+        raise ModelError(
+            f"{path} is a LoRA adapter, not a model. Name the peft folder that it was made from, or merge it "
+            "into its base with llama-export-lora."
+        )
+    _try_loading(path)
+    return header
+
+
+def _try_loading(path: Path) -> None:
+    status = path.stat()
     identity = (path.resolve(), status.st_size, status.st_mtime_ns, library().__version__)
     passed = paths.marker("tried", identity)
     if passed.exists():
@@ -66,6 +61,6 @@ def check_gguf(path: Path) -> None:
         env=os.environ | {"GGML_NO_BACKTRACE": "1", "CUDA_VISIBLE_DEVICES": ""},
     )
     if code in CRASHES or code > 1:
-        raise DamagedGguf(path, "it crashed a trial load")
+        raise UnreadableGguf(path, "it crashed a trial load")
     if code == 0:
         paths.leave_marker(passed)

@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,15 @@ from tuichat.engines import llama_library
 from tuichat.engines.base import Engine, Feed, Logits
 from tuichat.engines.cache import Slot
 from tuichat.engines.cpu_share import CpuShare
-from tuichat.engines.gguf_trial import DamagedGguf, check_gguf
-from tuichat.engines.hardware import out_of_memory, pick_context, pick_device
+from tuichat.engines.devices import load_placed, placement_notes
+from tuichat.engines.gguf_header import UnreadableGguf
+from tuichat.engines.gguf_trial import checked_header
+from tuichat.engines.hardware import checked_device, out_of_memory, pick_device
 from tuichat.engines.llama_cache import LlamaCache
+from tuichat.engines.llama_sizes import EXPERTS, MOST_STATES, gguf_sizes
 from tuichat.engines.llama_tokenizer import GgufVocabulary
+from tuichat.engines.placement import Placement
+from tuichat.engines.sampling import own_sampling
 from tuichat.language.errors import ModelError
 from tuichat.threads import Cancelled
 
@@ -27,8 +33,25 @@ _NO_ROOM = 1
 _NO_MEMORY = re.compile(r"out of memory|(failed|unable) to allocate|insufficient memory", re.IGNORECASE)
 
 
-def llama_device(asked: str | None) -> str:
-    return pick_device(asked, list(llama_library.gpus()), "llama.cpp", llama_library.gpu_fix())
+def llama_device(asked: str | None) -> None:
+    pick_device(asked, list(llama_library.gpus()), "llama.cpp", llama_library.gpu_fix())
+
+
+def _place(options: Any, placement: Placement, gpus: Sequence[llama_library.Gpu]) -> list[object]:
+    """Sets the model's options. Returns what they point to, which must outlive the model."""
+    devices = (ctypes.c_void_p * (len(gpus) + 1))(*(gpu.handle for gpu in gpus))
+    counts = [float(count) for count in placement.cards.values()]
+    shares = (ctypes.c_float * max(llama_library.library().llama_max_devices(), len(counts)))(*counts)
+    options.devices, options.n_gpu_layers = ctypes.addressof(devices), int(sum(counts))
+    options.tensor_split = ctypes.cast(shares, type(options.tensor_split))
+    if not (gpus and placement.offloaded):
+        return [devices, shares]
+    layers = "|".join(map(str, range(placement.offloaded)))
+    pattern = ctypes.create_string_buffer(rf"blk\.({layers})\.{EXPERTS}".encode())
+    # Pairs of a pattern and a kind of buffer, with an empty pair last.
+    overrides = (ctypes.c_void_p * 4)(ctypes.addressof(pattern), llama_library.cpu_buffer_type())
+    options.tensor_buft_overrides = ctypes.addressof(overrides)
+    return [devices, shares, pattern, overrides]
 
 
 class LlamaEngine(Engine):
@@ -50,27 +73,34 @@ class LlamaEngine(Engine):
         self._batch: Any = None
         self._cpu = CpuShare()
         self._threads = self._cpu.most
-        self.device = llama_device(device)
-        self._gpu = llama_library.gpus().get(self.device)
-        if self._gpu:
-            self.batch, self.sequences = _GPU_BATCH, _GPU_SEQUENCES
-        self.context = pick_context(context, None)
-        check_gguf(path)
+        llama_device(device)
+        header = checked_header(path)
+        self.sampling = own_sampling(header.metadata)
+        cards = [] if checked_device(device) == "cpu" else llama_library.cards()
         try:
-            self._load_model(cancelled)
-            self.context = pick_context(context, self._llama.llama_model_n_ctx_train(self._model))
+            sizes = gguf_sizes(path, header, _GPU_BATCH if cards else self.batch)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UnreadableGguf(path, "its header is not that of a model") from error
+        placement = load_placed(partial(self._load, cancelled), sizes, cards, device, context)
+        self.notes = placement_notes(placement, cards, device, llama_library.gpu_fix())
+
+    def _load(self, cancelled: Callable[[], bool], placement: Placement) -> None:
+        self.device, self.context = str(placement), placement.context
+        self._gpus = [llama_library.gpus()[name] for name in placement.cards]
+        self.batch = _GPU_BATCH if self._gpus else Engine.batch
+        self.sequences = _GPU_SEQUENCES if self._gpus else Engine.sequences
+        try:
+            self._load_model(placement, cancelled)
             self._make_context()
             self._warm_up()
         except BaseException:
-            self.close()
+            self._unload()
             raise
 
-    def _load_model(self, cancelled: Callable[[], bool]) -> None:
+    def _load_model(self, placement: Placement, cancelled: Callable[[], bool]) -> None:
         llama = self._llama
         options = llama.llama_model_default_params()
-        devices = (ctypes.c_void_p * 2)(self._gpu.handle if self._gpu else None, None)
-        options.devices = ctypes.addressof(devices)
-        options.n_gpu_layers = -1 if self._gpu else 0
+        self._pointed_to = _place(options, placement, self._gpus)
         options.progress_callback = llama.llama_progress_callback(lambda share, _: not cancelled())
         llama_library.errors.clear()
         model = llama.llama_model_load_from_file(os.fsencode(self._path), options)
@@ -101,7 +131,7 @@ class LlamaEngine(Engine):
         options.swa_full = False  # llama.cpp's default gives sliding-window layers the whole context
         options.n_threads = options.n_threads_batch = self._threads
         options.no_perf = True
-        if not self._gpu:  # on a CPU it is slower once the context fills, and sums in half precision
+        if not self._gpus:  # on a CPU it is slower once the context fills, and sums in half precision
             options.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         self._context = llama.llama_init_from_model(self._model, options)
         if not self._context:
@@ -109,25 +139,25 @@ class LlamaEngine(Engine):
         if not llama.llama_get_memory(self._context):
             raise self._no_chat_model()
         self._batch = llama.llama_batch_ext_init(self._context)
-        self.cache = LlamaCache(self._context, self.window, not self.can_truncate, swaps_idle=not self._gpu)
+        self.cache = LlamaCache(self._context, self.window, not self.can_truncate, swaps_idle=not self._gpus)
 
     def _id_count(self) -> int:
         """llama.cpp sets aside a recurrent state and a whole sliding window for each sequence id."""
         if 0 < 2 * self.window < self.context:  # the windows take at most half of what the context would
-            return max(2, min(Engine.sequences, self.context // (2 * self.window)))
-        return _IDS if self.can_truncate else Engine.sequences
+            return max(2, min(MOST_STATES, self.context // (2 * self.window)))
+        return _IDS if self.can_truncate else MOST_STATES
 
     def _warm_up(self) -> None:
         """Pages the weights in before the first reply, and finds damage that loading does not."""
         if not np.isfinite(self.logits(self.tokenize(["a"])[:1])).any():
-            raise DamagedGguf(self._path, "its weights give no numbers")
+            raise UnreadableGguf(self._path, "its weights give no numbers")
         self.evaluated_tokens = self.forward_passes = 0
 
     def _load_failure(self) -> ModelError:
         if _NO_MEMORY.search(" ".join(llama_library.errors)):
             return out_of_memory(self.device, self.context)
         cause = next(iter(llama_library.errors), "it does not load")
-        return DamagedGguf(self._path, re.sub(r"^(\w+: |error loading model: )+", "", cause)[:200])
+        return UnreadableGguf(self._path, re.sub(r"^(\w+: |error loading model: )+", "", cause)[:200])
 
     def _no_chat_model(self) -> ModelError:
         return ModelError(f"{self._path} is not a model that continues text. Choose a chat model with -m.")
@@ -185,10 +215,14 @@ class LlamaEngine(Engine):
         return ModelError(f"llama.cpp failed to run the model (status {status}): {cause[-300:]}")
 
     def memory(self) -> tuple[int, int] | None:
-        return self._gpu.memory() if self._gpu else None
+        each = [gpu.memory() for gpu in self._gpus]
+        return (sum(used for used, _ in each), sum(total for _, total in each)) if each else None
 
     def close(self) -> None:
         super().close()
+        self._unload()
+
+    def _unload(self) -> None:
         batch, context, model = self._batch, self._context, self._model
         self._batch = self._context = self._model = None
         if batch:

@@ -10,12 +10,13 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from tuichat.engines.hardware import installed_gpus
+from tuichat import installation
+from tuichat.engines import hardware
+from tuichat.engines.placement import Card
 from tuichat.language.errors import ModelError
 
-INSTALL = "pip install llama-cpp-python"
 _LOG_ERROR = 4
-_GPU_TYPES = (1, 2)  # discrete, integrated
+_DISCRETE, _INTEGRATED = 1, 2
 _DEVICE_KINDS = {"rocm": "cuda", "mtl": "mps", "metal": "mps"}
 
 errors: deque[str] = deque(maxlen=32)  # llama.cpp gives the cause of a failure only to its log
@@ -36,7 +37,7 @@ def installed() -> bool:
 @cache
 def library() -> Any:
     if not installed():
-        raise ModelError(f"llama.cpp is not installed, and GGUF files need it. Run `{INSTALL}`.")
+        raise ModelError(f"llama.cpp is not installed, and GGUF files need it. Run `{install_command()}`.")
     try:
         llama = importlib.import_module("llama_cpp")
     except (ImportError, OSError, RuntimeError) as error:
@@ -46,25 +47,31 @@ def library() -> Any:
     return llama
 
 
+def install_command() -> str:
+    return installation.make_command("llama") or f"{_build_setting()}pip install llama-cpp-python"
+
+
 def rebuild_command() -> str:
+    again = "pip install --force-reinstall --no-cache-dir --no-deps llama-cpp-python"
+    return installation.make_command("llama") or _build_setting() + again
+
+
+def _build_setting() -> str:
     flag = "METAL" if sys.platform == "darwin" else "CUDA"
-    setting = f"CMAKE_ARGS=-DGGML_{flag}=on " if installed_gpus() else ""
-    return f"{setting}pip install --force-reinstall --no-cache-dir --no-deps llama-cpp-python"
+    return f"CMAKE_ARGS=-DGGML_{flag}=on " if hardware.installed_cards() else ""
 
 
 def gpu_fix() -> str:
     """Why llama.cpp has no GPU, and what to do."""
-    if installed_gpus():
-        return f"it was built without GPU support. Build it again: {rebuild_command()}."
-    return (
-        "no GPU was found, or it was built without GPU support. Check the driver with nvidia-smi, then build "
-        f"it again: CMAKE_ARGS=-DGGML_CUDA=on {rebuild_command()}."
-    )
+    cause = "this llama.cpp was built without GPU support, or for a newer driver"
+    return hardware.driver_fix() or f"{cause}. To mend that, run `{rebuild_command()}`."
 
 
 @dataclass(frozen=True)
 class Gpu:
     handle: int
+    native: str = ""  # llama.cpp's name for it
+    is_integrated: bool = False
 
     def memory(self) -> tuple[int, int]:
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
@@ -80,10 +87,29 @@ def gpus() -> dict[str, Gpu]:
     found = {}
     for index in range(_ggml("dev_count", ctypes.c_size_t)):
         handle = _ggml("dev_get", ctypes.c_void_p, ctypes.c_size_t(index))
-        if _ggml("dev_type", ctypes.c_int, ctypes.c_void_p(handle)) in _GPU_TYPES:
-            name = _ggml("dev_name", ctypes.c_char_p, ctypes.c_void_p(handle))
-            found[device_name(name.decode())] = Gpu(handle)
+        kind = _ggml("dev_type", ctypes.c_int, ctypes.c_void_p(handle))
+        if kind in (_DISCRETE, _INTEGRATED):
+            native = _ggml("dev_name", ctypes.c_char_p, ctypes.c_void_p(handle)).decode()
+            name = device_name(native)
+            found[name] = Gpu(handle, native, kind == _INTEGRATED or name == "mps")
     return found
+
+
+def cards() -> list[Card]:
+    """`gpus`, with their memory now. NVIDIA's driver tells it without taking any, unlike llama.cpp."""
+    known = {card.name: card for card in hardware.installed_cards() if not card.is_integrated}
+
+    def measured(name: str, gpu: Gpu) -> Card:
+        if gpu.native.startswith("CUDA") and name in known:
+            return known[name]
+        used, total = gpu.memory()
+        return Card(name, total - used, total, gpu.is_integrated)
+
+    return [measured(name, gpu) for name, gpu in gpus().items()]
+
+
+def cpu_buffer_type() -> int:
+    return int(_ggml("cpu_buffer_type", ctypes.c_void_p))
 
 
 def device_name(native: str) -> str:

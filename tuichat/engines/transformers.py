@@ -1,10 +1,13 @@
 """A safetensors checkpoint on transformers. Importing this module imports torch."""
 
+import copy
 import gc
 import inspect
+import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +17,15 @@ from transformers.cache_utils import DynamicCache
 from tuichat.engines import hardware
 from tuichat.engines.base import Engine, Feed, Logits
 from tuichat.engines.cache import CacheFull, Slot
-from tuichat.engines.checkpoint import parameter_count
+from tuichat.engines.checkpoint import has_adapter, weight_files
 from tuichat.engines.cpu_share import CpuShare
+from tuichat.engines.devices import load_placed, placement_notes
+from tuichat.engines.placement import Card, Placement
+from tuichat.engines.quantisation import UNPACKED, quantisation
+from tuichat.engines.sampling import own_sampling
 from tuichat.engines.transformers_cache import TransformersCache, cache_kind
-from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model
+from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model, load_skeleton
+from tuichat.engines.transformers_sizes import Layout
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
 from tuichat.language.errors import ModelError
 
@@ -29,7 +37,39 @@ _BATCH_CONTEXTS = 2  # the rows of a batch share nothing, so together they may h
 
 def usable_gpus() -> list[str]:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return ["mps"] if torch.backends.mps.is_available() else [f"cuda:{index}" for index in range(count)]
+    return (
+        ["mps"]
+        if torch.backends.mps.is_available()
+        else [f"cuda:{n}" for n in range(count) if _is_built_for(n)]
+    )
+
+
+def _is_built_for(index: int) -> bool:
+    """torch counts a card that is older than all its kernels, and fails on it only at the first pass."""
+    built = [int(found[1]) for arch in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)\d", arch))]
+    return not built or torch.cuda.get_device_capability(index)[0] >= min(built)
+
+
+def _cards() -> list[Card]:
+    known = {card.name: card for card in hardware.installed_cards()} if torch.version.hip is None else {}
+
+    def measured(name: str) -> Card:
+        if name in known and (name == "mps" or not known[name].is_integrated):
+            return known[name]
+        return Card(name, *torch.cuda.mem_get_info(name), is_integrated=name in known)
+
+    return [measured(name) for name in usable_gpus()]
+
+
+def _dtype(cards: Collection[str], parameters: int) -> torch.dtype:
+    if "mps" in cards:
+        return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
+    if cards:
+        oldest = min(torch.cuda.get_device_capability(name)[0] for name in cards)
+        return torch.bfloat16 if oldest >= 8 else torch.float16
+    # Most CPUs run float32 several times faster.
+    memory = hardware.total_memory()
+    return torch.float32 if memory is None or 4 * parameters < 0.6 * memory else torch.bfloat16
 
 
 def _settle_rope(config: Any, context: int) -> None:
@@ -47,24 +87,28 @@ class TransformersEngine(Engine):
     name = "transformers"
     cache: TransformersCache
 
-    def __init__(self, folder: Path, device: str | None = None, context: int | None = None) -> None:
+    def __init__(
+        self, folder: Path, device: str | None = None, context: int | None = None, adapter: Path | None = None
+    ) -> None:
+        """`adapter` is the folder of a LoRA for this checkpoint. By default, any that lies beside it."""
         super().__init__()
-        self.device = hardware.pick_device(device, usable_gpus(), self.name, hardware.torch_fix())
-        self.batch = _CPU_BATCH if self.device == "cpu" else _GPU_BATCH
-        self.sequences = Engine.sequences if self.device == "cpu" else _GPU_SEQUENCES
+        hardware.pick_device(device, usable_gpus(), self.name, hardware.torch_fix())
         self._cpu = CpuShare()
         config = load_config(folder)
-        text_config = config.get_text_config(decoder=True)
-        self.context = hardware.pick_context(context, getattr(text_config, "max_position_embeddings", None))
-        _settle_rope(text_config, self.context)
-        words = CheckpointVocabulary(folder, config)
+        if adapter and adapter != folder and has_adapter(folder):
+            raise ModelError(
+                f"{folder} has an adapter too, and only one is applied. Merge it with peft first."
+            )
+        adapter = adapter or (folder if has_adapter(folder) else None)
+        words = CheckpointVocabulary(folder, config, adapter)
         self._tokenizer = words.tokenizer
         self.vocabulary = words.tokenizer.vocabulary()
         self.control_tokens = words.tokenizer.control
         self.chat_template = words.template
         self.template_variables = words.variables
         self.bos = words.bos
-        self._model = self._load(folder, config)
+        self.sampling = own_sampling(words.generation)
+        self.notes = self._place(folder, config, adapter, device, context)
         parameters = inspect.signature(self._model.forward).parameters
         self._keeps_logits = "logits_to_keep" in parameters
         if "cache" not in parameters:
@@ -81,28 +125,46 @@ class TransformersEngine(Engine):
         if any(hasattr(layer, "dt_proj") and hasattr(layer, "A_log") for layer in self._model.modules()):
             self.batch = self.sequences = 1
 
-    def _load(self, folder: Path, config: Any) -> Any:
+    def _place(
+        self, folder: Path, config: Any, adapter: Path | None, device: str | None, context: int | None
+    ) -> list[str]:
+        """Loads the model where there is room. Returns the notes on that."""
+        layout, method = Layout(load_skeleton(folder, config)), quantisation(folder)
+        cards = [] if hardware.checked_device(device) == "cpu" else _cards()
+        is_packed = method == "bitsandbytes"
+        width = (
+            sum(file.stat().st_size for file in weight_files(folder)) / layout.parameters if is_packed else 2
+        )
+        may_offload = not (is_packed or adapter or any(card.is_integrated for card in cards))
+        sizes = layout.sizes(width, _GPU_BATCH, may_offload, on_card=bool(cards))
+        load = partial(self._load, folder, config, adapter, layout)
+        placement = load_placed(load, sizes, cards, device, context)
+        notes = placement_notes(placement, cards, device, hardware.torch_fix())
+        if method in UNPACKED:
+            notes.append(f"Its {method} weights are unpacked as they load; a GGUF would take less memory.")
+        if adapter == folder:
+            notes.append("The LoRA adapter beside its weights is applied.")
+        return notes
+
+    def _load(
+        self, folder: Path, config: Any, adapter: Path | None, layout: Layout, placement: Placement
+    ) -> None:
+        self.device, self.context = str(placement), placement.context
+        self._cards, self._input = list(placement.cards), placement.devices[-1]
+        self.batch = _GPU_BATCH if self._cards else _CPU_BATCH
+        self.sequences = _GPU_SEQUENCES if self._cards else Engine.sequences
+        config = copy.deepcopy(config)
+        _settle_rope(config.get_text_config(decoder=True), self.context)
+        dtype = _dtype(self._cards, layout.parameters)
         torch.set_num_threads(self._cpu.most)
         try:
-            return load_model(folder, config, self._dtype(parameter_count(folder))).to(self.device)
+            self._model = load_model(folder, config, dtype, layout.device_map(placement), adapter)
+            return
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
         self._free()  # outside the handler, whose traceback holds the weights
         raise hardware.out_of_memory(self.device, self.context)
-
-    def _dtype(self, parameters: int) -> torch.dtype:
-        if self.device.startswith("cuda"):
-            return torch.bfloat16 if torch.cuda.get_device_capability(self.device)[0] >= 8 else torch.float16
-        if self.device == "mps":
-            return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
-        # Most CPUs run float32 several times faster. Past its memory a process is killed without a word.
-        memory = hardware.total_memory()
-        if memory is None or 4 * parameters < 0.6 * memory:
-            return torch.float32
-        if 2 * parameters > memory:
-            raise MemoryError
-        return torch.bfloat16
 
     def tokenize(self, pieces: Sequence[str | int]) -> list[int]:
         return self._tokenizer.tokenize(pieces)
@@ -158,7 +220,7 @@ class TransformersEngine(Engine):
                 ]
             )
         if min(pasts) < max(pasts):
-            places = torch.arange(max(pasts) + width, device=self.device)
+            places = torch.arange(max(pasts) + width, device=self._input)
             arguments["attention_mask"] = (places >= max(pasts) - self._tensor(pasts)[:, None]).long()
         # The copy waits for a GPU even when no row is wanted, so that work never queues out of Stop's reach.
         first = min((len(feed.tokens) - feed.rows for feed in feeds if feed.rows), default=width - 1)
@@ -172,15 +234,13 @@ class TransformersEngine(Engine):
         return [own[end - feed.rows : end] for own, feed, end in zip(logits, feeds, ends, strict=True)]
 
     def _tensor(self, values: Sequence[object]) -> torch.Tensor:
-        return torch.tensor(values, device=self.device)
+        return torch.tensor(values, device=self._input)
 
     def memory(self) -> tuple[int, int] | None:
         if self.device == "mps":
             return torch.mps.driver_allocated_memory(), torch.mps.recommended_max_memory()
-        if self.device == "cpu":
-            return None
-        free, total = torch.cuda.mem_get_info(self.device)
-        return total - free, total
+        each = [torch.cuda.mem_get_info(name) for name in self._cards]
+        return (sum(total - free for free, total in each), sum(total for _, total in each)) if each else None
 
     def close(self) -> None:
         super().close()
@@ -190,8 +250,9 @@ class TransformersEngine(Engine):
 
     def _free(self) -> None:
         gc.collect()
-        if self.device == "mps":
-            torch.mps.empty_cache()
-        elif self.device != "cpu":
-            with torch.cuda.device(self.device):  # else this would take memory on the first GPU
-                torch.cuda.empty_cache()
+        for name in self._cards:
+            if name == "mps":
+                torch.mps.empty_cache()
+            else:
+                with torch.cuda.device(name):  # else this would take memory on the first GPU
+                    torch.cuda.empty_cache()

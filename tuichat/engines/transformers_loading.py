@@ -1,8 +1,10 @@
 """Loads a checkpoint's parts with transformers: quietly, from disk alone, and running none of its code."""
 
+import copy
 import os
+import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,7 +13,8 @@ import torch
 import transformers
 from transformers.integrations import hub_kernels
 
-from tuichat.engines.checkpoint import read_json, weight_files
+from tuichat.engines.checkpoint import INDEX, adapter_base, has_adapter, read_json, weight_files
+from tuichat.engines.quantisation import UNPACKED, check_weights, quantisation
 from tuichat.language.errors import ModelError
 
 _SAFE = {"trust_remote_code": False, "local_files_only": True}
@@ -55,13 +58,22 @@ def _reading(folder: Path) -> Iterator[None]:
         raise ModelError(f"transformers cannot load {folder}: {cause}") from error
 
 
+def _auto_class(config: Any) -> Any:
+    """A model of text and images continues text when it is given no image."""
+    if type(config) in _library.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return _library.AutoModelForCausalLM
+    if type(config) in _library.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return _library.AutoModelForImageTextToText
+    return None
+
+
 def load_config(folder: Path) -> Any:
-    weight_files(folder)
+    check_weights(folder)
     kind = read_json(folder / "config.json").get("model_type")
     with _reading(folder):
         config = _library.AutoConfig.from_pretrained(folder, **_SAFE)
     masked = type(config) in _library.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-    if masked or config.is_encoder_decoder or type(config) not in _library.MODEL_FOR_CAUSAL_LM_MAPPING:
+    if masked or config.is_encoder_decoder or _auto_class(config) is None:
         raise ModelError(f"{folder} holds a {kind} model, which does not continue text. Choose a chat model.")
     return config
 
@@ -76,19 +88,78 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def load_model(folder: Path, config: Any, dtype: Any) -> Any:
-    with _reading(folder):
-        architecture = _library.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-        model, report = _library.AutoModelForCausalLM.from_pretrained(
-            folder,
+def _options(config: Any) -> dict[str, Any]:
+    architecture = _auto_class(config)._model_mapping[type(config)]
+    # Named, because a config may name a repository of code here.
+    return {"attn_implementation": "sdpa" if architecture._supports_sdpa else "eager"}
+
+
+def load_skeleton(folder: Path, config: Any) -> Any:
+    """The model's modules, with shapes and no weights."""
+    with _reading(folder), torch.device("meta"):
+        config = copy.deepcopy(config)
+        return _auto_class(config).from_config(config, trust_remote_code=False, **_options(config))
+
+
+def load_model(
+    folder: Path,
+    config: Any,
+    dtype: Any,
+    device_map: Mapping[str, str] | None = None,
+    adapter: Path | None = None,
+) -> Any:
+    config = copy.deepcopy(config)
+    if quantisation(folder) in UNPACKED:
+        holder = config if getattr(config, "quantization_config", None) else config.get_text_config()
+        holder.quantization_config["dequantize"] = True
+    with _reading(folder), _without_adapter(folder) as base:
+        model, report = _auto_class(config).from_pretrained(
+            base,
             config=config,
             dtype=dtype,
+            device_map=device_map,
             use_safetensors=True,
-            # Named, because a config may name a repository of code here.
-            attn_implementation="sdpa" if architecture._supports_sdpa else "eager",
             output_loading_info=True,
+            **_options(config),
             **_SAFE,
         )
     if missing := sorted(report["missing_keys"]):  # transformers fills these with noise
         raise ModelError(f"{folder} lacks the weights {missing[0]}. Fetch or save the model again.")
+    if adapter:
+        _apply(adapter, model, folder)
     return model.eval().requires_grad_(False)
+
+
+@contextmanager
+def _without_adapter(folder: Path) -> Iterator[Path]:
+    """transformers would apply an adapter beside the weights itself, then not tell what the base lacks."""
+    if not has_adapter(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as links:
+        tops = {file.relative_to(folder).parts[0] for file in weight_files(folder)}
+        for name in ("config.json", INDEX, *tops):
+            Path(links, name).symlink_to(folder.absolute() / name)
+        yield Path(links)
+
+
+def _apply(adapter: Path, model: Any, base: Path) -> None:
+    """Beside the weights, as it was trained: merging it into 16 bits would round much of it away."""
+    import peft  # it takes a second or two
+
+    adapter_base(adapter)
+    misfit = f"The adapter in {adapter} does not fit {base}"
+    advice = "Check its base_model_name_or_path, or merge it with peft and name the merged model."
+    try:
+        with _reading(adapter):
+            settings = peft.LoraConfig.from_pretrained(str(adapter.absolute()))
+            # It changes `model` in place. transformers' own `load_adapter` drops a DoRA's magnitudes.
+            report = peft.PeftModel(model, settings).load_adapter(
+                str(adapter.absolute()), "default", torch_device="cpu"
+            )
+    except ModelError as error:
+        if "size mismatch" in str(error.__cause__):
+            raise ModelError(f"{misfit}: their shapes differ. {advice}") from error
+        raise
+    if odd := sorted({*report.missing_keys, *report.unexpected_keys}):
+        raise ModelError(f"{misfit}: only one of them has a place for {odd[0]}. {advice}")

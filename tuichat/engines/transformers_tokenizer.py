@@ -21,16 +21,27 @@ BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class CheckpointVocabulary:
-    def __init__(self, folder: Path, config: Any) -> None:
-        self.original = load_tokenizer(folder)
+    def __init__(self, folder: Path, config: Any, adapter: Path | None = None) -> None:
+        """A fine-tune often brings its own template or tokenizer, so the adapter's files come first."""
+        self._folders = [adapter, folder] if adapter else [folder]
+        self.original = load_tokenizer((self._find("tokenizer.json") or folder / "tokenizer.json").parent)
         self.source: dict[str, Any] = json.loads(self.original.backend_tokenizer.to_str())
         self.byte_level = '"ByteLevel"' in json.dumps([self.source["decoder"], self.source["pre_tokenizer"]])
-        template = self.original.chat_template
+        self.generation = self._settings("generation_config.json")
+        template = self.original.chat_template or self._settings("chat_template.json").get("chat_template")
+        if adapter and (own := adapter / "chat_template.jinja").is_file():
+            template = own.read_text(encoding="utf-8")
         self.template: str | None = template.get("default") if isinstance(template, dict) else template
         self.variables = {k: v for k, v in self.original.special_tokens_map.items() if isinstance(v, str)}
         bos = self.original.bos_token_id
         self.bos: int | None = bos if self.original.encode("a")[0] == bos else None
         self.tokenizer = self._read_tokenizer(folder, config.get_text_config(decoder=True))
+
+    def _find(self, name: str) -> Path | None:
+        return next((folder / name for folder in self._folders if (folder / name).is_file()), None)
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        return read_json(file) if (file := self._find(name)) else {}
 
     def _read_tokenizer(self, folder: Path, config: Any) -> Tokenizer:
         tokens = self._token_bytes(config.vocab_size)
@@ -82,12 +93,13 @@ class CheckpointVocabulary:
         return tokens
 
     def _end_tokens(self, folder: Path, control: dict[str, int]) -> list[int]:
-        generation = folder / "generation_config.json"
+        config = read_json(folder / "config.json")
         named = [
             self.original.eos_token_id,
-            read_json(generation).get("eos_token_id") if generation.is_file() else None,
+            self.generation.get("eos_token_id"),
             # Not the loaded config: it makes up a number where the file gives none.
-            read_json(folder / "config.json").get("eos_token_id"),
+            config.get("eos_token_id"),
+            (config.get("text_config") or {}).get("eos_token_id"),
             *map(control.get, _USUAL_ENDS),
         ]
         flat = (token for item in named for token in (item if isinstance(item, list) else [item]))

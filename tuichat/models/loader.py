@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from tuichat import paths
 from tuichat.engines import llama_library
 from tuichat.engines.base import Engine
-from tuichat.engines.gguf_trial import DamagedGguf
-from tuichat.engines.hardware import checked_device, pick_context
+from tuichat.engines.gguf_header import UnreadableGguf
+from tuichat.engines.hardware import checked_context, checked_device
 from tuichat.engines.llama import LlamaEngine
 from tuichat.engines.readiness import wait_for_engines
 from tuichat.language.errors import ModelError
@@ -34,7 +34,7 @@ if TYPE_CHECKING:  # listing models needs none of the decoder
 async def open_model(name: str | None, options: ModelOptions, on_progress: Report) -> Model:
     """Opens `name`, or the default for None. `on_progress` is called on the event loop."""
     checked_device(options.device)
-    pick_context(options.context, None)
+    checked_context(options.context)
     catalogue = load_catalogue(options)
     with _finishing_stages(on_progress) as report:
         names = catalogue.default if name is None else [name]
@@ -133,14 +133,18 @@ def _open_local(entry: LocalEntry, resolver: Resolver, notes: tuple[str, ...], j
     found = resolver.resolve(entry, job)
     try:
         engine = _load(found, resolver, job)
-    except DamagedGguf:
+    except UnreadableGguf:
         if found.backend.kind != "converted":
             raise
         found.path.unlink(missing_ok=True)  # it is only a cache
         found = resolver.resolve(entry, job)
         engine = _load(found, resolver, job)
     converted = found.backend.kind == "converted"
-    return LocalModel(engine, resolver.name, converted=converted, notes=(*notes, *found.notes))
+    model = LocalModel(
+        engine, resolver.name, converted=converted, notes=(*notes, *found.notes, *engine.notes)
+    )
+    model.set_defaults(engine.sampling)
+    return model
 
 
 def _load(found: ModelFiles, resolver: Resolver, job: Job) -> Engine:

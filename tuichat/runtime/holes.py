@@ -124,7 +124,7 @@ class HoleFiller:
 
     async def _recorded(self, generate: Callable[[], Awaitable[Any]]) -> Any:
         """Completes the record, however the generation ends."""
-        run, started = self._run, time.perf_counter()
+        run, self._started = self._run, time.perf_counter()
         try:
             return await generate()
         except Exception as error:
@@ -135,12 +135,17 @@ class HoleFiller:
             run.update(
                 self._step,
                 spans=_merged(self._spans),
-                seconds=time.perf_counter() - started,
+                seconds=time.perf_counter() - self._started,
                 details=details and run.journal.add_details(details),
             )
 
+    async def _loaded(self, name: Any) -> Model:
+        model = await self._config.models.get(name)
+        self._started = time.perf_counter()  # a download or a load is no part of the hole's time
+        return model
+
     async def _score(self, hole: Distribution) -> dict[str, float] | None:
-        model = await self._config.models.get()
+        model = await self._loaded(None)
         budget = max(len(option) for option in hole.options)
         think = self._config.defaults_for(model).get("think")
         prompt = await self._window.prompt(model, None, budget, think, self._run, self._line)
@@ -152,7 +157,7 @@ class HoleFiller:
 
     async def _generate(self, hole: Hole) -> Any:
         branch = self._branch
-        model = await self._config.models.get(self._model)
+        model = await self._loaded(self._model)
         options = branch.options(self._config.defaults_for(model), hole.options)
         self._run.is_seeded |= "seed" in options
         budget, think = options.get("max_tokens", USUAL_TOKENS), options.get("think")

@@ -10,13 +10,21 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tuichat import paths
-from tuichat.engines.checkpoint import read_json, tensors, weight_files
+from tuichat.engines.checkpoint import has_adapter, read_json, tensors, weight_files
 from tuichat.engines.gguf_trial import CRASHES
+from tuichat.engines.quantisation import quantisation
 from tuichat.models.store.child import ChildDied, in_child
 from tuichat.models.store.sources import CHECKPOINT_SETTINGS, Unavailable
 from tuichat.threads import Job
 
-FAMILIES = ("llama", "qwen2", "qwen3")
+FAMILIES = {  # by transformers' name, llama.cpp's
+    "llama": "llama",
+    "qwen2": "qwen2",
+    "qwen3": "qwen3",
+    "smollm3": "smollm3",
+    "granite": "granite",
+    "granitemoehybrid": "granite",  # if it has neither Mamba layers nor experts, as the small Granite 4.0
+}
 _FORMAT = 1  # raise it when the converter's output changes
 
 
@@ -30,12 +38,16 @@ class NotConverted(Unavailable):
 
 
 def check_family(model_type: object) -> None:
-    if model_type not in FAMILIES:
-        raise NotConverted(f"only Llama and Qwen checkpoints are, and this is {model_type}")
+    if str(model_type) not in FAMILIES:
+        raise NotConverted(f"only Llama, Qwen, Granite and SmolLM3 checkpoints are, and this is {model_type}")
 
 
 def check_convertible(folder: Path) -> None:
     """Raises what is known against converting the checkpoint, without trying."""
+    if has_adapter(folder):
+        raise NotConverted("a LoRA adapter lies beside its weights, and only transformers applies one")
+    if method := quantisation(folder):
+        raise NotConverted(f"it is already quantised, with {method}")
     target = gguf_path(folder)
     if not target.exists():
         check_family(read_json(folder / "config.json").get("model_type"))
@@ -45,10 +57,10 @@ def check_convertible(folder: Path) -> None:
 
 def converted(folder: Path, name: str, job: Job) -> Path:
     """The checkpoint as a GGUF, made now if need be."""
+    check_convertible(folder)
     target = gguf_path(folder)
     if target.exists():
         return target
-    check_convertible(folder)
     tensors(folder)  # a damaged file is an error on any engine, so it is not remembered as a refusal
     task = {"folder": str(folder), "target": str(target), "name": Path(name).name}
     try:

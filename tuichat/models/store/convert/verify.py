@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tuichat.engines.base import Engine, Logits
-from tuichat.engines.gguf_trial import DamagedGguf
+from tuichat.engines.gguf_header import UnreadableGguf
 from tuichat.engines.hardware import thread_count
 from tuichat.engines.llama import LlamaEngine
 from tuichat.engines.transformers_loading import load_model
@@ -42,7 +42,7 @@ def verify(folder: Path, config: Any, words: CheckpointVocabulary, gguf_file: Pa
     rows = min(_ROWS, len(tokens))
     try:
         engine = LlamaEngine(gguf_file, "cpu", len(tokens))
-    except DamagedGguf as damage:
+    except UnreadableGguf as damage:
         raise NotEquivalent("llama.cpp cannot load the result") from damage
     with closing(engine):
         _compare_tokens(engine, words)

@@ -37,7 +37,11 @@ def add_vocabulary(writer: gguf.GGUFWriter, words: CheckpointVocabulary) -> None
     writer.add_token_types(types)
     if words.byte_level:
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre(_splitter(words.source["pre_tokenizer"]))
+        splitter = _splitter(words.source["pre_tokenizer"])
+        # Both split alike, but with "llama-bpe" a word that is a whole token skips the merges.
+        writer.add_tokenizer_pre(
+            "dbrx" if splitter == "llama-bpe" and not model.get("ignore_merges") else splitter
+        )
         writer.add_token_merges([" ".join(pair) for pair in model["merges"]])
     else:
         # SentencePiece joins the pair whose result scores highest, so an early merge is a high score.

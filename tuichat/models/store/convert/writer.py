@@ -1,9 +1,10 @@
-"""Writes a Llama or Qwen checkpoint as a Q8_0 GGUF, a few rows at a time."""
+"""Writes a checkpoint as a Q8_0 GGUF, a few rows at a time."""
 
 import math
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuichat.engines.checkpoint import Tensor, tensors
+from tuichat.engines.sampling import KEYS, own_sampling
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
-from tuichat.models.store.convert.cache import NotEquivalent
+from tuichat.models.store.convert.cache import FAMILIES, NotEquivalent
 from tuichat.models.store.convert.vocabulary import add_vocabulary
 
 Kind = gguf.GGMLQuantizationType
 
-_ARCHITECTURES = {
-    "llama": gguf.MODEL_ARCH.LLAMA,
-    "qwen2": gguf.MODEL_ARCH.QWEN2,
-    "qwen3": gguf.MODEL_ARCH.QWEN3,
-}
+_ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 _STORED = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16}
 _BLOCK_VALUES = 1 << 20
 
@@ -30,9 +28,12 @@ _BLOCK_VALUES = 1 << 20
 def write_gguf(
     folder: Path, config: Any, words: CheckpointVocabulary, target: Path, report: Callable[[int, int], None]
 ) -> None:
-    weights = _weights(folder, config)
-    writer = gguf.GGUFWriter(target, config.model_type)
+    architecture = FAMILIES[config.model_type]
+    writer = gguf.GGUFWriter(target, architecture)
     _add_shape(writer, config)
+    weights = _weights(folder, config)
+    for option, value in own_sampling(words.generation).items():
+        (writer.add_int32 if option == "top_k" else writer.add_float32)(KEYS[option][1], value)
     factors = _add_rope(writer, config)
     add_vocabulary(writer, words)
     for name, tensor in weights.items():
@@ -50,7 +51,7 @@ def write_gguf(
     with target.open("ab") as file:
         for name, tensor in weights.items():
             writer.write_padding(file, file.tell())
-            interleave = config.model_type == "llama" and bool(re.search(r"attn_[qk]\.", name))
+            interleave = not architecture.startswith("qwen") and bool(re.search(r"attn_[qk]\.", name))
             for block in _blocks(tensor, _head_size(config), interleave):
                 done += file.write(gguf.quantize(block, _kind(tensor)).tobytes())
             report(done, total)
@@ -64,9 +65,9 @@ def write_gguf(
 
 def _weights(folder: Path, config: Any) -> dict[str, Tensor]:
     """The checkpoint's tensors, by llama.cpp's names."""
-    names = gguf.get_tensor_name_map(_ARCHITECTURES[config.model_type], config.num_hidden_layers)
+    names = gguf.get_tensor_name_map(_ARCHITECTURES[FAMILIES[config.model_type]], config.num_hidden_layers)
     weights = {}
-    for name, tensor in tensors(folder).items():
+    for name, tensor in _unfused(tensors(folder)):
         if name.endswith("rotary_emb.inv_freq"):
             continue
         known = names.get_name(name, try_suffixes=(".weight", ".bias"))
@@ -76,6 +77,21 @@ def _weights(folder: Path, config: Any) -> dict[str, Tensor]:
             raise NotEquivalent(f"llama.cpp has no place for its tensor {name}")
         weights[known] = tensor
     return weights
+
+
+def _unfused(stored: dict[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+    """Granite 4.0 keeps a layer's gate and up projections as one tensor."""
+    for name, tensor in stored.items():
+        if "shared_mlp.input_linear" in name and tensor.dtype in _STORED:
+            half = replace(tensor, shape=(tensor.shape[0] // 2, *tensor.shape[1:]))
+            size = math.prod(half.shape) * np.dtype(_STORED[tensor.dtype]).itemsize
+            yield name.replace("shared_mlp.input_linear", "mlp.gate_proj"), half
+            yield (
+                name.replace("shared_mlp.input_linear", "mlp.up_proj"),
+                replace(half, offset=half.offset + size),
+            )
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor
 
 
 def _kind(tensor: Tensor) -> Kind:
@@ -112,6 +128,9 @@ def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     # A window only shows in texts longer than the check reads.
     if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
         raise NotEquivalent("llama.cpp would ignore its sliding window")
+    kinds = set(getattr(config, "layer_types", None) or ()) - {"attention", "full_attention"}
+    if kinds or getattr(config, "num_local_experts", 0):
+        raise NotEquivalent("it has recurrent layers or experts")
     if config.hidden_act != "silu":
         raise NotEquivalent(f"llama.cpp would ignore its {config.hidden_act} activation")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
@@ -119,13 +138,18 @@ def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_feed_forward_length(getattr(config, "shared_intermediate_size", config.intermediate_size))
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_key_length(_head_size(config))
     writer.add_value_length(_head_size(config))
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_vocab_size(config.vocab_size)
+    if FAMILIES[config.model_type] == "granite":
+        writer.add_attention_scale(config.attention_multiplier)
+        writer.add_embedding_scale(config.embedding_multiplier)
+        writer.add_residual_scale(config.residual_multiplier)
+        writer.add_logit_scale(config.logits_scaling)
 
 
 def _add_rope(writer: gguf.GGUFWriter, config: Any) -> NDArray[np.float32] | None:
