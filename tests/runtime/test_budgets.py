@@ -64,5 +64,7 @@ async def test_text_is_cut_where_it_is_whole(shape, value):
 
 
 async def test_a_cut_thought_is_told():
-    last = await last_of(answer, "Hi", template=TEMPLATES["opens a thought"], thought="on " * 1100)
+    last = await last_of(
+        answer, "Hi", {"think": 20}, template=TEMPLATES["opens a thought"], thought="on " * 30
+    )
     assert (last.holes["answer"], last.cut) == ("Hi", True)

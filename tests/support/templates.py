@@ -16,6 +16,20 @@ def _refuses(condition):
 
 _FORGETS_THOUGHTS = _TURN.replace("m.content", "m.content.split('</think>')[-1]")
 
+_THOUGHT = "{{ m.reasoning_content }}"
+_OFF = "enable_thinking is defined and not enable_thinking"
+
+
+def _answers(lead, cue="", before=""):
+    """`lead` stands before each answer, and `cue` ends the generation prompt."""
+    turn = _TURN.replace("{{ m.content", "{% if m.role == 'assistant' %}" + lead + "{% endif %}{{ m.content")
+    return _chatml(turn, before, _CUE.replace("assistant\n", "assistant\n" + cue))
+
+
+def _either(condition, then, otherwise=""):
+    return "{% if " + condition + " %}" + then + "{% else %}" + otherwise + "{% endif %}"
+
+
 TEMPLATES = {
     "plain": CHATML,
     "refuses system": _chatml(_refuses("m.role == 'system'") + _TURN),
@@ -56,6 +70,41 @@ TEMPLATES = {
     "has a switch": _chatml(
         _TURN.replace("m.content", "m.content.replace('/no_think', '')"),
         before="{% if messages and '/no_think' in messages[0].content %}Mode: brief\n{% endif %}",
+    ),
+    "switches in its header": _answers(
+        "",
+        _either("brief", "<think>\n\n</think>{{ '\\n' }}"),
+        "{% set brief = "
+        + _OFF
+        + " or (messages and '/no_think' in messages[0].content) %}"
+        + _either("brief", "Mode: brief. ", "Mode: deep. "),
+    ),
+    "only closes": _answers(
+        _either("m.reasoning_content", f"<think>{_THOUGHT}") + "</think>",
+        _either(_OFF, "</think>", "<think>"),
+    ),
+    "is off unless asked": _answers("", "<|BEGIN_THOUGHT|>" + _either("not thinking", "<|END_THOUGHT|>")),
+    "thinks in a channel": _answers(
+        _either("m.thinking", "<|to|>self<|say|>{{ m.thinking }}<|im_end|>") + "<|to|>user<|say|>",
+        before="Effort: {{ reasoning_effort | default('medium') }}. ",
+    ),
+    "thinks in prose": _answers(_either("m.reasoning_content", _THOUGHT + "\n[ANSWER]\n"), "Let me see:\n"),
+    "asks for tags": _chatml(before="Reason first, then write [BEGIN ANSWER] ... [END ANSWER].\n"),
+    "has a tag for each effort": _answers(
+        _refuses("m.reasoning_content is undefined") + f"<x:think>{_THOUGHT}</x:think>",
+        _refuses("reasoning_effort | default('max') not in ('low', 'max')")
+        + _either("reasoning_effort == 'low'", "<x:think_fast>", "<x:think>"),
+    ),
+    "strips its thoughts": _chatml(
+        _TURN.replace("m.content", "m.content.split('<aside|>')[-1]") + "{# <|aside> #}"
+    ),
+    "takes a budget": _answers(
+        _either("m.reasoning_content", f"[THINK]{_THOUGHT}[/THINK]"),
+        _either("thinking_budget == 0", "[THINK]None.[/THINK]"),
+        "Budget: {{ thinking_budget }}. ",
+    ),
+    "wants parts": _chatml(
+        _TURN.replace("{{ m.content }}", "{% for p in m.content %}{{ p.text }}{% endfor %}")
     ),
     "uses words": (
         "{% for m in messages %}### {{ m.role }}:\n{{ m.content }}\n\n{% endfor %}"

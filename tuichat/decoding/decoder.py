@@ -8,12 +8,13 @@ from random import Random
 from tuichat.decoding.inspector import Inspector
 from tuichat.decoding.loop import FillPlan, TokenLoop
 from tuichat.decoding.prompt.healing import Healer
-from tuichat.decoding.prompt.prompter import Encoded, Prompter
-from tuichat.decoding.prompt.template import Rendered
+from tuichat.decoding.prompt.prompter import Encoded, Marked, Prompter
 from tuichat.decoding.resample import resample
+from tuichat.decoding.sampler import best
 from tuichat.decoding.scoring import score
 from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.decoding.stop_rule import StopRule
+from tuichat.decoding.thought import Thinker, Thought
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ConstraintError, ContextError
 from tuichat.language.generation import Fill, FillStarted, Prompt, Span
@@ -24,9 +25,6 @@ from tuichat.masks.matcher import Matcher
 from tuichat.text import common_prefix
 
 Emit = Callable[..., None]  # takes any number of `FillEvent`s
-
-_MOST_THOUGHT = 1024  # tokens
-_THOUGHT_MARKS = 16  # tokens of context kept for opening and closing a thought
 
 
 class Decoder:
@@ -67,10 +65,10 @@ class Decoder:
         start = self.prompter.reuse_tokens(encoded.tokens[:shared], prompt.chat)
         self._check_room(len(start) + max(map(len, paths.values())) - 1)
         probabilities = yield from score(sequence, self._engine, start, paths)
-        best = max(probabilities, key=probabilities.__getitem__)
-        usage = sequence.usage(len(start) + len(encoded.tokens) - shared, len(paths[best]))
+        text = max(probabilities, key=probabilities.__getitem__)
+        usage = sequence.usage(len(start) + len(encoded.tokens) - shared, len(paths[text]))
         return Fill(
-            best, "scored", encoded.text, usage, "mask", (Span(best),), (), rendered.notes, probabilities
+            text, "scored", encoded.text, usage, "mask", (Span(text),), (), rendered.notes, probabilities
         )
 
     def read_ahead(self, prompt: Prompt, sequence: Sequence) -> Reads[None]:
@@ -82,38 +80,48 @@ class Decoder:
         rendered, emit = self.prompter.render(request.prompt), sequence.job.report
         size = self.count(request.prompt)
         self._check_room(size)
-        thought, thought_tokens = self._earlier_thought(request.prompt), 0
-        if reasoning := (yield from self._think(request, rendered, sequence, self._engine.context - size)):
-            thought, thought_tokens = reasoning.writing.value.decode(), reasoning.writing.spent
-        encoded = self.prompter.encode(rendered, thought)
-        plan = self._plan(request, encoded, sequence)
+        earlier, marks = self._earlier_thought(request.prompt), rendered.marks
+        thought = (
+            (yield from self._think(request, rendered, sequence, size)) if earlier is None else Thought()
+        )
+        encoded = self.prompter.encode(rendered, earlier or thought.text)
+        stops = self.prompter.template.stops + marks.stops
+        plan = self._plan(request, encoded, sequence, stops)
         emit(FillStarted(encoded.text))
+        if (
+            request.shape.is_free_text
+            and not (plan.healed or rendered.opening)
+            and encoded.text.rstrip().endswith(marks.closer)
+        ):
+            plan = yield from self._skip_gap(plan)
         loop = yield from self._write(plan, emit)
         writing = loop.writing
         text = writing.value.decode()
-        labels = tuple(stop.encode() for stop in self.prompter.template.stops)
+        labels = tuple(stop.encode() for stop in stops)
         is_handed_over = loop.ending == "stop" and writing.data.startswith(labels, len(writing.value))
-        spans = ((Span(thought, "thought"),) if reasoning and thought else ()) + loop.spans()
+        spans = ((Span(thought.text, "thought"),) if thought.text else ()) + loop.spans()
         return Fill(
             text,
             "model" if is_handed_over else loop.ending,
             encoded.text,
-            sequence.usage(size, thought_tokens + writing.spent),
+            sequence.usage(size, thought.tokens + writing.spent),
             "mask",
             spans,
             tuple(loop.seen),
-            rendered.notes,
+            rendered.notes + thought.notes,
             overrides=tuple(loop.overrides),
             misfit=loop.misfit,
-            thought_cut=reasoning is not None and reasoning.ending == "cut",
+            thought_cut=thought.is_cut,
             logprob=sum(loop.logprobs.values(), 0.0) if request.scored else None,
             sampled=len(loop.logprobs),
         )
 
-    def _plan(self, request: Request, encoded: Encoded, sequence: Sequence) -> FillPlan:
+    def _plan(
+        self, request: Request, encoded: Encoded, sequence: Sequence, stops: tuple[str, ...]
+    ) -> FillPlan:
         tokens, healed = self._healer.heal(encoded.tokens, encoded.healable)
         if request.shape.takes_stops:
-            request = replace(request, stop=request.stop + self.prompter.template.stops)
+            request = replace(request, stop=request.stop + stops)
         inspector = self._inspector if request.inspect else None
         random = _random(request, encoded.text)
         prompt = self.prompter.reuse_tokens(tokens, request.prompt.chat)
@@ -122,7 +130,7 @@ class Decoder:
             self._engine,
             sequence,
             prompt,
-            healed,
+            healed or encoded.space,
             self.ends,
             random,
             inspector,
@@ -139,33 +147,22 @@ class Decoder:
         self.prompter.remember(plan.prompt + loop.tokens, plan.request.prompt.chat)
         return loop
 
-    def _think(
-        self, request: Request, rendered: Rendered, sequence: Sequence, room: int
-    ) -> Reads[TokenLoop | None]:
-        """Lets a thinking model think, unless the script has already begun its message for it."""
-        thinking = self.prompter.thinking
-        budget = min(_MOST_THOUGHT, room - min(request.max_tokens, room // 2) - _THOUGHT_MARKS)
-        if not thinking or rendered.opening or budget < 1:
-            return None
-        if thinking.opener is not None:
-            cued = self.prompter.reuse_tokens(self.prompter.encode_turn(rendered).tokens, request.prompt.chat)
-            if (yield from sequence.logits(cued)).argmax() != thinking.opener:
-                return None
-        free = Request(
-            request.prompt,
-            request.name,
-            as_shape(str),
-            request.sampling,
-            (thinking.closer,),
-            max_tokens=budget,
-            sample=request.sample,
-        )
-        plan = self._plan(free, self.prompter.encode_turn(rendered, thinking.opening), sequence)
-        plan = replace(plan, ends=plan.ends | thinking.ends)
-        emit = sequence.job.report
-        return (
-            yield from self._write(plan, lambda *spans: emit(*(Span(one.text, "thought") for one in spans)))
-        )
+    def _think(self, hole: Request, marked: Marked, sequence: Sequence, size: int) -> Reads[Thought]:
+        def write(request: Request, encoded: Encoded, ends: set[int]) -> Reads[TokenLoop]:
+            plan = self._plan(
+                request, encoded, sequence, (marked.marks.closer, *self.prompter.template.stops)
+            )
+            return self._write(
+                replace(plan, ends=plan.ends | ends),
+                lambda *spans: sequence.job.report(*(Span(one.text, "thought") for one in spans)),
+            )
+
+        return Thinker(self.prompter, self._engine, hole, marked, sequence, size).think(write)
+
+    def _skip_gap(self, plan: FillPlan) -> Reads[FillPlan]:
+        """Some templates leave it to the model to write blank lines after a thought. They are no answer."""
+        wanted = self._engine.vocabulary.tokens[best((yield from plan.sequence.logits(plan.prompt)))]
+        return replace(plan, healed=wanted[: len(wanted) - len(wanted.lstrip())])
 
     def _earlier_thought(self, prompt: Prompt) -> str | None:
         """The thought that began the open message, if it fits. Later holes see it, and keep the KV cache."""

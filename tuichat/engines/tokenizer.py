@@ -16,7 +16,7 @@ from tuichat.text import as_text
 
 # Written before a text, it takes SentencePiece's dummy space upon itself, and merges with nothing.
 _SHIELD = "\x02"
-_MARKER = re.compile(r"[^\w\s].*\w.*[^\w\s]")
+_MARKER = re.compile(r"[^\w\s].*\w.*[^\w\s]|<\|.+\|>")
 # Gemma has a token for each of these, and means the plain tag by it.
 _HTML = re.compile(
     r"</?(a|b|blockquote|body|caption|code|div|em|footer|h[1-6]|html|i|iframe|img|li|s|span|strong|sub|sup"

@@ -13,6 +13,9 @@ Role = Literal["system", "user", "assistant"]
 Effort = Literal["low", "medium", "high"]
 Think = bool | Effort | int  # off, on, an effort, or a budget in tokens
 
+THOUGHT_BUDGET = 8192  # tokens
+_EFFORT_BUDGETS: dict[Think | None, int] = {"low": 1024, "high": 32768}
+
 # "model": the model ended it. "stop": a stop phrase did. "shape": the shape allowed nothing more.
 # "cut": the token budget did. "scored": it is a distribution's likeliest option. "set": the user wrote it.
 Ending = Literal["model", "stop", "shape", "cut", "scored", "set"]
@@ -46,7 +49,9 @@ class Prompt:
     opening: str = ""
     # Fixed for a conversation, so that a template that prints the date keeps its cached prefix.
     date: datetime = field(default_factory=datetime.now)
-    thought: str = ""  # what this model thought before the open message: the `Fill.thought` of its first hole
+    thought: str = (
+        ""  # what this model thought before the open message: the `Fill.thought` of one of its holes
+    )
     # The conversation's id. A model reuses its own tokens only for text that it wrote in this one.
     chat: str = ""
     think: Think | None = None  # None leaves it to the model. It is here because templates print it.
@@ -158,6 +163,13 @@ def parse_think(text: str) -> Think:
     return words[word]
 
 
+def thought_budget(think: Think | None) -> int:
+    """The most tokens that a thought may take."""
+    if think is False:
+        return 0
+    return think if type(think) is int else _EFFORT_BUDGETS.get(think, THOUGHT_BUDGET)
+
+
 def thought_in(spans: Iterable[Span]) -> str:
     return "".join(span.text for span in spans if span.kind == "thought")
 
@@ -172,6 +184,7 @@ class ModelInfo:
     notes: tuple[str, ...] = ()  # why other entries or engines were passed over
     # Hole options from its entry and its own files, for holes and chats that set none.
     defaults: dict[str, Any] = field(default_factory=dict, hash=False)
+    thinks: bool = False  # its template shows that it does, unless it is told not to
 
 
 @dataclass(frozen=True, slots=True)

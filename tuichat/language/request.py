@@ -39,6 +39,7 @@ class Request:
     scored: bool = False  # also return `Fill.logprob`
     # The fields of `sampling` that a hole, the user or the model's defaults set. A server gets only these.
     given: tuple[str, ...] = ()
+    must_think: bool = False  # the hole itself asked for a thought, so it gets one even in mid-message
 
     @property
     def think(self) -> Think | None:

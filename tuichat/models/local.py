@@ -31,12 +31,20 @@ class LocalModel(Model):
     ) -> None:
         self.engine = engine
         self.concurrency = engine.sequences
-        self.info = ModelInfo(name, engine.name, engine.device, engine.context, converted, tuple(notes))
         try:
             self._decoder = Decoder(engine, speculates=speculates)
         except Exception:
             engine.close()
             raise
+        self.info = ModelInfo(
+            name,
+            engine.name,
+            engine.device,
+            engine.context,
+            converted,
+            tuple(notes),
+            thinks=self._decoder.prompter.thinks,
+        )
         self._scheduler = Scheduler(engine, self._decoder.ends)
         self._thread = EngineThread()
         # Also runs at exit: a native library must not be unloaded in the middle of a forward pass.

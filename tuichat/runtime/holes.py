@@ -17,7 +17,17 @@ from typing import Any
 from tuichat.journal.records import Details, Failure, HoleRecord
 from tuichat.language.errors import ConstraintError
 from tuichat.language.events import HoleRetried, HoleWritten, Notice
-from tuichat.language.generation import Fill, FillStarted, Prompt, Sampling, Span, Token, ToolCall, thought_in
+from tuichat.language.generation import (
+    Fill,
+    FillStarted,
+    Prompt,
+    Sampling,
+    Span,
+    Token,
+    ToolCall,
+    thought_budget,
+    thought_in,
+)
 from tuichat.language.options import HoleOptions, phrases
 from tuichat.language.request import Request
 from tuichat.language.steps import Distribution, Hole
@@ -161,6 +171,8 @@ class HoleFiller:
         options = branch.options(self._config.defaults_for(model), hole.options)
         self._run.is_seeded |= "seed" in options
         budget, think = options.get("max_tokens", USUAL_TOKENS), options.get("think")
+        if think or model.info.thinks:
+            budget += thought_budget(think)
         prompt = await self._window.prompt(model, self._model, budget, think, self._run, self._line)
         request = replace(
             _request(hole, options, prompt),
@@ -263,6 +275,7 @@ def _request(hole: Hole, options: HoleOptions, prompt: Prompt) -> Request:
         min_tokens,
         "close" if may_close else "raise" if options.get("on_limit") == "raise" else "keep",
         given=tuple(sampling),
+        must_think=bool(hole.options.get("think")),
     )
 
 

@@ -120,7 +120,8 @@ def _message(group: list[Part], model: object) -> Message:
     if first.role in ("result", "end"):
         return Message("user", RESULT_LABEL + text, result_of=first.call)
     calls = tuple(part.call for part in group if part.call)
-    return Message(first.role, text, first.thought if first.model == model else "", calls)
+    thought = next((part.thought for part in group if part.thought and part.model == model), "")
+    return Message(first.role, text, thought, calls)
 
 
 def _clipped(part: Part, length: int) -> Part:

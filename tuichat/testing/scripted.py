@@ -8,6 +8,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from tuichat.decoding import sequence as decoding
+from tuichat.decoding.prompt.marks import Marks
 from tuichat.engines.base import Feed, Logits
 from tuichat.engines.cache import Slot
 from tuichat.language.errors import ModelError
@@ -23,7 +24,6 @@ from tuichat.threads import Job
 Text = str | Sequence[str | bytes]
 
 _WORD = re.compile(r" ?[^\W\d]+|.", re.DOTALL)
-_AFTER_THOUGHT = b"</think>\n\n"
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,12 @@ class _OpenHole:
     """A hole that is being filled. Offsets are in bytes of the engine's whole input."""
 
     request: Request | None  # None while options are scored
+    marks: Marks
     turn: int  # where the model's turn starts
-    message: int  # where its message starts, if it does not think
+    direct: bytes  # what stands between that and its message, if it does not think
     opening: bytes
     target: Target
+    thought: list[bytes] | None  # None where there can be none
     logits: ScriptedLogits
 
 
@@ -66,7 +68,7 @@ class ScriptedModel(LocalModel):
 
     A word of those texts is one token, as is each item of a text that is given as a list. All other text
     costs a token a byte. `template` is a chat template's Jinja source, or None for a base model; if it has
-    `<think>`, the model thinks `thought`. Each token takes `delay` seconds.
+    marks for a thought, the model thinks `thought`. Each token takes `delay` seconds.
     """
 
     def __init__(
@@ -86,7 +88,7 @@ class ScriptedModel(LocalModel):
             for hole, texts in script.items()
         }
         self._order = TextOrder()
-        self._thought = Target(_pieces(thought))
+        self._thought = _pieces(thought)
         self._holes: WeakKeyDictionary[Job, _OpenHole] = WeakKeyDictionary()
         words = [piece for texts in self._script.values() for text in texts for piece in text]
         engine = self._toy = _ScriptedEngine(
@@ -123,26 +125,44 @@ class ScriptedModel(LocalModel):
             )
         text = texts[min(self._order.next(name, request), len(texts) - 1)]
         prompter = self._decoder.prompter
-        rendered = prompter.render(prompt)
-        encoded = prompter.encode(rendered, None)
+        marked = prompter.render(prompt)
+        marks, thought = marked.marks, self._thought if marked.marks.is_shown else []
+        own = re.match(
+            rf"(?s){re.escape(marks.opening.strip())}(.*?){re.escape(marks.closer)}\s*".encode(),
+            b"".join(text),
+        )
+        if own and not marked.opening:  # the text starts with a thought of its own
+            thought, text = _pieces(own[1].decode()), _pieces(own.string[own.end() :].decode())
+        encoded = prompter.encode(marked, None)
         opening = encoded.healable.encode()
-        message = len(encoded.text.encode()) - len(opening)
-        turn = len(prompter.encode_turn(rendered).text.encode()) if prompter.thinking else message
-        return _OpenHole(request, turn, message, opening, Target([opening, *text]), ScriptedLogits(self._toy))
+        turn = len(prompter.encode_cue(marked).text.encode())
+        is_begun = request is None or (marked.opening and not (request.must_think or prompt.thought))
+        return _OpenHole(
+            request,
+            marks,
+            turn,
+            encoded.text.encode()[turn:].removesuffix(opening),
+            opening,
+            Target([opening, *text]),
+            thought if prompt.thought or not is_begun else None,
+            ScriptedLogits(self._toy),
+        )
 
     def _predict(self, read: bytearray, slot: Slot) -> Logits:
         hole = next(self._holes[one.job] for one in self._scheduler.running if one.slot is slot)
-        thinking, ending = self._decoder.prompter.thinking, partial(self._ending, hole)
-        turn = bytes(read[hole.turn :])
-        if thinking and _AFTER_THOUGHT in turn:
-            return hole.logits.logits(hole.target, turn.partition(_AFTER_THOUGHT)[2], ending)
-        if thinking and (
-            thinking.opener is None or (self._thought.text and hole.request and not hole.opening)
-        ):
-            if thinking.opener is not None and not turn:
-                return hole.logits.only(thinking.opener)
-            return hole.logits.logits(self._thought, turn.removeprefix(b"<think>"), lambda written: [])
-        return hole.logits.logits(hole.target, bytes(read[hole.message :]), ending)
+        turn, ending = bytes(read[hole.turn :]), partial(self._ending, hole)
+        opening, closing = hole.marks.opening.encode(), hole.marks.closing.lstrip().rstrip(" ").encode()
+        if hole.thought is not None and not (hole.direct and turn.startswith(hole.direct)):
+            if turn.startswith(opening.rstrip()):
+                thought, is_closed, answer = turn[len(opening.rstrip()) :].partition(closing)
+                if is_closed:
+                    return hole.logits.logits(hole.target, answer, ending)
+                whole = Target([opening[len(opening.rstrip()) :], *hole.thought])
+                return hole.logits.logits(whole, thought, lambda written: [])
+            if hole.thought and opening.startswith(turn):
+                rest = self._decoder.prompter.template.pieces(opening[len(turn) :].decode())
+                return hole.logits.only(self.engine.tokenize(rest)[0])
+        return hole.logits.logits(hole.target, turn[len(hole.direct) :], ending)
 
     def _ending(self, hole: _OpenHole, written: bytes) -> list[bytes]:
         request, vocabulary = hole.request, self.engine.vocabulary

@@ -19,7 +19,7 @@ _CONTROL = re.compile(r"<\|\w+\|>|</?think>|\[/?INST\]|<\w+_of_turn>")
 
 
 class ToyEngine(Engine):
-    """Its tokens are the 256 bytes, the given `words`, and the control tokens in its template."""
+    """Its tokens are the 256 bytes, the given `words`, and `controls`: by default, those in its template."""
 
     name = "scripted"
     device = "cpu"
@@ -31,13 +31,15 @@ class ToyEngine(Engine):
         words: Iterable[bytes] = (),
         *,
         template: str | None = CHATML,
+        controls: Iterable[str] | None = None,
         context: int = 32768,
         bos: bool = False,
         can_truncate: bool = True,
     ) -> None:
         super().__init__()
         plain = list(dict.fromkeys([*(bytes([byte]) for byte in range(256)), *filter(None, words)]))
-        controls = list(dict.fromkeys([BOS, EOS, *_CONTROL.findall(template or "")]))
+        found = _CONTROL.findall(template or "") if controls is None else controls
+        controls = list(dict.fromkeys([BOS, EOS, *found]))
         self.ids = {word: token for token, word in enumerate(plain)}
         self.longest = max(map(len, plain))
         self.context = context

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from tuichat.decoding.prompt.encoding import Encoder, reuse_tokens
+from tuichat.decoding.prompt.marks import MarkFinder, Marks
+from tuichat.decoding.prompt.switches import Switches
 from tuichat.decoding.prompt.template import ChatTemplate, Piece, Rendered
-from tuichat.decoding.prompt.thinking import find_thinking
 from tuichat.engines.base import Engine
-from tuichat.language.generation import Message, Prompt
+from tuichat.language.generation import Message, Prompt, Think
 from tuichat.text import common_prefix
 
 _CHATS_KEPT = 64  # an older chat goes on with the tokenizer's own tokens, as a resumed one does
@@ -16,10 +17,18 @@ _TAIL = 4  # tokens at a text's end that a later prompt may leave out, such as a
 
 
 @dataclass(frozen=True)
+class Marked(Rendered):
+    """A rendering, and the ways in which the model's turn can go on from it."""
+
+    marks: Marks
+
+
+@dataclass(frozen=True)
 class Encoded:
     text: str
     tokens: list[int]  # as the tokenizer splits it
     healable: str = ""  # the end of `text` that the model may write again
+    space: bytes = b""  # the tokenizer puts it before the next word, as SentencePiece does; it is in no text
 
 
 class Prompter:
@@ -28,22 +37,51 @@ class Prompter:
         self._encoder = Encoder(engine)
         self._written: dict[str, list[list[int]]] = {}  # by chat, the most recent last
         self.template = ChatTemplate(engine.chat_template, engine.template_variables, engine.control_tokens)
-        self.thinking = find_thinking(self.template, engine)
+        self.switches = Switches(self.template)
+        self._finder = lru_cache(maxsize=8, typed=True)(self._find_marks)
         # A prompt is counted and then filled, perhaps with other calls in between.
-        self.render = lru_cache(maxsize=engine.sequences)(self.template.render)
+        self.render = lru_cache(maxsize=engine.sequences)(self._render)
         self.encode = lru_cache(maxsize=engine.sequences)(self._encode)
+        usual = self._render(Prompt((Message("user", "Hi"),))).marks
+        self.thinks = usual.is_shown and usual.state != "closed"
 
-    def _encode(self, rendered: Rendered, thought: str | None) -> Encoded:
-        if self.thinking and (thought is not None or self.thinking.opener is None):
-            return self.encode_turn(rendered, self.thinking.around(thought or ""), rendered.opening)
-        # A space before the answer belongs to its first token.
-        lead = self.template.lead.rstrip(" ")
-        space = self.template.lead[len(lead) :]
-        return self.encode_turn(rendered, self.template.pieces(lead), space + rendered.opening)
+    def _find_marks(self, think: Think | None) -> MarkFinder:
+        return MarkFinder(self.template, self.switches.on(think), self.switches.off)
 
-    def encode_turn(self, rendered: Rendered, lead: tuple[Piece, ...] = (), healable: str = "") -> Encoded:
-        pieces = self._encoder.begin((*rendered.head, *lead, healable))
+    def _render(self, prompt: Prompt) -> Marked:
+        rendered = self.template.render(prompt, self.switches.variables(prompt.think))
+        return Marked(**vars(rendered), marks=self._finder(prompt.think).at(rendered.cue))
+
+    def _encode(self, marked: Marked, thought: str | None) -> Encoded:
+        """Up to the hole: after `thought`, or after the template's own form for no thought."""
+        marks, pieces = marked.marks, self.template.pieces
+        before: tuple[Piece, ...] = ()
+        if thought is None:
+            lead = marks.cue + marks.direct
+        else:
+            before, lead = (*pieces(marks.cue + marks.opening), thought), marks.after(thought)
+        bare = lead.rstrip(" ")  # a space before the answer belongs to its first token
+        encoded = self._encoded(marked, (*before, *pieces(bare)), lead[len(bare) :] + marked.opening)
+        return encoded if encoded.healable else replace(encoded, space=self._space_after(pieces(bare)))
+
+    def encode_cue(self, marked: Marked) -> Encoded:
+        """Up to where the model chooses between a thought and an answer."""
+        return self._encoded(marked, self.template.pieces(marked.marks.cue))
+
+    def encode_opening(self, marked: Marked, heals: bool) -> Encoded:
+        """Up to a thought. If it `heals`, the model writes the line break itself, and may leave it empty."""
+        lead = marked.marks.cue + marked.marks.opening
+        bare = lead.rstrip() if heals else lead
+        return self._encoded(marked, self.template.pieces(bare), lead[len(bare) :])
+
+    def _encoded(self, marked: Marked, lead: tuple[Piece, ...], healable: str = "") -> Encoded:
+        pieces = self._encoder.begin((*marked.head, *lead, healable))
         return Encoded(self._encoder.text(pieces), self._encoder.tokens(pieces), healable)
+
+    def _space_after(self, lead: tuple[Piece, ...]) -> bytes:
+        known, longer = self._encoder.tokens(lead), self._encoder.tokens((*lead, "a"))
+        added = b"".join(self._vocabulary.tokens[token] for token in longer[len(known) :])
+        return b" " if known and added == b" a" else b""
 
     def remember(self, tokens: list[int], chat: str) -> None:
         """Keeps how the model split its text, for that chat's later prompts."""
@@ -71,7 +109,7 @@ class Prompter:
         if unsent and not unsent[-1].isspace():
             unsent = unsent.removesuffix(unsent.split()[-1])
         first, second = (
-            self.encode_turn(self.template.render(replace(prompt, messages=(*messages, grown)))).tokens
+            self.encode_cue(self._render(replace(prompt, messages=(*messages, grown)))).tokens
             for grown in (Message("user", unsent + "a"), Message("user", unsent.rstrip()))
         )
         return self.reuse_tokens(first[: common_prefix(first, second)], prompt.chat)

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 from tuichat.decoding.prompt.roles import STRICTEST, RoleRules, adapt
 from tuichat.decoding.prompt.sandbox import compile_template
@@ -18,7 +19,9 @@ from tuichat.language.errors import ModelError
 from tuichat.language.generation import Message, Prompt, Role
 
 Piece = str | int  # plain text, or a control token
+Variables = Mapping[str, object]
 
+TAG = re.compile(r"<[^<>\s]+>|\[[A-Z/_ ]+\]")
 TRANSCRIPT = (
     "{% for message in messages %}{{ message['role'] | capitalize }}: {{ message['content'] | trim }}\n\n"
     "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
@@ -27,12 +30,14 @@ _LABELS = ("User:", "Assistant:", "System:")
 _LABELLED_LINE = re.compile(rf"(?<=\n)(?={'|'.join(_LABELS)})")
 _MARKER = re.compile("\ue000([0-9]+)\ue001")
 _SWITCH = re.compile(r"(?<!\S)(/(?:no_)?think)(?!\S)")  # a system message's word to the template itself
+_PROBE_DATE = datetime(2026, 1, 1)  # fixed, so that two probes can be compared
 _ROLES: dict[str, Role] = {"s": "system", "u": "user", "a": "assistant"}
 
 
 @dataclass(frozen=True)
 class Rendered:
-    head: tuple[Piece, ...]  # the closed messages, and the template's cue for the assistant to speak
+    head: tuple[Piece, ...]  # the closed messages, up to the end of the last one's text
+    cue: str  # what the template writes from there to the model's turn
     opening: str
     notes: tuple[str, ...]
 
@@ -43,65 +48,80 @@ class _Unfit(Exception):
 
 class ChatTemplate:
     rules: RoleRules
-    cue: str  # what the template writes between the user's text and the model's turn
-    lead: str  # what else it writes before a finished answer, such as a space or a channel's name
     ends: frozenset[int]  # the control token with which it closes an answer
-    stops: tuple[str, ...]  # or, where it has none, the next speaker's label
+    stops: tuple[str, ...]  # or, where it has none, the text
 
     def __init__(self, source: str | None, variables: Mapping[str, str], controls: Mapping[str, int]) -> None:
+        self.source = source or TRANSCRIPT
+        self.controls = controls
         self._is_transcript = not source
         self._variables = {"bos_token": "", "eos_token": "", "tools": None, "documents": None, **variables}
-        self._controls = controls
         longest_first = sorted(filter(None, controls), key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
         self.pieces = lru_cache(maxsize=256)(self._pieces)
+        self._wants_parts = False  # content as a list, as the templates of image models do
+        self._answer_fields: dict[str, str] = {}
         try:
-            self._template = compile_template(source or TRANSCRIPT)
-            self.cue = self._trial("u")[-1]
+            self._template = compile_template(self.source)
+            self._probe_messages()
         except Exception as error:
             raise ModelError(f"The model's chat template is broken ({error}). Use another copy.") from error
         self.rules = self._probe_rules()
-        self.lead = self._probe_lead()
         self.ends, self.stops = self._probe_closing()
 
-    def render(self, prompt: Prompt) -> Rendered:
+    def render(self, prompt: Prompt, variables: Variables) -> Rendered:
         try:
-            return self._render(prompt, self.rules)
+            return self._render(prompt, variables, self.rules)
         except _Unfit:
             try:
-                return self._render(prompt, STRICTEST)
+                return self._render(prompt, variables, STRICTEST)
             except _Unfit as error:
                 raise ModelError(f"The model's chat template cannot write this chat: {error}") from error
 
-    def _render(self, prompt: Prompt, rules: RoleRules) -> Rendered:
+    def message(self, role: Role, text: str) -> dict[str, Any]:
+        """In the form that this template takes."""
+        content = [{"type": "text", "text": text}] if self._wants_parts else text
+        return {"role": role, "content": content, **(self._answer_fields if role == "assistant" else {})}
+
+    def probe(self, messages: Sequence[Mapping[str, Any]], variables: Variables, cue: bool = True) -> str:
+        """What it writes for messages of our own making. Empty if it refuses them."""
+        try:
+            return self._write(messages, variables, _PROBE_DATE, cue)
+        except _Unfit:
+            return ""
+
+    def _render(self, prompt: Prompt, variables: Variables, rules: RoleRules) -> Rendered:
         prompt, notes = adapt(prompt, rules)
-        own, texts = self._run(prompt.messages, prompt.date)
+        own, texts = self._run(prompt.messages, variables, prompt.date)
         if self._is_transcript:
             notes = ("The model has no chat template, so it got a plain transcript", *notes)
             texts = [_LABELLED_LINE.sub(" ", text) for text in texts]
-        head = list(self.pieces(own[0]))
-        for text, after in zip(texts, own[1:], strict=True):
-            head += (text, *self.pieces(after))
-        return Rendered(tuple(head), prompt.opening, notes)
+        head: list[Piece] = []
+        for before, text in zip(own, texts, strict=False):
+            head += (*self.pieces(before), text)
+        return Rendered(tuple(head), own[-1], prompt.opening, notes)
 
     def _pieces(self, own: str) -> tuple[Piece, ...]:
         """Finds the control tokens in the template's own text."""
         parts = enumerate(self._control.split(own))
-        return tuple(self._controls[part] if index % 2 else part for index, part in parts if part)
+        return tuple(self.controls[part] if index % 2 else part for index, part in parts if part)
+
+    def _write(
+        self, messages: Sequence[Mapping[str, Any]], variables: Variables, date: datetime, cue: bool
+    ) -> str:
+        given = {**self._variables, **variables, "messages": messages, "add_generation_prompt": cue}
+        try:
+            return self._template.render(given, strftime_now=date.strftime)
+        except Exception as error:
+            raise _Unfit(str(error)) from error
 
     def _run(
-        self, messages: Sequence[Message], date: datetime, cue: bool = True
+        self, messages: Sequence[Message], variables: Variables, date: datetime, cue: bool = True
     ) -> tuple[list[str], list[str]]:
         """The template's own texts, and the messages' texts that stand between them."""
         texts: list[str] = []
-        shown = [{"role": message.role, "content": _hide(message, texts)} for message in messages]
-        try:
-            output = self._template.render(
-                self._variables, messages=shown, add_generation_prompt=cue, strftime_now=date.strftime
-            )
-        except Exception as error:
-            raise _Unfit(str(error)) from error
-        parts = _MARKER.split(output)
+        shown = [self.message(message.role, _hide(message, texts)) for message in messages]
+        parts = _MARKER.split(self._write(shown, variables, date, cue))
         order = list(map(int, parts[1::2]))
         if list(dict.fromkeys(order)) != list(range(len(texts))):
             raise _Unfit("it loses or moves a message")
@@ -109,7 +129,7 @@ class ChatTemplate:
 
     def _trial(self, roles: str, cue: bool = True) -> list[str]:
         """The template's own texts for a chat with one message for each initial in `roles`."""
-        return self._run([Message(_ROLES[role], "text") for role in roles], datetime.now(), cue)[0]
+        return self._run([Message(_ROLES[role], "text") for role in roles], {}, _PROBE_DATE, cue)[0]
 
     def _takes(self, *chats: str) -> bool:
         try:
@@ -118,6 +138,16 @@ class ChatTemplate:
         except _Unfit:
             return False
         return True
+
+    def _probe_messages(self) -> None:
+        try:
+            self._trial("u")
+        except _Unfit:
+            self._wants_parts = True
+            if not self._takes("u"):
+                raise
+        if not self._takes("uau"):  # some refuse an answer that does not say what its thought was
+            self._answer_fields = {"reasoning_content": ""}
 
     def _probe_rules(self) -> RoleRules:
         # Some templates accept a repeated role, and then write no cue after the assistant's own message.
@@ -130,13 +160,6 @@ class ChatTemplate:
             user_first=not self._takes("au", *(("s", "sau") if first else ())),
         )
 
-    def _probe_lead(self) -> str:
-        try:
-            between = self._trial("ua", cue=False)[-2]
-        except _Unfit:
-            return ""
-        return between[len(self.cue) :] if between.startswith(self.cue) else ""
-
     def _probe_closing(self) -> tuple[frozenset[int], tuple[str, ...]]:
         if self._is_transcript:
             return frozenset(), tuple(gap + label for label in _LABELS for gap in ("\n\n", "\n"))
@@ -144,6 +167,8 @@ class ChatTemplate:
         pieces = self.pieces(closing.lstrip())
         if pieces and isinstance(pieces[0], int):
             return frozenset({pieces[0]}), ()
+        if tag := TAG.match(closing, len(closing) - len(closing.lstrip())):
+            closing = closing[: tag.end()]  # the next speaker's label is not the model's to write
         return frozenset(), (closing,) if closing else ()
 
 
