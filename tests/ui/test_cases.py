@@ -116,7 +116,7 @@ async def test_a_rerun_shows_old_against_new_and_neither_it_nor_a_later_save_run
         await save(user, shop, '"Now "', '"Then "')
         await user.press("f3", "ctrl+r")
         await user.until("A case or a rerun withheld refund")
-        await user.do("ctrl+n")
+        await user.do("ctrl+d")
         assert shop.with_name("refunds").read_text() == "7\n8\n"
 
 

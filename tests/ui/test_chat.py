@@ -82,7 +82,7 @@ async def test_markup_is_literal_everywhere(bot):
     async with using(bot, (240, 50)) as user:
         await user.work(*turn("1", MARKUP, MARKUP), Refused(MARKUP))
         await user.emit(Asked(1, Approval(MARKUP, {"text": MARKUP})))
-        assert user.screen.count(MARKUP) == 8  # chat 3, trace 2, question 2, flash 1
+        assert user.screen.count(MARKUP) == 7  # chat 3, trace 2, question 2
         await user.press("ctrl+n", "f8")
         listed = events.ConversationListing("c9", MARKUP, str(bot), 0)
         await user.emit(messages.ConversationsListed("", (listed,)))
@@ -139,6 +139,8 @@ async def test_typing_cannot_answer_a_question(bot):
         await user.press("ctrl+g", "ctrl+g")
         await user.emit(Asked(8, Approval("carry_over", caution="Begin again?", kind="carry_over")))
         await user.press("ctrl+n")
+        assert "Answer the question first" in user.screen and not user.sent(messages.Open)
+        await user.press("ctrl+d")
         await user.emit(Asked(9, approval), messages.Idle())
         await user.press("ctrl+o")
         assert user.sent(Answer) == [Answer(7, "always"), Answer(8, "deny")]

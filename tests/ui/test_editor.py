@@ -93,3 +93,27 @@ async def test_find_and_indentation(bot):
         )
         assert user.editor.source.endswith("answer()\n        if x:\n            y\n    z\n")
         assert "Find" not in user.screen
+
+
+async def test_comments_toggle_and_a_line_is_gone_to(bot):
+    async with using(bot, (80, 24)) as user:
+        await user.press("alt+g", *"x", "enter")
+        assert "from 1 to 8" in user.screen
+        await user.press("backspace", "5", "enter")
+        assert user.editor.has_focus and user.editor.cursor_location == (4, 4)
+        await user.press("shift+down", "ctrl+underscore")
+        assert "    # while True:\n    #     yield listen()\n        yield answer()" in user.editor.source
+        await user.press("ctrl+slash")
+        assert user.editor.source == SCRIPT
+        await user.press("ctrl+end", "up", "end", "ctrl+underscore", "!")
+        assert user.editor.source.endswith("        # yield answer()!\n")
+        await user.press("ctrl+z", "ctrl+z")
+        assert user.editor.source == SCRIPT
+
+
+async def test_a_script_that_does_not_load_says_so_once(bot):
+    for size, key in (((160, 40), "f3"), ((80, 24), "f3"), ((80, 24), "f2")):
+        async with using(bot, size) as user:
+            await user.press(key)
+            await user.work(ScriptFailed("invalid syntax", 4))
+            assert user.screen.count("invalid syntax") == 1

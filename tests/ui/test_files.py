@@ -101,3 +101,9 @@ def test_a_setting_that_worked_before_the_cases_had_keys_still_does():
 def test_the_manual_lists_every_action():
     manual = (Path(__file__).parents[2] / "docs" / "app.md").read_text()
     assert [action.name for action in ACTIONS if f"`{action.name}`" not in manual] == []
+
+
+def test_a_key_that_answers_a_question_does_nothing_else_on_the_main_screen():
+    answers = {key for action in ACTIONS if action.scope == "question" for key in action.keys.split()}
+    scopes = ("app", "input", "chat", "trace", "editor", "find", "view")
+    assert not [key for key in answers for scope in scopes if Keymap({}).action(scope, key)]

@@ -1,8 +1,8 @@
-from tests.support.screen import turn, using
+from tests.support.screen import running, turn, using
 from tuichat import Chat, assistant, done, hole, listen, parallel, vote
-from tuichat.kernel.messages import Busy, Inspect, Inspected, Pick, Printed, SetHole
+from tuichat.kernel.messages import Asked, Busy, Inspect, Inspected, Pick, Printed, SetHole
 from tuichat.language import events
-from tuichat.language.generation import Alternative, Override, Span, Token
+from tuichat.language.generation import Alternative, Override, Share, Span, Token
 from tuichat.testing import ScriptedModel
 
 SPANS = (Span("hm", "thought"), Span("ra"), Span("dar", "forced"))
@@ -44,8 +44,7 @@ async def test_the_trace_shows_the_hidden_work(bot):
         await user.press("f4")
         for text in (
             "asst I look for '⟦term: ‹thought: hm› radar⟧'.",
-            "┆ ⟦mood: calm⟧",
-            "75.0%",
+            "aside ▸ mood: calm",
             'tool look(term="radar") 0.4s',
             "print debug 1",
             "System text was folded.",
@@ -55,7 +54,11 @@ async def test_the_trace_shows_the_hidden_work(bot):
         assert "END" not in user.screen
         await user.press("enter")
         assert "END" in user.screen
-        await user.press("escape", "f2")
+        await user.press("escape", "up", "right")
+        assert "┆ asst ⟦mood: calm⟧" in user.words and "75.0%" in user.words
+        await user.press("down", "left")
+        assert "75.0%" not in user.words
+        await user.press("f2")
         assert "7▶" in user.screen
 
 
@@ -67,7 +70,8 @@ async def test_the_inspector(bot):
         await user.press("f4", "up", "up", "enter")
         assert user.sent(Inspect) == [Inspect("h")]
         await user.emit(Inspected("h", "<|im_start|>user\nWho?", tokens))
-        await user.press("n")
+        assert "token 2 of 3" in user.screen
+        await user.press("home", "n")
         for text in (
             "regex('[a-z]+')",
             "a stop phrase ended it · 0.25s · enforced by mask",
@@ -154,3 +158,86 @@ async def test_a_vote_shows_its_progress_and_the_winner_has_the_last_hole(bot):
         await user.press("ctrl+l")
         timeline = user.app.session.timeline
         assert timeline.fold_at(user.sent(Inspect)[0].hole).fork.start.branch == winner
+
+
+async def test_long_text_is_folded_and_its_holes_stay_in_sight(bot):
+    text = "START " + "filler " * 50 + "MIDDLE " + "filler " * 50 + "so it is "
+    async with using(bot, (80, 24)) as user:
+        await user.work(WORK[0], events.TextAdded("assistant", text), *WORK[2:4])
+        await user.press("f4")
+        assert "▸ START" in user.words and "so it is ⟦term:" in user.words and "MIDDLE" not in user.words
+        await user.press("right")
+        assert "MIDDLE" in user.words
+        await user.press("up", "enter")
+        assert "MIDDLE" not in user.words and "more characters" in user.words
+
+
+async def test_an_aside_is_open_while_it_runs_and_stays_open_with_an_error(bot):
+    failed = events.ToolEnded("c", "look", None, 0.1, "look failed")
+    async with using(bot, (80, 24)) as user:
+        await user.emit(Busy(), WORK[0], *WORK[5:8])
+        await user.press("f4")
+        assert "⟦mood: calm⟧" in user.words
+        await user.emit(WORK[8], events.AsideStarted(), WORK[9], failed, events.AsideEnded())
+        assert "⟦mood: calm⟧" not in user.words and "look failed" in user.words
+
+
+async def test_a_choice_has_bars_and_is_set_from_a_list(bot):
+    options = ("card lost", "card fee", "top up", "top off")
+    tokens = (
+        Token("card", 0.01, shares=(Share(options[:2], 0.8, True), Share(options[2:], 0.2, False))),
+        Token(" lost", 0.5, shares=(Share(options[:1], 0.6, True), Share(options[1:2], 0.4, False))),
+    )
+    started = events.HoleStarted("h", "intent", "choice", False, 5, options)
+    async with using(bot, (80, 24)) as user:
+        await user.work(
+            WORK[0], started, events.HoleEnded("h", "intent", "card lost", (), "shape", 1, "mask")
+        )
+        await user.press("ctrl+l")
+        await user.emit(Inspected("h", "Who?", tokens))
+        for text in ("48.0% ✓ taken", "32.0%", "0–20%", "token 2 of 2"):
+            assert text in user.words
+        await user.press("s")
+        await user.press(*"top", "down", "enter")
+        assert user.sent(SetHole) == [SetHole("h", "top off")]
+
+
+async def test_a_tool_that_waits_for_approval_says_so(bot):
+    async with using(bot) as user:
+        await user.emit(Busy(), WORK[0], WORK[9], Asked(1, events.Approval("look", {"term": "radar"})))
+        assert "look waits for your approval" in user.chat and "calling" not in user.screen
+        assert 'look(term="radar") waits for approval' in user.words
+        await user.press("ctrl+o")
+        assert "calling look" in user.chat and "waits" not in user.screen
+
+
+FAILING = """from tuichat import listen, tool
+
+def find(key):
+    return {}[key]
+
+@tool(read_only=True)
+def look(key: str):
+    return find(key)
+
+async def bot():
+    while True:
+        await look((yield listen()))
+"""
+
+
+async def test_a_tools_exception_shows_its_traceback_and_marks_its_line(bot):
+    bot.write_text(FAILING)
+    async with running(bot, ScriptedModel({}), (200, 30)) as user:
+        await user.say("a")
+        [ended] = user.kernel.events.of(events.ToolEnded)
+        assert ended.traceback == (
+            events.Frame(bot.name, 8, "look", "return find(key)", True),
+            events.Frame(bot.name, 4, "find", "return {}[key]", True),
+        )
+        assert "line 4, in find" in user.screen and user.editor.marks == {4: "error", 12: "error"}
+        assert user.screen.count("KeyError") == 2  # as the reply, and at the call
+        await user.press("f4", "g")
+        assert user.editor.cursor_location == (3, 4)
+        await user.press("enter")
+        assert user.editor.marks == {12: "error"}

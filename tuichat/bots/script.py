@@ -109,7 +109,7 @@ def script_error(error: BaseException, path: Path) -> ScriptError:
     places = [(frame.f_code.co_filename, n) for frame, n in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno or 0))
-    own = [(Path(file), n) for file, n in places if _is_beside(Path(file), path)]
+    own = [(Path(file), n) for file, n in places if is_beside(Path(file), path)]
     inner = f" (in {place(*own[-1])})" if own and own[-1][0] != path else ""
     cause = error.msg if isinstance(error, SyntaxError) else str(error)
     if not isinstance(error, TuichatError):
@@ -117,6 +117,6 @@ def script_error(error: BaseException, path: Path) -> ScriptError:
     return ScriptError(f"{place(path, line)}: {cause}{inner}", str(path), line)
 
 
-def _is_beside(file: Path, bot: Path) -> bool:
+def is_beside(file: Path, bot: Path) -> bool:
     installed = {"site-packages", "tuichat"}
     return file.is_relative_to(bot.parent) and installed.isdisjoint(file.relative_to(bot.parent).parts)

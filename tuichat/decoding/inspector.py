@@ -1,11 +1,13 @@
 """Describes tokens for the hole inspector."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tuichat.decoding.sampler import best
+from tuichat.decoding.shares import shares
 from tuichat.engines.base import Engine, Logits
 from tuichat.language.generation import Alternative, Token
 
@@ -14,6 +16,7 @@ _ALTERNATIVES = 5
 
 class Inspector:
     def __init__(self, engine: Engine) -> None:
+        self._vocabulary = engine.vocabulary
         self._spellings = engine.vocabulary.tokens
         self._names = {token: text for text, token in engine.control_tokens.items()}
 
@@ -38,6 +41,23 @@ class Inspector:
         )
         weight = likeliest.get(token) or math.exp(logits.item(token) - highest)
         return Token(self._text(token), weight / total, alternatives=alternatives)
+
+    def in_choice(
+        self,
+        seen: Sequence[Token],
+        steps: Sequence[tuple[int, Logits]],
+        options: Mapping[str, str],
+        healed: bytes,
+        before: Sequence[int],
+    ) -> tuple[Token, ...]:
+        """Adds the options' shares to what was `seen` at each step. `before` is the hole's earlier tokens."""
+        written, tokens = b"".join(self._spellings[token] for token in before), []
+        for one, (token, logits) in zip(seen, steps, strict=True):
+            tokens.append(
+                replace(one, shares=shares(options, self._vocabulary, healed, written, token, logits))
+            )
+            written += self._spellings[token]
+        return tuple(tokens)
 
     def _text(self, token: int) -> str:
         return self._names.get(token) or self._spellings[token].decode(errors="backslashreplace")

@@ -208,6 +208,8 @@ class TokenLoop:
         steps = [(chosen, logits)] if isinstance(chosen, int) else self._speller.steps
         allows = (lambda token: True) if spelling else self.sampler.allows
         seen = tuple(inspector.sampled(*step, allows) for step in steps) if inspector else ()
+        if inspector and (options := self._plan.request.shape.options):
+            seen = inspector.in_choice(seen, steps, options, self._plan.healed, self.tokens)
         token = chosen if isinstance(chosen, int) else best(logits)
         return Choice(token, seen, spelling, self._logprobs(steps) if self._plan.request.scored else ())
 

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from tuichat.bots.namespace import Namespace, local_name
 from tuichat.language.errors import TuichatError
-from tuichat.language.events import BranchResult, ForkKind
+from tuichat.language.events import BranchResult, ForkKind, Frame
 from tuichat.language.generation import Ending, ModelOptions, Override, Span, Token, Usage
 from tuichat.text import as_text
 
@@ -151,6 +151,7 @@ class ToolRecord:
     seconds: float = 0.0
     cancelled: bool = False  # the script, or a Stop, gave up waiting for it
     late: bool = False  # it ended after its turn did
+    traceback: tuple[Frame, ...] = ()  # of the failure
     withheld: bool = False  # it has effects, and did not run: a case or a rerun answered or refused it
     withheld_inside: tuple[tuple[str, dict[str, Any]], ...] = ()  # the name and arguments of such inner calls
     order: int = 0  # its place among the endings of its turn's concurrent steps

@@ -12,6 +12,7 @@ from tuichat.kernel import history, messages, pinning, wire
 from tuichat.kernel.cases import CaseRunner
 from tuichat.kernel.messages import Command
 from tuichat.kernel.model_loader import ModelLoader
+from tuichat.kernel.names import public_names
 from tuichat.kernel.watcher import watch
 from tuichat.kernel.workspace import Workspace
 from tuichat.language.errors import ContextError, TuichatError
@@ -111,6 +112,8 @@ class Dispatcher:
             case messages.Inspect(hole) if self._workspace.chat:
                 details = self._workspace.chat.details(hole)
                 self._send(messages.Inspected(hole, details.prompt, details.tokens))
+            case messages.ListNames():
+                self._send(messages.NamesListed(public_names()))
             case messages.ListModels():
                 self._send(messages.ModelsListed(tuple(list_models(self._models.pool.options))))
             case _ if isinstance(command, messages.HistoryCommand):

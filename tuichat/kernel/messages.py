@@ -165,6 +165,11 @@ class Inspect(Command):
 
 
 @dataclass(frozen=True)
+class ListNames(Command):
+    pass
+
+
+@dataclass(frozen=True)
 class ListModels(Command):
     pass
 
@@ -304,6 +309,22 @@ class Inspected(Event):
     hole: str
     prompt: str
     tokens: tuple[Token, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PublicName:
+    """Something that a bot can import."""
+
+    module: str
+    name: str
+    parameters: tuple[str, ...]  # such as "name", "shape=str" and "**options"
+    keywords: tuple[str, ...]  # that are worth completing in a call
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
+class NamesListed(Event):
+    names: tuple[PublicName, ...]
 
 
 @dataclass(frozen=True, slots=True)

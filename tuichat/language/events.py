@@ -61,6 +61,7 @@ class HoleStarted(StepEvent):
     shape: str
     visible: bool
     line: int | None = None
+    options: tuple[str, ...] = ()  # of a choice or a distribution
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +104,17 @@ class ToolStarted(StepEvent):
 
 
 @dataclass(frozen=True, slots=True)
+class Frame:
+    """One place in a traceback."""
+
+    file: str
+    line: int
+    function: str
+    code: str  # that line, as it was then
+    is_own: bool  # the bot or a helper, whose `file` is relative to the bot's folder
+
+
+@dataclass(frozen=True, slots=True)
 class ToolEnded(Event):
     call: str
     name: str
@@ -110,6 +122,7 @@ class ToolEnded(Event):
     seconds: float
     error: str | None = None
     withheld: bool = False  # an effect that did not run, in a case or a rerun
+    traceback: tuple[Frame, ...] = ()  # of the error, the innermost last
 
 
 @dataclass(frozen=True, slots=True)

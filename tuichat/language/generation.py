@@ -100,6 +100,15 @@ class Alternative:
 
 
 @dataclass(frozen=True, slots=True)
+class Share:
+    """Of the odds for the tokens that lead on to an option of a choice, the part that leads to these."""
+
+    options: tuple[str, ...]
+    probability: float
+    taken: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Token:
     """One token for the inspector. Probabilities are the model's own, before mask and temperature."""
 
@@ -107,6 +116,7 @@ class Token:
     probability: float | None  # None where no logits were computed
     forced: bool = False
     alternatives: tuple[Alternative, ...] = ()
+    shares: tuple[Share, ...] = ()  # in a choice; they sum to 1, and one is taken
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,7 @@ from tuichat.runtime.approval import Approvals
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config
 from tuichat.runtime.tool_json import fits_format_1, recorded_arguments, recorded_result, result_value
+from tuichat.runtime.tracebacks import tool_frames
 from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
 
 GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call
@@ -162,7 +163,8 @@ class _LiveCall:
                 value = await tool.run(arguments, self._host.config.stubs.get(tool.name))
             run.update(step, finished=True, result=recorded_result(tool, value))
         except ToolError as error:
-            run.update(step, finished=True, failure=Failure.of(error))
+            frames = tool_frames(error, run.script.path)
+            run.update(step, finished=True, failure=Failure.of(error), traceback=frames)
         finally:
             self._is_over = True
             run.update(step, seconds=time.perf_counter() - started)

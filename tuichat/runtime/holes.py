@@ -67,7 +67,8 @@ class HoleFiller:
     async def fill(self, hole: Hole) -> Any:
         self._model = hole.options.get("model")
         wanted = HoleRecord(hole.name, repr(hole.shape)[:SHAPE_LABEL_LIMIT], hole.visible)
-        value = await self._resolve(wanted, partial(_read_hole, hole), partial(self._generate, hole))
+        options = tuple(dict.fromkeys(hole.shape.options.values()))
+        value = await self._resolve(wanted, options, partial(_read_hole, hole), partial(self._generate, hole))
         if hole.visible:
             text = hole.shape.normalize(self._run.record(self._step).text)
             self._run.show(text[len(self._shown) :], continues=bool(self._shown))
@@ -75,11 +76,14 @@ class HoleFiller:
 
     async def score(self, hole: Distribution) -> dict[str, float]:
         wanted = HoleRecord(hole.name, f"distribution{hole.options!r}"[:SHAPE_LABEL_LIMIT], visible=False)
-        return dict(await self._resolve(wanted, partial(_read_scores, hole), partial(self._score, hole)))
+        return dict(
+            await self._resolve(wanted, hole.options, partial(_read_scores, hole), partial(self._score, hole))
+        )
 
     async def _resolve(
         self,
         wanted: HoleRecord,
+        options: tuple[str, ...],
         read: Callable[[HoleRecord], Awaitable[Any]],
         generate: Callable[[], Awaitable[Any]],
     ) -> Any:
@@ -100,7 +104,7 @@ class HoleFiller:
                 return Raised(error)
 
         step = self._step = await run.resolve(wanted, read_or_fail, branch.is_spare)
-        run.emit(trace.hole_started(step.id, wanted, self._line, branch.id))
+        run.emit(trace.hole_started(step.id, wanted, self._line, branch.id, options))
         try:
             value = step.value if step.known else await self._recorded(generate)
             if branch.path:

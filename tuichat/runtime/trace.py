@@ -27,9 +27,11 @@ def turn_ended(turn: Turn, line: int | None = None) -> events.TurnEnded:
 
 
 def hole_started(
-    hole_id: str, record: HoleRecord, line: int | None, branch: str | None
+    hole_id: str, record: HoleRecord, line: int | None, branch: str | None, options: tuple[str, ...] = ()
 ) -> events.HoleStarted:
-    return events.HoleStarted(hole_id, record.name, record.shape, record.visible, line, branch=branch)
+    return events.HoleStarted(
+        hole_id, record.name, record.shape, record.visible, line, options, branch=branch
+    )
 
 
 def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
@@ -52,7 +54,9 @@ def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
 def tool_ended(call_id: str, record: ToolRecord) -> events.ToolEnded:
     unfinished = "No result; it may have happened" if record.effect else "Stopped"
     error = record.failure.message if record.failure else None if record.finished else unfinished
-    return events.ToolEnded(call_id, record.name, record.result, record.seconds, error, record.withheld)
+    return events.ToolEnded(
+        call_id, record.name, record.result, record.seconds, error, record.withheld, record.traceback
+    )
 
 
 def _recorded_events(turn: Turn) -> Iterator[Event]:

@@ -21,7 +21,7 @@ SCOPES = {
 }
 _SCOPES_WITHOUT_TYPING = {"chat", "trace", "inspector", "pin"}
 # These are newer than some people's settings, so their default keys give way to a setting.
-_GIVE_WAY = {"cases", "complete_path", "pin_last", "pin_turn", "rerun"}
+_GIVE_WAY = {"cases", "complete_path", "jump_to_line", "pin_last", "pin_turn", "rerun"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ ACTIONS = (
     Action("app", "run_all_cases", "", "Run the cases now"),
     Action("app", "save", "ctrl+s", "Save the script and reload the bot"),
     Action("app", "find", "ctrl+f", "Find in the script"),
+    Action("app", "jump_to_line", "alt+g", "Go to a line of the script"),
     Action("app", "external_editor", "f12", "Edit the script in $EDITOR"),
     Action("app", "revert", "", "Take the script from disk again"),
     Action("app", "go_script", "f2", "Go to the script"),
@@ -72,7 +73,7 @@ ACTIONS = (
     Action("input", "recall_newer", "down", "Recall a later message"),
     Action("question", "approve", "ctrl+o", "Approve once"),
     Action("question", "approve_always", "ctrl+g", "Approve this tool for the conversation"),
-    Action("question", "deny", "ctrl+n", "Deny"),
+    Action("question", "deny", "ctrl+d", "Deny"),
     Action("chat", "redo_turn", "r", "Redo the selected turn"),
     Action("chat", "edit_message", "e enter", "Edit the selected message"),
     Action("chat", "pin_turn", "p", "Pin the selected turn as a case"),
@@ -81,9 +82,9 @@ ACTIONS = (
     Action("chat", "copy_reply", "c", "Copy the reply"),
     Action("chat", "copy_code", "b", "Copy a code block"),
     Action("chat", "save_reply", "w", "Write the reply or a code block to a file"),
-    Action("trace", "inspect", "enter", "Inspect the selected hole or tool call, or open or fold branches"),
-    Action("trace", "unfold", "right", "Open the selected branches"),
-    Action("trace", "fold", "left", "Fold the branches around the selection"),
+    Action("trace", "inspect", "enter", "Inspect the selected hole or tool call, or open or close a fold"),
+    Action("trace", "unfold", "right", "Open the selected fold"),
+    Action("trace", "fold", "left", "Close the fold around the selection"),
     Action("trace", "pick", "p", "Pick the selected sample as the winner and go on from there"),
     Action("trace", "set_hole", "s", "Set the hole's value by hand and go on from there"),
     Action("trace", "go_to_line", "g", "Go to its line in the script"),
@@ -91,8 +92,10 @@ ACTIONS = (
     Action("inspector", "next_token", "right down", "Next token"),
     Action("inspector", "next_doubt", "n", "Next token that the model doubted or the mask chose"),
     Action("inspector", "copy_prompt", "c", "Copy the exact prompt"),
-    Action("editor", "indent", "tab", "Indent"),
+    Action("editor", "indent", "tab", "Complete a name, or indent"),
     Action("editor", "dedent", "shift+tab", "Dedent"),
+    # Most terminals send Ctrl+/ as Ctrl+_.
+    Action("editor", "comment", "ctrl+slash ctrl+underscore", "Comment or uncomment the lines"),
     Action("editor", "select_script", "ctrl+a", "Select all"),
     Action("editor", "first_line", "ctrl+home", "Go to the first line"),
     Action("editor", "last_line", "ctrl+end", "Go to the last line"),
@@ -120,12 +123,17 @@ _BY_NAME = {action.name: action for action in ACTIONS}
 _NAMED = (
     "enter|escape|space|tab|backspace|delete|insert|home|end|page(up|down)|up|down|left|right|f[1-9]|f1[0-2]"
 )
-_KEY = re.compile(rf"\S|(alt\+)?(ctrl\+)?(shift\+)?({_NAMED})|(alt\+|ctrl\+|alt\+ctrl\+)(shift\+)?[a-z0-9]")
+_KEY = re.compile(
+    rf"\S|(alt\+)?(ctrl\+)?(shift\+)?({_NAMED})"
+    r"|(alt\+|ctrl\+|alt\+ctrl\+)(shift\+)?([a-z0-9]|slash|underscore)"
+)
 _SAME_BYTE = {"ctrl+m": "enter", "ctrl+i": "tab", "ctrl+h": "backspace"}
 _LABELS = {
     "escape": "Esc",
     "pageup": "PgUp",
     "pagedown": "PgDn",
+    "slash": "/",
+    "underscore": "_",
     "up": "↑",
     "down": "↓",
     "left": "←",

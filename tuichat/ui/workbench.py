@@ -13,6 +13,7 @@ from tuichat.ui.layout.notes import sign, style_of
 from tuichat.ui.layout.rows import Fragment, Row, fit
 from tuichat.ui.layout.status import Hint, hint_row, status_row
 from tuichat.ui.state.session import Session
+from tuichat.ui.state.timeline import Note
 from tuichat.ui.widgets.chat import ChatPane
 from tuichat.ui.widgets.lines import Caption
 from tuichat.ui.widgets.panes import Panes, Tabs
@@ -29,9 +30,9 @@ class Workbench(Screen[None], inherit_bindings=False):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self.script = ScriptPane(session)
+        self.script = ScriptPane(session, lambda: self.chat.display)
         self.chat = ChatPane(session, self.script.description)
-        self.trace = TracePane(session, self._show_line)
+        self.trace = TracePane(session, self.script)
         self.panes = Panes(session, self.script, self.chat, self.trace)
         self.question = Question(session)
         self._parts = (
@@ -72,13 +73,13 @@ class Workbench(Screen[None], inherit_bindings=False):
     def on_descendant_focus(self) -> None:
         self.sync()
 
-    def _show_line(self, line: int) -> None:
-        self.panes.go("script")
-        self.script.editor.go_to(line)
-        self.call_after_refresh(self.script.editor.scroll_cursor_visible, center=True)
+    def _is_in_sight(self, note: Note) -> bool:
+        """Does the chat show it already?"""
+        is_last = self.session.timeline.chat[-1:] == [note]
+        return is_last and self.chat.display and self.chat.view.window.anchor is None
 
     def _hint_rows(self, width: int) -> list[Row]:
-        if flashed := self.session.flashed:
+        if (flashed := self.session.flashed) and not self._is_in_sight(flashed):
             return [fit([sign(flashed.kind), Fragment(flashed.text, style_of(flashed.kind))], width)]
         hints: list[Hint] = getattr(self.focused, "hints", list)()
         if self.session.stoppable:

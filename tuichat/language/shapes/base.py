@@ -1,17 +1,27 @@
 """What every shape can do."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.shapes.errors import misfit, not_text, refusing
 from tuichat.language.shapes.spellings import Reader
 from tuichat.masks.constraint import Constraint
+from tuichat.masks.expressions import Either, Expression, Text
 
 T = TypeVar("T")
 
 # Scripts build their shapes again on every turn and every replay, so each maker remembers this many.
 REMEMBERED = 256
+MOST_OPTIONS = 1_000  # that a shape lists; each hole's event carries them
+
+
+def listed_texts(expression: Expression) -> list[str]:
+    """Empty unless it is a plain list of texts."""
+    parts = expression.parts if isinstance(expression, Either) else [expression]
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    return texts if len(texts) == len(parts) else []
 
 
 class Shape(ABC, Generic[T]):
@@ -36,6 +46,11 @@ class Shape(ABC, Generic[T]):
     def reader(self) -> Reader | None:
         """Reads the other spellings of a bare value, which the mask does not know."""
         return None
+
+    @property
+    def options(self) -> Mapping[str, str]:
+        """For a list of values, such as a choice: from each text to the standard one that it stands for."""
+        return {}
 
     def is_shared(self, start: str) -> bool:
         """May `start` lead to a value in another spelling too? Then no text is forced after it."""

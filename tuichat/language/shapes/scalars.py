@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.base import REMEMBERED, Shape
+from tuichat.language.shapes.base import MOST_OPTIONS, REMEMBERED, Shape, listed_texts
 from tuichat.language.shapes.errors import refusing
 from tuichat.language.shapes.spellings import NO_VALUE, Reader, Reading, Words, first_of, read_number
 from tuichat.language.shapes.worked_numbers import (
@@ -64,6 +64,11 @@ class Scalar(Shape[T]):
     @cached_property
     def _words(self) -> Words | None:
         return Words(self.words, self.synonyms) if self.words or self.synonyms else None
+
+    @cached_property
+    def options(self) -> Mapping[str, str]:
+        texts = listed_texts(self.expression)
+        return {**{text: text for text in texts}, **self.synonyms} if 0 < len(texts) <= MOST_OPTIONS else {}
 
     def is_shared(self, start: str) -> bool:
         return self._words is not None and self._words.is_shared(start)

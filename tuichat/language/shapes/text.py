@@ -10,7 +10,7 @@ from typing import Any, overload
 from pydantic_core import core_schema
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.shapes.base import REMEMBERED, Shape
+from tuichat.language.shapes.base import MOST_OPTIONS, REMEMBERED, Shape, listed_texts
 from tuichat.language.shapes.errors import brief, not_text, refusing
 from tuichat.language.shapes.spellings import Reader, Words
 from tuichat.masks import prose
@@ -18,9 +18,7 @@ from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import (
     ANY,
     ANYTHING,
-    Either,
     Expression,
-    Text,
     both,
     chain,
     containing,
@@ -51,9 +49,13 @@ class TextShape(Shape[str]):
 
     @cached_property
     def reader(self) -> Reader | None:
-        parts = self.expression.parts if isinstance(self.expression, Either) else [self.expression]
-        options = [part.text for part in parts if isinstance(part, Text)]
-        return Words(options) if len(options) == len(parts) else None
+        options = listed_texts(self.expression)
+        return Words(options) if options else None
+
+    @cached_property
+    def options(self) -> Mapping[str, str]:
+        texts = listed_texts(self.expression)
+        return {text: text for text in texts} if len(texts) <= MOST_OPTIONS else {}
 
     def is_shared(self, start: str) -> bool:
         return isinstance(self.reader, Words) and self.reader.is_shared(start)

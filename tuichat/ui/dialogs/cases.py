@@ -1,15 +1,15 @@
 """Lists the bot's cases as they run, with the whole of the selected one below."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from textual import events
 from textual.widget import Widget
 
 from tuichat import paths
 from tuichat.kernel.messages import OpenCase, RunCases, Stop
 from tuichat.ui.commands.external import edit_file
-from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.dialogs.listing import ListDialog
 from tuichat.ui.layout.cases import case_row, case_rows, status_words, tally
 from tuichat.ui.layout.notes import note_rows
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, rule, spread, wrap_text
@@ -17,58 +17,34 @@ from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.cases import CaseEntry
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import Sheet
-from tuichat.ui.widgets.lines import Caption, Lines
-from tuichat.ui.widgets.text_box import Field
+from tuichat.ui.widgets.lines import Caption
 
 _REMARK_ROWS = 3
 
 
-class CaseList(Lines):
-    def __init__(self, dialog: "CasesDialog") -> None:
-        super().__init__()
-        self.dialog = dialog
-        self._top = 0
-
-    def draw(self, width: int, height: int) -> list[Row]:
-        found, chosen = self.dialog.found(), self.dialog.position()
-        if not found:
-            return hang([Fragment("   ")], self.dialog.empty_rows(width - 4))
-        self._top = max(min(self._top, chosen, len(found) - height), chosen - height + 1, 0)
-        shown = enumerate(found[self._top : self._top + height], self._top)
-        return [case_row(entry, str(index), index == chosen, width) for index, entry in shown]
-
-    def on_click(self, click: events.Click) -> None:
-        if target := self.target_at(click):
-            self.dialog.move(int(target) - self.dialog.position())
-            if click.chain == 2:
-                self.dialog.action_send()
-
-    def on_mouse_scroll_up(self) -> None:
-        self.dialog.move(-1)
-
-    def on_mouse_scroll_down(self) -> None:
-        self.dialog.move(1)
-
-
-class CasesDialog(Dialog):
-    KEY_SCOPES = ("cases", *Dialog.KEY_SCOPES)
+class CasesDialog(ListDialog):
+    KEY_SCOPES = ("cases", *ListDialog.KEY_SCOPES)
+    CLICKS_TO_SEND = 2
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session, "Cases")
+        super().__init__(session, "Cases", "Search messages, ids, or a result such as fail")
         self.cases = session.cases
-        self.field = Field("Search messages, ids, or a result such as fail")
-        self._list = CaseList(self)
         self._details = Sheet(self._detail_rows, id="case")
         self._found: list[CaseEntry] = []
         self._found_for: object = None
-        self._index = 0
         self._chosen = next((entry for entry in self.cases.entries if entry.fails), None)
         self._detailed: object = None
         if self.cases.run.state == "new":
             session.send(RunCases(asked=False))
 
     def parts(self) -> list[Widget]:
-        return [self.field, Caption(self._summary_rows), self._list, Caption(self._rule_rows), self._details]
+        return [
+            self.field,
+            Caption(self._summary_rows),
+            self.listing,
+            Caption(self._rule_rows),
+            self._details,
+        ]
 
     def hints(self) -> list[Hint]:
         label = self.session.keys.label
@@ -89,6 +65,12 @@ class CasesDialog(Dialog):
             self._index = self._found.index(self._chosen) if self._chosen in self._found else 0
         return self._found
 
+    def count(self) -> int:
+        return len(self.found())
+
+    def row_maker(self, width: int) -> Callable[[int, bool], Row]:
+        return lambda index, chosen: case_row(self._found[index], str(index), chosen, width)
+
     def position(self) -> int:
         self.found()
         return self._index
@@ -97,9 +79,8 @@ class CasesDialog(Dialog):
         return found[self._index] if (found := self.found()) else None
 
     def move(self, by: int) -> None:
-        self._index = max(0, min(self.position() + by, len(self.found()) - 1))
+        super().move(by)
         self._chosen = self.current()
-        self.sync()
 
     def sync(self) -> None:
         entry = self.current()
@@ -110,6 +91,9 @@ class CasesDialog(Dialog):
         super().sync()
 
     def empty_rows(self, width: int) -> list[Row]:
+        return hang([Fragment("   ")], self._why_empty(width - 4))
+
+    def _why_empty(self, width: int) -> list[Row]:
         label = self.session.keys.label
         if self.cases.problem:
             return note_rows(self.cases.problem, "error", width)
@@ -136,33 +120,6 @@ class CasesDialog(Dialog):
 
     def _detail_rows(self, width: int) -> list[Row]:
         return case_rows(entry, width) if (entry := self.current()) else []
-
-    def on_text_area_changed(self) -> None:
-        self.sync()
-
-    def action_previous(self) -> None:
-        self.move(-1)
-
-    def action_next(self) -> None:
-        self.move(1)
-
-    def action_page_up(self) -> None:
-        self.move(-self._list.size.height)
-
-    def action_page_down(self) -> None:
-        self.move(self._list.size.height)
-
-    def action_first(self) -> bool:
-        return self._jump(-1)
-
-    def action_last(self) -> bool:
-        return self._jump(1)
-
-    def _jump(self, direction: int) -> bool:
-        """While there is a search, Home and End move its cursor."""
-        if not self.field.text:
-            self.move(direction * len(self.found()))
-        return not self.field.text
 
     def action_line_up(self) -> None:
         self._details.action_line_up()

@@ -5,25 +5,24 @@ import time
 from functools import partial
 from pathlib import Path
 
-from textual.widget import Widget
-
 from tuichat.kernel.messages import Command, Delete, ListConversations, Open, Rename
 from tuichat.language.events import ConversationListing
 from tuichat.ui.commands.exporting import export
-from tuichat.ui.dialogs.picker import Choices, Picker, PickerItem, ask
+from tuichat.ui.dialogs.listing import Listing
+from tuichat.ui.dialogs.picker import Picker, PickerItem, ask
 from tuichat.ui.dialogs.prompt import PromptDialog
 from tuichat.ui.layout.rows import Fragment, Row, fit
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
 
 
-class Matches(Choices):
+class Matches(Listing):
     """During a search, each conversation has a second row: the text that matches."""
 
     def _excerpts(self) -> list[str]:
-        listed = self.picker.session.conversations
+        listed = self.dialog.session.conversations
         excerpts = [found.excerpt for found in listed.conversations] if listed else []
-        return excerpts if any(excerpts) and len(excerpts) == len(self.picker.choices()) else []
+        return excerpts if any(excerpts) and len(excerpts) == self.dialog.count() else []
 
     def natural_height(self, width: int) -> int:
         height = super().natural_height(width)
@@ -32,7 +31,7 @@ class Matches(Choices):
     def draw(self, width: int, height: int) -> list[Row]:
         if not (excerpts := self._excerpts()):
             return super().draw(width, height)
-        words = "|".join(map(re.escape, self.picker.field.text.split())) or "$"
+        words = "|".join(map(re.escape, self.dialog.field.text.split())) or "$"
         rows = []
         for row in super().draw(width, max(1, height // 2)):
             target = row[0].target
@@ -49,13 +48,11 @@ class Conversations(Picker):
         super().__init__(
             session, "Conversations", lambda _: self._choices, "Search titles and messages", "Looking…"
         )
+        self.listing = Matches(self)
         self._listed: tuple[ConversationListing, ...] = ()
         self._choices: list[PickerItem] = []
         session.conversations = None
         session.send(ListConversations())
-
-    def parts(self) -> list[Widget]:
-        return [self.field, Matches(self)]
 
     def hints(self) -> list[Hint]:
         label = self.session.keys.label

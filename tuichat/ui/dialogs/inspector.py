@@ -9,6 +9,7 @@ from tuichat.language.generation import Token
 from tuichat.ui.commands.copying import copy
 from tuichat.ui.dialogs.base import Dialog
 from tuichat.ui.layout import tokens as look
+from tuichat.ui.layout.options import Odds, option_odds, option_rows
 from tuichat.ui.layout.rows import Fragment, Row, hang, rule, spread, width_of, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
@@ -17,6 +18,7 @@ from tuichat.ui.widgets.blocks import Sheet
 from tuichat.ui.widgets.lines import Caption
 
 _MARGIN = [Fragment(" ")]
+_SHARES = "the model's odds among the options alone, before temperature"
 
 
 class InspectorDialog(Dialog):
@@ -35,6 +37,8 @@ class InspectorDialog(Dialog):
         self.found: Inspected | None = None
         self.prompt = Sheet(self._prompt_rows, id="prompt")
         self.value = Sheet(self._value_rows, id="tokens")
+        self.odds: dict[str, Odds] = {}
+        self.options = Sheet(self._option_rows, id="options")
         self.prompt.window.anchor = None
         self._set_hole, self._go_to_line = set_hole, go_to_line
         self._asked = False
@@ -47,6 +51,8 @@ class InspectorDialog(Dialog):
                 lambda width: hang(_MARGIN, [rule("the prompt, exactly as the model got it", width - 2)])
             ),
             self.prompt,
+            Caption(lambda width: hang(_MARGIN, [rule(_SHARES, width - 2)]) if self.odds else []),
+            self.options,
             Caption(self._value_heading),
             self.value,
             Caption(self._odds_rows, id="odds"),
@@ -62,6 +68,7 @@ class InspectorDialog(Dialog):
             *(moves if self.tokens else ()),
             (label("set_hole"), "set"),
             (label("go_to_line"), "line"),
+            *([(label("line_down"), "more options")] if len(self.odds) > self.options.size.height else ()),
             (label("page_up"), "prompt"),
             (label("copy_prompt"), "copy it"),
         ]
@@ -89,13 +96,24 @@ class InspectorDialog(Dialog):
             self.found = answer if answer and answer.hole == self.hole.start.hole else None
             self.prompt.renew()
             self.value.renew([str(index) for index in range(len(self.tokens))])
-            self.value.selected = str(next((at for at, one in enumerate(self.tokens) if not one.forced), 0))
+            self.odds = option_odds(self.hole.start.options, self.tokens)
+            self.options.renew()
+            self.value.selected = str(look.decisive(self.tokens, self.hole))
+            if self.tokens:  # it can be scrolled to only once the tokens have their height
+                self.call_after_refresh(lambda: self.value.select(self.value.selected))
         super().sync()
 
     def _prompt_rows(self, width: int) -> list[Row]:
         if self.found and self.found.prompt:
             return wrap_text(self.found.prompt, width, "prompt")
         return wrap_text("No prompt was kept for this hole." if self.found else "…", width, "muted")
+
+    def _option_rows(self, width: int) -> list[Row]:
+        # The text may be another word for its option, as "yes" is for true.
+        taken = [share.options for token in self.tokens for share in token.shares if share.taken]
+        text = self.hole.end.text if self.hole.end else ""
+        value = taken[-1][0] if text and taken and len(taken[-1]) == 1 else text
+        return option_rows(self.odds, value, width) if self.odds else []
 
     def _value_heading(self, width: int) -> list[Row]:
         if not self.tokens:
@@ -136,6 +154,12 @@ class InspectorDialog(Dialog):
             self.value.select(str(next((index for index in doubts if index > self.index), doubts[0])))
         else:
             self.session.flash("The model doubted no token, and the mask overruled none.")
+
+    def action_line_up(self) -> None:
+        self.options.action_line_up()
+
+    def action_line_down(self) -> None:
+        self.options.action_line_down()
 
     def action_page_up(self) -> None:
         self.prompt.action_page_up()

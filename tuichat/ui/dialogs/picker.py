@@ -4,18 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
-from textual import events
 from textual.app import App
 from textual.widget import Widget
 
-from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.dialogs.listing import ListDialog
 from tuichat.ui.layout.rows import Fragment, Row, fit, spread
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
-from tuichat.ui.widgets.lines import Lines
-from tuichat.ui.widgets.text_box import Field
-
-_TALLEST = 14  # rows
 
 
 @dataclass(frozen=True)
@@ -37,37 +32,6 @@ def _rank(label: str, query: str) -> tuple[bool, ...]:
     return label != query, not label.startswith(query), query not in label
 
 
-class Choices(Lines):
-    def __init__(self, picker: "Picker") -> None:
-        super().__init__()
-        self.picker = picker
-        self._top = 0
-
-    def natural_height(self, width: int) -> int:
-        return max(1, min(len(self.picker.choices()), _TALLEST, self.app.size.height - 10))
-
-    def draw(self, width: int, height: int) -> list[Row]:
-        choices, chosen = self.picker.choices(), self.picker.position()
-        if not choices:
-            return [(Fragment(f"   {self.picker.empty}", "muted"),)]
-        self._top = max(min(self._top, chosen, len(choices) - height), chosen - height + 1, 0)
-        column = max(cell_len(choice.label[:200]) for choice in choices)
-        column = min(column, width * 3 // 5) if any(choice.detail for choice in choices) else width
-        shown = enumerate(choices[self._top : self._top + height], self._top)
-        return [_row(choice, str(index), index == chosen, column, width) for index, choice in shown]
-
-    def on_click(self, click: events.Click) -> None:
-        if target := self.target_at(click):
-            self.picker.move(int(target) - self.picker.position())
-            self.picker.action_send()
-
-    def on_mouse_scroll_up(self) -> None:
-        self.picker.move(-1)
-
-    def on_mouse_scroll_down(self) -> None:
-        self.picker.move(1)
-
-
 def _row(choice: PickerItem, target: str, chosen: bool, column: int, width: int) -> Row:
     tag = Fragment(f"  {choice.tag} " if choice.tag else " ", "muted")
     label = fit(
@@ -83,7 +47,7 @@ def _row(choice: PickerItem, target: str, chosen: bool, column: int, width: int)
     )
 
 
-class Picker(Dialog):
+class Picker(ListDialog):
     """`offer` gives the choices for a query. With no `placeholder` there is nothing to type in."""
 
     def __init__(
@@ -94,15 +58,13 @@ class Picker(Dialog):
         placeholder: str = "",
         empty: str = "Nothing matches.",
     ) -> None:
-        super().__init__(session, title)
-        self.field = Field(placeholder)
+        super().__init__(session, title, placeholder)
         self.empty = empty
         self._offer = offer
-        self._index = 0
         self._query = ""
 
     def parts(self) -> list[Widget]:
-        return [self.field, Choices(self)] if self.field.placeholder else [Choices(self)]
+        return [self.field, self.listing] if self.field.placeholder else [self.listing]
 
     def hints(self) -> list[Hint]:
         label = self.session.keys.label
@@ -116,24 +78,17 @@ class Picker(Dialog):
             self._query, self._index = self.field.text, 0
         return max(0, min(self._index, len(self.choices()) - 1))
 
-    def move(self, by: int) -> None:
-        self._index = max(0, self.position() + by)
-        self.sync()
+    def count(self) -> int:
+        return len(self.choices())
 
-    def on_text_area_changed(self) -> None:
-        self.sync()
+    def row_maker(self, width: int) -> Callable[[int, bool], Row]:
+        choices = self.choices()
+        column = max(cell_len(choice.label[:200]) for choice in choices)
+        column = min(column, width * 3 // 5) if any(choice.detail for choice in choices) else width
+        return lambda index, chosen: _row(choices[index], str(index), chosen, column, width)
 
-    def action_previous(self) -> None:
-        self.move(-1)
-
-    def action_next(self) -> None:
-        self.move(1)
-
-    def action_page_up(self) -> None:
-        self.move(-_TALLEST)
-
-    def action_page_down(self) -> None:
-        self.move(_TALLEST)
+    def empty_rows(self, width: int) -> list[Row]:
+        return [(Fragment(f"   {self.empty}", "muted"),)]
 
     def action_send(self) -> None:
         if choices := self.choices():

@@ -12,14 +12,14 @@ _SHORTEST_VALUE = 10  # cells, where many share a line
 def fork_row(fork: ForkBlock, width: int) -> Row:
     """The values with their shares, the winner's first."""
     if not fork.end:
-        return fit(_selectable(fork, [Fragment(f"{fork.ended} of {fork.start.count} done…", "muted")]), width)
+        return fit(selectable(fork, [Fragment(f"{fork.ended} of {fork.start.count} done…", "muted")]), width)
     entries = list(_entries(fork.end))
     room = max(_SHORTEST_VALUE, width // max(1, len(entries)) - 10)
     pieces: list[Fragment] = []
     for value, remark in entries:
         pieces.append(Fragment(" · " if pieces else "", "faint"))
         pieces += [*fit([value], min(room, width_of([value]))), Fragment(remark, "muted")]
-    return fit(_selectable(fork, pieces), width)
+    return fit(selectable(fork, pieces), width)
 
 
 def _entries(end: ForkEnded) -> Iterator[tuple[Fragment, str]]:
@@ -54,7 +54,7 @@ def branch_row(branch: BranchBlock, width: int) -> Row:
         remark = f"{_measure(result)} {'✎ picked' if end.picked else '✓ won'}"
     else:
         value, remark = Fragment(result.value), _measure(result) if result.counted or not end else " unused"
-    left = _selectable(branch, [value], f" #{branch.index + 1}:")
+    left = selectable(branch, [value], f" #{branch.index + 1}:")
     return spread(left, [Fragment(remark, "muted", branch.id)], min(width, width_of(left) + len(remark)))
 
 
@@ -64,6 +64,9 @@ def _measure(result: BranchResult) -> str:
     )
 
 
-def _selectable(fold: Fold, pieces: list[Fragment], name: str = "") -> list[Fragment]:
-    handle = Fragment(f"{'▾' if fold.is_open else '▸'}{name}", "hole strong handle")
-    return [piece._replace(target=fold.id) for piece in (handle, Fragment(" "), *pieces)]
+def selectable(fold: Fold, pieces: list[Fragment], name: str = "") -> list[Fragment]:
+    return [piece._replace(target=fold.id) for piece in (handle(fold, name), Fragment(" "), *pieces)]
+
+
+def handle(fold: Fold, name: str = "") -> Fragment:
+    return Fragment(f"{'▾' if fold.is_open else '▸'}{name}", "hole strong handle", fold.id)

@@ -7,6 +7,7 @@ _COLUMN = 20
 _SIGNS = (
     (Fragment("⟦name: …⟧", "hole strong"), "A hole, and what the model wrote in it"),
     (Fragment("underlined", "forced"), "Text that the shape forced"),
+    (Fragment("▸ ▾", "hole strong"), "A fold, closed or open: long text, an aside or branches"),
     (Fragment("┆", "muted"), "An aside: its text leaves the prompt when it ends"),
     (Fragment("‹ 2/3 ›", "muted"), "The second of three branches of a turn"),
     (Fragment("11/12, 1 broken", "error"), "Of 12 cases 11 pass, and one that passed in the last run fails"),

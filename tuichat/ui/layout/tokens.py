@@ -56,6 +56,16 @@ def doubted(token: Token) -> bool:
     return unsure or any(best.forbidden for best in token.alternatives[:1])
 
 
+def decisive(tokens: Sequence[Token], hole: TracedHole) -> int:
+    """The index of the token at which the most odds went to other options, or else of the least likely."""
+    odds = {at: share.probability for at, one in enumerate(tokens) for share in one.shares if share.taken}
+    if min(odds.values(), default=1) == 1:
+        # The model seldom wants to end its message just where a value ends, which says little.
+        own = tokens[:-1] if hole.end and hole.end.ending == "model" else tokens
+        odds = {at: one.probability for at, one in enumerate(own) if one.probability is not None}
+    return min(odds, key=odds.__getitem__, default=0)
+
+
 def token_rows(tokens: Sequence[Token], width: int) -> list[Row]:
     """Each token's target is its index."""
     pieces = []

@@ -1,14 +1,15 @@
 """How the hidden work looks in the trace."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from tuichat.language.events import TurnEnded
-from tuichat.ui.layout.forks import branch_row, fork_row
+from tuichat.language.events import Frame, TurnEnded
+from tuichat.ui.layout.forks import branch_row, fork_row, handle, selectable
 from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, hang, rule, shortened, wrap, wrap_text
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, rule, shortened, wrap, wrap_text
 from tuichat.ui.layout.tokens import distribution_rows, override_text
 from tuichat.ui.state.timeline import (
+    AsideBlock,
     Block,
     BranchBlock,
     Fold,
@@ -18,6 +19,7 @@ from tuichat.ui.state.timeline import (
     Summary,
     ToolBlock,
     TracedHole,
+    is_long,
 )
 
 _LABEL = 7
@@ -27,36 +29,40 @@ _ROLES = {
     "assistant": ("asst", "bot"),
     "result": ("result", "tool"),
 }
-_LONGEST_TEXT = 4000  # characters shown; the inspector has the whole prompt
+_LONGEST_TEXT = 20_000  # characters shown; the inspector has the whole prompt
 _LONGEST_VALUE = 200
+_HEAD, _TAIL = 120, 60  # characters that a folded text keeps
+_FRAMES = 3
 
 
 def trace_rows(block: Block, width: int) -> list[Row]:
     match block:
-        case PassageBlock(role, depth):
-            label, style = _ROLES[role]
-            return _labelled(label, style, depth, _passage(block, width - _LABEL - 2 * depth))
-        case ToolBlock(depth=depth):
-            return _labelled("tool", "tool", depth, _call(block, width - _LABEL - 2 * depth))
-        case ForkBlock(start, depth):
-            line = fork_row(block, width - _LABEL - 2 * depth)
+        case PassageBlock(role):
+            return _labelled(*_ROLES[role], _passage(block, width - _LABEL))
+        case ToolBlock():
+            return _labelled("tool", "tool", _call(block, width - _LABEL))
+        case AsideBlock():
+            line = fit(selectable(block, _aside(block)), width - _LABEL)
+            return _labelled("aside", "muted", [line]) + _unfolded(block, Fragment("┆ ", "muted"), width)
+        case ForkBlock(start):
             label = "all" if start.kind == "parallel" else start.kind
-            return _labelled(label, "hole", depth, [line]) + _unfolded(block, Fragment("  "), width)
+            line = fork_row(block, width - _LABEL)
+            return _labelled(label, "hole", [line]) + _unfolded(block, Fragment("  "), width)
         case BranchBlock(result=result):
             edge = Fragment("│ ", "faint")
             rows = _unfolded(block, edge, width)
             if block.is_open and result and result.error:
                 rows += [(edge, *row) for row in note_rows(result.error, "error", width - 2)]
             return [branch_row(block, width), *rows]
-        case Summary(end):
-            return [*_labelled("", "", 0, list(_summary(end, width - _LABEL))), BLANK]
+        case Summary(end, is_explained):
+            return [*_labelled("", "", list(_summary(end, is_explained, width - _LABEL))), BLANK]
         case Note(text, "rule"):
             return [rule(text, width)]
         case Note(text, "print"):
             printed = shortened(text.removesuffix("\n"), _LONGEST_TEXT)
-            return _labelled("print", "muted", 0, wrap_text(printed, width - _LABEL))
+            return _labelled("print", "muted", wrap_text(printed, width - _LABEL))
         case Note(text, kind):
-            return _labelled("", "", 0, note_rows(text, kind, width - _LABEL))
+            return _labelled("", "", note_rows(text, kind, width - _LABEL))
     return []
 
 
@@ -65,19 +71,50 @@ def _unfolded(fold: Fold, edge: Fragment, width: int) -> list[Row]:
     return [(edge, *row) for block in inner for row in trace_rows(block, width - 2)]
 
 
-def _labelled(label: str, style: str, depth: int, rows: list[Row]) -> list[Row]:
-    edge = Fragment("┆ " * depth, "muted")
-    return rows and hang([Fragment(label.ljust(_LABEL), style), edge], rows, [Fragment(" " * _LABEL), edge])
+def _labelled(label: str, style: str, rows: list[Row]) -> list[Row]:
+    return rows and hang([Fragment(label.ljust(_LABEL), style)], rows)
+
+
+def _aside(aside: AsideBlock) -> list[Fragment]:
+    if aside.is_open:
+        return [Fragment("on an empty prompt" if aside.fresh else "its text leaves the prompt", "muted")]
+    pieces: list[Fragment] = []
+    for step in aside.steps():
+        pieces.append(Fragment(" · " if pieces else "", "faint"))
+        if isinstance(step, TracedHole):
+            value = step.end.text if step.end else "…"
+            pieces += [Fragment(f"{step.start.name}: ", "hole"), Fragment(value.strip())]
+        elif isinstance(step, ToolBlock):
+            pieces.append(Fragment(f"{step.start.name}()", "tool"))
+        else:
+            pieces.append(Fragment(step.start.kind, "hole"))
+    return pieces or [Fragment("only fixed text", "muted")]
+
+
+def _abridged(text: str, style: str) -> list[Fragment]:
+    """A long text keeps its start, which says what it is, and its end, which leads into what follows."""
+    head = "\n".join(text[:_HEAD].split("\n")[:3])
+    tail = "\n".join(text[len(head) :][-_TAIL:].split("\n")[-2:])
+    # Whole words, where it has any.
+    head = head.rpartition(" ")[0] or head if len(head) == _HEAD else head
+    tail = tail.partition(" ")[2] or tail if len(tail) == _TAIL else tail
+    gap = f" ⋯ {len(text) - len(head) - len(tail):,} more characters ⋯ "
+    return [Fragment(head, style), Fragment(gap, "accent"), Fragment(tail, style)]
 
 
 def _passage(passage: PassageBlock, width: int) -> list[Row]:
-    pieces: list[Fragment] = []
+    pieces = [handle(passage), Fragment(" ")] if passage.can_fold else []
     below: list[Row] = []
     for part in passage.parts:
         if isinstance(part, str):
-            pieces.append(Fragment(shortened(part, _LONGEST_TEXT), "prompt"))
+            is_whole = passage.is_open or not is_long(part)
+            pieces += (
+                [Fragment(shortened(part, _LONGEST_TEXT), "prompt")]
+                if is_whole
+                else _abridged(part, "prompt")
+            )
             continue
-        pieces += (Fragment(text, style, part.start.hole) for text, style in _hole(part))
+        pieces += (Fragment(text, style, part.start.hole) for text, style in _hole(part, passage.is_open))
         for reason in part.retries:
             below += note_rows(f"{part.start.name} was filled again: {reason}", "note", width)
         for override in part.end.overrides if part.end else ():
@@ -89,11 +126,13 @@ def _passage(passage: PassageBlock, width: int) -> list[Row]:
     return wrap(pieces, width) + below
 
 
-def _hole(hole: TracedHole) -> Iterator[tuple[str, str]]:
+def _hole(hole: TracedHole, is_open: bool) -> Iterator[tuple[str, str]]:
     yield f"⟦{hole.start.name}:", "hole strong handle"
     yield "" if hole.spans and hole.spans[0].text.startswith(" ") else " ", ""
     for span in hole.spans:
-        yield (f"‹thought: {span.text.strip()}› " if span.kind == "thought" else span.text), span.kind
+        text = f"‹thought: {span.text.strip()}› " if span.kind == "thought" else span.text
+        is_whole = is_open or not (hole.end and is_long(span.text))
+        yield from [(text, span.kind)] if is_whole else (piece[:2] for piece in _abridged(text, span.kind))
     if hole.end and hole.end.ending == "cut":
         yield " ✂ cut", "warning"
     if hole.end and hole.end.thought_cut:
@@ -111,30 +150,42 @@ def _call(call: ToolBlock, width: int) -> list[Row]:
     head = [
         Fragment(start.name, "tool strong handle", start.call),
         Fragment(f"({arguments})", "", start.call),
-        Fragment(
-            " …" if not end else " not run" if end.withheld else f" {end.seconds:.1f}s", "muted", start.call
-        ),
+        Fragment(f" {_state(call)}", "muted", start.call),
     ]
     if not end:
         return wrap(head, width)
     if end.error:
-        return wrap(head, width) + note_rows(end.error, "error", width)
+        own = traceback_rows([frame for frame in end.traceback if frame.is_own][-_FRAMES:], width)
+        return wrap(head, width) + own + note_rows(end.error, "error", width)
     return wrap(head, width) + hang(
         [Fragment("→ ", "tool")], wrap_text(_brief(end.result), width - 2, "muted")
     )
+
+
+def traceback_rows(frames: Iterable[Frame], width: int) -> list[Row]:
+    rows: list[Row] = []
+    for frame in frames:
+        rows += wrap_text(f"{frame.file}, line {frame.line}, in {frame.function}", width, "muted")
+        rows += hang([Fragment("  ")], wrap_text(frame.code, width - 2)) if frame.code else []
+    return rows
+
+
+def _state(call: ToolBlock) -> str:
+    if not call.end:
+        return "waits for approval" if call.is_waiting else "…"
+    return "not run" if call.end.withheld else f"{call.end.seconds:.1f}s"
 
 
 def _brief(value: object) -> str:
     return shortened(json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)
 
 
-def _summary(end: TurnEnded, width: int) -> Iterator[Row]:
-    if end.status == "failed":
+def _summary(end: TurnEnded, is_explained: bool, width: int) -> Iterator[Row]:
+    if end.status == "failed" and not is_explained:
         yield from note_rows(end.error or "failed", "error", width)
     if end.status == "stopped":
         yield from wrap_text("■ stopped", width, "warning")
     if end.generated_tokens:
-        costs = (
-            f"prompt {end.prompt_tokens:,} · read {end.evaluated_tokens:,} · wrote {end.generated_tokens:,}"
-        )
-        yield from wrap_text(f"{costs} · {end.seconds:.1f}s", width, "muted")
+        work = f", processed {end.evaluated_tokens:,}" if end.evaluated_tokens else ""
+        tokens = "1 token" if end.generated_tokens == 1 else f"{end.generated_tokens:,} tokens"
+        yield from wrap_text(f"{end.seconds:.1f}s: wrote {tokens}{work}", width, "muted")

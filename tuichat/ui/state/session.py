@@ -34,6 +34,7 @@ class Problem:
     text: str
     line: int | None
     broken: bool  # the file does not load, so the lines that run are an older script's
+    cause: events.Frame | None = None  # where in the script a tool raised it
 
 
 class Session:
@@ -58,6 +59,7 @@ class Session:
         self.problem: Problem | None = None
         self.flashed: Note | None = None
         self.inspected: messages.Inspected | None = None
+        self.names: tuple[messages.PublicName, ...] = ()
         self.models: messages.ModelsListed | None = None
         self.conversations: messages.ConversationsListed | None = None
         self.pin_offer: messages.PinOffered | None = None
@@ -75,6 +77,10 @@ class Session:
 
     def answer(self, verdict: Verdict) -> None:
         self.send(messages.Answer(self.questions.pop(0).question, verdict))
+        self._show_question()
+
+    def _show_question(self) -> None:
+        self.timeline.ask(self.questions[0].approval if self.questions else None)
 
     def flash(self, text: str, kind: str = "note") -> None:
         """Shows a notice until the next key."""
@@ -110,6 +116,7 @@ class Session:
             case messages.Idle() | messages.KernelDied():
                 self.busy, self.running_line = False, None
                 self.questions.clear()
+                self._show_question()
                 self._fresh_notes.clear()
                 self.timeline.abandon()
             case messages.Opened(conversation, bot):
@@ -125,6 +132,7 @@ class Session:
                 self.timeline.chat.extend(self._fresh_notes)
             case messages.Asked():
                 self.questions.append(event)
+                self._show_question()
             case events.TurnStarted(message=str(text)) | messages.Refused(unsent=str(text)):
                 if text in self.waiting:
                     self.waiting.remove(text)
@@ -136,7 +144,7 @@ class Session:
             case events.TurnEnded(status=status, error=error, line=line):
                 self.running_line = None
                 if status == "failed" and error and line:
-                    self.problem = Problem(error, line, broken=False)
+                    self.problem = Problem(error, line, broken=False, cause=self._cause(error))
             case events.TurnStarted() if self.problem and not self.problem.broken:
                 self.problem = None
             case messages.ScriptFailed(error, line):
@@ -144,10 +152,17 @@ class Session:
             case messages.ScriptLoaded(path) | messages.ScriptRead(path):
                 self.bot, self.problem = Path(path), None
 
+    def _cause(self, error: str) -> events.Frame | None:
+        calls = reversed(self.timeline.calls.values())
+        failed = next((call for call in calls if call.end and call.end.error == error), None)
+        return failed.raised_in(self.bot.name) if failed else None
+
     def _keep_answer(self, event: Event) -> None:
         match event:
             case messages.Inspected():
                 self.inspected = event
+            case messages.NamesListed(names):
+                self.names = names
             case messages.ModelsListed():
                 self.models = event
             case messages.ConversationsListed():
@@ -165,7 +180,7 @@ class Session:
                 self.timeline.print(text)
             case messages.Refused(error) if self._just_failed_with(error):
                 self.flash(error, "error")
-            case messages.Refused(error) | messages.ScriptFailed(error):
+            case messages.Refused(error):
                 self.note(error, "error")
             case messages.ModelFailed(error):
                 self.note(f"{error}\n{self.keys.label('models')} picks another model.", "error")
@@ -184,7 +199,7 @@ class Session:
 
     def _trace(self, notice: events.Notice) -> None:
         text = f"line {notice.line}: {notice.text}" if notice.line else notice.text
-        self.timeline.trace.append(Note(text, "warning" if notice.warning else "note"))
+        self.timeline.note(text, "warning" if notice.warning else "note")
 
 
 def _why_this_model(info: ModelInfo) -> str:

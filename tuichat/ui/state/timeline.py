@@ -1,15 +1,22 @@
 """The conversation as two lists of blocks, one for the chat and one for the trace.
 
 A block's `revision` rises whenever its look changes, so a view lays out only what is new. The lists
-only grow; a rebuild puts new lists in their place. A fork is one block of the trace, and holds its
-branches' blocks.
+only grow; a rebuild puts new lists in their place. A fork or an aside is one block of the trace,
+and holds the blocks within it.
 """
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tuichat.language import events
 from tuichat.language.generation import Span
+
+_MOST_CHARACTERS, _MOST_LINES = 400, 8  # of a text that is not folded
+
+
+def is_long(text: str) -> bool:
+    return len(text) > _MOST_CHARACTERS or text.strip().count("\n") >= _MOST_LINES
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,7 +37,12 @@ class TurnBlock(Block):
     start: events.TurnStarted
     reply: str = ""
     end: events.TurnEnded | None = None
-    activity: str = ""  # the hidden work in progress
+    work: str = ""  # the hidden work in progress
+    asking: events.Approval | None = None
+
+    @property
+    def activity(self) -> str:
+        return f"{self.asking.name} waits for your approval" if self.asking else self.work
 
 
 @dataclass(eq=False)
@@ -53,24 +65,21 @@ class TracedHole:
 
 
 @dataclass(eq=False)
-class PassageBlock(Block):
-    """Pieces of one role that follow each other, as the prompt joins them."""
-
-    role: str
-    depth: int  # of asides
-    parts: list[str | TracedHole] = field(default_factory=list)
-
-
-@dataclass(eq=False)
 class ToolBlock(Block):
     start: events.ToolStarted
-    depth: int
     end: events.ToolEnded | None = None
+    is_waiting: bool = False  # for approval
+
+    def raised_in(self, file: str) -> events.Frame | None:
+        """The innermost place in that file of the bot's that its error passed through."""
+        frames = reversed(self.end.traceback if self.end else ())
+        return next((frame for frame in frames if frame.is_own and frame.file == file), None)
 
 
 @dataclass(eq=False)
 class Summary(Block):
     end: events.TurnEnded
+    is_explained: bool  # a step above it shows its error
 
 
 @dataclass(eq=False, kw_only=True)
@@ -82,11 +91,14 @@ class Fold(Block):
     is_open: bool = False
 
     def __post_init__(self) -> None:
-        self.targets = [self.id]
+        self.targets = self._targets()
+
+    def _targets(self) -> list[str]:
+        inner = (target for block in self.blocks for target in block.targets)
+        return [self.id, *(inner if self.is_open else ())]
 
     def touch(self) -> None:
-        inner = (target for block in self.blocks for target in block.targets)
-        self.targets = [self.id, *(inner if self.is_open else ())]
+        self.targets = self._targets()
         super().touch()
 
     def fold(self, is_open: bool) -> None:
@@ -95,9 +107,43 @@ class Fold(Block):
 
 
 @dataclass(eq=False)
+class PassageBlock(Fold):
+    """Pieces of one role that follow each other, as the prompt joins them. Only its long texts fold."""
+
+    role: str
+    parts: list[str | TracedHole] = field(default_factory=list)
+
+    @property
+    def holes(self) -> list[TracedHole]:
+        return [part for part in self.parts if isinstance(part, TracedHole)]
+
+    @property
+    def can_fold(self) -> bool:
+        written = (span.text for hole in self.holes if hole.end for span in hole.spans)
+        return any(is_long(text) for text in (*self.parts, *written) if isinstance(text, str))
+
+    def _targets(self) -> list[str]:
+        return [self.id] * self.can_fold + [hole.start.hole for hole in self.holes]
+
+
+@dataclass(eq=False)
+class AsideBlock(Fold):
+    fresh: bool
+    stays_open: bool = False  # once it has ended
+
+    def steps(self) -> Iterator["TracedHole | ToolBlock | ForkBlock"]:
+        for block in self.blocks:
+            if isinstance(block, PassageBlock):
+                yield from block.holes
+            elif isinstance(block, AsideBlock):
+                yield from block.steps()
+            elif isinstance(block, ToolBlock | ForkBlock):
+                yield block
+
+
+@dataclass(eq=False)
 class ForkBlock(Fold):
     start: events.ForkStarted
-    depth: int
     ended: int = 0  # how many of its branches
     end: events.ForkEnded | None = None
 
@@ -131,7 +177,9 @@ class Timeline:
         self.last_hole: TracedHole | None = None  # after a vote, the winner's
         self.running: TurnBlock | None = None
         self._passages: dict[str, PassageBlock] = {}  # by hole
-        self._depths: Counter[str | None] = Counter()  # of asides, by branch
+        self._folds: dict[str, Fold] = {}  # passages and asides
+        self._asides: dict[str | None, list[AsideBlock]] = defaultdict(list)  # running, by branch
+        self._errors: set[str] = set()  # that this turn's steps show, outside any branch
         self._asked = 0
 
     def apply(self, event: events.Event) -> None:
@@ -150,13 +198,15 @@ class Timeline:
             case events.HoleStarted():
                 self._start_hole(event)
             case events.ToolStarted():
-                self.calls[event.call] = ToolBlock(event, self._depths[event.branch], targets=[event.call])
+                self.calls[event.call] = ToolBlock(event, targets=[event.call])
                 self._add(self.calls[event.call], event.branch)
                 self._work_on(f"calling {event.name}", event.branch)
             case events.ToolEnded() if event.call in self.calls:
                 call = self.calls[event.call]
                 call.end = event
                 call.touch()
+                if event.error:
+                    self._show_error(event.error, call.start.branch)
                 self._work_on("", call.start.branch)
             case events.ForkStarted():
                 self._start_fork(event)
@@ -165,27 +215,50 @@ class Timeline:
             case events.ForkEnded() if event.fork in self.forks:
                 self._end_fork(event)
             case events.AsideStarted(fresh):
-                self._depths[event.branch] += 1
-                self._add(Note("aside, on an empty prompt" if fresh else "aside"), event.branch)
-            case events.AsideEnded():
-                self._depths[event.branch] = max(0, self._depths[event.branch] - 1)
+                aside = AsideBlock(fresh, id=f"aside {len(self._folds)}", is_open=True)
+                self._folds[aside.id] = aside
+                self._add(aside, event.branch)
+                self._asides[event.branch].append(aside)
+            case events.AsideEnded() if self._asides[event.branch]:
+                aside = self._asides[event.branch].pop()
+                aside.fold(aside.is_open and aside.stays_open)
+            case events.AsideEnded():  # it began in an earlier turn
                 self._add(Note("end of aside: its text left the prompt"), event.branch)
             case events.TurnsDropped(count):
                 oldest = "turn is" if count == 1 else f"{count} turns are"
-                self.trace.append(Note(f"The context is full: the oldest {oldest} out of the prompt."))
+                self.note(f"The context is full: the oldest {oldest} out of the prompt.")
 
     def fold_at(self, target: str) -> Fold | None:
-        """The fork or branch that `target` is, or else the branch that it is in."""
-        block = self._passages.get(target) or self.calls.get(target)
-        return block.parent if block else self.forks.get(target) or self.branches.get(target)
+        """The fold that `target` is, or else the nearest one around it."""
+        if passage := self._passages.get(target):
+            return passage if passage.can_fold else passage.parent
+        if call := self.calls.get(target):
+            return call.parent
+        return self.forks.get(target) or self.branches.get(target) or self._folds.get(target)
+
+    def note(self, text: str, kind: str = "note") -> None:
+        self._add(Note(text, kind), None)
+        if kind != "note":
+            self._keep_open(None)
 
     def print(self, text: str) -> None:
-        last = self.trace[-1] if self.trace else None
+        last = next(reversed(self._blocks(None)), None)
         if isinstance(last, Note) and last.kind == "print" and len(last.text) < 2000:
             last.text += text
-            last.revision += 1
+            last.touch()
         else:
-            self.trace.append(Note(text, "print"))
+            self.note(text, "print")
+
+    def ask(self, approval: events.Approval | None) -> None:
+        """Marks the tool that waits for the user, or none."""
+        asking = approval if approval and approval.kind == "tool" else None
+        if self.running:
+            self.running.asking = asking
+            self.running.touch()
+        for call in (call for call in self.calls.values() if not call.end):
+            called = call.start.name, call.start.arguments
+            call.is_waiting = asking is not None and called == (asking.name, asking.arguments)
+            call.touch()
 
     def abandon(self) -> None:
         """Ends the running turn after its kernel has died."""
@@ -208,25 +281,42 @@ class Timeline:
             if event.reply or event.status != "done":
                 turn.targets = [event.turn]
             turn.revision += 1
-        self.trace.append(Summary(event))
-        self.running, self._depths = None, Counter()
+        self.trace.append(Summary(event, event.error in self._errors))
+        self.running = None
+        self._asides.clear()
+        self._errors.clear()
+
+    def _parent(self, branch: str | None) -> Fold | None:
+        return next(reversed(self._asides[branch]), None) or self.branches.get(branch or "")
 
     def _blocks(self, branch: str | None) -> list[Block]:
-        return self.branches[branch].blocks if branch and branch in self.branches else self.trace
+        return parent.blocks if (parent := self._parent(branch)) else self.trace
+
+    def _show_error(self, error: str, branch: str | None) -> None:
+        self._keep_open(branch)
+        if branch is None:
+            self._errors.add(error)
+
+    def _keep_open(self, branch: str | None) -> None:
+        """An error, a warning, an override or printed text is not folded away."""
+        for aside in self._asides[branch]:
+            aside.stays_open = True
 
     def _add(self, block: Block, branch: str | None) -> None:
-        block.parent = self.branches.get(branch or "")
+        block.parent = self._parent(branch)
         self._blocks(branch).append(block)
         block.touch()
 
     def _join(self, role: str, part: str | TracedHole, branch: str | None) -> PassageBlock:
         passage = next(reversed(self._blocks(branch)), None)
         if not isinstance(passage, PassageBlock) or passage.role != role:
-            passage = PassageBlock(role, self._depths[branch])
+            passage = PassageBlock(role, id=f"text {len(self._folds)}")
+            self._folds[passage.id] = passage
             self._add(passage, branch)
-        passage.parts.append(part)
-        if isinstance(part, TracedHole):
-            passage.targets.append(part.start.hole)
+        if isinstance(part, str) and passage.parts and isinstance(before := passage.parts[-1], str):
+            passage.parts[-1] = before + part
+        else:
+            passage.parts.append(part)
         passage.touch()
         return passage
 
@@ -244,7 +334,7 @@ class Timeline:
             around = self.branches.get(around.fork.start.branch or "")
 
     def _start_fork(self, event: events.ForkStarted) -> None:
-        fork = self.forks[event.fork] = ForkBlock(event, self._depths[event.branch], id=event.fork)
+        fork = self.forks[event.fork] = ForkBlock(event, id=event.fork)
         for index in range(event.count):
             branch = BranchBlock(fork, index, id=events.branch_id(event.fork, index), parent=fork)
             self.branches[branch.id] = branch
@@ -271,7 +361,6 @@ class Timeline:
 
     def _change_hole(self, event: events.HoleWritten | events.HoleRetried | events.HoleEnded) -> None:
         hole = self.holes[event.hole]
-        self._passages[event.hole].touch()
         if isinstance(event, events.HoleWritten):
             hole.write(event.span)
         elif isinstance(event, events.HoleRetried):
@@ -282,8 +371,13 @@ class Timeline:
             for span in event.spans or (Span(event.text),):
                 hole.write(span)
             self._work_on("", hole.start.branch)
+            if event.error:
+                self._show_error(event.error, hole.start.branch)
+            if event.overrides:
+                self._keep_open(hole.start.branch)
+        self._passages[event.hole].touch()
 
     def _work_on(self, activity: str, branch: str | None) -> None:
         if self.running and branch is None:
-            self.running.activity = activity
+            self.running.work = activity
             self.running.revision += 1

@@ -1,18 +1,24 @@
-"""The script's text area: syntax colours, marks in the gutter, and Python's indentation."""
+"""The script's text area: syntax colours, marks in the gutter, Python's indentation, and completion."""
 
 import re
+from collections.abc import Callable
+from functools import lru_cache
 
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
+from textual.document._document_navigator import DocumentNavigator
 from textual.geometry import Offset
 from textual.strip import Strip
 from textual.widgets.text_area import Selection, TextAreaTheme
 
+from tuichat.kernel.messages import ListNames
 from tuichat.ui.layout.status import Hint
+from tuichat.ui.state.completion import Help, help_at, import_edit
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.styles import named_styles
 from tuichat.ui.widgets.text_box import TextBox
+from tuichat.ui.widgets.wrapping import HangingDocument, indentation
 
 _INDENT = "    "
 _CAPTURES = {
@@ -31,14 +37,31 @@ _MARKS = {"error": "✗", "accent": "▶"}
 _HIDDEN = {code: 0x10_0000 + code for code in (*range(9), *range(11, 32), *range(127, 160), 0x2028, 0x2029)}
 _RESTORED = {stand_in: code for code, stand_in in _HIDDEN.items()}
 
+_help_at = lru_cache(maxsize=1)(help_at)  # each frame asks
+
 
 class Editor(TextBox):
     KEY_SCOPES = ("editor",)
+    wrapped_document: HangingDocument
 
     def __init__(self, session: Session) -> None:
         super().__init__(show_line_numbers=True, soft_wrap=True)
         self.session = session
         self.marks: dict[int, str] = {}  # from a line's number to its style
+
+    def _set_document(self, text: str, language: str | None) -> None:
+        super()._set_document(text, language)
+        self.wrapped_document = HangingDocument(self.document, tab_width=self.indent_width)
+        self.navigator = DocumentNavigator(self.wrapped_document)
+        self._rewrap_and_refresh_virtual_size()
+
+    def on_focus(self) -> None:
+        if not self.session.names:
+            self.session.send(ListNames())
+
+    def on_resize(self) -> None:
+        if self.has_focus:
+            self.call_after_refresh(self.scroll_cursor_visible)
 
     @property
     def source(self) -> str:
@@ -60,8 +83,10 @@ class Editor(TextBox):
             (label("save"), "save and reload"),
             (label("find"), "find"),
             (label("undo_edit"), "undo"),
+            (label("comment"), "comment"),
             (label("external_editor"), "$EDITOR"),
             (label("stop"), "back"),
+            (label("jump_to_line"), "go to line"),
             (label("zoom"), "zoom"),
         ]
 
@@ -89,6 +114,10 @@ class Editor(TextBox):
     def render_line(self, y: int) -> Strip:
         strip = super().render_line(y)
         y += self.scroll_offset.y
+        if hang := self.wrapped_document.hang_at(y):
+            margin, text = strip.divide([self.gutter_width, strip.cell_length])
+            blank = Strip.blank(hang, next(iter(margin)).style)
+            return Strip.join([margin, blank, text]).crop(0, strip.cell_length)
         row, _ = self.wrapped_document.offset_to_location(Offset(0, y))
         if (style := self.marks.get(row + 1)) and y == self._top_of(row):
             gutter = Segment(
@@ -103,20 +132,30 @@ class Editor(TextBox):
 
     def go_to(self, line: int) -> None:
         row = min(line, self.document.line_count) - 1
-        self.move_cursor((row, len(_indentation(self.document[row]))), center=True)
+        self.move_cursor((row, len(indentation(self.document[row]))), center=True)
 
     async def press(self, key: events.Key) -> None:
         if key.key not in {"enter", "ctrl+j"}:
             return await super().press(key)
         row, column = min(self.selection)
         before = self.document[row][:column]
-        return self.type("\n" + _indentation(before) + (_INDENT if before.rstrip().endswith(":") else ""))
+        return self.type("\n" + indentation(before) + (_INDENT if before.rstrip().endswith(":") else ""))
 
     def action_delete_left(self) -> None:
         row, column = self.cursor_location
         if self.selection.is_empty and column and not self.document[row][:column].strip(" "):
             self.selection = Selection((row, (column - 1) // len(_INDENT) * len(_INDENT)), (row, column))
         super().action_delete_left()
+
+    def get_cursor_line_start_location(self, smart_home: bool = False) -> tuple[int, int]:
+        """Home and End go by the script's lines, not by the rows that they wrap to."""
+        row, column = self.cursor_location
+        indent = len(indentation(self.document[row]))
+        return row, indent if smart_home and column != indent else 0
+
+    def get_cursor_line_end_location(self) -> tuple[int, int]:
+        row, _ = self.cursor_location
+        return row, len(self.document[row])
 
     def action_select_script(self) -> None:
         self.select_all()
@@ -133,26 +172,58 @@ class Editor(TextBox):
     def action_redo_edit(self) -> None:
         self.redo()
 
+    def help(self) -> Help:
+        if not self.selection.is_empty:
+            return Help()
+        return _help_at(self.text, len(self.get_text_range((0, 0), self.cursor_location)), self.session.names)
+
     def action_indent(self) -> None:
-        if self.selection.is_empty:
-            self.type(_INDENT[self.cursor_location[1] % len(_INDENT) :])
+        if not self.selection.is_empty:
+            self._change_lines(lambda text: re.sub(r"(?m)^(?=.)", _INDENT, text))
+        elif (found := self.help()).candidates:
+            self._complete(found)
         else:
-            self._reindent(r"(?m)^(?=.)", _INDENT)
+            self.type(_INDENT[self.cursor_location[1] % len(_INDENT) :])
+
+    def _complete(self, found: Help) -> None:
+        first = found.candidates[0]
+        self.type(first.text.removeprefix(found.word))
+        if not self.read_only and (edit := import_edit(self.text, first, self.session.names)):
+            *span, text = edit
+            start, end = (_location(self.text[:offset]) for offset in span)
+            self.replace(text, start, end)
 
     def action_dedent(self) -> None:
-        self._reindent(r"(?m)^( {1,4}|\t)", "")
+        self._change_lines(lambda text: re.sub(r"(?m)^( {1,4}|\t)", "", text))
 
-    def _reindent(self, pattern: str, indentation: str) -> None:
+    def action_comment(self) -> None:
+        self._change_lines(_toggle_comment)
+
+    def _change_lines(self, change: Callable[[str], str]) -> None:
+        """Changes the selected lines, or else the cursor's, in one step that can be undone."""
         (first, _), (last, column) = sorted(self.selection)
         last -= last > first and column == 0
         had_selection, start = not self.selection.is_empty, (first, 0)
+        from_end = len(self.document[last]) - column
         self.selection = Selection(start, (last, len(self.document[last])))
-        self.type(re.sub(pattern, indentation, self.selected_text))
+        self.history.checkpoint()
+        self.type(change(self.selected_text))
+        self.history.checkpoint()
         if had_selection:
             self.selection = Selection(start, self.cursor_location)
         else:
-            self.go_to(first + 1)
+            self.move_cursor((first, max(0, len(self.document[first]) - from_end)))
 
 
-def _indentation(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t"))]
+def _location(before: str) -> tuple[int, int]:
+    return before.count("\n"), len(before.rpartition("\n")[2])
+
+
+def _toggle_comment(text: str) -> str:
+    lines = [line for line in text.split("\n") if line.strip()]
+    if all(line.lstrip().startswith("#") for line in lines):
+        return re.sub(r"(?m)^([ \t]*)# ?", r"\1", text)
+    column = min(len(indentation(line)) for line in lines)
+    return "\n".join(
+        f"{line[:column]}# {line[column:]}" if line.strip() else line for line in text.split("\n")
+    )

@@ -29,7 +29,7 @@ class Question(Vertical):
     @property
     def KEY_SCOPES(self) -> tuple[str, ...]:
         """The paging keys stay with the chat unless the question needs them."""
-        return ("question", "view") if self._details.window.thumb() else ("question",)
+        return ("question", "app", "view") if self._details.window.thumb() else ("question", "app")
 
     def sync(self) -> None:
         asked = next(iter(self.session.questions), None)
@@ -63,6 +63,10 @@ class Question(Vertical):
 
     def action_deny(self) -> None:
         self._answer("deny")
+
+    def action_new_conversation(self) -> None:
+        """It would wait behind the question, and take the chat away once that is answered."""
+        self.session.flash("Answer the question first.")
 
     def action_page_up(self) -> None:
         self._details.action_page_up()

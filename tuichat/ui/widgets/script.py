@@ -1,6 +1,8 @@
 """The script pane. A change on disk never replaces unsaved edits, nor the reverse, without a yes."""
 
 import ast
+import re
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,12 +11,14 @@ from textual.widget import Widget
 
 from tuichat import paths
 from tuichat.bots.resolve import is_shipped
-from tuichat.kernel.messages import Opened, Reload, ScriptLoaded, ScriptRead
-from tuichat.language.events import Event
+from tuichat.kernel.messages import Opened, Reload, ScriptFailed, ScriptLoaded, ScriptRead
+from tuichat.language.events import Event, Frame
 from tuichat.ui.commands.external import edit_outside
 from tuichat.ui.dialogs.picker import PickerItem, ask
+from tuichat.ui.dialogs.prompt import PromptDialog
 from tuichat.ui.files.script import ScriptFile
 from tuichat.ui.files.unsaved import Unsaved
+from tuichat.ui.layout.completion import help_lines
 from tuichat.ui.layout.notes import note_rows
 from tuichat.ui.layout.rows import Row
 from tuichat.ui.state.session import Session
@@ -25,19 +29,21 @@ from tuichat.ui.widgets.pane import Pane
 
 
 class ScriptPane(Pane):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, is_chat_shown: Callable[[], bool]) -> None:
         super().__init__("script")
+        self._is_chat_shown = is_chat_shown
         self.session = session
         self.editor = Editor(session)
         self.find = Find(self.editor)
         self.file = ScriptFile(session.bot)
         self.unsaved = Unsaved("script")
         self._remarks = Caption(self._remark_rows, id="problems")
+        self._help = Caption(self._help_rows, id="completion")
         self._trouble = ""  # with the file itself
         session.listeners.append(self._hear)
 
     def compose(self) -> ComposeResult:
-        yield from (self.editor, self._remarks, self.find)
+        yield from (self.editor, self._help, self._remarks, self.find)
 
     def on_mount(self) -> None:
         self._open(self.session.bot)
@@ -57,15 +63,34 @@ class ScriptPane(Pane):
         edited, problem, running = self.edited, self.session.problem, self.session.running_line
         self.entitle(self.file.path.name + " ●" * edited + " ✗" * bool(problem))
         marks = {running: "accent"} if running and not edited and not problem else {}
-        self.editor.mark(marks | ({problem.line: "error"} if problem and problem.line else {}))
+        lines = (problem.line, problem.cause and self.line_of(problem.cause)) if problem else ()
+        self.editor.mark(marks | {line: "error" for line in lines if line})
         self._remarks.sync()
+        self._help.sync()
+
+    def line_of(self, frame: Frame) -> int | None:
+        """None if the script has changed there since."""
+        lines = self.editor.document.lines[frame.line - 1 : frame.line]
+        return frame.line if lines and frame.code and lines[0].strip().startswith(frame.code) else None
 
     def on_text_area_changed(self) -> None:
         self.session.changed()
 
+    def on_text_area_selection_changed(self) -> None:
+        self._help.sync()
+
+    def _help_rows(self, width: int) -> list[Row]:
+        """Always two while the editor has the keys, so that nothing jumps as one types."""
+        if self.screen.focused is not self.editor:
+            return []
+        return help_lines(self.editor.help(), self.session.keys.label("indent"), width)
+
     def _remark_rows(self, width: int) -> list[Row]:
         rows = note_rows(self._trouble, "warning", width) if self._trouble else []
-        return rows + (note_rows(problem.text, "error", width) if (problem := self.session.problem) else [])
+        # A failed turn has its error in the chat.
+        if (problem := self.session.problem) and (problem.broken or not self._is_chat_shown()):
+            rows += note_rows(problem.text, "error", width)
+        return rows
 
     def keep(self) -> None:
         if self.edited:
@@ -74,6 +99,8 @@ class ScriptPane(Pane):
             self.unsaved.forget()
 
     def _hear(self, event: Event) -> None:
+        if isinstance(event, ScriptFailed) and not self.display:
+            self.session.note(event.error, "error")
         if not isinstance(event, Opened | ScriptRead | ScriptLoaded):
             return
         if self.session.bot == self.file.path:
@@ -129,6 +156,23 @@ class ScriptPane(Pane):
         self.find.display = True
         self.find.select_all()
         self.screen.set_focus(self.find)
+
+    def action_jump_to_line(self) -> None:
+        count = self.editor.document.line_count
+
+        def jump(text: str) -> str | None:
+            if not re.fullmatch("0*[1-9][0-9]{0,8}", text.strip()):
+                return f"Give a line's number, from 1 to {count}."
+            self.show_line(int(text))
+            return None
+
+        here = str(self.editor.cursor_location[0] + 1)
+        self.app.push_screen(PromptDialog(self.session, "Go to line", f"From 1 to {count}:", here, jump))
+
+    def show_line(self, line: int) -> None:
+        self.screen.set_focus(self.editor, scroll_visible=False)
+        self.editor.go_to(line)
+        self.call_after_refresh(self.editor.scroll_cursor_visible, center=True)
 
     def action_external_editor(self) -> None:
         if not self.editor.read_only and edit_outside(self.app, self.session, self.editor):

@@ -1,7 +1,8 @@
 """The trace pane: everything that the user of the bot does not see."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from textual import events
 from textual.app import ComposeResult
@@ -10,15 +11,17 @@ from textual.widget import Widget
 from tuichat.kernel.messages import Opened, Pick, SetHole
 from tuichat.language.events import Event, TurnStarted
 from tuichat.ui.dialogs.inspector import InspectorDialog
+from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
 from tuichat.ui.dialogs.prompt import PromptDialog
 from tuichat.ui.dialogs.reader import ReaderDialog
-from tuichat.ui.layout.rows import Row, wrap_text
+from tuichat.ui.layout.rows import BLANK, Row, wrap_text
 from tuichat.ui.layout.status import Hint
-from tuichat.ui.layout.trace import trace_rows
+from tuichat.ui.layout.trace import trace_rows, traceback_rows
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import Block, BranchBlock, Fold, ForkBlock, ToolBlock, TracedHole
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.pane import Pane
+from tuichat.ui.widgets.script import ScriptPane
 
 
 class TraceView(BlockView, can_focus=True):
@@ -41,7 +44,7 @@ class TraceView(BlockView, can_focus=True):
         else:
             own = [(label("inspect"), "inspect"), (label("set_hole"), "set its value")]
         return [
-            (label("previous") + label("next"), "select" if fold else "hole"),
+            (label("previous") + label("next"), "select"),
             *own,
             *([(label("pick"), "pick as winner")] if _sample_around(fold) else ()),
             (label("go_to_line"), "go to its line"),
@@ -53,11 +56,11 @@ class TraceView(BlockView, can_focus=True):
 class TracePane(Pane):
     KEY_SCOPES = ("trace",)
 
-    def __init__(self, session: Session, show_line: Callable[[int], None]) -> None:
+    def __init__(self, session: Session, script: ScriptPane) -> None:
         super().__init__("trace")
         self.session = session
         self.view = TraceView(session)
-        self._show_line = show_line
+        self._script = script
         self.entitle("Trace")
         session.listeners.append(self._hear)
 
@@ -75,10 +78,9 @@ class TracePane(Pane):
         if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.marked()):
             self.view.window.anchor = None
 
-    def _chosen(self) -> TracedHole | ToolBlock | ForkBlock | BranchBlock | None:
+    def _chosen(self) -> TracedHole | ToolBlock | Fold | None:
         target, timeline = self.view.current() or "", self.session.timeline
-        step = timeline.holes.get(target) or timeline.calls.get(target)
-        chosen = step or timeline.forks.get(target) or timeline.branches.get(target)
+        chosen = timeline.holes.get(target) or timeline.calls.get(target) or timeline.fold_at(target)
         if not chosen:
             self.session.flash("There is no hole in the trace yet.")
         return chosen
@@ -93,10 +95,7 @@ class TracePane(Pane):
         elif isinstance(chosen, Fold):
             self._fold(chosen, not chosen.is_open)
         elif chosen:
-            text = _whole_call(chosen)
-            self.app.push_screen(
-                ReaderDialog(self.session, chosen.start.name, lambda width: wrap_text(text, width))
-            )
+            self.app.push_screen(ReaderDialog(self.session, chosen.start.name, partial(_call_rows, chosen)))
 
     def action_inspect_last(self) -> None:
         if hole := self.session.timeline.last_hole:
@@ -115,8 +114,10 @@ class TracePane(Pane):
             self._go_to_line(chosen.fork if isinstance(chosen, BranchBlock) else chosen)
 
     def action_unfold(self) -> None:
-        if isinstance(chosen := self._chosen(), Fold):
-            self._fold(chosen, True)
+        selected = self.view.current()
+        if fold := self.session.timeline.fold_at(selected or ""):
+            fold.fold(True)
+            self.view.select(selected)
 
     def action_fold(self) -> None:
         fold = self.session.timeline.fold_at(self.view.current() or "")
@@ -146,15 +147,26 @@ class TracePane(Pane):
             self.session.send(SetHole(hole.start.hole, text))
             self.view.action_last()
 
+        value = hole.end.text if hole.end else ""
+        if hole.start.options:
+            choices = [
+                PickerItem(option, "", partial(go_on, option), "its value now" if option == value else "")
+                for option in hole.start.options
+            ]
+            self.app.push_screen(
+                Picker(self.session, f"Set {hole.start.name}", partial(matching, choices), "Search")
+            )
+            return
         about = f"Shape: {hole.start.shape[:200]}\nThe turn goes on from this value, on a new branch."
         if pin := self.session.keys.label("pin_last"):
             about += f" {pin} then pins it as a case."
-        value = hole.end.text if hole.end else ""
         self.app.push_screen(PromptDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
 
-    def _go_to_line(self, step: TracedHole | ToolBlock | ForkBlock) -> None:
-        if step.start.line:
-            self._show_line(step.start.line)
+    def _go_to_line(self, step: TracedHole | ToolBlock | Fold) -> None:
+        raised = step.raised_in(self.session.bot.name) if isinstance(step, ToolBlock) else None
+        line = step.start.line if isinstance(step, TracedHole | ToolBlock | ForkBlock) else None
+        if line := (raised and self._script.line_of(raised)) or line:
+            self._script.show_line(line)
         else:
             self.session.flash("That step has no line in the bot's own file.")
 
@@ -166,13 +178,15 @@ def _sample_around(fold: Fold | None) -> BranchBlock | None:
     return fold if isinstance(fold, BranchBlock) else None
 
 
-def _whole_call(call: ToolBlock) -> str:
-    parts = ["Arguments", json.dumps(call.start.arguments, indent=2, ensure_ascii=False)]
-    if end := call.end:
-        result = (
-            end.result
-            if isinstance(end.result, str)
-            else json.dumps(end.result, indent=2, ensure_ascii=False)
-        )
-        parts += ["", f"{'Failed' if end.error else 'Result'} after {end.seconds:.2f}s", end.error or result]
-    return "\n".join(parts)
+def _call_rows(call: ToolBlock, width: int) -> list[Row]:
+    rows = wrap_text(f"Arguments\n{_as_text(call.start.arguments)}", width)
+    if not (end := call.end):
+        return rows
+    rows += [BLANK, *wrap_text(f"{'Failed' if end.error else 'Result'} after {end.seconds:.2f}s", width)]
+    if end.error:
+        return rows + traceback_rows(end.traceback, width) + wrap_text(end.error, width, "error")
+    return rows + wrap_text(_as_text(end.result), width)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
