@@ -108,6 +108,11 @@ async def test_what_the_template_takes_is_left_alone(template):
             ["u:A"],
             "<|start|>user<|message|>A<|end|><|start|>assistant<|channel|>final<|message|>E ",
         ),
+        (
+            "cues only after the user",
+            ["s:A"],
+            "<|im_start|>system\nA<|im_end|>\n<|im_start|>user\n<|im_end|>\n<|im_start|>assistant\nE ",
+        ),
         ("trims", ["u: A\n"], "<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\nE "),
         ("prints the date", [], "Today is 17 May 2031.\n<|im_start|>assistant\nE "),
         (

@@ -51,6 +51,7 @@ TEMPLATES = {
     ),
     "needs a message": _chatml(before="{{ messages[0].role[:0] }}"),
     "needs a user": _chatml(before=_refuses("'user' not in messages | map(attribute='role')")),
+    "cues only after the user": _chatml(cue=_CUE.replace("prompt", "prompt and messages[-1].role == 'user'")),
     "trims": _chatml(_TURN.replace("m.content", "m.content | trim")),
     "prints the date": _chatml(before="Today is {{ strftime_now('%d %B %Y') }}.\n"),
     "writes BOS": _chatml(before="{{ bos_token }}"),

@@ -150,14 +150,20 @@ class ChatTemplate:
             self._answer_fields = {"reasoning_content": ""}
 
     def _probe_rules(self) -> RoleRules:
-        # Some templates accept a repeated role, and then write no cue after the assistant's own message.
-        repeats = self._takes("uuau", "uaau", "ua") and self._trial("ua")[-1] != self._trial("ua", False)[-1]
+        cued, uncued = (self._trial("u", cue)[-1] for cue in (True, False))
+        cue = cued.removeprefix(uncued).strip() or cued.strip()
+
+        def ends_on(*chats: str) -> bool:
+            """Some templates take a chat, and then write no cue unless the user spoke last."""
+            return self._takes(*chats) and all(self._trial(one)[-1].rstrip().endswith(cue) for one in chats)
+
+        repeats = self._takes("uuau", "uaau") and ends_on("ua")
         first = self._takes("su", "suau")
-        anywhere = first and repeats and self._takes("ssu", "susau", "suasu", "uasu", "sus")
+        anywhere = first and repeats and self._takes("ssu", "susau", "suasu", "uasu") and ends_on("sus")
         return RoleRules(
             "anywhere" if anywhere else "first" if first else "never",
             alternate=not repeats,
-            user_first=not self._takes("au", *(("s", "sau") if first else ())),
+            user_first=not self._takes("au") or (first and not (self._takes("sau") and ends_on("s"))),
         )
 
     def _probe_closing(self) -> tuple[frozenset[int], tuple[str, ...]]:
