@@ -302,6 +302,28 @@ async def test_a_model_that_would_close_too_soon_is_given_the_next_key_at_once()
     assert (await fill(model, record(a="integer", b="null"))).text == '{"a": 3, "b": null}'
 
 
+@pytest.mark.parametrize(
+    ("kind", "so_far", "wanted", "next_best", "value"),
+    [
+        ("string", '"US', '"}\n', "A", {"a": "US"}),
+        ("string", '"US', '"}}\n', "A", {"a": "US"}),
+        ("string", '"US', '."}\n', "A", {"a": "US."}),
+        ("string", '"US', '"]', "A", {"a": "US"}),
+        ("integer", "5", "}\n", ",", {"a": 5}),
+        ("boolean", "true", "}}", ",", {"a": True}),
+        ("array", '["x', '"]}\n', "A", {"a": ["x"]}),
+    ],
+)
+async def test_a_token_that_closes_a_value_and_runs_on_still_closes_it(
+    kind, so_far, wanted, next_best, value
+):
+    start = f'{{"a": {so_far}'
+    table = {start[:length]: {start[length]: 1} for length in range(len(start))}
+    model = table_model(table | {start: {wanted: 0.99, next_best: 0.01}}, default={"}": 0.9, '"': 0.1})
+    result = await fill(model, record(required=False, a=kind, b="string"), max_tokens=40)
+    assert json.loads(result.text) == value
+
+
 async def test_null_for_a_parameter_with_a_default_leaves_it_out():
     @tool(read_only=True)
     def forecast(city: str, days: int = 3) -> str:

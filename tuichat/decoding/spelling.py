@@ -156,7 +156,7 @@ class Speller:
             return self._sampler.end  # the quotation mark that it opened with
         if self._matcher.layout and (spelling := (yield from self._in_json(wanted, text, logits))):
             return spelling
-        return self._lead(wanted, text, logits)
+        return self._clipped(wanted, text, logits) or self._lead(wanted, text, logits)
 
     def _closes(self, token: int) -> bool:
         """Does `token` show that the last comma was a trailing one?"""
@@ -207,6 +207,8 @@ class Speller:
             return self._judged(reading, start) if reading else None
         if self._matcher.can_end:
             return self._sampler.end
+        if clipped := self._clipped(wanted, self._text(wanted) or b"", logits):
+            return clipped
         # Under the mask, a model that has moved on from a number would be made to add digits to it.
         spellings = self._vocabulary.tokens
         return self._sampler.choose_other(logits, lambda token: spellings[token][0] in _IN_NUMBER)
@@ -290,6 +292,21 @@ class Speller:
     def _escape(self, start: int, wanted: int, logits: Logits) -> Reads[Spelling | None]:
         reading = yield from self._look_ahead(_read_escape, start, wanted, logits)
         return self._read_as(start, reading.text.encode()) if reading else None
+
+    def _clipped(self, wanted: int, text: bytes, logits: Logits) -> Spelling | None:
+        """The part that fits, of a token that closes something and runs on, as `"}` with a line feed does.
+
+        The mask's next best would often go on with the string, or add a member.
+        """
+        layout, size = self._matcher.layout, len(self._writing.data)
+        if not layout or (layout.in_string and b'"' not in text):
+            return None
+        closers = b'"}]' if layout.in_string else b"}]"
+        for end in range(len(text) - 1, max(0, text.find(b'"')) if layout.in_string else 0, -1):
+            if text[end - 1] in closers and self._takes(size, text[:end]):
+                self.steps = [(wanted, logits)]
+                return Spelling(tuple(self._vocabulary.tokenize(text[:end])), size, text[:end])
+        return None
 
     def _lead(self, wanted: int, text: bytes, logits: Logits) -> Spelling | None:
         """Whitespace or an opening quotation mark, before a shape that has no place for it."""
