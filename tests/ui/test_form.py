@@ -42,6 +42,12 @@ async def test_a_missing_parameter_opens_the_form_and_a_wrong_value_keeps_it_ope
         await user.say("b")
         assert replies(user)[-1] == "ha!" and user.app.session.problem is None
 
+        write_bot(bot, BOT)
+        await user.until(lambda: len(user.kernel.events.of(Form)[-1].parameters) == 2)
+        await user.until(lambda: not user.app.session.busy)
+        await user.do("ctrl+n")
+        assert not is_open(user) and user.app.session.problem is None
+
 
 async def test_settings_hold_for_this_chat_and_new_ones_but_not_for_saved_ones():
     model = ScriptedModel({"answer": "ok"})

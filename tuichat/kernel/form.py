@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Mapping
 from enum import Enum
+from pathlib import Path
 from typing import Any, Literal, cast, get_args, get_origin
 
 from pydantic_core import to_jsonable_python
@@ -14,6 +15,14 @@ from tuichat.kernel.messages import FormField
 from tuichat.language.errors import ParameterError
 from tuichat.language.generation import parse_think
 from tuichat.language.options import DefaultOptions, checked_defaults
+
+_IN_WORDS = (
+    (str, "Text"),
+    (int, "A whole number"),
+    (float, "A number"),
+    (bool, "yes or no"),
+    (Path, "A path"),
+)
 
 
 def parameter_fields(script: Script, given: Mapping[str, Any]) -> tuple[FormField, ...]:
@@ -41,18 +50,22 @@ def _wanted(parameter: inspect.Parameter) -> str:
         return ", ".join(map(_text, kind))
     if kind is parameter.empty:
         return ""
-    return kind.__name__ if isinstance(kind, type) else inspect.formatannotation(kind)
+    return next((words for one, words in _IN_WORDS if kind is one), inspect.formatannotation(kind))
 
 
 def changed_parameters(script: Script, given: Mapping[str, Any], texts: Mapping[str, str]) -> dict[str, Any]:
     """An empty text takes a parameter back to its default. Raises if the bot cannot run with the result."""
-    known = parameters_of(script)
-    merged = {**given, **texts}
-    parameters = {name: merged[name] for name in known if name in merged and texts.get(name) != ""}
+    merged = still_taken(script, {**given, **texts})
+    parameters = {name: value for name, value in merged.items() if texts.get(name) != ""}
     if missing := missing_parameter(script, parameters):
         raise ParameterError(f"{missing} needs a value.")
     arguments_for(script, parameters)
     return parameters
+
+
+def still_taken(script: Script, given: Mapping[str, Any]) -> dict[str, Any]:
+    """An edit may have removed a parameter."""
+    return {name: given[name] for name in parameters_of(script) if name in given}
 
 
 def missing_parameter(script: Script, given: Mapping[str, Any]) -> str | None:

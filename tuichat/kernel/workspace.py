@@ -85,7 +85,7 @@ class Workspace:
             self._fail(problem)
         else:
             self._emit(messages.ScriptLoaded(str(bot), reloaded=False))
-        self._send_form()
+            self._send_form()
         self._models.load()  # only now, since a resumed conversation names its model
         if chat:
             await chat.start()
@@ -139,7 +139,6 @@ class Workspace:
         if problem:
             self._last_read = BotFiles(files.folder, seen | files.read)
             self._fail(problem)
-        self._send_form()
 
     async def configure(self, parameter_texts: dict[str, str], option_texts: dict[str, str]) -> bool:
         """Applies the form to the open conversation, and to new ones. Returns whether anything changed."""
@@ -189,9 +188,12 @@ class Workspace:
         self._emit(messages.Form(fields, dict(options), isinstance(self._problem, ParameterError)))
 
     def _forward(self, event: Event) -> None:
-        if isinstance(event, Rebuilt) and self._announce:  # the new script has taken over
+        if isinstance(event, Rebuilt) and self._announce and self.chat:  # the new script has taken over
+            taken = form.still_taken(self.chat.script, self.parameters(self._bot))
+            self._parameters[bot_today(self._bot)] = taken
             self._emit(self._announce)
             self._announce = self._problem = None
+            self._send_form()
         self._emit(event)
 
     def _send_source(self) -> None:
@@ -205,6 +207,7 @@ class Workspace:
             problem = ParameterError(lack) if missing else problem
         self._problem = problem
         self._emit(messages.ScriptFailed(str(problem), problem.line))
+        self._send_form()
 
     async def close(self) -> None:
         chat, self.chat = self.chat, None

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from textual.containers import Horizontal, VerticalScroll
 from textual.widget import Widget
 
-from tuichat.kernel.messages import Configure, Form, FormAnswered, FormField
+from tuichat.kernel.messages import Configure, Form, FormAnswered, FormField, KernelDied
 from tuichat.language.events import Event
 from tuichat.language.generation import Sampling
 from tuichat.terminal import printable
 from tuichat.ui.dialogs.base import Dialog
-from tuichat.ui.layout.rows import Fragment, Row, fit, rule, shortened
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, rule, shortened
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.lines import Caption
@@ -26,7 +26,8 @@ _OPTIONS = {
     "max_tokens": "The most that one hole may write",
     "seed": "A whole number, to get the same reply again",
 }
-_AROUND = 7  # rows of the screen that the fields cannot have
+_UNSET = {"think": "as the model does", "max_tokens": "4096", "seed": "random"}
+_AROUND = 9  # rows of the screen that the fields cannot have
 
 
 class Entry(TextBox):
@@ -49,7 +50,7 @@ class FormDialog(Dialog):
     def __init__(self, session: Session, form: Form) -> None:
         super().__init__(session, f"Settings of {session.bot.stem}")
         model = session.status.model
-        defaults = {**asdict(Sampling()), **(model.defaults if model else {})}
+        defaults = {**asdict(Sampling()), **_UNSET, **(model.defaults if model else {})}
         self._parameters = [Entry(field) for field in form.parameters]
         self._options = [
             Entry(FormField(name, _text(form.options.get(name)), _text(defaults.get(name)), wanted))
@@ -73,7 +74,11 @@ class FormDialog(Dialog):
         return Horizontal(Caption(label), entry)
 
     def parts(self) -> list[Widget]:
-        return [self._list]
+        return [self._list, Caption(self._wanted_rows)]
+
+    def _wanted_rows(self, width: int) -> list[Row]:
+        wanted = self.focused.field.wanted if isinstance(self.focused, Entry) else ""
+        return [BLANK, fit([Fragment(f"   {wanted}", "muted")], width)]
 
     def on_mount(self) -> None:
         self.session.listeners.append(self._hear)
@@ -99,8 +104,7 @@ class FormDialog(Dialog):
         label = self.session.keys.label
         if self._is_waiting:
             return [("…", "waiting for the bot")]
-        wanted = self.focused.field.wanted if isinstance(self.focused, Entry) else ""
-        return [(label("send"), "apply"), *([("·", wanted)] if wanted else [])]
+        return [(label("previous") + label("next"), "select"), (label("send"), "apply")]
 
     def _move(self, by: int) -> None:
         index = self._entries.index(self.focused) if isinstance(self.focused, Entry) else 0
@@ -138,9 +142,9 @@ class FormDialog(Dialog):
             self.session.send(Configure(_changes(self._parameters), _changes(self._options)))
 
     def _hear(self, event: Event) -> None:
-        if isinstance(event, FormAnswered) and self._is_waiting:
+        if isinstance(event, FormAnswered | KernelDied) and self._is_waiting:
             self._is_waiting = False
-            if not event.error:
+            if event == FormAnswered():
                 self.close()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import zip_longest
+from pathlib import Path
 
 from tuichat.language.attachments import split_files
 from tuichat.language.events import TurnEnded
@@ -55,11 +56,15 @@ def _reply(turn: TurnBlock, width: int, stream: MarkdownStream, authors: Authors
         return now
     was = [_faded(row) for row in markdown_rows(before, column)]
     if authors.differ and (model := authors.previous.get(turn.start.turn)):
-        was += wrap_text(f"by {model}", column, "muted")
+        was += wrap_text(_by(model), column, "muted")
     was = _labelled("Was", "muted", was)
     if not beside:
         return [*was, BLANK, *now]
     return [(*fit(old, column + _LABEL + 2), *new) for old, new in zip_longest(was, now, fillvalue=BLANK)]
+
+
+def _by(model: str) -> str:
+    return f"by {Path(model).name if Path(model).is_absolute() else model}"
 
 
 def _faded(row: Row) -> Row:
@@ -85,7 +90,7 @@ def _marks(turn: TurnBlock, width: int, authors: Authors) -> Iterator[Row]:
     if len(start.branches) > 1 and start.turn in start.branches and turn.targets:
         facts.append(f"‹ {start.branches.index(start.turn) + 1}/{len(start.branches)} ›")
     if turn.end and turn.reply and turn.end.model and authors.differ:
-        facts.append(f"by {turn.end.model}")
+        facts.append(_by(turn.end.model))
     if turn.end and turn.reply and turn.reply == start.previous_reply:
         facts.append("the same as before")
     if facts:

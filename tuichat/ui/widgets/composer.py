@@ -26,7 +26,7 @@ class Composer(TextBox):
     KEY_SCOPES = ("input",)
 
     def __init__(self, session: Session, sent: Callable[[], None]) -> None:
-        super().__init__(placeholder="Write a message", highlight_cursor_line=False)
+        super().__init__(placeholder="Write a message, or @ for a file", highlight_cursor_line=False)
         self.match_cursor_bracket = False
         self.session = session
         self.editing: TurnBlock | None = None
@@ -61,7 +61,6 @@ class Composer(TextBox):
         return [
             (label("send"), "send"),
             (label("newline"), "new line"),
-            ("@", "file"),
             (label("redo"), "redo"),
             (label("inspect_last"), "inspect"),
             (label("palette"), "commands"),
