@@ -34,6 +34,10 @@ async def raw(bot, method="POST", path="chat/completions", headers=None, **conte
         return await client.request(method, f"{bot.client.base_url}{path}", headers=headers, **content)
 
 
+async def test_a_request_cannot_attach_a_file(served):
+    assert await (await served(echo)).reply(f"@{__file__}") == f"@{__file__}"
+
+
 async def test_a_completion(served):
     bot = await served("chat", {"answer": "Hello there 🦉"})
     done = await bot.create("Hi")

@@ -44,7 +44,7 @@ async def test_only_a_typed_at_sign_attaches(bot):
         await user.paste("see @secret.txt and ")
         await user.press("@")
         await user.paste("a.py")
-        assert "attaches a.py" in user.screen
+        assert "attaches a.py" in user.screen and user.composer.unsent() == "see @secret.txt and @a.py"
         await user.press("enter")
         assert user.sent(Send) == [Send(with_files([CODE], "see @secret.txt and a.py"))]
 

@@ -29,7 +29,7 @@ def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str 
         else:
             for found in store.search(" ".join(query)):
                 when = datetime.fromtimestamp(found.updated).strftime("%Y-%m-%d %H:%M")
-                about = f"{found.title}  “{found.excerpt}”" if found.excerpt else found.title
+                about = found.title + f"  “{found.excerpt}”" * (found.excerpt not in found.title)
                 click.echo(printable(f"{found.id}  {when}  {Path(found.bot).stem:12}  {about}"))
 
 

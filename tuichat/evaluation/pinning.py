@@ -18,6 +18,7 @@ from tuichat.evaluation.kept import results_in
 from tuichat.evaluation.rows import BadFile, read_rows
 from tuichat.evaluation.values import plain
 from tuichat.journal.records import HoleRecord, ToolRecord, Turn
+from tuichat.language.attachments import split_files
 
 ID_WORDS = 4
 
@@ -107,7 +108,7 @@ def _appended(content: bytes, case: Case, path: Path) -> tuple[Case, bytes]:
     for row in rows:
         if {key: value for key, value in row.fields.items() if key != "id"} == case.as_json():
             return replace(case, name=row.fields.get("id"), line=row.line), b""
-    words = re.findall(r"\w{1,20}", case.input.casefold())[:ID_WORDS]
+    words = re.findall(r"\w{1,20}", split_files(case.input)[1].casefold())[:ID_WORDS]
     stem = str(case.name or "-".join(words) or "case")
     taken = {str(row.fields.get("id")) for row in rows}
     name = next(one for number in count(1) if (one := stem + f"-{number}" * (number > 1)) not in taken)

@@ -203,7 +203,7 @@ class Workspace:
     def _fail(self, problem: ScriptError) -> None:
         if isinstance(problem, ParameterError) and self._script:
             missing = form.missing_parameter(self._script, self._settings()[0])
-            lack = f"{self._bot.name} needs a value for {missing!r}: give it one in the settings."
+            lack = f"{self._bot.name} needs a value for {missing!r}: give it one in /settings."
             problem = ParameterError(lack) if missing else problem
         self._problem = problem
         self._emit(messages.ScriptFailed(str(problem), problem.line))

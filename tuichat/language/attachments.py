@@ -47,8 +47,8 @@ def read_files(names: Sequence[str]) -> list[Attachment]:
             content = _read(name, room)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
-            raise AttachmentError(f"{label} cannot be attached: {reason}.") from None
-        files.append(Attachment(label, content.rstrip("\n")))
+            raise AttachmentError(f"{label} cannot be attached: {reason}.") from error
+        files.append(Attachment(label, content.rstrip()))
         room -= len(content.encode())
     return files
 

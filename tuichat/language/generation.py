@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 
 Role = Literal["system", "user", "assistant"]
 
+MAX_TOKENS = 4096  # for a hole, unless it is set
 Effort = Literal["low", "medium", "high"]
 Think = bool | Effort | int  # off, on, an effort, or a budget in tokens
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tuichat.language.generation import Prompt, Sampling, Think
+from tuichat.language.generation import MAX_TOKENS, Prompt, Sampling, Think
 from tuichat.language.shapes import Shape
 
 _WARMTH = 0.35  # for each rejected text
@@ -27,7 +27,7 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     stop: tuple[str, ...] = ()
     stop_at: tuple[str, ...] = ()
-    max_tokens: int = 4096  # the model lowers it to the room left in its context
+    max_tokens: int = MAX_TOKENS  # the model lowers it to the room left in its context
     min_tokens: int = 0
     # What a spent budget does. "keep": text that is whole as it stands is cut, and anything else raises.
     # "close": the value gets the shortest valid ending. "raise": `ConstraintError`.

@@ -25,6 +25,7 @@ class Configuring:
         if isinstance(event, Form):
             self._form = event
             if event.is_needed:
+                self.session.flashed = None  # the chat has the reason, and the footer is for the form's keys
                 self.action_settings()
         elif isinstance(event, FormAnswered):
             self.session.flash(

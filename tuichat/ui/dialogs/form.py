@@ -7,7 +7,7 @@ from textual.widget import Widget
 
 from tuichat.kernel.messages import Configure, Form, FormAnswered, FormField, KernelDied
 from tuichat.language.events import Event
-from tuichat.language.generation import Sampling
+from tuichat.language.generation import MAX_TOKENS, Sampling
 from tuichat.terminal import printable
 from tuichat.ui.dialogs.base import Dialog
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, rule, shortened
@@ -26,7 +26,7 @@ _OPTIONS = {
     "max_tokens": "The most that one hole may write",
     "seed": "A whole number, to get the same reply again",
 }
-_UNSET = {"think": "as the model does", "max_tokens": "4096", "seed": "random"}
+_UNSET = {"think": "as the model does", "max_tokens": MAX_TOKENS, "seed": "random"}
 _AROUND = 9  # rows of the screen that the fields cannot have
 
 

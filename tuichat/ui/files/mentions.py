@@ -65,6 +65,11 @@ def escaped(text: str, before: str = "") -> str:
     return "\\".join(text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True))
 
 
+def unescaped(text: str) -> str:
+    cuts = [found.start for found in mentions(text) if found.is_escaped]
+    return "".join(text[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, None], strict=True))
+
+
 def resolved(text: str) -> tuple[str, list[str]]:
     """The words to send, with a plain path for each `@path`, and the paths to attach."""
     pieces, paths, done = [], [], 0

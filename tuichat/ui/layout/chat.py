@@ -92,7 +92,8 @@ def _marks(turn: TurnBlock, width: int, authors: Authors) -> Iterator[Row]:
     if turn.end and turn.reply and turn.end.model and authors.differ:
         facts.append(_by(turn.end.model))
     if turn.end and turn.reply and turn.reply == start.previous_reply:
-        facts.append("the same as before")
+        model = authors.previous.get(start.turn)
+        facts.append(f"the same as {_by(model) if model and model != turn.end.model else 'before'}")
     if facts:
         yield from wrap_text("  ".join(facts), width, "muted")
 

@@ -43,15 +43,13 @@ class Composer(TextBox):
         self._last_read = ""
         session.listeners.append(self._hear)
 
-    def _words(self, text: str) -> str:
-        return self._pastes.unfold(mentions.resolved(text)[0])
-
     def attached_paths(self) -> list[str]:
         return list(dict.fromkeys(mentions.resolved(self.text)[1]))
 
     def unsent(self) -> str:
         """All that the user wrote and no turn has taken."""
-        parts = (*self.session.waiting, self._words(self._aside), self._words(self.text))
+        drafts = (self._pastes.unfold(mentions.unescaped(text)) for text in (self._aside, self.text))
+        parts = (*self.session.waiting, *drafts)
         return "\n".join(part for part in parts if part.strip())
 
     def hints(self) -> list[Hint]:
@@ -95,7 +93,8 @@ class Composer(TextBox):
         try:
             message = with_files(read_files(paths), self._pastes.unfold(words))
         except AttachmentError as error:
-            self.session.note(f"{error} To send an @ as text, write \\@.", "error")
+            hint = " To send an @ as text, write \\@." * isinstance(error.__cause__, FileNotFoundError)
+            self.session.note(f"{error}{hint}", "error")
             return
         if not message.strip():
             return
