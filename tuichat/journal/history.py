@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Self
@@ -48,7 +49,7 @@ class History:
             f"{_LISTING} WHERE title IS NOT NULL{holds_word * len(words)} ORDER BY updated DESC",
             *(word for word in words for _ in range(3)),
         )
-        return [ConversationListing(*row, self._excerpt(row[0], words)) for row in rows]
+        return [replace(ConversationListing(*row), excerpt=self._excerpt(row[0], words)) for row in rows]
 
     def _excerpt(self, conversation: str, words: list[str]) -> str:
         """From the first turn that has the most of the words."""
