@@ -6,7 +6,6 @@ takes its values and writes something else for them.
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from tuichat.decoding.prompt.template import ChatTemplate, Variables
 from tuichat.language.generation import Think
@@ -29,7 +28,7 @@ class Switches:
         self.off = self.off or self._efforts.get("none") or ({self._budget: 0} if self._budget else {})
         self.exist = bool(self.off or self._efforts)
 
-    def takes(self, effort: Think | None) -> bool:
+    def takes(self, effort: str) -> bool:
         return effort in self._efforts
 
     def variables(self, think: Think | None) -> Variables:
@@ -40,7 +39,7 @@ class Switches:
         """The same, with the switch on. Where there is no way to say off, that gets the least effort."""
         if think is False and not self.off:
             think = "low"
-        if self.takes(think):
+        if isinstance(think, str) and self.takes(think):
             return {**self._on, **self._efforts[think]}
         budget = {self._budget: think} if self._budget and type(think) is int else {}
         return {**self._on, **budget}
@@ -66,7 +65,7 @@ class Switches:
     def _probe_budget(self) -> str | None:
         return next((name for name in self._names(_BUDGET) if self._differ({name: 0}, {name: 512})), None)
 
-    def _probe_efforts(self) -> dict[Think | None, Variables]:
+    def _probe_efforts(self) -> dict[str, Variables]:
         """By level. "none" is there if a level means no thought at all."""
         for name in self._names(_EFFORT):
             if efforts := self._levels_of(name):
@@ -81,7 +80,7 @@ class Switches:
         }
         return {level: flag for level, flag in flags.items() if self._differ(self._on, {**self._on, **flag})}
 
-    def _levels_of(self, name: str) -> dict[Think | None, Variables]:
+    def _levels_of(self, name: str) -> dict[str, Variables]:
         def text(level: str) -> str:
             return self._text({**self._on, name: level})
 
@@ -89,12 +88,11 @@ class Switches:
         if _NONSENSE in unknown:  # it prints any word, and its model knows these
             return {level: {name: level} for level in _LEVELS[:3]}
         known = [level for level in (*_LEAST, *_LEVELS) if text(level) not in ("", unknown)]
-        efforts: dict[Think | None, Variables] = {}
+        efforts: dict[str, Variables] = {}
         for index, level in enumerate(_LEVELS[:3]):
             # A template that refuses a level gets the next above it. One that ignores it keeps its default.
-            with suppress(StopIteration):
-                choices = (level,) if unknown else _LEVELS[index:]
-                efforts[level] = {name: next(one for one in choices if one in known)}
+            if taken := [one for one in ((level,) if unknown else _LEVELS[index:]) if one in known]:
+                efforts[level] = {name: taken[0]}
         if known and known[0] in _LEAST:
             efforts["none"] = {name: known[0]}
         return efforts
