@@ -143,18 +143,20 @@ def with_vocabulary(files):
         llama.llama_model_free(model)
 
 
+@pytest.mark.parametrize("first", [b" Yes", b"Yes"])
 @pytest.mark.parametrize("shape", [choice("Yes", "No"), str])
-async def test_phi_may_write_its_first_word_with_the_space_that_its_tokenizer_adds(with_vocabulary, shape):
+async def test_phi_may_write_its_first_word_with_its_tokenizers_space(with_vocabulary, shape, first):
     def predict(read):
         logits = np.zeros(engine.vocabulary.size, np.float32)
-        wanted = (b" Yes", b"No") if read.endswith(b"<|assistant|>") else (b"<|end|>",)
+        wanted = (first, b"No") if read.endswith(b"<|assistant|>") else (b"<|end|>",)
         logits[list(map(engine.vocabulary.tokens.index, wanted))] = (30, 20)[: len(wanted)]
         return logits
 
     engine = with_vocabulary("phi-3", "microsoft-Phi-3.5-mini-instruct", predict)
     model = LocalModel(engine, "phi")
-    assert (await fill(model, shape)).text == "Yes"
-    assert (await model.score(prompt_of("u:Hi"), "x", ["No", "Yes"])).text == "Yes"
+    result = await fill(model, shape, inspect=True)
+    likeliest = result.tokens[0].alternatives[0]
+    assert (result.text, likeliest.text, likeliest.forbidden) == ("Yes", first.decode(), False)
     await model.close()
 
 

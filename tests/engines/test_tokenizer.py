@@ -124,6 +124,7 @@ def test_a_tokenizer_that_matches_markers_whatever_it_is_told():
         ("◁think▷", True),
         ("\n\n", False),
         ("kinase", False),
+        ('<|"|>', True),
         ("<b>", False),
     ],
 )

@@ -88,11 +88,8 @@ class Decoder:
         stops = self.prompter.template.stops + marks.stops
         plan = self._plan(request, encoded, sequence, stops)
         emit(FillStarted(encoded.text))
-        if (
-            request.shape.is_free_text
-            and not (plan.healed or rendered.opening)
-            and encoded.text.rstrip().endswith(marks.closer)
-        ):
+        follows_thought = not encoded.healable and encoded.text.rstrip().endswith(marks.closer)
+        if encoded.is_spaced or (follows_thought and request.shape.is_free_text):
             plan = yield from self._skip_gap(plan)
         loop = yield from self._write(plan, emit)
         writing = loop.writing
@@ -130,7 +127,7 @@ class Decoder:
             self._engine,
             sequence,
             prompt,
-            healed or encoded.space,
+            healed,
             self.ends,
             random,
             inspector,
@@ -160,7 +157,7 @@ class Decoder:
         return Thinker(self.prompter, self._engine, hole, marked, sequence, size).think(write)
 
     def _skip_gap(self, plan: FillPlan) -> Reads[FillPlan]:
-        """Some templates leave it to the model to write blank lines after a thought. They are no answer."""
+        """Keeps whitespace before the message out of the value: a tokenizer's, or that after a thought."""
         wanted = self._engine.vocabulary.tokens[best((yield from plan.sequence.logits(plan.prompt)))]
         return replace(plan, healed=wanted[: len(wanted) - len(wanted.lstrip())])
 

@@ -28,7 +28,7 @@ class Encoded:
     text: str
     tokens: list[int]  # as the tokenizer splits it
     healable: str = ""  # the end of `text` that the model may write again
-    space: bytes = b""  # the tokenizer puts it before the next word, as SentencePiece does; it is in no text
+    is_spaced: bool = False  # the tokenizer would put a space before the next word, as SentencePiece does
 
 
 class Prompter:
@@ -62,7 +62,7 @@ class Prompter:
             before, lead = (*pieces(marks.cue + marks.opening), thought), marks.after(thought)
         bare = lead.rstrip(" ")  # a space before the answer belongs to its first token
         encoded = self._encoded(marked, (*before, *pieces(bare)), lead[len(bare) :] + marked.opening)
-        return encoded if encoded.healable else replace(encoded, space=self._space_after(pieces(bare)))
+        return encoded if encoded.healable else replace(encoded, is_spaced=self._adds_space(pieces(bare)))
 
     def encode_cue(self, marked: Marked) -> Encoded:
         """Up to where the model chooses between a thought and an answer."""
@@ -78,10 +78,10 @@ class Prompter:
         pieces = self._encoder.begin((*marked.head, *lead, healable))
         return Encoded(self._encoder.text(pieces), self._encoder.tokens(pieces), healable)
 
-    def _space_after(self, lead: tuple[Piece, ...]) -> bytes:
+    def _adds_space(self, lead: tuple[Piece, ...]) -> bool:
         known, longer = self._encoder.tokens(lead), self._encoder.tokens((*lead, "a"))
         added = b"".join(self._vocabulary.tokens[token] for token in longer[len(known) :])
-        return b" " if known and added == b" a" else b""
+        return bool(known) and added == b" a"
 
     def remember(self, tokens: list[int], chat: str) -> None:
         """Keeps how the model split its text, for that chat's later prompts."""
