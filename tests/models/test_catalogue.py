@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from tuichat.language.generation import ModelOptions
 from tuichat.models.store.catalogue import LocalEntry, RemoteEntry, load_catalogue
 from tuichat.models.store.sources import HubSource, checkpoint_files, gguf_files
 
+LOCAL = '[models.a]\ngguf = "a.gguf"\n'
 REMOTE = '[models.a]\nurl = "http://localhost:8000/v1"\nmodel = "m"\n'
 
 
@@ -51,6 +53,17 @@ def test_a_remote_entry(write_catalogue):
 
 
 @pytest.mark.parametrize(
+    ("written", "think"), [("false", False), ('"on"', True), ('"High"', "high"), ("1", 1), ("0", False)]
+)
+def test_an_entry_without_a_source_amends_the_earlier_one(write_catalogue, written, think):
+    shipped = load().entry("granite-3b")
+    write_catalogue(f'[models.granite-3b]\ncontext = 512\ndevice = "cpu"\ntop_k = 5\nthink = {written}')
+    entry = load().entry("granite-3b")
+    assert entry == replace(shipped, context=512, device="cpu", defaults={"top_k": 5, "think": think})
+    assert type(entry.defaults["think"]) is type(think)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (
@@ -66,14 +79,25 @@ def test_a_remote_entry(write_catalogue):
         ("[models.a]\ngguf = 3", "gguf must be a text"),
         ("[models.a\n", "not valid TOML.*line 1"),
         ('[models.a]\ngguf = "C:\\Users\\m.gguf"', "single quotes"),
-        ('[models.a]\ngguf = "a.gguf"\ncontext = 9', "context is only for an entry with a url"),
+        (LOCAL + 'server = "vllm"', "server is only for an entry with a url"),
+        (LOCAL + "context = true", "whole number"),
+        (LOCAL + 'device = "gpu0"', "no device 'gpu0'"),
+        (LOCAL + 'temperature = "0,7"', "temperature must be a number from 0, not '0,7'"),
+        (LOCAL + "top_p = 95", "top_p must be a number from 0 to 1"),
+        (LOCAL + "top_k = true", "top_k must be a number, not true"),
+        (LOCAL + 'think = "max"', 'think must be true, false, "low"'),
+        (LOCAL + "thinking = false", "did you mean 'think'"),
+        (LOCAL + "gguf_gb = nan", "number of gigabytes"),
+        (LOCAL + "[models.a.sampling]\ntemperature = 1", "in one table with its settings"),
+        ('[models.a]\ntransformers = "me/m:Q4_K_M"', "write gguf = 'me/m:Q4_K_M'"),
+        ('[models.a]\ngguf = "http://localhost/m.gguf?key=secret"', "A server goes in url"),
+        (REMOTE + 'device = "cpu"', "device is not for an entry with a url"),
         (REMOTE + 'gguf = "a.gguf"', "either a url or a gguf"),
         (REMOTE + 'server = "vlm"', "did you mean 'vllm'"),
         (REMOTE + 'context = "8k"', "whole number"),
         (REMOTE + 'api_key_env = "sk-secret"', "not the key itself"),
         (REMOTE.replace("//", "//me:secret@"), "keep passwords out"),
         (REMOTE.replace("http://", ""), "url must look like"),
-        (REMOTE.replace('model = "m"', ""), "add model"),
     ],
 )
 def test_a_mistake_is_named_with_its_file(write_catalogue, text, message):
@@ -98,6 +122,23 @@ def test_a_mistake_is_named_with_its_file(write_catalogue, text, message):
 def test_an_unknown_model(name, message):
     with pytest.raises(ModelError, match=message):
         load().entry(name)
+
+
+@pytest.mark.parametrize(
+    ("best", "others"),
+    [
+        ("M-KQuant-17GB-Q4_K_M", ["dflash-M-Q4_K_M", "mtp-M-Q4_K_M", "eagle3-M-Q4_K_M", "dspark-M-Q4_K_M"]),
+        ("M-UD-Q4_K_XL", ["M-Q8_0", "M-Q5_K_M", "M-BF16", "M-UD-Q2_K_XL", "M-Q4_0"]),
+        ("M-IQ4_XS", ["M-Q8_0", "M-IQ2_M", "M"]),
+        ("M-MTP-Q4_K_M", ["M-MTP-Q8_0", "MMPROJ-Q4_K_M"]),
+        ("Q4_0-tuned.q4_k_m", ["Q4_K_M-tuned.q8_0"]),
+        ("gpt-oss-20b-MXFP4", ["gpt-oss-20b-F16"]),
+        ("M-Q8_0", ["M-Q4_K_M-00001-of-00002"]),
+        ("imatrix/M-Q6_K", ["M-F32", "imatrix_unsloth"]),
+    ],
+)
+def test_the_best_gguf_is_a_whole_model_near_four_bits(best, others):
+    assert gguf_files([f"{name}.gguf" for name in [*others, best]]) == [f"{best}.gguf"]
 
 
 def test_which_files_make_a_model():

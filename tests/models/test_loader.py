@@ -6,9 +6,11 @@ import pytest
 from tuichat.engines import hardware, llama_library
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.loader import list_models, open_model, pull
+from tuichat.models.loader import open_model, pull
 from tuichat.models.store import resolve
+from tuichat.models.store.backends import backends
 from tuichat.models.store.catalogue import LocalEntry
+from tuichat.models.store.listing import list_models
 from tuichat.models.store.sources import HubSource
 from tuichat.threads import in_thread
 
@@ -38,7 +40,7 @@ def test_the_fastest_engine_comes_first(monkeypatch, llama, torch, options, expe
     monkeypatch.setattr(llama_library, "gpus", lambda: {"cuda:0": None} if llama == "gpu" else {})
     monkeypatch.setattr(hardware, "torch_gpus", lambda: ["cuda:0"] if torch == "gpu" else [])
     entry = LocalEntry(HubSource("a/b", "c.gguf"), HubSource("a/d"))
-    assert [backend.kind for backend in resolve.backends(entry, ModelOptions(**options))] == expected
+    assert [backend.kind for backend in backends(entry, ModelOptions(**options))] == expected
 
 
 async def test_a_gguf_by_its_file_or_its_folder(tiny_gguf):
@@ -47,6 +49,17 @@ async def test_a_gguf_by_its_file_or_its_folder(tiny_gguf):
     assert (await info(str(tiny_gguf.parent))).engine == "llama.cpp"
     with pytest.raises(ModelError, match=r"only llama\.cpp runs"):
         await info(str(tiny_gguf), engine="transformers")
+
+
+async def test_an_entry_sets_what_the_command_line_leaves_open(tiny_gguf, write_catalogue):
+    write_catalogue(
+        f"[models.a]\ngguf = '{tiny_gguf}'\ncontext = 99\ndevice = 'cuda:7'\ntop_k = 3\nthink = false"
+    )
+    with pytest.raises(ModelError, match="cuda:7"):
+        await info("a")
+    opened = await info("a", device="cpu")
+    assert (opened.context, opened.defaults) == (99, {"top_k": 3, "think": False})
+    assert (await info("a", device="cpu", context=64)).context == 64
 
 
 async def test_a_gguf_without_llama_says_how_to_install_it(no_llama, tmp_path):

@@ -128,5 +128,27 @@ def make_gguf(folder, target):
     return target
 
 
+def stub_gguf(path, family="llama", chats=True, size=256, **settings):
+    """A well-formed GGUF that runs nothing. A setting's name has `__` for each dot."""
+    import gguf
+    import numpy as np
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = gguf.GGUFWriter(path, family)
+    writer.add_token_list(["a", "b"])
+    if chats:
+        writer.add_chat_template(TEMPLATE)
+    for name, value in settings.items():
+        add = {str: writer.add_string, bool: writer.add_bool, int: writer.add_uint32}[type(value)]
+        add(name.replace("__", "."), value)
+    for name in ("token_embd.weight", "output.weight"):
+        writer.add_tensor(name, np.zeros(size, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

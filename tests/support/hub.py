@@ -6,8 +6,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-COMMIT = "a" * 40
-
 
 class MockHub(ThreadingHTTPServer):
     daemon_threads = True
@@ -17,6 +15,7 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}
         self.details = {}
+        self.sizes = {}  # what it says that a file of this name takes
         self.gated = set()
         self.requests = []
         self.silent = False  # accepts a request and never answers
@@ -25,7 +24,7 @@ class MockHub(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def add(self, repo, files, parameters=None, model_type=None):
-        """`files` is a folder, or each name's bytes."""
+        """`files` is a folder, or each name's bytes. A branch is added as owner/repo@branch."""
         self.repos[repo] = (
             files if isinstance(files, dict) else {f.name: f.read_bytes() for f in files.iterdir()}
         )
@@ -49,19 +48,24 @@ class Handler(BaseHTTPRequestHandler):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.requests.append((self.command, path))
         parts = path.removeprefix("/api/models").split("/", 5)
-        repo = "/".join(parts[1:3])
+        revision = parts[4] if len(parts) > 4 else "main"
+        repo = "/".join(parts[1:3]) + ("" if revision == "main" else f"@{revision}")
         if hub.silent:
             self.rfile.read(1)
         elif repo not in hub.repos:
             self.reply(401, b"", {"X-Error-Code": "RepoNotFound"})
         elif path.startswith("/api/"):
-            files = [{"rfilename": name, "size": len(data)} for name, data in hub.repos[repo].items()]
+            files = [
+                {"rfilename": name, "size": hub.sizes.get(name, len(data))}
+                for name, data in hub.repos[repo].items()
+            ]
             self.reply(200, json.dumps({"id": repo, "siblings": files, **hub.details[repo]}).encode(), {})
         elif repo in hub.gated:
             self.reply(403, b"", {"X-Error-Code": "GatedRepo"})
         else:
             data = hub.repos[repo][parts[5]]
-            headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
+            commit = hashlib.sha1(revision.encode()).hexdigest()
+            headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
             self.reply(200, data, headers, stall=parts[5] == hub.stalls)
 
     do_HEAD = do_GET

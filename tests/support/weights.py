@@ -9,7 +9,8 @@ REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def _downloaded(repo):
-    from tuichat.models.store.download import Hub, cached
+    from tuichat.models.store.download import Hub
+    from tuichat.models.store.hub_cache import cached
     from tuichat.models.store.sources import HubSource
     from tuichat.threads import Job
 

@@ -108,11 +108,11 @@ def _transformers(has_gpu: bool) -> Finding:
 
 
 def _models(options: ModelOptions) -> Iterator[Finding]:
-    from tuichat.models.loader import list_models
     from tuichat.models.store.catalogue import RemoteEntry, load_catalogue, user_catalogue
+    from tuichat.models.store.listing import list_entries
 
     try:
-        entries, listings = load_catalogue(options).entries, list_models(options)
+        entries, listings = load_catalogue(options).entries, list_entries(options)
     except ModelError as error:
         yield Finding("catalogue", "cannot be read", str(error), fatal=True)
         return

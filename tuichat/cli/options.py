@@ -33,7 +33,7 @@ def complete_bot(context: click.Context, parameter: object, start: str) -> list[
 
 
 def complete_model(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
-    from tuichat.models.loader import list_models
+    from tuichat.models.store.listing import list_models
 
     return _completions([CompletionItem(entry.name) for entry in list_models(ModelOptions())], start)
 
@@ -72,7 +72,7 @@ _model_option = functools.partial(
     "--model",
     metavar="MODEL",
     shell_complete=complete_model,
-    help="A name from models.toml, a .gguf file, a transformers folder or a hub owner/repo.",
+    help="A name from `tuichat models`, a .gguf file, a folder, owner/repo[:Q4_K_M], a URL or ollama:NAME.",
 )
 _MODEL_OPTIONS = (
     engine_option,

@@ -17,7 +17,6 @@ from tuichat.kernel.watcher import watch
 from tuichat.kernel.workspace import Workspace
 from tuichat.language.errors import ContextError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
-from tuichat.models.loader import list_models
 
 
 class Dispatcher:
@@ -115,7 +114,7 @@ class Dispatcher:
             case messages.ListNames():
                 self._send(messages.NamesListed(public_names()))
             case messages.ListModels():
-                self._send(messages.ModelsListed(tuple(list_models(self._models.pool.options))))
+                self._models.list_models()
             case _ if isinstance(command, messages.HistoryCommand):
                 history.carry_out(command, self._send)
 

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-from tuichat.kernel.messages import Launch, MemoryUsed, ModelFailed
+from tuichat.kernel.messages import Launch, MemoryUsed, ModelFailed, ModelsListed, Refused
 from tuichat.language.errors import TuichatError
 from tuichat.language.events import Event
 from tuichat.models.pool import ModelPool
+from tuichat.models.store.listing import list_models
+from tuichat.threads import in_thread
 
 
 class ModelLoader:
@@ -17,6 +19,7 @@ class ModelLoader:
         self._emit = emit
         self._on_ready = on_ready
         self._loading: asyncio.Task[None] | None = None
+        self._listing: asyncio.Task[None] | None = None
 
     def load(self) -> None:
         """Starts the first load. After a failure, a turn or a switch tries again."""
@@ -39,6 +42,19 @@ class ModelLoader:
         else:
             self.report_memory()
             self._on_ready()
+
+    def list_models(self) -> None:
+        """Off the event loop, since it reads every model's header."""
+        if not self._listing or self._listing.done():
+            self._listing = asyncio.create_task(self._list())
+
+    async def _list(self) -> None:
+        try:
+            found = await in_thread(lambda job: list_models(self.pool.options), self._emit)
+        except (TuichatError, OSError) as error:
+            self._emit(Refused(str(error)))
+        else:
+            self._emit(ModelsListed(tuple(found)))
 
     def report_memory(self) -> None:
         if self.pool.ready and (memory := self.pool.ready.memory()):

@@ -208,9 +208,29 @@ class ModelOptions:
     catalogue: str | None = None  # the path given to --models
 
 
+_FITS = {
+    "gpu": "fits GPU",
+    "split": "GPU + CPU",
+    "cpu": "fits CPU",
+    "no": "too large",
+    "no engine": "needs llama.cpp",
+}
+
+
 @dataclass(frozen=True, slots=True)
 class ModelListing:
     name: str
-    source: str  # the file, repository or URL that it would run from here
+    source: str  # the file, repository or URL that an entry would run from here, or the store that holds it
     ready: bool  # needs no download
-    default: bool
+    default: bool = False
+    size: int | None = None  # of its weights' files, in bytes
+    # "split": partly on the CPU. "no engine": it needs llama.cpp, which is not installed or was ruled out.
+    fit: Literal["gpu", "split", "cpu", "no", "no engine"] | None = None
+
+    @property
+    def size_text(self) -> str:
+        return f"{max(self.size / 1e9, 0.1):.1f} GB" if self.size else ""
+
+    @property
+    def fit_text(self) -> str:
+        return _FITS[self.fit] if self.fit else ""

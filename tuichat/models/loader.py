@@ -1,4 +1,4 @@
-"""Opens a model by its name, or the first default that works here. Also pulls and lists models."""
+"""Opens a model by its name, or the first default that works here. Also pulls models."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuichat import paths
-from tuichat.engines import llama_library
 from tuichat.engines.base import Engine
 from tuichat.engines.gguf_header import UnreadableGguf
 from tuichat.engines.hardware import checked_context, checked_device
@@ -16,13 +15,21 @@ from tuichat.engines.llama import LlamaEngine
 from tuichat.engines.readiness import wait_for_engines
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
-from tuichat.language.generation import ModelListing, ModelOptions
+from tuichat.language.generation import ModelOptions
 from tuichat.models.base import Model
 from tuichat.models.store import resolve
-from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, load_catalogue
+from tuichat.models.store.catalogue import (
+    Catalogue,
+    Entry,
+    LocalEntry,
+    RemoteEntry,
+    load_catalogue,
+    options_for,
+)
 from tuichat.models.store.child import Report
 from tuichat.models.store.download import Hub
 from tuichat.models.store.identity import identify
+from tuichat.models.store.names import public_name
 from tuichat.models.store.resolve import ModelFiles, Resolver, TooSlow
 from tuichat.models.store.sources import Unavailable
 from tuichat.threads import Job, in_thread
@@ -43,42 +50,22 @@ async def open_model(name: str | None, options: ModelOptions, on_progress: Repor
         if name is None:
             model = await _open_default(catalogue, options, report)
         else:
-            model = await _open(catalogue.entry(name), Resolver(name, options), (), report)
+            model = await _open(catalogue.entry(name), Resolver(public_name(name), options), (), report)
     model.identity += identify(name, options)
     return model
 
 
-async def pull(name: str, options: ModelOptions, on_progress: Report) -> Path:
+async def pull(name: str, options: ModelOptions, on_progress: Report, must_fit: bool = True) -> Path:
     """Downloads, and converts, what runs `name` fastest here. Returns the file or folder that will run."""
     checked_device(options.device)
     entry = load_catalogue(options).entry(name)
     if isinstance(entry, RemoteEntry):
-        raise ModelError(f"{name} runs on a server, so there is nothing to download.")
+        raise ModelError(f"{public_name(name)} runs on a server, so there is nothing to download.")
+    resolver = Resolver(public_name(name), options_for(entry, options), disk_first=False, must_fit=must_fit)
     with _finishing_stages(on_progress) as report:
         await in_thread(wait_for_engines, report)
-        resolved = await in_thread(partial(Resolver(name, options, disk_first=False).resolve, entry), report)
-    return resolved.path
-
-
-def list_models(options: ModelOptions) -> list[ModelListing]:
-    """The catalogue's entries. Uses no network."""
-    catalogue = load_catalogue(options)
-    skipped = resolve.skipped_defaults(catalogue, options)
-    default = next(name for name in catalogue.default if name not in skipped)
-    return [
-        ModelListing(name, *_source_and_readiness(entry, Resolver(name, options)), default=name == default)
-        for name, entry in catalogue.entries.items()
-    ]
-
-
-def _source_and_readiness(entry: Entry, resolver: Resolver) -> tuple[str, bool]:
-    if isinstance(entry, RemoteEntry):
-        return entry.url, True
-    if ready := resolver.ready(entry):
-        return str(ready.source), True
-    backends = resolve.backends(entry, resolver.options)
-    usable = (one.source for one in backends if one.kind == "transformers" or llama_library.installed())
-    return str(next(usable, entry.gguf or entry.transformers)), False
+        resolved = await in_thread(partial(resolver.resolve, entry), report)
+    return resolved.adapter or resolved.path
 
 
 async def _open_default(catalogue: Catalogue, options: ModelOptions, report: Report) -> Model:
@@ -116,15 +103,17 @@ def _notes(passed: dict[str, ModelError]) -> tuple[str, ...]:
 
 
 async def _open(entry: Entry, resolver: Resolver, notes: tuple[str, ...], report: Report) -> Model:
+    resolver = replace(resolver, options=options_for(entry, resolver.options))
     if isinstance(entry, RemoteEntry):
         from tuichat.models.remote import open_remote
 
         model: Model = await open_remote(resolver.name, entry, resolver.options)
         model.info = replace(model.info, notes=(*notes, *model.info.notes))
-        return model
-
-    load = partial(_open_local, entry, resolver, notes)
-    return await in_thread(load, report, discard=lambda model: model.free())
+    else:
+        load = partial(_open_local, entry, resolver, notes)
+        model = await in_thread(load, report, discard=lambda model: model.free())
+    model.set_defaults(entry.defaults)
+    return model
 
 
 def _open_local(entry: LocalEntry, resolver: Resolver, notes: tuple[str, ...], job: Job) -> "LocalModel":
@@ -156,7 +145,7 @@ def _load(found: ModelFiles, resolver: Resolver, job: Job) -> Engine:
     from tuichat.engines.transformers import TransformersEngine
 
     job.check()
-    return TransformersEngine(found.path, options.device, options.context)
+    return TransformersEngine(found.path, options.device, options.context, found.adapter)
 
 
 @contextmanager

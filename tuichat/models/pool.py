@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from tuichat.language.errors import ModelError
-from tuichat.language.events import Event, ModelReady
+from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.generation import ModelOptions
 from tuichat.models.base import Model
 from tuichat.models.loader import open_model
+from tuichat.models.store.names import public_name
 from tuichat.models.store.sources import is_gguf
 
 ModelName = str | os.PathLike[str]
@@ -41,11 +42,12 @@ class ModelPool:
 
     @property
     def lasting_name(self) -> str | None:
-        """A name that finds the main model again, from any folder."""
+        """A name that finds the main model again, from any folder. It holds no credentials."""
         if self.name is None:
             return self.ready.info.name if self.ready and not self._given else None
-        is_path = os.sep in self.name or is_gguf(self.name)
-        return str(Path(self.name).absolute()) if is_path and os.path.exists(self.name) else self.name  # noqa: PTH110
+        if (os.sep in self.name or is_gguf(self.name)) and os.path.exists(self.name):  # noqa: PTH110
+            return str(Path(self.name).absolute())
+        return public_name(self.name)
 
     def prefer(self, name: str | None, options: ModelOptions) -> None:
         """Takes a resumed conversation's model, unless one was named or is in use."""
@@ -72,13 +74,15 @@ class ModelPool:
             task = self._loads[name] = asyncio.create_task(self._open(name))
         await asyncio.wait([task])  # a stopped turn leaves the load running
         if task.cancelled():
-            raise ModelError(f"Loading {name or 'the model'} was cancelled.")
+            raise ModelError(f"Loading {public_name(name or 'the model')} was cancelled.")
         return task.result()
 
     async def _open(self, name: str | None) -> Model:
         model = await open_model(name, self.options, self._on_event)
         if name == self.name:
             self._on_event(ModelReady(model.info))
+        elif model.info.notes:
+            self._on_event(Notice(" ".join([f"{model.info.name}:", *model.info.notes]), warning=True))
         return model
 
     def cancel_loading(self) -> None:

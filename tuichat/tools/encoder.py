@@ -49,7 +49,8 @@ def embed_in_batches(texts: Sequence[str], label: str, job: Job) -> Iterator[tup
 
 
 def _folder(job: Job) -> Path:
-    from tuichat.models.store.download import Hub, cached
+    from tuichat.models.store.download import Hub
+    from tuichat.models.store.hub_cache import cached
     from tuichat.models.store.sources import HubSource
 
     try:

@@ -1,21 +1,30 @@
-"""Finds models in the Hugging Face cache, and downloads what is missing."""
+"""Asks the hub what a repository holds, and downloads it into the Hugging Face cache."""
 
 import queue
 import shutil
 import threading
 import time
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants
 
-from tuichat.engines.checkpoint import weight_files
-from tuichat.language.errors import ModelError
+from tuichat.engines.checkpoint import INDEX, read_json, shard_names
 from tuichat.language.events import Progress
 from tuichat.models.store.child import ChildDied, Report, child_main, in_child
-from tuichat.models.store.sources import HubSource, Unavailable, checkpoint_files, gguf_files, is_gguf
+from tuichat.models.store.hub_cache import cached, remember_renamed, snapshot
+from tuichat.models.store.sources import (
+    CONFIG_FILES,
+    HubSource,
+    Unavailable,
+    checkpoint_files,
+    gguf_files,
+    gguf_models,
+    quantisation,
+)
 from tuichat.threads import Job
 
 HUB_TIMEOUT = 8.0  # seconds for the hub's first answer
@@ -30,27 +39,19 @@ class NoNetwork(Unavailable):
 
 @dataclass(frozen=True)
 class Repository:
-    files: frozenset[str]
+    files: Mapping[str, int]  # with their sizes
     parameters: int | None
     model_type: str | None
 
 
-def cached(source: HubSource, gguf: bool) -> Path | None:
-    """The GGUF file or the checkpoint's folder, if all of it is on disk."""
-    home = Path(constants.HF_HUB_CACHE, "models--" + source.repo.replace("/", "--"))
-    main = home / "refs" / "main"
-    # Other snapshots may be of other branches, so only this one counts.
-    if not main.is_file():
-        return None
-    snapshot = home / "snapshots" / main.read_text().strip()
-    names = {path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()}
-    if gguf:
-        return next((snapshot / name for name in gguf_files(names, source.file)), None)
-    try:
-        weight_files(snapshot)
-    except ModelError:
-        return None
-    return snapshot if names & {"tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"} else None
+@dataclass(frozen=True)
+class Download:
+    """What would be fetched."""
+
+    source: HubSource
+    files: list[str]
+    size: int
+    config: Path | None = None  # for a checkpoint, a folder that has its `CONFIG_FILES` already
 
 
 def _explain(error: BaseException, repo: str) -> Unavailable:
@@ -64,6 +65,8 @@ def _explain(error: BaseException, repo: str) -> Unavailable:
         return Unavailable(
             f"{repo} is gated. Accept its terms at {constants.ENDPOINT}/{repo}, then run hf auth login."
         )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return Unavailable(f"{repo} has no such branch, tag or commit. Check the address.")
     if isinstance(error, errors.HfHubHTTPError):
         status = error.response.status_code
         if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
@@ -84,97 +87,141 @@ class Hub:
     """Asks once about each repository, and stops asking once the network has failed."""
 
     def __init__(self) -> None:
-        self._answers: dict[str, Repository | Unavailable] = {}
+        self._answers: dict[tuple[str, str], Repository | Unavailable] = {}
 
-    def repository(self, repo: str) -> Repository:
-        if repo not in self._answers:
+    def repository(self, source: HubSource) -> Repository:
+        key = source.repo, source.revision
+        if key not in self._answers:
             offline = (answer for answer in self._answers.values() if isinstance(answer, NoNetwork))
-            self._answers[repo] = next(offline, None) or _ask(repo)
-        answer = self._answers[repo]
+            self._answers[key] = next(offline, None) or _ask(source)
+        answer = self._answers[key]
         if isinstance(answer, Unavailable):
             raise answer
         return answer
 
-    def fetch(self, source: HubSource, gguf: bool, job: Job) -> Path:
-        names = self.repository(source.repo).files
-        files = gguf_files(names, source.file) if gguf else checkpoint_files(names)
+    def plan(self, source: HubSource, gguf: bool, job: Job) -> Download:
+        """Fetches no weights: only the few small files that say which those are."""
+        sizes = self.repository(source).files
+        files, config = _gguf_files(source, sizes) if gguf else checkpoint_files(sizes), None
         if not files:
-            raise Unavailable(_why_no_files(source, gguf, names))
-        task = {
-            "repo": source.repo,
-            "files": files,
-            "label": f"Downloading {files[0].rpartition('/')[2] if gguf else source.repo}",
-            "cache": str(constants.HF_HUB_CACHE),
-            "endpoint": constants.ENDPOINT,
-        }
-        try:
-            failure = in_child("tuichat.models.store.download", task, job)
-        except ChildDied as error:
-            failure = f"Cannot fetch {source}: {error}."
-        path = None if failure else cached(HubSource(source.repo, files[0]), gguf)
-        if path is None:
-            raise Unavailable(failure or f"{source} is not a whole model: it lacks weights or a tokenizer.")
-        return path
+            raise Unavailable(_why_no_files(source, gguf, sizes))
+        if not gguf:
+            _fetch_files(
+                source, [one for one in files if one in CONFIG_FILES], source.repo, job, counts=False
+            )
+            config = snapshot(source)
+            if INDEX in files:
+                shards = shard_names(read_json(config / INDEX))
+                if not shards or not all(name.endswith(".safetensors") for name in shards):
+                    raise Unavailable(_why_no_files(source, gguf, sizes))
+                files = checkpoint_files(sizes, shards)
+        if missing := [name for name in files if name not in sizes]:
+            raise Unavailable(f"{source} is not a whole model: it lacks {missing[0]}, which its index names.")
+        return Download(source, files, sum(sizes[name] for name in files), config)
+
+    def fetch(self, source: HubSource, gguf: bool, job: Job) -> Path:
+        return fetch(self.plan(source, gguf, job), job)
 
 
-def _why_no_files(source: HubSource, gguf: bool, names: frozenset[str]) -> str:
+def fetch(download: Download, job: Job) -> Path:
+    source, first, gguf = download.source, download.files[0], download.config is None
+    _fetch_files(source, download.files, first.rpartition("/")[2] if gguf else source.repo, job)
+    if not (path := cached(replace(source, file=first) if gguf else source, gguf)):
+        raise Unavailable(f"{source} is not a whole model: it lacks weights or a tokenizer.")
+    if source.file and source.file not in download.files:
+        remember_renamed(source, first)
+    return path
+
+
+def _gguf_files(source: HubSource, names: Collection[str]) -> list[str]:
+    """A file that has gone was likely renamed: takes its quantisation, else the repository's best."""
+    if not source.file or source.file in names or source.exact:
+        return source.gguf_files(names)
+    same = HubSource(source.repo, tag=quantisation(source.file))
+    return same.gguf_files(names) or gguf_files(names)
+
+
+def _why_no_files(source: HubSource, gguf: bool, names: Collection[str]) -> str:
     if not gguf:
         return (
             f"{source} has no safetensors checkpoint. Pickled weights can run code, so they are never loaded."
         )
-    others = sorted(name for name in names if is_gguf(name))
+    models = [parts[0] for parts in gguf_models(names)]
+    others = list(dict.fromkeys((source.tag and quantisation(name)) or name for name in models))
     offer = f" It has {', '.join(others[:12])}." if others else ""
-    return f"{source.repo} has no {source.file or 'GGUF file'}.{offer}"
+    in_folder = f"GGUF in {source.folder}" if source.folder else "GGUF file"
+    return f"{source.repo} has no {source.file or source.tag or in_folder}.{offer}"
 
 
-def _ask(repo: str) -> Repository | Unavailable:
+def _fetch_files(source: HubSource, files: list[str], label: str, job: Job, counts: bool = True) -> None:
+    place = {
+        "repo_id": source.repo,
+        "revision": source.revision,
+        "cache_dir": str(constants.HF_HUB_CACHE),
+        "endpoint": constants.ENDPOINT,
+    }
+    task = {"place": place, "files": files, "label": f"Downloading {label}", "counts": counts}
+    try:
+        failure = in_child("tuichat.models.store.download", task, job)
+    except ChildDied as error:
+        failure = f"Cannot fetch {source}: {error}."
+    if failure:
+        raise Unavailable(failure)
+
+
+def _ask(source: HubSource) -> Repository | Unavailable:
     from huggingface_hub import HfApi
 
     answers: queue.SimpleQueue[Repository | Unavailable] = queue.SimpleQueue()
+    revision = None if source.revision == "main" else source.revision
 
     def ask() -> None:
         try:
-            answers.put(_repository(HfApi().model_info(repo, files_metadata=True, timeout=HUB_TIMEOUT)))
+            info = HfApi().model_info(
+                source.repo, revision=revision, files_metadata=True, timeout=HUB_TIMEOUT
+            )
+            answers.put(_repository(info))
         except Exception as error:
-            answers.put(_explain(error, repo))
+            answers.put(_explain(error, source.repo))
 
     # In a thread, because no timeout covers the look-up of a host's name.
     threading.Thread(target=ask, daemon=True).start()
     try:
         return answers.get(timeout=HUB_TIMEOUT)
     except queue.Empty:
-        return _explain(TimeoutError(), repo)
+        return _explain(TimeoutError(), source.repo)
 
 
 def _repository(info: Any) -> Repository:
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-    estimate = sum(sizes[name] for name in checkpoint_files(sizes) if name.endswith(".safetensors")) // 2
-    parameters = info.safetensors.total if info.safetensors else estimate or None
-    return Repository(frozenset(sizes), parameters, (info.config or {}).get("model_type"))
+    parameters = info.safetensors.total if info.safetensors else None
+    return Repository(sizes, parameters, (info.config or {}).get("model_type"))
 
 
 def _download(task: Any, report: Report) -> str | None:
     """Runs in the child process. Returns what went wrong, if anything did."""
     from huggingface_hub import hf_hub_download
 
-    repo, cache, label = task["repo"], task["cache"], task["label"]
-    constants.ENDPOINT = task["endpoint"]
+    place, label = task["place"], task["label"]
+    repo, cache = place["repo_id"], place["cache_dir"]
+    constants.ENDPOINT = place["endpoint"]
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _HEAD_SECONDS)
     constants.DOWNLOAD_CHUNK_SIZE = 1 << 18  # the usual 10 MB would freeze the bar on a slow line
-    place = {"repo_id": repo, "cache_dir": cache, "endpoint": task["endpoint"]}
     try:
         report(Progress(label))
+        report = report if task["counts"] else lambda progress: None
         plans = [hf_hub_download(filename=name, dry_run=True, **place) for name in task["files"]]
         sizes = [(plan.file_size or 0) * plan.will_download for plan in plans]
-        total = sum(sizes)
+        total = sum(plan.file_size or 0 for plan in plans)
         Path(cache).mkdir(parents=True, exist_ok=True)
-        if total > (free := shutil.disk_usage(cache).free):
+        if sum(sizes) > (free := shutil.disk_usage(cache).free):
             return (
-                f"{repo} needs {total / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free. "
+                f"{repo} needs {sum(sizes) / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free. "
                 "Make room, or set HF_HOME to a larger disk."
             )
         for index, name in enumerate(task["files"]):
-            hf_hub_download(filename=name, tqdm_class=_bar(label, sum(sizes[:index]), total, report), **place)
+            bar = _bar(label, total - sum(sizes[index:]), total, report)
+            hf_hub_download(filename=name, tqdm_class=bar, **place)
         report(Progress(label, total, total, "bytes"))
     except Exception as error:
         return str(_explain(error, repo))

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
+from tuichat.models.store.backends import Backend
 from tuichat.models.store.catalogue import Entry, LocalEntry, load_catalogue
-from tuichat.models.store.resolve import Backend
+from tuichat.models.store.sources import gguf_parts
 
 
 def identify(name: str | None, options: ModelOptions) -> str:
@@ -28,12 +29,11 @@ def _stamps(entry: Entry) -> list[tuple[Path, int, int]]:
     files: list[Path] = []
     if isinstance(entry, LocalEntry):
         if entry.gguf and (file := Backend("gguf", entry.gguf).on_disk()):
-            start, is_split, _ = file.name.partition("-00001-of-")
-            files += (
-                [one for one in file.parent.iterdir() if one.name.startswith(start)] if is_split else [file]
-            )
-        if entry.transformers and (folder := Backend("transformers", entry.transformers).on_disk()):
-            files += filter(_is_of_checkpoint, folder.iterdir())
+            files += gguf_parts(file)
+        if entry.transformers:
+            backend = Backend("transformers", entry.transformers)
+            for folder in filter(None, {backend.on_disk(), backend.weights_on_disk()}):
+                files += filter(_is_of_checkpoint, folder.iterdir())
     return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)]
 
 

@@ -5,20 +5,30 @@ Only `Resolver.resolve` uses the network.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from tuichat import paths
-from tuichat.engines import hardware, llama_library
+from tuichat.engines import hardware
 from tuichat.engines.checkpoint import parameter_count
 from tuichat.engines.llama import llama_device
+from tuichat.engines.quantisation import check_quantisation
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry
-from tuichat.models.store.convert.cache import check_convertible, check_family, converted
-from tuichat.models.store.download import Hub, cached
-from tuichat.models.store.sources import HubSource, Source, Unavailable, checkpoint_files, gguf_files
+from tuichat.models.store.backends import Backend, backends, base_of, torch_has_gpu
+from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, options_for
+from tuichat.models.store.convert.cache import check_convertible, check_settings, converted
+from tuichat.models.store.download import Hub, fetch
+from tuichat.models.store.fitting import TooLarge, check_fit
+from tuichat.models.store.hub_cache import cached
+from tuichat.models.store.sources import (
+    HubSource,
+    Source,
+    Unavailable,
+    checkpoint_files,
+    gguf_files,
+    is_bare_adapter,
+)
 from tuichat.threads import Job
 
 READING_SPEED_PARAMETERS = 1_000_000_000  # the most that transformers runs at reading speed on a CPU
@@ -29,26 +39,11 @@ class TooSlow(Unavailable):
 
 
 @dataclass(frozen=True, slots=True)
-class Backend:
-    """A source, and how it would run: "gguf" and "converted" on llama.cpp."""
-
-    kind: Literal["gguf", "converted", "transformers"]
-    source: Source
-
-    def on_disk(self) -> Path | None:
-        if isinstance(self.source, HubSource):
-            return cached(self.source, self.kind == "gguf")
-        if self.kind == "gguf" and self.source.is_dir():
-            names = gguf_files([file.name for file in self.source.glob("*")])
-            return self.source / names[0] if names else None
-        return self.source if self.source.exists() else None
-
-
-@dataclass(frozen=True, slots=True)
 class ModelFiles:
     backend: Backend
     path: Path
-    notes: tuple[str, ...]  # why faster backends were passed over
+    adapter: Path | None = None  # a folder apart from `path`, which is then its base
+    notes: tuple[str, ...] = ()  # why faster backends, or the file that was named, were passed over
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +54,7 @@ class Resolver:
     fast_only: bool = False  # refuse a backend that is below reading speed
     offline: bool = False
     disk_first: bool = True  # take a slower backend rather than download
+    must_fit: bool = True
 
     def resolve(self, entry: LocalEntry, job: Job) -> ModelFiles:
         ordered = backends(self._narrowed(entry), self.options)
@@ -70,21 +66,23 @@ class Resolver:
         for backend in ordered:
             job.check()
             try:
-                return ModelFiles(backend, self._prepare(backend, job), tuple(failures))
+                found = self._prepare(backend, job)
+                return replace(found, notes=(*failures, *found.notes))
             except Unavailable as error:
-                failures[str(error)] = type(error)
+                if not (isinstance(error, TooLarge) and TooLarge in failures.values()):
+                    failures[str(error)] = type(error)
         raise (TooSlow if TooSlow in failures.values() else Unavailable)(" ".join(failures))
 
     def ready(self, entry: LocalEntry) -> Backend | None:
         """The first backend that needs no download, and that nothing is known against."""
         for backend in backends(entry, self.options):
-            if path := backend.on_disk():
-                with suppress(ModelError):
+            with suppress(ModelError):
+                if (path := backend.on_disk()) and (weights := backend.weights_on_disk()):
                     self._check_engine(backend)
                     if backend.kind == "converted":
                         check_convertible(path)
                     elif backend.kind == "transformers" and self.fast_only:
-                        self._check_speed(parameter_count(path))
+                        self._check_speed(parameter_count(weights))
                     return backend
         return None
 
@@ -96,34 +94,53 @@ class Resolver:
         source = entry.gguf
         if not isinstance(source, HubSource) or source != entry.transformers:
             return entry
-        kept = LocalEntry(*(source if cached(source, gguf) else None for gguf in (True, False)))
+        gguf, checkpoint = (source if cached(source, is_gguf) else None for is_gguf in (True, False))
+        kept = LocalEntry(gguf, checkpoint)
         if backends(kept, self.options):
             return kept
-        names = self.hub.repository(source.repo).files
+        names = self.hub.repository(source).files
         if not gguf_files(names):
             return LocalEntry(transformers=source)
         return entry if checkpoint_files(names) else LocalEntry(gguf=source)
 
-    def _prepare(self, backend: Backend, job: Job) -> Path:
+    def _prepare(self, backend: Backend, job: Job) -> ModelFiles:
         self._check_engine(backend)
         path = backend.on_disk() or self._download(backend, job)
+        if backend.kind == "gguf":
+            return ModelFiles(backend, path, notes=_renaming(backend.source, path))
         if backend.kind == "converted":
-            return converted(path, self.name, job)
-        if backend.kind == "transformers":
-            self._check_speed(parameter_count(path))
-        return path
+            return ModelFiles(backend, converted(path, self.name, job))
+        if adapter := path if is_bare_adapter(path) else None:
+            base = base_of(adapter)
+            path = base.on_disk() or replace(self, name=str(base.source))._download(base, job)
+        self._check_speed(parameter_count(path))
+        return ModelFiles(backend, path, adapter)
 
     def _download(self, backend: Backend, job: Job) -> Path:
         if isinstance(backend.source, Path):
             raise Unavailable(f"There is no model at {backend.source}. Check its path in models.toml.")
         if self.offline:
             raise Unavailable(f"It is not downloaded; tuichat models pull {self.name} fetches it.")
-        repository = self.hub.repository(backend.source.repo)
+        repository = self.hub.repository(backend.source)
         if backend.kind == "transformers":
             self._check_speed(repository.parameters)
-        elif backend.kind == "converted" and repository.model_type:
-            check_family(repository.model_type)
-        return self.hub.fetch(backend.source, backend.kind == "gguf", job)
+        download = self.hub.plan(backend.source, backend.kind == "gguf", job)
+        if download.config:
+            self._check_config(download.config, backend)
+        if backend.kind == "transformers":
+            self._check_speed(repository.parameters or download.size // 2)
+        if self.must_fit:
+            check_fit(self.name, backend, download, repository.files, self.options)
+        return fetch(download, job)
+
+    def _check_config(self, folder: Path, backend: Backend) -> None:
+        try:
+            if (folder / "config.json").exists():  # an adapter may have none
+                check_quantisation(folder, self.name)
+        except ModelError as error:
+            raise Unavailable(str(error)) from error
+        if backend.kind == "converted":
+            check_settings(folder)
 
     def _check_engine(self, backend: Backend) -> None:
         """Raises if the engine is missing or lacks the device, so that nothing is fetched in vain."""
@@ -137,24 +154,21 @@ class Resolver:
 
     def _check_speed(self, parameters: int | None) -> None:
         size = parameters or 0
-        if self.fast_only and size >= READING_SPEED_PARAMETERS and not _torch_has_gpu(self.options):
+        if self.fast_only and size >= READING_SPEED_PARAMETERS and not torch_has_gpu(self.options):
             raise TooSlow(
                 f"At {size / 1e9:.1f}B parameters it is too slow for transformers on a CPU; "
                 f"-m {self.name} runs it anyway."
             )
 
 
-def backends(entry: LocalEntry, options: ModelOptions) -> list[Backend]:
-    """The fastest first."""
-    gguf = [Backend("gguf", entry.gguf)] if entry.gguf else []
-    if not entry.transformers:
-        return [] if options.engine == "transformers" else gguf
-    plain, converted = Backend("transformers", entry.transformers), Backend("converted", entry.transformers)
-    if options.engine:
-        return [plain] if options.engine == "transformers" else [*gguf, converted]
-    if _torch_has_gpu(options):
-        return [*gguf, plain] if _llama_has_gpu() else [plain, *gguf]
-    return [*gguf, converted, plain] if llama_library.installed() else [*gguf, plain]
+def _renaming(source: Source, path: Path) -> tuple[str, ...]:
+    if (
+        not isinstance(source, HubSource)
+        or not source.file
+        or path.with_name(Path(source.file).name).exists()
+    ):
+        return ()
+    return (f"{source.repo} has no {source.file}, so this is its {path.name}.",)
 
 
 def skipped_defaults(catalogue: Catalogue, options: ModelOptions) -> list[str]:
@@ -163,7 +177,11 @@ def skipped_defaults(catalogue: Catalogue, options: ModelOptions) -> list[str]:
     The shipped list is only advice. The user's own is followed in order, unless an entry failed before.
     """
     names, entries = catalogue.default, catalogue.entries
-    ready = (name for name in names if Resolver(name, options, fast_only=True).is_ready(entries[name]))
+    ready = (
+        name
+        for name in names
+        if Resolver(name, options_for(entries[name], options), fast_only=True).is_ready(entries[name])
+    )
     earlier = names[: names.index(next(ready, names[0]))]
     return [
         name
@@ -174,13 +192,3 @@ def skipped_defaults(catalogue: Catalogue, options: ModelOptions) -> list[str]:
 
 def failure_marker(entry: Entry, options: ModelOptions) -> Path:
     return paths.marker("missed", (entry, options.engine, options.device))
-
-
-def _torch_has_gpu(options: ModelOptions) -> bool:
-    return hardware.checked_device(options.device) != "cpu" and bool(hardware.torch_gpus())
-
-
-def _llama_has_gpu() -> bool:
-    with suppress(ModelError):
-        return bool(llama_library.gpus())
-    return False

@@ -1,18 +1,24 @@
 """Where weights come from, and which of a folder's or a repository's files make the model."""
 
-import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
+from urllib.parse import quote
 
-from tuichat.engines.checkpoint import INDEX, WEIGHTS
+from tuichat.engines.checkpoint import ADAPTER_FILES, INDEX, WEIGHTS
+from tuichat.engines.quantisation import MODELOPT_FILE
 from tuichat.language.errors import ModelError
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?", re.ASCII | re.IGNORECASE)
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
-_QUANTISATIONS = ("q4_k_m", "q4_k_s", "q5_k_m", "q4_0", "mxfp4", "q6_k", "q8_0", "q5_", "q4_", "f16")
+# The files that llama.cpp passes over. An upper-case "MTP" marks a whole model that has those layers.
+_SIDECAR = re.compile(r"(?i:mmproj|imatrix)|(?:mtp|dflash|eagle3|dspark)-")
+_QUANTISATION = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q|B?F|(?:MX|NV)?FP)\d+(?:_[A-Z0-9]+)*(?=[.-])")
+_BEST_BITS = ("4", "5", "6", "8", "16", "3", "2", "32", "1", "")
+_BEST_KINDS = ("_K_M", "_K_XL", "_K_L", "_K_S", "_K", "MXFP4", "_XS", "_NL", "_0", "BF16")
+
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = ADAPTER_FILES
+CONFIG_FILES = ("config.json", MODELOPT_FILE, ADAPTER_CONFIG, INDEX)  # they say what the weights are
 _SETTINGS = (
     "config.json",
     "generation_config.json",
@@ -21,6 +27,8 @@ _SETTINGS = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
+    MODELOPT_FILE,
 )
 _OLD_TOKENIZER = ("tokenizer.model", "vocab.json", "merges.txt", "tekken.json")
 CHECKPOINT_SETTINGS = (*_SETTINGS, *_OLD_TOKENIZER)
@@ -34,9 +42,31 @@ class Unavailable(ModelError):
 class HubSource:
     repo: str
     file: str | None = None
+    tag: str | None = None  # a part of the file's name, such as Q4_K_M
+    revision: str = "main"
+    folder: str = ""
+    exact: bool = False  # no other file may stand in for one that has gone
 
     def __str__(self) -> str:
-        return f"{self.repo}/{self.file}" if self.file else self.repo
+        """A name that `-m` reads back."""
+        if self.revision != "main" or self.folder:
+            view, inside = ("blob", self.file) if self.file else ("tree", self.folder)
+            return f"hf.co/{self.repo}/{view}/{quote(self.revision, safe='')}/{quote(inside)}".rstrip("/")
+        return self.repo + (f"/{self.file}" if self.file else f":{self.tag}" if self.tag else "")
+
+    @property
+    def is_gguf(self) -> bool:
+        """False for a whole repository, which may hold either format."""
+        return bool(self.file or self.tag or self.folder)
+
+    def gguf_files(self, names: Collection[str]) -> list[str]:
+        """The parts of the GGUF that it names, among the repository's `names`."""
+        if self.folder:
+            names = [name for name in names if name.startswith(f"{self.folder}/")]
+        if self.tag:  # a whole word, so that F16 is not BF16
+            word = re.compile(rf"(?:^|[-._/]){re.escape(self.tag)}[.-]", re.IGNORECASE)
+            names = list(filter(word.search, names))
+        return gguf_files(names, self.file)
 
 
 Source = Path | HubSource
@@ -46,37 +76,67 @@ def is_gguf(name: object) -> bool:
     return str(name).lower().endswith(".gguf")
 
 
-def parse_source(text: str, base: Path) -> Source:
-    """A path from `base` if one exists there or `text` cannot be a name on the hub."""
-    path = base / os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises on an unknown user
-    name = _HUB_NAME.fullmatch(text)
-    if not name or os.path.lexists(path) or (is_gguf(text) and not name[2]):
-        return path
-    return HubSource(name[1], name[2])
-
-
 def gguf_files(names: Collection[str], wanted: str | None = None) -> list[str]:
     """The parts of `wanted`, or of the GGUF that best trades size for quality. Empty if there is none."""
-    models = [name for name in names if is_gguf(name) and not re.search("mmproj|imatrix", name.lower())]
-    chosen = wanted or min(models, key=_preference, default="")
-    part = _PART.search(chosen)
-    parts = [chosen]
-    if part:
-        parts = [_PART.sub(f"-{number:05}-of-{part[2]}", chosen) for number in range(1, int(part[2]) + 1)]
-    return parts if all(name in names for name in parts) else []
+    return _parts(wanted, names) if wanted else next(iter(gguf_models(names)), [])
 
 
-def _preference(name: str) -> tuple[int, int, str]:
-    ranks = (rank for rank, kind in enumerate(_QUANTISATIONS) if kind in name.lower())
-    return next(ranks, len(_QUANTISATIONS)), len(name), name
+def gguf_models(names: Collection[str]) -> list[list[str]]:
+    """The parts of each whole model, the best first. Projectors and draft models are left out."""
+    files = (name for name in names if is_gguf(name) and not _SIDECAR.search(name.rpartition("/")[2]))
+    firsts = (name for name in files if not (part := _PART.search(name)) or int(part[1]) == 1)
+    return [parts for name in sorted(firsts, key=_preference) if (parts := _parts(name, names))]
 
 
-def checkpoint_files(names: Collection[str]) -> list[str]:
-    """What transformers needs, weights last: whole weights on disk then mean a whole model."""
-    shards = sorted(name for name in names if "/" not in name and fnmatchcase(name, "*-of-*.safetensors"))
-    shards = [name for name in shards if name.startswith("model")] or shards
-    weights = [WEIGHTS] if WEIGHTS in names else [INDEX, *shards] if INDEX in names else []
-    if not weights or "config.json" not in names:
+def _parts(name: str, names: Collection[str]) -> list[str]:
+    parts = [name]
+    if part := _PART.search(name):
+        parts = [_PART.sub(f"-{number:05}-of-{part[2]}", name) for number in range(1, int(part[2]) + 1)]
+    return parts if all(one in names for one in parts) else []
+
+
+def short_source(source: HubSource, parts: list[str], names: Collection[str]) -> HubSource:
+    """The GGUF of `parts`: by its quantisation if that is enough to tell it from the other `names`."""
+    tagged = HubSource(source.repo, tag=quantisation(parts[0]))
+    if tagged.tag and source.revision == "main" and tagged.gguf_files(names) == parts:
+        return tagged
+    return HubSource(source.repo, parts[0], revision=source.revision)
+
+
+def gguf_parts(first: Path) -> list[Path]:
+    """The files of a GGUF on disk. Empty if one is missing."""
+    names = {file.name for file in first.parent.glob("*")} if _PART.search(first.name) else [first.name]
+    return [first.with_name(name) for name in _parts(first.name, names)]
+
+
+def quantisation(name: str) -> str:
+    """Such as "Q4_K_M". Empty if the file's name does not say."""
+    return str(["", *_QUANTISATION.findall(name.upper())][-1])
+
+
+def _preference(name: str) -> tuple[int, int, int, int, str]:
+    kind = quantisation(name)
+    bits = "".join(re.findall(r"\d+", kind)[:1])
+    quality = next((rank for rank, best in enumerate(_BEST_KINDS) if kind.endswith(best)), len(_BEST_KINDS))
+    return _BEST_BITS.index(bits if bits in _BEST_BITS else ""), quality, name.count("/"), len(name), name
+
+
+def is_bare_adapter(folder: Path) -> bool:
+    """Whether it holds an adapter without the weights of its base."""
+    return (folder / ADAPTER_CONFIG).is_file() and not any(
+        (folder / one).exists() for one in (WEIGHTS, INDEX)
+    )
+
+
+def checkpoint_files(names: Collection[str], shards: Collection[str] = ()) -> list[str]:
+    """What transformers needs, weights last: whole weights on disk then mean a whole model.
+
+    `shards` are those that the index names.
+    """
+    weights = [WEIGHTS] if WEIGHTS in names else [INDEX, *sorted(shards)] if INDEX in names else []
+    adapter = [ADAPTER_CONFIG, ADAPTER_WEIGHTS] if ADAPTER_CONFIG in names else []
+    weights = [*(weights if "config.json" in names else []), *adapter]
+    if not weights or (adapter and ADAPTER_WEIGHTS not in names):
         return []
     settings = _SETTINGS if "tokenizer.json" in names else CHECKPOINT_SETTINGS
     return [*(name for name in settings if name in names), *weights]

@@ -1,6 +1,7 @@
 """The pickers for bots, models, conversations and themes."""
 
 from functools import partial
+from pathlib import Path
 
 from textual.app import App
 
@@ -78,16 +79,16 @@ class Choosing:
             return found
 
         self.session.send(ListModels())
-        hint = "Search, or type a .gguf file, a folder or owner/repo"
+        hint = "Search, or type a path, owner/repo:Q4_K_M, a URL or ollama:NAME"
         self.app.push_screen(Picker(self.session, "Models", offer, hint, empty="Looking…"))
 
     def _model(self, model: ModelListing) -> PickerItem:
         loaded = self.session.status.model
-        state = (
-            "in use" if loaded and loaded.name == model.name else "ready" if model.ready else "to download"
-        )
+        state = "in use" if loaded and loaded.name == model.name else "" if model.ready else "to download"
+        tag = ", ".join(filter(None, ("default" * model.default, state, model.size_text, model.fit_text)))
+        label = Path(model.name).name if Path(model.name).is_absolute() else model.name
         switch = partial(self.session.send, SwitchModel(model.name))
-        return PickerItem(model.name, model.source, switch, f"default, {state}" if model.default else state)
+        return PickerItem(label, model.source, switch, tag)
 
     def action_themes(self) -> None:
         themes = [

@@ -42,17 +42,21 @@ def check_family(model_type: object) -> None:
         raise NotConverted(f"only Llama, Qwen, Granite and SmolLM3 checkpoints are, and this is {model_type}")
 
 
-def check_convertible(folder: Path) -> None:
-    """Raises what is known against converting the checkpoint, without trying."""
+def check_settings(folder: Path) -> None:
+    """Raises what its small JSON files say against converting the checkpoint."""
     if has_adapter(folder):
-        raise NotConverted("a LoRA adapter lies beside its weights, and only transformers applies one")
+        raise NotConverted("it has an adapter, which only transformers applies")
     if method := quantisation(folder):
         raise NotConverted(f"it is already quantised, with {method}")
+    check_family(read_json(folder / "config.json").get("model_type"))
+
+
+def check_convertible(folder: Path) -> None:
+    """Raises what is known against converting the checkpoint, without trying."""
+    check_settings(folder)
     target = gguf_path(folder)
-    if not target.exists():
-        check_family(read_json(folder / "config.json").get("model_type"))
-        if (refusal := refusal_path(target)).exists():
-            raise NotConverted(refusal.read_text(encoding="utf-8"))
+    if not target.exists() and (refusal := refusal_path(target)).exists():
+        raise NotConverted(refusal.read_text(encoding="utf-8"))
 
 
 def converted(folder: Path, name: str, job: Job) -> Path:
