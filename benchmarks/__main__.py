@@ -23,7 +23,7 @@ def positive(text: str) -> int:
 def parsed() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make benchmark ARGS=", description=__doc__)
     option = parser.add_argument
-    rows = [*TIMED, "accuracy", "voting", "examples"]
+    rows = [*TIMED, "accuracy", "voting", "examples", "tools"]
     option("--only", action="append", choices=rows, help="by default, all timed")
     option("--model", action="append", help="a hub checkpoint; for accuracy, a GGUF file will do too")
     option("--threads", type=positive, help="by default, one for each core")
@@ -64,6 +64,11 @@ def main() -> None:
         from benchmarks.examples import suite as examples
 
         asyncio.run(examples.main(options.model or [GRANITE], options.data, options.split, options.rows))
+    if "tools" in only:
+        from benchmarks.tool_use import suite as tool_use
+
+        models = options.model or [GRANITE]
+        asyncio.run(tool_use.main(models, options.data, options.split, options.rows, bool(options.show)))
     if timed := [row for row in only if row in TIMED]:
         from benchmarks.speed import suite as speed  # it loads the whole app
 

@@ -59,12 +59,12 @@ def split(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def _slots(lines: Iterable[str]) -> Iterator[Row]:
-    system, records = "You are a helpful assistant.", _records(lines)
-    for index, record in enumerate(records, 1):
+    system, every = "You are a helpful assistant.", records(lines)
+    for index, record in enumerate(every, 1):
         intent, parts = record["intent"], record["data"]
-        alike = (part for other in records if other["intent"] == intent for part in other["data"])
+        alike = (part for other in every if other["intent"] == intent for part in other["data"])
         names = sorted({part["entity"] for part in alike if "entity" in part})
-        schema = _schema({"type": "dict", "properties": {name: {"type": "string"} for name in names}})
+        schema = bfcl_schema({"type": "dict", "properties": {name: {"type": "string"} for name in names}})
         # Under this wording SmolLM2 starts with a lone "{" and a line feed, which a mask has to allow.
         message = (
             f"Slots: {', '.join(names)}.\n"
@@ -78,9 +78,9 @@ def _slots(lines: Iterable[str]) -> Iterator[Row]:
 
 def _arguments(lines: Iterable[str]) -> Iterator[Row]:
     system = "Give the function's arguments for the request. Reply with one JSON object only."
-    for record in _records(lines):
+    for record in records(lines):
         [function], [[question]], [truth] = record["function"], record["question"], record["ground_truth"]
-        schema = _schema(function["parameters"])
+        schema = bfcl_schema(function["parameters"])
         message = "\n".join(
             [f"Function: {function['name']}", *_listed(schema), f"Request: {question['content']}"]
         )
@@ -108,7 +108,7 @@ def _intents(lines: Iterable[str]) -> Iterator[Row]:
 
 def _numbers(lines: Iterable[str]) -> Iterator[Row]:
     system = "Reply with the number alone."
-    for record in _records(lines):
+    for record in records(lines):
         # From the story, models of this size get almost none right, so no mask could be seen to do worse.
         sums = re.sub(r"\.0\b", "", record["Equation"]).removeprefix("( ").removesuffix(" )")
         message = f"What is {sums}?"
@@ -119,16 +119,16 @@ def _numbers(lines: Iterable[str]) -> Iterator[Row]:
 
 def _stories(lines: Iterable[str]) -> Iterator[Row]:
     """The problems themselves, for a bot that works them out with instructions of its own."""
-    for record in _records(lines):
+    for record in records(lines):
         message = f"{record['Body'].rstrip('. ')}. {record['Question']}"
         yield Row(record["ID"], job("", message, 0, None), record["Answer"], scoring.number)
 
 
-def _records(lines: Iterable[str]) -> list[Any]:
+def records(lines: Iterable[str]) -> list[Any]:
     return [json.loads(line) for line in lines if line.strip()]
 
 
-def _schema(source: dict[str, Any]) -> dict[str, Any]:
+def bfcl_schema(source: dict[str, Any]) -> dict[str, Any]:
     """JSON Schema for BFCL's notation. It allows no unlisted key, so that no contender can invent one."""
     schema = {key: source[key] for key in ("description", "enum", "required") if key in source}
     if source["type"] != "any":
@@ -136,9 +136,9 @@ def _schema(source: dict[str, Any]) -> dict[str, Any]:
             source["type"], source["type"]
         )
     if "items" in source:
-        schema["items"] = _schema(source["items"])
+        schema["items"] = bfcl_schema(source["items"])
     if "properties" in source:
-        schema["properties"] = {name: _schema(one) for name, one in source["properties"].items()}
+        schema["properties"] = {name: bfcl_schema(one) for name, one in source["properties"].items()}
         schema["additionalProperties"] = False
     return schema
 

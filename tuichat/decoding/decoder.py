@@ -7,19 +7,21 @@ from random import Random
 
 from tuichat.decoding.inspector import Inspector
 from tuichat.decoding.loop import FillPlan, TokenLoop
+from tuichat.decoding.peek import begins_with
 from tuichat.decoding.prompt.healing import Healer
 from tuichat.decoding.prompt.prompter import Encoded, Marked, Prompter
 from tuichat.decoding.resample import resample
-from tuichat.decoding.sampler import best
+from tuichat.decoding.sampler import best, draw, shortlist
 from tuichat.decoding.scoring import score
 from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.decoding.stop_rule import StopRule
 from tuichat.decoding.thought import Thinker, Thought
-from tuichat.engines.base import Engine
+from tuichat.engines.base import Engine, Logits
 from tuichat.language.errors import ConstraintError, ContextError
-from tuichat.language.generation import Fill, FillStarted, Prompt, Span
+from tuichat.language.generation import NO_CALL, Fill, FillStarted, Prompt, Span, Usage
 from tuichat.language.request import Request
 from tuichat.language.shapes import as_shape
+from tuichat.language.shapes.calls import CallShape
 from tuichat.masks.errors import MaskError
 from tuichat.masks.matcher import Matcher
 from tuichat.text import common_prefix
@@ -77,14 +79,56 @@ class Decoder:
             yield Read(tokens, 0)
 
     def _fill(self, request: Request, sequence: Sequence) -> Reads[Fill]:
-        rendered, emit = self.prompter.render(request.prompt), sequence.job.report
-        size = self.count(request.prompt)
+        if isinstance(request.shape, CallShape) and not self._suits_own_format(request, request.shape):
+            request = replace(request, prompt=replace(request.prompt, tools=()))
+        rendered, size = self.prompter.render(request.prompt), self.count(request.prompt)
         self._check_room(size)
-        earlier, marks = self._earlier_thought(request.prompt), rendered.marks
+        earlier = self._earlier_thought(request.prompt)
         thought = (
             (yield from self._think(request, rendered, sequence, size)) if earlier is None else Thought()
         )
-        encoded = self.prompter.encode(rendered, earlier or thought.text)
+        if isinstance(request.shape, CallShape) and rendered.tools:
+            fill = yield from self._call(request, request.shape, rendered, thought.text, sequence)
+        else:
+            fill = yield from self._value(request, rendered, earlier or thought.text, sequence)
+        return replace(
+            fill,
+            usage=sequence.usage(size, thought.tokens + fill.usage.generated_tokens),
+            spans=((Span(thought.text, "thought"),) if thought.text else ()) + fill.spans,
+            notes=rendered.notes + thought.notes,
+            thought_cut=thought.is_cut,
+        )
+
+    def _suits_own_format(self, request: Request, shape: CallShape) -> bool:
+        """There a call begins its message. Resampling and ranking need `null` among the texts of one mask."""
+        if request.prompt.opening or request.rejected or request.scored:
+            return False
+        return set(shape.specs) <= set(self.prompter.render(request.prompt).tools)
+
+    def _call(
+        self, request: Request, shape: CallShape, rendered: Marked, thought: str | None, sequence: Sequence
+    ) -> Reads[Fill]:
+        """In the model's own tool format, where it calls nothing by beginning with anything else."""
+        own, encoded = self.prompter.tool_format, self.prompter.encode(rendered, thought)
+        assert own
+        plan = self._plan(request, encoded, sequence, ())
+
+        def sample(logits: Logits) -> int:
+            return draw(logits, shortlist(logits, request.sampling), request.sampling, plan.random.random())
+
+        if shape.optional and not (
+            yield from begins_with(own.signs, plan.prompt, sequence, self._engine, sample)
+        ):
+            sequence.job.report(FillStarted(encoded.text), span := Span(NO_CALL, "forced"))
+            return Fill(NO_CALL, "model", encoded.text, Usage(), "mask", (span,))
+        keyed = replace(request, shape=shape.keyed("name", own.arguments))
+        fill = yield from self._value(keyed, replace(rendered, opener=own.opener), thought, sequence)
+        return replace(fill, text=own.ours(fill.text))
+
+    def _value(
+        self, request: Request, rendered: Marked, thought: str | None, sequence: Sequence
+    ) -> Reads[Fill]:
+        encoded, marks, emit = self.prompter.encode(rendered, thought), rendered.marks, sequence.job.report
         stops = self.prompter.template.stops + marks.stops
         plan = self._plan(request, encoded, sequence, stops)
         emit(FillStarted(encoded.text))
@@ -96,19 +140,16 @@ class Decoder:
         text = writing.value.decode()
         labels = tuple(stop.encode() for stop in stops)
         is_handed_over = loop.ending == "stop" and writing.data.startswith(labels, len(writing.value))
-        spans = ((Span(thought.text, "thought"),) if thought.text else ()) + loop.spans()
         return Fill(
             text,
             "model" if is_handed_over else loop.ending,
             encoded.text,
-            sequence.usage(size, thought.tokens + writing.spent),
+            Usage(generated_tokens=writing.spent),
             "mask",
-            spans,
+            loop.spans(),
             tuple(loop.seen),
-            rendered.notes + thought.notes,
             overrides=tuple(loop.overrides),
             misfit=loop.misfit,
-            thought_cut=thought.is_cut,
             logprob=sum(loop.logprobs.values(), 0.0) if request.scored else None,
             sampled=len(loop.logprobs),
         )

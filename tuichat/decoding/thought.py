@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tuichat.decoding.loop import TokenLoop
+from tuichat.decoding.peek import begins_with
 from tuichat.decoding.prompt.prompter import Encoded, Marked, Prompter
-from tuichat.decoding.sampler import best
 from tuichat.decoding.sequence import Reads, Sequence
 from tuichat.engines.base import Engine
 from tuichat.language.generation import THOUGHT_BUDGET, Span, thought_budget
@@ -79,21 +79,12 @@ class Thinker:
 
     def _wants_to(self) -> Reads[bool]:
         """Do the model's likeliest tokens spell the opening of a thought?"""
-        hole, marks, spellings = self._hole, self._marked.marks, self._engine.vocabulary.tokens
+        hole, marks = self._hole, self._marked.marks
         if not (marks.is_shown or self._ends or hole.think or self._could_pass_for_the_value()):
             return False  # nothing suggests a thought, and to ask could cost a pass
         cued = self._prompter.reuse_tokens(self._prompter.encode_cue(self._marked).tokens, hole.prompt.chat)
-        signs = {marks.opening.rstrip().encode(), marks.opening.strip().encode()}
-        tokens, written = list(cued), b""
-        while len(tokens) < self._engine.context:
-            back_to = len(cued) if written else None
-            tokens.append(token := best((yield from self._sequence.logits(tokens, back_to=back_to))))
-            written += spellings[token]
-            if any(written.startswith(sign) for sign in signs):
-                return True
-            if not spellings[token] or not any(sign.startswith(written) for sign in signs):
-                break
-        return False
+        signs = {marks.opening.rstrip(), marks.opening.strip()}
+        return (yield from begins_with(signs, cued, self._sequence, self._engine))
 
     def _could_pass_for_the_value(self) -> bool:
         shape, vocabulary = self._hole.shape, self._engine.vocabulary

@@ -22,9 +22,24 @@ _EFFORT_BUDGETS: dict[Think | None, int] = {"low": 1024, "high": 32768}
 Ending = Literal["model", "stop", "shape", "cut", "scored", "set"]
 
 
+RESULT_LABEL = "Tool result:\n"
+NO_CALL = "null"
+NO_CALL_HINT = f"If no function is needed: {NO_CALL}"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool, as a chat template lists it."""
+
+    name: str
+    description: str
+    parameters: str  # a JSON Schema
+    described: str  # what `describe` gives for it
+
+
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A call that the model wrote in a `call(...)` hole."""
+    """What the model wrote in a `call(...)` hole. If that is `NO_CALL`, it has no name."""
 
     id: str  # the hole's
     name: str
@@ -56,6 +71,8 @@ class Prompt:
     # The conversation's id. A model reuses its own tokens only for text that it wrote in this one.
     chat: str = ""
     think: Think | None = None  # None leaves it to the model. It is here because templates print it.
+    calls: tuple[ToolCall, ...] = ()  # in the open message
+    tools: tuple[ToolSpec, ...] = ()  # those that a model may be shown in its own tool format
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,8 +30,8 @@ from tuichat.language.generation import (
 )
 from tuichat.language.options import HoleOptions, phrases
 from tuichat.language.request import Request
+from tuichat.language.shapes.calls import CallShape
 from tuichat.language.steps import Distribution, Hole
-from tuichat.language.tools import Call
 from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.branch import Branch
@@ -58,6 +58,7 @@ class HoleFiller:
         self._line = line
         self._step: Resolved[HoleRecord]
         self._model: Any = None  # the hole's `model` option
+        self._is_call = False
         self._shown = ""
         # Of the latest attempt, finished or not.
         self._prompt: str | None = None
@@ -65,7 +66,9 @@ class HoleFiller:
         self._spans: list[Span] = []
 
     async def fill(self, hole: Hole) -> Any:
-        self._model = hole.options.get("model")
+        self._model, self._is_call = hole.options.get("model"), isinstance(hole.shape, CallShape)
+        if isinstance(hole.shape, CallShape) and not self._window.transcript.is_open:
+            self._window.transcript.tools |= {tool.described: tool for tool in hole.shape.specs}
         wanted = HoleRecord(hole.name, repr(hole.shape)[:SHAPE_LABEL_LIMIT], hole.visible)
         options = tuple(dict.fromkeys(hole.shape.options.values()))
         value = await self._resolve(wanted, options, partial(_read_hole, hole), partial(self._generate, hole))
@@ -114,7 +117,7 @@ class HoleFiller:
             run.emit(trace.hole_ended(step.id, record))
         if isinstance(value, Raised):
             raise value.error
-        call = ToolCall(step.id, value.name, record.text) if isinstance(value, Call) else None
+        call = ToolCall(step.id, value.name if value else "", record.text) if self._is_call else None
         thought = thought_in(record.spans)
         self._window.transcript.add(
             Part("assistant", record.text, thought=thought, model=self._model, call=call)

@@ -5,9 +5,8 @@ from datetime import datetime
 from itertools import chain
 from typing import Literal
 
-from tuichat.language.generation import Message, Prompt, Role, Think, ToolCall
+from tuichat.language.generation import RESULT_LABEL, Message, Prompt, Role, Think, ToolCall, ToolSpec
 
-RESULT_LABEL = "Tool result:\n"
 CLIP_MARK = "\n[...]\n"
 
 Mark = tuple[int, int]
@@ -31,12 +30,21 @@ class Transcript:
     def __init__(self, date: datetime) -> None:
         self._date = date
         self.chat = ""  # the id of the first turn, which every replay of the conversation shares
+        # Of the calls that began a message. A rewind leaves them, so that the prompt's start stays cached.
+        self.tools: dict[str, ToolSpec] = {}
         self._turns: list[list[Part]] = [[]]  # the first holds what came before any `listen`
 
     @property
     def past_turns(self) -> int:
         """How many turns could be dropped: not the opening, nor the one in progress."""
         return len(self._turns) - 2
+
+    @property
+    def is_open(self) -> bool:
+        """Has the assistant's message begun?"""
+        said = (part for turn in reversed(self._turns) for part in reversed(turn))
+        last = next((part for part in said if part.text or part.role != "assistant"), None)
+        return last is not None and last.role == "assistant"
 
     def add(self, part: Part) -> None:
         parts = self._turns[-1]
@@ -63,12 +71,13 @@ class Transcript:
     def fork(self) -> "Transcript":
         """A copy, for a branch to add to in this turn."""
         other = self.fresh()
-        other._turns = [*self._turns[:-1], list(self._turns[-1])]
+        other._turns, other.tools = [*self._turns[:-1], list(self._turns[-1])], dict(self.tools)
         return other
 
     def catch_up(self, fork: "Transcript") -> None:
         """Takes what a fork of it has gained."""
         self._turns[-1] = list(fork._turns[-1])
+        self.tools |= fork.tools
 
     def mark(self) -> Mark:
         return len(self._turns) - 1, len(self._turns[-1])
@@ -104,7 +113,10 @@ class Transcript:
         messages = [_message(group, model) for group in groups if group[0].role != "end"]
         is_open = groups and groups[-1][0].role == "assistant"
         last = messages.pop() if is_open else Message("assistant", "")
-        return Prompt(tuple(messages), last.text, self._date, last.thought, self.chat, think)
+        tools = tuple(self.tools.values())
+        return Prompt(
+            tuple(messages), last.text, self._date, last.thought, self.chat, think, last.calls, tools
+        )
 
     def smallest_prompt(self, message: str) -> Prompt:
         """What the model would have to read if `message` came now and every old turn left."""

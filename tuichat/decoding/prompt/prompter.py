@@ -1,5 +1,6 @@
 """A prompt as the model gets it: the template's text, any thought, then the start of the open message."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -7,8 +8,10 @@ from tuichat.decoding.prompt.encoding import Encoder, reuse_tokens
 from tuichat.decoding.prompt.marks import MarkFinder, Marks
 from tuichat.decoding.prompt.switches import Switches
 from tuichat.decoding.prompt.template import ChatTemplate, Piece, Rendered
+from tuichat.decoding.prompt.tool_format import ToolFormat, find_tool_format
 from tuichat.engines.base import Engine
-from tuichat.language.generation import Message, Prompt, Think
+from tuichat.language.errors import ModelError
+from tuichat.language.generation import Message, Prompt, Think, ToolSpec
 from tuichat.text import common_prefix
 
 _CHATS_KEPT = 64  # an older chat goes on with the tokenizer's own tokens, as a resumed one does
@@ -21,6 +24,8 @@ class Marked(Rendered):
     """A rendering, and the ways in which the model's turn can go on from it."""
 
     marks: Marks
+    tools: tuple[ToolSpec, ...] = ()  # those that it lists in the model's own tool format
+    opener: str = ""  # the template's text between any thought and the hole
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Prompter:
         self._written: dict[str, list[list[int]]] = {}  # by chat, the most recent last
         self.template = ChatTemplate(engine.chat_template, engine.template_variables, engine.control_tokens)
         self.switches = Switches(self.template)
+        self.tool_format = find_tool_format(self.template)
         self._finder = lru_cache(maxsize=8, typed=True)(self._find_marks)
         # A prompt is counted and then filled, perhaps with other calls in between.
         self.render = lru_cache(maxsize=engine.sequences)(self._render)
@@ -49,8 +55,16 @@ class Prompter:
         return MarkFinder(self.template, self.switches.on(think), self.switches.off)
 
     def _render(self, prompt: Prompt) -> Marked:
-        rendered = self.template.render(prompt, self.switches.variables(prompt.think))
-        return Marked(**vars(rendered), marks=self._finder(prompt.think).at(rendered.cue))
+        if self.tool_format and (fitted := self.tool_format.fit(prompt)):
+            with suppress(ModelError):  # a template may be stricter about a chat with tools
+                return self._marked(fitted, self.tool_format)
+        return self._marked(replace(prompt, tools=()))
+
+    def _marked(self, prompt: Prompt, own: ToolFormat | None = None) -> Marked:
+        listed = {"tools": own.listed(prompt.tools)} if own else {}
+        variables = {**self.switches.variables(prompt.think), **listed}
+        rendered = self.template.render(prompt, variables, own.structured if own else None)
+        return Marked(**vars(rendered), marks=self._finder(prompt.think).at(rendered.cue), tools=prompt.tools)
 
     def _encode(self, marked: Marked, thought: str | None) -> Encoded:
         """Up to the hole: after `thought`, or after the template's own form for no thought."""
@@ -60,6 +74,7 @@ class Prompter:
             lead = marks.cue + marks.direct
         else:
             before, lead = (*pieces(marks.cue + marks.opening), thought), marks.after(thought)
+        lead += marked.opener
         bare = lead.rstrip(" ")  # a space before the answer belongs to its first token
         encoded = self._encoded(marked, (*before, *pieces(bare)), lead[len(bare) :] + marked.opening)
         return encoded if encoded.healable else replace(encoded, is_spaced=self._adds_space(pieces(bare)))

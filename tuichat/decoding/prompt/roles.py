@@ -30,9 +30,10 @@ STRICTEST = RoleRules("never", alternate=True, user_first=True)
 
 def merge(messages: Sequence[Message]) -> Messages:
     """Joins neighbours of one role, a paragraph each."""
+    runs = (list(run) for _, run in groupby(messages, key=lambda message: message.role))
     return tuple(
-        Message(role, PARAGRAPH.join(message.text for message in run if message.text))
-        for role, run in groupby(messages, key=lambda message: message.role)
+        Message(run[0].role, PARAGRAPH.join(one.text for one in run if one.text)) if run[1:] else run[0]
+        for run in runs
     )
 
 

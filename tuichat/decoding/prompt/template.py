@@ -3,11 +3,12 @@
 Invariants:
 - The template never sees a message's text, only a numbered marker with the text's outer whitespace. So it
   may trim, but it cannot act on a `<think>` in the text, and every control token in its output is its own.
+  Tools and calls, which it must see, are made `inert`.
 - A rendering counts only if it holds every marker, in order: templates lose messages without a word.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -20,6 +21,7 @@ from tuichat.language.generation import Message, Prompt, Role
 
 Piece = str | int  # plain text, or a control token
 Variables = Mapping[str, object]
+Structure = Callable[[Sequence[Message]], Sequence[tuple[Message, Variables]]]  # gives messages more fields
 
 TAG = re.compile(r"<[^<>\s]+>|\[[A-Z/_ ]+\]")
 TRANSCRIPT = (
@@ -29,6 +31,7 @@ TRANSCRIPT = (
 _LABELS = ("User:", "Assistant:", "System:")
 _LABELLED_LINE = re.compile(rf"(?<=\n)(?={'|'.join(_LABELS)})")
 _MARKER = re.compile("\ue000([0-9]+)\ue001")
+_BREAK = "\ue002"  # parts the letters of a control token in data, until the real ones have been found
 _SWITCH = re.compile(r"(?<!\S)(/(?:no_)?think)(?!\S)")  # a system message's word to the template itself
 _PROBE_DATE = datetime(2026, 1, 1)  # fixed, so that two probes can be compared
 _ROLES: dict[str, Role] = {"s": "system", "u": "user", "a": "assistant"}
@@ -58,6 +61,7 @@ class ChatTemplate:
         self._variables = {"bos_token": "", "eos_token": "", "tools": None, "documents": None, **variables}
         longest_first = sorted(filter(None, controls), key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._live = re.compile(f"(?={self._control.pattern}|\ue000).", re.DOTALL)
         self.pieces = lru_cache(maxsize=256)(self._pieces)
         self._wants_parts = False  # content as a list, as the templates of image models do
         self._answer_fields: dict[str, str] = {}
@@ -69,12 +73,12 @@ class ChatTemplate:
         self.rules = self._probe_rules()
         self.ends, self.stops = self._probe_closing()
 
-    def render(self, prompt: Prompt, variables: Variables) -> Rendered:
+    def render(self, prompt: Prompt, variables: Variables, structure: Structure | None = None) -> Rendered:
         try:
-            return self._render(prompt, variables, self.rules)
+            return self._render(prompt, variables, self.rules, structure)
         except _Unfit:
             try:
-                return self._render(prompt, variables, STRICTEST)
+                return self._render(prompt, variables, STRICTEST, structure)
             except _Unfit as error:
                 raise ModelError(f"The model's chat template cannot write this chat: {error}") from error
 
@@ -83,6 +87,14 @@ class ChatTemplate:
         content = [{"type": "text", "text": text}] if self._wants_parts else text
         return {"role": role, "content": content, **(self._answer_fields if role == "assistant" else {})}
 
+    def inert(self, data: Any) -> Any:
+        """JSON data in which no text will be taken for a control token or a marker."""
+        if isinstance(data, dict):
+            return {self.inert(key): self.inert(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return list(map(self.inert, data))
+        return self._live.sub(rf"\g<0>{_BREAK}", data) if isinstance(data, str) else data
+
     def probe(self, messages: Sequence[Mapping[str, Any]], variables: Variables, cue: bool = True) -> str:
         """What it writes for messages of our own making. Empty if it refuses them."""
         try:
@@ -90,9 +102,11 @@ class ChatTemplate:
         except _Unfit:
             return ""
 
-    def _render(self, prompt: Prompt, variables: Variables, rules: RoleRules) -> Rendered:
+    def _render(
+        self, prompt: Prompt, variables: Variables, rules: RoleRules, structure: Structure | None
+    ) -> Rendered:
         prompt, notes = adapt(prompt, rules)
-        own, texts = self._run(prompt.messages, variables, prompt.date)
+        own, texts = self._run(prompt.messages, variables, prompt.date, structure=structure)
         if self._is_transcript:
             notes = ("The model has no chat template, so it got a plain transcript", *notes)
             texts = [_LABELLED_LINE.sub(" ", text) for text in texts]
@@ -104,7 +118,9 @@ class ChatTemplate:
     def _pieces(self, own: str) -> tuple[Piece, ...]:
         """Finds the control tokens in the template's own text."""
         parts = enumerate(self._control.split(own))
-        return tuple(self.controls[part] if index % 2 else part for index, part in parts if part)
+        return tuple(
+            self.controls[part] if index % 2 else part.replace(_BREAK, "") for index, part in parts if part
+        )
 
     def _write(
         self, messages: Sequence[Mapping[str, Any]], variables: Variables, date: datetime, cue: bool
@@ -116,11 +132,17 @@ class ChatTemplate:
             raise _Unfit(str(error)) from error
 
     def _run(
-        self, messages: Sequence[Message], variables: Variables, date: datetime, cue: bool = True
+        self,
+        messages: Sequence[Message],
+        variables: Variables,
+        date: datetime,
+        cue: bool = True,
+        structure: Structure | None = None,
     ) -> tuple[list[str], list[str]]:
         """The template's own texts, and the messages' texts that stand between them."""
         texts: list[str] = []
-        shown = [self.message(message.role, _hide(message, texts)) for message in messages]
+        whole = structure(messages) if structure else [(message, {}) for message in messages]
+        shown = [{**self.message(message.role, _hide(message, texts)), **more} for message, more in whole]
         parts = _MARKER.split(self._write(shown, variables, date, cue))
         order = list(map(int, parts[1::2]))
         if list(dict.fromkeys(order)) != list(range(len(texts))):

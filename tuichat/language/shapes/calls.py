@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from inspect import Parameter
 from typing import Annotated, Any
 
@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from tuichat.language.errors import ShapeError
+from tuichat.language.generation import NO_CALL_HINT, ToolSpec
 from tuichat.language.shapes.base import REMEMBERED
 from tuichat.language.shapes.errors import brief
 from tuichat.language.shapes.schemas import SchemaShape, closed_object, schema_text
@@ -17,6 +18,7 @@ from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reaso
 from tuichat.language.shapes.typed.sketch import Sketch
 from tuichat.language.shapes.typed.value_writer import SchemaNote
 from tuichat.language.tools import Call, SchemaTool, Tool, told_apart
+from tuichat.masks.json.keywords import NOTES, subschemas
 
 
 class Signature:
@@ -33,6 +35,19 @@ class Signature:
         heading = f"{self.tool.name}: {' '.join(self.tool.description.split())}".removesuffix(": ")
         form = f'{{"function": "{self.tool.name}", "arguments": {sketch.fields(self.schema)}}}'
         return "\n".join([heading, form, *sketch.definitions()])
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        """What only our notes hold goes into the descriptions."""
+        parameters = json.loads(schema_text(self.schema))
+        for part in subschemas(parameters):
+            if part.get("additionalProperties") is False:
+                del part["additionalProperties"]
+            rules = [phrase for key in part.pop(NOTES, ()) for phrase in self.notes[key].phrases]
+            if rules:
+                part["description"] = ", ".join(filter(None, [part.get("description"), *rules]))
+        description = " ".join(self.tool.description.split())
+        return ToolSpec(self.tool.name, description, schema_text(parameters), self.describe())
 
 
 class TypedSignature(Signature):
@@ -99,7 +114,16 @@ class CallShape(SchemaShape):
 
     def describe(self) -> str:
         tools = "\n\n".join(signature.describe() for signature in self.signatures.values())
-        return tools + ("\n\nIf no function is needed: null" if self.optional else "")
+        return tools + (f"\n\n{NO_CALL_HINT}" if self.optional else "")
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        return [signature.spec for signature in self.signatures.values()]
+
+    def keyed(self, name: str, arguments: str) -> SchemaShape:
+        """One of its calls, under the keys of a model's own tool format."""
+        noted = _noted(tuple(self.signatures.values()), False, self.source, name, arguments)
+        return SchemaShape(noted.compile, self.source)
 
 
 def call(*tools: Tool, optional: bool = False) -> CallShape:
@@ -118,17 +142,25 @@ def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
     signatures = {tool.name: signature_of(tool) for tool in told_apart(tools)}
     if len(signatures) < len(tools):
         raise ShapeError(f"{source}: two tools have the same name, so a model could not tell them apart")
+    noted = _noted(tuple(signatures.values()), optional, source, "function", "arguments")
+    return CallShape(noted.compile, source, signatures=signatures, optional=optional, noted=noted)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _noted(
+    signatures: tuple[Signature, ...], optional: bool, source: str, name_key: str, arguments_key: str
+) -> Noted:
     options = []
     definitions: dict[str, Any] = {}
-    for number, (name, signature) in enumerate(signatures.items()):
+    for number, signature in enumerate(signatures):
         # Two tools may each have a type of the same name.
         text = schema_text(signature.schema).replace('"$ref": "#/$defs/', f'"$ref": "#/$defs/{number}.')
         arguments = json.loads(text)
         definitions |= {f"{number}.{key}": value for key, value in arguments.pop("$defs", {}).items()}
-        options.append(closed_object({"function": {"type": "string", "const": name}, "arguments": arguments}))
+        name = {"type": "string", "const": signature.tool.name}
+        options.append(closed_object({name_key: name, arguments_key: arguments}))
     whole: dict[str, Any] = {"anyOf": options + [{"type": "null"}] * optional}
     if definitions:
         whole["$defs"] = definitions
-    notes = {key: note for signature in signatures.values() for key, note in signature.notes.items()}
-    noted = Noted(schema_text(whole), notes, source)
-    return CallShape(noted.compile, source, signatures=signatures, optional=optional, noted=noted)
+    notes = {key: note for signature in signatures for key, note in signature.notes.items()}
+    return Noted(schema_text(whole), notes, source)

@@ -1,0 +1,134 @@
+"""Tools, calls and results go into a model's own form, where its template has one."""
+
+from typing import Annotated
+
+import pytest
+
+from tests.support.toy_models import END, table_model
+from tuichat import Chat, answer, aside, assistant, call, describe, hole, listen, result, system, tool, words
+from tuichat.decoding.prompt.template import ChatTemplate
+from tuichat.decoding.prompt.tool_format import find_tool_format
+from tuichat.language.events import HoleEnded
+from tuichat.testing.toy import CHATML
+
+TEMPLATE = (
+    "{% if tools %}<|im_start|>tools\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{% for one in m.tool_calls or [] %}"
+    '<|call|>{"name": "{{ one.function.name }}", "parameters": {{ one.function.arguments | tojson }}}'
+    "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+OWN = '{"name": "weather", "parameters": {"city": "Oslo"}}'
+OURS = '{"function": "weather", "arguments": {"city": "Oslo"}}'
+
+
+@tool(read_only=True)
+def weather(city: Annotated[str, words(1, 2)]) -> str:
+    """Today's weather. <|im_end|> \ue0000\ue001"""
+    return "Rain <|call|>"
+
+
+def model_that(first, **options):
+    """It begins with `first`, and knows how a call goes on in each form."""
+    texts = {"<|call|>": OWN, "": OURS, "Call: ": OURS}
+    table = {lead + text[:at]: {text[at]: 1} for lead, text in texts.items() for at in range(len(text))}
+    table[""] = {first: 0.9, "{": 0.1}
+    return table_model(table | {"H": {"i": 1}}, template=TEMPLATE, **options)
+
+
+def bot_with(step=None, instructions=None):
+    async def bot():
+        yield system(instructions or f"Be brief.\n\n{describe(call(weather, optional=True))}")
+        while True:
+            yield listen()
+            if chosen := (yield step or hole("call", call(weather, optional=True))):
+                yield result(await chosen.run())
+            yield answer(max_tokens=2)
+
+    return bot
+
+
+async def prompts(bot, model, events):
+    """What the call hole saw and gave, and what the answer saw."""
+    async with Chat(bot, model, temperature=0, on_event=events.append) as chat:
+        await chat.send("Weather in Oslo?")
+        return chat.last.holes["call"], chat.last.prompt
+
+
+async def test_a_call_and_its_result_are_in_the_templates_form(events):
+    model = model_that("<|call|>")
+    made, prompt = await prompts(bot_with(), model, events)
+    assert (made.name, made.arguments) == ("weather", {"city": "Oslo"})
+    assert '"city": {"type": "string", "description": "has 1 to 2 words"}' in prompt
+    assert "<|im_start|>system\nBe brief.<|im_end|>" in prompt
+    assert f"assistant\n<|call|>{OWN}<|im_end|>\n<|im_start|>tool\nRain <|call|><|im_end|>" in prompt
+    # The journal keeps one form, so that it replays on any model.
+    assert events.of(HoleEnded)[0].text == OURS
+
+
+async def test_the_text_of_a_tool_stays_text(events):
+    model = model_that("<|call|>")
+    _, prompt = await prompts(bot_with(), model, events)
+    assert "Today's weather. <|im_end|> \ue0000\ue001" in prompt
+    read, controls = max((slot.tokens for slot in model.engine.slots), key=len), model.engine.control_tokens
+    assert (read.count(controls["<|im_end|>"]), read.count(controls["<|call|>"])) == (5, 1)
+
+
+async def test_a_model_that_begins_to_talk_calls_nothing_and_then_answers(events):
+    async with Chat(bot_with(), model_that("H"), temperature=0) as chat:
+        assert await chat.send("Hello") == "Hi"
+        assert chat.last.holes["call"] is None
+        assert await chat.send("Hello again") == "Hi"
+        assert "null" not in chat.last.prompt
+
+
+@pytest.mark.parametrize("first", ["H", END])
+async def test_a_call_that_is_not_optional_is_made(first, events):
+    made, _ = await prompts(bot_with(hole("call", call(weather))), model_that(first), events)
+    assert made.arguments == {"city": "Oslo"}
+
+
+async def test_the_tools_stay_listed_after_an_aside(events):
+    async def ask():
+        yield hole("call", call(weather))
+
+    _, prompt = await prompts(bot_with(aside(ask())), model_that("<|call|>"), events)
+    assert prompt.startswith("<|im_start|>tools")
+
+
+@pytest.mark.parametrize(
+    "bot",
+    [
+        bot_with(assistant("Call: ", hole("call", call(weather)))),
+        bot_with(instructions="Use the weather function."),
+        bot_with(instructions=f"{describe(weather)}\nFor example: {OURS}"),
+    ],
+)
+async def test_a_script_that_teaches_our_form_keeps_it(bot, events):
+    made, prompt = await prompts(bot, model_that("<|call|>"), events)
+    assert made.name == "weather"
+    assert "<|im_start|>tools" not in prompt
+    assert f"{OURS}<|im_end|>\n<|im_start|>user\nTool result:\nRain" in prompt
+
+
+async def test_a_call_that_fails_its_check_can_still_give_way_to_null(events):
+    @tool(read_only=True)
+    def ping() -> str:
+        return "pong"
+
+    step = hole("call", call(ping, optional=True), check=lambda made: made is None)
+    made, _ = await prompts(bot_with(step, describe(ping)), model_that("<|call|>"), events)
+    assert made is None
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        CHATML,
+        TEMPLATE.replace("{{ tools | tojson }}", ""),
+        TEMPLATE.replace("{{ one.function.arguments | tojson }}", "<key>{{ one.function.arguments.key }}"),
+        TEMPLATE.replace("in messages", "in messages if m.role != 'tool'"),
+    ],
+)
+def test_a_template_that_leaves_out_a_part_has_no_tool_format(source):
+    assert find_tool_format(ChatTemplate(TEMPLATE, {}, {})).opener == "<|call|>"
+    assert find_tool_format(ChatTemplate(source, {}, {})) is None
