@@ -120,11 +120,10 @@ def device_name(native: str) -> str:
 
 
 def _ggml(name: str, returns: Any, *arguments: object) -> Any:
-    """Calls a function of ggml's device API, which llama-cpp-python does not wrap."""
-    bindings = importlib.import_module("llama_cpp._ggml")
-    home = bindings.libggml
-    if not hasattr(home, f"ggml_backend_{name}"):  # Windows does not look in a library's dependencies
-        home = bindings.ctypes_ext.load_shared_library("ggml-base", bindings.libggml_base_path)
-    function = home[f"ggml_backend_{name}"]
+    """Calls a function of ggml's device API, which llama-cpp-python does not wrap.
+
+    It is looked up through libllama: the package's own handle is of a copy, with its own list of devices.
+    """
+    function = library().llama_cpp._lib[f"ggml_backend_{name}"]
     function.restype = returns
     return function(*arguments)
