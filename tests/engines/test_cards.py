@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from tests.engines.test_checkpoints import with_images
 from tests.support.architectures import GGUFS, random_checkpoint, random_gguf
+from tuichat import Chat
 from tuichat.cli.main import tuichat
 from tuichat.engines import devices, hardware, llama, llama_library, nvidia, transformers
 from tuichat.engines.gguf_header import read_header
@@ -110,6 +111,13 @@ def test_an_unused_gpu_is_said_with_the_command_that_mends_it(
     assert "its driver does not start (CUDA error 803)" in said(tiny_engine, tiny)[1]
     driver(visible=())
     assert "GPU" not in said(tiny_engine, tiny)[1]
+
+
+async def test_a_program_is_warned_of_an_unused_gpu(driver, tiny):
+    driver(version=12040)
+    with pytest.warns(RuntimeWarning, match="though this machine has a GPU"):
+        async with Chat("chat", tiny("llama3"), engine="transformers", max_tokens=1) as chat:
+            await chat.send("Hi")
 
 
 def test_a_gpu_with_no_room_is_said():

@@ -46,7 +46,7 @@ def folder(tiny, tmp_path):
 
 def logits_of(model):
     with torch.inference_mode():
-        return model.eval()(input_ids=torch.tensor([TOKENS]), use_cache=False).logits[0].numpy()
+        return model.eval()(input_ids=torch.tensor([TOKENS]), use_cache=False).logits[0].float().numpy()
 
 
 def plain(folder):

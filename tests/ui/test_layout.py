@@ -120,6 +120,22 @@ def test_the_status_line_has_every_fact(width):
     assert line.startswith("granite-3b · llama.cpp · cuda:0 2.6/80 GB · 61 tok/s · context 812/8192")
 
 
+@pytest.mark.parametrize(
+    ("model", "memory", "told"),
+    [
+        (ModelInfo("m", "transformers", "cpu", 8192, gpu_unused=True), None, "cpu (GPU unused)"),
+        (
+            ModelInfo("gemma-4-26b", "llama.cpp", "cuda:0,1 + 30% cpu", 32768),
+            MemoryUsed(45 * 2**30, 48 * 2**30),
+            "cuda:0,1 + 30% cpu 45.0/48 GB",
+        ),
+    ],
+)
+def test_the_status_line_says_where_the_model_is(model, memory, told):
+    [line] = lines([status_row(Status(model, memory=memory, speed=12), "F1", 78)])
+    assert told in line
+
+
 def test_a_download_shows_its_size():
     status = Status(progress=Progress("Downloading x", 500_000_000, 2_100_000_000, "bytes"))
     [line] = lines([status_row(status, "F1", 78)])

@@ -46,6 +46,7 @@ class Engine(ABC):
     bos: int | None  # set if the tokenizer starts each text with it
     cache: KVCache
     sampling: Mapping[str, float] = {}  # what the model's files recommend
+    gpu_unused = False  # there is one, and the user did not ask for the CPU
     notes: Sequence[str] = ()  # what the user should know about how it runs
     batch = 32  # tokens a step; small enough for Stop to be prompt
     sequences = 8  # slots a step

@@ -83,6 +83,7 @@ class LlamaEngine(Engine):
             raise UnreadableGguf(path, "its header is not that of a model") from error
         placement = load_placed(partial(self._load, cancelled), sizes, cards, device, context)
         self.notes = placement_notes(placement, cards, device, llama_library.gpu_fix())
+        self.gpu_unused = bool(self.notes and not placement.cards)
 
     def _load(self, cancelled: Callable[[], bool], placement: Placement) -> None:
         self.device, self.context = str(placement), placement.context

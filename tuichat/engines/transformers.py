@@ -140,6 +140,7 @@ class TransformersEngine(Engine):
         load = partial(self._load, folder, config, adapter, layout)
         placement = load_placed(load, sizes, cards, device, context)
         notes = placement_notes(placement, cards, device, hardware.torch_fix())
+        self.gpu_unused = bool(notes and not placement.cards)
         if method in UNPACKED:
             notes.append(f"Its {method} weights are unpacked as they load; a GGUF would take less memory.")
         if adapter == folder:

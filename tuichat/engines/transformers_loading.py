@@ -1,6 +1,7 @@
 """Loads a checkpoint's parts with transformers: quietly, from disk alone, and running none of its code."""
 
 import copy
+import logging
 import os
 import tempfile
 import warnings
@@ -21,6 +22,7 @@ _SAFE = {"trust_remote_code": False, "local_files_only": True}
 _library: Any = transformers
 _library.logging.set_verbosity(_library.logging.CRITICAL)
 _library.logging.disable_progress_bar()
+logging.getLogger("accelerate").setLevel(logging.ERROR)
 
 
 def _refuse_kernel(name: str, **_: object) -> NoReturn:

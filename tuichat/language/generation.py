@@ -206,13 +206,14 @@ def thought_in(spans: Iterable[Span]) -> str:
 class ModelInfo:
     name: str
     engine: str  # "llama.cpp", "transformers", "remote" or "scripted"
-    device: str  # the real one: "cpu", "cuda:0", "mps", or a server's host
+    device: str  # the real one: "cpu", "cuda:0,1", "cuda:0 + 30% cpu", "mps", or a server's host
     context: int
     converted: bool = False
-    notes: tuple[str, ...] = ()  # why other entries or engines were passed over
+    notes: tuple[str, ...] = ()  # why other entries, engines or devices were passed over
     # Hole options from its entry and its own files, for holes and chats that set none.
     defaults: dict[str, Any] = field(default_factory=dict, hash=False)
     thinks: bool = False  # its template shows that it does, unless it is told not to
+    gpu_unused: bool = False  # it fell back to the CPU; the notes say why
 
 
 @dataclass(frozen=True, slots=True)

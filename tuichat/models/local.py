@@ -44,6 +44,7 @@ class LocalModel(Model):
             converted,
             tuple(notes),
             thinks=self._decoder.prompter.thinks,
+            gpu_unused=engine.gpu_unused,
         )
         self._scheduler = Scheduler(engine, self._decoder.ends)
         self._thread = EngineThread()

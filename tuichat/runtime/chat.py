@@ -21,7 +21,7 @@ from tuichat.journal.records import Details, HoleRecord, Record, Setup, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language.attachments import split_files
 from tuichat.language.errors import ChatEnded, Denied, ModelError, ScriptError, TuichatError
-from tuichat.language.events import Approval, Event, Notice, Rebuilt
+from tuichat.language.events import Approval, Event, ModelReady, Notice, Rebuilt
 from tuichat.language.generation import ModelOptions, Span
 from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaults
 from tuichat.language.scope import BotFiles, function_as_bot
@@ -508,3 +508,7 @@ def _finished_opening(path: Sequence[Turn]) -> Turn | None:
 def _warn(event: Event) -> None:
     if isinstance(event, Notice) and event.warning:
         warnings.warn(event.text, RuntimeWarning, stacklevel=1)
+    elif isinstance(event, ModelReady) and event.info.gpu_unused:
+        warnings.warn(
+            " ".join([f"Using {event.info.name}.", *event.info.notes]), RuntimeWarning, stacklevel=1
+        )

@@ -48,13 +48,12 @@ def status_row(status: Status, help_key: str, width: int, cases: Fragment | None
 def _facts(status: Status) -> list[Fragment]:
     if not (model := status.model):
         return []
-    memory = status.memory
-    facts = [
-        Fragment(model.engine + (" (converted)" if model.converted else "")),
-        Fragment(
-            model.device + (f" {memory.used / 2**30:.1f}/{memory.total / 2**30:.0f} GB" if memory else "")
-        ),
-    ]
+    device = (
+        Fragment(f"{model.device} (GPU unused)", "warning") if model.gpu_unused else Fragment(model.device)
+    )
+    if memory := status.memory:
+        device = Fragment(f"{model.device} {memory.used / 2**30:.1f}/{memory.total / 2**30:.0f} GB")
+    facts = [Fragment(model.engine + (" (converted)" if model.converted else "")), device]
     if status.speed:
         facts.append(Fragment(f"{status.speed:.{0 if status.speed >= 10 else 1}f} tok/s"))
     used = min(status.context_used, model.context)

@@ -187,7 +187,7 @@ class Session:
             case messages.KernelDied(reason):
                 self.note(reason, "warning")
             case events.ModelReady(info) if info.notes:
-                self.note(_why_this_model(info))
+                self.note(_why_this_model(info), "warning" if info.gpu_unused else "note")
             case messages.ScriptLoaded(reloaded=True):
                 self.flash(f"Reloaded {self.bot.name}.", "success")
             case messages.Exported(path):
