@@ -20,7 +20,7 @@ async def odds_of(shape, table, opening=""):
 
 @pytest.mark.parametrize("shape", [choice("yes", "no", "theft"), Literal["yes", "no", "theft"]])
 async def test_spellings_of_an_option_add_up_and_other_words_count_for_none(shape):
-    table = {LABEL.strip(): {" The": 0.5, " yes": 0.3, " Yes": 0.1, " no": 0.1}}
+    table = {LABEL.strip(): {" Well": 0.5, " yes": 0.3, " Yes": 0.1, " no": 0.1}}
     assert await odds_of(shape, table, LABEL) == (
         "yes",
         {"yes": (0.8, 0.8), "no": (0.2, 0.2), "theft": (0, 0)},
@@ -53,3 +53,8 @@ async def test_the_words_for_a_truth_count_for_it():
 
 async def test_other_shapes_have_no_bars():
     assert await odds_of(int, {"": {"7": 1}}) == ("7", {})
+
+
+async def test_part_of_a_word_in_another_case_gives_a_range():
+    _, odds = await odds_of(choice("status", "refund"), {"": {"status": 0.6, "Ref": 0.4}})
+    assert odds == {"status": (0.6, 0.6), "refund": (0, 0.4)}

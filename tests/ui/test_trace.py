@@ -197,6 +197,7 @@ async def test_a_choice_has_bars_and_is_set_from_a_list(bot):
         await user.emit(Inspected("h", "Who?", tokens))
         for text in ("48.0% ✓ taken", "32.0%", "0–20%", "token 2 of 2"):
             assert text in user.words
+        assert "more options" not in user.words
         await user.press("s")
         await user.press(*"top", "down", "enter")
         assert user.sent(SetHole) == [SetHole("h", "top off")]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tuichat.decoding.sampler import best
-from tuichat.decoding.shares import shares
+from tuichat.decoding.shares import Shares
 from tuichat.engines.base import Engine, Logits
 from tuichat.language.generation import Alternative, Token
 
@@ -16,7 +16,7 @@ _ALTERNATIVES = 5
 
 class Inspector:
     def __init__(self, engine: Engine) -> None:
-        self._vocabulary = engine.vocabulary
+        self._shares = Shares(engine.vocabulary)
         self._spellings = engine.vocabulary.tokens
         self._names = {token: text for text, token in engine.control_tokens.items()}
 
@@ -53,9 +53,7 @@ class Inspector:
         """Adds the options' shares to what was `seen` at each step. `before` is the hole's earlier tokens."""
         written, tokens = b"".join(self._spellings[token] for token in before), []
         for one, (token, logits) in zip(seen, steps, strict=True):
-            tokens.append(
-                replace(one, shares=shares(options, self._vocabulary, healed, written, token, logits))
-            )
+            tokens.append(replace(one, shares=self._shares.at(options, healed, written, token, logits)))
             written += self._spellings[token]
         return tuple(tokens)
 

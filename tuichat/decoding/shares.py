@@ -1,13 +1,14 @@
 """How the model's odds at one token divide among the options of a choice. It takes no forward pass.
 
-A token counts if the mask would allow it, or if it is the option's next whole word in another case or after a
+A token counts if the mask would allow it, or if it begins the option's next word in another case or after a
 space. An option that begins a longer one gets every token that does not lead on, as in `scoring.py`.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tuichat.decoding.sampler import log_total
 from tuichat.engines.base import Logits
 from tuichat.language.generation import Share
 from tuichat.language.shapes.spellings import WRAPPERS
+from tuichat.masks.errors import MaskError
 from tuichat.masks.vocabulary import Vocabulary
 
 _LONGEST_TOKEN = 32  # bytes that are tried
@@ -23,40 +25,66 @@ _WORD = re.compile(rb"[ _-]?[A-Za-z0-9\x80-\xff]+")
 _SPACES = bytes.maketrans(b"_-", b"  ")
 
 
-def shares(
-    options: Mapping[str, str],
-    vocabulary: Vocabulary,
-    healed: bytes,
-    written: bytes,
-    token: int,
-    logits: Logits,
-) -> tuple[Share, ...]:
-    """`options` is as in `Shape`. `written` is the model's text before `token`, `healed` included."""
-    owed, value = healed[len(written) :], written[len(healed) :]
-    rests = _rests(options, value)
-    leads: dict[int, set[str]] = defaultdict(set)
-    for spelling, rest in rests.items():
-        for text in _next_texts(rest, is_first=not value):
-            if (other := _ids(vocabulary).get(owed + text)) is not None:
+class Shares:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._next_tokens = lru_cache(maxsize=4096)(self._find_next_tokens)
+
+    @cached_property
+    def _ids(self) -> dict[bytes, int]:
+        special = self._vocabulary.special
+        return {text: token for token, text in enumerate(self._vocabulary.tokens) if token not in special}
+
+    def at(
+        self,
+        options: Mapping[str, str],
+        healed: bytes,
+        written: bytes,
+        token: int,
+        logits: Logits,
+    ) -> tuple[Share, ...]:
+        """`options` is as in `Shape`. `written` is the model's text before `token`, `healed` included."""
+        owed, value = healed[len(written) :], written[len(healed) :]
+        rests = _rests(options, value)
+        leads: dict[int, set[str]] = defaultdict(set)
+        sure = {token}
+        for spelling, rest in rests.items():
+            for other, is_sure in self._next_tokens(owed, rest, not value):
                 leads[other].add(options[spelling])
-    if token not in vocabulary.special:
-        after = (written + vocabulary.tokens[token])[len(healed) :]
-        if onward := _rests(options, after):
-            leads[token] = {options[spelling] for spelling in onward}
-    whole = {options[spelling] for spelling, rest in rests.items() if not rest}
-    if token not in leads and not whole:
-        return ()
-    groups: dict[tuple[frozenset[str], bool], list[float]] = defaultdict(list)
-    for other, reached in leads.items():
-        groups[frozenset(reached), other == token].append(logits.item(other))
-    if whole:
-        groups[frozenset(whole), token not in leads].append(log_total(np.delete(logits, list(leads))))
-    weights = {group: np.logaddexp.reduce(values) for group, values in groups.items()}
-    total = np.logaddexp.reduce(list(weights.values()))
-    return tuple(
-        Share(tuple(sorted(reached)), float(np.exp(weight - total)), taken)
-        for (reached, taken), weight in weights.items()
-    )
+                sure.update([other] * is_sure)
+        if token not in self._vocabulary.special:
+            after = (written + self._vocabulary.tokens[token])[len(healed) :]
+            if onward := _rests(options, after):
+                leads[token] = {options[spelling] for spelling in onward}
+        whole = {options[spelling] for spelling, rest in rests.items() if not rest}
+        if token not in leads and not whole:
+            return ()
+        groups: dict[tuple[frozenset[str], bool, bool], list[float]] = defaultdict(list)
+        for other, reached in leads.items():
+            groups[frozenset(reached), other == token, other in sure].append(logits.item(other))
+        if whole:
+            groups[frozenset(whole), token not in leads, True].append(
+                log_total(np.delete(logits, list(leads)))
+            )
+        weights = {group: np.logaddexp.reduce(values) for group, values in groups.items()}
+        total = np.logaddexp.reduce(list(weights.values()))
+        return tuple(
+            Share(tuple(sorted(reached)), float(np.exp(weight - total)), taken, is_sure)
+            for (reached, taken, is_sure), weight in weights.items()
+        )
+
+    def _find_next_tokens(self, owed: bytes, rest: bytes, is_first: bool) -> list[tuple[int, bool]]:
+        """Those that lead on into `rest`, each with whether it is sure to: " The" may not become " Theft"."""
+        starts = (owed + rest[:size] for size in range(1, min(len(rest), _LONGEST_TOKEN) + 1))
+        tokens = [(self._ids[start], True) for start in starts if start in self._ids]
+        word = found[0] if (found := _WORD.match(rest)) else b""
+        cases = {word, word.lower(), word.title(), word.upper()} - {b""}
+        for text in {owed + gap + case for case in cases for gap in (b"", b" " * is_first)}:
+            with suppress(MaskError):
+                first = self._vocabulary.tokenize(text)[0]
+                if len(start := self._vocabulary.tokens[first]) > len(owed) and start.strip():
+                    tokens.append((first, start == text))
+        return tokens
 
 
 def _rests(options: Mapping[str, str], value: bytes) -> dict[str, bytes]:
@@ -74,15 +102,3 @@ def _rests(options: Mapping[str, str], value: bytes) -> dict[str, bytes]:
 
 def _folded(data: bytes) -> bytes:
     return data.lstrip(_LEAD).lower().translate(_SPACES)
-
-
-def _next_texts(rest: bytes, is_first: bool) -> Iterator[bytes]:
-    yield from (rest[:size] for size in range(1, min(len(rest), _LONGEST_TOKEN) + 1))
-    if found := _WORD.match(rest):
-        for word in (found[0], found[0].lower(), found[0].title(), found[0].upper()):
-            yield from (word, b" " + word) if is_first else (word,)
-
-
-@lru_cache(maxsize=2)
-def _ids(vocabulary: Vocabulary) -> dict[bytes, int]:
-    return {text: token for token, text in enumerate(vocabulary.tokens) if token not in vocabulary.special}

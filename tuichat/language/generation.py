@@ -124,6 +124,7 @@ class Share:
     options: tuple[str, ...]
     probability: float
     taken: bool
+    is_sure: bool = True  # False for a token that the mask forbids, and that may begin another word
 
 
 @dataclass(frozen=True, slots=True)

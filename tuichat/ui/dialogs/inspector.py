@@ -18,7 +18,7 @@ from tuichat.ui.widgets.blocks import Sheet
 from tuichat.ui.widgets.lines import Caption
 
 _MARGIN = [Fragment(" ")]
-_SHARES = "the model's odds among the options alone, before temperature"
+_SHARES = "shares among the tokens that begin an option, before temperature"
 
 
 class InspectorDialog(Dialog):
@@ -99,9 +99,14 @@ class InspectorDialog(Dialog):
             self.odds = option_odds(self.hole.start.options, self.tokens)
             self.options.renew()
             self.value.selected = str(look.decisive(self.tokens, self.hole))
-            if self.tokens:  # it can be scrolled to only once the tokens have their height
-                self.call_after_refresh(lambda: self.value.select(self.value.selected))
+            if self.tokens:
+                self.call_after_refresh(self._settle)
         super().sync()
+
+    def _settle(self) -> None:
+        """Scrolling and the hints need the heights that the tokens and the options have been given."""
+        self.value.select(self.value.selected)
+        self.sync()
 
     def _prompt_rows(self, width: int) -> list[Row]:
         if self.found and self.found.prompt:

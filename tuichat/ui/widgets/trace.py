@@ -39,15 +39,17 @@ class TraceView(BlockView, can_focus=True):
         label = self.session.keys.label
         target = self.current() or ""
         fold = self.session.timeline.fold_at(target)
+        has_line = True
         if fold and fold.id == target:
             own = [(label("inspect"), "fold" if fold.is_open else "open")]
+            has_line = isinstance(fold, ForkBlock | BranchBlock)
         else:
             own = [(label("inspect"), "inspect"), (label("set_hole"), "set its value")]
         return [
             (label("previous") + label("next"), "select"),
             *own,
             *([(label("pick"), "pick as winner")] if _sample_around(fold) else ()),
-            (label("go_to_line"), "go to its line"),
+            *([(label("go_to_line"), "go to its line")] if has_line else ()),
             (label("stop"), "back"),
             (label("zoom"), "zoom"),
         ]
