@@ -364,6 +364,14 @@ async def test_the_first_word_of_a_preamble_does_not_pass_for_an_option():
     assert (await fill(table_model(table), choice("insult", "praise"))).text == "praise"
 
 
+@pytest.mark.parametrize(("goes_on", "value"), [(0.01, "happy"), (0.3, "angry"), (0.9, "angry")])
+async def test_a_word_that_only_begins_an_option_keeps_the_odds_that_it_goes_on(goes_on, value):
+    table = {"Is": {" a": 0.9, " happy": 0.1}, "Is a": {" friend": 1 - goes_on, "ngry": goes_on}}
+    result = await fill(table_model(table), choice("happy", "angry"), opening="Is ", inspect=True)
+    assert result.text == value
+    assert max(result.tokens[0].shares, key=lambda share: share.probability).options == (value,)
+
+
 async def test_a_lone_space_does_not_outbid_the_options():
     table = {"Is:": {" The": 0.9, " ": 0.05, " status": 0.02, " refund": 0.01}, "Is: ": {"refund": 1, "7": 9}}
     assert (await fill(table_model(table), choice("status", "refund"), opening="Is: ")).text == "status"

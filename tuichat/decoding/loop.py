@@ -32,6 +32,8 @@ from tuichat.masks.matcher import Matcher
 _PENALTY_WINDOW = 64
 _OVERRIDDEN = 0.01  # of the model's probability; a mask that keeps less has overridden it
 _MOST_OVERRIDES = 3
+_FALSE_STARTS = 4  # that are looked into, for one option
+_MEANT = math.log(0.5)
 _PROSE = 64  # tokens; a shorter text may well be a name or a title, and end on a word
 
 
@@ -93,6 +95,7 @@ class TokenLoop:
         self._way_out: _WayOut | None = None
         self._shown = 0
         self._latest: tuple[int, Logits] | None = None  # the logits after so many tokens
+        self._discounts: dict[int, float] = {}  # the false starts at the latest choice
         self.sampler = Sampler(self._matcher, plan.ends, request.sampling, plan.random)
         self.writing = Writing(vocabulary, plan.healed, request.stop, request.stop_at)
         self._speller = Speller(
@@ -196,7 +199,8 @@ class TokenLoop:
             if self._latest is None or self._latest[0] != len(self.tokens):
                 self._latest = len(self.tokens), (yield from self._logits())
             logits = self._latest[1]
-            chosen = yield from self._sample(self._penalized(logits))
+            self._discounts = {}
+            chosen = yield from self._sample_meant(self._penalized(logits))
             if self._on_choice:
                 self._on_choice(self, logits, best(logits) if isinstance(chosen, Spelling) else chosen)
             choice = self.describe(chosen, logits)
@@ -209,7 +213,8 @@ class TokenLoop:
         allows = (lambda token: True) if spelling else self.sampler.allows
         seen = tuple(inspector.sampled(*step, allows) for step in steps) if inspector else ()
         if inspector and (options := self._plan.request.shape.options):
-            seen = inspector.in_choice(seen, steps, options, self._plan.healed, self.tokens)
+            meant = [(token, self._discounted(odds)) for token, odds in steps[:1]] + steps[1:]
+            seen = inspector.in_choice(seen, meant, options, self._plan.healed, self.tokens)
         token = chosen if isinstance(chosen, int) else best(logits)
         return Choice(token, seen, spelling, self._logprobs(steps) if self._plan.request.scored else ())
 
@@ -252,14 +257,35 @@ class TokenLoop:
         special = self._plan.engine.vocabulary.special
         return penalize(logits, [token for token in recent if token not in special], penalty)
 
+    def _sample_meant(self, logits: Logits) -> Reads[int | Spelling]:
+        """Draws again after a false start, which keeps only the odds that the model would have gone on."""
+        overrides = len(self.overrides)
+        while True:
+            chosen = yield from self._sample(self._discounted(logits))
+            if (
+                isinstance(chosen, Spelling)
+                or chosen in self._discounts
+                or len(self._discounts) == _FALSE_STARTS
+            ):
+                return chosen
+            if (discount := (yield from self._speller.goes_on(chosen))) > _MEANT:
+                return chosen
+            self._discounts[chosen] = discount
+            del self.overrides[overrides:]
+
+    def _discounted(self, logits: Logits) -> Logits:
+        if not self._discounts:
+            return logits
+        logits = logits.copy()
+        logits[list(self._discounts)] += list(self._discounts.values())
+        return logits
+
     def _sample(self, logits: Logits) -> Reads[int | Spelling]:
         request = self._plan.request
         is_judged = not request.shape.is_free_text and self.writing.spent >= request.min_tokens
         if is_judged and (own := (yield from self._speller.choose(logits, self._is_affordable))) is not None:
             return own
         token = self.sampler.choose(logits)
-        if is_judged and self._speller.is_lone_space(token):
-            token = self.sampler.choose_other(logits, self._speller.is_lone_space) or token
         if self.is_too_early(token):
             other = self.sampler.choose_other(logits, self.is_too_early)
             return token if other is None else other

@@ -12,9 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from tuichat.decoding.sampler import Sampler, best, top
+from tuichat.decoding.sampler import Sampler, best, log_total, top
 from tuichat.decoding.sequence import Reads
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
@@ -168,8 +166,6 @@ class Speller:
             return drawn
         floor = logits[best(logits)] - _NEGLIGIBLE
         for token in dict.fromkeys([drawn, *top(logits, _CANDIDATES).tolist()]):
-            if self.is_lone_space(token):
-                continue
             if self._sampler.allows(token) or logits[token] < floor:
                 break
             reading = yield from self._look_ahead(reader, 0, token, logits)
@@ -179,19 +175,24 @@ class Speller:
                 break
         return None
 
-    def is_lone_space(self, token: int) -> bool:
-        """Is it a healed space alone, though only words can follow and they have tokens with the space?
+    def goes_on(self, token: int) -> Reads[float]:
+        """For a first token that is only a part of an option's word, the logprob that the model finishes it.
 
-        Its odds are for what else a model writes after one, such as a digit, and would outbid the options.
+        The odds of the article ` a`, or of a lone space, are for other words, and would go to `angry`.
         """
-        spellings = self._vocabulary.tokens
-        if not (self._shape.reader and self._writing.owed == spellings[token] == b" "):
-            return False
+        if not self._shape.options or self._writing.data or (text := self._text(token)) is None:
+            return 0
+        rests = [one[len(text) :] for one in map(str.encode, self._shape.options) if one.startswith(text)]
+        if not rests or not all(rest[:1].isalnum() for rest in rests) or text[-1:].isdigit():
+            return 0
+        if (ahead := (yield from self._logits_after([token]))) is None:
+            return 0
+        reader, longer = self._shape.reader, text + self._vocabulary.tokens[best(ahead)]
+        if text and reader and reader(longer.decode(errors="ignore"), False) is not None:
+            return 0  # it may be another spelling
         twin = self._matcher.copy()
         twin.consume(token)
-        firsts = {spellings[one][:1] for one in np.flatnonzero(twin.allowed()).tolist()}
-        joined = {spellings[one][1:2] for one in np.flatnonzero(self._matcher.allowed()).tolist()}
-        return firsts <= joined and all(map(bytes.isalpha, firsts))
+        return log_total(ahead[twin.allowed()]) - log_total(ahead)
 
     def _in_number(
         self, start: int, logits: Logits, fits_budget: Callable[[int], bool]
