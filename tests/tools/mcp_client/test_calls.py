@@ -209,7 +209,7 @@ async def test_any_content_becomes_bounded_plain_text(servers):
         {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAAA"}},
         {"type": "resource_link", "uri": "file:///c", "name": "c"},
     ]
-    assert (await raw(content=content)).splitlines() == [
+    assert (await raw(content=content, structuredContent={"data": "AAAA"})).splitlines() == [
         "ab",
         "[image/png data, which is left out]",
         "inside",

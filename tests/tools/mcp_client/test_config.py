@@ -118,7 +118,13 @@ def test_settings_are_no_secrets(servers, tmp_path):
     ]
     env = {"NODE_ENV": "production", "USE_AUTH": "true", "PORT": 8080, "API": "https://api.example/v1"}
     servers.add(command="npx", args=args, env=env | {"GIT_AUTHOR_NAME": "Amara"})
-    text = f"{args} {env} Amara"
+    servers.add(
+        "b",
+        command="docker",
+        args=["-v", "/home/me:/projects", "-e", "MY_TOKEN", "dist/index.js"],
+        env={"MY_TOKEN": "hunter2", "MAX_TOKENS": 4096},
+    )
+    text = f"{args} {env} Amara /projects MY_TOKEN dist/index.js 4096"
     assert Redactor(Config().usable())(text) == text
 
 

@@ -145,7 +145,7 @@ class _EntryReader:
             env=self._table("env"),
             cwd=self._folder / (_path(self._text(written["cwd"], "cwd")) if "cwd" in written else ""),
             url=url,
-            headers={key: value.strip() for key, value in self._table("headers").items()},
+            headers={key: " ".join(value.split()) for key, value in self._table("headers").items()},
             variables=self._variables,
             read_only=self._list("readOnly"),
             timeout=self._timeout() or DEFAULT_TIMEOUT,
@@ -158,6 +158,7 @@ class _EntryReader:
 
     def _timeout(self) -> float:
         timeout = self._written.get("timeout", 0)
+        timeout = int(timeout) if isinstance(timeout, str) and timeout.isdecimal() else timeout
         if type(timeout) not in (int, float) or not 0 <= timeout <= MAX_TIMEOUT * 1000:
             raise ValueError(f'"timeout" must be a number of seconds, up to {MAX_TIMEOUT}')
         return float(timeout / 1000 if timeout > MAX_TIMEOUT else timeout)

@@ -11,7 +11,7 @@ MAX_RESULT = 20_000  # characters
 
 def text_of(result: types.CallToolResult, redact: Redactor) -> str:
     parts = [_part(block) for block in result.content]
-    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
+    if result.structured_content is not None and not parts:  # else it only repeats them
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     text = redact("\n".join(parts))  # before the cut, which could leave half a secret
     extra = len(text) - MAX_RESULT

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.calls import call
+from tuichat.language.shapes.schemas import closed_object
 from tuichat.language.tools import SchemaTool
 from tuichat.tools.cleaning import one_line
 from tuichat.tools.mcp_client.redaction import Redactor
@@ -25,7 +26,7 @@ class Listed:
     server: str
     name: str
     description: str = ""
-    schema: dict[str, Any] = field(default_factory=dict)
+    schema: dict[str, Any] = field(default_factory=lambda: closed_object({}))
 
 
 def plain_name(name: str) -> str:

@@ -52,8 +52,7 @@ class ServerProcess:
         arguments = ["-c", _REPORT_PID, "sh", self._program(), *entry.command[1:]]
         parameters = StdioServerParameters(command="/bin/sh", args=arguments, env=entry.env, cwd=entry.cwd)
         ours, theirs = os.pipe()
-        watched = threading.Event()
-        reader = threading.Thread(target=self._read_log, args=(ours, watched), daemon=True)
+        reader = threading.Thread(target=self._read_log, args=(ours,), daemon=True)
         reader.start()
         try:
             with os.fdopen(theirs, "w") as errlog:
@@ -61,10 +60,19 @@ class ServerProcess:
                     try:
                         yield streams
                     finally:
-                        if watched.wait(1) and self._watchdog and self._watchdog.stdin:
-                            self._watchdog.stdin.close()
+                        self._release_watchdog()  # it waits less than the SDK would
         finally:
-            await in_thread(lambda job: (self._watchdog and self._watchdog.wait(), reader.join(1)))
+            await in_thread(lambda job: self._wait(reader))
+
+    def _release_watchdog(self) -> None:
+        if self._watchdog and self._watchdog.stdin:
+            self._watchdog.stdin.close()
+
+    def _wait(self, reader: threading.Thread) -> None:
+        reader.join(1)  # a process that has left the group may keep the pipe open
+        self._release_watchdog()
+        if self._watchdog:
+            self._watchdog.wait()
 
     def _program(self) -> str:
         entry = self._entry
@@ -78,7 +86,7 @@ class ServerProcess:
             f"there is no program {program.partition(' ')[0]!r}: install it, or give its full path"
         )
 
-    def _read_log(self, descriptor: int, watched: threading.Event) -> None:
+    def _read_log(self, descriptor: int) -> None:
         with os.fdopen(descriptor, "rb") as pipe:
             if (first := pipe.readline().strip()).isdigit():
                 self._pid, nowhere = int(first), subprocess.DEVNULL
@@ -86,6 +94,5 @@ class ServerProcess:
                     _WATCHDOG.format(self._pid), shell=True, start_new_session=True,
                     stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere,
                 )  # fmt: skip
-            watched.set()
             while chunk := pipe.read1():
                 self._log = (self._log + chunk)[-LOG_TAIL:]

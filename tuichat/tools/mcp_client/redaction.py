@@ -19,7 +19,7 @@ SHORTEST = 4  # of a value whose name says that it is a secret
 SHORTEST_UNNAMED = 7
 
 _SECRET_NAME = re.compile(
-    r"key|token|secret|pass|(?<=[_-])pwd|auth(?!or(?!iz))|cred|cookie|\bpat\b|_pat\b", re.I
+    r"key(?!word|board)|token(?!s)|secret|pass|(?<=[_-])pwd|auth(?!or(?!iz))|cred|cookie|\bpat\b|_pat\b", re.I
 )
 _SETTING_NAME = re.compile(
     r"(dir|directory|folder|path|repo|repository|root|zone|\btz|tools?|toolsets|host|region|level|accept|type)$",
@@ -29,11 +29,12 @@ _SETTING = re.compile(
     r"""-{1,2}[a-z][a-z-]*                                      # a flag
     | [A-Za-z][a-z]{0,11} | [A-Z]{1,8}                          # a word
     | (@[a-z-]+/|mcp/)[a-z-]+(@[\w.]+)? | [a-z_-]*(mcp|server)[a-z_-]*(@[\w.]+)?  # a package
+    | (/[a-z_.-]+)+/? | [\w./-]+\.[a-z]{2,6}                    # a path in a container, a file or a host
     | [\d.]{1,15}\.\d+ | [a-z]{2}_[A-Z]{2}\.[\w-]+               # a version, an address or a locale""",
     re.VERBOSE,
 )
-_URL = re.compile(r"[a-z][\w+.-]*://(?:([^/]*)@)?[^/?#]*([^?#]*)(.*)", re.I | re.DOTALL)
-_PAIR = re.compile(r"""([\w-]+)["']?\s*[=:]\s*["']?([^"'&;,\n]+)""")  # in a query, a header, JSON or a DSN
+_URL = re.compile(r"[a-z][\w+.-]*://(?:([^/?]*)@)?[^/?#]*(.*)", re.I | re.DOTALL)
+_PAIR = re.compile(r"""([\w-]+)["']?\s*[=:]\s*["']?([^"'&;,\n]+)""")  # in a header, JSON or a DSN
 _SCHEME = re.compile(r"^(bearer|basic|token) +", re.I)
 
 
@@ -56,7 +57,7 @@ def _named(entry: Entry) -> Iterator[tuple[str, str]]:
         name, equals, value = argument.partition("=")
         if equals and re.fullmatch(r"[\w-]+", name) and value.strip("="):
             yield name, value
-        elif not argument.startswith("--"):
+        if not argument.startswith("--") and argument not in entry.env:
             yield before if before.startswith("-") and "=" not in before else "", argument
 
 
@@ -66,12 +67,13 @@ def _secrets(name: str, value: str) -> Iterator[str]:
         return
     if url := _URL.fullmatch(value):
         if credentials := unquote(url[1] or ""):
-            yield from (credentials, credentials.partition(":")[2], b64encode(credentials.encode()).decode())
+            yield from (credentials, credentials.partition(":")[2], url[1].partition(":")[2])
             yield from _secrets("", credentials.partition(":")[0])
-        for segment in url[2].split("/"):
-            yield from _secrets("", unquote(segment))
-        value = unquote(url[3])
-    elif _SECRET_NAME.search(name) or (
+        for part in re.split("[/?&#]", url[2]):
+            key, _, written = part.partition("=") if "=" in part.rstrip("=") else ("", "", part)
+            yield from (*_secrets(key, written), *_secrets(key, unquote(written)))
+        return
+    if _SECRET_NAME.search(name) or (
         len(value) >= SHORTEST_UNNAMED
         and not _SETTING_NAME.search(name)
         and (_SECRET_NAME.search(value) or not _SETTING.fullmatch(value))

@@ -43,7 +43,8 @@ def standard(written: Schema, clean: Callable[[str], str]) -> Schema:
     def define(ref: str) -> str:
         stem = "".join(filter(str.isalnum, ref.rpartition("/")[2])) or "Arguments"
         name = names[ref] = f"{stem}_{len(names)}" if stem in names.values() else stem
-        definitions[name] = convert(resolver.lookup(ref).contents) or {}
+        target = convert(resolver.lookup(ref).contents)
+        definitions[name] = target if isinstance(target, dict) else {"allOf": [target]}
         return name
 
     try:

@@ -89,8 +89,9 @@ class _ServerTool(SchemaTool):
         self._listed = listed
         read_only, timeout = self._only_reads(entry), entry.timeout if entry else DEFAULT_TIMEOUT
         super().__init__(
-            _sender(listed), listed.server, listed.name, listed.description, listed.schema, read_only, timeout
-        )
+            _sender(listed), plain_name(listed.server), listed.name, listed.description, listed.schema,
+            read_only, timeout,
+        )  # fmt: skip
 
     def _only_reads(self, entry: Entry | None) -> bool:
         return entry is not None and self._listed.name in map(plain_name, entry.read_only)
@@ -99,22 +100,21 @@ class _ServerTool(SchemaTool):
         if stub:
             return await super().run(arguments, stub)
         config = Config()
-        entry, pool = config.entry(self.server), await _pool()
+        entry, pool = config.entry(self._listed.server), await _pool()
         if self.read_only and not self._only_reads(entry):
             raise ToolError(f'{self.name} did not run: it has left "readOnly". Start a new conversation.')
         await pool.start(entry, Redactor(config.usable()))  # which has a time limit of its own
         try:
             return await super().run(arguments)
         except ToolTimeout:
-            await pool.drop(self.server)
+            await pool.drop(entry.name)
             raise
 
 
 def _sender(listed: Listed) -> Callable[..., Any]:
     async def send(**arguments: Any) -> str:
-        config, values = Config(), to_jsonable_python(arguments)
-        return await (await _pool()).call(
-            config.entry(listed.server), Redactor(config.usable()), listed.name, values
-        )
+        config, pool = Config(), await _pool()
+        entry, redact = config.entry(listed.server), Redactor(config.usable())
+        return await pool.call(entry, redact, listed.name, to_jsonable_python(arguments))
 
     return send

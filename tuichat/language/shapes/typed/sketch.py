@@ -58,7 +58,7 @@ class Sketch:
         noun, phrases = self._words(part)
         phrases += ["optional"] * optional
         is_as_written = isinstance(part, dict) and "const" in part
-        is_as_written |= noun[0] in "{[" and noun[-1] in "}]" and "anyOf" not in part
+        is_as_written |= noun.startswith(("{", "[")) and noun[-1] in "}]" and "anyOf" not in part
         return noun if is_as_written and not phrases else f"<{', '.join([noun, *phrases])}>"
 
     def _words(self, part: Any) -> tuple[str, list[str]]:
