@@ -101,6 +101,9 @@ def add_adapter(model, target, **settings):
 )
 def test_an_adapter_is_applied_as_peft_applies_it(folder, tmp_path, settings):
     expected = add_adapter(plain(folder), tmp_path / "lora", **settings)
+    edited = tmp_path / "lora" / "adapter_config.json"
+    edit_json(edited, next_years_option=None)
+    edited.write_text(edited.read_text(), encoding="utf-8-sig")
     (tmp_path / "lora" / "chat_template.jinja").write_text(f"Tuned. {TEMPLATE}")
     engine = TransformersEngine(folder, "cpu", adapter=tmp_path / "lora")
     assert runs_as(engine, expected)

@@ -11,6 +11,8 @@ from tuichat.engines.gguf_header import read_header
 from tuichat.engines.llama import LlamaEngine
 from tuichat.engines.placement import Card
 from tuichat.language.errors import ModelError
+from tuichat.language.generation import ModelOptions
+from tuichat.models.loader import open_model
 
 pytest.importorskip("llama_cpp")
 
@@ -57,6 +59,20 @@ def test_the_header_tells_each_tensors_size_and_a_cut_in_the_last(whole, tmp_pat
     (tmp_path / "cut.gguf").write_bytes(whole[:-40])
     with pytest.raises(ModelError, match="cut short"):
         read_header(tmp_path / "cut.gguf")
+
+
+async def test_an_adapter_as_a_gguf_is_never_passed_over_in_silence(whole, tmp_path):
+    (tmp_path / "m.gguf").write_bytes(whole)
+    writer = gguf.GGUFWriter(tmp_path / "my-lora.gguf", "qwen3")
+    writer.add_type("adapter")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    with pytest.raises(ModelError, match=r"is a LoRA adapter, not a model.*llama-export-lora"):
+        LlamaEngine(tmp_path / "my-lora.gguf", "cpu")
+    model = await open_model(str(tmp_path), ModelOptions(device="cpu"), lambda progress: None)
+    await model.close()
+    assert "my-lora.gguf is not applied" in model.info.notes[0]
 
 
 def test_a_git_lfs_pointer_is_named(tmp_path):

@@ -46,6 +46,7 @@ TABLE = {
     "cards and main memory together": (model(50), [24], None, None, ("cuda:0 + 55% cpu", 8192)),
     "a named card, not the freest": (model(4), [79, 10], "cuda:1", None, ("cuda:1", 32768)),
     "every named card, in their order": (model(4), [79, 79, 79], "cuda:2,0", None, ("cuda:2,0", 32768)),
+    "named cards, for a tiny model": (model(0.01, 0.001), [79, 79], "cuda:0,1", None, ("cuda:0,1", 32768)),
     "a named card never spills": (model(16), [12, 79], "cuda:0", None, None),
     "unless the CPU is named too": (model(16), [12, 79], "cuda:0,cpu", None, ("cuda:0 + 38% cpu", 8192)),
     "the CPU by name": (model(4), [79], "cpu", None, ("cpu", 8192)),

@@ -31,6 +31,10 @@ class Header:
     metadata: dict[str, Any]  # an array of texts, or a long one, stands as its length
     tensors: dict[str, int]  # the bytes of each
 
+    @property
+    def is_adapter(self) -> bool:
+        return self.metadata.get("general.type") == "adapter"
+
 
 def read_header(path: Path, checks_end: bool = True) -> Header:
     """`checks_end` also finds a cut within the last tensor, at the cost of importing gguf."""

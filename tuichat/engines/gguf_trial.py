@@ -38,7 +38,7 @@ CRASHES = {-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGFPE}
 def checked_header(path: Path) -> Header:
     """Raises unless it is safe to load the file in this process."""
     header = read_header(path, checks_end=False)  # llama.cpp does
-    if header.metadata.get("general.type") == "adapter":
+    if header.is_adapter:
         raise ModelError(
             f"{path} is a LoRA adapter, not a model. Name the peft folder that it was made from, or merge it "
             "into its base with llama-export-lora."

@@ -6,9 +6,10 @@ Invariants:
 - A context that was asked for is never changed.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import count, groupby
 from typing import Literal
 
 RESERVE = 1 << 30  # on each card, for the driver's own state and a forward pass
@@ -101,7 +102,7 @@ def _candidates(sizes: Sizes, machine: Machine, asked: int | None) -> Iterator[P
     if any(not card.is_integrated for card in cards):  # an integrated one would only slow them down
         cards = [card for card in cards if not card.is_integrated]
     freest = sorted(cards, key=lambda card: -card.free)
-    groups = [[card for card in cards if card in freest[:count]] for count in range(1, len(cards) + 1)]
+    groups = [[card for card in cards if card in freest[:size]] for size in range(1, len(cards) + 1)]
     if machine.uses_every_card:
         groups = groups[-1:]
     for group in groups:
@@ -110,18 +111,18 @@ def _candidates(sizes: Sizes, machine: Machine, asked: int | None) -> Iterator[P
     for context in shorter[:1]:
         for group in groups:
             yield from _on_cards(sizes, group, context)
-    count = len(sizes.layers)
+    depth = len(sizes.layers)
     for context in (usual, *shorter):
         if cards and machine.may_use_cpu:
             # Offloading comes first: a token reads only a few of a layer's experts, so they cost least there.
-            steps = [(offloaded, 0) for offloaded in range(1, count + 1)]
-            steps += [(count, on_cpu) for on_cpu in range(1, count) if sizes.shares_layers]
+            steps = [(offloaded, 0) for offloaded in range(1, depth + 1)]
+            steps += [(depth, on_cpu) for on_cpu in range(1, depth) if sizes.shares_layers]
             for offloaded, on_cpu in steps:
                 yield from _on_cards(sizes, cards, context, offloaded, on_cpu)
         elif cards:
             yield from _on_cards(sizes, cards, context)
     if machine.may_use_cpu:
-        yield from (Placement(context, ("cpu",) * count, 0, 1.0) for context in (usual, *shorter))
+        yield from (Placement(context, ("cpu",) * depth, 0, 1.0) for context in (usual, *shorter))
 
 
 def _card_bytes(sizes: Sizes, context: int, offloaded: int) -> list[int]:
@@ -140,11 +141,14 @@ def _on_cards(
         rooms[0] -= max(layer.offloadable for layer in sizes.layers)
     if min(rooms) <= 0 or sum(needs) > sum(rooms):
         return
-    for percent in range(100 * sum(needs) // sum(rooms), 101):
-        if places := _packed(needs, [room * percent // 100 for room in rooms]):
+    least = max(sum(needs), 1) / sum(rooms)
+    for step in count():
+        filled = min(1.0, least * 1.02**step)
+        if places := _packed(needs, [math.ceil(room * filled) for room in rooms]):
             devices = ("cpu",) * on_cpu + tuple(cards[place].name for place in places)
             share = 1 - sum(needs) / (sizes.total(context) - sizes.host) if offloaded else 0.0
             yield Placement(context, devices, offloaded, share)
+        if places or filled == 1:
             return
 
 

@@ -14,7 +14,14 @@ import torch
 import transformers
 from transformers.integrations import hub_kernels
 
-from tuichat.engines.checkpoint import INDEX, adapter_base, has_adapter, read_json, weight_files
+from tuichat.engines.checkpoint import (
+    ADAPTER_FILES,
+    INDEX,
+    adapter_base,
+    has_adapter,
+    read_json,
+    weight_files,
+)
 from tuichat.engines.quantisation import UNPACKED, check_weights, quantisation
 from tuichat.language.errors import ModelError
 
@@ -154,7 +161,7 @@ def _apply(adapter: Path, model: Any, base: Path) -> None:
     advice = "Check its base_model_name_or_path, or merge it with peft and name the merged model."
     try:
         with _reading(adapter):
-            settings = peft.LoraConfig.from_pretrained(str(adapter.absolute()))
+            settings = peft.LoraConfig.from_peft_type(**read_json(adapter / ADAPTER_FILES[0]))
             # It changes `model` in place. transformers' own `load_adapter` drops a DoRA's magnitudes.
             report = peft.PeftModel(model, settings).load_adapter(
                 str(adapter.absolute()), "default", torch_device="cpu"

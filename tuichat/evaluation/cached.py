@@ -46,7 +46,8 @@ class Profile:
 
     def key(self, *parts: object) -> bytes:
         info = self.info
-        return keys.digest(keys.code_version(), self.identity, info.engine, info.device, info.context, parts)
+        device = info.device.partition(":")[0]  # which card is the freest changes from run to run
+        return keys.digest(keys.code_version(), self.identity, info.engine, device, info.context, parts)
 
 
 @dataclass(frozen=True)

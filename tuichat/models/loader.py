@@ -1,7 +1,7 @@
 """Opens a model by its name, or the first default that works here. Also pulls models."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from tuichat import paths
 from tuichat.engines.base import Engine
-from tuichat.engines.gguf_header import UnreadableGguf
+from tuichat.engines.checkpoint import ADAPTER_FILES
+from tuichat.engines.gguf_header import UnreadableGguf, read_header
 from tuichat.engines.hardware import checked_context, checked_device
 from tuichat.engines.llama import LlamaEngine
 from tuichat.engines.readiness import wait_for_engines
@@ -31,7 +32,7 @@ from tuichat.models.store.download import Hub
 from tuichat.models.store.identity import identify
 from tuichat.models.store.names import public_name
 from tuichat.models.store.resolve import ModelFiles, Resolver, TooSlow
-from tuichat.models.store.sources import Unavailable
+from tuichat.models.store.sources import Unavailable, is_gguf
 from tuichat.threads import Job, in_thread
 
 if TYPE_CHECKING:  # listing models needs none of the decoder
@@ -129,11 +130,19 @@ def _open_local(entry: LocalEntry, resolver: Resolver, notes: tuple[str, ...], j
         found = resolver.resolve(entry, job)
         engine = _load(found, resolver, job)
     converted = found.backend.kind == "converted"
-    model = LocalModel(
-        engine, resolver.name, converted=converted, notes=(*notes, *found.notes, *engine.notes)
-    )
+    notes = (*notes, *found.notes, *_unapplied_adapters(found), *engine.notes)
+    model = LocalModel(engine, resolver.name, converted=converted, notes=notes)
     model.set_defaults(engine.sampling)
     return model
+
+
+def _unapplied_adapters(found: ModelFiles) -> Iterator[str]:
+    """Whoever names a folder may mean all that is in it."""
+    if found.backend.kind == "gguf" and found.backend.source == found.path.parent:
+        for file in sorted(found.path.parent.iterdir()):
+            with suppress(ModelError):
+                if file.name == ADAPTER_FILES[0] or (is_gguf(file) and read_header(file).is_adapter):
+                    yield f"The LoRA adapter in {file.name} is not applied. Merge it into the GGUF to use it."
 
 
 def _load(found: ModelFiles, resolver: Resolver, job: Job) -> Engine:

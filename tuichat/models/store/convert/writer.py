@@ -33,7 +33,8 @@ def write_gguf(
     _add_shape(writer, config)
     weights = _weights(folder, config)
     for option, value in own_sampling(words.generation).items():
-        (writer.add_int32 if option == "top_k" else writer.add_float32)(KEYS[option][1], value)
+        kind = gguf.GGUFValueType.INT32 if option == "top_k" else gguf.GGUFValueType.FLOAT32
+        writer.add_key_value(KEYS[option][1], value, kind)
     factors = _add_rope(writer, config)
     add_vocabulary(writer, words)
     for name, tensor in weights.items():
@@ -125,11 +126,11 @@ def _head_size(config: Any) -> int:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
+    kinds = set(getattr(config, "layer_types", None) or ())
     # A window only shows in texts longer than the check reads.
-    if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
+    if "sliding_attention" in kinds:
         raise NotEquivalent("llama.cpp would ignore its sliding window")
-    kinds = set(getattr(config, "layer_types", None) or ()) - {"attention", "full_attention"}
-    if kinds or getattr(config, "num_local_experts", 0):
+    if getattr(config, "num_local_experts", None) or kinds - {"attention", "full_attention"}:
         raise NotEquivalent("it has recurrent layers or experts")
     if config.hidden_act != "silu":
         raise NotEquivalent(f"llama.cpp would ignore its {config.hidden_act} activation")
