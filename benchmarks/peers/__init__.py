@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.peers import contenders
 from benchmarks.peers.jobs import Job, JobFailed, Run, Runner
-from tests.support.llama_server import llama_server
+from tests.support.real_servers import llama_server
 from tuichat import paths
 from tuichat.engines.hardware import thread_count
 

@@ -5,6 +5,7 @@ import pytest
 from tests.support.servers import StandIn, listening
 from tuichat.language.generation import ModelOptions
 from tuichat.models.remote import connection, open_remote
+from tuichat.models.remote.dialects import UNKNOWN
 from tuichat.models.store.catalogue import RemoteEntry
 
 
@@ -19,6 +20,8 @@ async def remote():
     async with AsyncExitStack() as stack:
 
         async def start(kind, *replies, entry=(), query="", **settings):
+            if kind == "gateway":  # it does not tell its context, and has the one that is assumed
+                settings.setdefault("context", UNKNOWN.context)
             server = StandIn(kind, list(replies or ["Hello."]), **settings)
             url = await stack.enter_async_context(listening(server.app()))
             named = RemoteEntry(**{"url": url + query, "model": "model", **dict(entry)})

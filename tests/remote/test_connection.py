@@ -1,6 +1,7 @@
 """Discovery, keys, failures and cancellation."""
 
 import asyncio
+import json
 import socket
 import subprocess
 import sys
@@ -57,14 +58,20 @@ async def test_an_unknown_server_gets_only_what_openai_documents(remote):
     model, server = await remote("gateway", unsupported=("max_tokens", "stream_options"))
     assert (model.info.context, "set `context`" in model.info.notes[0]) == (8192, True)
     assert (await fill(model, max_tokens=1)).text == "Hello"
-    assert set(server.requests[-1]) == {
-        "model",
-        "messages",
-        "stream",
-        "temperature",
-        "top_p",
-        "max_completion_tokens",
-    }
+    assert set(server.requests[-1]) == {"model", "messages", "stream", "temperature", "max_completion_tokens"}
+
+
+async def test_with_no_name_the_only_model_is_taken(remote):
+    model, server = await remote("vllm", entry={"model": ""})
+    await fill(model)
+    assert server.requests[0]["model"] == "model"
+    with pytest.raises(ModelError, match=r"several models: model, older\. Add #NAME"):
+        await remote("openai", entry={"model": ""})
+
+
+async def test_ollama_knows_a_name_in_any_case(remote):
+    for name in ("MODEL", "Model:Latest", "library/model"):
+        assert (await remote("ollama", context=777, entry={"model": name}))[0].info.context == 777
 
 
 async def test_an_unknown_model_is_named_with_those_there_are(remote):
@@ -109,6 +116,11 @@ async def test_a_wrong_or_missing_key(remote, keyed):
     assert KEY[:8] not in str(caught.value)
     with pytest.raises(ModelError, match="api_key_env"):
         await remote("openai", key="another")
+
+
+async def test_a_key_that_is_for_chat_alone(remote, keyed):
+    model, _ = await remote("gateway", entry=keyed, key=KEY, forbidden=("/v1/models", "/api/version"))
+    assert (await fill(model)).text == "Hello."
 
 
 @pytest.mark.parametrize(
@@ -209,6 +221,27 @@ async def test_ollama_is_sent_nothing_that_it_would_silently_shorten(remote):
     with pytest.raises(ContextError):
         await fill(model, prompt=prompt_of("u:" + "1" * 300))
     assert server.requests == []
+
+
+def counted(prompt_tokens):
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 1}
+    end = {"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage}
+    return ["Yes", f"data: {json.dumps(end)}\n\ndata: [DONE]\n\n".encode()]
+
+
+async def test_ollamas_count_shows_that_it_cut_the_prompt(remote):
+    model, _ = await remote("ollama", counted(200), counted(512), counted(20), context=512)
+    prompt = prompt_of("u:" + "qzxj " * 150, "a:Yes", "u:Hi")
+    assert (await fill(model, prompt=prompt)).text == "Yes"
+    for _ in range(2):
+        with pytest.raises(ContextError, match="dropped a part"):
+            await fill(model, prompt=prompt)
+
+
+async def test_a_reply_that_ollama_ends_with_no_reason_is_a_cut(remote):
+    model, server = await remote("ollama", ["ha", "ha", "ha", DROP])
+    written = await fill(model)
+    assert (written.text, written.ending, len(server.requests)) == ("hahaha", "cut", 1)
 
 
 def test_openai_is_imported_on_first_use():

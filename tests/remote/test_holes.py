@@ -24,6 +24,7 @@ from tuichat import (
     words,
 )
 from tuichat.language.events import HoleEnded, HoleRetried, HoleWritten, Notice, Shown
+from tuichat.models.remote.schemas import for_any_server
 
 MASKING = ("llama-server", "vllm", "sglang")
 
@@ -81,7 +82,7 @@ async def test_free_text_streams(remote, kind):
     done = await run(model)
     assert done.shown == ["Well", ",", " hello", " ", "🦉"]
     assert done.hole.ending == "model"
-    assert server.probes == []
+    assert len(server.probes) == (kind in ("llama-server", "ollama", "careless"))  # these show no template
     assert done.events[-1].generated_tokens == 5
 
 
@@ -182,9 +183,9 @@ async def test_a_refill_differs_and_the_misfit_is_never_shown(remote):
 
 
 async def test_a_refused_notation_gives_way_to_the_next(remote):
-    model, _ = await remote("vllm", error(400, "Invalid grammar specification"), "red")
+    model, _ = await remote("vllm", error(400, "Invalid grammar specification"), wrapped("red"))
     done = await run(model, choice("red"))
-    assert done.hole.enforced_by == "vLLM's regex"
+    assert done.hole.enforced_by == "vLLM's JSON Schema"
     assert "Invalid grammar" in done.notes
 
 
@@ -290,43 +291,59 @@ async def test_min_tokens(remote):
         await run(model, min_tokens=3)
 
 
+async def test_only_what_was_set_is_sent(remote):
+    model, server = await remote("vllm")
+    await run(model)
+    await run(model, temperature=0.7, top_k=0)
+    plain, chosen = server.requests
+    assert set(plain) == {"model", "messages", "stream", "stream_options", "max_tokens"}
+    assert {name: chosen[name] for name in chosen.keys() - plain.keys()} == {"temperature": 0.7, "top_k": -1}
+
+
 @pytest.mark.parametrize(
-    "pieces",
+    ("reason", "lost"),
     [
-        [{"reasoning_content": "Hm"}, {"reasoning_content": "m."}, "\n\n", "Yes", "."],
-        [{"reasoning": "Hm"}, {"reasoning": "m."}, "Yes", "."],
-        ["<th", "ink>Hm", "m.</th", "ink>\n", "\nYes", "."],
-        [" [THI", "NK]Hmm.[/", "THINK]Yes", "."],
+        ("`temperature` and `top_p` cannot both be specified for this model.", "top_p"),
+        ("`temperature` is deprecated for this model.", "temperature"),
+        ("invalid temperature: must be 1", "temperature"),
+        ("Unsupported parameter: 'top_p' is not supported with this model.", "top_p"),
     ],
 )
-async def test_a_thought_goes_to_the_trace_and_costs_the_hole_nothing(remote, pieces):
-    model, _ = await remote("vllm", pieces)
-    done = await run(model, max_tokens=2)
-    assert (done.value, done.shown) == ("Yes.", ["Yes", "."])
-    assert [(span.kind, span.text) for span in done.hole.spans] == [("thought", "Hmm."), ("sampled", "Yes.")]
+async def test_a_field_that_a_refusal_names_is_left_out_from_then_on(remote, reason, lost):
+    model, server = await remote("gateway", lambda body: error(400, reason) if lost in body else "Hi")
+    for _ in range(2):
+        assert f"takes no {lost}," in (await run(model, temperature=0.2, top_p=0.5)).notes
+    assert [len(body.keys() & {"temperature", "top_p"}) for body in server.requests] == [2, 1, 1]
 
 
-async def test_a_model_that_only_thinks_is_an_error(remote):
-    model, _ = await remote("vllm", [{"reasoning": "Hm"}] * 200, context=128)
-    with pytest.raises(ConstraintError, match="thinking"):
-        await run(model)
+async def test_a_field_that_is_named_by_chance_is_kept(remote):
+    refusal = error(400, "Invalid schema: in properties, temperature has no type")
+    model, server = await remote("openai", lambda body: refusal if "response_format" in body else "red")
+    assert (await run(model, choice("red"), temperature=0)).value == "red"
+    assert server.requests[-1]["temperature"] == 0
 
 
-@pytest.mark.parametrize("endless", [[{"reasoning": "Hm"}] * 200, ["<think>", "Hm"]])
-async def test_a_cut_thought_is_marked_and_the_answer_is_asked_for_without_one(remote, endless):
-    model, _ = await remote(
-        "vllm", lambda body: "Yes." if "chat_template_kwargs" in body else endless, context=128
-    )
-    done = await run(model)
-    assert (done.value, done.events[-1].cut, done.hole.spans[0].kind) == ("Yes.", True, "thought")
-    assert "thinking switched off" in done.notes
+async def test_an_empty_reply_to_go_on_is_tried_again(remote):
+    model, _ = await remote("openai", "", "It is late.", "")
+    assert (await run(model, opening="It is ")).value == "late."
+    with pytest.raises(ConstraintError, match="empty reply"):
+        await run(model, opening="It is ")
 
 
-async def test_parameters_that_a_model_refuses_are_left_out_from_then_on(remote):
-    model, server = await remote("openai", unsupported=("temperature", "top_p"))
-    assert "takes no temperature" in (await run(model, temperature=0)).notes
-    await run(model)
-    assert len(server.requests) == 4
+@pytest.mark.parametrize(
+    ("pattern", "sent"),
+    [
+        (r"^[a-z-]{3,9}$", r"^[\x2da-z]{3,9}$"),
+        (r"^(?:ab|)\.?$", "^(ab)?[.]?$"),
+        ("abc", None),
+        ("^[^,]+$", None),
+        ("^a{1,5000}$", None),
+    ],
+)
+def test_a_pattern_is_sent_as_ollama_reads_it_or_not_at_all(pattern, sent):
+    source = {"properties": {"pattern": {"type": "string", "pattern": pattern, "maxLength": 5000}}}
+    expected = {"type": "string", **({"pattern": sent} if sent else {})}
+    assert for_any_server(json.dumps(source))["properties"]["pattern"] == expected
 
 
 async def test_a_hidden_hole_runs_on_another_model(remote):

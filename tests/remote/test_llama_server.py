@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.support.llama_server import PROGRAM, llama_server
+from tests.support.real_servers import LLAMA_SERVER, llama_server
 from tests.support.toy_models import filled, prompt_of, request_for
 from tuichat import Chat, ConstraintError, ContextError, ModelError, choice, integer, regex, schema
 from tuichat.bots.resolve import list_bots
@@ -16,6 +16,7 @@ from tuichat.models.remote import open_remote
 from tuichat.models.store.catalogue import RemoteEntry
 from tuichat.tools import Article, Findings, Image, Page, Passage, Resemblance
 
+SHIPPED = [bot.name for bot in list_bots() if bot.shipped]
 KEY = "a-key-for-this-test"
 FACT = "Radar was developed in the 1930s by Robert Watson-Watt."
 STUBS = {
@@ -33,7 +34,7 @@ OWN = {
     "solve": ("Tom has 2 pens and buys 3. How many pens has he now?", 16),
 }
 
-pytestmark = pytest.mark.skipif(not PROGRAM, reason="llama-server is not on the PATH")
+pytestmark = pytest.mark.skipif(not LLAMA_SERVER, reason="llama-server is not on the PATH")
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +56,12 @@ async def fill(model, shape=str, **options):
     return await filled(model, request_for(shape, **options), lambda span: None)
 
 
-@pytest.mark.parametrize("name", [bot.name for bot in list_bots() if bot.shipped])
+@pytest.mark.parametrize("name", SHIPPED)
 async def test_every_shipped_bot_runs(model, name, tmp_path):
+    await check_shipped_bot(model, name, tmp_path)
+
+
+async def check_shipped_bot(model, name, tmp_path):
     message, limit = OWN.get(name, ("Who developed radar?", 16))
     events = []
     parameters = {"folder": tmp_path} if name == "docs" else {}

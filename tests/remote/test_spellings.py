@@ -9,7 +9,11 @@ import pytest
 
 from tests.remote.test_holes import Pet, run, wrapped
 from tests.support.servers import HANG, Either
+from tests.support.toy_models import filled, prompt_of, request_for
 from tuichat import ConstraintError, choice, integer, regex, schema, words
+from tuichat.language.shapes import as_shape
+from tuichat.models.remote import numbers
+from tuichat.models.remote.stream import CompletionResult
 
 # The stand-ins give the first text that fits what they were sent, and an error if there is none.
 BY_GRAMMAR = [
@@ -86,6 +90,48 @@ async def test_a_decimal_keeps_its_digits(remote, kind, digits):
     bill = f'{{"total": {digits}, "note": null}}'
     model, _ = await remote(kind, Either(bill, f'{{"value": {bill}}}', f'{{"total": {digits}}}'))
     assert str((await run(model, Bill)).value.total) == digits
+
+
+@pytest.mark.parametrize(
+    ("message", "free", "age", "requests"),
+    [
+        ("Rex is 48,500.", '{"name": "Rex", "tame": true, "age": 48,500}', 48500, 2),
+        ("Rex is 48, and cost 48,500.", "Why, 48.", 48, 2),
+        ("Rex is 48, and cost 1,048,500.", "", 48, 1),
+    ],
+)
+async def test_a_number_that_a_schema_may_have_ended_is_asked_for_without_one(
+    remote, message, free, age, requests
+):
+    model, server = await remote("openai", Either(free, wrapped({"name": "Rex", "tame": True, "age": 48})))
+    written = await filled(model, request_for(Pet, prompt=prompt_of(f"u:{message}")))
+    assert (as_shape(Pet).parse(written.text).age, len(server.requests)) == (age, requests)
+
+
+@pytest.mark.parametrize(
+    ("masked", "free", "whole"),
+    [
+        ('[{"n": 48}, {"n": -48}]', '[{"n": 48}, {"n": -48,500.5}]', '[{"n": 48}, {"n": -48,500.5}]'),
+        ('{"n": 48, "m": 7}', 'Here: {"n": "48500", "m": 7,000}', '{"n": 48500, "m": 7}'),
+        ('{"n": 48}', '{"n": 485}', '{"n": 48}'),
+        ('{"n": 48}', '{"seats": 48,500}', None),
+        ('{"n": 48}', '{"n": 48,500', None),
+        ('{"n": 1234567890123456}', '{"n": 12345678901234567}', '{"n": 12345678901234567}'),
+    ],
+)
+def test_only_the_number_is_taken_from_the_second_reply(masked, free, whole):
+    starts = numbers.doubted(CompletionResult("", (), 0, text=masked), prompt_of("u:48,500"))
+    assert numbers.completed(starts, masked, free) == whole
+
+
+def test_a_number_is_doubted_where_the_server_overrode_the_model():
+    def doubted(comma):
+        tokens = [('{"n": ', 0), ("48", -5), (",", 0), (' "m": ', comma), ("7", 0), ("}", 0)]
+        logprobs = [{"token": token, "logprob": logprob} for token, logprob in tokens]
+        text = "".join(token for token, _ in tokens)
+        return numbers.doubted(CompletionResult("", (), 0, text=text, logprobs=logprobs), prompt_of("u:Hi"))
+
+    assert (doubted(-0.1), doubted(-9)) == (set(), {"48"})
 
 
 async def test_a_word_that_only_starts_like_a_spelling_is_not_finished_for_the_model(remote):

@@ -20,14 +20,14 @@ KINDS = ("llama-server", "vllm", "sglang", "ollama", "openai", "careless")
 OWNERS = {"llama-server": "llamacpp", "vllm": "vllm", "sglang": "sglang", "ollama": "library"}
 OPENAI_FIELDS = {
     "model", "messages", "stream", "stream_options", "temperature", "top_p", "seed", "max_completion_tokens",
-    "response_format", "logprobs", "top_logprobs",
+    "response_format", "logprobs", "top_logprobs", "reasoning_effort",
 }  # fmt: skip
 STRICT_KEYWORDS = {
     "type", "enum", "anyOf", "$ref", "$defs", "description", "properties", "required", "additionalProperties",
     "items", "minItems", "maxItems", "pattern", "format", "multipleOf", "minimum", "maximum",
     "exclusiveMinimum", "exclusiveMaximum",
 }  # fmt: skip
-TOKEN = re.compile(r"<\|\w+\|>|<odd_control>| ?[^\W\d]+|.", re.DOTALL)
+TOKEN = re.compile(r"<\|\w+\|>|<odd_control>|</?think>| ?[^\W\d]+|.", re.DOTALL)
 HANG, DROP = object(), object()
 
 
@@ -71,7 +71,7 @@ class StandIn:
     `DROP`.
 
     The "careless" kind calls itself vLLM, and ignores constraints and open messages. A "gateway" tells
-    nothing about itself.
+    nothing about itself. "ollama" is one behind a proxy that hides its own chat API.
     """
 
     kind: str
@@ -80,6 +80,9 @@ class StandIn:
     context: int = 4096
     template: str = "any"  # "strict" refuses system text, and "lossy" drops any after the first
     continues: bool = True
+    cue: str = ""  # with which the template begins a reply
+    greeting: str = "Hello!"
+    forbidden: tuple = ()  # paths that the key is not for
     unsupported: tuple = ()  # parameters, which it refuses as a reasoning model does
     probabilities: dict = field(default_factory=dict)  # of tokens, wherever they stand
     requests: list = field(default_factory=list)  # of holes
@@ -93,7 +96,8 @@ class StandIn:
 
     async def _handle(self, request):
         self.headers.append(dict(request.headers))
-        if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
+        is_wrong = self.key and request.headers.get("authorization") != f"Bearer {self.key}"
+        if is_wrong or request.url.path in self.forbidden:
             return error(401, f"Incorrect API key provided: {request.headers.get('authorization', '')[:-3]}")
         body = await request.json() if request.method == "POST" else {}
         routes = {"/v1/models": self._models, "/v1/chat/completions": self._chat}
@@ -122,7 +126,7 @@ class StandIn:
         if self.template == "lossy":
             messages = [messages[0], *(one for one in messages[1:] if one["role"] != "system")]
         text = "".join(f"<|{one['role']}|>{one['content']}<|end|>" for one in messages)
-        return text.removesuffix("<|end|>") if self._is_open(body) else text + "<|assistant|>"
+        return text.removesuffix("<|end|>") if self._is_open(body) else text + "<|assistant|>" + self.cue
 
     def _is_open(self, body):
         asked = {
@@ -172,12 +176,10 @@ class StandIn:
         given = {
             "llama-server": {"grammar": body.get("grammar")},
             "vllm": body.get("structured_outputs", {}),
-            "sglang": {"grammar": body.get("ebnf"), "regex": body.get("regex")},
+            "sglang": {"grammar": body.get("ebnf")},
         }.get(self.kind, {})
         if given.get("grammar"):
             return grammar(given["grammar"]).accepts(text)
-        if given.get("regex"):
-            return re.fullmatch(given["regex"], text)
         if "response_format" in body and self.kind != "careless":
             with suppress(ValueError, jsonschema.ValidationError):
                 jsonschema.validate(json.loads(text), body["response_format"]["json_schema"]["schema"])
@@ -186,13 +188,15 @@ class StandIn:
         return True
 
     def _chat(self, body):
+        if not body["messages"]:
+            return error(400, "'messages' is too short")
         first = body["messages"][0]["content"]
         is_probe = first == "Say hello." or first.startswith("Repeat this: ")
         (self.probes if is_probe else self.requests).append(body)
         if refusal := self._refusal(body):
             return refusal
         if first == "Say hello.":
-            reply = Either("Hello!", PROBE_TEXT, json.dumps({"value": PROBE_TEXT}))
+            reply = Either(self.greeting, PROBE_TEXT, json.dumps({"value": PROBE_TEXT}))
         elif is_probe:
             reply = " lazy dog." if self._is_open(body) else first.removeprefix("Repeat this: ")
         else:

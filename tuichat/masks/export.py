@@ -15,6 +15,7 @@ _MAX_GBNF_COUNT = 1_999  # llama.cpp refuses more
 _MAX_INLINED = 1_000  # groups
 _MAX_REGEX_LENGTH = 200_000
 _MAX_REGEX_DEPTH = 150
+_PLAIN = re.compile("[A-Za-z0-9 ,:;/@_=-]")
 _ANY_CHARACTER = '([^a] | "a")'  # xgrammar has no dot
 _DIGITS_AFTER_AN_ESCAPE = re.compile(r"(\\x[0-9A-F]{2})([0-9A-Fa-f]+)")
 
@@ -124,6 +125,7 @@ class _GbnfWriter:
 
 
 def to_regex(grammar: Grammar) -> str | None:
+    """With plain groups, and every sign in a class: Ollama crashes on `(?:`, and misreads most escapes."""
     exact, grammar = grammar, plain(grammar, new_rules=False)
     if grammar.extent[0] > _MAX_REGEX_DEPTH or grammar.start == ANYTHING != exact.start:
         return None
@@ -141,16 +143,16 @@ def _pattern(expression: Expression, grammar: Grammar, done: dict[Expression, st
         raise OverflowError
     match expression:
         case Text(text):
-            written = "".join(_regex_character(ord(character)) for character in text)
+            written = "".join(one if _PLAIN.match(one) else f"[{_regex_member(ord(one))}]" for one in text)
         case Chars(ranges):
             written = r"[\s\S]" if ranges == EVERY else _class(ranges, _regex_member)
         case Ref(name):
             written = _pattern(grammar.rules[name], grammar, done)
         case Either():
-            written = f"(?:{'|'.join(parts)})"
+            written = f"({'|'.join(filter(None, parts))})" + "?" * ("" in parts)
         case Repeat(body, low, high):
-            is_atom = isinstance(body, Chars | Either) or len(parts[0]) == 1
-            written = (parts[0] if is_atom else f"(?:{parts[0]})") + _quantifier(low, high)
+            is_atom = isinstance(body, Chars) or (isinstance(body, Text) and len(body.text) == 1)
+            written = (parts[0] if is_atom else f"({parts[0]})") + _quantifier(low, high)
         case _:
             written = "".join(parts)
     done[expression] = written
@@ -186,11 +188,7 @@ def _delimited(written: str) -> str:
     )
 
 
-def _regex_character(point: int) -> str:
-    if point < 0x20 or point == 0x7F:
-        return {9: r"\t", 10: r"\n", 13: r"\r"}.get(point, f"\\x{point:02x}")
-    return "\\" * (chr(point) in r"\.+*?()|[]{}^$") + chr(point)
-
-
 def _regex_member(point: int) -> str:
-    return "\\" + chr(point) if chr(point) in "-&~" else _regex_character(point)
+    if chr(point) in "\\[]^-&~" or point < 0x20 or 0x7F <= point < 0xA0:
+        return f"\\x{point:02x}"
+    return chr(point)

@@ -1,67 +1,40 @@
-"""One streamed chat completion, fitted to the context and to the parameters that the model takes.
+"""One chat completion, fitted to the context, to the model's thinking and to the fields that it takes.
 
 A request is sent again only while none of its text has been handed on.
 """
 
-import re
-from collections.abc import Callable
-from contextlib import aclosing, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
 
-from tuichat.decoding.prompt.thinking import ThoughtSplitter
-from tuichat.language.errors import ConstraintError, ContextError, ModelError
-from tuichat.language.generation import Prompt, Sampling, Span, Usage
-from tuichat.models.remote.connection import BadRequest, Connection, TransientError, retrying
+from tuichat.language.errors import ConstraintError, ContextError
+from tuichat.language.generation import Prompt, Think
+from tuichat.models.remote.connection import BadRequest, Connection, retrying
 from tuichat.models.remote.dialects import Json
 from tuichat.models.remote.discovery import Server
-from tuichat.models.remote.escaping import ZERO_WIDTH_SPACE
+from tuichat.models.remote.fields import Fields
 from tuichat.models.remote.messages import ChatMessages, MessageAdapter
+from tuichat.models.remote.stream import (
+    CompletionResult,
+    CompletionStream,
+    Listener,
+    NoThought,
+    UnfinishedThought,
+)
 from tuichat.models.remote.tokenizer import ServerTokenizer, byte_count, estimate
-from tuichat.text import as_text
 
-THOUGHT_TOKENS = 8192
-
-_OPTIONAL_FIELDS = ("stream_options", "min_tokens", "chat_template_kwargs", "max_completion_tokens")
-
-Listener = Callable[[Span], bool | None]  # returns true to close the stream
+THOUGHT_TOKENS = 8192  # where no budget is set; four times as many at a high effort
+_CLOSING_TOKENS = 64  # for a server that closes a thought at its budget, with words of its own
+_UNSEEN_TOKENS = 2  # of a thought: the line breaks around it
 
 
 @dataclass(frozen=True)
 class CompletionRequest:
     prompt: Prompt  # its opening, if any, is the prefill
     max_tokens: int
-    sampling: Sampling = field(default_factory=lambda: Sampling(temperature=0))
+    sampling: Json = field(default_factory=dict)  # only what was set
     constraint: Json = field(default_factory=dict)
     extras: Json = field(default_factory=dict)
-
-
-@dataclass
-class CompletionResult:
-    sent: str  # the messages, as JSON
-    notes: tuple[str, ...]
-    prompt_tokens: int
-    cached_tokens: int = 0
-    generated_tokens: int = 0
-    text: str = ""
-    thought: bool = False
-    thought_cut: bool = False  # an earlier try ended inside its thought
-    finish: Literal["stop", "length", "closed"] | None = None  # "closed": by the listener
-    logprobs: list[Json] = field(default_factory=list)
-
-    @property
-    def usage(self) -> Usage:
-        evaluated = self.prompt_tokens - self.cached_tokens + self.generated_tokens
-        return Usage(self.prompt_tokens, evaluated, self.generated_tokens)
-
-
-class _UnexpectedThought(Exception):
-    """The model thinks, and the request left it no tokens for that."""
-
-
-class _ThoughtCut(Exception):
-    """The reply ended inside its thought."""
+    closer: str = ""  # of a thought that the template opens, so that the reply has no opening mark
 
 
 class Endpoint:
@@ -72,177 +45,117 @@ class Endpoint:
         self.dialect = server.dialect
         self.tokenizer = ServerTokenizer(connection, server.dialect)
         self.adapter = MessageAdapter(server.dialect, self.tokenizer)
+        self.fields = Fields(server.dialect, server.dialect.max_tokens)
         self._context = server.context
+        self._sampling = server.sampling
         self._thinks = server.dialect.hides_thoughts
-        self._limit_field = server.dialect.max_tokens
-        self._refused: set[str] = set()
 
-    async def size(self, chat: ChatMessages, exact_above: int) -> int:
+    async def size(self, chat: ChatMessages, exact_above: int, think: Think | None) -> int:
         """In tokens. The server is asked only if the size could be above `exact_above`."""
         if estimate(chat.messages, byte_count) <= exact_above:
             return estimate(chat.messages)
-        tokens = await self.tokenizer.chat(chat.messages)
+        tokens = await self.tokenizer.chat(chat.messages, self.fields.for_think(think))
         return len(tokens) if tokens else estimate(chat.messages)
 
     async def complete(
         self, request: CompletionRequest, listen: Listener = lambda span: None
     ) -> CompletionResult:
-        return await self.adapter.send(request.prompt, partial(self._complete, request, listen))
+        wanted, reason = request.prompt.think, self._why_no_thought(request)
+        if reason:
+            request = replace(request, prompt=replace(request.prompt, think=False))
+        reply = await self.adapter.send(request.prompt, partial(self._complete, request, listen))
+        if wanted and reason:
+            reply.notes += (f"Thinking was switched off, {reason}",)
+        reply.notes += self.fields.notes(self.connection.model, request.sampling, None if reason else wanted)
+        return reply
+
+    def _why_no_thought(self, request: CompletionRequest) -> str:
+        if request.prompt.opening and self.dialect.has_switch:
+            return "to continue the open message"
+        if self.dialect.masks_thought and "grammar" in request.constraint:
+            return f"since {self.dialect.name}'s grammar would apply to the thought"
+        return ""
 
     async def _complete(
         self, request: CompletionRequest, listen: Listener, chat: ChatMessages
     ) -> CompletionResult:
-        size = await self.size(chat, self._context - request.max_tokens - THOUGHT_TOKENS * self._thinks)
+        think, room = request.prompt.think, self._thought_tokens(request, self.fields)
+        size = await self.size(chat, self._context - request.max_tokens - room, think)
         if size >= self._context:
             raise ContextError(
                 f"The prompt takes {size:,} tokens, and the context of {self.connection.where} holds "
                 f"{self._context:,}. Shorten it, or give the server a larger context."
             )
+        try:
+            reply = await self._send(request, listen, chat, size)
+        except NoThought:
+            return await self._complete(replace(request, closer=""), listen, chat)
+        except UnfinishedThought:
+            if room:
+                return await self._without_thinking(request, listen, chat)
+            self._thinks = True
+            return await self._complete(request, listen, chat)
+        if self.dialect.is_ollama:
+            self._check_prompt_was_whole(chat, reply)
+        if type(think) is int and self.dialect.budget_field:
+            reply.thought_cut = reply.thought and reply.thought_pieces >= think - _UNSEEN_TOKENS
+        return reply
+
+    def _thought_tokens(self, request: CompletionRequest, fields: Fields) -> int:
+        think = request.prompt.think
+        if type(think) is int:
+            return think + _CLOSING_TOKENS * (self.dialect.budget_field in fields.for_think(think))
+        if think == "high":
+            return 4 * THOUGHT_TOKENS
+        return THOUGHT_TOKENS if think or self._thinks or request.closer else 0
+
+    async def _send(
+        self, request: CompletionRequest, listen: Listener, chat: ChatMessages, size: int
+    ) -> CompletionResult:
+        """A field is given up for good only if that mends the request: a refusal may name it by chance."""
+        fields, think = self.fields, request.prompt.think
+        prefill = self.dialect.prefill if chat.messages[-1]["role"] == "assistant" else None
+        extras = {"messages": chat.messages, **request.extras, **request.constraint, **(prefill or {})}
         while True:
-            may_think = self._thinks
-            limit = min(request.max_tokens + THOUGHT_TOKENS * may_think, self._context - size)
-            body = self._body(request, chat, limit)
-            stream = _CompletionStream(self.connection, body, chat, size, listen, may_think)
+            room = self._thought_tokens(request, fields)
+            limit = min(request.max_tokens + room, self._context - size)
+            body = fields.body(self._sampling | request.sampling, think, limit, extras)
+            stream = CompletionStream(
+                self.connection, self.dialect, body, chat, size, listen, room, request.closer
+            )
             try:
                 reply = await retrying(stream.run, stream.can_retry)
-            except _UnexpectedThought:
-                self._thinks = True
-                return await self._complete(request, listen, chat)
-            except _ThoughtCut:
-                return await self._without_thinking(request, listen, chat)
             except BadRequest as refusal:
-                if not (stream.can_retry() and self._drop_refused_field(refusal, body)):
+                if not (stream.can_retry() and (fewer := fields.after(refusal, body, think))):
                     raise
+                fields = fewer
             else:
-                reply.notes += self._notes_on_sampling(request.sampling)
+                self.fields = self.fields.joined(fields)
                 return reply
 
     async def _without_thinking(
         self, request: CompletionRequest, listen: Listener, chat: ChatMessages
     ) -> CompletionResult:
-        extras = request.extras | self.dialect.no_thought
-        if extras == request.extras:
-            raise ConstraintError(f"{self.connection.where} spent all its tokens thinking. Raise max_tokens.")
-        reply = await self._complete(replace(request, extras=extras), listen, chat)
-        note = "The thought did not end, so the model was asked again with thinking switched off"
+        if request.prompt.think is False or self.fields.taken(False) is None:
+            raise ConstraintError(
+                f"{self.connection.where} spent all its tokens thinking, and cannot be kept from it. "
+                "Raise think or max_tokens, or the context."
+            )
+        request = replace(request, prompt=replace(request.prompt, think=False))
+        reply = await self._complete(request, listen, chat)
+        note = "The thought was cut, so the model was asked again with thinking switched off"
         return replace(reply, thought=True, thought_cut=True, notes=(*reply.notes, note))
 
-    def _body(self, request: CompletionRequest, chat: ChatMessages, limit: int) -> Json:
-        dialect = self.dialect
-        sampling = asdict(request.sampling)
-        body: Json = {name: sampling[own] for own, name in dialect.sampling.items()}
-        if dialect.has_min_tokens:  # to these servers, -1 is no top_k, and a top_p of 0 is an error
-            body |= {"top_k": body["top_k"] or -1, "top_p": body["top_p"] or 1e-6}
-        body |= {self._limit_field: limit, "stream_options": {"include_usage": True}, **request.extras}
-        if "min_tokens" in body:
-            body["min_tokens"] = min(body["min_tokens"], limit)
-        if request.constraint:
-            body |= request.constraint | dialect.with_constraint
-        if chat.messages[-1]["role"] == "assistant":
-            body |= dialect.prefill or {}
-        kept = {
-            name: value for name, value in body.items() if value is not None and name not in self._refused
-        }
-        return {"messages": chat.messages, **kept}
-
-    def _drop_refused_field(self, refusal: BadRequest, body: Json) -> bool:
-        """Reasoning models refuse sampling parameters, one in each answer."""
-        named = {str(refusal.parameter)} if refusal.parameter else set(re.findall(r"\w+", refusal.reason))
-        if not re.search("support|unknown|unrecogni|not permitted|too large", refusal.reason, re.IGNORECASE):
-            return False
-        if "max_tokens" in named and "max_tokens" in body:
-            self._limit_field = "max_completion_tokens"
-            return True
-        if "max_tokens" in named:  # OpenAI's name for either field
-            named.add("max_completion_tokens")
-        refused = named & set(body) & {*self.dialect.sampling.values(), *_OPTIONAL_FIELDS}
-        self._refused |= refused
-        return bool(refused)
-
-    def _notes_on_sampling(self, sampling: Sampling) -> tuple[str, ...]:
-        names, usual = self.dialect.sampling, asdict(Sampling())
-        lost = [
-            own
-            for own, value in asdict(sampling).items()
-            if value != usual[own] and (own not in names or names[own] in self._refused)
-        ]
-        return (f"{self.connection.model} takes no {', '.join(lost)}, so it got none",) if lost else ()
-
-
-@dataclass
-class _CompletionStream:
-    """Reads one response, and passes its text and thought to the listener."""
-
-    connection: Connection
-    body: Json
-    chat: ChatMessages
-    size: int  # of the prompt
-    listen: Listener
-    may_think: bool
-    has_text: bool = False
-
-    def can_retry(self) -> bool:
-        return not self.has_text
-
-    async def run(self) -> CompletionResult:
-        where, messages = self.connection.where, self.chat.messages
-        reply = CompletionResult(self.chat.as_json(), self.chat.notes, self.size)
-        splitter = ThoughtSplitter(messages[-1]["role"] != "assistant")
-        async with aclosing(self.connection.stream("chat/completions", self.body)) as chunks:
-            async for chunk in chunks:
-                try:
-                    spans = self._parse(chunk, reply, splitter)
-                except (AttributeError, LookupError, TypeError):
-                    raise ModelError(f"{where} sent what is not a chat completion.") from None
-                if self._deliver(spans, reply):
-                    return reply
-        if reply.finish is None:
-            raise TransientError(
-                f"{where} broke off its reply. Check the server's log, and that the url ends in /v1."
+    def _check_prompt_was_whole(self, chat: ChatMessages, reply: CompletionResult) -> None:
+        """Ollama drops old messages, and then tokens, without a word. Only its count shows it."""
+        if (
+            not reply.is_counted
+            or estimate(chat.messages, byte_count) + reply.generated_tokens < self._context
+        ):
+            return
+        words = sum(len(message["content"].split()) for message in chat.messages)  # no token spans two
+        if reply.prompt_tokens < words or reply.prompt_tokens + reply.generated_tokens > self._context:
+            raise ContextError(
+                f"{self.connection.where} dropped a part of the prompt, to fit its context of "
+                f"{self._context:,} tokens. Shorten it, or raise OLLAMA_CONTEXT_LENGTH."
             )
-        self._deliver(splitter.split("", last=True), reply)
-        if splitter.state == "thought" or (reply.finish == "length" and reply.thought and not reply.text):
-            raise _ThoughtCut if self.may_think else _UnexpectedThought
-        return reply
-
-    def _parse(self, chunk: Json, reply: CompletionResult, splitter: ThoughtSplitter) -> list[Span]:
-        choice = (chunk.get("choices") or [{}])[0]
-        delta, finish = choice.get("delta") or {}, choice.get("finish_reason")
-        if delta.get("refusal") or finish in ("content_filter", "abort", "error"):
-            raise ModelError(f"{self.connection.where} declined to finish its reply ({finish or 'refusal'}).")
-        thought = as_text(delta.get("reasoning_content") or delta.get("reasoning") or "")
-        text = as_text(delta.get("content") or "")
-        reply.generated_tokens += bool(thought or text)
-        reply.logprobs += (choice.get("logprobs") or {}).get("content") or []
-        if finish:
-            reply.finish = "length" if finish == "length" else "stop"
-        if usage := chunk.get("usage"):
-            _note_usage(usage, reply)
-        if thought:
-            splitter.note_separate_thought()
-        spans = splitter.split(text.replace(ZERO_WIDTH_SPACE, "") if self.chat.escaped else text)
-        return [Span(thought, "thought"), *spans] if thought else spans
-
-    def _deliver(self, spans: list[Span], reply: CompletionResult) -> bool:
-        for span in spans:
-            if span.kind != "thought":
-                self.has_text = True
-                reply.text += span.text
-            elif not (self.may_think or self.has_text):
-                raise _UnexpectedThought
-            elif reply.generated_tokens > 2 * THOUGHT_TOKENS and not reply.text:
-                raise _ThoughtCut
-            else:
-                reply.thought = True
-            if self.listen(span):
-                reply.finish = "closed"
-                return True
-        return False
-
-
-def _note_usage(usage: Json, reply: CompletionResult) -> None:
-    with suppress(TypeError, ValueError, KeyError):
-        reply.prompt_tokens = int(usage["prompt_tokens"])
-        reply.generated_tokens = int(usage["completion_tokens"])
-        reply.cached_tokens = int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
-    reply.thought |= bool((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))

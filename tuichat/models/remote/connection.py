@@ -6,15 +6,17 @@ Invariants:
 """
 
 import asyncio
+import json
 import os
 import random
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, urlsplit
 
+import httpx2
 import openai
 
 from tuichat.language.errors import ContextError, ModelError
@@ -40,6 +42,10 @@ class BadRequest(ModelError):
         super().__init__(message)
         self.reason = reason
         self.parameter = parameter
+
+
+class Unauthorized(ModelError):
+    """The key is missing or wrong, or is not for this path."""
 
 
 class TransientError(ModelError):
@@ -120,6 +126,20 @@ class Connection:
                         return
                     yield chunk
 
+    async def lines(self, path: str, body: Json) -> AsyncGenerator[Json]:
+        """Like `stream`, for a reply that has an object on each line."""
+        with self._translating_errors():
+            response = await self._client.post(
+                self._url(path),
+                cast_to=httpx2.Response,
+                body={"model": self.model, **body},
+                options={"params": self._query},
+                stream=True,
+            )
+            async with aclosing(response):
+                async for line in response.aiter_lines():
+                    yield dict(json.loads(line))
+
     def _url(self, path: str) -> str:
         return self._base.removesuffix("/v1") + path if path.startswith("/") else f"{self._base}/{path}"
 
@@ -127,9 +147,9 @@ class Connection:
     def _translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except (openai.APITimeoutError, TimeoutError):
+        except (openai.APITimeoutError, httpx2.TimeoutException, TimeoutError):
             raise ModelError(f"{self.where} did not answer in time. Check that it is well.") from None
-        except openai.APIConnectionError as error:
+        except (openai.APIConnectionError, httpx2.TransportError) as error:
             cause = self.without_secrets(str(error.__cause__ or "")) or "the connection was lost"
             raise TransientError(
                 f"Cannot reach {self.where}: {cause}. Check the server and the url."
@@ -150,8 +170,10 @@ class Connection:
         said = f"{self.where} answered {status}: {reason}"
         if status == 401:  # the reason may quote a part of the key
             if self._key_variable:
-                return ModelError(f"{self.where} refused the key in {self._key_variable}. Check its value.")
-            return ModelError(f"{self.where} wants a key: name its environment variable in api_key_env.")
+                return Unauthorized(f"{self.where} refused the key in {self._key_variable}. Check its value.")
+            return Unauthorized(
+                f"{self.where} wants a key: name its variable in api_key_env, in an entry of models.toml."
+            )
         if status < 400:
             return ModelError(f"{self.where} redirects elsewhere. Put the final address in the entry's url.")
         if _TOO_LONG.search(reason) and status != 429:

@@ -1,6 +1,5 @@
-"""Encodes a hole's constraint in each notation that a server may enforce: GBNF, a regex or JSON Schema."""
+"""Encodes a hole's constraint in each notation that a server may enforce: GBNF or JSON Schema."""
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,15 +29,15 @@ from tuichat.masks.rules import Grammar
 from tuichat.models.remote.dialects import Dialect, Json, Notation
 from tuichat.models.remote.schemas import (
     NotStrict,
+    for_any_server,
     strict,
     unwrapped,
     unwrapped_text,
-    with_any_number,
+    with_pattern,
     wrapped,
 )
 from tuichat.models.remote.spellings import other_spellings, widened
 
-_LONGEST_PATTERN = 1000
 _MOST_OPTIONS = 250  # with a second spelling each, which stays within OpenAI's limit on an enum
 _NUMBER = "-?[0-9][0-9,]*([.][0-9]+)?([eE]-?[0-9]+)?"  # in the syntax that Ollama reads
 
@@ -49,13 +48,13 @@ class EncodedConstraint:
     fields: Json
     # Takes a `{"value": ...}` reply, and whether it was cut. Gives the same two for the value.
     unwrap: Callable[[str, bool], tuple[str, bool]] | None = None
-    # Without the shape's other spellings, for a model that began like one and wrote something else.
+    # A narrower one, for a model that has used its freedom to write what is no value.
     fallback: "EncodedConstraint | None" = None
 
     @property
     def is_masked(self) -> bool:
         """The server masks the hole's own text, with no JSON around it, so it also works after a prefill."""
-        return self.notation in ("grammar", "regex")
+        return self.notation == "grammar"
 
 
 UNENFORCED = EncodedConstraint(None, {})
@@ -71,8 +70,7 @@ def encode_constraint(
     encoded = None
     for grammar in _grammars(request, dialect, gap):
         whole = Grammar(chain(literal(gap), grammar.start), grammar.definitions)
-        constraint = _constraint(whole, request.shape.constraint.json_schema)
-        if source := constraint.as_gbnf() if notation == "grammar" else constraint.as_regex():
+        if source := _constraint(whole, request.shape.constraint.json_schema).as_gbnf():
             encoded = EncodedConstraint(notation, send(source), fallback=encoded)
     return encoded
 
@@ -106,8 +104,11 @@ def _as_schema(
 ) -> EncodedConstraint | None:
     if shape.constraint.json_schema is None:
         string = None if shape.is_free_text else _string_schema(shape)
+        if string and shape.is_number and not dialect.strict_schemas:
+            # Held to a string, a small model writes digits without end, or "null".
+            string = {"anyOf": [{"type": "number"}, *[{"type": "null"}] * shape.accepts("null"), string]}
         return EncodedConstraint("JSON Schema", send(wrapped(string)), unwrapped_text) if string else None
-    source = json.loads(shape.constraint.json_schema, object_hook=with_any_number)
+    source = for_any_server(shape.constraint.json_schema)
     if not dialect.strict_schemas:
         return EncodedConstraint("JSON Schema", send(source))
     try:
@@ -131,8 +132,5 @@ def _string_schema(shape: Shape[object]) -> Json | None:
         return {"type": "string", "pattern": f"^({'|'.join([_NUMBER, *words])})$"}
     if is_listed:
         return {"type": "string", "enum": texts}
-    pattern = shape.constraint.as_regex()
-    # Ollama lays a pattern over the raw JSON, where one that takes quotes would never let the string end.
-    if pattern is None or len(pattern) > _LONGEST_PATTERN or any(s in pattern for s in ("[^", r"\S", '"')):
-        return None
-    return {"type": "string", "pattern": f"^{pattern}$"}
+    pattern = with_pattern(shape.constraint)
+    return {"type": "string", **pattern} if pattern else None

@@ -1,14 +1,14 @@
 """How each kind of server extends OpenAI's chat API. probes.py tests what a given one really does."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-Notation = Literal["grammar", "regex", "JSON Schema"]
+from tuichat.language.generation import Think
+
+Notation = Literal["grammar", "JSON Schema"]
 Json = dict[str, Any]
 
-_NO_THOUGHT: Json = {"chat_template_kwargs": {"enable_thinking": False}}
-_CONTINUE: Json = {"continue_final_message": True, "add_generation_prompt": False}
 _COMMON = {name: name for name in ("temperature", "top_p", "seed")}
 _OPEN_WEIGHTS = {**_COMMON, "top_k": "top_k", "min_p": "min_p"}
 
@@ -16,6 +16,20 @@ _OPEN_WEIGHTS = {**_COMMON, "top_k": "top_k", "min_p": "min_p"}
 def _response_format(schema: Any) -> Json:
     details = {"name": "value", "schema": schema, "strict": True}
     return {"response_format": {"type": "json_schema", "json_schema": details}}
+
+
+def _effort(think: Think) -> Json:
+    """OpenAI's field, which most servers read."""
+    return {"reasoning_effort": think if isinstance(think, str) else "medium" if think else "none"}
+
+
+def _template_switch(think: Think) -> Json:
+    """Templates know the switch by one of two names. An effort is a field for gpt-oss, else a variable."""
+    effort = _effort(think) if isinstance(think, str) else {}
+    return {
+        "chat_template_kwargs": {"enable_thinking": bool(think), "thinking": bool(think), **effort},
+        **effort,
+    }
 
 
 @dataclass(frozen=True)
@@ -27,64 +41,68 @@ class Dialect:
     )
     strict_schemas: bool = False  # only OpenAI's subset, with an object at the root
     prefill: Json | None = field(default_factory=dict)  # sent with a prefill; None if it takes none
-    with_constraint: Json = field(default_factory=dict)
     sampling: Mapping[str, str] = field(default_factory=lambda: _COMMON)
     max_tokens: str = "max_tokens"
     has_min_tokens: bool = False
     tokenizer: Literal["llama", "vllm"] | None = None  # whose endpoints it has
     has_template: bool = True  # the messages go through a chat template, as one string
-    no_thought: Json = field(default_factory=dict)  # switches thinking off
+    think: Callable[[Think], Json] = _effort
+    has_switch: bool = True  # it takes think=False for any model, so that can be sent unasked
+    budget_field: str | None = None  # with which the server itself closes a thought
+    masks_thought: bool = False  # a grammar applies from the first token, so the model cannot think under it
     hides_thoughts: bool = False
     context: int = 8192  # where neither the server nor the entry tells
     concurrency: int = 4
+
+    @property
+    def is_ollama(self) -> bool:
+        return self.name == OLLAMA.name
 
 
 LLAMA_SERVER = Dialect(
     "llama-server",
     {"grammar": lambda gbnf: {"grammar": gbnf}, "JSON Schema": _response_format},
-    prefill=_NO_THOUGHT,
-    with_constraint=_NO_THOUGHT,  # its grammar would apply to the thought
     sampling={**_OPEN_WEIGHTS, "repeat_penalty": "repeat_penalty"},
-    no_thought=_NO_THOUGHT,
+    think=_template_switch,
+    budget_field="thinking_budget_tokens",
+    masks_thought=True,
     tokenizer="llama",
 )
 VLLM = Dialect(
     "vLLM",
-    {
-        "grammar": lambda gbnf: {"structured_outputs": {"grammar": gbnf}},
-        "regex": lambda pattern: {"structured_outputs": {"regex": pattern}},
-        "JSON Schema": _response_format,
-    },
-    prefill=_CONTINUE | _NO_THOUGHT,
+    {"grammar": lambda gbnf: {"structured_outputs": {"grammar": gbnf}}, "JSON Schema": _response_format},
+    prefill={"continue_final_message": True, "add_generation_prompt": False},
     sampling={**_OPEN_WEIGHTS, "repeat_penalty": "repetition_penalty"},
     has_min_tokens=True,
-    no_thought=_NO_THOUGHT,
+    think=_template_switch,
+    budget_field="thinking_token_budget",
     tokenizer="vllm",
     concurrency=16,
 )
-SGLANG = Dialect(
-    "SGLang",
-    {
-        "grammar": lambda gbnf: {"ebnf": gbnf},
-        "regex": lambda pattern: {"regex": pattern},
-        "JSON Schema": _response_format,
-    },
-    prefill={"continue_final_message": True} | _NO_THOUGHT,
-    sampling=VLLM.sampling,
-    has_min_tokens=True,
-    no_thought=_NO_THOUGHT,
-    tokenizer="vllm",
-    concurrency=16,
+SGLANG = replace(
+    VLLM,
+    name="SGLang",
+    notations={"grammar": lambda gbnf: {"ebnf": gbnf}, "JSON Schema": _response_format},
+    prefill={"continue_final_message": True},
+    budget_field=None,
 )
-OLLAMA = Dialect("Ollama", context=4096, concurrency=2)
+OLLAMA_V1 = Dialect("Ollama", context=4096, concurrency=2)  # behind a proxy that hides its own chat API
+OLLAMA = replace(
+    OLLAMA_V1,
+    notations={"JSON Schema": lambda schema: {"format": schema}},
+    sampling=LLAMA_SERVER.sampling,
+    max_tokens="num_predict",
+    think=lambda think: {"think": think if isinstance(think, str) else bool(think)},
+)
 OPENAI = Dialect(
     "OpenAI",
     strict_schemas=True,
     prefill=None,
     max_tokens="max_completion_tokens",
     has_template=False,
+    has_switch=False,
     hides_thoughts=True,
     context=128_000,
     concurrency=8,
 )
-UNKNOWN = Dialect("the server", strict_schemas=True)
+UNKNOWN = Dialect("the server", strict_schemas=True, has_switch=False)

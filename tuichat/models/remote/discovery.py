@@ -1,12 +1,22 @@
 """Asks a server what it is, how large its context is and how many requests it serves at once."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tuichat.language.errors import ModelError
-from tuichat.models.remote.connection import BadRequest, Connection
-from tuichat.models.remote.dialects import LLAMA_SERVER, OLLAMA, OPENAI, SGLANG, UNKNOWN, VLLM, Dialect, Json
+from tuichat.models.remote.connection import BadRequest, Connection, Unauthorized
+from tuichat.models.remote.dialects import (
+    LLAMA_SERVER,
+    OLLAMA,
+    OLLAMA_V1,
+    OPENAI,
+    SGLANG,
+    UNKNOWN,
+    VLLM,
+    Dialect,
+    Json,
+)
 from tuichat.models.store.catalogue import RemoteEntry
 
 _NAMED = {"llama-server": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG, "ollama": OLLAMA, "openai": OPENAI}
@@ -21,14 +31,19 @@ class Server:
     concurrency: int
     notes: tuple[str, ...]
     weights: str = ""  # what it says that it runs, since it may answer to any name
+    sampling: Json = field(default_factory=dict)  # sent where nothing else is set
 
 
 async def discover(connection: Connection, entry: RemoteEntry, context: int | None) -> Server:
     cards = _objects((await _optional(connection, "models")).get("data"))
     dialect = _NAMED[entry.server] if entry.server else await _identify(connection, cards)
-    card = next((card for card in cards if card.get("id") == entry.model), None)
+    names = connection.without_secrets(", ".join(str(card.get("id")) for card in cards))
+    if not entry.model and len(cards) != 1:
+        listed = f"has several models: {names}" if cards else "lists no model"
+        raise ModelError(f"{connection.where} {listed}. Add #NAME to the URL, or `model` to the entry.")
+    connection.model = entry.model or str(cards[0].get("id"))
+    card = next((card for card in cards if card.get("id") == connection.model), None)
     if cards and not card and dialect is VLLM:
-        names = connection.without_secrets(", ".join(str(card.get("id")) for card in cards))
         raise ModelError(f"{connection.where} has no model {entry.model!r}. It has: {names}.")
     if not card and dialect is SGLANG:  # it answers to any name
         card = next(iter(cards), None)
@@ -36,14 +51,16 @@ async def discover(connection: Connection, entry: RemoteEntry, context: int | No
     slots, served = None, card or (cards[0] if len(cards) == 1 else {})
     weights = [served.get("id"), served.get("root")]
     if dialect is LLAMA_SERVER:
-        properties = await _optional(connection, "/props", model=entry.model)
+        properties = await _optional(connection, "/props", model=connection.model)
         told = _size(properties.get("default_generation_settings", {}).get("n_ctx"))
         slots = _size(properties.get("total_slots"))
         weights += [properties.get("model_path"), properties.get("chat_template")]
     elif dialect is OLLAMA:
+        dialect = await _load_on_ollama(connection)
         told = await _ollama_context(connection)
+    sampling = await _ollama_sampling(connection) if dialect is OLLAMA else {}
     size, notes = _context(context or entry.context, told, dialect)
-    return Server(dialect, size, slots or dialect.concurrency, notes, ascii(weights))
+    return Server(dialect, size, slots or dialect.concurrency, notes, ascii(weights), sampling)
 
 
 async def _identify(connection: Connection, cards: list[Json]) -> Dialect:
@@ -59,12 +76,34 @@ async def _identify(connection: Connection, cards: list[Json]) -> Dialect:
     return UNKNOWN
 
 
-async def _ollama_context(connection: Connection) -> int | None:
-    """Only a loaded model has one, and a request with no prompt loads it."""
+async def _load_on_ollama(connection: Connection) -> Dialect:
+    """A request with no prompt loads the model."""
+    with suppress(BadRequest):
+        if (await connection.post("/api/chat", {"stream": False})).get("done_reason") == "load":
+            return OLLAMA
     await connection.post("/api/generate", {"stream": False})
+    return OLLAMA_V1
+
+
+async def _ollama_sampling(connection: Connection) -> Json:
+    """Ollama has a repeat penalty for every model. It stays only if the model's own file asks for one."""
+    with suppress(BadRequest):
+        if "repeat_penalty" in str((await connection.post("/api/show", {})).get("parameters")):
+            return {}
+    return {"repeat_penalty": 1.0}
+
+
+async def _ollama_context(connection: Connection) -> int | None:
+    """Only a loaded model has one."""
     running = _objects((await _optional(connection, "/api/ps")).get("models"))
-    names = (connection.model, f"{connection.model}:latest")
-    return next((_size(model.get("context_length")) for model in running if model.get("name") in names), None)
+    sizes = {_full_name(str(model.get("name"))): _size(model.get("context_length")) for model in running}
+    return sizes.get(_full_name(connection.model))
+
+
+def _full_name(name: str) -> str:
+    """Ollama ignores case, and fills in its own registry and the tag."""
+    name = name.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
+    return name.removesuffix(":latest")
 
 
 def _context(wanted: int | None, told: int | None, dialect: Dialect) -> tuple[int, tuple[str, ...]]:
@@ -77,9 +116,23 @@ def _context(wanted: int | None, told: int | None, dialect: Dialect) -> tuple[in
 
 
 async def _optional(connection: Connection, path: str, **query: str) -> Json:
-    with suppress(BadRequest):
+    try:
         return await connection.get(path, **query)
+    except Unauthorized:
+        await _check_key(connection)
+    except BadRequest:
+        pass
     return {}
+
+
+async def _check_key(connection: Connection) -> None:
+    """A key may be for chat alone. A chat with no messages is refused after its key is, and costs nothing."""
+    try:
+        await connection.post("chat/completions", {"messages": []})
+    except Unauthorized:
+        raise
+    except ModelError:
+        pass
 
 
 def _objects(value: Any) -> list[Json]:

@@ -3,19 +3,21 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from tuichat.decoding.prompt.roles import alternate
 from tuichat.decoding.stops import Stops
 from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Sampling, Span, Usage
 from tuichat.language.request import Request
-from tuichat.models.remote import prefill
-from tuichat.models.remote.completions import CompletionRequest, CompletionResult, Endpoint
+from tuichat.models.remote import numbers, prefill
+from tuichat.models.remote.completions import CompletionRequest, Endpoint
 from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.constraints import UNENFORCED, EncodedConstraint, encode_constraint
+from tuichat.models.remote.dialects import OLLAMA, Json
 from tuichat.models.remote.probes import Probes
 from tuichat.models.remote.repair import Repaired, out_of_tokens, repair
+from tuichat.models.remote.stream import CompletionResult
 from tuichat.models.remote.text import StreamedText
 from tuichat.models.remote.tokenizer import estimate_text
 
@@ -54,7 +56,7 @@ class RemoteFill:
         async with aclosing(self._encodings(continues)) as encodings:
             async for encoded in encodings:
                 try:
-                    return await self._fill(encoded, continues and encoded.notation != "JSON Schema")
+                    return await self._fill(encoded, continues)
                 except BadRequest as refusal:
                     if self._streamed and self._streamed.text:
                         raise
@@ -68,29 +70,67 @@ class RemoteFill:
         if request.shape.is_free_text and not continues:
             return  # the model is to repeat its last words first, which no constraint allows for
         gap = prefill.gap_of(request.prompt.opening) if continues else ""
-        for notation in dialect.notations:
+        notations = list(dialect.notations)
+        if dialect.masks_thought and request.think and not request.prompt.opening:
+            notations.reverse()  # a schema leaves the thought free
+        for notation in notations:
             encoded = await asyncio.to_thread(encode_constraint, notation, dialect, request, gap)
             if encoded and await self._probes.enforces(notation):
-                yield encoded
+                # Asked to end its sentence inside JSON, a small model often gives a wrong value.
+                is_free_first = (
+                    dialect is OLLAMA and continues and request.prompt.opening and request.shape.reader
+                )
+                yield replace(UNENFORCED, fallback=encoded) if is_free_first else encoded
         if not request.shape.is_free_text:
             self._notes.append("The server does not enforce this shape, so it was described and then checked")
 
     async def _fill(self, encoded: EncodedConstraint, continues: bool) -> Fill:
-        request = self._request
+        request, continues = self._request, continues and encoded.notation != "JSON Schema"
         for _ in range(SHORT_TRIES):
             streamed, reply = await self._write(request, encoded, continues)
+            if self._may_end_numbers(encoded) and (starts := numbers.doubted(reply, request.prompt)):
+                free = await self._without_schema(request, encoded, reply, starts)
+                whole = numbers.completed(starts, streamed.text, free)
+                if whole != streamed.text:
+                    self._notes.append("The schema ended a number early, so the model was asked without it")
+                streamed.text = whole or free
             repaired = await self._repair(streamed, reply, encoded)
             if encoded.fallback and not repaired.fits:
                 return await self._fill(encoded.fallback, continues)
             if repaired.ending == "cut" and not request.may_cut:
                 raise out_of_tokens(request)
-            if _is_long_enough(request, streamed, reply) or repaired.ending in ("cut", "shape"):
+            # A model that was asked in words to go on has at least its last words to write.
+            is_silent = not (continues or reply.text.strip())
+            is_done = _is_long_enough(request, streamed, reply) or repaired.ending in ("cut", "shape")
+            if is_done and not (is_silent and request.shape.is_free_text):
                 return self._result(streamed, reply, repaired, encoded)
             request = replace(request, rejected=(*request.rejected, streamed.text))
+        if is_silent:
+            raise ConstraintError(
+                f"The hole {request.name!r} got an empty reply in {SHORT_TRIES} tries: "
+                f"{self._endpoint.connection.where} cannot go on with an open message."
+            )
         raise ConstraintError(
             f"The hole {request.name!r} got fewer than its min_tokens ({request.min_tokens}) in "
             f"{SHORT_TRIES} tries: {self._endpoint.connection.where} cannot be kept from ending."
         )
+
+    def _may_end_numbers(self, encoded: EncodedConstraint) -> bool:
+        shape = self._request.shape
+        return encoded.notation == "JSON Schema" and (shape.is_number or bool(shape.constraint.json_schema))
+
+    async def _without_schema(
+        self, request: Request, encoded: EncodedConstraint, masked: CompletionResult, starts: set[str]
+    ) -> str:
+        """The reply once more, with no mask: from the first of `starts` on, if the server can go on there."""
+        if not await self._probes.continues():
+            return (await self._write(request, UNENFORCED, continues=False))[0].text
+        opening = numbers.up_to(starts, masked.text)
+        prompt = replace(prefill.instructed(request, encoded).prompt, opening=opening, think=None)
+        budget = len(masked.text) - len(opening) + _SPARE_TOKENS
+        reply = await self._endpoint.complete(CompletionRequest(prompt, budget, {"temperature": 0}))
+        self._usage = self._usage.then(reply.usage)
+        return opening + reply.text.removeprefix(opening)
 
     async def _write(
         self, request: Request, encoded: EncodedConstraint, continues: bool
@@ -112,9 +152,14 @@ class RemoteFill:
         has_least = (
             request.min_tokens and self._endpoint.dialect.has_min_tokens and request.shape.is_free_text
         )
-        extras = {"min_tokens": request.min_tokens} if has_least else {}
-        extras |= {"logprobs": True} if request.scored else {}
-        ask = CompletionRequest(asked.prompt, budget + repeated, _sampling(request), encoded.fields, extras)
+        extras: Json = {"min_tokens": request.min_tokens} if has_least else {}
+        if request.scored or (self._endpoint.dialect is OLLAMA and self._may_end_numbers(encoded)):
+            extras["logprobs"] = True
+        is_bare = not (asked.prompt.opening or encoded.fields)  # else the reply cannot begin in a thought
+        closer = await self._probes.closer(request.think) if is_bare else ""
+        ask = CompletionRequest(
+            asked.prompt, budget + repeated, _sampling(request), encoded.fields, extras, closer
+        )
         reply = await self._endpoint.complete(ask, streamed.add)
         self._usage = self._usage.then(reply.usage)
         streamed.finish(at_limit=reply.finish == "length")
@@ -139,7 +184,7 @@ class RemoteFill:
     ) -> Fill:
         spans = (Span(streamed.thought, "thought"), Span(repaired.written), Span(repaired.closing, "forced"))
         enforced = encoded.notation and not self._request.shape.is_free_text
-        logprobs = _logprobs(reply)
+        logprobs = _logprobs(reply) if self._request.scored else []
         return Fill(
             repaired.written + repaired.closing,
             repaired.ending,
@@ -168,7 +213,10 @@ def _is_long_enough(request: Request, streamed: StreamedText, reply: CompletionR
     return streamed.is_long_enough or counted or not request.shape.is_free_text
 
 
-def _sampling(request: Request) -> Sampling:
-    seed = request.sampling.seed
-    offset = len(request.rejected) + _SEEDS_A_SAMPLE * request.sample
-    return replace(request.warmed, seed=None if seed is None else seed + offset)
+def _sampling(request: Request) -> Json:
+    """Only what was set: the rest is the server's to choose, and many models refuse some of it."""
+    usual, own, warmed = asdict(Sampling()), asdict(request.sampling), asdict(request.warmed)
+    chosen = {name: warmed[name] for name in own if name in request.given or own[name] != usual[name]}
+    if "seed" in chosen:
+        chosen["seed"] += len(request.rejected) + _SEEDS_A_SAMPLE * request.sample
+    return chosen

@@ -40,9 +40,8 @@ class RemoteModel(Model):
 
     async def count(self, prompt: Prompt) -> int:
         """Below half of the context no decision depends on the size, so the server is not asked."""
-        return await self._endpoint.adapter.send(
-            prompt, partial(self._endpoint.size, exact_above=self.info.context // 2)
-        )
+        size = partial(self._endpoint.size, exact_above=self.info.context // 2, think=prompt.think)
+        return await self._endpoint.adapter.send(prompt, size)
 
     async def close(self) -> None:
         await self._endpoint.connection.close()

@@ -12,8 +12,15 @@ from pydantic_core import from_json
 
 from tuichat.language.shapes.json_text import ungrouped
 from tuichat.language.shapes.schemas import closed_object
+from tuichat.masks.constraint import Constraint
+from tuichat.masks.json.keywords import subschemas
+from tuichat.masks.regex import found_anywhere
 from tuichat.models.remote.dialects import Json
 
+_LONGEST_PATTERN = 1000
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
+_LARGEST_COUNT = 999  # llama.cpp refuses a long repeat, and Ollama then crashes
+_ESCAPED = '"\\' + "".join(map(chr, range(0x20)))
 _KEPT = ("type", "enum", "description", "pattern", "multipleOf", "minItems", "maxItems")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
@@ -31,12 +38,33 @@ def wrapped(schema: Json) -> Json:
     return closed_object({"value": schema})
 
 
-def with_any_number(schema: Json) -> Json:
-    """Held to an integer, a model that means 4.5 would write 4 or 45."""
-    kinds = schema.get("type")
-    if isinstance(kinds, list) and "integer" in kinds and "number" not in kinds:
-        return schema | {"type": ["number" if kind == "integer" else kind for kind in kinds]}
-    return schema | {"type": "number"} if kinds == "integer" else schema
+def for_any_server(text: str) -> Json:
+    """A schema that no server fails on, and that does not end an integer for a model that means 4.5."""
+    schema: Json = json.loads(text)
+    for part in list(subschemas(schema)):
+        kinds = part.get("type")
+        if isinstance(kinds, list):
+            part["type"] = list(dict.fromkeys("number" if kind == "integer" else kind for kind in kinds))
+        elif kinds == "integer":
+            part["type"] = "number"
+        for name in _COUNTS:
+            if part.get(name, 0) > _LARGEST_COUNT:
+                del part[name]
+        if isinstance(written := part.pop("pattern", None), str):
+            part |= with_pattern(Constraint.of(found_anywhere(written)[0]))
+    return schema
+
+
+def with_pattern(constraint: Constraint) -> Json:
+    """Empty if no pattern would do.
+
+    Ollama lays a pattern over the raw JSON, where one that takes quotes would never let the string end.
+    """
+    pattern = constraint.as_regex()
+    if pattern is None or len(pattern) > _LONGEST_PATTERN or re.search(r"[{,][0-9]{4,}[,}]", pattern):
+        return {}
+    is_safe = not any(re.search(members, _ESCAPED) for members in re.findall(r"\[[^\]]+\]", pattern))
+    return {"pattern": f"^{pattern}$"} if is_safe else {}
 
 
 def strict(source: Json, drops_nulls: bool = True) -> Json:

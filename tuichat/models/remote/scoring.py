@@ -32,7 +32,7 @@ class Scorer:
         self._gives_alternatives = True
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
-        prompt = alternate(prompt)
+        prompt = alternate(replace(prompt, think=False) if self._endpoint.dialect.has_switch else prompt)
         with suppress(BadRequest):
             if scored := await self._whole_options(prompt, options):
                 return scored
@@ -95,9 +95,9 @@ class Scorer:
         )
         extras = {"logprobs": True, "top_logprobs": len(_LETTERS)}
         try:
-            reply = await self._endpoint.complete(
-                CompletionRequest(question, 1, extras=extras), lambda span: span.kind != "thought"
-            )
+            closer = await self._probes.closer(prompt.think)
+            ask = CompletionRequest(question, 1, extras=extras, closer=closer)
+            reply = await self._endpoint.complete(ask, lambda span: span.kind != "thought")
         except BadRequest:
             self._gives_alternatives = False
             return None

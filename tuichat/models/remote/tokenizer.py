@@ -47,12 +47,14 @@ class ServerTokenizer:
             self._takes_text = False
             return None
 
-    async def chat(self, messages: Messages) -> list[int] | None:
+    async def chat(self, messages: Messages, fields: Json | None = None) -> list[int] | None:
         """A last message of the assistant's is left open. Raises `BadRequest` if the template objects."""
         if not self._takes_chats:
             return None
         is_open = messages[-1]["role"] == "assistant"
-        body: Json = {"messages": messages, **((is_open and self._dialect.prefill) or {})}
+        if is_open:
+            fields = self._dialect.think(False) | (self._dialect.prefill or {})
+        body: Json = {"messages": messages, **(fields or {})}
         try:
             if self._dialect.tokenizer == "llama":
                 rendered = await self._connection.post("/apply-template", body)

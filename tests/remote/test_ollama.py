@@ -1,0 +1,120 @@
+"""Against a real Ollama, on SmolLM2-135M."""
+
+import json
+from datetime import date
+
+import pytest
+
+from tests.remote.test_llama_server import SHIPPED, check_shipped_bot
+from tests.support.real_servers import CHATML, OLLAMA, ollama
+from tests.support.toy_models import filled, prompt_of, request_for
+from tuichat import ContextError, choice, regex, schema
+from tuichat.language.generation import ModelOptions, Prompt, Sampling
+from tuichat.language.shapes import as_shape
+from tuichat.models.remote import completions, open_remote
+from tuichat.models.store.catalogue import RemoteEntry
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not OLLAMA, reason="ollama is not on the PATH")]
+
+CONTEXT = 3072
+
+
+@pytest.fixture(scope="module")
+def url(gguf_path, tmp_path_factory):
+    with ollama(tmp_path_factory.mktemp("ollama"), {"smol": (gguf_path, CHATML, CONTEXT)}) as address:
+        yield address
+
+
+@pytest.fixture
+async def model(url):
+    opened = await open_remote("real", RemoteEntry(url, "SMOL"), ModelOptions())
+    yield opened
+    await opened.close()
+
+
+async def fill(model, shape=str, max_tokens=40, **options):
+    return await filled(model, request_for(shape, max_tokens=max_tokens, **options))
+
+
+def record(**field):
+    return schema({"type": "object", "properties": {"seats": field}, "required": ["seats"]})
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+async def test_every_shipped_bot_runs(model, name, tmp_path):
+    await check_shipped_bot(model, name, tmp_path)
+
+
+async def test_it_tells_the_context_of_a_name_in_any_case(model):
+    assert (model.info.context, model.info.notes) == (CONTEXT, ())
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        date,
+        choice("red", "blue"),
+        regex("[a-z-]{3,9}"),
+        regex(r"(?:ab|c)\.?[\]^é]{2}\(x\)|"),
+        record(type="string", pattern=r"^\d{5}$"),
+        record(type="string", pattern=r"^(?:[A-C]\-){2}\$$"),
+    ],
+    ids=repr,
+)
+async def test_it_enforces_a_pattern(model, shape):
+    written = await fill(model, shape, sampling=Sampling(temperature=2, seed=1))
+    assert written.enforced_by == "Ollama's JSON Schema"
+    as_shape(shape).parse(written.text)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        record(type="string", pattern="all"),
+        record(type="string", maxLength=5000),
+        record(type="string", pattern="^[A-Za-z]{1,5000}$"),
+    ],
+    ids=repr,
+)
+async def test_what_would_crash_it_is_left_to_the_check(model, shape):
+    written = await fill(model, shape, prompt=prompt_of('u:Repeat this: {"seats": "all"}'), on_limit="close")
+    assert (written.enforced_by, written.notes) == ("Ollama's JSON Schema", ())
+
+
+@pytest.mark.parametrize(("shape", "digits"), [(int, "12,345"), (float, "1,299.5")])
+async def test_a_number_is_copied_right(model, shape, digits):
+    for prompt in (
+        prompt_of(f'u:Repeat this: {{"value": {digits}}}'),
+        prompt_of(f"u:Repeat this: It holds {digits} litres.", opening="It holds "),
+    ):
+        assert (await fill(model, shape, prompt=prompt)).text == digits.replace(",", "")
+
+
+async def test_a_number_in_a_record_is_not_ended_for_the_model(model):
+    shape = record(type="integer")
+    written = await fill(model, shape, prompt=prompt_of('u:Repeat this: {"seats": 48,500}'))
+    assert shape.parse(written.text) == {"seats": 48500}
+
+
+async def test_it_continues_the_open_message(model):
+    asked = prompt_of("u:What is the capital of France?", opening="The capital of France is ")
+    free = await fill(model, prompt=asked, stop=(".",))
+    assert (free.text, free.ending, free.notes) == ("Paris", "stop", ())
+
+
+async def test_a_model_that_cannot_think_still_answers(model):
+    written = await fill(model, prompt=Prompt(prompt_of("u:Hi").messages, think="high"), max_tokens=4)
+    assert written.text
+    assert "does not take think='high'" in written.notes[0]
+
+
+async def test_a_prompt_that_the_estimate_lets_through_is_not_shortened(model, monkeypatch):
+    monkeypatch.setattr(completions, "estimate", lambda *_: 10)
+    with pytest.raises(ContextError):
+        await fill(model, prompt=prompt_of("u:" + "1" * CONTEXT, "a:Yes", "u:Hi"))
+
+
+async def test_a_reply_that_it_gives_up_on_is_a_cut(model):
+    written = await fill(model, regex("0{200}1?"), max_tokens=300, on_limit="close")
+    assert written.ending == "cut"
+    assert "repeats itself" in json.dumps(written.notes)

@@ -1,0 +1,45 @@
+"""Ollama's own chat API, read as if it were OpenAI's.
+
+Its copy of OpenAI's API cannot switch off its repeat penalty, which counts the prompt: a model that is to
+copy 48,500 writes 48000. Nor can it keep Ollama from dropping messages.
+"""
+
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from tuichat.models.remote.connection import BadRequest, Connection, TransientError
+from tuichat.models.remote.dialects import OLLAMA, Json
+
+_OPTIONS = (*OLLAMA.sampling.values(), OLLAMA.max_tokens)
+_BAD_SCHEMA = re.compile("(in|for) format|runner has unexpectedly stopped")  # each comes as a 500
+
+
+async def chunks(connection: Connection, body: Json) -> AsyncGenerator[Json]:
+    own = {name: value for name, value in body.items() if name not in (*_OPTIONS, "stream_options")}
+    options = {name: body[name] for name in _OPTIONS if name in body}
+    try:
+        async with aclosing(
+            connection.lines("/api/chat", {**own, "options": options, "truncate": False})
+        ) as lines:
+            async for line in lines:
+                yield _as_chunk(connection, line)
+    except TransientError as failure:
+        if "format" in body and _BAD_SCHEMA.search(str(failure)):
+            raise BadRequest(str(failure), "it could not compile the schema") from None
+        raise
+
+
+def _as_chunk(connection: Connection, line: Json) -> Json:
+    if error := line.get("error"):
+        if "repeat limit" in str(error):
+            return {}  # as in older versions, which end the stream with no reason
+        raise TransientError(f"{connection.where} failed: {connection.without_secrets(str(error))}")
+    message = line.get("message", {})
+    choice = {
+        "delta": {"content": message.get("content"), "reasoning": message.get("thinking")},
+        "finish_reason": line.get("done_reason"),
+        "logprobs": {"content": line.get("logprobs")},
+    }
+    usage = {"prompt_tokens": line.get("prompt_eval_count"), "completion_tokens": line.get("eval_count")}
+    return {"choices": [choice], "usage": usage if line.get("done") else None}

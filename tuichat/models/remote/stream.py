@@ -1,0 +1,136 @@
+"""Reads one streamed response, and passes its text and its thought to a listener."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tuichat.language.errors import ModelError
+from tuichat.language.generation import Span, Usage
+from tuichat.models.remote import ollama
+from tuichat.models.remote.connection import Connection, TransientError
+from tuichat.models.remote.dialects import OLLAMA, Dialect, Json
+from tuichat.models.remote.escaping import ZERO_WIDTH_SPACE
+from tuichat.models.remote.messages import ChatMessages
+from tuichat.models.remote.thoughts import ThoughtSplitter
+from tuichat.text import as_text
+
+Listener = Callable[[Span], bool | None]  # returns true to close the stream
+
+
+@dataclass
+class CompletionResult:
+    sent: str  # the messages, as JSON
+    notes: tuple[str, ...]
+    prompt_tokens: int
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+    text: str = ""
+    thought: bool = False
+    thought_pieces: int = 0
+    thought_cut: bool = False
+    is_counted: bool = False  # by the server
+    finish: Literal["stop", "length", "closed"] | None = None  # "closed": by the listener
+    logprobs: list[Json] = field(default_factory=list)
+
+    @property
+    def usage(self) -> Usage:
+        evaluated = self.prompt_tokens - self.cached_tokens + self.generated_tokens
+        return Usage(self.prompt_tokens, evaluated, self.generated_tokens)
+
+
+class UnfinishedThought(Exception):
+    """The reply ended inside a thought, seen or not, or the thought has passed its budget."""
+
+
+class NoThought(Exception):
+    """The reply was presumed to begin inside a thought, and ended without closing one."""
+
+
+@dataclass
+class CompletionStream:
+    connection: Connection
+    dialect: Dialect
+    body: Json
+    chat: ChatMessages
+    size: int  # of the prompt
+    listen: Listener
+    thought_tokens: int  # for which the request leaves room
+    closer: str  # of a thought that the template has opened
+    has_text: bool = False
+
+    def can_retry(self) -> bool:
+        return not self.has_text
+
+    async def run(self) -> CompletionResult:
+        where, messages = self.connection.where, self.chat.messages
+        reply = CompletionResult(self.chat.as_json(), self.chat.notes, self.size)
+        splitter = ThoughtSplitter(messages[-1]["role"] != "assistant", self.closer)
+        async with aclosing(self._chunks()) as chunks:
+            async for chunk in chunks:
+                try:
+                    spans = self._parse(chunk, reply, splitter)
+                except (AttributeError, LookupError, TypeError):
+                    raise ModelError(f"{where} sent what is not a chat completion.") from None
+                if self._deliver(spans, reply):
+                    return reply
+        if reply.finish is None and self.dialect.is_ollama and (reply.text or reply.thought):
+            reply.finish = "length"
+            reply.notes += (f"{where} ended the reply early, as it does when a model repeats itself",)
+        if reply.finish is None:
+            raise TransientError(
+                f"{where} broke off its reply. Check the server's log, and that the url ends in /v1."
+            )
+        self._deliver(splitter.split("", last=True), reply)
+        if splitter.is_presumed and reply.finish == "stop":
+            raise NoThought
+        if splitter.state == "thought" or (reply.finish == "length" and not reply.text):
+            raise UnfinishedThought
+        return reply
+
+    def _chunks(self) -> AsyncGenerator[Json]:
+        if self.dialect is OLLAMA:
+            return ollama.chunks(self.connection, self.body)
+        return self.connection.stream("chat/completions", self.body)
+
+    def _parse(self, chunk: Json, reply: CompletionResult, splitter: ThoughtSplitter) -> list[Span]:
+        choice = (chunk.get("choices") or [{}])[0]
+        delta, finish = choice.get("delta") or {}, choice.get("finish_reason")
+        if delta.get("refusal") or finish in ("content_filter", "abort", "error"):
+            raise ModelError(f"{self.connection.where} declined to finish its reply ({finish or 'refusal'}).")
+        thought = as_text(delta.get("reasoning_content") or delta.get("reasoning") or "")
+        text = as_text(delta.get("content") or "")
+        reply.generated_tokens += bool(thought or text)
+        reply.logprobs += (choice.get("logprobs") or {}).get("content") or []
+        if finish:
+            reply.finish = "length" if finish == "length" else "stop"
+        if usage := chunk.get("usage"):
+            _note_usage(usage, reply)
+        if thought:
+            splitter.note_separate_thought()
+        spans = splitter.split(text.replace(ZERO_WIDTH_SPACE, "") if self.chat.escaped else text)
+        return [Span(thought, "thought"), *spans] if thought else spans
+
+    def _deliver(self, spans: list[Span], reply: CompletionResult) -> bool:
+        for span in spans:
+            if span.kind != "thought":
+                self.has_text = True
+                reply.text += span.text
+            elif reply.thought_pieces >= self.thought_tokens and not self.has_text:
+                raise UnfinishedThought
+            else:
+                reply.thought = True
+                reply.thought_pieces += 1
+            if self.listen(span):
+                reply.finish = "closed"
+                return True
+        return False
+
+
+def _note_usage(usage: Json, reply: CompletionResult) -> None:
+    with suppress(TypeError, ValueError, KeyError):
+        reply.prompt_tokens = int(usage["prompt_tokens"])
+        reply.generated_tokens = int(usage["completion_tokens"])
+        reply.cached_tokens = int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
+        reply.is_counted = True
+    reply.thought |= bool((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
