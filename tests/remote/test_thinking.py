@@ -1,9 +1,12 @@
 """Thinking on a server: its switch, its budget, and a thought that stays out of the reply."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.remote.test_holes import run, wrapped
 from tests.support.servers import Either, error
+from tests.support.toy_models import fill, prompt_of
 from tuichat import ConstraintError, choice
 
 USUAL = {"model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens"}
@@ -63,8 +66,15 @@ async def test_a_thought_that_the_server_closed_at_its_budget_is_marked(remote):
 async def test_on_llama_server_a_hole_that_is_to_think_gets_a_schema(remote):
     model, _ = await remote("llama-server", Either("red", wrapped("red")))
     assert (await run(model, choice("red"), think=True)).hole.enforced_by.endswith("JSON Schema")
-    prefilled = await run(model, choice("red"), "It is:\n", think=True)
-    assert (prefilled.hole.enforced_by, "switched off" in prefilled.notes) == ("llama-server's grammar", True)
+
+
+@pytest.mark.parametrize("must_think", [False, True])
+async def test_there_is_a_thought_before_an_open_message_only_if_the_hole_asks(remote, must_think):
+    model, server = await remote("vllm")
+    prompt = replace(prompt_of("u:Hi", opening="It is"), think=True)
+    notes = " ".join((await fill(model, prompt=prompt, must_think=must_think)).notes)
+    assert server.requests[0]["chat_template_kwargs"]["enable_thinking"] is must_think
+    assert ("asked in words" if must_think else "switched off") in notes
 
 
 @pytest.mark.parametrize("kind", ["vllm", "ollama", "gateway"])

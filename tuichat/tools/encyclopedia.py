@@ -85,7 +85,13 @@ class _Encyclopedia:
         """One request searches, and also brings the page that has the term as its title, if one has."""
         titled = {} if _NOT_IN_A_TITLE.search(term) else {"titles": term, **_WHOLE_PAGE}
         # Unlike Wikipedia, a stock MediaWiki searches only titles unless told otherwise.
-        search = {"list": "search", "srsearch": term, "srwhat": "text", "srlimit": HITS, "srprop": ""}
+        search: dict[str, str | int] = {
+            "list": "search",
+            "srsearch": term,
+            "srwhat": "text",
+            "srlimit": HITS,
+            "srprop": "",
+        }
         reply = await self._client.query(site, **search, **titled)
         page = _page_in(reply)
         hits = [hit["title"] for hit in reply.get("search", ()) if hit["title"] != page.get("title")]

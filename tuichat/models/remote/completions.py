@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tuichat.language.errors import ConstraintError, ContextError
-from tuichat.language.generation import Prompt, Think
+from tuichat.language.generation import Prompt, Think, thought_budget
 from tuichat.models.remote.connection import BadRequest, Connection, retrying
 from tuichat.models.remote.dialects import Json
 from tuichat.models.remote.discovery import Server
@@ -22,7 +22,6 @@ from tuichat.models.remote.stream import (
 )
 from tuichat.models.remote.tokenizer import ServerTokenizer, byte_count, estimate
 
-THOUGHT_TOKENS = 8192  # where no budget is set; four times as many at a high effort
 _CLOSING_TOKENS = 64  # for a server that closes a thought at its budget, with words of its own
 _UNSEEN_TOKENS = 2  # of a thought: the line breaks around it
 
@@ -105,9 +104,9 @@ class Endpoint:
         think = request.prompt.think
         if type(think) is int:
             return think + _CLOSING_TOKENS * (self.dialect.budget_field in fields.for_think(think))
-        if think == "high":
-            return 4 * THOUGHT_TOKENS
-        return THOUGHT_TOKENS if think or self._thinks or request.closer else 0
+        if not (think or self._thinks or request.closer):
+            return 0
+        return thought_budget(think if think == "high" else None)  # a low effort is the server's to keep
 
     async def _send(
         self, request: CompletionRequest, listen: Listener, chat: ChatMessages, size: int

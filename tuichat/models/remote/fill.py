@@ -52,7 +52,8 @@ class RemoteFill:
 
     async def _run(self) -> Fill:
         opening = self._request.prompt.opening
-        continues = not opening or (bool(opening.strip()) and await self._probes.continues())
+        may_continue = bool(opening.strip()) and not self._request.must_think  # a thought comes first
+        continues = not opening or (may_continue and await self._probes.continues())
         async with aclosing(self._encodings(continues)) as encodings:
             async for encoded in encodings:
                 try:
@@ -71,7 +72,7 @@ class RemoteFill:
             return  # the model is to repeat its last words first, which no constraint allows for
         gap = prefill.gap_of(request.prompt.opening) if continues else ""
         notations = list(dialect.notations)
-        if dialect.masks_thought and request.think and not request.prompt.opening:
+        if dialect.masks_thought and request.think and not (continues and request.prompt.opening):
             notations.reverse()  # a schema leaves the thought free
         for notation in notations:
             encoded = await asyncio.to_thread(encode_constraint, notation, dialect, request, gap)
