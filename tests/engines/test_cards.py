@@ -4,6 +4,7 @@ import ctypes
 import re
 from types import SimpleNamespace
 
+import gguf
 import pytest
 import torch
 from click.testing import CliRunner
@@ -146,6 +147,26 @@ def test_a_ggufs_cache_is_as_large_as_llama_cpp_makes_it(design, tiny, tmp_path)
     assert sizes.total(65536) - sizes.total(0) == pytest.approx(made, rel=0.02)
     assert sizes.total(0) == pytest.approx(path.stat().st_size, rel=0.2)
     assert (len(sizes.layers), sizes.trained) == (3, 65536)
+
+
+def test_a_split_gguf_has_the_size_of_all_its_parts(tiny, tmp_path):
+    pytest.importorskip("llama_cpp")
+    whole = random_gguf(tmp_path / "whole.gguf", "llama", tiny("llama3"))
+    reader, writer = (
+        gguf.GGUFReader(whole),
+        gguf.GGUFWriter(tmp_path / "m.gguf", "llama", split_max_tensors=8),
+    )
+    for key, value in read_header(whole).metadata.items():
+        if type(value) is int and key.startswith("llama."):
+            writer.add_uint32(key, value)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    first = tmp_path / "m-00001-of-00003.gguf"
+    assert gguf_sizes(first, read_header(first), 0) == gguf_sizes(whole, read_header(whole), 0)
 
 
 def test_llama_cpp_is_told_each_cards_layers_and_whose_experts_stay_behind():

@@ -122,7 +122,7 @@ async def test_an_adapter_beside_its_base_is_applied_or_refused_but_never_ignore
     assert runs_as(model.engine, expected)
     assert "adapter beside its weights is applied" in model.info.notes[-1]
     await model.close()
-    with pytest.raises(ModelError, match=r"LoRA adapter|not installed"):
+    with pytest.raises(ModelError, match=r"an adapter|not installed"):
         await open_model(str(folder), ModelOptions("llama", "cpu"), lambda progress: None)
     rewrite(folder, lambda weights: weights.pop("model.norm.weight"))
     with pytest.raises(ModelError, match=r"lacks the weights model\.norm"):

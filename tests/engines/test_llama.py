@@ -34,7 +34,7 @@ DAMAGE = {
     "cut in the weights": lambda data: data[:-5000],
     "noise": lambda data: data[:8] + random.Random(0).randbytes(len(data)),
     "unknown architecture": lambda data: data.replace(b"qwen3", b"qwen9"),
-    "absurd depth": lambda data: with_value(data, b"block_count", 100_000),
+    "absurd depth": lambda data: with_value(data, b"block_count", 4_000_000_000),
     "no heads": lambda data: with_value(data, b"head_count_kv", 0),
     "weights that are not numbers": lambda data: data[:-60_000] + b"\xff" * 60_000,
 }

@@ -5,11 +5,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from tuichat.engines.gguf_header import Header, read_header
+from tuichat.engines.gguf_header import Header, UnreadableGguf, read_header
 from tuichat.engines.placement import Layer, Sizes
 
 EXPERTS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"
 MOST_STATES = 8  # sequences with a recurrent state or a sliding window of their own
+_MOST_LAYERS = 1024  # more than llama.cpp takes; a damaged count would keep the planner busy for hours
 _ON_HOST = ("token_embd.weight", "per_layer_token_embd.weight")  # only looked up, so never on a card
 _ATTENTION = {"attn_k", "attn_qkv", "attn_kv_a_mqa"}
 # Where the file does not say which layers slide, llama.cpp knows that all but every Nth do.
@@ -28,6 +29,8 @@ def gguf_sizes(path: Path, header: Header, batch: int) -> Sizes:
         else:
             others[name] = size
     depth = settings.get("block_count", 0)
+    if depth > _MOST_LAYERS:
+        raise UnreadableGguf(path, f"its header counts {depth} layers")
     used = depth - settings.get("nextn_predict_layers", 0)  # llama.cpp counts those, but does not load them
     layers = [_layer(settings, index, blocks[index] if index < used else {}, batch) for index in range(depth)]
     host = sum(others.pop(name, 0) for name in _ON_HOST)
@@ -39,9 +42,13 @@ def gguf_sizes(path: Path, header: Header, batch: int) -> Sizes:
 
 
 def _other_parts(path: Path, header: Header) -> dict[str, int]:
+    if "-00001-of-" not in path.name:
+        return {}
     numbers = range(2, header.metadata.get("split.count", 1) + 1)
     parts = (path.with_name(path.name.replace("-00001-of-", f"-{number:05}-of-")) for number in numbers)
-    return {name: size for part in parts for name, size in read_header(part).tensors.items()}
+    return {
+        name: size for part in parts for name, size in read_header(part, checks_end=False).tensors.items()
+    }
 
 
 def _layer(settings: dict[str, Any], index: int, tensors: dict[str, int], batch: int) -> Layer:
