@@ -130,6 +130,7 @@ def test_what_is_too_large_to_say_exactly_allows_more(judge):
     source = " ".join(f"word{number}," for number in range(400))
     for shape, text in [
         (quote(source), "word7, word8"),
+        (grammar('root ::= "(" root ")" | x{1,60}\nx ::= ("a" "b"?){1,60} "c"'), "(abac)"),
         (length(0, 50_000), "a" * 3_000),
         (words(1, 900) & ~contains("sorry"), "so far"),
         (schema(KINDS, exact=True), '{"n": 1, "other": [], "kind": "a"}'),

@@ -12,7 +12,7 @@ from tuichat.masks.plain import plain
 from tuichat.masks.rules import Grammar, cost
 
 _MAX_GBNF_COUNT = 1_999  # llama.cpp refuses more
-_MAX_INLINED = 1_000  # groups
+_MAX_INLINED = 1_000  # groups, each as often as it is repeated; llama.cpp refuses twice that in one repeat
 _MAX_REGEX_LENGTH = 200_000
 _MAX_REGEX_DEPTH = 150
 _PLAIN = re.compile("[A-Za-z0-9 ,:;/@_=-]")
@@ -95,7 +95,9 @@ class _GbnfWriter:
                 )
             case Repeat(body, low, high):
                 most = high if high is not None and high <= _MAX_GBNF_COUNT else None
-                return self._item(body) + _quantifier(min(low, _MAX_GBNF_COUNT), most)
+                before, item = self._inlined, self._item(body)
+                self._count_inlined((self._inlined - before + 1) * (most or low))
+                return item + _quantifier(min(low, _MAX_GBNF_COUNT), most)
             case Chars(ranges):
                 return _ANY_CHARACTER if ranges == EVERY else _delimited(_class(ranges, _gbnf_character))
         return self._item(expression)
@@ -108,11 +110,14 @@ class _GbnfWriter:
         if isinstance(expression, Chars):
             return self._body(expression) if len(expression.ranges) < 5 else self._name(expression)
         if self._only_named and not expression.refs & self._only_named:
-            self._inlined += 1
-            if self._inlined > _MAX_INLINED:
-                raise OverflowError
+            self._count_inlined(1)
             return f"({self._body(self._defined(expression))})"
         return self._name(expression)
+
+    def _count_inlined(self, groups: int) -> None:
+        self._inlined += groups
+        if self._only_named and self._inlined > _MAX_INLINED:
+            raise OverflowError
 
     def _defined(self, expression: Expression) -> Expression:
         return self._grammar.rules[expression.name] if isinstance(expression, Ref) else expression
