@@ -57,11 +57,11 @@ async def fill(model, shape=str, **options):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-async def test_every_shipped_bot_runs(model, name, tmp_path):
-    await check_shipped_bot(model, name, tmp_path)
+async def test_every_shipped_bot_runs(model, name, tmp_path, home):
+    await check_shipped_bot(model, name, tmp_path, home)
 
 
-async def check_shipped_bot(model, name, tmp_path):
+async def check_shipped_bot(model, name, tmp_path, home):
     message, limit = OWN.get(name, ("Who developed radar?", 16))
     events = []
     parameters = {"folder": tmp_path} if name == "docs" else {}

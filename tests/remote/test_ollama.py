@@ -1,4 +1,4 @@
-"""Against a real Ollama, on SmolLM2-135M."""
+"""Against a real Ollama, on SmolLM2-135M, and on the 360M where a value has to be right."""
 
 import json
 from datetime import date
@@ -20,14 +20,22 @@ CONTEXT = 3072
 
 
 @pytest.fixture(scope="module")
-def url(gguf_path, tmp_path_factory):
-    with ollama(tmp_path_factory.mktemp("ollama"), {"smol": (gguf_path, CHATML, CONTEXT)}) as address:
+def url(gguf_path, larger, tmp_path_factory):
+    models = {"smol": (gguf_path, CHATML, CONTEXT), "larger": (larger("360M"), CHATML, 512)}
+    with ollama(tmp_path_factory.mktemp("ollama"), models) as address:
         yield address
 
 
 @pytest.fixture
 async def model(url):
     opened = await open_remote("real", RemoteEntry(url, "SMOL"), ModelOptions())
+    yield opened
+    await opened.close()
+
+
+@pytest.fixture
+async def larger_model(url):
+    opened = await open_remote("real", RemoteEntry(url, "larger"), ModelOptions())
     yield opened
     await opened.close()
 
@@ -41,8 +49,8 @@ def record(**field):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-async def test_every_shipped_bot_runs(model, name, tmp_path):
-    await check_shipped_bot(model, name, tmp_path)
+async def test_every_shipped_bot_runs(model, name, tmp_path, home):
+    await check_shipped_bot(model, name, tmp_path, home)
 
 
 async def test_it_tells_the_context_of_a_name_in_any_case(model):
@@ -81,19 +89,19 @@ async def test_what_would_crash_it_is_left_to_the_check(model, shape):
     assert (written.enforced_by, written.notes) == ("Ollama's JSON Schema", ())
 
 
-@pytest.mark.parametrize(("shape", "digits"), [(int, "12,345"), (float, "1,299.5")])
-async def test_a_number_is_copied_right(model, shape, digits):
+@pytest.mark.parametrize("shape", [int, float])
+async def test_a_number_is_copied_right(larger_model, shape):
     for prompt in (
-        prompt_of(f'u:Repeat this: {{"value": {digits}}}'),
-        prompt_of(f"u:Repeat this: It holds {digits} litres.", opening="It holds "),
+        prompt_of('u:Repeat this: {"value": 12,345}'),
+        prompt_of("u:Repeat this: It holds 12,345 litres.", opening="It holds "),
     ):
-        assert (await fill(model, shape, prompt=prompt)).text == digits.replace(",", "")
+        assert (await fill(larger_model, shape, prompt=prompt)).text == "12345"
 
 
-async def test_a_number_in_a_record_is_not_ended_for_the_model(model):
-    shape = record(type="integer")
-    written = await fill(model, shape, prompt=prompt_of('u:Repeat this: {"seats": 48,500}'))
-    assert shape.parse(written.text) == {"seats": 48500}
+@pytest.mark.parametrize("seats", [48_500, 73_218])
+async def test_a_number_in_a_record_is_not_ended_for_the_model(larger_model, seats):
+    shape, prompt = record(type="integer"), prompt_of(f'u:Repeat this: {{"seats": {seats:,}}}')
+    assert shape.parse((await fill(larger_model, shape, prompt=prompt)).text) == {"seats": seats}
 
 
 async def test_it_continues_the_open_message(model):

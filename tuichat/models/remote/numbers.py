@@ -16,12 +16,12 @@ _MOST_DIGITS = 16  # that Ollama allows before the point
 # The value of a key, with room for a separator after it, or with no room for another digit.
 _OPEN = r'"\s*:\s*-?([1-9][0-9]{15}|[1-9][0-9]{0,2})'
 _KEYED = re.compile(r'"([^"]*)"\s*:\s*"?(-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?)')
-_UNLIKELY = math.log(0.1)
+_UNLIKELY = math.log(0.5)  # below this, the mask may have passed over a likelier token
 _LOOKED_BACK = 40  # characters
 
 
 def doubted(reply: CompletionResult, prompt: Prompt) -> set[str]:
-    """The numbers that begin a grouped one in the prompt, or after which the server overrode the model."""
+    """The numbers that begin a grouped one in the prompt, or after which the model may have wanted more."""
     starts = set(re.findall(rf"{_OPEN}(?![0-9.eE])", reply.text))
     texts = [*(message.text for message in prompt.messages), prompt.opening] if starts else []
     found = {start for text in texts for start in re.findall(r"(?<![0-9.,])([0-9]{1,3}),[0-9]{3}", text)}
