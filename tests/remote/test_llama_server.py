@@ -26,8 +26,10 @@ STUBS = {
     "resemblance": lambda *_, **__: Resemblance(0.1),
     "search_folder": lambda *_, **__: Findings([Passage("radar.md", 1, FACT)]),
 }
+CLOCK = {"name": "clock", "inputSchema": {"type": "object", "properties": {"zone": {"enum": ["UTC"]}}}}
 # A bot's message and token limit, where the usual ones do not suit it.
 OWN = {
+    "agent": ("What time is it?", 64),
     "booking": ("A table for 4, please", 16),
     "functions": ("Show me a radar", 64),
     "article": ("Radar", 120),
@@ -57,14 +59,15 @@ async def fill(model, shape=str, **options):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-async def test_every_shipped_bot_runs(model, name, tmp_path, home):
-    await check_shipped_bot(model, name, tmp_path, home)
+async def test_every_shipped_bot_runs(model, name, tmp_path, servers):
+    await check_shipped_bot(model, name, tmp_path, servers)
 
 
-async def check_shipped_bot(model, name, tmp_path, home):
+async def check_shipped_bot(model, name, tmp_path, servers):
     message, limit = OWN.get(name, ("Who developed radar?", 16))
     events = []
-    parameters = {"folder": tmp_path} if name == "docs" else {}
+    parameters = {"docs": {"folder": tmp_path}, "agent": {"calls": 1}}.get(name, {})
+    servers.add(tools=[CLOCK], readOnly=["clock"])
     settings = {"tools": STUBS, "parameters": parameters, "temperature": 0, "max_tokens": limit}
     async with Chat(name, model, on_event=events.append, **settings) as chat:
         reply = chat.greeting if chat.ended else await chat.send(message)

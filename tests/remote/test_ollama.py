@@ -49,8 +49,8 @@ def record(**field):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-async def test_every_shipped_bot_runs(model, name, tmp_path, home):
-    await check_shipped_bot(model, name, tmp_path, home)
+async def test_every_shipped_bot_runs(model, name, tmp_path, servers):
+    await check_shipped_bot(model, name, tmp_path, servers)
 
 
 async def test_it_tells_the_context_of_a_name_in_any_case(model):
