@@ -93,6 +93,7 @@ async def test_no_template_puts_a_thought_in_a_reply(files, has_tokens):
         "Apriel",
         "K2-Horizon",
         "olmo3_think",
+        "Solar|[Ii]nkling|[Ss]mol[Ll][Mm]3|Qwen3.5|qwen3_8",
     ):
         assert {name for name in templates.values() if re.search(family, name)} <= set(thinking)
 

@@ -29,6 +29,7 @@ def imitator(template, habit, has_tokens=True):
 
     def predict(read):
         turn = read.decode(errors="ignore").rpartition(QUESTION)[2].replace("\n", "")
+        turn = turn[1:]  # so that the end of the user's message is not taken for that of a thought
         places = ((end, text) for text in texts for end in range(len(text)) if turn.endswith(text[:end]))
         end, text = max(places, key=lambda place: place[0])
         logits = np.zeros(engine.vocabulary.size, np.float32)
