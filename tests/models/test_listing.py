@@ -9,6 +9,7 @@ from huggingface_hub import constants
 from tests.support.checkpoints import edit_json, stub_gguf
 from tuichat.cli.models import models
 from tuichat.engines import hardware
+from tuichat.engines.placement import Card
 from tuichat.language.generation import ModelOptions
 from tuichat.models.store.catalogue import load_catalogue
 from tuichat.models.store.installed import installed_models
@@ -16,6 +17,7 @@ from tuichat.models.store.listing import list_models
 from tuichat.models.store.resolve import Resolver
 
 pytestmark = pytest.mark.usefixtures("hub")
+WEIGHTS = {"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:1"}
 CPU = ModelOptions(device="cpu")
 
 
@@ -25,6 +27,13 @@ def snapshot(repo, commit="a" * 40):
     (home / "refs").mkdir(parents=True, exist_ok=True)
     (home / "refs/main").write_text(commit)
     return home / "snapshots" / commit
+
+
+def write_ollama_store(store, manifests):
+    stub_gguf(store / "blobs/sha256-1", chats=False)
+    (folder := store / "manifests/registry.ollama.ai/library/m").mkdir(parents=True)
+    for tag, text in manifests.items():
+        (folder / tag).write_text(text)
 
 
 def cut(path, keep=-100):
@@ -102,19 +111,21 @@ def test_lm_studios_folder_wherever_its_settings_put_it(tmp_path):
 
 
 def test_ollamas_damaged_and_cloud_manifests_are_left_out(tmp_path):
-    stub_gguf(tmp_path / "ollama/blobs/sha256-1", chats=False)
-    model = {"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:1"}
     manifests = {
-        "whole": json.dumps({"layers": [model]}),
+        "whole": json.dumps({"layers": [WEIGHTS]}),
         "cloud": '{"layers": null}',
-        "pulling": json.dumps({"layers": [model | {"digest": "sha256:2"}]}),
+        "pulling": json.dumps({"layers": [WEIGHTS | {"digest": "sha256:2"}]}),
         "odd": '{"layers": [{"digest": 1}, 2]}',
         "cut": '{"layers": [',
     }
-    (folder := tmp_path / "ollama/manifests/registry.ollama.ai/library/m").mkdir(parents=True)
-    for tag, text in manifests.items():
-        (folder / tag).write_text(text)
+    write_ollama_store(tmp_path / "ollama", manifests)
     assert names() == ["ollama:m:whole"]
+
+
+def test_ollamas_models_may_fit_a_card_that_our_engines_cannot_use(tmp_path, monkeypatch, no_llama):
+    write_ollama_store(tmp_path / "ollama", {"whole": json.dumps({"layers": [WEIGHTS]})})
+    monkeypatch.setattr(hardware, "installed_cards", lambda: [Card("cuda:0", 0, 8 * 10**9)])
+    assert {listing.name: listing.fit for listing in list_models(CPU)}["ollama:m:whole"] == "gpu"
 
 
 def test_the_command_shows_sizes_and_fit_with_ready_models_first(monkeypatch, write_catalogue):

@@ -11,7 +11,7 @@ from tuichat.engines.placement import RESERVE, Card, Layer, Machine, Placement, 
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 
-EngineName = Literal["llama", "transformers"]
+EngineName = Literal["llama", "transformers", "ollama"]
 Fit = Literal["gpu", "split", "cpu", "no"]
 
 _USUAL_DEPTH = 32
@@ -22,8 +22,8 @@ _RETRIES = (0.85, 0.7)  # of each card's free memory, after a load has run out o
 def fit(weights: int, engine: EngineName, options: ModelOptions) -> Fit:
     """Where a model of so many bytes would run if the cards were idle. For one that is not on disk yet."""
     size = weights // _USUAL_DEPTH
-    layer = Layer(size, int(size * _CACHE_SHARE), offloadable=0 if engine == "llama" else size)
-    sizes = Sizes((layer,) * _USUAL_DEPTH, shares_layers=engine == "llama")
+    layer = Layer(size, int(size * _CACHE_SHARE), offloadable=size if engine == "transformers" else 0)
+    sizes = Sizes((layer,) * _USUAL_DEPTH, shares_layers=engine != "transformers")
     placement = _plan(sizes, _idle_machine(engine, options), options.context)
     return placement.kind if placement else "no"
 
@@ -112,6 +112,8 @@ def _idle_machine(engine: EngineName, options: ModelOptions) -> Machine:
     cards: Sequence[Card] = []
     if engine == "transformers":
         cards = hardware.torch_cards()
+    elif engine == "ollama":  # it has its own build of llama.cpp
+        cards = hardware.installed_cards()
     else:
         with suppress(ModelError):  # it is not installed
             cards = llama_library.cards()

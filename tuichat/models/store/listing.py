@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from tuichat.engines import devices
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelListing, ModelOptions
 from tuichat.models.store import fitting
@@ -48,10 +49,11 @@ def _entry(name: str, entry: Entry, options: ModelOptions) -> ModelListing:
 
 
 def _installed(model: Installed, options: ModelOptions) -> ModelListing:
-    listing = ModelListing(model.name, model.store, ready=True)
+    if model.name.startswith(OLLAMA):  # it chooses its own device
+        size = model.path.stat().st_size
+        fit = devices.fit(size, "ollama", ModelOptions())
+        return ModelListing(model.name, model.store, ready=True, size=size, fit=fit)
     entry = LocalEntry(transformers=model.path) if model.path.is_dir() else LocalEntry(gguf=model.path)
-    if model.name.startswith(OLLAMA):  # it brings its own engine, and chooses its own device
-        return _sized(listing, Backend("gguf", model.path), ModelOptions())
     return replace(_entry(model.name, entry, options), source=model.store, ready=True)
 
 

@@ -85,7 +85,8 @@ class Choosing:
     def _model(self, model: ModelListing) -> PickerItem:
         loaded = self.session.status.model
         state = "in use" if loaded and loaded.name == model.name else "" if model.ready else "to download"
-        tag = ", ".join(filter(None, ("default" * model.default, state, model.size_text, model.fit_text)))
+        state = ", ".join(filter(None, ("default" * model.default, state)))
+        tag = f"{state} {model.size_text:>8}  {model.fit_text:9}".lstrip()
         label = Path(model.name).name if Path(model.name).is_absolute() else model.name
         switch = partial(self.session.send, SwitchModel(model.name))
         return PickerItem(label, model.source, switch, tag)
