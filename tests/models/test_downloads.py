@@ -173,6 +173,9 @@ async def test_an_adapter_comes_with_its_base(hub, quick, checkpoint, tmp_path):
         sorted(hub.repos["me/both"]),
     )
 
+    with pytest.raises(ModelError, match="me--lora"):  # the engine gets it, and finds it damaged
+        await open_model("me/lora", PLAIN, ignore)
+
     own = shutil.copytree(found.adapter, tmp_path / "own")
     hub.requests.clear()
     assert (resolved(str(own)).path, resolved("me/lora"), hub.requests) == (found.path, found, [])

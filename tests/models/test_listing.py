@@ -1,5 +1,6 @@
 import json
 import shutil
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from click.testing import CliRunner
 from huggingface_hub import constants
 
 from tests.support.checkpoints import edit_json, stub_gguf
+from tests.support.real_servers import CHATML, OLLAMA, ollama
 from tuichat.cli.models import models
 from tuichat.engines import hardware
 from tuichat.engines.placement import Card
@@ -120,6 +122,21 @@ def test_ollamas_damaged_and_cloud_manifests_are_left_out(tmp_path):
     }
     write_ollama_store(tmp_path / "ollama", manifests)
     assert names() == ["ollama:m:whole"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not OLLAMA, reason="ollama is not on the PATH")
+def test_a_store_that_ollama_wrote_is_listed_as_ollama_lists_it(tmp_path, monkeypatch):
+    chat = stub_gguf(tmp_path / "chat.gguf", chats=False)
+    embedder = stub_gguf(tmp_path / "embed.gguf", "bert", chats=False, bert__pooling_type=1)
+    files = {"tiny": chat, "me/other:q8": chat, "hf.co/me/M-GGUF:Q4_K_M": chat, "embed": embedder}
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "models"))
+    with ollama(tmp_path, {name: (file, CHATML, 64) for name, file in files.items()}) as url:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{url}/models") as answer:
+            own = {f"ollama:{card['id']}" for card in json.load(answer)["data"]}
+    assert len(own) == 4
+    assert set(names()) == own - {"ollama:embed:latest"}
 
 
 def test_ollamas_models_may_fit_a_card_that_our_engines_cannot_use(tmp_path, monkeypatch, no_llama):

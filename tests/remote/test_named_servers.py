@@ -25,7 +25,7 @@ async def test_it_answers_and_gets_no_key_that_was_meant_for_another(kind, scrip
     server = StandIn(kind)
     async with listening(server.app()) as url:
         monkeypatch.setenv("OLLAMA_HOST", url.removeprefix("http://").removesuffix("/v1"))
-        async with Chat(script(BOT), model="ollama:model" if kind == "ollama" else f"{url}#model") as chat:
+        async with Chat(script(BOT), model="ollama:model" if kind == "ollama" else url) as chat:
             assert await chat.send("Hi") == "Hello."
     assert server.requests[0]["model"] == "model"
     assert "secret" not in str(server.headers)
@@ -41,7 +41,7 @@ def write_keys(home, monkeypatch):
 
 async def test_credentials_in_a_url_are_neither_saved_nor_shown(script, home, events, monkeypatch):
     async with listening(StandIn("vllm").app()) as url:
-        monkeypatch.setenv("HOLE_MODEL", f"{url}?key=secret2#model")
+        monkeypatch.setenv("HOLE_MODEL", f"{url}?key=secret2")
         async with Chat(
             script(BOT), model=f"{url}?key=secret#model", history=True, on_event=events.append
         ) as chat:
