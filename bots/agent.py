@@ -18,12 +18,11 @@ from tuichat import (
 )
 from tuichat.tools import mcp
 
-INSTRUCTIONS = """You help the user. You can call these functions, one at a time:
+INSTRUCTIONS = """{functions}
 
-{tools}
-
-The current folder is {folder}
-Call a function only if the request needs it. Once you know enough, or if none is needed, the call is null."""
+You are a helpful assistant. Reply to greetings and general questions yourself. Call a function only to look \
+something up or to do something for the user. Leave out optional arguments that the user did not give.
+If a function asks for a path, the user's folder is {folder}"""
 
 
 @tool(read_only=True)
@@ -31,32 +30,45 @@ def current_folder() -> str:
     return str(Path.cwd())
 
 
-async def work(tools, calls, result_size):
-    """Makes up to `calls` calls, and ends where the answer starts."""
-    for _ in range(calls):
-        chosen = yield assistant("Call: ", hole("call", call(*tools, optional=True), temperature=0))
+async def work(next_call, limit, result_size):
+    """Makes calls until the model wants no more. Raises `Denied`."""
+    last = None
+    for _ in range(limit):
+        # With no label before it, a model that has a tool format of its own writes the call in that.
+        chosen = yield hole("call", next_call, temperature=0)
         if chosen is None:
-            yield assistant("\n")
+            yield assistant("\n\n")
             return
+        if chosen == last:
+            yield result("The same as above.")
+            return
+        last = chosen
         try:
             text = await chosen.run()
         except Denied:
-            yield result("The user did not allow this call, so it was not made.")
-            return
+            yield result("The user did not allow this call.")
+            raise
         except ToolError as error:
             text = str(error)
         yield result(text[:result_size] + "\n[The rest is left out.]" * (len(text) > result_size))
+    yield say(f"(Stopped after {limit} calls.)", add=False)
 
 
 async def bot(server: str | None = None, calls: int = 6, result_size: int = 4000):
     try:
-        tools = await mcp(server)
+        if not (tools := await mcp(server)):
+            raise ToolError("Your MCP servers offer no tools. Add one that does to mcp.json.")
     except ToolError as error:
         while True:
             yield say(f"{error}\n\nThen start a new conversation.", add=False)
             yield listen(add=False)
-    yield system(INSTRUCTIONS.format(tools=describe(*tools), folder=await current_folder()))
+    next_call = call(*tools, optional=True)
+    yield system(INSTRUCTIONS.format(functions=describe(next_call), folder=await current_folder()))
     while True:
         yield listen()
-        yield work(tools, calls, result_size)
-        yield assistant("Answer: ", answer())
+        try:
+            yield work(next_call, calls, result_size)
+        except Denied as refusal:  # left to itself, a small model says that it has done the thing
+            yield say(str(refusal))
+        else:
+            yield answer()
