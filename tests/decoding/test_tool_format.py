@@ -8,7 +8,9 @@ from tests.support.toy_models import END, table_model
 from tuichat import Chat, answer, aside, assistant, call, describe, hole, listen, result, system, tool, words
 from tuichat.decoding.prompt.template import ChatTemplate
 from tuichat.decoding.prompt.tool_format import find_tool_format
+from tuichat.language.errors import ConstraintError
 from tuichat.language.events import HoleEnded
+from tuichat.testing import ScriptedModel
 from tuichat.testing.toy import CHATML
 
 TEMPLATE = (
@@ -84,6 +86,26 @@ async def test_a_model_that_begins_to_talk_calls_nothing_and_then_answers(events
 @pytest.mark.parametrize("first", ["H", END])
 async def test_a_call_that_is_not_optional_is_made(first, events):
     made, _ = await prompts(bot_with(hole("call", call(weather))), model_that(first), events)
+    assert made.arguments == {"city": "Oslo"}
+
+
+async def test_a_call_that_runs_out_of_tokens_is_given_no_ending(events):
+    step = hole("call", call(weather), max_tokens=len(OWN) - 2, on_limit="cut")
+    model = model_that("<|call|>")
+    with pytest.raises(ConstraintError):
+        await prompts(bot_with(step), model, events)
+
+
+async def test_a_model_that_copies_our_form_still_calls(events):
+    made, _ = await prompts(bot_with(), model_that("{"), events)
+    assert made.arguments == {"city": "Oslo"}
+
+
+@pytest.mark.parametrize("lead", [[], ["Call: "]])
+async def test_a_scripted_call_is_made_under_any_template(lead, events):
+    model = ScriptedModel({"call": OURS, "answer": "Rain"}, template=TEMPLATE)
+    step = assistant(*lead, hole("call", call(weather, optional=True)))
+    made, _ = await prompts(bot_with(step), model, events)
     assert made.arguments == {"city": "Oslo"}
 
 

@@ -145,6 +145,34 @@ async def test_a_dead_kernel_comes_back_with_the_conversation_whole(bot, fault, 
         assert reply(await screen.do(m.Send("hi"))) == "#2"
 
 
+async def test_the_settings_outlive_a_crash(tmp_path):
+    source = """
+        import os
+
+        async def bot(word, mark):
+            while (yield listen()) != "crash":
+                yield say(word + mark)
+            os.abort()
+    """
+
+    async def settings_after(command):
+        events = await screen.do(command)
+        if events.of(m.KernelDied):
+            await screen.until(m.Idle)
+        return reply(await screen.do(m.Send("hi"))), screen.events.of(m.Form)[-1].options
+
+    launch = {"parameters": {"word": "old", "mark": "!"}, "defaults": {"seed": 1}}
+    async with kernel(write_bot(tmp_path / "bot.py", source), **launch) as screen:
+        old = await settings_after(m.Configure({}, {}))
+        first = screen.events.of(m.Opened)[-1].conversation
+        await screen.do(m.Open())
+        new = await settings_after(m.Configure({"word": "new"}, {"think": "off"}))
+        assert (old, new) == (("old!", {"seed": 1}), ("new!", {"seed": 1, "think": False}))
+        await screen.do(m.Open(conversation=first))
+        assert await settings_after(m.Send("crash")) == old
+        assert await settings_after(m.Open()) == new
+
+
 async def test_closing_keeps_the_partial_reply_and_ends_the_process(bot):
     async with kernel(bot) as screen:
         await screen.do(m.Send("long"), until=Shown)

@@ -85,12 +85,14 @@ async def test_a_request_sets_defaults_within_the_bots_and_the_operators(served)
         yield answer()
 
     bot = await served(careful, {"plan": "Go", "answer": "Gone"}, max_tokens=50, temperature=0.2)
-    await bot.reply("Hi", temperature=1, seed=7, max_completion_tokens=9000)
+    await bot.reply("Hi", temperature=1, seed=7, max_completion_tokens=9000, reasoning_effort="none")
     await bot.reply("Hi", seed=-1, max_tokens=-1)
     asked = bot.model.requests
     assert [(one.sampling.temperature, one.sampling.seed is None, one.max_tokens) for one in asked] == [
         (0, False, 50), (1, False, 50), (0, True, 50), (0.2, True, 50),
     ]  # fmt: skip
+    await bot.reply("Hi", reasoning_effort="minimal")
+    assert [one.think for one in asked[1::2]] == [False, None, "low"]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -180,6 +182,7 @@ async def test_bad_bodies_are_named(served):
         b"\xff": "UTF-8",
         b"{}": "messages: Field required",
         b'{"messages": [], "temperature": NaN}': "temperature",
+        b'{"messages": [], "reasoning_effort": "lots"}': "reasoning_effort: send one of none",
         b'{"messages": [], "n": 2}': "n: Input should be 1",
         b'{"messages": [{"role": "wizard"}]}': "messages.0.role",
         b'{"messages": [{"role": "user", "content": 7}]}': "should be text",

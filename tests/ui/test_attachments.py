@@ -27,6 +27,7 @@ def folder(tmp_path, monkeypatch):
     ("typed", "words", "paths"),
     [
         ("Is @a.py's x (@Makefile), @./a.py?", "Is a.py's x (Makefile), ./a.py?", "a.py|Makefile|./a.py"),
+        ("@a.py:12-14, [@a.py] @a.py#L2 @a.py…", "a.py:12-14, [a.py] a.py#L2 a.py…", "a.py|a.py|a.py|a.py"),
         ('@"my docs/one.md"', "my docs/one.md", "my docs/one.md"),
         (r"@my\ docs/one.md", "my docs/one.md", "my docs/one.md"),
         ("@typo.py @docs/gone", "typo.py docs/gone", "typo.py|docs/gone"),

@@ -76,6 +76,9 @@ async def test_stopped_failed_and_cut_replies_are_marked(bot):
         await user.press("escape")
         await user.emit(messages.KernelDied("The kernel crashed.", True))
         assert user.sent(messages.Stop) and "Bot half ■ stopped" in " ".join(user.chat.split())
+        await user.emit(messages.Idle())
+        await user.work(Rebuilt(tuple(turn("5", "e", "", status="failed", error="a.py, line 2: No", line=2))))
+        assert "The kernel crashed." in user.chat and "✗ failed: a.py, line 2: No" in user.chat
 
 
 async def test_markup_is_literal_everywhere(bot):

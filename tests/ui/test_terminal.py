@@ -82,7 +82,7 @@ def alive(pid):
 def test_escapes_stay_out_a_copy_goes_out_and_an_idle_app_is_silent(bot):
     with started(bot) as app:
         app.type("escapes\r")
-        app.wait_for("failed at line")
+        app.wait_for("ValueError")
         for sequence in (b"\x1b]0;", b"\x1b]52;", b"\x1b[3J", "\x9b".encode(), b"title\x07"):
             assert sequence not in app.output
         app.type("é🦉\r")

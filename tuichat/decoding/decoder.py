@@ -87,10 +87,11 @@ class Decoder:
         thought = (
             (yield from self._think(request, rendered, sequence, size)) if earlier is None else Thought()
         )
+        seen = earlier or thought.text
         if isinstance(request.shape, CallShape) and rendered.tools:
-            fill = yield from self._call(request, request.shape, rendered, thought.text, sequence)
+            fill = yield from self._call(request, request.shape, rendered, seen, sequence)
         else:
-            fill = yield from self._value(request, rendered, earlier or thought.text, sequence)
+            fill = yield from self._value(request, rendered, seen, sequence)
         return replace(
             fill,
             usage=sequence.usage(size, thought.tokens + fill.usage.generated_tokens),

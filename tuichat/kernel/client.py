@@ -164,8 +164,8 @@ class KernelClient:
                 )
             case messages.ScriptLoaded(path):
                 self._launch = replace(self._launch, bot=path)
-            case messages.FormAnswered(error=None):  # the conversation has newer values than the command line
-                self._launch = replace(self._launch, parameters={}, defaults={})
+            case messages.Configured(parameters, defaults):
+                self._launch = replace(self._launch, parameters=parameters, defaults=defaults, from_form=True)
             case TurnStarted(message=str()) if self._pending and event.previous_reply is None:
                 del self._pending[0]
             case messages.Refused(unsent=str(unsent)) if unsent in self._pending:

@@ -16,14 +16,15 @@ if TYPE_CHECKING:  # it imports the shapes, which the first frame must not wait 
 
 @dataclass(frozen=True)
 class Launch:
-    """What the command line asked for."""
+    """What the command line asked for, or where the last kernel was."""
 
     bot: str  # the absolute path of its file
     conversation: str | None = None  # to resume
     model: str | None = None
     model_options: ModelOptions = field(default_factory=ModelOptions)
-    parameters: dict[str, str] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
     defaults: "DefaultOptions" = field(default_factory=lambda: cast("DefaultOptions", {}))
+    from_form: bool = False  # those two are, so a saved conversation keeps its own
 
 
 @dataclass(frozen=True)
@@ -266,6 +267,14 @@ class FormAnswered(Event):
     """The values of a `Configure` were checked. Unless there is an `error`, they are applied next."""
 
     error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Configured(Event):
+    """What new conversations start with from now on."""
+
+    parameters: dict[str, Any]
+    defaults: "DefaultOptions"
 
 
 @dataclass(frozen=True, slots=True)

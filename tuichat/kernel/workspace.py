@@ -30,7 +30,8 @@ class Workspace:
         self.chat: Chat | None = None
         self.defaults = launch.defaults
         self._parameters: dict[Path, Mapping[str, Any]] = {bot_today(Path(launch.bot)): launch.parameters}
-        self._form_was_used = False
+        self._from_form = launch.from_form
+        self._form_was_for: str | None = None  # a conversation that cannot open without it
         self._models = models
         self._emit = emit
         self._approve = approve
@@ -92,8 +93,7 @@ class Workspace:
 
     async def _opened(self, script: Script | Path, bot: Path, conversation: str | None) -> Chat:
         # The command line overrides what a saved conversation has. The form, only the one that it was for.
-        is_another = conversation is not None and (self.chat is not None or conversation != self._to_resume)
-        keeps_its_own = self._form_was_used and is_another
+        keeps_its_own = self._from_form and conversation not in (None, self._form_was_for)
         defaults: DefaultOptions = {} if keeps_its_own else self.defaults
         chat = Chat(
             script,
@@ -163,9 +163,10 @@ class Workspace:
             finally:
                 self._announce = None
         self._parameters[bot_today(self._bot)], self.defaults = parameters, defaults
-        self._form_was_used = True
+        self._from_form, self._form_was_for = True, None if chat else self._to_resume
+        self._emit(messages.Configured(dict(parameters), defaults))
         if starts_again:
-            await self.open(self._bot, None if chat else self._to_resume)
+            await self.open(self._bot, self._form_was_for)
         else:
             self._send_form()
         return True

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from tuichat.language.generation import Think
 from tuichat.language.options import DefaultOptions, phrases
 from tuichat.serve.errors import ApiError
 from tuichat.text import as_text
@@ -13,6 +14,15 @@ from tuichat.text import as_text
 MAX_MESSAGES = 10_000
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1_000
+_EFFORTS: dict[str, Think] = {
+    "none": False,
+    "minimal": "low",
+    "low": "low",
+    "medium": "medium",
+    "high": "high",
+    "xhigh": "high",
+    "max": "high",
+}
 
 
 class Exchange(NamedTuple):
@@ -69,6 +79,7 @@ class _Body(BaseModel):
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
     seed: int | None = None
+    reasoning_effort: str | None = None
     max_tokens: int | None = Field(None, ge=-1)  # some front ends send 0 or -1 for no limit
     max_completion_tokens: int | None = Field(None, ge=-1)
     user: str | None = None
@@ -165,6 +176,10 @@ def _options(body: _Body) -> DefaultOptions:
         options["seed"] = body.seed % 2**32
     if (limit := body.max_completion_tokens or body.max_tokens or 0) > 0:
         options["max_tokens"] = limit
+    if body.reasoning_effort:
+        if body.reasoning_effort not in _EFFORTS:
+            raise _invalid(f"reasoning_effort: send one of {', '.join(_EFFORTS)}.", "reasoning_effort")
+        options["think"] = _EFFORTS[body.reasoning_effort]
     return options
 
 

@@ -95,6 +95,7 @@ class ScriptedModel(LocalModel):
             self._predict, words + _pieces(thought), template, context, delay
         )
         super().__init__(engine, name, speculates=False)
+        self._decoder.prompter.tool_format = None  # its calls are given in tuichat's form
 
     @property
     def forward_passes(self) -> int:

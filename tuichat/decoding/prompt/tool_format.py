@@ -38,8 +38,8 @@ class ToolFormat:
 
     @property
     def signs(self) -> set[str]:
-        """The ways in which a model may begin a call."""
-        starts = filter(None, [self.opener.strip(), '{"name"'])
+        """The ways in which a model may begin a call. It has seen ours if a call had no result."""
+        starts = filter(None, [self.opener.strip(), '{"name"', '{"function"'])
         return {gap + start for start in starts for gap in ("", " ", "\n", "\n\n")}
 
     def fit(self, prompt: Prompt) -> Prompt | None:
@@ -81,10 +81,8 @@ class ToolFormat:
         shown: list[tuple[Message, dict[str, Any]]] = []
         for message in messages:
             call = message.result_of
-            if not (call and shown and (caller := shown[-1][0]).calls[-1:] == (call,)):
-                shown.append((message, {}))
-                continue
-            if call.text == NO_CALL or not caller.text.endswith(call.text):
+            caller = shown[-1][0] if shown else message
+            if not (call and call.name and caller.calls[-1:] == (call,) and caller.text.endswith(call.text)):
                 shown.append((message, {}))
                 continue
             call_id = _ID.format(len(shown))

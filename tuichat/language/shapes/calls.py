@@ -123,7 +123,12 @@ class CallShape(SchemaShape):
     def keyed(self, name: str, arguments: str) -> SchemaShape:
         """One of its calls, under the keys of a model's own tool format."""
         noted = _noted(tuple(self.signatures.values()), False, self.source, name, arguments)
-        return SchemaShape(noted.compile, self.source)
+        return _KeyedCall(noted.compile, self.source)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _KeyedCall(SchemaShape):
+    may_close = False
 
 
 def call(*tools: Tool, optional: bool = False) -> CallShape:

@@ -9,11 +9,12 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-_START = r"(?<![^\s(])"  # so not in an e-mail address, nor after a backtick
+_START = r"(?<![^\s(\[])"  # so not in an e-mail address, nor after a backtick
 _BARE = r"(?:\\ |\S)"
 _MENTION = re.compile(rf"""{_START}(\\*)@(?:"([^"\n]{{1,4096}})"|'([^'\n]{{1,4096}})'|({_BARE}+))""")
 _UNFINISHED = re.compile(rf"""{_START}@(?:["']([^"'\n]*)|({_BARE}*))\Z""")
-_PUNCTUATION = re.compile(r"""(?:'s)?[.,;:!?)"']{0,4}\Z""")
+# What may follow a path within a word: a line number, and punctuation.
+_SUFFIX = re.compile(r"""(?:['’]s|(?::|#L)\d[-:L\d]{0,20})?[.,;:!?)\]"'’”…，。？！]{0,4}\Z""")
 # A word like this is meant as a file even if there is none, so that a typo is not sent as text.
 _LIKE_A_FILE = re.compile(
     r"(~|\.{0,2})/.+|[\w./-]+\.(py|js|ts|rs|go|c|h|cpp|java|sh|md|txt|log|csv|jsonl?|toml|ya?ml|html|pdf)"
@@ -34,7 +35,7 @@ def mentions(text: str) -> list[Mention]:
         escapes, double, single, bare = match.groups()
         end = match.end()
         if bare and not _is_file(_unspaced(bare)):
-            bare = _PUNCTUATION.sub("", bare, count=1)
+            bare = _SUFFIX.sub("", bare, count=1)
             end = match.start(4) + len(bare)
         path = double or single or _unspaced(bare)
         if _is_meant(path):

@@ -102,8 +102,9 @@ def _ending(end: TurnEnded, width: int) -> Iterator[Row]:
     if end.status == "stopped":
         yield from wrap_text(f"■ stopped: {end.error}" if end.error else "■ stopped", width, "warning")
     if end.status == "failed":
-        place = f" at line {end.line}" if end.line else ""
-        yield from note_rows(f"failed{place}: {end.error or 'no reason given'}", "error", width)
+        error = end.error or "no reason given"
+        place = f" at line {end.line}" if end.line and f", line {end.line}: " not in error else ""
+        yield from note_rows(f"failed{place}: {error}", "error", width)
     for cut in end.cuts:
         yield from wrap_text(f"✂ {cut} was cut short by the token limit", width, "warning")
     if end.ended:

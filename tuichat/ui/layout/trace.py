@@ -35,27 +35,32 @@ _HEAD, _TAIL = 120, 60  # characters that a folded text keeps
 _FRAMES = 3
 
 
-def trace_rows(block: Block, width: int) -> list[Row]:
+def trace_rows(block: Block, width: int, beside_chat: bool) -> list[Row]:
+    """Beside the chat, which has a turn's error, the trace only marks where it arose."""
     match block:
         case PassageBlock(role):
-            return _labelled(*_ROLES[role], _passage(block, width - _LABEL))
+            return _labelled(*_ROLES[role], _passage(block, width - _LABEL, beside_chat))
         case ToolBlock():
-            return _labelled("tool", "tool", _call(block, width - _LABEL))
+            return _labelled("tool", "tool", _call(block, width - _LABEL, beside_chat))
         case AsideBlock():
             line = fit(selectable(block, _aside(block)), width - _LABEL)
-            return _labelled("aside", "muted", [line]) + _unfolded(block, Fragment("┆ ", "muted"), width)
+            inside = _unfolded(block, Fragment("┆ ", "muted"), width, beside_chat)
+            return _labelled("aside", "muted", [line]) + inside
         case ForkBlock(start):
             label = "all" if start.kind == "parallel" else start.kind
             line = fork_row(block, width - _LABEL)
-            return _labelled(label, "hole", [line]) + _unfolded(block, Fragment("  "), width)
+            return _labelled(label, "hole", [line]) + _unfolded(block, Fragment("  "), width, beside_chat)
         case BranchBlock(result=result):
             edge = Fragment("│ ", "faint")
-            rows = _unfolded(block, edge, width)
+            rows = _unfolded(block, edge, width, beside_chat)
             if block.is_open and result and result.error:
                 rows += [(edge, *row) for row in note_rows(result.error, "error", width - 2)]
             return [branch_row(block, width), *rows]
         case Summary(end, is_explained):
-            return [*_labelled("", "", list(_summary(end, is_explained, width - _LABEL))), BLANK]
+            rows = []
+            if end.status == "failed" and not is_explained:
+                rows = _error_rows(end.error or "failed", beside_chat, width - _LABEL)
+            return [*_labelled("", "", [*rows, *_summary(end, width - _LABEL)]), BLANK]
         case Note(text, "rule"):
             return [rule(text, width)]
         case Note(text, "print"):
@@ -66,9 +71,13 @@ def trace_rows(block: Block, width: int) -> list[Row]:
     return []
 
 
-def _unfolded(fold: Fold, edge: Fragment, width: int) -> list[Row]:
+def _unfolded(fold: Fold, edge: Fragment, width: int, beside_chat: bool) -> list[Row]:
     inner = fold.blocks if fold.is_open else []
-    return [(edge, *row) for block in inner for row in trace_rows(block, width - 2)]
+    return [(edge, *row) for block in inner for row in trace_rows(block, width - 2, beside_chat)]
+
+
+def _error_rows(error: str, is_in_sight: bool, width: int) -> list[Row]:
+    return note_rows("the turn failed here" if is_in_sight else error, "error", width)
 
 
 def _labelled(label: str, style: str, rows: list[Row]) -> list[Row]:
@@ -102,7 +111,7 @@ def _abridged(text: str, style: str) -> list[Fragment]:
     return [Fragment(head, style), Fragment(gap, "accent"), Fragment(tail, style)]
 
 
-def _passage(passage: PassageBlock, width: int) -> list[Row]:
+def _passage(passage: PassageBlock, width: int, beside_chat: bool) -> list[Row]:
     pieces = [handle(passage), Fragment(" ")] if passage.can_fold else []
     below: list[Row] = []
     for part in passage.parts:
@@ -120,7 +129,7 @@ def _passage(passage: PassageBlock, width: int) -> list[Row]:
         for override in part.end.overrides if part.end else ():
             below += note_rows(f"{part.start.name}: {override_text(override)}", "note", width)
         if part.end and part.end.error:
-            below += note_rows(part.end.error, "error", width)
+            below += _error_rows(part.end.error, beside_chat and part.is_fatal, width)
         if part.end and part.end.probabilities:
             below += distribution_rows(part.end.probabilities, width, most=5)
     return wrap(pieces, width) + below
@@ -144,7 +153,7 @@ def _hole(hole: TracedHole, is_open: bool) -> Iterator[tuple[str, str]]:
     yield "⟧" if hole.end else "…", "hole strong"
 
 
-def _call(call: ToolBlock, width: int) -> list[Row]:
+def _call(call: ToolBlock, width: int, beside_chat: bool) -> list[Row]:
     start, end = call.start, call.end
     arguments = ", ".join(f"{name}={_brief(value)}" for name, value in start.arguments.items())
     head = [
@@ -156,7 +165,7 @@ def _call(call: ToolBlock, width: int) -> list[Row]:
         return wrap(head, width)
     if end.error:
         own = traceback_rows([frame for frame in end.traceback if frame.is_own][-_FRAMES:], width)
-        return wrap(head, width) + own + note_rows(end.error, "error", width)
+        return wrap(head, width) + own + _error_rows(end.error, beside_chat and call.is_fatal, width)
     return wrap(head, width) + hang(
         [Fragment("→ ", "tool")], wrap_text(_brief(end.result), width - 2, "muted")
     )
@@ -180,9 +189,7 @@ def _brief(value: object) -> str:
     return shortened(json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)
 
 
-def _summary(end: TurnEnded, is_explained: bool, width: int) -> Iterator[Row]:
-    if end.status == "failed" and not is_explained:
-        yield from note_rows(end.error or "failed", "error", width)
+def _summary(end: TurnEnded, width: int) -> Iterator[Row]:
     if end.status == "stopped":
         yield from wrap_text("■ stopped", width, "warning")
     if end.generated_tokens:

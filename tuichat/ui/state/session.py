@@ -114,10 +114,11 @@ class Session:
             case messages.Busy():
                 self.busy = True
             case messages.Idle() | messages.KernelDied():
+                if self.busy:  # so the reason for a kernel's death outlasts the next one's start
+                    self._fresh_notes.clear()
                 self.busy, self.running_line = False, None
                 self.questions.clear()
                 self._show_question()
-                self._fresh_notes.clear()
                 self.timeline.abandon()
             case messages.Opened(conversation, bot):
                 self.conversation, self.bot = conversation, Path(bot)

@@ -57,6 +57,7 @@ class TracedHole:
     spans: list[Span] = field(default_factory=list)
     retries: list[str] = field(default_factory=list)
     end: events.HoleEnded | None = None
+    is_fatal: bool = False  # its error is the turn's
 
     def write(self, span: Span) -> None:
         if self.spans and self.spans[-1].kind == span.kind:
@@ -69,6 +70,7 @@ class ToolBlock(Block):
     start: events.ToolStarted
     end: events.ToolEnded | None = None
     is_waiting: bool = False  # for approval
+    is_fatal: bool = False  # its error is the turn's
 
     def raised_in(self, file: str) -> events.Frame | None:
         """The innermost place in that file of the bot's that its error passed through."""
@@ -179,7 +181,7 @@ class Timeline:
         self._passages: dict[str, PassageBlock] = {}  # by hole
         self._folds: dict[str, Fold] = {}  # passages and asides
         self._asides: dict[str | None, list[AsideBlock]] = defaultdict(list)  # running, by branch
-        self._errors: set[str] = set()  # that this turn's steps show, outside any branch
+        self._failed: dict[str, TracedHole | ToolBlock] = {}  # by error: this turn's, outside any branch
         self._asked = 0
 
     def apply(self, event: events.Event) -> None:
@@ -206,7 +208,7 @@ class Timeline:
                 call.end = event
                 call.touch()
                 if event.error:
-                    self._show_error(event.error, call.start.branch)
+                    self._show_error(event.error, call)
                 self._work_on("", call.start.branch)
             case events.ForkStarted():
                 self._start_fork(event)
@@ -281,10 +283,13 @@ class Timeline:
             if event.reply or event.status != "done":
                 turn.targets = [event.turn]
             turn.revision += 1
-        self.trace.append(Summary(event, event.error in self._errors))
+        if step := self._failed.get(event.error or ""):
+            step.is_fatal = True
+            (step if isinstance(step, ToolBlock) else self._passages[step.start.hole]).touch()
+        self.trace.append(Summary(event, step is not None))
         self.running = None
         self._asides.clear()
-        self._errors.clear()
+        self._failed.clear()
 
     def _parent(self, branch: str | None) -> Fold | None:
         return next(reversed(self._asides[branch]), None) or self.branches.get(branch or "")
@@ -292,10 +297,10 @@ class Timeline:
     def _blocks(self, branch: str | None) -> list[Block]:
         return parent.blocks if (parent := self._parent(branch)) else self.trace
 
-    def _show_error(self, error: str, branch: str | None) -> None:
-        self._keep_open(branch)
-        if branch is None:
-            self._errors.add(error)
+    def _show_error(self, error: str, step: TracedHole | ToolBlock) -> None:
+        self._keep_open(step.start.branch)
+        if step.start.branch is None:
+            self._failed[error] = step
 
     def _keep_open(self, branch: str | None) -> None:
         """An error, a warning, an override or printed text is not folded away."""
@@ -372,7 +377,7 @@ class Timeline:
                 hole.write(span)
             self._work_on("", hole.start.branch)
             if event.error:
-                self._show_error(event.error, hole.start.branch)
+                self._show_error(event.error, hole)
             if event.overrides:
                 self._keep_open(hole.start.branch)
         self._passages[event.hole].touch()

@@ -1,7 +1,7 @@
 """The trace pane: everything that the user of the bot does not see."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from textual import events
@@ -25,15 +25,24 @@ from tuichat.ui.widgets.script import ScriptPane
 
 
 class TraceView(BlockView, can_focus=True):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, is_chat_shown: Callable[[], bool]) -> None:
         super().__init__()
         self.session = session
+        self._is_chat_shown = is_chat_shown
+        self._beside_chat = True
+
+    def draw(self, width: int, height: int) -> list[Row]:
+        if self._beside_chat != self._is_chat_shown():
+            self._beside_chat = not self._beside_chat
+            for block in self.blocks():
+                block.touch()
+        return super().draw(width, height)
 
     def blocks(self) -> Sequence[Block]:
         return self.session.timeline.trace
 
     def lay_out(self, block: Block, width: int) -> list[Row]:
-        return trace_rows(block, width)
+        return trace_rows(block, width, self._beside_chat)
 
     def hints(self) -> list[Hint]:
         label = self.session.keys.label
@@ -58,10 +67,10 @@ class TraceView(BlockView, can_focus=True):
 class TracePane(Pane):
     KEY_SCOPES = ("trace",)
 
-    def __init__(self, session: Session, script: ScriptPane) -> None:
+    def __init__(self, session: Session, script: ScriptPane, is_chat_shown: Callable[[], bool]) -> None:
         super().__init__("trace")
         self.session = session
-        self.view = TraceView(session)
+        self.view = TraceView(session, is_chat_shown)
         self._script = script
         self.entitle("Trace")
         session.listeners.append(self._hear)
