@@ -59,9 +59,10 @@ async def bot(server: str | None = None, calls: int = 6, result_size: int = 4000
         if not (tools := await mcp(server)):
             raise ToolError("Your MCP servers offer no tools. Add one that does to mcp.json.")
     except ToolError as error:
+        yield say(str(error), add=False)
         while True:
-            yield say(f"{error}\n\nThen start a new conversation.", add=False)
             yield listen(add=False)
+            yield say("I have no server. Add one to mcp.json, and start a new conversation.", add=False)
     next_call = call(*tools, optional=True)
     yield system(INSTRUCTIONS.format(functions=describe(next_call), folder=await current_folder()))
     while True:

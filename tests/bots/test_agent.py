@@ -17,7 +17,7 @@ def echo(text):
 
 async def test_with_no_server_it_says_how_to_add_one(servers):
     async with Chat("agent", calling()) as chat:
-        assert f"Add one to {servers.file}" in chat.greeting == await chat.send("Hi")
+        assert f"Add one to {servers.file}" in chat.greeting and "mcp.json" in await chat.send("Hi")
 
 
 async def test_it_reads_results_and_failures_until_it_needs_no_more(servers):

@@ -15,10 +15,11 @@ from tuichat.language.tools import DEFAULT_TIMEOUT
 from tuichat.tools.cleaning import one_line
 
 MAX_TIMEOUT = 3600  # seconds; a larger number is milliseconds, as some other programs count
-EXAMPLE = """{"mcpServers": {"git": {
-  "command": "uvx", "args": ["mcp-server-git"],
-  "readOnly": ["git_status", "git_log", "git_show"]
-}}}"""
+EXAMPLE = """\
+    {"mcpServers": {"git": {
+      "command": "uvx", "args": ["mcp-server-git"],
+      "readOnly": ["git_status", "git_log", "git_show"]
+    }}}"""
 
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
