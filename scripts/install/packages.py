@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
 import sysconfig
 import tomllib
 from dataclasses import dataclass
@@ -62,7 +64,8 @@ def has_torch() -> bool:
 
 def install_app(pip: Pip) -> None:
     _forget_half_installed()
-    pip.install(*(wanted for name, wanted in requirements().items() if name not in NEED_TORCH))
+    light = [wanted for name, wanted in requirements().items() if name not in NEED_TORCH]
+    pip.install("--no-compile", *light)  # bytecode is half of pip's time, and can wait for the engines
     pip.install("--no-deps", "--editable", str(installation.CHECKOUT))
 
 
@@ -82,6 +85,7 @@ def install_engines(pip: Pip, replace_torch: bool = False, finish: bool = True) 
         if installation.unfinished():
             installation.set_unfinished(str(error))
         raise
+    subprocess.run([sys.executable, "-m", "compileall", "-qq", "-j0", SITE], capture_output=True)
     project_stamp("engines").leave()
     if finish:
         installation.set_unfinished(None)
