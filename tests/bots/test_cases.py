@@ -63,6 +63,16 @@ def test_a_pin_for_a_shipped_bot_goes_among_the_user_s_bots():
     assert path.parent == paths.user_bots() and cases_of("chat") == [*shipped, case]
 
 
+def test_an_edited_copy_has_the_shipped_cases_and_another_bot_of_that_name_has_none():
+    shipped, source = cases_of("triage"), find_bot("triage").read_text()
+    own = paths.private_folder(paths.user_bots()) / "triage.py"
+    for edited in (source + "\nLIMIT = 3\n", '"""Mine."""\n' + source.partition("\n")[2]):
+        own.write_text(edited)
+        assert cases_of("triage") == shipped
+    own.write_text(find_bot("chat").read_text())
+    assert find_cases(own) is None
+
+
 @pytest.mark.slow
 async def test_the_guard_s_table_in_the_docs():
     examples = runpy.run_path(str(find_bot("guard")))["DISALLOWED"]

@@ -24,6 +24,18 @@ def is_shipped(path: Path) -> bool:
     return path.resolve().parent == paths.SHIPPED_BOTS
 
 
+def is_copy_of_shipped(path: Path) -> bool:
+    """Is it the shipped bot of its name, edited or not? A copy keeps the first line, or most others."""
+    try:
+        own, shipped = (
+            [line.strip() for line in file.read_bytes().splitlines() if line.strip()]
+            for file in (path, paths.SHIPPED_BOTS / path.name)
+        )
+    except OSError:
+        return False
+    return own[:1] == shipped[:1] or 2 * len({*own} & {*shipped}) > max(len({*own}), len({*shipped}))
+
+
 def _named() -> dict[str, Path]:
     """The user's bots hide shipped ones. The current folder is never searched."""
     folders = (paths.SHIPPED_BOTS, paths.user_bots())

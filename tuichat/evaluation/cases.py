@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tuichat import paths
-from tuichat.bots.resolve import is_shipped
+from tuichat.bots.resolve import is_copy_of_shipped, is_shipped
 from tuichat.evaluation.cells import in_column
 from tuichat.evaluation.rows import BadFile, Row, folded, read_rows
 from tuichat.language.errors import TuichatError
@@ -76,8 +76,11 @@ def cases_path(bot: Path) -> Path:
 def find_cases(bot: Path) -> Path | None:
     """The file of the bot's cases. A shipped bot, or the user's copy of one, starts with those shipped."""
     own = cases_path(bot)
+    if own.is_file():
+        return own
+    shipped = paths.SHIPPED_BOTS / own.name
     is_named = own.parent.resolve() == paths.user_bots().resolve()
-    return next(filter(Path.is_file, [own, paths.SHIPPED_BOTS / own.name] if is_named else [own]), None)
+    return shipped if is_named and shipped.is_file() and is_copy_of_shipped(bot) else None
 
 
 def read_cases(path: Path, column: str = "input") -> list[Case]:
