@@ -7,7 +7,7 @@ from icalendar import Calendar
 
 from tuichat import Chat
 from tuichat.testing import ScriptedModel
-from tuichat.tools import Image, Offline, Page, web_search
+from tuichat.tools import Image, Offline, Page, create_event, web_search
 
 
 def calling(function, **arguments):
@@ -118,3 +118,28 @@ async def test_so_does_a_search_that_hangs(monkeypatch):
     async with open_chat(script, {"web_search": hang}) as chat:
         assert "no result within" in await chat.send("Any news?")
         assert await chat.send("Hello") == "Here."
+
+
+async def test_make_it_4pm_changes_the_event_just_written(home):
+    await create_event("Gym", "2027-01-01", "07:00")
+    script = LUNCH | {
+        "need": ["create_event", "change_event", "list_events", "cancel_event", "list_events"],
+        "details": '{"title": "Lunch", "date": "2025-01-01", "time": "16:00"}',  # the examples' year
+    }
+    asked = []
+    async with open_chat(script, approve=lambda approval: asked.append(approval.name) or True) as chat:
+        await chat.send("Lunch tomorrow at 1pm")
+        assert "Changed to Lunch on Friday 01 January 2027 at 16:00" in await chat.send("make it 4pm")
+        gym, lunch = (
+            f"- {a} on Friday 01 January 2027 at {b}" for a, b in [("Gym", "07:00"), ("Lunch", "16:00")]
+        )
+        assert await chat.send("What is on tomorrow?") == f"{gym}\n{lunch}"
+        assert "Cancelled Gym" in await chat.send("Cancel the gym")
+        assert await chat.send("What is on?") == lunch
+        assert await chat.reload() is None
+    assert asked == ["create_event", "change_event", "cancel_event"] and len(list(home.rglob("*.ics"))) == 2
+
+
+async def test_with_no_event_there_is_nothing_to_change():
+    async with open_chat({"need": "change_event"}) as chat:
+        assert "no coming event" in await chat.send("make it 4pm")

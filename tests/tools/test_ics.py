@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from icalendar import Calendar
 
 from tuichat import ToolError, call
-from tuichat.tools import create_event
+from tuichat.tools import CalendarEvent, cancel_event, change_event, create_event, list_events
 
 DAY = dt.date(2027, 1, 8)
 
@@ -105,3 +105,54 @@ def test_a_model_can_write_only_a_real_day_and_a_plain_time(date, time, fits):
         f'{{"function": "create_event", "arguments": {{"title": "T", "date": "{date}", "time": "{time}"}}}}'
     )
     assert call(create_event).accepts(text) is fits
+
+
+async def test_a_change_rewrites_the_event_and_keeps_what_else_it_has(home):
+    path = await create_event(r"C:\New; a, b", DAY, dt.time(15))
+    uid = event_in(path)["UID"]
+    path.write_bytes(
+        path.read_bytes().replace(b"T160000", b"T173000").replace(b"UID", b"LOCATION:Bath\r\nUID")
+    )
+    (listed,) = await list_events()
+    assert listed == CalendarEvent(path.name, r"C:\New; a, b", DAY, dt.time(15))
+    assert await change_event(listed.file, "Tea", DAY, "16:00") == path
+    event = event_in(path)
+    assert (event["UID"], event["SEQUENCE"], event["LOCATION"], event.summary) == (uid, 1, "Bath", "Tea")
+    assert (event.start.time(), event.end.time()) == (dt.time(16), dt.time(18, 30))
+    await change_event(listed.file, "Tea", DAY)
+    assert (event_in(path).start, event_in(path).end) == (DAY, dt.date(2027, 1, 9))
+    assert list(path.parent.iterdir()) == [path] and path.stat().st_mode & 0o077 == 0
+
+
+async def test_the_list_is_in_order_and_leaves_out_past_and_cancelled_events():
+    assert await list_events() == []
+    for title, day, time in [("C", 9, None), ("B", 8, "09:00"), ("A", 8, None), ("Past", 7, None)]:
+        await create_event(title, DAY.replace(day=day), time)
+    path = await cancel_event((await create_event("Off", DAY)).name)
+    assert [event.title for event in await list_events(DAY)] == ["A", "B", "C"]
+    assert event_in(path)["STATUS"] == "CANCELLED"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [lambda data: b"\xef\xbb\xbf" + data, lambda data: data.replace(b"\r\n", b"\n")],
+    ids=["bom", "lf"],
+)
+async def test_an_event_that_an_editor_saved_is_still_listed(saved):
+    path = await create_event("Zoë", DAY)
+    path.write_bytes(saved(path.read_bytes()))
+    assert [event.title for event in await list_events()] == ["Zoë"]
+
+
+async def test_other_files_are_neither_listed_nor_changed(tmp_path):
+    path = await create_event("Tea", DAY)
+    own = path.read_bytes()
+    (outside := tmp_path / "outside.ics").write_bytes(own)
+    others = [own.replace(b"tuichat", b"other"), own[:90], b"", b"\xff", own.replace(b"20270108", b"soon")]
+    for content in others:
+        path.write_bytes(content)
+        assert await list_events() == []
+        for name in (path.name, str(outside)):
+            with pytest.raises(ToolError, match="no event"):
+                await change_event(name, "Coffee", DAY)
+        assert (path.read_bytes(), outside.read_bytes()) == (content, own)
