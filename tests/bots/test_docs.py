@@ -2,7 +2,8 @@ import pytest
 
 from tuichat import Chat, ScriptError
 from tuichat.testing import ScriptedModel
-from tuichat.tools import encoder
+from tuichat.tools import Findings, Passage, encoder
+from tuichat.ui.layout.markdown import markdown_rows
 
 RULE = "Staff get 25 days of paid holiday a year."
 
@@ -15,8 +16,8 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "notes"
 
 
-def open_chat(folder, quotation=f'{RULE}" and'):
-    model = ScriptedModel({"quote": quotation, "answer": "25 days."})
+def open_chat(folder, quotation=f'{RULE}" and', answer="25 days."):
+    model = ScriptedModel({"quote": quotation, "answer": answer})
     return Chat("docs", model, parameters={"folder": str(folder)})
 
 
@@ -46,6 +47,52 @@ async def test_it_does_not_answer_without_a_passage(folder):
     async with open_chat(folder) as chat:
         assert "found nothing" in await chat.send("Who painted the Mona Lisa?")
     assert chat.last.holes == {}
+
+
+async def reply_from(passage, question, answer):
+    model = ScriptedModel({"quote": passage.text + '"', "answer": answer})
+    tools = {"search_folder": lambda *_, **__: Findings([passage])}
+    async with Chat("docs", model, parameters={"folder": "notes"}, tools=tools) as chat:
+        return await chat.send(question)
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("What is the capital of Peru?", "Santiago."),
+        ("what is the capital of peru?", "The capital of Peru is Lima."),
+        ("How large is the branch?", "The branch in Santiago has 40 desks."),
+        ("Who runs the branch?", "I am sorry, the documents do not say."),
+    ],
+)
+async def test_an_answer_that_the_passages_do_not_bear_out_is_not_shown(question, answer):
+    passage = Passage("travel.md", 1, "Our branch is in Santiago, the capital of Chile.")
+    assert await reply_from(passage, question, answer) == "I found nothing about that in the documents."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Add __init__.py and *.a.* to the root",
+        "Run `make` in the root, or ``a`b``",
+        'At "lock held" go to the root',
+        r"The root is \\host\*share, see [a](b) or ~~c~~",
+        "- the root is here",
+    ],
+)
+async def test_a_quotation_is_verbatim_in_the_reply_and_on_the_screen(text):
+    reply = await reply_from(Passage("_my_notes_.md", 1, text), "Where?", "In the root.")
+    screen = ["".join(piece.text for piece in row) for row in markdown_rows(reply, 100)]
+    assert text in reply and f"▎ {text}" in screen and "_my_notes_.md:1" in screen
+
+
+async def test_a_row_is_read_with_its_columns_and_cited_whole(folder):
+    rows = "".join(f"| app{number} | {8400 + number} |\n" for number in range(60))
+    (folder / "ports.md").write_text(f"| Service | Port |\n|---|---|\n{rows}")
+    async with open_chat(folder, answer="It is app57.") as chat:
+        reply = await chat.send("Which service is on port 8457?")
+    assert reply == "It is app57.\n\n> | app57 | 8457 |\n\nports.md:60 (Service | Port)"
+    assert "Service: app57; Port: 8457" in chat.last.prompt
 
 
 async def test_an_unreadable_file_is_named_once(folder):

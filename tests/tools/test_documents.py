@@ -114,7 +114,27 @@ async def test_a_wrong_folder_is_refused_before_any_embedding(folder, tmp_path, 
     assert embedded == []
 
 
-@given(st.lists(st.sampled_from([" ", "\n", "\n\n", ". ", "\n# Title\n", "\u2028", " " * 150]), max_size=200))
+@pytest.mark.parametrize(
+    "table",
+    ["| Plan | Cost |\n|:--|--:|\n| a \\| b | 5 |\n| c | |", "Plan | Cost\n--- | ---\na \\| b | 5\nc |\n"],
+)
+def test_each_row_of_a_table_is_a_passage_with_its_columns(table):
+    found = passages.split("file", f"# Prices\n\nAs of May:\n{table}\nAll net.")
+    assert [(passage.line, passage.labelled) for passage in found][:3] == [
+        (1, "# Prices As of May:"),
+        (6, "Plan: a | b; Cost: 5"),
+        (7, "Plan: c"),
+    ]
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            [" ", "\n", " | ", "\n| |\n|-|\n|", "\n\n", ". ", "\n# Title\n", "\u2028", " " * 150]
+        ),
+        max_size=200,
+    )
+)
 def test_every_word_is_in_one_passage_at_its_line(gaps):
     text = "".join(f"w{number}x{gap}" for number, gap in enumerate(gaps))
     found = list(passages.split("file", text))

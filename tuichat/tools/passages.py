@@ -19,6 +19,8 @@ MAX_PASSAGE = 600  # characters
 _NOT_DOCUMENTS = ("node_modules", "__pycache__", "site-packages")
 _HEADING = re.compile(r"^#{1,6}[ \t]+(.*)", re.MULTILINE)
 _BREAKS = ("\n\n", ". ", ".\n", "\n", "。", " ")  # best first
+_RULE = r"[ \t]*+\|?(?:[ \t]*+:?-++:?[ \t]*+\|)++(?:[ \t]*+:?-++:?)?[ \t]*+"
+_TABLE = re.compile(rf"^(?P<head>(?=.*\|).*+)\n{_RULE}\n(?P<rows>(?:(?=.*\|).*(?:\n|\Z))+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,18 @@ class Passage:
     line: int
     text: str
     heading: str = ""  # the last one above it
+    columns: tuple[str, ...] = ()  # if the text is a row of a table
 
     @property
     def flat(self) -> str:
         """The text on one line, as a model would quote it."""
         return " ".join(self.text.split())
+
+    @property
+    def labelled(self) -> str:
+        """The text on one line, with each cell of a row after its column's name."""
+        cells = zip(self.columns, _cells(self.flat), strict=False)
+        return "; ".join(f"{name}: {cell}" if name else cell for name, cell in cells if cell) or self.flat
 
     def line_of(self, quotation: str) -> int | None:
         """Where `quotation` starts in the file, if this passage has it."""
@@ -85,17 +94,36 @@ def _documents(folder: Path, skipped: list[str]) -> list[Path]:
 
 
 def split(file: str, text: str) -> Iterator[Passage]:
-    """A heading starts a passage. Any other ends at a paragraph's end if it can, else at a sentence's."""
+    """A heading starts a passage, and a table's row is one. Any other ends at a paragraph's end if it can."""
     starts = [0, *(match.start() for match in _HEADING.finditer(text))]
     line = 1
     for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
         title = _HEADING.match(text, start, end)
         heading = title[1][:100].strip() if title else ""
-        for piece in _pieces(text[start:end]):
+        for piece, columns in _prose_and_rows(text[start:end]):
             body = piece.strip()
-            if any(character.isalnum() for character in _HEADING.sub("", body)):
-                yield Passage(file, line + piece.count("\n", 0, piece.index(body)), body, heading)
+            if columns is not None and any(character.isalnum() for character in _HEADING.sub("", body)):
+                yield Passage(file, line + piece.count("\n", 0, piece.index(body)), body, heading, columns)
             line += piece.count("\n")
+
+
+def _prose_and_rows(section: str) -> Iterator[tuple[str, tuple[str, ...] | None]]:
+    """All of the section in pieces, each with its table's columns. A table's own head has None."""
+    start = 0
+    for table in _TABLE.finditer(section):
+        yield from ((piece, ()) for piece in _pieces(section[start : table.start()]))
+        yield section[table.start() : table.start("rows")], None
+        columns = tuple(name[:100] for name in _cells(table["head"]))
+        for row in re.findall(r".+\n?", table["rows"]):
+            is_long = len(row) > MAX_PASSAGE  # then it is prose in all but name
+            yield from ((piece, () if is_long else columns) for piece in _pieces(row))
+        start = table.end()
+    yield from ((piece, ()) for piece in _pieces(section[start:]))
+
+
+def _cells(row: str) -> list[str]:
+    inner = re.sub(r"^\||(?<!\\)\|$", "", row.strip())
+    return [cell.strip().replace(r"\|", "|") for cell in re.split(r"(?<!\\)\|", inner)]
 
 
 def _pieces(section: str) -> Iterator[str]:
