@@ -40,7 +40,6 @@ class Matcher:
         self._healed = healed
         self._written = self._last = b""
         self._guide = vocabulary.guide(grammar, healed)
-        self._constraint = constraint
         self.layout = None if constraint.json_schema is None else Layout(constraint.guide())
         # Copies share these two, so that work done for a trial token is not lost with the copy.
         self._endings = Endings(grammar)
@@ -80,14 +79,14 @@ class Matcher:
                 self.layout.add(self._written[start:])
 
     def rewind(self, tokens: Sequence[int]) -> None:
-        """Takes back `tokens`, which are the last that were consumed."""
+        """Takes back `tokens`, which are the last that this copy consumed."""
         if not tokens:
             return
         self._guide.rewind(len(tokens))
         self._written = self._written[: -sum(len(self._vocabulary.tokens[token]) for token in tokens)]
         if self.layout:
-            self.layout = Layout(self._constraint.guide())
-            self.layout.add(self._written[len(self._healed) :])
+            for _ in tokens:
+                self.layout.undo()
 
     def takes(self, tokens: list[int], instead_of: int = 0) -> bool:
         """Would it allow `tokens`, in place of so many of the last that were consumed?

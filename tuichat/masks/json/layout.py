@@ -6,6 +6,7 @@ cost no forward pass of their own.
 """
 
 from copy import copy
+from typing import Any
 
 from tuichat.masks.guidance import Guide
 
@@ -26,6 +27,7 @@ class Layout:
         self._open: list[tuple[int, bytes | None]] = []
         self._last = b""  # the last byte outside a string that is not whitespace
         self._gap = b""  # the whitespace since then
+        self._undo: list[tuple[int, Any]] = []  # the size of each `add` to this copy, and the state before it
 
     @property
     def in_object(self) -> bool:
@@ -37,14 +39,21 @@ class Layout:
 
     def copy(self) -> "Layout":
         twin = copy(self)
-        twin._guide, twin._open = self._guide.copy(), list(self._open)
+        twin._guide, twin._open, twin._undo = self._guide.copy(), list(self._open), []
         return twin
 
     def add(self, data: bytes) -> None:
+        state = self.in_string, self._is_escaped, list(self._open), self._last, self._gap
+        self._undo.append((len(data), state))
         if data:
             self._guide.consume(list(data))
         for byte in data:
             self._follow(byte)
+
+    def undo(self) -> None:
+        size, (self.in_string, self._is_escaped, self._open, self._last, self._gap) = self._undo.pop()
+        if size:
+            self._guide.rewind(size)
 
     def forced(self) -> tuple[bytes, bool]:
         """The bytes that come next, and whether they end the text."""
