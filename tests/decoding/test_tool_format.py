@@ -154,3 +154,8 @@ async def test_a_call_that_fails_its_check_can_still_give_way_to_null(events):
 def test_a_template_that_leaves_out_a_part_has_no_tool_format(source):
     assert find_tool_format(ChatTemplate(TEMPLATE, {}, {})).opener == "<|call|>"
     assert find_tool_format(ChatTemplate(source, {}, {})) is None
+
+
+def test_a_space_after_the_cue_is_not_written_again_before_a_call():
+    spaced = TEMPLATE.replace("{{ m.role }}\n", "{{ m.role }}: ")
+    assert find_tool_format(ChatTemplate(spaced, {}, {})).opener == "<|call|>"

@@ -106,7 +106,7 @@ def find_tool_format(template: ChatTemplate) -> ToolFormat | None:
     answered = template.probe([question, template.message("assistant", "Answer")], tools, cue=False)
     before, has_answer, _ = answered.rpartition("Answer")
     written = template.probe([question, call], tools, cue=False)
-    before = before.rstrip(" ")
+    before = before if written.startswith(before) else before.rstrip(" ")
     found = _WRITTEN.search(written, len(before)) if has_answer and written.startswith(before) else None
     if not found or _PROBE.description not in before:
         return None
