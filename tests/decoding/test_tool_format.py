@@ -83,6 +83,14 @@ async def test_a_model_that_begins_to_talk_calls_nothing_and_then_answers(events
         assert "null" not in chat.last.prompt
 
 
+async def test_a_model_in_doubt_starts_no_call_in_its_answer():
+    model = table_model({"": {"Hi": 0.51, "{": 0.49}}, template=TEMPLATE.replace("<|call|>", ""))
+    bot = bot_with(hole("call", call(weather, optional=True), temperature=0))
+    for seed in range(8):
+        async with Chat(bot, model, seed=seed) as chat:
+            assert await chat.send("Hello") == "Hi"
+
+
 @pytest.mark.parametrize("first", ["H", END])
 async def test_a_call_that_is_not_optional_is_made(first, events):
     made, _ = await prompts(bot_with(hole("call", call(weather))), model_that(first), events)

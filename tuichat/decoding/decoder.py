@@ -10,6 +10,7 @@ from tuichat.decoding.loop import FillPlan, TokenLoop
 from tuichat.decoding.peek import begins_with
 from tuichat.decoding.prompt.healing import Healer
 from tuichat.decoding.prompt.prompter import Encoded, Marked, Prompter
+from tuichat.decoding.prompt.tool_format import CALL_START
 from tuichat.decoding.resample import resample
 from tuichat.decoding.sampler import best, draw, shortlist
 from tuichat.decoding.scoring import score
@@ -132,6 +133,9 @@ class Decoder:
         encoded, marks, emit = self.prompter.encode(rendered, thought), rendered.marks, sequence.job.report
         stops = self.prompter.template.stops + marks.stops
         plan = self._plan(request, encoded, sequence, stops)
+        if rendered.tools and request.prompt.calls and not rendered.opening and request.shape.is_free_text:
+            # It has just chosen not to call. The mask bars an opener's tag, but Llama 3 begins with the JSON.
+            plan = replace(plan, not_first=self._engine.vocabulary.tokenize(CALL_START.encode())[0])
         emit(FillStarted(encoded.text))
         follows_thought = not encoded.healable and encoded.text.rstrip().endswith(marks.closer)
         if encoded.is_spaced or (follows_thought and request.shape.is_free_text):

@@ -51,6 +51,7 @@ class FillPlan:
     inspector: Inspector | None
     speculates: bool
     stop_rule: StopRule
+    not_first: int | None = None  # a token that may not begin the value, though its shape allows that
 
 
 @dataclass(frozen=True)
@@ -250,6 +251,9 @@ class TokenLoop:
         return (yield from sequence.logits(sure + tokens, back_to=len(sure))) if known is None else known
 
     def _penalized(self, logits: Logits) -> Logits:
+        if self._plan.not_first is not None and not self.tokens:
+            logits = logits.copy()
+            logits[self._plan.not_first] = -math.inf
         penalty = self._plan.request.sampling.repeat_penalty
         if penalty == 1:
             return logits

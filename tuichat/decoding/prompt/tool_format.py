@@ -21,6 +21,8 @@ from tuichat.language.generation import (
     ToolSpec,
 )
 
+CALL_START = '{"name"'
+
 _PROBE = ToolSpec(
     "probe_tool", "Probes it", '{"type": "object", "properties": {"key": {"type": "string"}}}', ""
 )
@@ -39,7 +41,7 @@ class ToolFormat:
     @property
     def signs(self) -> set[str]:
         """The ways in which a model may begin a call. It has seen ours if a call had no result."""
-        starts = filter(None, [self.opener.strip(), '{"name"', '{"function"'])
+        starts = filter(None, [self.opener.strip(), CALL_START, '{"function"'])
         return {gap + start for start in starts for gap in ("", " ", "\n", "\n\n")}
 
     def fit(self, prompt: Prompt) -> Prompt | None:
