@@ -80,6 +80,7 @@ async def test_it_enforces_a_pattern(model, shape):
     [
         record(type="string", pattern="all"),
         record(type="string", maxLength=5000),
+        record(type="string", pattern="^(a?l?)+$"),
         record(type="string", pattern="^[A-Za-z]{1,5000}$"),
     ],
     ids=repr,
@@ -87,6 +88,11 @@ async def test_it_enforces_a_pattern(model, shape):
 async def test_what_would_crash_it_is_left_to_the_check(model, shape):
     written = await fill(model, shape, prompt=prompt_of('u:Repeat this: {"seats": "all"}'), on_limit="close")
     assert (written.enforced_by, written.notes) == ("Ollama's JSON Schema", ())
+
+
+async def test_a_schema_that_it_cannot_compile_is_described(model):
+    written = await fill(model, schema({"type": "array", "items": {"$ref": "#"}}), on_limit="close")
+    assert (written.enforced_by, "could not compile" in written.notes[0]) == ("check", True)
 
 
 @pytest.mark.parametrize("shape", [int, float])

@@ -134,6 +134,8 @@ def to_regex(grammar: Grammar) -> str | None:
     exact, grammar = grammar, plain(grammar, new_rules=False)
     if grammar.extent[0] > _MAX_REGEX_DEPTH or grammar.start == ANYTHING != exact.start:
         return None
+    if _loops_on_the_left(grammar):  # Ollama turns the pattern into GBNF
+        return None
     try:
         return _pattern(grammar.start, grammar, {})
     except OverflowError:

@@ -45,6 +45,7 @@ class Endpoint:
         self.tokenizer = ServerTokenizer(connection, server.dialect)
         self.adapter = MessageAdapter(server.dialect, self.tokenizer)
         self.fields = Fields(server.dialect, server.dialect.max_tokens)
+        self.may_open_thought = server.may_open_thought
         self._context = server.context
         self._sampling = server.sampling
         self._thinks = server.dialect.hides_thoughts

@@ -1,7 +1,7 @@
 """Asks a server what it is, how large its context is and how many requests it serves at once."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuichat.language.errors import ModelError
@@ -17,6 +17,7 @@ from tuichat.models.remote.dialects import (
     Dialect,
     Json,
 )
+from tuichat.models.remote.thoughts import MARKS
 from tuichat.models.store.catalogue import RemoteEntry
 
 _NAMED = {"llama-server": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG, "ollama": OLLAMA, "openai": OPENAI}
@@ -31,6 +32,7 @@ class Server:
     concurrency: int
     notes: tuple[str, ...]
     weights: str = ""  # what it says that it runs, since it may answer to any name
+    may_open_thought: bool = True  # its template may, and the reply then has no opening mark
     sampling: Json = field(default_factory=dict)  # sent where nothing else is set
 
 
@@ -58,9 +60,9 @@ async def discover(connection: Connection, entry: RemoteEntry, context: int | No
     elif dialect is OLLAMA:
         dialect = await _load_on_ollama(connection)
         told = await _ollama_context(connection)
-    sampling = await _ollama_sampling(connection) if dialect is OLLAMA else {}
     size, notes = _context(context or entry.context, told, dialect)
-    return Server(dialect, size, slots or dialect.concurrency, notes, ascii(weights), sampling)
+    server = Server(dialect, size, slots or dialect.concurrency, notes, ascii(weights), dialect.has_template)
+    return await _as_ollama_shows(connection, server) if dialect is OLLAMA else server
 
 
 async def _identify(connection: Connection, cards: list[Json]) -> Dialect:
@@ -85,12 +87,15 @@ async def _load_on_ollama(connection: Connection) -> Dialect:
     return OLLAMA_V1
 
 
-async def _ollama_sampling(connection: Connection) -> Json:
-    """Ollama has a repeat penalty for every model. It stays only if the model's own file asks for one."""
+async def _as_ollama_shows(connection: Connection, server: Server) -> Server:
+    shown: Json = {}
     with suppress(BadRequest):
-        if "repeat_penalty" in str((await connection.post("/api/show", {})).get("parameters")):
-            return {}
-    return {"repeat_penalty": 1.0}
+        shown = await connection.post("/api/show", {})
+    # Ollama has a repeat penalty for every model. It stays only if the model's own file asks for one.
+    sampling = {} if "repeat_penalty" in str(shown.get("parameters")) else {"repeat_penalty": 1.0}
+    has_marks = not shown or any(opener in str(shown.get("template")) for opener in MARKS)
+    is_parsed = "thinking" in (shown.get("capabilities") or ())
+    return replace(server, sampling=sampling, may_open_thought=has_marks and not is_parsed)
 
 
 async def _ollama_context(connection: Connection) -> int | None:

@@ -131,16 +131,12 @@ class RemoteFill:
         budget = len(masked.text) - len(opening) + _SPARE_TOKENS
         reply = await self._endpoint.complete(CompletionRequest(prompt, budget, {"temperature": 0}))
         self._usage = self._usage.then(reply.usage)
-        return opening + reply.text.removeprefix(opening)
+        return opening + reply.text
 
     async def _write(
         self, request: Request, encoded: EncodedConstraint, continues: bool
     ) -> tuple[StreamedText, CompletionResult]:
-        asked = (
-            prefill.continued(request, encoded, self._probes.echoes)
-            if continues
-            else prefill.instructed(request, encoded)
-        )
+        asked = prefill.continued(request, encoded) if continues else prefill.instructed(request, encoded)
         self._notes += asked.notes
         budget = request.max_tokens + _SPARE_TOKENS * bool(encoded.unwrap or request.shape.reader)
         # A stop phrase is looked for in the value, not in the JSON around it.

@@ -13,7 +13,7 @@ _QUOTED = 200  # characters of a rejected text
 
 @dataclass(frozen=True)
 class Preamble:
-    """Text at the start of a reply that is not part of the value: an echo of the prefill, or whitespace."""
+    """Text at the start of a reply that is not part of the value: its last words again, or whitespace."""
 
     repeats: tuple[str, ...] = ()  # of the open message, the longest first
     gap: str = ""  # whitespace that the open message already has
@@ -56,12 +56,12 @@ def gap_of(opening: str) -> str:
     return opening[len(opening.rstrip(" ")) :] if opening.strip() else ""
 
 
-def continued(request: Request, encoded: EncodedConstraint, echoes: bool) -> PrefillPlan:
+def continued(request: Request, encoded: EncodedConstraint) -> PrefillPlan:
     """For a server that goes on with the open message, or a hole that has none."""
     gap = gap_of(request.prompt.opening)
     opening = request.prompt.opening.removesuffix(gap)
     prompt = with_instruction(replace(request.prompt, opening=opening), *_instructions(request, encoded))
-    return PrefillPlan(prompt, Preamble((opening,) if echoes and opening else (), gap))
+    return PrefillPlan(prompt, Preamble(gap=gap))
 
 
 def instructed(request: Request, encoded: EncodedConstraint) -> PrefillPlan:

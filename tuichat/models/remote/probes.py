@@ -33,7 +33,6 @@ class Probes:
         self._endpoint = endpoint
         self._found: dict[str, Any] = {}
         self._lock = asyncio.Lock()
-        self.echoes = False  # a reply repeats its prefill
 
     async def enforces(self, notation: Notation) -> bool:
         async def probe() -> bool:
@@ -49,9 +48,7 @@ class Probes:
         async def probe() -> bool:
             prompt = Prompt((Message("user", f"Repeat this: {_SENTENCE} lazy dog."),), _SENTENCE)
             # A model that began a new message would say the sentence too, but could not in two tokens.
-            text = await self._reply(CompletionRequest(prompt, 2, {"temperature": 0}), 3)
-            self.echoes = text.startswith(_SENTENCE)
-            return text.removeprefix(_SENTENCE).startswith(" la")
+            return (await self._reply(CompletionRequest(prompt, 2, {"temperature": 0}), 3)).startswith(" la")
 
         return self._endpoint.dialect.prefill is not None and await self._once("continues", probe, False)
 
@@ -71,7 +68,7 @@ class Probes:
             return next((closer for closer in MARKS.values() if closer in reply.text), "")
 
         name = f"closer {think if think is None else bool(think)}"
-        return await self._once(name, probe, "") if self._endpoint.dialect.has_template else ""
+        return await self._once(name, probe, "") if self._endpoint.may_open_thought else ""
 
     async def _left_open(self, tokens: list[int]) -> str:
         """The closer of the opening mark with which `tokens` end, alone or before a line break."""
