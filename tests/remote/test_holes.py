@@ -127,6 +127,12 @@ async def test_a_call_on_openai_may_be_none_or_leave_arguments_out(remote):
     assert (await run(model, shape, "Call: ")).value is None
 
 
+async def test_ollama_writes_a_record_into_the_open_message(remote):
+    model, server = await remote("ollama", '{"name": "Rex", "tame": true}')
+    assert (await run(model, Pet, "Pet: ")).value == Pet("Rex", True)
+    assert [message["content"] for message in server.requests[0]["messages"]] == ["Hi", "Pet:"]
+
+
 async def test_each_probe_runs_once(remote):
     model, server = await remote("vllm", " red")
     for _ in range(3):

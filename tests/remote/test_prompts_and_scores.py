@@ -79,6 +79,16 @@ async def test_letters_stand_in_for_options(remote):
     assert "B. sad" in server.requests[0]["messages"][-1]["content"]
 
 
+async def test_first_tokens_stand_in_where_they_tell_the_options_apart(remote):
+    odds = {" gl": 0.1, " glad": 0.2, " sad": 0.1, " ": 0.1, "A": 0.1, "B": 0.4}
+    model, server = await remote("ollama", " glad", probabilities=odds)
+    prompt = prompt_of("u:Hi", opening="Mood: ")
+    scored = await model.score(prompt, "mood", ["glad", "sad", "cross"])
+    assert scored.probabilities == pytest.approx({"glad": 0.75, "sad": 0.25, "cross": 0})
+    assert server.requests[0]["messages"][-1] == {"role": "assistant", "content": "Mood:"}
+    assert (await model.score(prompt, "mood", ["glad", "glum"])).enforced_by == "letter probabilities"
+
+
 async def test_without_probabilities_the_choice_is_named_as_such(remote):
     model, _ = await remote("openai", '{"value": "sad"}', unsupported=("logprobs",))
     scored = await model.score(prompt_of("u:Hi"), "mood", ["glad", "sad"])

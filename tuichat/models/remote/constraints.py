@@ -51,27 +51,25 @@ class EncodedConstraint:
     # A narrower one, for a model that has used its freedom to write what is no value.
     fallback: "EncodedConstraint | None" = None
 
-    @property
-    def is_masked(self) -> bool:
-        """The server masks the hole's own text, with no JSON around it, so it also works after a prefill."""
-        return self.notation == "grammar"
+    # The server masks the hole's own text from its first token, so it also works after a prefill.
+    is_masked: bool = False
 
 
 UNENFORCED = EncodedConstraint(None, {})
 
 
 def encode_constraint(
-    notation: Notation, dialect: Dialect, request: Request, gap: str
+    notation: Notation, dialect: Dialect, request: Request, gap: str, continues: bool = True
 ) -> EncodedConstraint | None:
     """`gap` was taken off the end of the open message, so the model has to write it first."""
     send = dialect.notations[notation]
     if notation == "JSON Schema":
-        return _as_schema(request.shape, dialect, send)
+        return _as_schema(request.shape, dialect, send, continues and bool(request.prompt.opening))
     encoded = None
     for grammar in _grammars(request, dialect, gap):
         whole = Grammar(chain(literal(gap), grammar.start), grammar.definitions)
         if source := _constraint(whole, request.shape.constraint.json_schema).as_gbnf():
-            encoded = EncodedConstraint(notation, send(source), fallback=encoded)
+            encoded = EncodedConstraint(notation, send(source), fallback=encoded, is_masked=True)
     return encoded
 
 
@@ -100,7 +98,7 @@ def _words(count: int, phrases: tuple[str, ...]) -> Expression:
 
 
 def _as_schema(
-    shape: Shape[object], dialect: Dialect, send: Callable[[Json], Json]
+    shape: Shape[object], dialect: Dialect, send: Callable[[Json], Json], is_open: bool
 ) -> EncodedConstraint | None:
     if shape.constraint.json_schema is None:
         string = None if shape.is_free_text else _string_schema(shape)
@@ -110,7 +108,8 @@ def _as_schema(
         return EncodedConstraint("JSON Schema", send(wrapped(string)), unwrapped_text) if string else None
     source = for_any_server(shape.constraint.json_schema)
     if not dialect.strict_schemas:
-        return EncodedConstraint("JSON Schema", send(source))
+        # Elsewhere a schema applies to the whole message, its prefill included.
+        return EncodedConstraint("JSON Schema", send(source), is_masked=is_open and dialect.is_ollama)
     try:
         schema = strict(source, drops_nulls=not (isinstance(shape, SchemaShape) and shape.compiled.is_exact))
     except NotStrict:

@@ -37,6 +37,7 @@ class RemoteFill:
         self._probes = probes
         self._request = replace(request, prompt=alternate(request.prompt))
         self._on_span = on_span
+        self._asked = request.prompt  # as it was last sent
         self._streamed: StreamedText | None = None
         self._notes: list[str] = []
         self._usage = Usage()
@@ -75,7 +76,7 @@ class RemoteFill:
         if dialect.masks_thought and request.think and not (continues and request.prompt.opening):
             notations.reverse()  # a schema leaves the thought free
         for notation in notations:
-            encoded = await asyncio.to_thread(encode_constraint, notation, dialect, request, gap)
+            encoded = await asyncio.to_thread(encode_constraint, notation, dialect, request, gap, continues)
             if encoded and await self._probes.enforces(notation):
                 # Asked to end its sentence inside JSON, a small model often gives a wrong value.
                 is_free_first = (
@@ -86,11 +87,11 @@ class RemoteFill:
             self._notes.append("The server does not enforce this shape, so it was described and then checked")
 
     async def _fill(self, encoded: EncodedConstraint, continues: bool) -> Fill:
-        request, continues = self._request, continues and encoded.notation != "JSON Schema"
+        request, continues = self._request, continues and (encoded.is_masked or not encoded.notation)
         for _ in range(SHORT_TRIES):
             streamed, reply = await self._write(request, encoded, continues)
             if self._may_end_numbers(encoded) and (starts := numbers.doubted(reply, request.prompt)):
-                free = await self._without_schema(request, encoded, reply, starts)
+                free = await self._without_schema(request, reply, starts)
                 whole = numbers.completed(starts, streamed.text, free)
                 if whole != streamed.text:
                     self._notes.append("The schema ended a number early, so the model was asked without it")
@@ -120,23 +121,22 @@ class RemoteFill:
         shape = self._request.shape
         return encoded.notation == "JSON Schema" and (shape.is_number or bool(shape.constraint.json_schema))
 
-    async def _without_schema(
-        self, request: Request, encoded: EncodedConstraint, masked: CompletionResult, starts: set[str]
-    ) -> str:
+    async def _without_schema(self, request: Request, masked: CompletionResult, starts: set[str]) -> str:
         """The reply once more, with no mask: from the first of `starts` on, if the server can go on there."""
         if not await self._probes.continues():
             return (await self._write(request, UNENFORCED, continues=False))[0].text
-        opening = numbers.up_to(starts, masked.text)
-        prompt = replace(prefill.instructed(request, encoded).prompt, opening=opening, think=None)
-        budget = len(masked.text) - len(opening) + _SPARE_TOKENS
+        written = numbers.up_to(starts, masked.text)
+        prompt = replace(self._asked, opening=self._asked.opening + written, think=None)
+        budget = len(masked.text) - len(written) + _SPARE_TOKENS
         reply = await self._endpoint.complete(CompletionRequest(prompt, budget, {"temperature": 0}))
         self._usage = self._usage.then(reply.usage)
-        return opening + reply.text
+        return written + reply.text
 
     async def _write(
         self, request: Request, encoded: EncodedConstraint, continues: bool
     ) -> tuple[StreamedText, CompletionResult]:
         asked = prefill.continued(request, encoded) if continues else prefill.instructed(request, encoded)
+        self._asked = asked.prompt
         self._notes += asked.notes
         budget = request.max_tokens + _SPARE_TOKENS * bool(encoded.unwrap or request.shape.reader)
         # A stop phrase is looked for in the value, not in the JSON around it.

@@ -1,4 +1,4 @@
-"""A distribution over options, by the best of three methods that the server allows."""
+"""A distribution over options, by the best of four methods that the server allows."""
 
 import asyncio
 import math
@@ -16,12 +16,14 @@ from tuichat.models.remote.completions import CompletionRequest, Endpoint
 from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.fill import RemoteFill
 from tuichat.models.remote.messages import ChatMessages
-from tuichat.models.remote.prefill import closed, with_instruction
+from tuichat.models.remote.prefill import closed, gap_of, with_instruction
 from tuichat.models.remote.probes import Probes
+from tuichat.models.remote.stream import CompletionResult
 from tuichat.text import common_prefix
 
 _LETTERS = ascii_uppercase[:20]  # OpenAI gives no more alternatives for a token
 _ASKS = 3
+_LEAST_TOLD = 0.05  # with less, the options that the server left out of its list could matter
 
 
 class Scorer:
@@ -34,7 +36,9 @@ class Scorer:
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         prompt = alternate(replace(prompt, think=False) if self._endpoint.dialect.has_switch else prompt)
         with suppress(BadRequest):
-            if scored := await self._whole_options(prompt, options):
+            if scored := await self._whole_options(prompt, options) or await self._first_tokens(
+                prompt, options
+            ):
                 return scored
         return await self._by_letter(prompt, options) or await self._by_asking(prompt, name, options)
 
@@ -83,6 +87,31 @@ class Scorer:
                 return list(map(float, answer["choices"][0]["logprobs"]["token_logprobs"][start : len(path)]))
         return []
 
+    async def _first_tokens(self, prompt: Prompt, options: Sequence[str]) -> Fill | None:
+        """For a server that scores only its own next token, where that token tells the options apart."""
+        if not (self._gives_alternatives and prompt.opening.strip() and await self._probes.continues()):
+            return None
+        gap = gap_of(prompt.opening)
+        reply = await self._next_token(replace(prompt, opening=prompt.opening.removesuffix(gap)))
+        weights, shared = dict.fromkeys(options, 0.0), 0.0
+        for token, probability in _alternatives(reply):
+            begun = [option for option in options if token.strip() and (gap + option).startswith(token)]
+            if len(begun) == 1:
+                weights[begun[0]] += probability
+            elif begun:
+                shared += probability
+        if sum(weights.values()) < max(_LEAST_TOLD, 10 * shared):
+            return None
+        return _result(weights, reply.sent, reply.usage, "first-token probabilities", reply.notes)
+
+    async def _next_token(self, prompt: Prompt) -> CompletionResult:
+        extras = {"logprobs": True, "top_logprobs": len(_LETTERS)}
+        closer = "" if prompt.opening else await self._probes.closer(prompt.think)
+        ask = CompletionRequest(prompt, 1, extras=extras, closer=closer)
+        reply = await self._endpoint.complete(ask, lambda span: span.kind != "thought")
+        self._gives_alternatives = bool(reply.logprobs)
+        return reply
+
     async def _by_letter(self, prompt: Prompt, options: Sequence[str]) -> Fill | None:
         if not self._gives_alternatives or len(options) > len(_LETTERS):
             return None
@@ -93,20 +122,15 @@ class Scorer:
             *(f"{letter}. {option}" for letter, option in lettered.items()),
             "Answer with its letter alone.",
         )
-        extras = {"logprobs": True, "top_logprobs": len(_LETTERS)}
         try:
-            closer = await self._probes.closer(prompt.think)
-            ask = CompletionRequest(question, 1, extras=extras, closer=closer)
-            reply = await self._endpoint.complete(ask, lambda span: span.kind != "thought")
+            reply = await self._next_token(question)
         except BadRequest:
             self._gives_alternatives = False
             return None
         weights = dict.fromkeys(options, 0.0)
-        with suppress(LookupError, TypeError, AttributeError):
-            for alternative in reply.logprobs[-1]["top_logprobs"]:
-                if (option := lettered.get(alternative["token"].strip())) is not None:
-                    weights[option] += math.exp(alternative["logprob"])
-        self._gives_alternatives = bool(reply.logprobs)
+        for token, probability in _alternatives(reply):
+            if (option := lettered.get(token.strip())) is not None:
+                weights[option] += probability
         if sum(weights.values()) < 0.5:  # the model was about to write something else
             return None
         note = "The server scores no whole options: these are the probabilities of their letters in a list"
@@ -126,6 +150,13 @@ class Scorer:
             f"{self._endpoint.connection.where} gives no probabilities, and in {_ASKS} tries it chose "
             f"none of the options of {name!r}."
         )
+
+
+def _alternatives(reply: CompletionResult) -> list[tuple[str, float]]:
+    """The likeliest tokens at the end of `reply`, each with its probability."""
+    with suppress(LookupError, TypeError):
+        return [(str(one["token"]), math.exp(one["logprob"])) for one in reply.logprobs[-1]["top_logprobs"]]
+    return []
 
 
 def _as_endings(totals: Mapping[str, float], paths: Mapping[str, list[int]]) -> dict[str, float]:
