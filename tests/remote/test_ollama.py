@@ -8,7 +8,7 @@ import pytest
 from tests.remote.test_llama_server import SHIPPED, check_shipped_bot
 from tests.support.real_servers import CHATML, OLLAMA, ollama
 from tests.support.toy_models import filled, prompt_of, request_for
-from tuichat import ContextError, choice, regex, schema
+from tuichat import ContextError, ModelError, choice, regex, schema
 from tuichat.language.generation import ModelOptions, Prompt, Sampling
 from tuichat.language.shapes import as_shape
 from tuichat.models.remote import completions, open_remote
@@ -55,6 +55,11 @@ async def test_every_shipped_bot_runs(model, name, tmp_path, servers):
 
 async def test_it_tells_the_context_of_a_name_in_any_case(model):
     assert (model.info.context, model.info.notes) == (CONTEXT, ())
+
+
+async def test_a_model_that_it_lacks(url):
+    with pytest.raises(ModelError, match="`ollama pull other`"):
+        await open_remote("real", RemoteEntry(url, "other"), ModelOptions())
 
 
 @pytest.mark.parametrize(

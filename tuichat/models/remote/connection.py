@@ -66,7 +66,7 @@ class Connection:
         url = urlsplit(entry.url)
         self.host = url.netloc.rpartition("@")[2]
         self.model = entry.model
-        self.where = f"{name} at {self.host}"
+        self.where = name if self.host in name else f"{name} at {self.host}"
         self._key_variable = entry.api_key_env
         self._key = _read_key(name, entry.api_key_env)
         self._query = dict(parse_qsl(url.query))

@@ -80,9 +80,13 @@ async def _identify(connection: Connection, cards: list[Json]) -> Dialect:
 
 async def _load_on_ollama(connection: Connection) -> Dialect:
     """A request with no prompt loads the model."""
-    with suppress(BadRequest):
+    try:
         if (await connection.post("/api/chat", {"stream": False})).get("done_reason") == "load":
             return OLLAMA
+    except BadRequest as refusal:
+        if refusal.reason.startswith("model ") and "not found" in refusal.reason:
+            advice = f"Get it with `ollama pull {connection.model}`."
+            raise ModelError(f"{connection.where} has no model {connection.model!r}. {advice}") from None
     await connection.post("/api/generate", {"stream": False})
     return OLLAMA_V1
 
