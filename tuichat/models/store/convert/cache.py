@@ -25,7 +25,7 @@ FAMILIES = {  # by transformers' name, llama.cpp's
     "granite": "granite",
     "granitemoehybrid": "granite",  # if it has neither Mamba layers nor experts, as the small Granite 4.0
 }
-_FORMAT = 1  # raise it when the converter's output changes
+_FORMAT = 2  # raise it when the converter's output changes
 
 
 class NotEquivalent(Exception):
