@@ -99,7 +99,7 @@ def test_a_setting_that_worked_before_the_cases_had_keys_still_does():
 
 
 def test_the_manual_lists_every_action():
-    manual = (Path(__file__).parents[2] / "docs" / "app.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "keys.md").read_text()
     assert [action.name for action in ACTIONS if f"`{action.name}`" not in manual] == []
 
 
