@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import traceback
+from contextlib import aclosing
 
 import pytest
 from starlette.responses import HTMLResponse, RedirectResponse
@@ -14,7 +15,7 @@ from tests.support.servers import DROP, HANG, error, until
 from tests.support.toy_models import fill, filled, prompt_of, request_for
 from tuichat import ContextError, ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.remote import connection, open_remote
+from tuichat.models.remote import connection, ollama, open_remote
 from tuichat.models.store.catalogue import RemoteEntry
 
 KEY = "sk-test/0123456789"
@@ -242,6 +243,25 @@ async def test_a_reply_that_ollama_ends_with_no_reason_is_a_cut(remote):
     model, server = await remote("ollama", ["ha", "ha", "ha", DROP])
     written = await fill(model)
     assert (written.text, written.ending, len(server.requests)) == ("hahaha", "cut", 1)
+
+
+async def test_ollama_is_not_hung_up_on_between_its_last_token_and_its_last_chunk():
+    read = []
+
+    async def chunks():
+        for name in ("token", "done"):
+            read.append(name)
+            yield {}
+
+    async with aclosing(ollama.hanging_up_gently(chunks(), limit=1)) as stream:
+        await anext(stream)
+    assert read == ["token", "done"]
+
+
+async def test_ollama_is_still_hung_up_on_at_a_stop_phrase(remote):
+    model, server = await remote("ollama", ["One", ".", HANG])
+    assert (await fill(model, stop=(".",))).text == "One"
+    await until(lambda: not server.streaming)
 
 
 def test_openai_is_imported_on_first_use():

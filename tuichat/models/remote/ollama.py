@@ -4,15 +4,38 @@ Its copy of OpenAI's API cannot switch off its repeat penalty, which counts the 
 copy 48,500 writes 48000. Nor can it keep Ollama from dropping messages.
 """
 
+import asyncio
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
+from tuichat.language.errors import ModelError
 from tuichat.models.remote.connection import BadRequest, Connection, TransientError
 from tuichat.models.remote.dialects import OLLAMA, Json
 
 _OPTIONS = (*OLLAMA.sampling.values(), OLLAMA.max_tokens)
 _BAD_SCHEMA = re.compile("(in|for) format|runner has unexpectedly stopped")  # each comes as a 500
+_PAUSE_SECONDS = 0.03
+_LAST_CHUNK_SECONDS = 5.0
+
+
+async def hanging_up_gently(stream: AsyncGenerator[Json], limit: int) -> AsyncGenerator[Json]:
+    """Ollama 0.24 blocks the model for good if a client hangs up on one chunk while the next is ready.
+
+    The last chunk follows the last token at once, so that one is waited for. Elsewhere a pause is enough to
+    let a backlog out.
+    """
+    async with aclosing(stream):
+        async for chunk in stream:
+            limit -= 1
+            try:
+                yield chunk
+            except GeneratorExit:
+                with suppress(TimeoutError, ModelError):
+                    async with asyncio.timeout(_PAUSE_SECONDS if limit > 0 else _LAST_CHUNK_SECONDS):
+                        async for _ in stream:
+                            pass
+                raise
 
 
 async def chunks(connection: Connection, body: Json) -> AsyncGenerator[Json]:

@@ -90,8 +90,11 @@ class CompletionStream:
 
     def _chunks(self) -> AsyncGenerator[Json]:
         if self.dialect is OLLAMA:
-            return ollama.chunks(self.connection, self.body)
-        return self.connection.stream("chat/completions", self.body)
+            chunks = ollama.chunks(self.connection, self.body)
+        else:
+            chunks = self.connection.stream("chat/completions", self.body)
+        limit = self.body.get(self.dialect.max_tokens, 0)
+        return ollama.hanging_up_gently(chunks, limit) if self.dialect.is_ollama else chunks
 
     def _parse(self, chunk: Json, reply: CompletionResult, splitter: ThoughtSplitter) -> list[Span]:
         choice = (chunk.get("choices") or [{}])[0]
