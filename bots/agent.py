@@ -20,9 +20,16 @@ from tuichat.tools import mcp
 
 INSTRUCTIONS = """{functions}
 
-You are a helpful assistant. Reply to greetings and general questions yourself. Call a function only to look \
-something up or to do something for the user. Leave out optional arguments that the user did not give.
+You are a helpful assistant. Reply to greetings and general questions yourself.
+Call a function only to look something up or to do something for the user.
+Leave out optional arguments that the user did not give.
 If a function asks for a path, the user's folder is {folder}"""
+# Without this, a small model commits when it is asked for the last commit.
+KINDS = "\nTo answer a question, use: {}.\nThese make changes, so use them only when told to: {}."
+HOW_TO_CALL = (
+    "\nYou can run these functions yourself. To call one, reply with its JSON and nothing else. "
+    "You will then get its result."
+)
 
 
 @tool(read_only=True)
@@ -40,7 +47,7 @@ async def work(next_call, limit, result_size):
             yield assistant("\n\n")
             return
         if chosen == last:
-            yield result("The same as above.")
+            yield result("You have just made that call. Now answer in words.")
             return
         last = chosen
         try:
@@ -63,8 +70,13 @@ async def bot(server: str | None = None, calls: int = 6, result_size: int = 4000
         while True:
             yield listen(add=False)
             yield say("I have no server. Add one to mcp.json, and start a new conversation.", add=False)
-    next_call = call(*tools, optional=True)
+    next_call = call(*tools, may_talk=True)
     yield system(INSTRUCTIONS.format(functions=describe(next_call), folder=await current_folder()))
+    reading = ", ".join(one.name for one in tools if one.read_only)
+    changing = ", ".join(one.name for one in tools if not one.read_only)
+    if reading and changing:
+        yield system(KINDS.format(reading, changing))
+    yield system(HOW_TO_CALL)
     while True:
         yield listen()
         try:

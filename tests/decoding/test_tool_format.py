@@ -167,3 +167,12 @@ def test_a_template_that_leaves_out_a_part_has_no_tool_format(source):
 def test_a_space_after_the_cue_is_not_written_again_before_a_call():
     spaced = TEMPLATE.replace("{{ m.role }}\n", "{{ m.role }}: ")
     assert find_tool_format(ChatTemplate(spaced, {}, {})).opener == "<|call|>"
+
+
+@pytest.mark.parametrize(
+    ("first", "may_talk", "is_called"), [("H", False, True), ("H", True, False), ("```json", True, True)]
+)
+async def test_in_tuichat_s_form_talking_is_no_call_only_with_may_talk(first, may_talk, is_called, events):
+    step = hole("call", call(weather, optional=True, may_talk=may_talk))
+    made, _ = await prompts(bot_with(step, "Be brief."), model_that(first), events)
+    assert (made is not None) == is_called

@@ -10,7 +10,7 @@ from tuichat.decoding.loop import FillPlan, TokenLoop
 from tuichat.decoding.peek import begins_with
 from tuichat.decoding.prompt.healing import Healer
 from tuichat.decoding.prompt.prompter import Encoded, Marked, Prompter
-from tuichat.decoding.prompt.tool_format import CALL_START
+from tuichat.decoding.prompt.tool_format import CALL_SIGNS, CALL_START
 from tuichat.decoding.resample import resample
 from tuichat.decoding.sampler import best, draw, shortlist
 from tuichat.decoding.scoring import score
@@ -89,8 +89,9 @@ class Decoder:
             (yield from self._think(request, rendered, sequence, size)) if earlier is None else Thought()
         )
         seen = earlier or thought.text
-        if isinstance(request.shape, CallShape) and rendered.tools:
-            fill = yield from self._call(request, request.shape, rendered, seen, sequence)
+        shape = request.shape
+        if isinstance(shape, CallShape) and (rendered.tools or (shape.may_talk and _begins_freely(request))):
+            fill = yield from self._call(request, shape, rendered, seen, sequence)
         else:
             fill = yield from self._value(request, rendered, seen, sequence)
         return replace(
@@ -102,27 +103,28 @@ class Decoder:
         )
 
     def _suits_own_format(self, request: Request, shape: CallShape) -> bool:
-        """There a call begins its message. Resampling and ranking need `null` among the texts of one mask."""
-        if request.prompt.opening or request.rejected or request.scored:
-            return False
-        return set(shape.specs) <= set(self.prompter.render(request.prompt).tools)
+        return _begins_freely(request) and set(shape.specs) <= set(self.prompter.render(request.prompt).tools)
 
     def _call(
         self, request: Request, shape: CallShape, rendered: Marked, thought: str | None, sequence: Sequence
     ) -> Reads[Fill]:
-        """In the model's own tool format, where it calls nothing by beginning with anything else."""
-        own, encoded = self.prompter.tool_format, self.prompter.encode(rendered, thought)
-        assert own
+        """A call that the model declines by beginning with anything else, as in its own tool format."""
+        own = self.prompter.tool_format if rendered.tools else None
+        encoded = self.prompter.encode(rendered, thought)
         plan = self._plan(request, encoded, sequence, ())
 
         def sample(logits: Logits) -> int:
             return draw(logits, shortlist(logits, request.sampling), request.sampling, plan.random.random())
 
         if shape.optional and not (
-            yield from begins_with(own.signs, plan.prompt, sequence, self._engine, sample)
+            yield from begins_with(
+                own.signs if own else CALL_SIGNS, plan.prompt, sequence, self._engine, sample
+            )
         ):
             sequence.job.report(FillStarted(encoded.text), span := Span(NO_CALL, "forced"))
             return Fill(NO_CALL, "model", encoded.text, Usage(), "mask", (span,))
+        if not own:
+            return (yield from self._value(request, rendered, thought, sequence))
         keyed = replace(request, shape=shape.keyed("name", own.arguments))
         fill = yield from self._value(keyed, replace(rendered, opener=own.opener), thought, sequence)
         return replace(fill, text=own.ours(fill.text))
@@ -249,3 +251,8 @@ def _random(request: Request, prompt: str) -> Random:
         return Random()
     stream = f"{sampling.seed} {len(request.rejected)} {zlib.crc32(prompt.encode(errors='replace'))}"
     return Random(f"{stream} {request.sample}" if request.sample else stream)
+
+
+def _begins_freely(request: Request) -> bool:
+    """Does the hole begin its message? Resampling and ranking need `null` among the texts of one mask."""
+    return not (request.prompt.opening or request.rejected or request.scored)

@@ -28,6 +28,10 @@ _PROBE = ToolSpec(
 )
 _PROBE_CALL = ToolCall("", _PROBE.name, '{"function": "probe_tool", "arguments": {"key": "value"}}')
 _WRITTEN = re.compile(r'\{"name": ?"probe_tool", ?"(arguments|parameters)": ?\{"key": ?"value"\}')
+# The ways in which a model may begin a call in tuichat's form, which the mask then puts right.
+CALL_SIGNS = {
+    gap + start for start in ("{", "[{", "```json", "<tool_call>") for gap in ("", " ", "\n", "\n\n")
+}
 _OUR_CALL = '{"function": "'
 _ID = "call{:05}"  # Mistral's templates want nine characters
 

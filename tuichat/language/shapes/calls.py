@@ -103,6 +103,7 @@ def signature_of(tool: Tool) -> Signature:
 class CallShape(SchemaShape):
     signatures: dict[str, Signature]
     optional: bool
+    may_talk: bool
     noted: Noted
 
     may_close = False
@@ -131,24 +132,30 @@ class _KeyedCall(SchemaShape):
     may_close = False
 
 
-def call(*tools: Tool, optional: bool = False) -> CallShape:
-    """A call to one of `tools`, not yet run; or None, if it is `optional` and the model writes null."""
+def call(*tools: Tool, optional: bool = False, may_talk: bool = False) -> CallShape:
+    """A call to one of `tools`, not yet run; or None, if it is `optional` and the model writes null.
+
+    With `may_talk` it is optional, and also None if the model would begin its message with words instead.
+    """
     for tool in tools:
         if not isinstance(tool, Tool):
             raise ShapeError(f"call() takes functions that are marked with @tool, not {brief(tool)}")
     if not tools:
         raise ShapeError("call() needs at least one tool")
-    return _call(tuple(dict.fromkeys(tools)), optional)
+    return _call(tuple(dict.fromkeys(tools)), optional or may_talk, may_talk)
 
 
 @lru_cache(maxsize=REMEMBERED)
-def _call(tools: tuple[Tool, ...], optional: bool) -> CallShape:
-    source = f"call({', '.join(tool.name for tool in tools)}{', optional=True' if optional else ''})"
+def _call(tools: tuple[Tool, ...], optional: bool, may_talk: bool) -> CallShape:
+    option = ", may_talk=True" if may_talk else ", optional=True" if optional else ""
+    source = f"call({', '.join(tool.name for tool in tools)}{option})"
     signatures = {tool.name: signature_of(tool) for tool in told_apart(tools)}
     if len(signatures) < len(tools):
         raise ShapeError(f"{source}: two tools have the same name, so a model could not tell them apart")
     noted = _noted(tuple(signatures.values()), optional, source, "function", "arguments")
-    return CallShape(noted.compile, source, signatures=signatures, optional=optional, noted=noted)
+    return CallShape(
+        noted.compile, source, signatures=signatures, optional=optional, may_talk=may_talk, noted=noted
+    )
 
 
 @lru_cache(maxsize=REMEMBERED)
