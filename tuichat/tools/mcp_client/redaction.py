@@ -92,5 +92,6 @@ def _spellings(secret: str) -> set[str]:
     """As it stands, and as it is written in JSON, a traceback, a URL or base64."""
     secret = plain(secret)
     quoted = (json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret))
-    encoded = b64encode(secret.encode()).decode().rstrip("=") if len(secret) >= SHORTEST else ""
-    return {secret, *(text[1:-1] for text in quoted), quote(secret, safe=""), quote_plus(secret), encoded}
+    encoded = b64encode(secret.encode()).decode() if len(secret) >= SHORTEST else ""
+    in_urls = (quote(secret, safe=""), quote_plus(secret))
+    return {secret, *(text[1:-1] for text in quoted), *in_urls, encoded, encoded.rstrip("=")}
