@@ -98,11 +98,24 @@ async def test_the_current_folder_is_never_read(servers, tmp_path, monkeypatch):
         {"url": "https://a.example/mcp?key=hunter2-%C3%A9%2Fx&b=c"},
         {"url": "https://a.example/hunter2-%C3%A9%2Fx/mcp"},
         {"url": "https://a.example", "headers": {"X-Mine": "hunter2-é/x"}},
+        {"command": "API_KEY=hunter2-é/x npx server"},
+        {"command": "npx server --key hunter2-é/x"},
+        {"args": ["-c", "TOKEN=hunter2-é/x npx server"]},
+        {"args": ["-c", "npx server --quiet --api-key 'hunter2-é/x' --port 3"]},
+        {"args": ["-c", "npx server postgres://me:hunter2-%C3%A9%2Fx@db/shop"]},
+        {"args": ["--api-key hunter2-é/x"]},
+        {"env": {"DSN": "host=db password=hunter2-é/x dbname=shop"}},
+        {"env": {"KEYS": "hunter2-é/x, another-key"}},
+        {"auth": {"CLIENT_SECRET": "hunter2-é/x"}},
+        # These cannot start, but another server may read the file.
+        {"url": "https://a.example", "type": "sse", "headers": {"X-Mine": "hunter2-é/x"}},
+        {"env": {"KEY": "hunter2-é/x", "OTHER": "${UNSET}", "ODD": "a\ud800bcdefg", "NONE": None}},
+        {"env": ["KEY=hunter2-é/x"], "command": ["npx", 1], "readOnly": True},
     ],
 )
 def test_a_secret_is_known_in_each_place_and_spelling(servers, entry):
     servers.add(**entry)
-    secret, redact = "hunter2-é/x", Redactor(Config().usable())
+    secret, redact = "hunter2-é/x", Redactor(Config())
     spellings = [secret, json.dumps(secret)[1:-1], "hunter2-%C3%A9%2Fx", "hun\x1b[0mter2-é/x"]
     assert {redact(text) for text in [*spellings, b64encode(secret.encode()).decode()]} == {"[secret]"}
 
@@ -124,8 +137,15 @@ def test_settings_are_no_secrets(servers, tmp_path):
         args=["-v", "/home/me:/projects", "-e", "MY_TOKEN", "dist/index.js"],
         env={"MY_TOKEN": "hunter2", "MAX_TOKENS": 4096},
     )
-    text = f"{args} {env} Amara /projects MY_TOKEN dist/index.js 4096"
-    assert Redactor(Config().usable())(text) == text
+    servers.add("c", command="my-tool-2", args=["-c", "cd /srv && run --mode fast"], readOnly=["read_file"])
+    text = f"{args} {env} Amara /projects MY_TOKEN dist/index.js 4096 my-tool-2 fast read_file"
+    assert Redactor(Config())(text) == text
+
+
+async def test_a_command_that_is_not_found_is_named_without_its_secret(servers):
+    servers.add(command="API_KEY=hunter2 npx server")
+    with pytest.raises(ToolError, match=r"no program 'API_KEY=\[secret\]'"):
+        await mcp("test")
 
 
 async def test_no_secret_is_traced_or_stored_though_the_server_echoes_it(

@@ -86,6 +86,16 @@ async def test_http_with_a_header_and_across_a_restart(servers, monkeypatch, mod
             assert await whoami() == "You sent Bearer [secret]"
 
 
+async def test_a_server_on_this_machine_is_not_reached_through_a_proxy(servers, monkeypatch):
+    with socket.socket() as proxy, socket.create_server(("127.0.0.1", 0)) as listener:
+        proxy.bind(("127.0.0.1", 0))  # it refuses every connection
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        servers.add(url=f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", headers={"Authorization": "a"})
+        with http_server(listener, "a"):
+            assert await mcp("test")
+
+
 async def test_http_with_credentials_in_the_address(servers):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))

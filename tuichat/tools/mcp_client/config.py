@@ -21,6 +21,8 @@ EXAMPLE = """\
       "readOnly": ["git_status", "git_log", "git_show"]
     }}}"""
 
+URL_KEYS = ("url", "serverUrl", "httpUrl")
+
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
@@ -37,7 +39,6 @@ class Entry:
     cwd: Path
     url: str
     headers: dict[str, str]
-    variables: dict[str, str] = field(compare=False)  # what each ${NAME} stood for
     read_only: tuple[str, ...] = field(compare=False)
     timeout: float = field(compare=False)
 
@@ -59,6 +60,11 @@ class Config:
             with suppress(ValueError):
                 entries.append(_EntryReader(written, self.path.parent).read(name))
         return entries
+
+    def expanded(self) -> list[dict[str, Any]]:
+        """Every entry as it is written, even one with a fault: its secrets are in the file all the same."""
+        tables = (written for written in self._written.values() if isinstance(written, dict))
+        return [_EntryReader(written, self.path.parent).expanded() for written in tables]
 
     def entry(self, name: str) -> Entry:
         if name not in self.names:
@@ -132,7 +138,7 @@ class _EntryReader:
 
     def read(self, name: str) -> Entry:
         written = self._written
-        address = next((key for key in ("url", "serverUrl", "httpUrl") if key in written), None)
+        address = next((key for key in URL_KEYS if key in written), None)
         if bool(address) == ("command" in written):
             raise ValueError('it needs either a "command" or a "url"')
         if "sse" in (written.get("type"), written.get("transport")):
@@ -147,10 +153,23 @@ class _EntryReader:
             cwd=self._folder / (_path(self._text(written["cwd"], "cwd")) if "cwd" in written else ""),
             url=url,
             headers={key: " ".join(value.split()) for key, value in self._table("headers").items()},
-            variables=self._variables,
             read_only=self._list("readOnly"),
             timeout=self._timeout() or DEFAULT_TIMEOUT,
         )
+
+    def expanded(self) -> dict[str, Any]:
+        """With texts for values, and with what each ${NAME} stood for under "$"."""
+
+        def expand(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: expand(inner) for key, inner in value.items()}
+            if isinstance(value, list):
+                return [expand(inner) for inner in value]
+            with suppress(ValueError):
+                return _path(self._text(value, ""))
+            return str(value)
+
+        return {**expand(self._written), "$": self._variables}
 
     def _command(self) -> tuple[str, ...]:
         command, arguments = self._text(self._written["command"], "command").strip(), self._list("args")

@@ -148,7 +148,11 @@ class Connection:
         auth = (url.username, url.password) if url.userinfo else None
         async with (
             httpx2.AsyncClient(
-                headers=self.entry.headers, auth=auth, timeout=None, event_hooks={"response": [note]}
+                headers=self.entry.headers,
+                auth=auth,
+                timeout=None,
+                trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),  # a proxy would only get the key
+                event_hooks={"response": [note]},
             ) as http,
             streamable_http_client(
                 str(url.copy_with(userinfo=b"")), http_client=http, max_sse_event_size=MAX_EVENT

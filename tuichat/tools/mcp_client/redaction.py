@@ -7,12 +7,14 @@ or its time zone would be useless with those blanked out.
 import json
 import os
 import re
+import shlex
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from tuichat.tools.cleaning import plain
-from tuichat.tools.mcp_client.config import Entry
+from tuichat.tools.mcp_client.config import URL_KEYS, Config
 
 MARK = "[secret]"
 SHORTEST = 4  # of a value whose name says that it is a secret
@@ -35,13 +37,16 @@ _SETTING = re.compile(
 )
 _URL = re.compile(r"[a-z][\w+.-]*://(?:([^/?]*)@)?[^/?#]*(.*)", re.I | re.DOTALL)
 _PAIR = re.compile(r"""([\w-]+)["']?\s*[=:]\s*["']?([^"'&;,\n]+)""")  # in a header, JSON or a DSN
+_WORD = re.compile(r"""(?:(?<!\S)(-[\w-]+) +|([\w-]+)=|(?=\b\w+://))["']?([^\s"'-][^\s"';]*)""")  # in a line
+_LOGIN = re.compile(r":([^\s:/@]+)@")
 _SCHEME = re.compile(r"^(bearer|basic|token) +", re.I)
 
 
 class Redactor:
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, config: Config) -> None:
         """Takes every entry, since one server may come upon another's key, in a file for instance."""
-        found = (secret for entry in entries for pair in _named(entry) for secret in _secrets(*pair))
+        pairs = (pair for entry in config.expanded() for pair in _named(entry))
+        found = (secret for pair in pairs for secret in _secrets(*pair))
         forms = {form for secret in found for form in _spellings(secret) if len(form) >= SHORTEST}
         self._secrets = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)")
 
@@ -50,15 +55,36 @@ class Redactor:
         return self._secrets.sub(MARK, plain(text))
 
 
-def _named(entry: Entry) -> Iterator[tuple[str, str]]:
+def _named(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Each value, with the name that it is given under."""
-    yield from (*entry.env.items(), *entry.headers.items(), *entry.variables.items(), ("", entry.url))
-    for before, argument in zip(entry.command, entry.command[1:], strict=False):
-        name, equals, value = argument.partition("=")
+    for key, value in entry.items():
+        if isinstance(value, dict) or key in ("env", "headers", *URL_KEYS) or _SECRET_NAME.search(key):
+            yield from _texts(key, value)
+    command = " ".join(text for _, text in _texts("", entry.get("command", "")))
+    words = [command] if _is_path(command) else _split(command)
+    words += [text for _, text in _texts("", entry.get("args", []))]
+    for before, word in zip([None, *words], words, strict=False):
+        name, equals, value = word.partition("=")
         if equals and re.fullmatch(r"[\w-]+", name) and value.strip("="):
             yield name, value
-        if not argument.startswith("--") and argument not in entry.env:
-            yield before if before.startswith("-") and "=" not in before else "", argument
+        is_option = word.startswith("--") and " " not in word
+        if before is not None and not is_option and word not in list(entry.get("env", ())):
+            yield before if before.startswith("-") and "=" not in before else "", word
+
+
+def _texts(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield name, value
+        return
+    for key, inner in value.items() if isinstance(value, dict) else ((name, one) for one in value):
+        yield from _texts(key, inner)
+
+
+def _split(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError:
+        return line.split()
 
 
 def _secrets(name: str, value: str) -> Iterator[str]:
@@ -80,7 +106,12 @@ def _secrets(name: str, value: str) -> Iterator[str]:
     ):
         yield value
         yield from (line.strip() for line in value.splitlines() if len(line.strip()) > 2 * SHORTEST_UNNAMED)
-    for pair in _PAIR.findall(value):
+    if _SECRET_NAME.search(name):  # it may be a list of keys
+        yield from (one.strip() for one in value.split(",") if len(one.strip()) >= SHORTEST_UNNAMED)
+    pairs = [*_PAIR.findall(value), *(("", password) for password in _LOGIN.findall(value))]
+    if " " in value:  # a shell's command, or a DSN whose values end at a space
+        pairs += [(option or key, word) for option, key, word in _WORD.findall(value)]
+    for pair in pairs:
         yield from _secrets(*pair)
 
 

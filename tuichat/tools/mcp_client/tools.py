@@ -68,7 +68,7 @@ async def _list_tools(server: str | None = None, only: list[str] | None = None) 
 
 
 async def _offered(config: Config, server: str) -> list[tuple[str, Callable[..., Listed | None]]]:
-    entry, redact = config.entry(server), Redactor(config.usable())
+    entry, redact = config.entry(server), Redactor(config)
     tools = await (await _pool()).tools(entry, redact)
     return [(name, partial(listed, server, name, one, redact)) for name, one in tools.items()]
 
@@ -103,7 +103,7 @@ class _ServerTool(SchemaTool):
         entry, pool = config.entry(self._listed.server), await _pool()
         if self.read_only and not self._only_reads(entry):
             raise ToolError(f'{self.name} did not run: it has left "readOnly". Start a new conversation.')
-        await pool.start(entry, Redactor(config.usable()))  # which has a time limit of its own
+        await pool.start(entry, Redactor(config))  # which has a time limit of its own
         try:
             return await super().run(arguments)
         except ToolTimeout:
@@ -114,7 +114,7 @@ class _ServerTool(SchemaTool):
 def _sender(listed: Listed) -> Callable[..., Any]:
     async def send(**arguments: Any) -> str:
         config, pool = Config(), await _pool()
-        entry, redact = config.entry(listed.server), Redactor(config.usable())
+        entry, redact = config.entry(listed.server), Redactor(config)
         return await pool.call(entry, redact, listed.name, to_jsonable_python(arguments))
 
     return send
