@@ -83,6 +83,23 @@ def test_torch_is_not_counted_on_where_the_driver_is_too_old(driver):
     assert hardware.torch_gpus() == ["cuda:0", "cuda:1", "cuda:2"]
 
 
+@pytest.mark.parametrize(
+    ("built", "card", "runs"),
+    [
+        ("sm_75 sm_80 sm_86 sm_90 sm_100 sm_120", (7, 0), False),
+        ("sm_75 sm_80 sm_86 sm_90 sm_100 sm_120", (8, 9), True),
+        ("sm_75 sm_80 sm_86 sm_90 sm_100 sm_120", (12, 1), True),
+        ("sm_50 sm_60 sm_70 sm_80 sm_90a", (12, 0), False),
+        ("sm_80 sm_90 compute_90", (12, 0), True),
+        ("gfx90a gfx1100", (11, 0), True),
+    ],
+)
+def test_a_card_counts_only_if_torch_has_kernels_for_it(monkeypatch, built, card, runs):
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: card)
+    assert transformers._is_built_for(0) is runs
+
+
 def said(tiny_engine, tiny, *options):
     """What `tuichat gen` prints beside its answer."""
     is_llama = tiny_engine("llama3").name == "llama.cpp"

@@ -306,6 +306,13 @@ async def test_only_what_was_set_is_sent(remote):
     assert {name: chosen[name] for name in chosen.keys() - plain.keys()} == {"temperature": 0.7, "top_k": -1}
 
 
+async def test_a_value_is_spared_the_repeat_penalty_of_the_servers_model(remote):
+    model, server = await remote("vllm", "404")
+    await run(model, int)
+    await run(model, int, repeat_penalty=1.3)
+    assert [request["repetition_penalty"] for request in server.requests[-2:]] == [1, 1.3]
+
+
 @pytest.mark.parametrize(
     ("reason", "lost"),
     [

@@ -25,6 +25,20 @@ async def test_each_setting_comes_from_the_nearest_place_that_has_it():
     assert own.think is False and inherited.think == model.prompts[-1].think == "low"
 
 
+@pytest.mark.parametrize(("chosen", "penalties"), [(None, [1.1, 1]), (1.3, [1.3, 1.3])])
+async def test_a_models_own_repeat_penalty_spares_values(chosen, penalties):
+    async def bot():
+        yield listen()
+        yield hole("x")
+        yield hole("x", int)
+
+    model = ScriptedModel({"x": "404"})
+    model.set_defaults({"repeat_penalty": 1.1})
+    async with Chat(bot, model, repeat_penalty=chosen) as chat:
+        await chat.send("Go")
+    assert [request.sampling.repeat_penalty for request in model.requests] == penalties
+
+
 async def test_what_nobody_set_is_not_given():
     model = ScriptedModel({"answer": "Hello."})
     async with Chat("chat", model) as chat:

@@ -45,9 +45,16 @@ def usable_gpus() -> list[str]:
 
 
 def _is_built_for(index: int) -> bool:
-    """torch counts a card that is older than all its kernels, and fails on it only at the first pass."""
-    built = [int(found[1]) for arch in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)\d", arch))]
-    return not built or torch.cuda.get_device_capability(index)[0] >= min(built)
+    """torch counts a card for which it has no kernels, and fails on it only at the first pass.
+
+    An "sm" kernel runs on later cards of its own major version, and a "compute" one on any later card.
+    """
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    card = torch.cuda.get_device_capability(index)
+    return not built or any(
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in built
+    )
 
 
 def _cards() -> list[Card]:

@@ -30,9 +30,12 @@ class Config:
     inspect: bool
     stand_in: StandIn
 
-    def defaults_for(self, model: Model) -> HoleOptions:
+    def defaults_for(self, model: Model, is_free_text: bool = True) -> HoleOptions:
         """A hole's own options go before these: the chat's, then the model's."""
-        return cast(HoleOptions, {**model.info.defaults, **self.defaults})
+        own = dict(model.info.defaults)
+        if not is_free_text:  # a value often repeats the prompt, and a penalty would turn it into another
+            own.pop("repeat_penalty", None)
+        return cast(HoleOptions, own | dict(self.defaults))
 
     async def ask(self, approval: Approval) -> Verdict:
         """With nobody to ask, the answer is no."""

@@ -175,7 +175,7 @@ class HoleFiller:
     async def _generate(self, hole: Hole) -> Any:
         branch = self._branch
         model = await self._loaded(self._model)
-        options = branch.options(self._config.defaults_for(model), hole.options)
+        options = branch.options(self._config.defaults_for(model, hole.shape.is_free_text), hole.options)
         self._run.is_seeded |= "seed" in options
         budget, think = options.get("max_tokens", USUAL_TOKENS), options.get("think")
         if think or model.info.thinks:

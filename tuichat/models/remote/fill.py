@@ -154,9 +154,10 @@ class RemoteFill:
             extras["logprobs"] = True
         is_bare = not (asked.prompt.opening or encoded.fields)  # else the reply cannot begin in a thought
         closer = await self._probes.closer(request.think) if is_bare else ""
-        ask = CompletionRequest(
-            asked.prompt, budget + repeated, _sampling(request), encoded.fields, extras, closer
-        )
+        sampling = _sampling(request)
+        if not request.shape.is_free_text and "repeat_penalty" in self._endpoint.dialect.sampling:
+            sampling.setdefault("repeat_penalty", 1.0)  # the model's own would change a copied value
+        ask = CompletionRequest(asked.prompt, budget + repeated, sampling, encoded.fields, extras, closer)
         reply = await self._endpoint.complete(ask, streamed.add)
         self._usage = self._usage.then(reply.usage)
         streamed.finish(at_limit=reply.finish == "length")
