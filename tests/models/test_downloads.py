@@ -8,6 +8,7 @@ import pytest
 from tests.support.checkpoints import edit_json
 from tuichat.engines import hardware
 from tuichat.engines.checkpoint import INDEX
+from tuichat.engines.placement import Card
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import open_model, pull
@@ -46,6 +47,17 @@ async def test_only_needed_files_are_fetched_once_with_progress(hub, checkpoint,
     await model.close()
     assert (model.info.name, model.info.engine, hub.requests) == ("me/tiny", "transformers", [])
     assert capfd.readouterr() == ("", "")
+
+
+async def test_a_named_card_is_judged_only_by_what_is_known_of_it(hub, checkpoint, monkeypatch):
+    hub.add("me/tiny", checkpoint)
+    monkeypatch.setattr(hardware, "torch_gpus", lambda: ["cuda:0"])
+    monkeypatch.setattr(hardware, "installed_cards", lambda: [Card("cuda:0", 8 * GB, 8 * GB)])
+    with pytest.raises(ModelError, match="sees no cuda:1, only cuda:0"):
+        await pull("me/tiny", ModelOptions("transformers", "cuda:1"), ignore)
+    assert not hub.downloaded
+    monkeypatch.setattr(hardware, "installed_cards", list)  # as with AMD's driver
+    assert await pull("me/tiny", ModelOptions("transformers", "cuda"), ignore)
 
 
 async def test_a_repository_of_ggufs_gives_one_file(hub, tiny_gguf):

@@ -117,7 +117,8 @@ def _idle_machine(engine: EngineName, options: ModelOptions) -> Machine:
     else:
         with suppress(ModelError):  # it is not installed
             cards = llama_library.cards()
-    return machine_with([replace(card, free=card.total) for card in cards], options.device)
+    machine = machine_with([replace(card, free=card.total) for card in cards], options.device)
+    return machine if machine.cards else machine_with([], None)  # an AMD card's size is known only on loading
 
 
 def _no_room(sizes: Sizes, machine: Machine, context: int | None) -> ModelError:

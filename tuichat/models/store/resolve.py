@@ -147,8 +147,8 @@ class Resolver:
         try:
             if backend.kind != "transformers":
                 llama_device(self.options.device)
-            elif not hardware.torch_gpus():
-                hardware.pick_device(self.options.device, [], "transformers", hardware.torch_fix())
+            elif len(gpus := hardware.torch_gpus()) == len(hardware.torch_cards()):  # else some are unknown
+                hardware.pick_device(self.options.device, gpus, "transformers", hardware.torch_fix())
         except ModelError as error:
             raise Unavailable(str(error)) from error
 
