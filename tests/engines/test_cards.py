@@ -219,6 +219,5 @@ def test_a_checkpoints_sizes_and_device_map_cover_all_of_it(design, tmp_path):
     places = layout.device_map(Placement(512, ("cuda:1",) * (count - 1) + ("cuda:0",), 1, 0.3))
     check_device_map(model, places)
     assert not any(name.startswith(f"{other}.") for name in places for other in places)
-    assert next(iter(places.values())) == "cuda:1"
     assert [name.rpartition("layers.")[2] for name in places if places[name] == "cpu"] == ["0"]
     assert places["lm_head"] == "cuda:0"

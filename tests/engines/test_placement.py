@@ -71,6 +71,18 @@ def test_an_engine_that_cannot_share_layers_offloads_them_or_takes_the_cpu():
     assert str(plan(sizes, Machine(tuple(cards(2)), 32 * GB))) == "cpu"
 
 
+@pytest.mark.parametrize("free", [(12, 12), (1.2, 12), (12, 1.2)])
+def test_offloaded_layers_have_room_to_run_on_whichever_card_is_used(free):
+    sizes = model(30, cache=3, experts=1, shares_layers=False)
+    placement = plan(sizes, Machine(tuple(cards(*free)), 32 * GB))
+    assert placement.kind == "split"
+    layer = sizes.layers[0]
+    visiting = layer.fixed + placement.offloaded * layer.per_token * placement.context
+    for name in placement.cards:
+        resident = placement.devices[placement.offloaded :].count(name) * layer.size(placement.context)
+        assert resident + visiting <= 12 * GB - RESERVE
+
+
 def test_an_integrated_gpu_adds_no_memory_and_yields_to_a_card():
     built_in = Card("vulkan:0", 24 * GB, 24 * GB, is_integrated=True)
     assert str(plan(model(8), Machine((built_in,), 32 * GB))) == "vulkan:0"

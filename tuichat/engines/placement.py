@@ -9,7 +9,7 @@ Invariants:
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, groupby
+from itertools import count, groupby, product
 from typing import Literal
 
 RESERVE = 1 << 30  # on each card, for the driver's own state and a forward pass
@@ -117,8 +117,8 @@ def _candidates(sizes: Sizes, machine: Machine, asked: int | None) -> Iterator[P
             # Offloading comes first: a token reads only a few of a layer's experts, so they cost least there.
             steps = [(offloaded, 0) for offloaded in range(1, depth + 1)]
             steps += [(depth, on_cpu) for on_cpu in range(1, depth) if sizes.shares_layers]
-            for offloaded, on_cpu in steps:
-                yield from _on_cards(sizes, cards, context, offloaded, on_cpu)
+            for group, (offloaded, on_cpu) in product(reversed(groups), steps):
+                yield from _on_cards(sizes, group, context, offloaded, on_cpu)
         elif cards:
             yield from _on_cards(sizes, cards, context)
     if machine.may_use_cpu:
@@ -137,8 +137,10 @@ def _on_cards(
     """The layers spread over the cards, if they fit, with each card about as full as the others."""
     needs = _card_bytes(sizes, context, offloaded)[on_cpu:]
     rooms = [card.free - RESERVE for card in cards]
-    if offloaded and not sizes.shares_layers:  # each offloaded layer visits the first card to be run
-        rooms[0] -= max(layer.offloadable for layer in sizes.layers)
+    if offloaded and not sizes.shares_layers:
+        # accelerate runs the offloaded layers on any one card. `needs` counts their caches on the first.
+        visitor, caches = max(layer.offloadable for layer in sizes.layers), sum(needs[:offloaded])
+        rooms = [room - visitor - caches * bool(place) for place, room in enumerate(rooms)]
     if min(rooms) <= 0 or sum(needs) > sum(rooms):
         return
     least = max(sum(needs), 1) / sum(rooms)

@@ -51,14 +51,13 @@ class Layout:
         return 0
 
     def device_map(self, placement: Placement) -> dict[str, str]:
-        """accelerate runs an offloaded layer on the first card of the map, so that card comes first."""
         if len(set(placement.devices)) == 1 and not placement.offloaded:
             return {"": placement.devices[0]}
         *stacked, last = placement.devices
         places = dict.fromkeys(self._outside(self._skeleton, ""), last)
         for index, device in enumerate(stacked):
             places[f"{self._stack}.{index}"] = "cpu" if index < placement.offloaded else device
-        return dict(sorted(places.items(), key=lambda item: item[1] != placement.devices[0]))
+        return places
 
     def _outside(self, module: torch.nn.Module, prefix: str) -> Iterator[str]:
         """The largest parts that hold none of the stack. A map may not name both a module and its child."""
