@@ -10,11 +10,11 @@ async def test_chat_remembers():
 
 
 async def test_reflect_hides_one_sentence():
-    model = ScriptedModel({"reflection": " a greeting. And more.", "answer": "Hello."})
+    model = ScriptedModel({"reflection": " 2 * 1.5 = 3. And more.", "answer": "Hello."})
     async with Chat("reflect", model) as chat:
         assert await chat.send("Hi") == "Hello."
-    assert chat.last.holes["reflection"] == " a greeting."
-    assert "a greeting." in chat.last.prompt
+    assert chat.last.holes["reflection"] == " 2 * 1.5 = 3. "
+    assert "= 3." in chat.last.prompt
 
 
 async def test_arithmetic_can_only_answer_with_an_integer():

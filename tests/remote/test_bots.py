@@ -30,7 +30,7 @@ async def test_the_papers_bots_run_on_openai(remote):
     )
     async with Chat("reflect", model) as chat:
         assert await chat.send("Hi") == "Hello!"
-        assert chat.last.holes["reflection"] == " a greeting."
+        assert chat.last.holes["reflection"] == " a greeting. "
 
     model, _ = await remote(
         "openai", *map(after_the_last_words, ['Radar".', 'developed".', " In the 1930s."])
