@@ -44,7 +44,7 @@ web_search: news, weather, prices, places and other facts that change
 image_search: images, photos, pictures
 create_event: put something new in the calendar
 list_events: tell what is in the calendar
-change_event: move, correct or rename an event
+change_event: move, correct or rename an event that is already in the calendar
 cancel_event: remove an event
 no function: greetings, jokes, writing, sums, translations, explanations"""
 
@@ -67,6 +67,7 @@ EXAMPLES = {
     "Drop the haircut": "cancel_event",
     "Write a slogan for a bakery": "no function\nAnswer: Fresh from our oven to your table.",
     "Add the fair to my calendar, 7 June 2025": calling("create_event", title="Fair", date="2025-06-07"),
+    "Vet 5 June 2025 at 11am": calling("create_event", title="Vet", date="2025-06-05", time="11:00"),
     "What have I got planned?": "list_events",
     "Who won the race today?": calling("web_search", query="race winner today"),
     "Remind me of drinks with Jo on 2025-06-06, 6pm": calling(
@@ -150,7 +151,7 @@ async def revise(need, request, today, latest):
     event = events[0]
     if len(events) > 1:
         options = {described(one.title, one.date, one.time): one for one in events}
-        event = yield assistant("\nEvent: ", hole("event", choice(options), temperature=0))
+        event = yield assistant("\nEvent: ", hole("event", choice(options), max_tokens=600, temperature=0))
     if need == "cancel_event":
         await cancel_event(event.file)
         yield say(f"Cancelled {described(event.title, event.date, event.time)}.", add=False)
