@@ -53,6 +53,7 @@ def test_values_are_expanded(servers, monkeypatch):
         ({"command": "x", "url": "hunter2"}, 'either a "command" or a "url"'),
         ({"url": "hunter2"}, "starts with http://"),
         ({"url": "hunter2", "type": "sse"}, "old SSE transport"),
+        ({"command": "hunter2", "envFile": ".env"}, "is not read"),
     ],
 )
 def test_a_bad_entry_names_its_fault_and_no_value(servers, entry, cause):

@@ -143,6 +143,8 @@ class _EntryReader:
             raise ValueError('it needs either a "command" or a "url"')
         if "sse" in (written.get("type"), written.get("transport")):
             raise ValueError("the old SSE transport is not supported: use its streamable HTTP address")
+        if "envFile" in written:
+            raise ValueError('"envFile" is not read: put its variables under "env", as "KEY": "${KEY}"')
         url = self._text(written[address], address).strip() if address else ""
         if address and not re.fullmatch(r"https?://[^\s/]\S*", url, re.IGNORECASE):
             raise ValueError(f'"{address}" must be an address that starts with http:// or https://')
