@@ -23,9 +23,10 @@ from tuichat.tools import search_folder
 
 NOTHING = "I found nothing about that in the documents."
 WORD = r"\d+|[\u3040-\u9fff]|[^\W\u3040-\u9fff]{3,}"  # Chinese and Japanese have no spaces
+YES_OR_NO = r"(?i)(yes|no)([,.]|$)"
 NOT_NAMES = {*calendar.day_name, *calendar.month_name}
-FILLER = """according and are can documents does for from has have how its should that the they this was
-what when where which who will with you your"""
+FILLER = """according and are can documents does for from get has have how its many much should that the
+they this was what when where which who will with you your"""
 
 
 def keywords(text):
@@ -46,7 +47,7 @@ def is_borne_out(reply, question, passages):
     claimed = keywords(reply) - keywords(question)
     unknown = claimed - keywords(" ".join(passage.labelled for passage in passages))
     is_mostly_known = bool(claimed) and len(unknown) <= len(claimed) * 2 / 3
-    return (is_mostly_known or re.match(r"(?i)(yes|no)[,.]", reply)) and not any(map(str.isdigit, unknown))
+    return (is_mostly_known or re.match(YES_OR_NO, reply)) and not any(map(str.isdigit, unknown))
 
 
 def closest(question, reply, passages):
@@ -69,6 +70,8 @@ def sentences(text):
 async def draft(question, passages):
     yield result("\n\n".join(passage.labelled for passage in passages))
     yield user(f"Answer in one sentence, from those documents alone: {question}")
+    # Without the first words, a small model often says that it cannot read documents.
+    yield assistant("According to the documents, the answer is: ")
     yield done((yield hole("answer", stop="\n", max_tokens=120, temperature=0)).strip())
 
 
@@ -97,6 +100,8 @@ async def respond(question, passages):
     reply = reply if is_borne_out(reply, question, passages) else ""
     sentence, passage = closest(question, reply, passages)
     asked, quoted = keywords(question), keywords(sentence)
+    if not quoted & keywords(reply) - asked and not re.match(YES_OR_NO, reply):  # it is about another row
+        reply = ""
     # Even with no answer, a sentence that has nearly all the question's words is worth showing.
     needed = 1 if reply else max(2, 0.75 * len(asked))
     if len(quoted & (asked | keywords(reply))) < needed:
