@@ -36,7 +36,10 @@ OWN = {
     "solve": ("Tom has 2 pens and buys 3. How many pens has he now?", 16),
 }
 
-pytestmark = pytest.mark.skipif(not LLAMA_SERVER, reason="llama-server is not on the PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not LLAMA_SERVER, reason="llama-server is not on the PATH"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +109,6 @@ async def test_it_enforces_shapes_and_continues_the_open_message(model):
     assert longer.usage.generated_tokens >= 8
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "sentence", "opening", "text"),
     [
@@ -122,7 +124,6 @@ async def test_the_model_writes_a_value_in_its_own_way(model, shape, sentence, o
     assert (result.text, result.misfit, result.enforced_by) == (text, None, "llama-server's grammar")
 
 
-@pytest.mark.slow
 async def test_a_number_is_never_ended_for_the_model(model):
     prompt = prompt_of("u:Repeat this: The film has 4.5 stars.", opening="The film has ")
     assert "4.5" in (await fill(model, int, prompt=prompt)).misfit
@@ -156,7 +157,6 @@ async def test_typed_control_tokens_stay_text(model):
     assert "<div>" in (await fill(model, prompt=prompt_of("u:<div>"), max_tokens=1)).prompt
 
 
-@pytest.mark.slow
 async def test_probabilities_are_those_of_the_same_weights_run_here(unquantised_gguf, tmp_path):
     from tuichat.engines.llama import LlamaEngine
     from tuichat.models.local import LocalModel
