@@ -103,9 +103,10 @@ def _tail(said: str) -> str:
 
 
 def _instructions(request: Request, encoded: EncodedConstraint) -> list[str]:
-    """Describes what the server does not enforce. After a rejection the shape is described in any case."""
+    """Describes what no request will enforce. After a rejection the shape is described in any case."""
     lines = []
-    if not request.shape.is_free_text and (not encoded.is_masked or request.rejected):
+    is_held = encoded.is_masked or encoded.fallback
+    if not request.shape.is_free_text and (not is_held or request.rejected):
         how = 'Reply with {"value": ...}, where the value is' if encoded.unwrap else "Reply with nothing but"
         lines.append(f"{how} the following. {request.shape.describe()}")
     if request.min_tokens and not encoded.is_masked:
