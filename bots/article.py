@@ -6,7 +6,6 @@ from tuichat import answer, listen, system
 
 
 class Article(BaseModel):
-    # The body comes last, so that a spent token budget shortens only the body.
     title: str = Field(min_length=3, max_length=100)
     slug: str = Field(pattern=r"^[a-z0-9]{1,20}(-[a-z0-9]{1,20}){0,9}$")
     body: str = Field(min_length=200)
