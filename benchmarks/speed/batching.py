@@ -17,7 +17,7 @@ from benchmarks.peers.jobs import Job
 from benchmarks.speed import ours, work
 from benchmarks.speed.commands import each
 from benchmarks.speed.race import race
-from tests.support import llama_server
+from tests.support.real_servers import LLAMA_SERVER
 from tuichat.engines.hardware import thread_count
 from tuichat.language.events import Event, TurnEnded
 from tuichat.language.generation import ModelOptions
@@ -64,7 +64,7 @@ async def eight_rows(bench: Bench) -> None:
 
 
 async def beside_server(bench: Bench, job: Job, title: str) -> None:
-    if not llama_server.PROGRAM:
+    if not LLAMA_SERVER:
         print(f"\n{title}: skipped, since llama-server is not on the PATH")
         return
     warm_up, *jobs = bench.laps(job)

@@ -12,7 +12,7 @@ from benchmarks import peers, screen
 from benchmarks.peers.jobs import Runner
 from benchmarks.speed import batching, caching, ours, turns, work
 from benchmarks.speed.race import race
-from tests.support import llama_server
+from tests.support.real_servers import LLAMA_SERVER
 from tuichat.engines.hardware import thread_count
 from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import pull
@@ -80,7 +80,7 @@ def _rivals(stack: ExitStack, gguf: Path) -> dict[str, Runner]:
         "Guidance, prompt handed over": peers.guidance,
         "llama-cpp-python": peers.llama_cpp_python,
     }
-    if llama_server.PROGRAM:
+    if LLAMA_SERVER:
         starts["llama-server"] = peers.server
     return {name: stack.enter_context(start(gguf)) for name, start in starts.items()}
 
