@@ -132,7 +132,7 @@ class LlamaEngine(Engine):
         options.swa_full = False  # llama.cpp's default gives sliding-window layers the whole context
         options.n_threads = options.n_threads_batch = self._threads
         options.no_perf = True
-        if not self._gpus:  # on a CPU it is slower once the context fills, and sums in half precision
+        if not self._gpus:  # on a CPU it is slower once the context fills
             options.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         self._context = llama.llama_init_from_model(self._model, options)
         if not self._context:
