@@ -11,7 +11,7 @@ from tests.support.real_servers import LLAMA_SERVER, llama_server
 from tests.support.toy_models import filled, prompt_of, request_for
 from tuichat import Chat, ConstraintError, ContextError, ModelError, choice, integer, regex, schema
 from tuichat.bots.resolve import list_bots
-from tuichat.language.events import HoleEnded, HoleWritten
+from tuichat.language.events import HoleEnded
 from tuichat.language.generation import ModelOptions
 from tuichat.models.remote import open_remote
 from tuichat.models.store.catalogue import RemoteEntry
@@ -83,7 +83,8 @@ async def check_shipped_bot(model, name, tmp_path, servers):
             reply = None
     holes = [event for event in events if isinstance(event, HoleEnded)]
     print(holes, events)
-    assert any(event.span.text for event in events if isinstance(event, HoleWritten))
+    assert holes
+    assert reply is None or reply.strip() or name == "guard"  # its shape allows an empty answer
     assert [hole.error for hole in holes if hole.error and not MODELS_OWN.search(hole.error)] == []
     assert name != "arithmetic" or reply == "4"
 
