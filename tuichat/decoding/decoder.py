@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from tuichat.decoding.inspector import Inspector
@@ -12,12 +13,12 @@ from tuichat.decoding.prompt.healing import Healer
 from tuichat.decoding.prompt.prompter import Encoded, Marked, Prompter
 from tuichat.decoding.prompt.tool_format import CALL_SIGNS, CALL_START
 from tuichat.decoding.resample import resample
-from tuichat.decoding.sampler import best, draw, shortlist
+from tuichat.decoding.sampler import best, sample
 from tuichat.decoding.scoring import score
 from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.decoding.stop_rule import StopRule
 from tuichat.decoding.thought import Thinker, Thought
-from tuichat.engines.base import Engine, Logits
+from tuichat.engines.base import Engine
 from tuichat.language.errors import ConstraintError, ContextError
 from tuichat.language.generation import NO_CALL, Fill, FillStarted, Prompt, Span, Usage
 from tuichat.language.request import Request
@@ -112,14 +113,10 @@ class Decoder:
         own = self.prompter.tool_format if rendered.tools else None
         encoded = self.prompter.encode(rendered, thought)
         plan = self._plan(request, encoded, sequence, ())
-
-        def sample(logits: Logits) -> int:
-            return draw(logits, shortlist(logits, request.sampling), request.sampling, plan.random.random())
-
+        signs = own.signs if own else CALL_SIGNS
+        choose = partial(sample, sampling=request.sampling, random=plan.random)
         if shape.optional and not (
-            yield from begins_with(
-                own.signs if own else CALL_SIGNS, plan.prompt, sequence, self._engine, sample
-            )
+            yield from begins_with(signs, plan.prompt, sequence, self._engine, choose)
         ):
             sequence.job.report(FillStarted(encoded.text), span := Span(NO_CALL, "forced"))
             return Fill(NO_CALL, "model", encoded.text, Usage(), "mask", (span,))

@@ -51,7 +51,7 @@ class Sampler:
         return self._draw(logits, candidates)
 
     def choose_unmasked(self, logits: Logits) -> int:
-        return self._draw(logits, shortlist(logits, self._sampling))
+        return sample(logits, self._sampling, self._random)
 
     def choose_other(self, logits: Logits, unwanted: Callable[[int], bool]) -> int | None:
         """A choice among the allowed tokens that are not `unwanted`, if there are any."""
@@ -71,6 +71,11 @@ class Sampler:
 
     def _draw(self, logits: Logits, candidates: Tokens) -> int:
         return draw(logits, candidates, self._sampling, self._random.random())
+
+
+def sample(logits: Logits, sampling: Sampling, random: Random) -> int:
+    """With no mask."""
+    return draw(logits, shortlist(logits, sampling), sampling, random.random())
 
 
 def penalize(logits: Logits, recent: Sequence[int], penalty: float) -> Logits:

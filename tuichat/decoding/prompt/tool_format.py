@@ -28,10 +28,9 @@ _PROBE = ToolSpec(
 )
 _PROBE_CALL = ToolCall("", _PROBE.name, '{"function": "probe_tool", "arguments": {"key": "value"}}')
 _WRITTEN = re.compile(r'\{"name": ?"probe_tool", ?"(arguments|parameters)": ?\{"key": ?"value"\}')
+_GAPS = ("", " ", "\n", "\n\n")  # that may come before a call
 # The ways in which a model may begin a call in tuichat's form, which the mask then puts right.
-CALL_SIGNS = {
-    gap + start for start in ("{", "[{", "```json", "<tool_call>") for gap in ("", " ", "\n", "\n\n")
-}
+CALL_SIGNS = {gap + start for start in ("{", "[{", "```json", "<tool_call>") for gap in _GAPS}
 _OUR_CALL = '{"function": "'
 _ID = "call{:05}"  # Mistral's templates want nine characters
 
@@ -46,7 +45,7 @@ class ToolFormat:
     def signs(self) -> set[str]:
         """The ways in which a model may begin a call. It has seen ours if a call had no result."""
         starts = filter(None, [self.opener.strip(), CALL_START, '{"function"'])
-        return {gap + start for start in starts for gap in ("", " ", "\n", "\n\n")}
+        return {gap + start for start in starts for gap in _GAPS}
 
     def fit(self, prompt: Prompt) -> Prompt | None:
         """`prompt` with only the tools that its system text describes, and without that text.

@@ -26,13 +26,14 @@ class Signature:
 
     def __init__(self, tool: Tool, schema: dict[str, Any], notes: dict[str, SchemaNote]) -> None:
         self.tool, self.schema, self.notes = tool, schema, notes
+        self._description = " ".join(tool.description.split())
 
     def read(self, arguments: Any) -> Call:
         return Call(self.tool.name, arguments, self.tool)
 
     def describe(self) -> str:
         sketch = Sketch(self.schema, self.notes)
-        heading = f"{self.tool.name}: {' '.join(self.tool.description.split())}".removesuffix(": ")
+        heading = f"{self.tool.name}: {self._description}".removesuffix(": ")
         form = f'{{"function": "{self.tool.name}", "arguments": {sketch.fields(self.schema)}}}'
         return "\n".join([heading, form, *sketch.definitions()])
 
@@ -46,8 +47,7 @@ class Signature:
             rules = [phrase for key in part.pop(NOTES, ()) for phrase in self.notes[key].phrases]
             if rules:
                 part["description"] = ", ".join(filter(None, [part.get("description"), *rules]))
-        description = " ".join(self.tool.description.split())
-        return ToolSpec(self.tool.name, description, schema_text(parameters), self.describe())
+        return ToolSpec(self.tool.name, self._description, schema_text(parameters), self.describe())
 
 
 class TypedSignature(Signature):
