@@ -15,7 +15,7 @@ from tuichat.evaluation.pinning import pin
 from tuichat.testing import ScriptedModel
 from tuichat.threads import Job
 from tuichat.tools import resemblance
-from tuichat.tools.screening import closest
+from tuichat.tools.demo.screening import closest
 
 
 def cases_of(name):

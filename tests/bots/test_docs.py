@@ -2,7 +2,8 @@ import pytest
 
 from tuichat import Chat, ScriptError
 from tuichat.testing import ScriptedModel
-from tuichat.tools import Findings, Passage, encoder
+from tuichat.tools import Findings, Passage
+from tuichat.tools.retrieval import encoder
 from tuichat.ui.layout.markdown import markdown_rows
 
 RULE = "Staff get 25 days of paid holiday a year."

@@ -2,7 +2,8 @@ import pytest
 
 from tuichat import Chat
 from tuichat.testing import ScriptedModel
-from tuichat.tools import Resemblance, encoder
+from tuichat.tools import Resemblance
+from tuichat.tools.retrieval import encoder
 
 HARMLESS = {"resemblance": lambda message, examples: Resemblance(0.1)}
 

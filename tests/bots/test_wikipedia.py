@@ -2,7 +2,7 @@ import pytest
 
 from tuichat import Chat
 from tuichat.testing import ScriptedModel
-from tuichat.tools import mediawiki
+from tuichat.tools.demo import mediawiki
 
 
 def scripted(terms=("radar",), words=("invented",)):

@@ -11,7 +11,7 @@ from tuichat import ModelError, ToolError, installation
 from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import open_model
 from tuichat.threads import Job
-from tuichat.tools import encoder
+from tuichat.tools.retrieval import encoder
 from tuichat.ui import install_news
 
 

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuichat import ToolError
-from tuichat.tools import Passage, encoder, passages, search_folder
+from tuichat.tools import Passage, search_folder
+from tuichat.tools.demo import passages
+from tuichat.tools.retrieval import encoder
 
 HANDBOOK = """# Leave
 

@@ -10,7 +10,8 @@ from ddgs.exceptions import RatelimitException, TimeoutException
 from ddgs.results import ImagesResult, TextResult
 
 from tuichat import ToolError
-from tuichat.tools import Image, Offline, Page, Throttled, image_search, web, web_search
+from tuichat.tools import Image, Offline, Page, Throttled, image_search, web_search
+from tuichat.tools.demo import web
 
 
 @pytest.fixture(autouse=True)

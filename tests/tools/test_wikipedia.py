@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from tuichat import ToolError
-from tuichat.tools import Article, Offline, Throttled, encyclopedia, mediawiki, wikipedia, wikipedia_at
-from tuichat.tools.mediawiki import Site
+from tuichat.tools import Article, Offline, Throttled, wikipedia, wikipedia_at
+from tuichat.tools.demo import encyclopedia, mediawiki
+from tuichat.tools.demo.mediawiki import Site
 
 
 async def test_an_article_costs_one_request(wiki):
@@ -190,5 +191,5 @@ def test_importing_the_tools_loads_no_heavy_library():
     code = "import sys, tuichat.tools; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     heavy = {"torch", "sentence_transformers", "requests", "ddgs", "icalendar"}
-    assert "tuichat.tools.web" in loaded.split()
+    assert "tuichat.tools.demo.web" in loaded.split()
     assert not heavy & set(loaded.split())

@@ -1,15 +1,15 @@
-"""The tools behind the shipped bots. Each loads its library on first use, so importing them is quick."""
+"""Tools for bots to import. Each loads its library on first use, so importing them is quick."""
 
-from tuichat.tools.dates import date_note, days_named
-from tuichat.tools.documents import Findings, search_folder
-from tuichat.tools.encyclopedia import Article, wikipedia, wikipedia_at
+from tuichat.tools.demo.dates import date_note, days_named
+from tuichat.tools.demo.documents import Findings, search_folder
+from tuichat.tools.demo.encyclopedia import Article, wikipedia, wikipedia_at
+from tuichat.tools.demo.ics import CalendarEvent, Clock, cancel_event, change_event, create_event, list_events
+from tuichat.tools.demo.passages import Passage
+from tuichat.tools.demo.screening import Resemblance, resemblance
+from tuichat.tools.demo.web import Image, Page, image_search, web_search
 from tuichat.tools.errors import Offline, Throttled
-from tuichat.tools.few_shot import Example, examples
-from tuichat.tools.ics import CalendarEvent, Clock, cancel_event, change_event, create_event, list_events
 from tuichat.tools.mcp_client import mcp
-from tuichat.tools.passages import Passage
-from tuichat.tools.screening import Resemblance, resemblance
-from tuichat.tools.web import Image, Page, image_search, web_search
+from tuichat.tools.retrieval.few_shot import Example, examples
 
 __all__ = [
     "Article", "CalendarEvent", "Clock", "Example", "Findings", "Image", "Offline", "Page", "Passage",

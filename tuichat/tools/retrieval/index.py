@@ -15,7 +15,7 @@ import numpy as np
 from tuichat import paths
 from tuichat.language.errors import ToolError
 from tuichat.threads import Job
-from tuichat.tools import encoder
+from tuichat.tools.retrieval import encoder
 
 
 def indexed(source: Path, texts: list[str], label: str, job: Job) -> encoder.Vectors:

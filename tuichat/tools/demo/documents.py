@@ -10,9 +10,9 @@ import numpy as np
 from tuichat.language.errors import ToolError
 from tuichat.language.tools import tool
 from tuichat.threads import Job
-from tuichat.tools import encoder
-from tuichat.tools.index import indexed
-from tuichat.tools.passages import ENDINGS, Passage, read_folder
+from tuichat.tools.demo.passages import ENDINGS, Passage, read_folder
+from tuichat.tools.retrieval import encoder
+from tuichat.tools.retrieval.index import indexed
 
 MAX_PASSAGES = 20
 MAX_SKIPPED = 5  # named one by one

@@ -19,8 +19,8 @@ from tuichat.language.scope import BotFiles, current_scope
 from tuichat.language.tools import tool
 from tuichat.text import as_text
 from tuichat.threads import Job
-from tuichat.tools import encoder
-from tuichat.tools.index import indexed
+from tuichat.tools.retrieval import encoder
+from tuichat.tools.retrieval.index import indexed
 
 FILES_KEPT = 8  # in memory
 

@@ -8,7 +8,7 @@ from typing import Any
 from tuichat.language.errors import ToolError
 from tuichat.language.tools import Tool, tool
 from tuichat.tools.cleaning import one_line, web_address
-from tuichat.tools.mediawiki import DEADLINE, LONGEST_WAIT, Client, Site
+from tuichat.tools.demo.mediawiki import DEADLINE, LONGEST_WAIT, Client, Site
 
 MAX_TEXT = 100_000  # characters
 MAX_SUMMARY = 1_000

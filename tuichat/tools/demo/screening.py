@@ -8,8 +8,8 @@ from functools import partial
 from tuichat.language.errors import ToolError
 from tuichat.language.tools import tool
 from tuichat.threads import Job
-from tuichat.tools import encoder
 from tuichat.tools.cleaning import one_line
+from tuichat.tools.retrieval import encoder
 
 WINDOW = 8  # words
 STRIDE = 3
