@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 from tuichat.language.errors import ConstraintError, ShapeError
+from tuichat.language.fingerprints import compared_fields, fingerprint
 from tuichat.language.shapes.errors import misfit, not_text, refusing
 from tuichat.language.shapes.spellings import Reader
 from tuichat.masks.constraint import Constraint
@@ -16,6 +18,8 @@ T = TypeVar("T")
 REMEMBERED = 256
 MOST_OPTIONS = 1_000  # that a shape lists; each hole's event carries them
 
+_mask_fingerprint = lru_cache(maxsize=REMEMBERED)(fingerprint)
+
 
 def listed_texts(expression: Expression) -> list[str]:
     """Empty unless it is a plain list of texts."""
@@ -25,7 +29,10 @@ def listed_texts(expression: Expression) -> list[str]:
 
 
 class Shape(ABC, Generic[T]):
-    """The texts that a hole may write, and the value that each stands for. Its repr reads like its source."""
+    """The texts that a hole may write, and the value that each stands for. Its repr reads like its source.
+
+    Each kind is a frozen dataclass. A field that the mask or `describe` already covers says `compare=False`.
+    """
 
     source: str
     takes_stops = False  # `stop` and `stop_at` apply
@@ -41,6 +48,17 @@ class Shape(ABC, Generic[T]):
     @abstractmethod
     def constraint(self) -> Constraint:
         """What the mask enforces."""
+
+    @property
+    def fingerprint(self) -> bytes:
+        """A digest of its fields, its mask and its description, which is the same in every process."""
+        # A mask may follow the day, so only the fields' part is kept.
+        return fingerprint(self._fields_fingerprint, _mask_fingerprint(self.constraint), self.describe())
+
+    @cached_property
+    def _fields_fingerprint(self) -> bytes:
+        # `source` is only a label, and may show an object's address.
+        return fingerprint(type(self), compared_fields(self) | {"source": ""})
 
     @property
     def reader(self) -> Reader | None:

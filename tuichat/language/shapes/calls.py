@@ -1,7 +1,7 @@
 """A call to one of several tools, written as {"function": ..., "arguments": {...}}."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from inspect import Parameter
 from typing import Annotated, Any
@@ -101,10 +101,10 @@ def signature_of(tool: Tool) -> Signature:
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class CallShape(SchemaShape):
-    signatures: dict[str, Signature]
+    signatures: dict[str, Signature] = field(compare=False)
     optional: bool
     may_talk: bool
-    noted: Noted
+    noted: Noted = field(compare=False)
 
     may_close = False
 

@@ -10,6 +10,7 @@ from typing import Any, overload
 from pydantic_core import core_schema
 
 from tuichat.language.errors import ShapeError
+from tuichat.language.fingerprints import fingerprint
 from tuichat.language.shapes.base import MOST_OPTIONS, REMEMBERED, Shape, listed_texts
 from tuichat.language.shapes.errors import brief, not_text, refusing
 from tuichat.language.shapes.spellings import Reader, Words
@@ -85,9 +86,13 @@ class TextShape(Shape[str]):
 class MappedChoice(TextShape):
     """A text that is one of the keys stands for its value; any other that fits stands for itself."""
 
-    values: Mapping[str, Any] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # or a cache would mix up two with the same keys
+
+    @property
+    def fingerprint(self) -> bytes:
+        return fingerprint(super().fingerprint, self.values, strict=False)  # they may be any objects
 
     def parse(self, text: str) -> Any:
         key = super().parse(text)

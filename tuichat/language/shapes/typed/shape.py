@@ -1,6 +1,6 @@
 """The shape of a type that is written as JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,8 @@ from tuichat.language.shapes.typed.sketch import Sketch
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class TypeShape(SchemaShape):
-    typed: TypeSchema
-    noted: Noted
+    typed: TypeSchema = field(compare=False)
+    noted: Noted = field(compare=False)
 
     def parse(self, text: str) -> Any:
         text = self.normalize(text)
