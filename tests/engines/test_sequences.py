@@ -11,6 +11,7 @@ import pytest
 from tests.support.architectures import CHECKPOINTS, GGUFS, WINDOW, open_random
 from tuichat.decoding.scheduler import Scheduler
 from tuichat.decoding.sequence import Sequence
+from tuichat.decoding.snapshots import SnapshotPolicy
 from tuichat.engines.base import Feed
 from tuichat.engines.cache import CacheFull
 from tuichat.testing.toy import ToyEngine
@@ -118,7 +119,7 @@ def test_slots_that_do_not_fit_together_are_refused_and_unchanged(engine):
 
 
 def test_any_forks_truncations_and_evictions_match_fresh_runs(engine):
-    random, seen = Random(0), []
+    random, seen, policy = Random(0), [], SnapshotPolicy(engine)
     slots = [read(engine, engine.new(), text(0, 50))]
     for _ in range(120 if engine.name == "transformers" else 500):
         slot = random.choice(slots)
@@ -135,7 +136,7 @@ def test_any_forks_truncations_and_evictions_match_fresh_runs(engine):
             slots.remove(slot)
             engine.free(slot)
         elif action < 0.55:
-            engine.snapshot(slot, random.random() < 0.7)
+            policy.take(slot, random.random() < 0.7)
         else:
             chosen = random.sample(slots, random.randint(1, min(len(slots), engine.sequences, 4)))
             sizes = random.choice([[1], [8], [1, 2, 8]])
@@ -170,10 +171,11 @@ def test_scheduled_sequences_that_outgrow_the_cache_match_fresh_runs(engine):
 
 def test_snapshots_stay_within_their_memory_and_passing_ones_replace_each_other():
     engine = ToyEngine(None, can_truncate=False)
-    engine._snapshot_bytes, slot = 100, engine.new()
+    policy, slot = SnapshotPolicy(engine), engine.new()
+    policy.most_bytes = 100
     for is_lasting in (True, False, False, False):
-        engine.snapshot(read(engine, slot, [5] * 10), is_lasting)
+        policy.take(read(engine, slot, [5] * 10), is_lasting)
     assert [one.length for one in slot.snapshots] == [10, 30, 40]
-    other = engine.fork(slot, 10)
-    engine.snapshot(read(engine, other, [6] * 30))
+    policy.note_use(other := engine.fork(slot, 10))
+    policy.take(read(engine, other, [6] * 30))
     assert [[one.length for one in each.snapshots] for each in (slot, other)] == [[10, 40], [10, 40]]

@@ -1,15 +1,11 @@
-"""Gives each sequence a slot that already holds as much of its prompt as possible, and keeps finished ones.
-
-On a model that cannot simply truncate, it also picks the places to take snapshots at: those from which a
-later prompt is likely to differ.
-"""
+"""Gives each sequence the slot that holds most of its prompt, and keeps the slots of finished ones."""
 
 from collections import deque
-from collections.abc import Iterable
 from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 from tuichat.decoding.sequence import Read, Sequence
+from tuichat.decoding.snapshots import SnapshotPolicy
 from tuichat.engines.base import Engine
 from tuichat.engines.cache import Slot
 from tuichat.text import common_prefix
@@ -18,9 +14,6 @@ _MOST_SLOTS = 24  # idle ones
 _MOST_CONTEXTS = 2  # of tokens in idle slots
 _TRIFLE = 12  # tokens at a slot's end that are not worth a slot of their own, such as a missed speculation
 _SWAP_COST = 1 / 64  # of bringing a token back from main memory, against reading it again
-_PROMPT_STRIDE = 1024  # tokens between snapshots of a long prompt
-_REPLY_STRIDE = 64  # and between passing ones, which bound the cost of a short rewind
-_LEAST_GAP = 8  # tokens; reading so few again costs no more than a snapshot
 
 
 def distinct_tokens(texts: list[list[int]]) -> int:
@@ -31,12 +24,11 @@ def distinct_tokens(texts: list[list[int]]) -> int:
 class PrefixCache:
     def __init__(self, engine: Engine, message_ends: frozenset[int]) -> None:
         self.idle: dict[Slot, int] = {}  # and when each was released, the earliest first
-        self.ended: deque[str] = deque(
-            maxlen=_MOST_SLOTS
-        )  # chats that will not go on; any thread may add one
+        # Chats that will not go on. Any thread may add one.
+        self.ended: deque[str] = deque(maxlen=_MOST_SLOTS)
+        self.snapshots = SnapshotPolicy(engine, message_ends)
         self._chats: WeakKeyDictionary[Slot, str] = WeakKeyDictionary()
         self._engine = engine
-        self._message_ends = message_ends
         self._releases = 0
 
     def cached(self, read: Read) -> int:
@@ -47,7 +39,8 @@ class PrefixCache:
         read, engine = sequence.read, self._engine
         self._drop_ended()
         source, kept = self._best(read)
-        wanted = max((self._common(slot, read) for slot in engine.slots), default=0) if self._snapshots else 0
+        others = engine.slots if self.snapshots.applies else ()
+        shared = max((self._common(slot, read) for slot in others), default=0)
         if source is None:
             sequence.slot = engine.new()
         elif self._is_spare(source, kept) or (
@@ -58,37 +51,19 @@ class PrefixCache:
             sequence.slot = source
         else:
             sequence.slot = engine.fork(source, kept)
-        sequence.marks = {}
-        if self._snapshots:
-            self._mark_prompt(sequence, wanted)
+        if self.snapshots.applies:
+            self.snapshots.start(sequence, shared)
 
     def rewind(self, sequence: Sequence) -> None:
         """Fits a running sequence's slot to its next read."""
-        slot, read = sequence.slot, sequence.read
-        wanted = self._common(slot, read)
-        self._engine.truncate(slot, wanted)
-        if self._snapshots:
-            if wanted - len(slot.tokens) >= _LEAST_GAP:
-                sequence.marks[wanted] = True
-            if read.back_to and read.back_to >= len(slot.tokens) and not self._engine.can_truncate:
-                sequence.marks.setdefault(read.back_to, False)
-            self.snapshot_if_due(sequence)
-
-    def expect_fork(self, sequence: Sequence, length: int) -> None:
-        if not self._engine.can_truncate:
-            sequence.marks[length] = True
-
-    def snapshot_if_due(self, sequence: Sequence) -> None:
-        slot = sequence.slot
-        if len(slot.tokens) in sequence.marks:
-            self._engine.snapshot(slot, sequence.marks.pop(len(slot.tokens)))
-        elif (
-            not (self._engine.can_truncate or sequence.unread) and self._since_snapshot(slot) >= _REPLY_STRIDE
-        ):
-            self._engine.snapshot(slot, is_lasting=False)
+        wanted = self._common(sequence.slot, sequence.read)
+        self._engine.truncate(sequence.slot, wanted)
+        if self.snapshots.applies:
+            self.snapshots.rewound(sequence, wanted)
 
     def release(self, sequence: Sequence) -> None:
         slot, engine = sequence.slot, self._engine
+        self.snapshots.end(sequence)
         if not slot.tokens:
             engine.free(slot)
             return
@@ -148,31 +123,3 @@ class PrefixCache:
     def _evict(self, slot: Slot) -> None:
         del self.idle[slot]
         self._engine.free(slot)
-
-    @property
-    def _snapshots(self) -> bool:
-        return bool(self._engine.window) or not self._engine.can_truncate
-
-    def _since_snapshot(self, slot: Slot) -> int:
-        return len(slot.tokens) - (slot.snapshots[-1].length if slot.snapshots else 0)
-
-    def _mark_prompt(self, sequence: Sequence, wanted: int) -> None:
-        """`wanted` is where it parts from the prompts before it, as the next may well do too."""
-        read, start = sequence.read, len(sequence.slot.tokens)
-        if wanted > start:
-            sequence.marks[wanted] = True
-        if read.back_to and read.back_to >= start and not self._engine.can_truncate:
-            sequence.marks[read.back_to] = True
-        last, gap = start - self._since_snapshot(sequence.slot), max(_LEAST_GAP, self._engine.window // 4)
-        for place in sorted(self._likely_forks(read)):
-            if place >= max(start, last + gap) and all(abs(place - one) >= gap for one in sequence.marks):
-                sequence.marks[place] = True
-        self.snapshot_if_due(sequence)
-
-    def _likely_forks(self, read: Read) -> Iterable[int]:
-        """After the system text, before and after the last message, and where the reply starts."""
-        ends = [
-            place for place, token in enumerate(read.tokens[: read.head], 1) if token in self._message_ends
-        ]
-        strides = range(_PROMPT_STRIDE, read.head, _PROMPT_STRIDE)
-        return {*ends[:1], *ends[-2:], *strides, *[read.head] * bool(read.rows)}

@@ -52,7 +52,7 @@ class Scheduler:
             root.forward_passes += 1
         for sequence, feed, rows in zip(batch, feeds, logits, strict=True):
             sequence.receive(feed, rows[:, : self._engine.vocabulary.size])
-            self.cache.snapshot_if_due(sequence)
+            self.cache.snapshots.take_if_due(sequence)
             if not sequence.unread:
                 self._resume(sequence)
 
@@ -97,13 +97,13 @@ class Scheduler:
         if leader is None or shared[leader] <= max(len(leader.slot.tokens), self.cache.cached(sequence.read)):
             return False
         self._leaders[sequence] = leader, shared[leader]
-        self.cache.expect_fork(leader, shared[leader])
+        self.cache.snapshots.expect_fork(leader, shared[leader])
         return True
 
     def _share_out(self, batch: list[Sequence]) -> list[Feed]:
         """Each gets an equal share of the pass. What one does not need goes to the others."""
         left = min(_IDLE_BATCH, self._engine.batch) if batch[0].is_idle else self._engine.batch
-        counts = {sequence: sequence.appetite for sequence in batch}
+        counts = {sequence: self.cache.snapshots.readable(sequence) for sequence in batch}
         for served, sequence in enumerate(sorted(batch, key=counts.__getitem__)):
             counts[sequence] = min(counts[sequence], left // (len(batch) - served))
             left -= counts[sequence]

@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Read(NamedTuple):
     tokens: list[int]  # from the start of the prompt
     rows: int  # logits are wanted after this many of the last tokens
-    back_to: int | None = None  # a length that it may soon be truncated to
+    back_to: int = 0  # if not 0, a length that it may soon be truncated to
 
     @property
     def head(self) -> int:
@@ -45,7 +45,6 @@ class Sequence:
         self.chat = ""  # whose prompt it reads; only a root's is set
         self.unfinished_forks = 0
         self.batch_size = 1  # how many sequences share its passes
-        self.marks: dict[int, bool] = {}  # the lengths at which to take a snapshot, and whether that lasts
         self.evaluated_tokens = self.forward_passes = 0
         self.reads = routine(self)
         self._received: list[Logits] = []
@@ -53,9 +52,7 @@ class Sequence:
 
     # What the routine calls.
 
-    def logits(
-        self, tokens: list[int], ahead: Iterable[int] = (), back_to: int | None = None
-    ) -> Reads[Logits]:
+    def logits(self, tokens: list[int], ahead: Iterable[int] = (), back_to: int = 0) -> Reads[Logits]:
         """The logits after `tokens`. The same pass makes those after each token `ahead` `known`."""
         whole = [*tokens, *ahead]
         read = Read(whole, 1 + len(whole) - len(tokens), back_to)
@@ -91,11 +88,6 @@ class Sequence:
     @property
     def unread(self) -> int:
         return len(self.read.tokens) - len(self.slot.tokens)
-
-    @property
-    def appetite(self) -> int:
-        """How many tokens it can take in the next pass."""
-        return min([len(self.read.tokens), *self.marks]) - len(self.slot.tokens)
 
     def feed(self, count: int) -> Feed:
         start = len(self.slot.tokens)

@@ -8,21 +8,16 @@ Invariants:
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tuichat.engines.cache import CacheFull, KVCache, Slot, Snapshot
-from tuichat.engines.hardware import total_memory
 from tuichat.language.errors import ContextError, ModelError
 from tuichat.masks.vocabulary import Vocabulary
 
 Logits = NDArray[np.float32]
-
-_SNAPSHOT_BYTES = 2 << 30  # for all slots, and at most an eighth of main memory
-_SNAPSHOTS_A_SLOT = 32
 
 
 class Feed(NamedTuple):
@@ -58,8 +53,6 @@ class Engine(ABC):
         self.evaluated_tokens = 0
         self.forward_passes = 0
         self._is_closed = False
-        self._clock = count()
-        self._snapshot_bytes = min(_SNAPSHOT_BYTES, (total_memory() or 8 * _SNAPSHOT_BYTES) // 8)
 
     @abstractmethod
     def tokenize(self, pieces: Sequence[str | int]) -> list[int]:
@@ -106,10 +99,7 @@ class Engine(ABC):
         if length == len(slot.tokens):
             return
         slot.snapshots = [one for one in slot.snapshots if one.length <= length]
-        state = None
-        if 0 < length < self.cache.shortest(slot):
-            slot.snapshots[-1].last_used = next(self._clock)
-            state = slot.snapshots[-1].state
+        state = slot.snapshots[-1].state if 0 < length < self.cache.shortest(slot) else None
         if length and self.cache.cut(slot, length, state):
             del slot.tokens[length:]
         else:
@@ -142,20 +132,9 @@ class Engine(ABC):
         self.forward_passes += 1
         return logits
 
-    def snapshot(self, slot: Slot, is_lasting: bool = True) -> None:
-        """Lets the slot come back to its present length, for as long as there is room for that."""
-        if not slot.tokens:
-            return
-        if slot.snapshots and slot.snapshots[-1].length == len(slot.tokens):
-            slot.snapshots[-1].is_lasting |= is_lasting
-            return
-        state, size = self.cache.save(slot)
-        replaced = [one for one in slot.snapshots if not one.is_lasting][:-1]
-        slot.snapshots = [one for one in slot.snapshots if one not in replaced]
-        slot.snapshots.append(Snapshot(len(slot.tokens), state, size, is_lasting, next(self._clock)))
-        if len(slot.snapshots) > _SNAPSHOTS_A_SLOT:
-            slot.snapshots.remove(min(slot.snapshots, key=lambda one: one.last_used))
-        self._limit_snapshots()
+    def snapshot(self, slot: Slot) -> None:
+        """Lets the slot come back to its present length."""
+        slot.snapshots.append(Snapshot(len(slot.tokens), *self.cache.save(slot)))
 
     def logits(self, tokens: list[int], rows: int = 1) -> Logits:
         """The logits after each of the last `rows` tokens, read afresh in a slot of their own."""
@@ -176,11 +155,3 @@ class Engine(ABC):
     def _empty(self, slot: Slot) -> None:
         self.cache.drop(slot)
         slot.tokens, slot.snapshots = [], []
-
-    def _limit_snapshots(self) -> None:
-        """Drops the least recently used, but never the last one."""
-        held = sorted({one for slot in self.slots for one in slot.snapshots}, key=lambda one: one.last_used)
-        while len(held) > 1 and sum(one.size for one in held) > self._snapshot_bytes:
-            oldest = held.pop(0)
-            for slot in self.slots:
-                slot.snapshots = [one for one in slot.snapshots if one is not oldest]

@@ -16,13 +16,11 @@ class Snapshot:
     length: int  # tokens
     state: Any
     size: int  # bytes
-    is_lasting: bool  # else it serves a short rewind, and later ones replace it
-    last_used: int
 
 
 @dataclass(eq=False)
 class Slot:
-    """One sequence in an engine. Only the engine changes it."""
+    """One sequence in an engine. Only the engine changes it, but for dropping snapshots."""
 
     tokens: list[int] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)  # shortest first; forks share them

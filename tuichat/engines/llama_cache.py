@@ -125,7 +125,7 @@ class LlamaCache(KVCache):
         self._note_extent()
         active, self._active = self._resident.keys() & self._active, set()
         self._wasted += max(0, self._extent - max(_FEWEST_CELLS, self._cells(active)))
-        # One that runs alone goes too, and comes back in the first cells. Several would stop sharing.
+        # Swap a lone sequence out and in again, to compact the KV cache. Several would stop sharing cells.
         leaving = [slot for slot in self._resident if slot not in active or len(active) == 1]
         if self._wasted > sum(len(slot.tokens) for slot in leaving):
             for slot in leaving:
