@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Read(NamedTuple):
     tokens: list[int]  # from the start of the prompt
     rows: int  # logits are wanted after this many of the last tokens
-    back_to: int = 0  # if not 0, a length that it may soon be truncated to
+    back_to: int | None = None  # a length that it may soon be truncated to
 
     @property
     def head(self) -> int:
@@ -52,7 +52,9 @@ class Sequence:
 
     # What the routine calls.
 
-    def logits(self, tokens: list[int], ahead: Iterable[int] = (), back_to: int = 0) -> Reads[Logits]:
+    def logits(
+        self, tokens: list[int], ahead: Iterable[int] = (), back_to: int | None = None
+    ) -> Reads[Logits]:
         """The logits after `tokens`. The same pass makes those after each token `ahead` `known`."""
         whole = [*tokens, *ahead]
         read = Read(whole, 1 + len(whole) - len(tokens), back_to)

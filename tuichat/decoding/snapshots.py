@@ -41,8 +41,8 @@ class SnapshotPolicy:
         start, due = len(slot.tokens), self._due.setdefault(sequence, {})
         if shared > start:
             due[shared] = True
-        if self._will_go_back(sequence):
-            due[read.back_to] = True
+        if place := self._return_place(sequence):
+            due[place] = True
         last, gap = self._latest(slot), max(_LEAST_GAP, self._engine.window // 4)
         for place in sorted(self._likely_forks(read)):
             if place >= max(start, last + gap) and all(abs(place - one) >= gap for one in due):
@@ -55,8 +55,8 @@ class SnapshotPolicy:
         due = self._due[sequence]
         if wanted - len(sequence.slot.tokens) >= _LEAST_GAP:
             due[wanted] = True
-        if self._will_go_back(sequence):
-            due.setdefault(sequence.read.back_to, False)
+        if place := self._return_place(sequence):
+            due.setdefault(place, False)
         self.note_use(sequence.slot)
         self.take_if_due(sequence)
 
@@ -109,8 +109,10 @@ class SnapshotPolicy:
     def _latest(self, slot: Slot) -> int:
         return slot.snapshots[-1].length if slot.snapshots else 0
 
-    def _will_go_back(self, sequence: Sequence) -> bool:
-        return not self._engine.can_truncate and sequence.read.back_to >= max(1, len(sequence.slot.tokens))
+    def _return_place(self, sequence: Sequence) -> int:
+        """The length still ahead to which its read may come back, and only by a snapshot; or 0."""
+        place = sequence.read.back_to or 0
+        return 0 if self._engine.can_truncate or place < len(sequence.slot.tokens) else place
 
     def _likely_forks(self, read: Read) -> Iterable[int]:
         """After the system text, before and after the last message, and where the reply starts."""
