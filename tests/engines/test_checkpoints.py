@@ -118,12 +118,10 @@ def test_an_adapter_for_a_model_of_text_and_images(tmp_path):
 
 async def test_an_adapter_beside_its_base_is_applied_or_refused_but_never_ignored(folder):
     expected = add_adapter(plain(folder), folder)
-    model = await open_model(str(folder), ModelOptions(device="cpu"), lambda progress: None)
+    model = await open_model(str(folder), ModelOptions("transformers", "cpu"), lambda progress: None)
     assert runs_as(model.engine, expected)
     assert "adapter beside its weights is applied" in model.info.notes[-1]
     await model.close()
-    with pytest.raises(ModelError, match=r"an adapter|not installed"):
-        await open_model(str(folder), ModelOptions("llama", "cpu"), lambda progress: None)
     rewrite(folder, lambda weights: weights.pop("model.norm.weight"))
     with pytest.raises(ModelError, match=r"lacks the weights model\.norm"):
         TransformersEngine(folder, "cpu")

@@ -5,20 +5,23 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import pytest
 
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tuichat import paths
+from tuichat.engines.llama import LlamaEngine
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import open_model, pull
-from tuichat.models.store.convert import cache, vocabulary, worker, writer
+from tuichat.models.store.convert import cache, verify, vocabulary, worker, writer
 from tuichat.threads import Job
 
 pytest.importorskip("llama_cpp")
 pytestmark = pytest.mark.usefixtures("hub")
 
+TOKENS = list(range(100, 140))
 LLAMA3 = {
     "rope_type": "llama3",
     "rope_theta": 10000.0,
@@ -94,9 +97,61 @@ def test_each_family_passes_the_check(family, tmp_path, conversions, monkeypatch
     assert cache.converted(folder, "m", Job()).read_bytes().startswith(b"GGUF")
 
 
+def with_lora(base, target, **settings):
+    """Returns the logits of the model with it."""
+    import peft
+    import torch
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    config = peft.LoraConfig(
+        r=4, lora_alpha=6, target_modules="all-linear", init_lora_weights=False, **settings
+    )
+    tuned = peft.get_peft_model(model, config)
+    tuned.save_pretrained(target)
+    with torch.no_grad():
+        return tuned(torch.tensor([TOKENS])).logits[0].numpy()
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "place"),
+    [("llama 3", {}, "lora"), ("granite 4.0", {"use_rslora": True}, "lora"), ("qwen3", {}, "model")],
+)
+async def test_a_lora_is_merged_in(family, settings, place, tmp_path, conversions, monkeypatch):
+    monkeypatch.setattr(writer, "_BLOCK_VALUES", 1)
+    model_type, words, sizes = FAMILIES[family]
+    base = make_checkpoint(tmp_path / "model", model_type, words, **sizes)
+    with closing(LlamaEngine(cache.converted(base, "base", Job()), "cpu")) as plain:
+        before = plain.logits(TOKENS, len(TOKENS))
+    expected = with_lora(base, tmp_path / place, **settings)
+    model = await open_model(str(tmp_path / place), ModelOptions(), lambda progress: None)
+    assert model.info.converted
+    after = model.engine.logits(TOKENS, len(TOKENS))
+    assert verify.distance(after, expected)[0] < verify.MOST_ERROR < verify.distance(before, expected)[0]
+    await model.close()
+
+
+async def test_an_adapter_that_is_no_plain_lora_stays_on_transformers(checkpoint, tmp_path, conversions):
+    with_lora(checkpoint, tmp_path / "lora", use_dora=True)
+    opened = await info(tmp_path / "lora")
+    assert (opened.engine, "use_dora" in opened.notes[0]) == ("transformers", True)
+
+
+async def test_a_conversion_follows_its_adapter_until_that_changes(checkpoint, tmp_path, conversions):
+    first, second = tmp_path / "first", tmp_path / "second"
+    with_lora(checkpoint, first)
+    await info(first)
+    cache.move_conversion(first, first.rename(second))
+    assert ((await info(second)).converted, len(conversions)) == (True, 1)
+    with_lora(checkpoint, second)
+    assert ((await info(second)).converted, len(conversions), kept()) == (True, 2, [".gguf"])
+    cache.move_conversion(second, None)
+    assert kept() == []
+
+
 def forget_interleaving(monkeypatch):
     blocks = writer._blocks
-    monkeypatch.setattr(writer, "_blocks", lambda tensor, head, interleave: blocks(tensor, head, False))
+    monkeypatch.setattr(writer, "_blocks", lambda tensor, delta, head, _: blocks(tensor, delta, head, False))
 
 
 def forget_rope_scaling(monkeypatch):

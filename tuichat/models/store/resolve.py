@@ -80,7 +80,7 @@ class Resolver:
                 if (path := backend.on_disk()) and (weights := backend.weights_on_disk()):
                     self._check_engine(backend)
                     if backend.kind == "converted":
-                        check_convertible(path)
+                        check_convertible(weights, None if path == weights else path)
                     elif backend.kind == "transformers" and self.fast_only:
                         self._check_speed(parameter_count(weights))
                     return backend
@@ -108,11 +108,11 @@ class Resolver:
         path = backend.on_disk() or self._download(backend, job)
         if backend.kind == "gguf":
             return ModelFiles(backend, path, notes=_renaming(backend.source, path))
-        if backend.kind == "converted":
-            return ModelFiles(backend, converted(path, self.name, job))
         if adapter := path if is_bare_adapter(path) else None:
-            base = base_of(adapter)
+            base = replace(base_of(path), kind=backend.kind)
             path = base.on_disk() or replace(self, name=str(base.source))._download(base, job)
+        if backend.kind == "converted":
+            return ModelFiles(backend, converted(path, self.name, job, adapter))
         self._check_speed(parameter_count(path))
         return ModelFiles(backend, path, adapter)
 
@@ -134,9 +134,10 @@ class Resolver:
         return fetch(download, job)
 
     def _check_config(self, folder: Path, backend: Backend) -> None:
+        if not (folder / "config.json").exists():  # an adapter may have none
+            return
         try:
-            if (folder / "config.json").exists():  # an adapter may have none
-                check_quantisation(folder, self.name)
+            check_quantisation(folder, self.name)
         except ModelError as error:
             raise Unavailable(str(error)) from error
         if backend.kind == "converted":

@@ -5,12 +5,20 @@ checkpoint's files does. A refusal is remembered until the checkpoint or one of 
 """
 
 import hashlib
+import shutil
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from tuichat import paths
-from tuichat.engines.checkpoint import has_adapter, read_json, tensors, weight_files
+from tuichat.engines.checkpoint import (
+    ADAPTER_FILES,
+    adapter_base,
+    has_adapter,
+    read_json,
+    tensors,
+    weight_files,
+)
 from tuichat.engines.gguf_trial import CRASHES
 from tuichat.engines.quantisation import quantisation
 from tuichat.models.store.child import ChildDied, in_child
@@ -44,29 +52,33 @@ def check_family(model_type: object) -> None:
 
 def check_settings(folder: Path) -> None:
     """Raises what its small JSON files say against converting the checkpoint."""
-    if has_adapter(folder):
-        raise NotConverted("it has an adapter, which only transformers applies")
     if method := quantisation(folder):
         raise NotConverted(f"it is already quantised, with {method}")
     check_family(read_json(folder / "config.json").get("model_type"))
 
 
-def check_convertible(folder: Path) -> None:
+def check_convertible(folder: Path, adapter: Path | None = None) -> None:
     """Raises what is known against converting the checkpoint, without trying."""
     check_settings(folder)
-    target = gguf_path(folder)
+    target = gguf_path(folder, _lora(folder, adapter))
     if not target.exists() and (refusal := refusal_path(target)).exists():
         raise NotConverted(refusal.read_text(encoding="utf-8"))
 
 
-def converted(folder: Path, name: str, job: Job) -> Path:
-    """The checkpoint as a GGUF, made now if need be."""
-    check_convertible(folder)
-    target = gguf_path(folder)
+def converted(folder: Path, name: str, job: Job, adapter: Path | None = None) -> Path:
+    """The checkpoint as a GGUF, made now if need be. `adapter` is the folder of a LoRA to merge in."""
+    check_convertible(folder, adapter)
+    adapter = _lora(folder, adapter)
+    target = gguf_path(folder, adapter)
     if target.exists():
         return target
     tensors(folder)  # a damaged file is an error on any engine, so it is not remembered as a refusal
-    task = {"folder": str(folder), "target": str(target), "name": Path(name).name}
+    task = {
+        "folder": str(folder),
+        "adapter": adapter and str(adapter),
+        "target": str(target),
+        "name": Path(name).name,
+    }
     try:
         failure = in_child("tuichat.models.store.convert.worker", task, job)
     except ChildDied as error:
@@ -79,12 +91,34 @@ def converted(folder: Path, name: str, job: Job) -> Path:
     return target
 
 
-def gguf_path(folder: Path) -> Path:
-    settings = (folder / name for name in CHECKPOINT_SETTINGS)
-    files = [*weight_files(folder), *(file for file in settings if file.is_file())]
+def _lora(folder: Path, adapter: Path | None) -> Path | None:
+    """The adapter that was named, or else any that lies beside the weights."""
+    if adapter and has_adapter(folder):
+        raise NotConverted("its base has an adapter too")
+    if adapter := folder if has_adapter(folder) else adapter:
+        adapter_base(adapter)  # raises unless it is a LoRA in safetensors
+    return adapter
+
+
+def gguf_path(folder: Path, adapter: Path | None = None) -> Path:
+    others = [folder / name for name in CHECKPOINT_SETTINGS]
+    others += [adapter / name for name in (*ADAPTER_FILES, *CHECKPOINT_SETTINGS) if adapter]
+    files = [*weight_files(folder), *(file for file in others if file.is_file())]
     state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    home = paths.cache_folder().absolute() / "converted" / _digest(folder.resolve())
-    return home / f"{_digest((_FORMAT, state))}.gguf"
+    return _home(adapter or folder) / f"{_digest((_FORMAT, state))}.gguf"
+
+
+def move_conversion(source: Path, target: Path | None) -> None:
+    """Follows a checkpoint or an adapter that has moved to `target`, or that is gone."""
+    if target:
+        shutil.rmtree(_home(target), ignore_errors=True)
+        with suppress(OSError):  # it is only a cache
+            _home(source).rename(_home(target))
+    shutil.rmtree(_home(source), ignore_errors=True)
+
+
+def _home(folder: Path) -> Path:
+    return paths.cache_folder().absolute() / "converted" / _digest(folder.resolve())
 
 
 def refusal_path(target: Path) -> Path:

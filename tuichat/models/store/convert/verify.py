@@ -36,7 +36,9 @@ MOST_ERROR = 0.15
 MOST_DIVERGENCE = 0.03
 
 
-def verify(folder: Path, config: Any, words: CheckpointVocabulary, gguf_file: Path) -> None:
+def verify(
+    folder: Path, config: Any, words: CheckpointVocabulary, gguf_file: Path, adapter: Path | None = None
+) -> None:
     tokens = words.tokenizer.tokenize([_PROSE] if words.bos is None else [words.bos, _PROSE])
     tokens = tokens[: min(_POSITIONS, config.max_position_embeddings)]
     rows = min(_ROWS, len(tokens))
@@ -47,7 +49,7 @@ def verify(folder: Path, config: Any, words: CheckpointVocabulary, gguf_file: Pa
     with closing(engine):
         _compare_tokens(engine, words)
         logits = engine.logits(tokens, rows).copy()
-    error, divergence = distance(logits, _reference_logits(folder, config, tokens, rows))
+    error, divergence = distance(logits, _reference_logits(folder, config, adapter, tokens, rows))
     if not (error <= MOST_ERROR and divergence <= MOST_DIVERGENCE):
         raise NotEquivalent(f"its logits differ from transformers' (by {error:.0%}, KL {divergence:.3f})")
 
@@ -73,9 +75,11 @@ def _compare_tokens(engine: Engine, words: CheckpointVocabulary) -> None:
 
 
 @torch.inference_mode()
-def _reference_logits(folder: Path, config: Any, tokens: list[int], rows: int) -> Logits:
+def _reference_logits(
+    folder: Path, config: Any, adapter: Path | None, tokens: list[int], rows: int
+) -> Logits:
     torch.set_num_threads(thread_count())
-    model = load_model(folder, config, "auto")
+    model = load_model(folder, config, "auto", adapter=adapter)
     for module in model.modules():
         _upcast_while_running(module)
     logits: Logits = model(torch.tensor([tokens]), use_cache=False, logits_to_keep=rows).logits[0].numpy()

@@ -15,11 +15,12 @@ from tuichat.models.store.convert.cache import gguf_path, refusal_path
 def convert(task: Any, report: Report) -> str | None:
     """Returns why there is no GGUF, if there is none."""
     folder, target = Path(task["folder"]), Path(task["target"])
+    adapter = Path(task["adapter"]) if task["adapter"] else None
     report(Progress(f"Converting {task['name']} for llama.cpp, once"))
     try:
         with FileLock(paths.private_folder(target.parent) / "lock"):
             if not target.exists():  # another instance may have made it during the wait
-                _convert(folder, target, task["name"], report)
+                _convert(folder, adapter, target, task["name"], report)
     except OSError as error:
         return f"{error.strerror or error} in {target.parent}; TUICHAT_CACHE moves that folder"
     except Exception as error:
@@ -31,7 +32,7 @@ def _cause(error: Exception) -> str:
     return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-def _convert(folder: Path, target: Path, name: str, report: Report) -> None:
+def _convert(folder: Path, adapter: Path | None, target: Path, name: str, report: Report) -> None:
     from tuichat.engines.transformers_loading import is_out_of_memory, load_config
     from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
     from tuichat.models.store.convert.verify import verify
@@ -43,11 +44,18 @@ def _convert(folder: Path, target: Path, name: str, report: Report) -> None:
     text = f"Converting {name} for llama.cpp, once"
     try:
         config = load_config(folder)
-        words = CheckpointVocabulary(folder, config)
-        write_gguf(folder, config, words, partial, lambda done, of: report(Progress(text, done, of, "bytes")))
+        words = CheckpointVocabulary(folder, config, adapter)
+        write_gguf(
+            folder,
+            config,
+            words,
+            partial,
+            lambda done, of: report(Progress(text, done, of, "bytes")),
+            adapter,
+        )
         report(Progress(f"Checking the converted {name} against transformers"))
-        verify(folder, config, words, partial)
-        if gguf_path(folder) != target:
+        verify(folder, config, words, partial, adapter)
+        if gguf_path(folder, adapter) != target:
             raise ModelError("the checkpoint changed meanwhile")
         partial.replace(target)
     except Exception as error:

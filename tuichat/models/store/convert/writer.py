@@ -1,4 +1,4 @@
-"""Writes a checkpoint as a Q8_0 GGUF, a few rows at a time."""
+"""Writes a checkpoint as a Q8_0 GGUF, with any LoRA merged in, a few rows at a time."""
 
 import math
 import os
@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
@@ -16,6 +16,7 @@ from tuichat.engines.checkpoint import Tensor, tensors
 from tuichat.engines.sampling import KEYS, own_sampling
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
 from tuichat.models.store.convert.cache import FAMILIES, NotEquivalent
+from tuichat.models.store.convert.lora import Delta, read_deltas
 from tuichat.models.store.convert.vocabulary import add_vocabulary
 
 Kind = gguf.GGMLQuantizationType
@@ -25,19 +26,29 @@ _STORED = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16}
 _BLOCK_VALUES = 1 << 20
 
 
+class _Weight(NamedTuple):
+    tensor: Tensor
+    delta: Delta | None
+
+
 def write_gguf(
-    folder: Path, config: Any, words: CheckpointVocabulary, target: Path, report: Callable[[int, int], None]
+    folder: Path,
+    config: Any,
+    words: CheckpointVocabulary,
+    target: Path,
+    report: Callable[[int, int], None],
+    adapter: Path | None = None,
 ) -> None:
     architecture = FAMILIES[config.model_type]
     writer = gguf.GGUFWriter(target, architecture)
     _add_shape(writer, config)
-    weights = _weights(folder, config)
+    weights = _weights(folder, config, adapter)
     for option, value in own_sampling(words.generation).items():
         kind = gguf.GGUFValueType.INT32 if option == "top_k" else gguf.GGUFValueType.FLOAT32
         writer.add_key_value(KEYS[option][1], value, kind)
     factors = _add_rope(writer, config)
     add_vocabulary(writer, words)
-    for name, tensor in weights.items():
+    for name, (tensor, _) in weights.items():
         writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), _size(tensor), _kind(tensor))
     if factors is not None:
         writer.add_tensor_info("rope_freqs.weight", factors.shape, factors.dtype, factors.nbytes)
@@ -47,13 +58,13 @@ def write_gguf(
         writer.write_ti_data_to_file()
     finally:
         writer.close()
-    done, total = 0, sum(map(_size, weights.values()))
+    done, total = 0, sum(_size(weight.tensor) for weight in weights.values())
     # The writer takes only whole tensors, and the largest would need gigabytes.
     with target.open("ab") as file:
-        for name, tensor in weights.items():
+        for name, (tensor, delta) in weights.items():
             writer.write_padding(file, file.tell())
             interleave = not architecture.startswith("qwen") and bool(re.search(r"attn_[qk]\.", name))
-            for block in _blocks(tensor, _head_size(config), interleave):
+            for block in _blocks(tensor, delta, _head_size(config), interleave):
                 done += file.write(gguf.quantize(block, _kind(tensor)).tobytes())
             report(done, total)
         writer.write_padding(file, file.tell())
@@ -64,11 +75,11 @@ def write_gguf(
         os.fsync(file.fileno())
 
 
-def _weights(folder: Path, config: Any) -> dict[str, Tensor]:
+def _weights(folder: Path, config: Any, adapter: Path | None) -> dict[str, _Weight]:
     """The checkpoint's tensors, by llama.cpp's names."""
     names = gguf.get_tensor_name_map(_ARCHITECTURES[FAMILIES[config.model_type]], config.num_hidden_layers)
-    weights = {}
-    for name, tensor in _unfused(tensors(folder)):
+    stored, weights = tensors(folder), {}
+    for name, tensor, delta in _unfused(stored, read_deltas(adapter, stored) if adapter else {}):
         if name.endswith("rotary_emb.inv_freq"):
             continue
         known = names.get_name(name, try_suffixes=(".weight", ".bias"))
@@ -76,23 +87,27 @@ def _weights(folder: Path, config: Any) -> dict[str, Tensor]:
             raise NotEquivalent(f"it is already quantised ({tensor.dtype})")
         if known is None:
             raise NotEquivalent(f"llama.cpp has no place for its tensor {name}")
-        weights[known] = tensor
+        weights[known] = _Weight(tensor, delta)
     return weights
 
 
-def _unfused(stored: dict[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+def _unfused(
+    stored: dict[str, Tensor], deltas: dict[str, Delta]
+) -> Iterator[tuple[str, Tensor, Delta | None]]:
     """Granite 4.0 keeps a layer's gate and up projections as one tensor."""
     for name, tensor in stored.items():
-        if "shared_mlp.input_linear" in name and tensor.dtype in _STORED:
-            half = replace(tensor, shape=(tensor.shape[0] // 2, *tensor.shape[1:]))
-            size = math.prod(half.shape) * np.dtype(_STORED[tensor.dtype]).itemsize
-            yield name.replace("shared_mlp.input_linear", "mlp.gate_proj"), half
+        delta = deltas.get(name)
+        if "shared_mlp.input_linear" not in name or tensor.dtype not in _STORED:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor, delta
+            continue
+        shape = (tensor.shape[0] // 2, *tensor.shape[1:])
+        size = math.prod(shape) * np.dtype(_STORED[tensor.dtype]).itemsize
+        for index, part in enumerate(("mlp.gate_proj", "mlp.up_proj")):
             yield (
-                name.replace("shared_mlp.input_linear", "mlp.up_proj"),
-                replace(half, offset=half.offset + size),
+                name.replace("shared_mlp.input_linear", part),
+                replace(tensor, shape=shape, offset=tensor.offset + index * size),
+                delta and Delta(np.split(delta.up, 2)[index], delta.down),
             )
-        else:
-            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor
 
 
 def _kind(tensor: Tensor) -> Kind:
@@ -106,7 +121,9 @@ def _size(tensor: Tensor) -> int:
     return math.prod(tensor.shape) // values * size
 
 
-def _blocks(tensor: Tensor, head: int, interleave: bool) -> Iterator[NDArray[np.float32]]:
+def _blocks(
+    tensor: Tensor, delta: Delta | None, head: int, interleave: bool
+) -> Iterator[NDArray[np.float32]]:
     """The tensor's rows as float32, in runs of whole attention heads."""
     height, width = tensor.shape[0], math.prod(tensor.shape[1:])
     step = max(1, _BLOCK_VALUES // width // head) * head
@@ -116,6 +133,8 @@ def _blocks(tensor: Tensor, head: int, interleave: bool) -> Iterator[NDArray[np.
             raw: Any = np.fromfile(file, _STORED[tensor.dtype], min(step, height - start) * width)
             # bfloat16, which numpy lacks, is the upper half of a float32.
             block = (raw.astype(np.uint32) << 16).view(np.float32) if tensor.dtype == "BF16" else raw
+            if delta:
+                block = block.reshape(-1, width) + delta.up[start : start + step] @ delta.down
             if interleave:  # transformers keeps a head's rotary pairs as two halves; llama.cpp, side by side
                 block = block.reshape(-1, 2, head // 2, width).swapaxes(1, 2)
             yield block.astype(np.float32, copy=False).reshape(-1, width)
