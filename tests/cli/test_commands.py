@@ -255,3 +255,12 @@ def test_arithmetic_gives_4_on_real_weights(engine, request):
     model = request.getfixturevalue("gguf_path" if engine == "llama" else "model_folder")
     result = run("run", "arithmetic", "-m", model, "--engine", engine)
     assert (result.exit_code, result.stdout) == (0, "4\n")
+
+
+def test_run_and_gen_tell_of_an_overridden_value(echo):
+    juice = ("-m", json.dumps({"answer": "juice", "size": "many"}))
+    assert "'answer' was overridden" in run("gen", "Hi", "--choice", "tea", "--choice", "milk", *juice).stderr
+    assert "overridden" not in run("run", echo, "1", *MODEL).stderr
+    result = run("run", echo, "1", "--events", *juice)
+    assert json.loads(result.stdout.splitlines()[-1])["overridden"] == ["size"]
+    assert "'size' was overridden" in result.stderr

@@ -132,7 +132,7 @@ async def test_of_branches_that_look_the_same_the_newest_wins(served):
 async def test_booking_keeps_its_form_through_a_regenerate_or_a_second_guest(served):
     table = '{"name": null, "guests": 4, "date": null, "time": null}'
     name = '{"name": "Ann", "guests": null, "date": null, "time": null}'
-    bot = await served("booking", {"form": [table, table, name]})
+    bot = await served("booking", {"form": [table, table, name], "intent": "other"})
     asked = await bot.reply("Table for 4")
     assert await bot.reply("Table for 4") == asked
     assert (await bot.reply("Table for 4", asked, "Ann")).startswith("On which day?")

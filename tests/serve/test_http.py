@@ -357,3 +357,14 @@ def test_what_cannot_be_served_is_refused_before_a_model_loads():
         ):
             done = CliRunner().invoke(tuichat, ["serve", *arguments, "--port", port, "-m", "no-such-model"])
             assert (done.exit_code, cause in done.output) == (status, True)
+
+
+async def test_the_response_and_the_log_name_an_overridden_hole(served):
+    async def bot():
+        yield listen()
+        yield answer(choice("tea", "milk"))
+
+    bot = await served(bot, {"answer": ["tea", "juice"]})
+    assert (await bot.create("a")).overridden == [] and bot.log == []
+    assert (await bot.create("b")).overridden == ["answer"] and "overridden" in bot.log[0]
+    assert [chunk async for chunk in await bot.create("c", stream=True)][-1].overridden == ["answer"]

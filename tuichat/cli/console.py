@@ -86,10 +86,10 @@ class Console:
         match event:
             case events.Shown(text) if replies:
                 self.write(text if self._exact else printable(text))
-            case events.TurnEnded() if replies:
-                self.write("\n" if event.reply else "")
-                for cut in event.cuts:
-                    self.note(f"tuichat: {cut} was cut at its token limit.")
+            case events.TurnEnded() if self._replies:
+                self.write("\n" if replies and event.reply else "")
+                for caution in event.cautions:
+                    self.note(f"tuichat: {caution}")
             case events.Notice(text, warning=True):
                 self.note(f"tuichat: {text}")
             case events.ModelReady(info) if info.notes:

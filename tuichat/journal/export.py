@@ -28,6 +28,7 @@ def _markdown(title: str, journal: Journal) -> str:
             blocks += ["## You", turn.message]
         marks: list[str] = [turn.status] if turn.status in ("stopped", "failed") else []
         marks += [f"{cut} was cut at the token limit" for cut in turn.cuts]
+        marks += [f"the hole {name!r} was overridden" for name in turn.overridden]
         if turn.reply or marks:
             blocks += [f"## {Path(journal.setup.bot).stem}", turn.reply, *(f"*({mark})*" for mark in marks)]
     return printable("\n\n".join(filter(None, blocks))) + "\n"

@@ -255,6 +255,13 @@ class Turn:
         return tuple(dict.fromkeys(cut for hole in holes for cut in hole.cuts))
 
     @property
+    def overridden(self) -> tuple[str, ...]:
+        """The names of the holes whose value the mask chose against the model."""
+        holes = [record for record in self.records if isinstance(record, HoleRecord) and record.overrides]
+        kept = set(map(id, self.without_losers)) if holes else ()
+        return tuple(dict.fromkeys(hole.name for hole in holes if hole.succeeded and id(hole) in kept))
+
+    @property
     def effects(self) -> list[ToolRecord]:
         """Withheld ones count too: the turn that they stand for may have run them."""
         calls = (record for record in self.records if isinstance(record, ToolRecord))

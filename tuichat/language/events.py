@@ -196,6 +196,15 @@ class TurnEnded(Event):
     seconds: float = 0.0
     cuts: tuple[str, ...] = ()  # what was cut, in words: "the reply", "the hole 'plan'", "a thought"
     model: str = ""  # the one that wrote the reply or, for a reply that the script says, its last hole
+    overridden: tuple[str, ...] = ()  # the names of the holes whose value the mask chose against the model
+
+    @property
+    def cautions(self) -> list[str]:
+        """A sentence for each value that is not as the model meant it."""
+        chosen = "the hole {!r} was overridden: the mask chose its value against the model."
+        return [f"{cut} was cut at its token limit." for cut in self.cuts] + [
+            chosen.format(name) for name in self.overridden
+        ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ def turn_ended(turn: Turn, line: int | None = None) -> events.TurnEnded:
     return events.TurnEnded(
         turn.id, status, turn.reply, bool(turn.cuts), turn.ended, turn.error, line, **asdict(turn.usage),
         seconds=turn.seconds, cuts=turn.cuts, model=authors[-1].model if authors else "",
+        overridden=turn.overridden,
     )  # fmt: skip
 
 

@@ -77,6 +77,11 @@ class Outcome:
         """Did the token budget end one of its holes or thoughts?"""
         return bool(self._turn.cuts)
 
+    @property
+    def overridden(self) -> list[str]:
+        """The names of the holes whose value the mask chose against the model."""
+        return list(self._turn.overridden)
+
 
 @dataclass(frozen=True)
 class Resolved(Generic[R]):

@@ -87,7 +87,8 @@ class Completion:
             await write(error.body(), more=False)
             return
         usage = [self._chunk({}) | {"choices": [], "usage": self._usage()}] * self._request.include_usage
-        await write(self._chunk({}, self._finish_reason()), *usage, "[DONE]", more=False)
+        last = self._chunk({}, self._finish_reason()) | {"overridden": self._reply.overridden}
+        await write(last, *usage, "[DONE]", more=False)
 
     def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
@@ -97,7 +98,8 @@ class Completion:
     def _whole(self) -> Json:
         message = {"role": "assistant", "content": self._reply.text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
-        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": self._usage()}
+        about = {"usage": self._usage(), "overridden": self._reply.overridden}
+        return {**self._head, "object": "chat.completion", "choices": [choice], **about}
 
     def _finish_reason(self) -> str:
         return "length" if self._reply.cut else "stop"

@@ -15,6 +15,7 @@ class Reply:
         self.text = ""
         self.journal: Literal["new", "continued", "carried-over"] = "new"
         self.cut = False
+        self.overridden: list[str] = []
         self.prompt_tokens = 0
         self.completion_tokens = 0
         self._stop = stop
@@ -38,8 +39,9 @@ class Reply:
                 self.end_turn()
                 self.prompt_tokens = event.prompt_tokens or self.prompt_tokens
                 self.completion_tokens += event.generated_tokens
-                for cut in event.cuts:
-                    self._log(f"{cut} was cut at its token limit.")
+                self.overridden += [name for name in event.overridden if name not in self.overridden]
+                for caution in event.cautions:
+                    self._log(caution)
             case Notice(text, warning=True):
                 self._log(text)
 
