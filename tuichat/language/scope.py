@@ -1,23 +1,20 @@
 """How code that a script calls finds the bot that is running: through one context variable."""
 
-from __future__ import annotations
-
 import re
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tuichat import paths
+from tuichat.language.events import Event, Progress
 from tuichat.text import file_text
 
-if TYPE_CHECKING:
-    from tuichat.language.events import Event, Progress
-    from tuichat.language.tools import ToolCaller
+ToolCaller = Callable[..., Coroutine[Any, Any, Any]]  # takes a tool and its bound arguments
 
 BOT_PREFIX = re.compile(r"tuichat_bot_\w+_\d+\b\.?")  # starts the names of a bot's own modules
 
@@ -49,14 +46,21 @@ class Scope:
     files: BotFiles | None = None
     kept: dict[Any, Any] | None = None  # the values of `keep`
     bot: Path | None = None  # its file
-    call_tool: ToolCaller | None = None
+    call_tool: ToolCaller | None = None  # traces, records and approves a call
+    call_inner_effect: ToolCaller | None = None  # takes the effects of a chat that the bot has opened
     on_progress: Callable[[Progress], None] | None = None  # set inside a tool
     emit: Callable[[Event], None] | None = None  # adds an event to the turn's trace
     on_unused: Callable[[str, str, int], None] | None = None  # takes a discarded step's name, file and line
 
 
+@dataclass(frozen=True, eq=False)
+class _OpenChat:
+    folder: Path | None  # of its bot, if that is a function, whose code has no `BOT_PREFIX`
+    withholds_effects: Callable[[], bool]
+
+
 _scope = ContextVar("scope", default=Scope())  # noqa: B039  # it is frozen
-_function_folders: list[Path] = []  # one for each open chat with a function as its bot
+_open_chats: list[_OpenChat] = []
 _thread = threading.local()
 
 
@@ -64,31 +68,32 @@ def current_scope() -> Scope:
     return _scope.get()
 
 
-def has_lost_scope() -> bool:
-    """Is a bot's code running on a thread that it started without its context, as a pool's are?"""
-    if current_scope().files or threading.current_thread() is threading.main_thread():
+def may_be_a_bot() -> bool:
+    """Could a bot have started what is running? A plain thread or a pool's has no scope to say so."""
+    frames = [frame for frame, _ in traceback.walk_stack(None)]
+    if current_scope().files or any(BOT_PREFIX.match(str(one.f_globals.get("__name__"))) for one in frames):
+        return True
+    if threading.current_thread() is threading.main_thread() or hasattr(_thread, "has_opened_chat"):
         return False
-    folders = () if getattr(_thread, "has_opened_chat", False) else tuple(_function_folders)
-    return any(
-        BOT_PREFIX.match(str(frame.f_globals.get("__name__")))
-        or Path(frame.f_code.co_filename).parent in folders
-        for frame, _ in traceback.walk_stack(None)
-        if not frame.f_code.co_filename.startswith("<frozen")
-    )
+    folders = {chat.folder for chat in tuple(_open_chats)}
+    files = (frame.f_code.co_filename for frame in frames)
+    return _withholds_effects() or any(Path(file).parent in folders for file in files if file[:1] != "<")
+
+
+def _withholds_effects() -> bool:
+    return any(chat.withholds_effects() for chat in tuple(_open_chats))
 
 
 @contextmanager
-def function_as_bot(file: Path) -> Iterator[None]:
-    """While its chat is open, the files beside a function count as the bot's code, as a loaded bot's do.
-
-    A thread that opens a chat is the program's own, though, and no bot's.
-    """
-    _thread.has_opened_chat = True
-    _function_folders.append(file.parent)
+def chat_is_open(folder: Path | None, withholds_effects: Callable[[], bool]) -> Iterator[None]:
+    """A thread that opens a chat is the program's own, unless a case or a rerun may have started it."""
+    if not _withholds_effects():
+        _thread.has_opened_chat = True
+    _open_chats.append(chat := _OpenChat(folder, withholds_effects))
     try:
         yield
     finally:
-        _function_folders.remove(file.parent)
+        _open_chats.remove(chat)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import Any, ClassVar, TypeVar, overload
+from typing import Any, ClassVar, NoReturn, TypeVar, overload
 from weakref import WeakSet
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -16,17 +16,13 @@ from pydantic.fields import FieldInfo
 from tuichat.language import callables
 from tuichat.language.errors import ScriptError, ToolError
 from tuichat.language.events import Progress
-from tuichat.language.scope import current_scope, has_lost_scope
+from tuichat.language.scope import ToolCaller, current_scope, may_be_a_bot
 from tuichat.threads import in_thread
 
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
 LISTING = "mcp_tools"  # the name of the tool whose result a server's tools are made from
-
-
-# Traces, records and approves a call for the running bot.
-ToolCaller = Callable[["Tool", inspect.BoundArguments], Coroutine[Any, Any, Any]]
 
 
 class Tool:
@@ -83,19 +79,16 @@ class Tool:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         arguments = self._bind(*args, **kwargs)
-        call_tool = current_scope().call_tool
-        return call_tool(self, arguments) if call_tool else self._call_unhosted(arguments)
+        if call_tool := current_scope().call_tool:
+            return call_tool(self, arguments)
+        return self._call_unhosted(arguments, effect_runner())
 
-    async def _call_unhosted(self, arguments: inspect.BoundArguments) -> Any:
+    async def _call_unhosted(self, arguments: inspect.BoundArguments, run_effect: ToolCaller) -> Any:
         """The call was made outside a turn, but one may be what awaits it."""
         if call_tool := current_scope().call_tool:
             return await call_tool(self, arguments)
-        if not self.read_only and has_lost_scope():
-            raise ToolError(
-                f"{self.name} did not run: this thread cannot ask for approval. "
-                "Use asyncio.gather, or start the thread with asyncio.to_thread."
-            )
-        return await self.run(arguments)
+        run_effect = effect_runner() if run_effect is _run else run_effect
+        return await (_run if self.read_only else run_effect)(self, arguments)
 
     def _bind(self, /, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
         """With every default but a `default_factory`'s, which may differ on replay and so waits for `run`."""
@@ -140,6 +133,22 @@ class Tool:
             if deadline.expired():
                 raise ToolTimeout(f"{self.name} gave no result within {self.timeout:g} seconds") from None
             raise ToolError(f"{self.name} failed: {type(error).__name__}: {error}") from error
+
+
+def effect_runner() -> ToolCaller:
+    """Who has the last word on an effect that starts here: the bot that opened this chat, if one did."""
+    return current_scope().call_inner_effect or (_refuse if may_be_a_bot() else _run)
+
+
+async def _run(tool: Tool, arguments: inspect.BoundArguments) -> Any:
+    return await tool.run(arguments)
+
+
+async def _refuse(tool: Tool, arguments: inspect.BoundArguments) -> NoReturn:
+    raise ToolError(
+        f"{tool.name} did not run: code outside a turn, or on a plain thread, cannot ask for approval. "
+        "Call it during a turn, and start threads with asyncio.to_thread."
+    )
 
 
 class _BoundTool(Tool):

@@ -19,15 +19,18 @@ class Approvals:
         self._run = run
         self._asking = asyncio.Lock()
 
-    async def require(self, tool: Tool, call: ToolRecord, outermost: ToolRecord) -> None:
-        """Returns if the call may go ahead. Each effect is asked about for itself, however deep it is."""
-        self._check_stubs(tool)
+    async def require(self, tool: Tool, call: ToolRecord, outermost: ToolRecord, is_approved: bool) -> None:
+        """Returns if the call may go ahead. Each effect is asked about for itself, however deep it is.
+
+        One that `is_approved` already is asked about only if it may be a repeat.
+        """
+        self.check_stubs(tool)
         if tool.read_only:
             return
         async with self._asking:
             approved = self._run.journal.approved
             caution = self._caution(call, outermost)
-            if not caution and (not tool.confirm or tool.approval_key in approved):
+            if not caution and (is_approved or not tool.confirm or tool.approval_key in approved):
                 return
             try:
                 verdict = await self._config.ask(Approval(tool.name, call.arguments, caution))
@@ -52,7 +55,7 @@ class Approvals:
             return f"An earlier try at this turn already ran {ran[-1].name}."
         return f"A case or a rerun withheld {earlier[-1].name}. It may have run before." if earlier else None
 
-    def _check_stubs(self, tool: Tool) -> None:
+    def check_stubs(self, tool: Tool) -> None:
         """A stub whose name fits no tool may have been meant for this one."""
         stubs, namespace = self._config.stubs, self._run.script.namespace
         if not stubs or tool.name in stubs or tool.name == LISTING:  # its tools do not exist yet

@@ -7,14 +7,18 @@ Invariants:
   ends the same way on replay.
 - A task can call tools only during the turn, and the branch, that started it.
 - No effect runs in a branch, however deep in other tools it is.
+- The effects of a chat that the bot opens pass through here too, so a stand-in withholds them.
+- The journal and approvals are touched only on the turn's own event loop.
 """
 
 import asyncio
 import inspect
 import math
 import sys
+import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import Context, copy_context
 from dataclasses import replace
 from functools import partial
 from types import FrameType
@@ -23,10 +27,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from tuichat.journal.records import Failure, ToolRecord
-from tuichat.language.errors import ToolError
+from tuichat.language.errors import Denied, ToolError
 from tuichat.language.events import Progress, ToolStarted
 from tuichat.language.scope import current_scope, in_scope
-from tuichat.language.tools import SchemaTool, Tool
+from tuichat.language.tools import SchemaTool, Tool, effect_runner
 from tuichat.runtime import trace
 from tuichat.runtime.approval import Approvals
 from tuichat.runtime.branch import Branch
@@ -36,6 +40,7 @@ from tuichat.runtime.tracebacks import tool_frames
 from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
 
 GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call
+BLOCKED_SECONDS = 3.0  # how long a call from a thread waits for an event loop that does not turn
 
 
 class NoResult(ToolError):
@@ -49,6 +54,9 @@ class ToolHost:
         self.config = config
         self.run = run
         self.approvals = Approvals(config, run)
+        self.stand_in = config.stand_in()  # for good: what a rerun starts may outlive the rerun
+        self.loop = asyncio.get_running_loop()
+        self._run_effect = effect_runner()
         self._queue = run.results
         self._running: dict[int, Resolved[ToolRecord]] = {}
         self._is_finishing = False
@@ -58,7 +66,47 @@ class ToolHost:
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code.co_filename != str(self.run.script.path):
             frame = frame.f_back
-        return self._call(tool, arguments, branch, frame.f_lineno if frame else None)
+        call = partial(self._call, tool, arguments, branch, frame.f_lineno if frame else None)
+        return self.on_own_loop(tool, call, copy_context())
+
+    async def on_own_loop(self, tool: Tool, work: Callable[[], Awaitable[Any]], context: Context) -> Any:
+        """Awaits `work` on the turn's event loop. A thread that the loop itself waits for is refused."""
+        if asyncio.get_running_loop() is self.loop:
+            return await work()
+        is_wanted, has_turned = True, threading.Event()
+
+        async def if_wanted() -> Any:
+            return await work() if is_wanted else None
+
+        result = asyncio.wrap_future(context.run(asyncio.run_coroutine_threadsafe, if_wanted(), self.loop))
+        try:
+            while True:
+                has_turned.clear()
+                self.loop.call_soon_threadsafe(has_turned.set)
+                await asyncio.wait([result], timeout=min(tool.timeout, BLOCKED_SECONDS))
+                if result.done():
+                    return result.result()
+                if not has_turned.is_set():
+                    raise ToolError(
+                        f"{tool.name} was called on a thread while the bot blocked the event loop. "
+                        "Await the thread with asyncio.to_thread, or the calls with asyncio.gather."
+                    )
+        finally:
+            is_wanted = False
+            result.cancel()
+
+    async def run_tool(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
+        """Runs a call that this chat has permitted."""
+        stub = self.config.stubs.get(tool.name)
+        return await (
+            tool.run(arguments, stub) if stub or tool.read_only else self._run_effect(tool, arguments)
+        )
+
+    async def call_unrecorded(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
+        """An effect of a chat that the script opened outside any tool, and so opens again on replay."""
+        if self.stand_in or self.run.mode is not Mode.LIVE:
+            raise Denied(f"{tool.name} did not run: no effect does in a case, a rerun or a replay.")
+        return await self._run_effect(tool, arguments)
 
     async def finish(self) -> None:
         """The script has reached its `listen`. Calls that are still running go on, and are marked as late."""
@@ -146,7 +194,12 @@ class _LiveCall:
         self._line = line
         self._run = host.run
         self._step = step
-        self._loop = asyncio.get_running_loop()
+        self._scope = replace(
+            current_scope(),
+            call_tool=self.call,
+            call_inner_effect=partial(self.call, is_approved=True),  # by the inner chat
+            on_progress=self.report,
+        )
         self._reported = False
         self._is_over = False
 
@@ -159,8 +212,8 @@ class _LiveCall:
                 return
             await self._permit(tool, step.record)
             started = time.perf_counter()
-            with in_scope(replace(current_scope(), call_tool=self.call, on_progress=self.report)):
-                value = await tool.run(arguments, self._host.config.stubs.get(tool.name))
+            with in_scope(self._scope):
+                value = await self._host.run_tool(tool, arguments)
             run.update(step, finished=True, result=recorded_result(tool, value))
         except ToolError as error:
             frames = tool_frames(error, run.script.path)
@@ -175,9 +228,11 @@ class _LiveCall:
 
     def _stand_in(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
         """A kept result, if the chat has one. Marks an effect that is answered or refused as withheld."""
+        if not self._host.stand_in:
+            return None
         is_withheld = not tool.read_only
         try:
-            kept = self._host.config.stand_in(tool, call)
+            kept = self._host.stand_in(tool, call)
             is_withheld &= kept is not None
             return kept
         finally:
@@ -187,12 +242,12 @@ class _LiveCall:
                     inside += ((call.name, call.arguments),)
                 self._run.update(self._step, withheld=True, withheld_inside=inside)
 
-    async def _permit(self, tool: Tool, call: ToolRecord) -> None:
+    async def _permit(self, tool: Tool, call: ToolRecord, is_approved: bool = False) -> None:
         """Returns once the call may run and, if it is an effect, is saved as one."""
         run, step = self._run, self._step
         self._refuse_if_over(tool)
         _refuse_effect_in_branch(run, tool, step.record, self._line)
-        await self._host.approvals.require(tool, call, step.record)
+        await self._host.approvals.require(tool, call, step.record, is_approved)
         self._refuse_if_over(tool)
         if not tool.read_only and not run.record(step).effect:
             run.update(step, effect=True)
@@ -206,21 +261,25 @@ class _LiveCall:
         if not tool.read_only and (self._is_over or self._run.over.is_set() or self._run.has_failed):
             raise ToolError(f"{tool.name} did not run: its turn is over.")
 
-    async def call(self, tool: Tool, arguments: inspect.BoundArguments) -> Any:
+    async def call(self, tool: Tool, arguments: inspect.BoundArguments, is_approved: bool = False) -> Any:
+        """A call from inside this one, on any thread."""
+        host = self._host
         call = ToolRecord(tool.name, recorded_arguments(arguments))
         if kept := self._stand_in(tool, call):
             if kept.failure:
                 raise kept.failure.error(self._run.script.namespace)
             return result_value(tool, kept.result)
-        # A sync tool may have started a loop of its own, but approvals and the journal live on this one.
-        permit = self._permit(tool, call)
-        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(permit, self._loop))
-        return await tool.run(arguments, self._host.config.stubs.get(tool.name))
+        if not tool.read_only:
+            await host.on_own_loop(tool, partial(self._permit, tool, call, is_approved), copy_context())
+        elif host.config.stubs:
+            host.loop.call_soon_threadsafe(host.approvals.check_stubs, tool)
+        with in_scope(current_scope() if current_scope().call_tool else self._scope):  # a pool's has none
+            return await host.run_tool(tool, arguments)
 
     def report(self, progress: Progress) -> None:
         if not self._is_over:
             self._reported = True
-            self._loop.call_soon_threadsafe(lambda: None if self._is_over else self._run.emit(progress))
+            self._host.loop.call_soon_threadsafe(lambda: None if self._is_over else self._run.emit(progress))
 
 
 def _refuse_effect_in_branch(run: TurnRun, tool: Tool, outermost: ToolRecord, line: int | None) -> None:

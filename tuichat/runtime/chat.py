@@ -24,7 +24,7 @@ from tuichat.language.errors import ChatEnded, Denied, ModelError, ScriptError, 
 from tuichat.language.events import Approval, Event, ModelReady, Notice, Rebuilt
 from tuichat.language.generation import ModelOptions, Span
 from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaults
-from tuichat.language.scope import BotFiles, function_as_bot
+from tuichat.language.scope import BotFiles, chat_is_open
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.config import Approver, Config, StandIn
@@ -78,9 +78,10 @@ class Chat:
             approve,
             tools or {},
             inspect,
-            lambda tool, call: self.stand_in(tool, call) if self.stand_in else None,
+            lambda: self.stand_in,
         )
-        self.stand_in: StandIn | None = None  # set while a case runs, so that no effect does
+        # Set for a case or a rerun. It decides on every effect of the bot and of all that the bot starts.
+        self.stand_in: StandIn | None = None
         self._bot = bot
         self._saves, self._resume = history or resume is not None, resume
         self._journal = Journal(past)
@@ -130,8 +131,8 @@ class Chat:
             if not self._resume:
                 history.start(self._journal)
                 self._cleanup.callback(history.release, self._journal)
-        if script.source is None:
-            self._cleanup.enter_context(function_as_bot(script.path))
+        folder = script.path.parent if script.source is None else None
+        self._cleanup.enter_context(chat_is_open(folder, lambda: self.stand_in is not None))
         self._script = script
         self._cleanup.push_async_callback(self._close_interpreter)
 

@@ -28,7 +28,7 @@ class Config:
     approve: Approver | None
     stubs: Mapping[str, Callable[..., Any]]
     inspect: bool
-    stand_in: StandIn
+    stand_in: Callable[[], StandIn | None]  # gives the chat's, as it is now
 
     def defaults_for(self, model: Model, is_free_text: bool = True) -> HoleOptions:
         """A hole's own options go before these: the chat's, then the model's."""

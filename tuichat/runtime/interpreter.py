@@ -60,16 +60,16 @@ class Interpreter:
     async def advance(self, run: TurnRun) -> None:
         """Runs one turn: gives the script the message, and steps it to its next `listen`."""
         try:
-            await run.supervise(partial(self._run_turn, run), self._context)
+            host = ToolHost(self._config, run)  # here, in the scope of whoever sent the message
+            await run.supervise(partial(self._run_turn, run, host), self._context)
         except BaseException:
             await self.close()
             raise
 
-    async def _run_turn(self, run: TurnRun) -> None:
+    async def _run_turn(self, run: TurnRun, host: ToolHost) -> None:
         message, listening, self.listening = run.turn.message, self.listening, None
         self.transcript.chat = self.transcript.chat or run.turn.id
-        host, main = ToolHost(self._config, run), Branch(run.outcome, hidden=run.hidden)
-        stepper = Stepper(host, main, self._stack)
+        stepper = Stepper(host, Branch(run.outcome, hidden=run.hidden), self._stack)
         if message is not None:
             if listening is None:
                 run.diverge("the bot has already returned")
@@ -77,7 +77,8 @@ class Interpreter:
             if listening.add:
                 stepper.add(Part("user", message, heard=True))
         on_unused = None if run.mode is Mode.REPLAY else self._report_unused
-        with in_scope(replace(self.script.namespace.scope, emit=run.emit, on_unused=on_unused)):
+        scope = replace(self.script.namespace.scope, call_inner_effect=host.call_unrecorded)
+        with in_scope(replace(scope, emit=run.emit, on_unused=on_unused)):
             reached = await stepper.run(message)
         self.listening = reached if self._stack else None
         await host.finish()
