@@ -1,4 +1,5 @@
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -8,7 +9,7 @@ from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from tests.support.masks import sample
 from tuichat.language.errors import ConstraintError, ShapeError
@@ -186,3 +187,24 @@ class Opaque:
 def test_refusals(build, message):
     with pytest.raises(ShapeError, match=message):
         build()
+
+
+@dataclass(frozen=True)
+class Party:
+    tables: tuple[Iterable[Tree], ...]
+
+
+def test_an_iterable_can_be_read_twice():
+    """A hole's `check` reads it before the script does."""
+    trees = as_shape(Iterable[Tree]).parse('[{"size": 1}, {"size": 2}]')
+    assert list(trees) == list(trees) == [Tree(size=1), Tree(size=2)]
+    parties = as_shape(dict[str, Party]).parse('{"a": {"tables": [[{"size": 1}]]}}')
+    assert parties == {"a": Party(([Tree(size=1)],))}
+
+
+def test_the_items_of_an_iterable_are_validated_at_once():
+    def never(value):
+        raise ValueError("never")
+
+    with pytest.raises(ConstraintError, match="never"):
+        as_shape(Iterable[Annotated[int, AfterValidator(never)]]).parse("[1]")

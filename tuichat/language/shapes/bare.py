@@ -141,5 +141,11 @@ class TypedText(TextShape):
     def parse(self, text: str) -> Any:
         return self.typed.parse(self.normalize(text))
 
+    def write(self, value: Any) -> str:
+        """Without quotes, unless it would then be read as another value."""
+        written = self.typed.write(value)
+        text = json.loads(written)
+        return text if text and self.accepts(text) and self.normalize(text) == written else written
+
     def describe(self) -> str:
         return f"{self.wording}."

@@ -7,10 +7,12 @@ from typing import Any, Generic, TypeVar
 
 from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.fingerprints import compared_fields, fingerprint
-from tuichat.language.shapes.errors import misfit, not_text, refusing
+from tuichat.language.shapes.errors import brief, misfit, not_text, refusing
 from tuichat.language.shapes.spellings import Reader
+from tuichat.language.shapes.writing import unpacked, written_as
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Either, Expression, Text
+from tuichat.masks.json.escapes import standard_json
 
 T = TypeVar("T")
 
@@ -26,6 +28,15 @@ def listed_texts(expression: Expression) -> list[str]:
     parts = expression.parts if isinstance(expression, Either) else [expression]
     texts = [part.text for part in parts if isinstance(part, Text)]
     return texts if len(texts) == len(parts) else []
+
+
+def _bare_text(value: Any) -> str:
+    data = unpacked(value)
+    return str(data) if isinstance(data, str | dict | list) else standard_json(data)
+
+
+def _is_same_number(text: str, read: Any) -> bool:
+    return isinstance(read, float) and float(text) == read
 
 
 class Shape(ABC, Generic[T]):
@@ -86,6 +97,28 @@ class Shape(ABC, Generic[T]):
     @abstractmethod
     def parse(self, text: str) -> T:
         """The value of `text`, or `ConstraintError` saying why. Trusts no mask: servers may have none."""
+
+    def write(self, value: Any) -> str:
+        """The standard text that the mask takes and that parses to `value`, or `ConstraintError` saying why
+        there is none. `value` is the Python value, or JSON data as a case holds it.
+
+        This one is for a bare value.
+        """
+        text = self.normalize(_bare_text(value))
+        if not self.accepts(text):  # it may be the name of an Enum's member
+            meanings = [(one, self.parse(one)) for one in self.options.values() if self.accepts(one)]
+            text = _bare_text(written_as(meanings, value))
+        read = self.parse(text)
+        standard = _bare_text(read)
+        if text not in self.options and text != standard and not _is_same_number(text, read):
+            raise misfit(value, self, f"it would be read as {brief(read)}")
+        return text if text in self.options else self._require_match(standard)
+
+    def _write_text(self, value: Any) -> str:
+        """`write`, for a shape whose value is its text."""
+        if not isinstance(text := unpacked(value), str):
+            raise misfit(value, self, "it is not text")
+        return self._require_match(str(text))
 
     def normalize(self, text: str) -> str:
         """The standard spelling of a text that fits, which is what the user is shown."""

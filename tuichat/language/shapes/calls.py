@@ -12,13 +12,13 @@ from pydantic.fields import FieldInfo
 from tuichat.language.errors import ShapeError
 from tuichat.language.generation import NO_CALL_HINT, ToolSpec
 from tuichat.language.shapes.base import REMEMBERED
-from tuichat.language.shapes.errors import brief
+from tuichat.language.shapes.errors import brief, misfit
 from tuichat.language.shapes.schemas import SchemaShape, closed_object, schema_text
 from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of, validating
 from tuichat.language.shapes.typed.sketch import Sketch
 from tuichat.language.shapes.typed.value_writer import SchemaNote
 from tuichat.language.tools import Call, SchemaTool, Tool, told_apart
-from tuichat.masks.json.keywords import NOTES, subschemas
+from tuichat.masks.json.keywords import NOTES, Omit, subschemas
 
 
 class Signature:
@@ -30,6 +30,10 @@ class Signature:
 
     def read(self, arguments: Any) -> Call:
         return Call(self.tool.name, arguments, self.tool)
+
+    def written(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Under the keys that a model writes."""
+        return arguments
 
     def describe(self) -> str:
         sketch = Sketch(self.schema, self.notes)
@@ -72,6 +76,7 @@ class TypedSignature(Signature):
         except UNFIT as error:
             reason = reason_of(error)
             raise ShapeError(f"A model cannot call {tool.name} ({reason}): give it JSON-like types") from None
+        self._keys = {name: fields[key][1].alias for key, name in self._names.items()}
         super().__init__(tool, self.typed.source, self.typed.notes)
         self.schema.pop("title", None)
 
@@ -93,6 +98,9 @@ class TypedSignature(Signature):
         given = {self._names[key]: value for key, value in values if key in values.model_fields_set}
         return Call(self.tool.name, given, self.tool)
 
+    def written(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {self._keys.get(name, name): value for name, value in arguments.items()}
+
 
 @lru_cache(maxsize=REMEMBERED)
 def signature_of(tool: Tool) -> Signature:
@@ -112,6 +120,18 @@ class CallShape(SchemaShape):
         value = self.noted.read(self.normalize(text))
         with validating(text, self):
             return value and self.signatures[value["function"]].read(value["arguments"])
+
+    def _arranged(self, value: Any, omit: Omit) -> Any:
+        if value is None:
+            return None
+        call = vars(value) if isinstance(value, Call) else value if isinstance(value, dict) else {}
+        name, arguments = call.get("name", call.get("function")), call.get("arguments", {})
+        if not isinstance(name, str) or name not in self.signatures or not isinstance(arguments, dict):
+            tools = " or ".join(self.signatures)
+            raise misfit(value, self, f'a call is {{"name": {tools}, "arguments": {{...}}}}')
+        signature = self.signatures[name]
+        written = {"function": name, "arguments": signature.written(arguments)}
+        return _noted((signature,), False, self.source, "function", "arguments").arranged(written, omit)
 
     def describe(self) -> str:
         tools = "\n\n".join(signature.describe() for signature in self.signatures.values())

@@ -23,7 +23,7 @@ def refusing(what: object) -> Iterator[None]:
         raise ShapeError(f"{what}: {error}") from None
 
 
-def misfit(text: str, shape: object, reason: str = "") -> ConstraintError:
+def misfit(text: object, shape: object, reason: str = "") -> ConstraintError:
     return ConstraintError(f"{brief(text)} does not fit {shape!r}" + (f": {reason}" if reason else ""))
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import REMEMBERED, Shape
@@ -25,6 +26,9 @@ class GrammarShape(Shape[str]):
 
     def parse(self, text: str) -> str:
         return self._require_match(text)
+
+    def write(self, value: Any) -> str:
+        return self._write_text(value)
 
     def describe(self) -> str:
         return f"Text that follows this grammar:\n{self.text.strip()}"

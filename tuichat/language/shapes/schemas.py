@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuichat.language.errors import ShapeError
+from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.shapes.base import REMEMBERED, Shape
 from tuichat.language.shapes.errors import brief, misfit, read_source, refusing
 from tuichat.language.shapes.json_text import one_line, ungrouped, with_plain_tokens
+from tuichat.language.shapes.writing import is_kept, unpacked
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
-from tuichat.masks.json.keywords import Content
+from tuichat.masks.json.escapes import standard_json
+from tuichat.masks.json.keywords import Content, Omit
 from tuichat.masks.limits import MAX_JSON_NESTING
 
 if TYPE_CHECKING:
@@ -35,6 +38,29 @@ class SchemaShape(Shape[Any]):
 
     def parse(self, text: str) -> Any:
         return json.loads(self.normalize(text))
+
+    def write(self, value: Any) -> str:
+        try:
+            *shorter, given = (self._arranged(value, omit) for omit in Omit)
+        except MaskError as error:
+            raise misfit(value, self, str(error)) from None
+        except RecursionError:
+            raise misfit(value, self, f"its nesting is past the limit of {MAX_JSON_NESTING}") from None
+        # Defaults are left out, unless the value then comes back as another.
+        for data in shorter:
+            with suppress(ConstraintError):
+                return self._read_back(standard_json(data), given)
+        return self._read_back(standard_json(given), given)
+
+    def _read_back(self, text: str, given: Any) -> str:
+        read = self.parse(text)
+        with suppress(MaskError):
+            if is_kept(given, self._arranged(read, Omit.NONE)):
+                return self._require_match(text)
+        raise misfit(text, self, f"it would be read as {brief(read)}")
+
+    def _arranged(self, value: Any, omit: Omit) -> Any:
+        return self.compiled.arranged(value, lambda one, notes: unpacked(one), omit)
 
     def normalize(self, text: str) -> str:
         """Also checks it against the schema."""

@@ -14,6 +14,7 @@ from tuichat.language.fingerprints import fingerprint
 from tuichat.language.shapes.base import MOST_OPTIONS, REMEMBERED, Shape, listed_texts
 from tuichat.language.shapes.errors import brief, not_text, refusing
 from tuichat.language.shapes.spellings import Reader, Words
+from tuichat.language.shapes.writing import written_as
 from tuichat.masks import prose
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import (
@@ -69,6 +70,9 @@ class TextShape(Shape[str]):
     def parse(self, text: str) -> str:
         return self._require_match(text)
 
+    def write(self, value: Any) -> str:
+        return self._write_text(value)
+
     def describe(self) -> str:
         return f"Text that {self.wording}."
 
@@ -97,6 +101,9 @@ class MappedChoice(TextShape):
     def parse(self, text: str) -> Any:
         key = super().parse(text)
         return self.values.get(key, key)
+
+    def write(self, value: Any) -> str:
+        return super().write(written_as(list(self.values.items()), value))
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         """On a field, its values pass as they are, whatever type is declared."""

@@ -17,15 +17,15 @@ def array(builder: Builder, variant: Variant) -> Expression:
         return NOTHING
     placed = max((len(_layout(part.schema)[0]) for part in variant), default=0)
     if any(values_of(variant, "uniqueItems")) and not placed and low <= 1 and high is None:
-        distinct = _distinct(builder, _parts_at(builder, variant, 0), at_least_one=low == 1)
+        distinct = _distinct(builder, parts_at(builder, variant, 0), at_least_one=low == 1)
         if distinct is not None:
             return within("[]", distinct)
     placed = max(placed, 1)  # the first item has no comma, so it always has a place of its own
     placed = placed if high is None else min(placed, high)
-    later = chain(COMMA, item(builder.value(_parts_at(builder, variant, placed))))
+    later = chain(COMMA, item(builder.value(parts_at(builder, variant, placed))))
     items = repeat(later, max(low - placed, 0), None if high is None else high - placed)
     for index in reversed(range(placed)):
-        one = item(builder.value(_parts_at(builder, variant, index)))
+        one = item(builder.value(parts_at(builder, variant, index)))
         items = chain(COMMA if index else EMPTY, one, items)
         items = builder.named(items) if index < low else optional(builder.named(items))
     return within("[]", items)
@@ -38,7 +38,7 @@ def _layout(schema: dict[str, Any]) -> tuple[list[Any], Any]:
     return schema.get("prefixItems", []), schema.get("items", True)
 
 
-def _parts_at(builder: Builder, variant: Variant, index: int) -> list[Subschema]:
+def parts_at(builder: Builder, variant: Variant, index: int) -> list[Subschema]:
     parts = []
     for part in variant:
         firsts, rest = _layout(part.schema)

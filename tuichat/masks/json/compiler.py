@@ -38,7 +38,7 @@ def compile_schema(builder: Builder) -> Grammar:
 def _values(builder: Builder, variant: Variant) -> list[Expression]:
     if (listed := builder.listed(variant)) is not None:
         return [builder.constant(value) for value in listed]
-    types = _types(variant, guess=not builder.exact)
+    types = types_of(variant, guess=not builder.exact)
     makers: dict[str, Callable[[], Expression]] = {
         "string": lambda: lexeme(quoted(string_content(variant))),
         "integer": lambda: lexeme(number(variant, "number" not in types, builder.exact)),
@@ -50,7 +50,7 @@ def _values(builder: Builder, variant: Variant) -> list[Expression]:
     return [make() for kind, make in makers.items() if kind in types]
 
 
-def _types(variant: Variant, guess: bool) -> set[str]:
+def types_of(variant: Variant, guess: bool) -> set[str]:
     """With `guess`, a schema that has `properties` but no `type` is taken to want an object, and so on."""
     types = set(TYPES)
     named = [{kinds} if isinstance(kinds, str) else set(kinds) for kinds in values_of(variant, "type")]

@@ -1,7 +1,9 @@
-"""How the content of a JSON string is written between its quotes."""
+"""How JSON is written: the standard text of a value, and the content of a string between its quotes."""
 
 import json
+from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
 from tuichat.masks.charsets import Ranges, common, holds, normalized
 from tuichat.masks.constraint import Constraint
@@ -34,6 +36,17 @@ _WIDE_ESCAPE = (
     r"\\u(?ai:00[89a-f][0-9a-f]|0[1-9a-f][0-9a-f]{2}|[1-9a-cef][0-9a-f]{3}|d[0-7][0-9a-f]{2})"
     r"|\\u(?ai:d[89ab][0-9a-f]{2})\\u(?ai:d[c-f][0-9a-f]{2})"
 )
+
+
+def standard_json(data: Any) -> str:
+    """On one line, with no exponent and no escape that is not needed. A `Decimal` keeps its digits."""
+    if isinstance(data, dict):
+        return "{" + ", ".join(f"{standard_json(key)}: {standard_json(data[key])}" for key in data) + "}"
+    if isinstance(data, list):
+        return "[" + ", ".join(map(standard_json, data)) + "]"
+    if isinstance(data, float):
+        return standard_json(Decimal(repr(data))).removesuffix(".0")
+    return format(data, "f") if isinstance(data, Decimal) else json.dumps(data, ensure_ascii=False)
 
 
 def quoted(content: Expression) -> Expression:

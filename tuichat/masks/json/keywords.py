@@ -1,6 +1,7 @@
 """Where a schema keeps its subschemas, and the keywords that are tuichat's own."""
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from tuichat.masks.expressions import Expression
@@ -18,6 +19,18 @@ class Content(NamedTuple):
 
     expression: Expression
     wording: str
+
+
+class Members(list[Any]):
+    """The items of a set, which are written in sorted order."""
+
+
+class Omit(Enum):
+    """Which optional properties a written value leaves out, from the most to the fewest."""
+
+    EMPTY = auto()  # also those with no stated default: that of a `default_factory` is mostly empty
+    DEFAULTS = auto()
+    NONE = auto()
 
 
 def children(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -27,23 +27,19 @@ _NULL = Lexeme(Text("null"))  # for an optional property, read as leaving it out
 
 
 def object_(builder: Builder, variant: Variant) -> Expression:
-    required = dict.fromkeys(name for names in values_of(variant, "required") for name in names)
-    listed = [*dict.fromkeys(name for names in values_of(variant, "properties") for name in names) | required]
+    required = {name for names in values_of(variant, "required") for name in names}
+    listed = listed_names(variant)
     low, high = counts(variant, "Properties")
-    extra = _extra_member(builder, variant, listed, wanted=low > len(listed))
+    extra = extra_member(builder, variant, listed)
     if (high is not None and high < max(low, len(required))) or (extra == NOTHING and low > len(listed)):
         return NOTHING
     if not listed:
         return within("{}", separated(extra, COMMA, low, high))
     needed, others = [], []
     for name in listed:
-        parts = _parts_named(builder, variant, name)
+        parts = parts_named(builder, variant, name)
         value = builder.value(parts)
-        if (
-            name in required
-            or (extra == NOTHING and low == len(listed))
-            or _is_always_written(builder, parts)
-        ):
+        if name in required or (extra == NOTHING and low == len(listed)) or is_always_written(builder, parts):
             needed.append(member(key_named(name), value))
         elif value != NOTHING:
             # A model that has begun a key and has nothing to say would otherwise have to invent a value.
@@ -52,7 +48,12 @@ def object_(builder: Builder, variant: Variant) -> Expression:
     return within("{}", members)
 
 
-def _parts_named(builder: Builder, variant: Variant, name: str) -> list[Subschema]:
+def listed_names(variant: Variant) -> list[str]:
+    lists = values_of(variant, "properties") + values_of(variant, "required")
+    return list(dict.fromkeys(name for names in lists for name in names))
+
+
+def parts_named(builder: Builder, variant: Variant, name: str) -> list[Subschema]:
     document, found = builder.document, []
     for part in variant:
         schema = part.schema
@@ -64,13 +65,13 @@ def _parts_named(builder: Builder, variant: Variant, name: str) -> list[Subschem
     return found + [part._replace(schema=False) for part in naming if not document.allows(part, name)]
 
 
-def _is_always_written(builder: Builder, parts: list[Subschema]) -> bool:
+def is_always_written(builder: Builder, parts: list[Subschema]) -> bool:
     """A `const` property is what tells one kind of object from another."""
     variants = [] if builder.exact else builder.variants.of(parts)
     return len(variants) == 1 and bool(values_of(variants[0], "const") and builder.listed(variants[0]))
 
 
-def _extra_member(builder: Builder, variant: Variant, listed: list[str], wanted: bool) -> Expression:
+def extra_member(builder: Builder, variant: Variant, listed: list[str]) -> Expression:
     """A member whose key is not listed."""
     keys = unmatched = both(negated(either(*map(literal, listed))), _keys(builder, variant))
     plain = [part for part in variant if "patternProperties" not in part.schema]
@@ -81,7 +82,7 @@ def _extra_member(builder: Builder, variant: Variant, listed: list[str], wanted:
             parts = [builder.document.inside(part, schema), *builder.under(plain, "additionalProperties")]
             options.append((both(keys, matching), builder.value(parts)))
             unmatched = both(unmatched, negated(matching)) if precise else unmatched
-    if builder.exact or wanted or not _is_silent_on_others(variant):
+    if builder.exact or counts(variant, "Properties")[0] > len(listed) or not _is_silent_on_others(variant):
         options.append((unmatched, builder.value(builder.under(variant, "additionalProperties"))))
     return either(*(member(lexeme(quoted(key)), value) for key, value in options if value != NOTHING))
 

@@ -14,10 +14,11 @@ from tuichat.masks.expressions import NOTHING, Expression, either, literal
 from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.compiler import compile_schema
 from tuichat.masks.json.document import Document, Subschema, read_json
-from tuichat.masks.json.keywords import NOTES, Content, subschemas
+from tuichat.masks.json.keywords import NOTES, Content, Omit, subschemas
 from tuichat.masks.json.scalars import number
 from tuichat.masks.json.strings import string_content
 from tuichat.masks.json.variants import values_of
+from tuichat.masks.json.writer import Unpack, Writer
 
 _JOINING = {"allOf", "if", "dependencies", "dependentSchemas"}
 
@@ -57,6 +58,11 @@ class CompiledSchema:
                 raise refusal from None
             return absent
         return set()
+
+    def arranged(self, value: Any, unpack: Unpack, omit: Omit) -> Any:
+        """`value` as JSON data, in the order that the mask wants."""
+        writer = Writer(Builder(self._document, self.is_exact), unpack, omit)
+        return writer.arranged([self._document.root], value)
 
     def single(self) -> Single | None:
         """For a schema in which each subschema has at most one `type`, as Pydantic writes them."""

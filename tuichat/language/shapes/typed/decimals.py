@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from decimal import Decimal
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
@@ -30,6 +31,13 @@ def decimal_schema(core: Mapping[str, Any]) -> dict[str, Any]:
     if len(sizes) == 1 and not sizes[0].keys() & schema.keys():
         return schema | sizes[0]
     return schema | ({"anyOf": [{"type": "number"} | size for size in sizes]} if sizes else {})
+
+
+def written(value: Any) -> Any:
+    """JSON data holds a `Decimal` as text."""
+    with suppress(InvalidOperation):
+        return Decimal(value) if isinstance(value, str) else value
+    return value
 
 
 def wording(core: Mapping[str, Any]) -> list[str]:

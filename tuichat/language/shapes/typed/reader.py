@@ -1,20 +1,23 @@
 """A type, with its JSON Schema and the way from JSON text to an instance."""
 
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from datetime import date
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaError, to_json
 
 from tuichat.language.shapes.errors import misfit, refusing
 from tuichat.language.shapes.schemas import compiled
 from tuichat.language.shapes.typed.schema_writer import SchemaWriter
 from tuichat.language.shapes.typed.value_writer import SchemaNote
-from tuichat.masks.json.keywords import Content
+from tuichat.language.shapes.writing import unpacked
+from tuichat.masks.json.keywords import Content, Omit
 
 if TYPE_CHECKING:
     from tuichat.masks.json.schema import CompiledSchema
@@ -44,13 +47,34 @@ class TypeSchema:
         self.source = writer.write(self.adapter.core_schema)
         self.notes = writer.notes
         self._reads_python = writer.reads_python
+        self._has_iterators = writer.has_iterators
         self._by_name = writer.reads_names or None
 
     def instance(self, value: Any) -> Any:
         """From what `Noted.read` gives. Raises `ValidationError`."""
         if self._reads_python:  # the schema has checked the types, so nothing is lost by being lax
-            return self.adapter.validate_python(value, strict=False, by_name=self._by_name)
-        return self.adapter.validate_json(to_json(value), by_name=self._by_name)
+            found = self.adapter.validate_python(value, strict=False, by_name=self._by_name)
+        else:
+            found = self.adapter.validate_json(to_json(value), by_name=self._by_name)
+        return _with_lists(found) if self._has_iterators else found
+
+
+def _with_lists(value: Any) -> Any:
+    """With a list for each of Pydantic's iterators, which validate late and can be read only once."""
+    if type(value).__name__ == "ValidatorIterator":
+        return [_with_lists(one) for one in value]
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", type(value))(map(_with_lists, value))
+    if isinstance(value, dict | list | deque):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            value[key] = _with_lists(value[key])
+    elif isinstance(value, BaseModel):
+        _with_lists(vars(value))
+    elif is_dataclass(value):
+        for one in fields(value):
+            if hasattr(value, one.name):
+                object.__setattr__(value, one.name, _with_lists(getattr(value, one.name)))  # it may be frozen
+    return value
 
 
 class Noted:
@@ -74,6 +98,16 @@ class Noted:
                 if note.content
             )
         return compiled(self._text, False, self._place, contents)
+
+    def arranged(self, value: Any, omit: Omit) -> Any:
+        """The inverse of `read`."""
+
+        def unpack(part: Any, keys: list[str]) -> Any:
+            for write in filter(None, (self.notes[key].write for key in keys)):
+                part = write(part)
+            return unpacked(part)
+
+        return self.compile().arranged(value, unpack, omit)
 
     def read(self, text: str) -> Any:
         """The value of a text that fits, with each part as its note reads it."""

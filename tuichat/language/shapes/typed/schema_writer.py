@@ -9,11 +9,13 @@ from pydantic.json_schema import JsonSchemaValue
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.typed.value_writer import SchemaNote, ValueWriter, without
-from tuichat.masks.json.keywords import NOTES, subschemas
+from tuichat.language.shapes.writing import unpacked
+from tuichat.masks.json.keywords import NOTES, Members, subschemas
 from tuichat.masks.numbers import decimals as numbers
 from tuichat.masks.numbers import integers
 
 _MAX_KEYS = 64  # listed keys that a mask can keep from coming twice
+_UNWRITTEN = object()  # in place of the key of a field that no model writes, such as a computed one
 
 
 class SchemaWriter(ValueWriter):
@@ -22,6 +24,7 @@ class SchemaWriter(ValueWriter):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}
 
     reads_names = False  # some alias is a path, so its field is written under its name
+    has_iterators = False  # Pydantic reads an `Iterable` lazily
     _has_before_validator = False
 
     def write(self, core: Any) -> JsonSchemaValue:
@@ -51,9 +54,7 @@ class SchemaWriter(ValueWriter):
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         alias = schema.get("validation_alias")
-        self.reads_names |= isinstance(alias, list) and not any(
-            isinstance(path, list) and len(path) == 1 for path in alias
-        )
+        self.reads_names |= isinstance(alias, list) and not _single_keys(alias)
         self._has_before_validator |= schema["type"] == "function-before"
         return super().generate_inner(schema)
 
@@ -65,9 +66,37 @@ class SchemaWriter(ValueWriter):
     def field_is_present(self, field: Any) -> bool:
         return field.get("init") is not False and super().field_is_present(field)
 
+    def model_fields_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._with_names(super().model_fields_schema(schema), schema, schema["fields"])
+
+    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._with_names(super().typed_dict_schema(schema), schema, schema["fields"])
+
+    def dataclass_args_schema(self, schema: Any) -> JsonSchemaValue:
+        fields = {field["name"]: field for field in schema["fields"]}
+        return self._with_names(super().dataclass_args_schema(schema), schema, fields)
+
+    def _with_names(self, written: JsonSchemaValue, record: Any, fields: dict[str, Any]) -> JsonSchemaValue:
+        """Notes the key of each name and alias."""
+        keys: dict[str, object] = {}
+        for computed in record.get("computed_fields", ()):
+            keys |= dict.fromkeys([computed["property_name"], computed.get("alias", "")], _UNWRITTEN)
+        for name, field in fields.items():
+            alias = field.get("validation_alias", name)
+            aliases = [alias] if isinstance(alias, str) else _single_keys(alias)
+            key = next((one for one in [*aliases, name] if one in written["properties"]), _UNWRITTEN)
+            keys |= dict.fromkeys([name, field.get("serialization_alias") or name, *aliases], key)
+        keys = {name: key for name, key in keys.items() if name not in written["properties"]}
+        write = partial(_with_keys_written, lambda name: keys.get(name, name))
+        return self._noted(written, SchemaNote(write=write)) if keys else written
+
+    def generator_schema(self, schema: Any) -> JsonSchemaValue:
+        self.has_iterators = True
+        return super().generator_schema(schema)
+
     def set_schema(self, schema: Any) -> JsonSchemaValue:
         """Pydantic drops an item that comes twice. A mask can prevent that only for listed values."""
-        written = super().set_schema(schema)
+        written = self._noted(super().set_schema(schema), SchemaNote(write=_as_members))
         is_listed = "enum" in self._resolved(written["items"]) and "maxItems" not in written
         return written if is_listed or written.get("minItems", 0) > 1 else without(written, "uniqueItems")
 
@@ -94,6 +123,8 @@ class SchemaWriter(ValueWriter):
         if read or [*listed] != [*listed.values()]:
             self.reads_python = True
             written = self._noted(written, SchemaNote(read=partial(_with_keys_read, listed, read)))
+        if write := next((note.write for note in notes if note.write), None):
+            written = self._noted(written, SchemaNote(write=partial(_with_keys_written, write)))
         if not read and all(map(_listed, options)) and len(listed) <= _MAX_KEYS:
             return written | {"properties": dict.fromkeys(listed, values), "additionalProperties": False}
         names = [self._key_schema(option) for option in options]
@@ -139,6 +170,20 @@ def _listed(part: JsonSchemaValue) -> list[Any]:
 def _with_keys_read(listed: dict[str, Any], read: Callable[[Any], Any] | None, found: Any) -> dict[Any, Any]:
     keys = [listed.get(key, key) for key in found]
     return dict(zip(map(read, keys) if read else keys, found.values(), strict=True))
+
+
+def _as_members(value: Any) -> Any:
+    return Members(value) if isinstance(value, list | tuple) else value
+
+
+def _single_keys(paths: list[Any]) -> list[str]:
+    return [path[0] for path in paths if isinstance(path, list) and len(path) == 1]
+
+
+def _with_keys_written(write: Callable[[Any], Any], value: Any) -> Any:
+    if not isinstance(members := unpacked(value), dict):
+        return value
+    return {key: one for name, one in members.items() if (key := write(name)) is not _UNWRITTEN}
 
 
 def _as_key(value: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from tuichat.language.shapes.schemas import SchemaShape
 from tuichat.language.shapes.typed.reader import Noted, TypeSchema, validating
 from tuichat.language.shapes.typed.sketch import Sketch
+from tuichat.masks.json.keywords import Omit
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -18,6 +19,9 @@ class TypeShape(SchemaShape):
         text = self.normalize(text)
         with validating(text, self):
             return self.typed.instance(self.noted.read(text))
+
+    def _arranged(self, value: Any, omit: Omit) -> Any:
+        return self.noted.arranged(value, omit)
 
     def validate(self, value: Any, text: str) -> Any:
         """A Python value that was read from `text` in another way."""

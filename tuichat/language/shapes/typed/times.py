@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from typing import Any
 
-from pydantic_core import SchemaValidator
+from pydantic_core import SchemaValidator, ValidationError, to_jsonable_python
 
 from tuichat.masks.expressions import (
     ANYTHING,
@@ -55,6 +55,17 @@ def wording(schema: Bounds) -> list[str]:
     zones = {"aware": "with a zone such as Z or +01:00", "naive": "with no zone"}
     phrases += [zones[schema["tz_constraint"]]] if schema.get("tz_constraint") in zones else []
     return phrases + ([f"in the {schema['now_op']}"] if "now_op" in schema else [])
+
+
+def written(kind: Any, value: Any) -> Any:
+    """In ISO 8601, with no seconds where they are zero. What is not of that `kind` stays as it is."""
+    try:
+        value = SchemaValidator({"type": kind}).validate_python(value, strict=not isinstance(value, str))
+    except ValidationError:
+        return value
+    if isinstance(value, datetime | time):
+        return value.isoformat(timespec="auto" if value.second or value.microsecond else "minutes")
+    return to_jsonable_python(value)
 
 
 def _as_duration(length: timedelta) -> str:

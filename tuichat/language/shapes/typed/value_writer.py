@@ -17,6 +17,7 @@ from tuichat.language.shapes.base import Shape
 from tuichat.language.shapes.text import MappedChoice, TextShape
 from tuichat.language.shapes.typed import decimals, stock, times
 from tuichat.language.shapes.typed.patterns import matching
+from tuichat.language.shapes.writing import written_as
 from tuichat.masks.expressions import Expression
 from tuichat.masks.json.keywords import NOTES
 from tuichat.masks.regex import whole_match
@@ -31,6 +32,7 @@ _FORMS = {"date": "YYYY-MM-DD", "time": "HH:MM", "datetime": "YYYY-MM-DDTHH:MM"}
 class SchemaNote:
     content: Callable[[], Expression] | None = None  # what a string may hold
     read: Callable[[Any], Any] | None = None  # from the JSON value to what Pydantic is given
+    write: Callable[[Any], Any] | None = None  # from a value, or a case's form of it, to the JSON value
     is_exact: bool = False  # a number that Pydantic is given with the digits as written
     noun: str = ""  # for a description, in place of the type
     phrases: Sequence[str] = ()
@@ -82,7 +84,7 @@ class ValueWriter(GenerateJsonSchema):
         note = SchemaNote(lambda: shape.expression, phrases=(shape.wording,))
         if isinstance(shape, MappedChoice):
             self.reads_python = True
-            note = replace(note, read=shape.parse)
+            note = replace(note, read=shape.parse, write=partial(written_as, list(shape.values.items())))
             text = self._noted({"type": "string"}, note)
             return (
                 {"anyOf": [text, {"type": "null"}]} if {"type": "null"} in written.get("anyOf", ()) else text
@@ -142,7 +144,10 @@ class ValueWriter(GenerateJsonSchema):
         form = "iso-" * is_iso + kind.replace("datetime", "date-time")
         schema = {"strict": self._config.strict} | schema
         note = SchemaNote(
-            lambda: times.moments(schema, date.today()), noun=_FORMS[kind], phrases=times.wording(schema)
+            lambda: times.moments(schema, date.today()),
+            write=partial(times.written, kind),
+            noun=_FORMS[kind],
+            phrases=times.wording(schema),
         )
         return self._noted({"type": "string", "format": form}, note)
 
@@ -151,11 +156,20 @@ class ValueWriter(GenerateJsonSchema):
     def timedelta_schema(self, schema: Any) -> JsonSchemaValue:
         # No sample value, since a small model would copy it.
         noun = "ISO 8601 duration: PTnM is n minutes, PTnH n hours, PnD n days"
-        note = SchemaNote(lambda: times.durations(schema), noun=noun, phrases=times.wording(schema))
+        write = partial(times.written, "timedelta")
+        note = SchemaNote(
+            lambda: times.durations(schema), write=write, noun=noun, phrases=times.wording(schema)
+        )
         return self._noted({"type": "string", "format": "duration"}, note)
 
     def decimal_schema(self, schema: Any) -> JsonSchemaValue:
-        note = SchemaNote(is_exact=True, noun="number", phrases=decimals.wording(schema), tells_all=True)
+        note = SchemaNote(
+            write=decimals.written,
+            is_exact=True,
+            noun="number",
+            phrases=decimals.wording(schema),
+            tells_all=True,
+        )
         return self._noted(decimals.decimal_schema(schema), note)
 
     def enum_schema(self, schema: Any) -> JsonSchemaValue:
@@ -165,19 +179,24 @@ class ValueWriter(GenerateJsonSchema):
         except PydanticSerializationError:  # its values are objects, so it has only its names
             self.reads_python = True
             names = {"type": "string", "enum": [one.name for one in members]}
-            return self._noted(names, SchemaNote(read=schema["cls"].__getitem__))
-        return written if written.get("type") == "string" else self._named(written, members)
+            write = partial(written_as, [(one.name, one) for one in members])
+            return self._noted(names, SchemaNote(read=schema["cls"].__getitem__, write=write))
+        return self._named(written, members, written.get("type") != "string")
 
     def literal_schema(self, schema: Any) -> JsonSchemaValue:
         values = schema["expected"]
         self.reads_python |= any(isinstance(one, Enum) and not isinstance(one, str | int) for one in values)
-        return self._named(super().literal_schema(schema), values)
+        has_members = any(isinstance(one, Enum) and not isinstance(one, str) for one in values)
+        return self._named(super().literal_schema(schema), values, has_members)
 
-    def _named(self, written: JsonSchemaValue, values: list[Any]) -> JsonSchemaValue:
+    def _named(self, written: JsonSchemaValue, values: list[Any], is_needed: bool) -> JsonSchemaValue:
         """A member whose value is no text may be written by its name: a model cannot know that RED is 1."""
-        if all(isinstance(one, str) or not isinstance(one, Enum) for one in values):
+        if not any(isinstance(one, Enum) for one in values):
             return written
         plain = [to_jsonable_python(one) for one in values]
+        write = partial(written_as, list(zip(plain, values, strict=True)))
+        if not is_needed:
+            return self._noted(written, SchemaNote(write=write))
         meanings = {json.dumps(text): one for text, one in zip(plain, values, strict=True)}
         shown, names = [], []
         for text, one in zip(plain, values, strict=True):
@@ -194,7 +213,9 @@ class ValueWriter(GenerateJsonSchema):
         def read(value: Any) -> Any:
             return meanings.get(json.dumps(value), value)
 
-        return self._noted(written, SchemaNote(read=read, noun=" or ".join(shown), tells_all=True))
+        return self._noted(
+            written, SchemaNote(read=read, write=write, noun=" or ".join(shown), tells_all=True)
+        )
 
 
 def _with_rules_inside(schema: Any, rules: Any = None) -> Any:
