@@ -10,9 +10,9 @@ from tuichat.cli.console import Console, json_line
 from tuichat.cli.headless import run_with_models
 from tuichat.cli.options import ModelChoice, complete_bot, parameters_option, two_model_options
 from tuichat.evaluation.judging import Score
-from tuichat.evaluation.results import Report, Result
+from tuichat.evaluation.report import Report, summary
+from tuichat.evaluation.results import Result
 from tuichat.evaluation.run import Evaluation, Settings
-from tuichat.evaluation.summary import summary
 from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.events import Progress
 from tuichat.models.pool import ModelPool

@@ -1,13 +1,20 @@
-"""The result of a case, the report of a run, and how a run compares with another. All are plain data."""
+"""The result of a case, and what is remembered of it for the next run to compare with."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from tuichat import paths
 from tuichat.evaluation.judging import Check
-from tuichat.evaluation.statistics import mcnemar, wilson
+from tuichat.evaluation.keys import digest
+from tuichat.journal import encoding
 from tuichat.language.generation import Usage
+
+VALUE_WIDTH = 300
 
 Id = str | int
 # "changed": it passed before and passes now, with another reply, value or call.
@@ -24,7 +31,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Baseline:
-    """A run to compare with."""
+    """A run to compare with. It keeps digests, and no text."""
 
     label: str
     marks: dict[str, Mark]  # by each case's key
@@ -86,99 +93,42 @@ class Result:
         }
 
 
-@dataclass(frozen=True, repr=False)
-class Report:
-    label: str  # the bot and its model
-    cases: Sequence[Result]
-    seconds: float = 0.0
-    baseline: str | None = None  # the label of the run that it is compared with
-    unchecked: tuple[str, ...] = ()  # columns that name no hole
-    other_usage: Usage = field(default_factory=Usage)  # of a baseline that was run for this comparison
-
-    def __repr__(self) -> str:
-        """Readable, since this is what a failed `assert` shows."""
-        from tuichat.evaluation.summary import summary
-
-        return summary(self)
-
-    @property
-    def total(self) -> int:
-        return len(self.cases)
-
-    @property
-    def passed(self) -> int:
-        return sum(case.passed for case in self.cases)
-
-    @property
-    def share(self) -> float:
-        return self.passed / self.total if self.cases else 0.0
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return wilson(self.passed, self.total)
-
-    @property
-    def fixed(self) -> list[Id]:
-        return self._with("fixed")
-
-    @property
-    def broken(self) -> list[Id]:
-        return self._with("broken")
-
-    @property
-    def changed(self) -> list[Id]:
-        return self._with("changed")
-
-    @property
-    def flaky(self) -> list[Id]:
-        return [case.id for case in self.cases if case.is_flaky]
-
-    @property
-    def p(self) -> float | None:
-        """None if there was nothing to compare with."""
-        return None if self.baseline is None else mcnemar(len(self.fixed), len(self.broken))
-
-    @property
-    def usage(self) -> Usage:
-        return total_usage([self.other_usage, *(case.usage for case in self.cases)])
-
-    @property
-    def forward_passes(self) -> int:
-        return self.usage.forward_passes
-
-    @property
-    def accuracy(self) -> dict[str, tuple[int, int]]:
-        """For each hole, the cases in which it was right, and those that expect a value of it."""
-        holes = [check for case in self.cases for check in case.checks if check.kind == "hole"]
-        right = Counter(check.name for check in holes if check.passed)
-        return {name: (right[name], count) for name, count in Counter(one.name for one in holes).items()}
-
-    def as_baseline(self) -> Baseline:
-        return Baseline(self.label, {case.key: case.mark for case in self.cases})
-
-    def against(self, other: "Report") -> "Report":
-        """The same run, compared with `other` in place of the last run."""
-        marks = other.as_baseline().marks
-        cases = [replace(case, before=marks.get(case.key)) for case in self.cases]
-        return Report(
-            self.label, cases, self.seconds + other.seconds, other.label, self.unchecked, other.usage
-        )
-
-    def as_json(self) -> dict[str, Any]:
-        names = ("passed", "total", "interval", "fixed", "broken", "changed", "flaky", "p", "forward_passes")
-        return {
-            **{name: getattr(self, name) for name in names},
-            "run": self.label,
-            "against": self.baseline,
-            "accuracy": {name: {"passed": one[0], "total": one[1]} for name, one in self.accuracy.items()},
-            "tokens": {"prompt": self.usage.prompt_tokens, "generated": self.usage.generated_tokens},
-            "seconds": round(self.seconds, 3),
-            "cases": [case.as_json() for case in self.cases],
-        }
-
-    def _with(self, status: Status) -> list[Id]:
-        return [case.id for case in self.cases if case.status == status]
-
-
 def total_usage(usages: Sequence[Usage]) -> Usage:
     return Usage(*map(sum, zip(*(asdict(usage).values() for usage in usages), strict=True)))
+
+
+def shown(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= VALUE_WIDTH else text[: VALUE_WIDTH - 1] + "…"
+
+
+def problems(case: Result) -> Iterator[str]:
+    """Why the case failed: a line for each reason."""
+    if case.error:
+        yield f"error: {case.error}"
+    for check in case.failures:
+        if check.kind == "score":
+            yield f"score: {check.note}"
+        else:
+            got = f"but {check.note}" if check.note else f"got {shown(check.got)}"
+            yield f"{check.name}: expected {shown(check.expected)}, {got}"
+
+
+def _path(bot: Path, cases: Path) -> Path:
+    return paths.data_folder() / "runs" / f"{digest(str(bot), str(cases)).hex()[:32]}.json"
+
+
+def last_run(bot: Path, cases: Path) -> Baseline | None:
+    with suppress(OSError, ValueError):
+        baseline: Baseline = encoding.decode(Baseline, _path(bot, cases).read_bytes())
+        return baseline
+    return None
+
+
+def remember(bot: Path, cases: Path, run: Baseline) -> None:
+    path = _path(bot, cases)
+    paths.private_folder(paths.data_folder())
+    with tempfile.TemporaryDirectory(dir=paths.private_folder(path.parent)) as folder:
+        written = Path(folder, path.name)
+        written.write_text(encoding.encode(run), encoding="ascii")
+        written.replace(path)

@@ -29,8 +29,8 @@ from tuichat.evaluation.gate import Gate
 from tuichat.evaluation.judging import HoleNames, Score
 from tuichat.evaluation.kept import KeptResults
 from tuichat.evaluation.keys import digest
-from tuichat.evaluation.last_run import last_run, remember
-from tuichat.evaluation.results import Mark, Report, Result, total_usage
+from tuichat.evaluation.report import Report
+from tuichat.evaluation.results import Mark, Result, last_run, remember, total_usage
 from tuichat.evaluation.rows import Row
 from tuichat.evaluation.trial import under_test
 from tuichat.evaluation.values import plain

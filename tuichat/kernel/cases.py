@@ -18,9 +18,8 @@ from tuichat.bots.script import load_file
 from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases
 from tuichat.evaluation.gate import Gate
 from tuichat.evaluation.kept import KeptResults
-from tuichat.evaluation.results import Result
+from tuichat.evaluation.results import Result, problems, shown
 from tuichat.evaluation.run import Evaluation, Settings
-from tuichat.evaluation.summary import problems, shown
 from tuichat.kernel import messages
 from tuichat.kernel.messages import CasesRun
 from tuichat.kernel.watcher import POLL_SECONDS

@@ -7,7 +7,7 @@ from typing import Any
 from tuichat.evaluation.cases import Case, cases_path
 from tuichat.evaluation.kept import KeptResults, results_in
 from tuichat.evaluation.pinning import case_from, hole_values, pin, set_by_hand
-from tuichat.evaluation.summary import shown
+from tuichat.evaluation.results import shown
 from tuichat.journal.records import HoleRecord, Turn
 from tuichat.kernel import messages
 from tuichat.kernel.cases import written_calls
