@@ -4,7 +4,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, computed_field
 
 from tuichat import Call, tool
 from tuichat.evaluation.cases import CaseError, read_cases
@@ -30,6 +30,16 @@ class Bill(BaseModel):
     paid: bool
 
 
+class Line(BaseModel):
+    unit_price: int = Field(alias="unitPrice")
+    count: int
+
+    @computed_field
+    @property
+    def total(self) -> int:
+        return self.unit_price * self.count
+
+
 @tool
 def mail(to: str, copies: int = 1) -> None: ...
 
@@ -48,8 +58,8 @@ CALL = Call("mail", {"to": "Ann"}, mail)
         (-12.5, ["-12.5", "−12,5", "(12.50)", "12.5-", "-€12.50"], ["12.5", "-125"]),
         (1, ["1"], [True, "yes"]),
         (Decimal("19.90"), [19.9, "19.9", "１９．９"], [19.91, ""]),
-        (True, [True, "Yes", "TRUE", "1"], [1, "no", "maybe"]),
-        (False, [False, "No"], [None, "", 0]),
+        (True, [True, "Yes", "TRUE", "1", 1, 1.0, "1.0"], [0, 2, "no", "maybe"]),
+        (False, [False, "No", 0, 0.0, "0.0"], [None, "", 1, 0.5]),
         (None, [None, "N/A", "null"], [0, False, "no"]),
         (Colour.RED, ["RED", "red", 1, "1"], ["BLUE", "b", 2]),
         (" café\n", ["café", "cafe\u0301"], ["Café", None]),
@@ -62,6 +72,13 @@ CALL = Call("mail", {"to": "Ann"}, mail)
         (time(18, 0), ["18:00", "18:00:00", "6:00 PM"], ["6:00"]),
         (datetime(2025, 3, 14, 9, 30), ["2025-03-14 09:30", "3/14/2025 9:30"], ["2025-03-14"]),
         (["tea", "milk"], [["tea", "milk"], '["tea", "milk"]', "tea, milk"], [["milk", "tea"], ["tea"]]),
+        (["rice", "leeks"], ["['rice', 'leeks']", "('rice', 'leeks')"], ["['rice']", "['rice', 'leek']"]),
+        (Order("tea", 2), ["{'drink': 'tea', 'cups': 2, 'note': None}"], ["{'drink': 'tea'}", "{[]: 1}"]),
+        (
+            Line(unitPrice=3, count=2),
+            [{"unitPrice": 3, "count": 2}, {"count": 2, "unit_price": 3, "total": "6"}],
+            [{"unit_price": 3, "count": 2, "total": 5}, {"unit_price": 4, "count": 2}, {"total": 6}],
+        ),
         ({1, 2}, [[2, 1]], [[1, 1], [1, 2, 3]]),
         ({"a": 1}, [{"a": "1"}], [{}, {"a": 1, "b": 2}]),
         (Order("tea"), [{"drink": "tea"}, '{"drink": "tea", "cups": 1}'], [{}, {"drink": "tea", "size": 2}]),
@@ -117,6 +134,20 @@ def test_files_are_read_as_people_save_them(tmp_path, content):
         assert not same(expected["day"], date(2025, 2, 11))
 
 
+@pytest.mark.parametrize("mark", ",\t;")
+@pytest.mark.parametrize("header", ['input,"Order\nnumber"', '"Order\nnumber",input'])
+def test_a_heading_and_a_cell_may_hold_a_line_break(tmp_path, header, mark):
+    (case,) = read(tmp_path, f'Title\n{header}\n"7\n8","7\n8"\n'.replace(",", mark))
+    assert (case.line, case.input, case.expected(["order_number"])) == (4, "7\n8", {"order_number": "7\n8"})
+
+
+def test_a_column_is_a_key_of_the_case_only_if_it_holds_one(tmp_path):
+    cases = read(tmp_path, 'input,Results,calls,holes\na,good,3,18\nb,"[1, 2]",,9\n')
+    assert cases[1].fields == {"Results": "[1, 2]", "calls": "", "holes": "9"}
+    (case,) = read(tmp_path, 'input\tresults\na\t[{"name": "now", "result": 1}]\n')
+    assert (case.results, case.fields) == ([{"name": "now", "result": 1}], {})
+
+
 def test_a_case_goes_by_the_line_on_which_it_starts(tmp_path):
     cases = read(tmp_path, 'Title\n\ninput\n"two\nlines"\nwith, a comma\n')
     assert [(case.id, case.input) for case in cases] == [(4, "two\nlines"), (6, "with, a comma")]
@@ -139,6 +170,10 @@ def test_a_case_goes_by_the_line_on_which_it_starts(tmp_path):
         ("input,n,n\na,1,2", "line 1: two columns are named 'n'"),
         ("input,n\na,1\nb,1,250", "line 3: it has 3 cells"),
         ('input,n\n"a,1\nb,2', "line 2: its quotation marks"),
+        ('input\tn\n"Big\t1\nsmall\t2\nit is 27"\t3', 'line 2: a cell starts with "'),
+        ('n|input\n1|"Big\n2|it is 27"', 'line 2: a cell starts with "'),
+        ('input\tn\n"Big\t27"', 'line 2: a cell starts with "'),
+        ("input,calls\na,[]\nb,mail", "line 3: the cell of 'calls' is not JSON"),
         ("input,n\n" + ",1\n" * 30, "line 11: 'input' is empty.\n20 more"),
     ],
 )

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,8 +17,10 @@ from tuichat.language.errors import TuichatError
 
 SUFFIX = ".cases.jsonl"
 KEYS = ("id", "input", "holes", "reply", "calls", "results")
-PRINTED = ("cut", "error", "tokens", "seconds")
+PRINTED = ("cut", "error", "overridden", "tokens", "seconds")
 PROBLEMS_SHOWN = 10
+# How the cells start in a column that holds one of a case's keys as JSON.
+_JSON_CELLS = {"holes": r"\{", "calls": r"\[\s*(\{|\]$)", "results": r"(?s)\[\s*\{.*(result|error)['\"]"}
 
 Json = dict[str, Any]
 
@@ -60,12 +62,26 @@ class Case:
                 found[known[folded(name)] + dot + path] = value
         return found | self.holes
 
+    def expects(self, names: Iterable[str]) -> bool:
+        return bool(self.expected(names)) or self.reply is not None or self.calls is not None
+
+    @property
+    def gist(self) -> tuple[str, ...]:
+        """The same for duplicates."""
+        return tuple(map(gist_of, self.messages))
+
     def as_json(self) -> Json:
         sent = self.input if len(self.messages) == 1 else list(self.messages)
         values = (self.name, sent, self.holes or None, self.reply, self.calls, self.results or None)
         return {
             key: value for key, value in zip(KEYS, values, strict=True) if value is not None
         } | self.fields
+
+
+def gist_of(message: str) -> str:
+    """The message without its case, its spacing, and the marks that end a word, as in "Well, hello!"."""
+    text = unicodedata.normalize("NFC", message).casefold().replace("’", "'")
+    return " ".join(word.rstrip(".,;:!?…。！？؟।") or word for word in text.split())
 
 
 def cases_path(bot: Path) -> Path:
@@ -97,9 +113,11 @@ def read_cases(path: Path, column: str = "input") -> list[Case]:
 def cases_in(rows: Iterable[Row], column: str, source: str) -> list[Case]:
     cases, problems = [], []
     lines: dict[str | int, int] = {}
+    rows = list(rows)
+    own_columns = {key for row in rows if row.in_table for key in row.fields if _is_own(key, row.fields[key])}
     for row in rows:
         try:
-            case = _case(row, column)
+            case = _case(row, column, own_columns)
             if case.name is not None and lines.setdefault(case.name, row.line) != row.line:
                 raise ValueError(f"line {lines[case.name]} has the id {case.name!r} too")
             cases.append(case)
@@ -132,10 +150,10 @@ def messages_in(row: Row, column: str) -> tuple[str, ...]:
     return texts
 
 
-def _case(row: Row, column: str) -> Case:
+def _case(row: Row, column: str, own_columns: Collection[str]) -> Case:
     messages = tuple(unicodedata.normalize("NFC", text) for text in messages_in(row, column))
     fields = {key: value for key, value in row.fields.items() if key != column}
-    own = _from_cells(fields) if row.in_table else {key: fields.pop(key, None) for key in KEYS}
+    own = _from_cells(fields, own_columns) if row.in_table else {key: fields.pop(key, None) for key in KEYS}
     if fields.keys() >= set(PRINTED[:2]):  # by `run --each`, which may pass any field through
         fields = {key: value for key, value in fields.items() if key not in PRINTED}
     elif not row.in_table:
@@ -159,13 +177,18 @@ def _case(row: Row, column: str) -> Case:
     )
 
 
-def _from_cells(fields: Json) -> Json:
+def _is_own(column: str, cell: str) -> bool:
+    """Does the cell show that its column is a key of a case? One named `results` is often the user's."""
+    return folded(column) in KEYS and bool(re.match(_JSON_CELLS.get(folded(column), ""), cell.strip()))
+
+
+def _from_cells(fields: Json, columns: Collection[str]) -> Json:
     """Takes a case's own keys out of a table's row."""
-    own = {folded(key): fields.pop(key).strip() for key in list(fields) if folded(key) in KEYS}
+    own = {folded(key): fields.pop(key).strip() for key in list(fields) if key in columns}
     for key, cell in own.items():
         if not cell:
             own[key] = None
-        elif key in ("holes", "calls", "results") or re.match(r'\{\s*"(contains|regex)"', cell):
+        elif key in _JSON_CELLS or re.match(r'\{\s*"(contains|regex)"', cell):
             try:
                 own[key] = json.loads(cell)
             except ValueError:

@@ -97,11 +97,11 @@ def _hole(name: str, expected: Any, values: Mapping[str, Any], shape: Shape[Any]
         return Check("hole", name, False, plain(expected), None, f"the hole {hole!r} never ran. {ran}")
     got = values[hole]
     for step in steps:
-        members = got.arguments if isinstance(got, Call) else (members_of(got) or [got])[0]
-        keys = {folded(str(key)): key for key in members} if isinstance(members, Mapping) else {}
-        if folded(step) not in keys:
+        members = members_of(got.arguments if isinstance(got, Call) else got) or []
+        values = {folded(key): member.value for member in members for key in member.names}
+        if folded(step) not in values:
             return Check("hole", name, False, plain(expected), plain(got), f"it has no field {step!r}")
-        got = members[keys[folded(step)]]
+        got = values[folded(step)]
     try:
         passed = same(expected, got) or _shape_reads(shape, expected, got)
     except Ambiguous as error:

@@ -4,8 +4,9 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, tee, zip_longest
 from typing import Any
 
 from tuichat.language.errors import TuichatError
@@ -48,11 +49,12 @@ def read_rows(lines: Iterable[str], column: str) -> Iterator[Row]:
     for number, line in numbered:
         if not is_text(line) and not line.startswith("{"):
             raise BadFile(f"line {number}: {NOT_TEXT}")
-        if line.strip() and not (_is_comment(line) and _header(line, column) is None):
+        if line.strip() and not (_is_comment(line) and _header([line], column) is None):
             rest = chain([(number, line)], numbered)
             if re.match(r"\s*\[\s*($|[{\]])", line):
                 raise BadFile(f"line {number}: this is one JSON array. Give an object a line: jq -c '.[]'")
-            yield from _objects(rest) if line.lstrip().startswith("{") else _table(rest, column)
+            is_json = line.lstrip().startswith("{")
+            yield from _objects(rest) if is_json else _table(number, (text for _, text in rest), column)
 
 
 def _is_comment(line: str) -> bool:
@@ -78,49 +80,68 @@ def _objects(lines: Lines) -> Iterator[Row]:
             yield Row(number, problem="it is not a JSON object" if is_text(line) else NOT_TEXT)
 
 
-def _header(line: str, column: str) -> tuple[str, list[str]] | None:
-    """The separator and the names, if this line names `column`."""
-    readings = [
-        (mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True))) for mark in SEPARATORS
-    ]
-    fitting = [(mark, names) for mark, names in readings if folded(column) in map(folded, names)]
+def _header(lines: Iterable[str], column: str) -> tuple[str, list[str], int] | None:
+    """If the row that `lines` start with names `column`: its separator, its names and its count of lines."""
+    fitting = []
+    for mark, copy in zip(SEPARATORS, tee(islice(lines, TITLE_LINES), len(SEPARATORS)), strict=True):
+        reader = csv.reader(copy, delimiter=mark, skipinitialspace=True, strict=True)
+        with suppress(csv.Error):
+            if folded(column) in map(folded, names := next(reader, [])):
+                fitting.append((mark, names, reader.line_num))
     return max(fitting, key=lambda reading: len(reading[1]), default=None)
 
 
-def _table(lines: Lines, column: str) -> Iterator[Row]:
-    first = ""
-    for number, line in islice(lines, TITLE_LINES):  # noqa: B007
-        first = first or line.strip()
-        if header := _header(line, column):
+def _table(number: int, lines: Iterator[str], column: str) -> Iterator[Row]:
+    """`number` is that of the first of `lines`."""
+    top = ""
+    for _ in range(TITLE_LINES):
+        lines, ahead = tee(lines)
+        if header := _header(ahead, column):
             break
+        title, number = next(lines, ""), number + 1
+        top = top or title.strip()
     else:
         raise BadFile(
-            f"no column is named {column!r}. The first line is {first[:200]!r}. "
+            f"no column is named {column!r}. The first line is {top[:200]!r}. "
             "Name the column of messages with --input COLUMN"
         )
-    separator, written = header
+    del ahead  # a copy that is not read on would keep every line
+    separator, written, height = header
     names = [column if folded(name) == folded(column) else name.strip() for name in written]
     if twice := next((name for index, name in enumerate(names) if name and name in names[:index]), None):
         raise BadFile(f"line {number}: two columns are named {twice!r}")
     # With one column, a comma is part of the message.
     separator = separator if len(names) > 1 else "\x1f"
-    reader = csv.reader((line for _, line in lines), delimiter=separator, skipinitialspace=True, strict=True)
+    lines, raw = tee(islice(lines, height, None))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
-        start = number + reader.line_num + 1
+        before, cells, problem = reader.line_num, [], None
         try:
             cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            yield Row(start, problem=f'its quotation marks do not pair up ({error}). In a cell, write ""')
-            continue
-        if not all(map(is_text, cells)):
-            yield Row(start, problem=NOT_TEXT)
-        elif any(cell.strip() for cell in cells[len(names) :]):
-            problem = f"it has {len(cells)} cells, and the header has {len(names)}"
-            yield Row(start, problem=f"{problem}. Put a cell that holds {separator!r} in quotation marks")
+            problem = f'its quotation marks do not pair up ({error}). In a cell, write ""'
+        source = list(islice(raw, reader.line_num - before))
+        start = number + height + before
+        if problem := problem or _problem(cells, source, separator, len(names)):
+            yield Row(start, problem=problem)
         elif any(map(str.strip, cells)) and cells not in (written, ["```"]):
-            cells += [""] * (len(names) - len(cells))
-            yield Row(
-                start, {name: cell for name, cell in zip(names, cells, strict=False) if name}, None, True
-            )
+            named = {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
+            yield Row(start, named, in_table=True)
+
+
+def _problem(cells: list[str], source: list[str], separator: str, width: int) -> str | None:
+    """What is wrong with a row that was read from the lines `source`."""
+    if not all(map(is_text, cells)):
+        return NOT_TEXT
+    if any(cell.strip() for cell in cells[width:]):
+        fix = f"Put a cell that holds {separator!r} in quotation marks"
+        return f"it has {len(cells)} cells, and the header has {width}. {fix}"
+    # Many programs write these with no quoting, so the marks may be plain text, and each line a row.
+    may_be_plain = separator in "\t|" and all(
+        0 < line.count(separator) < width for line in source if line.strip()
+    )
+    if may_be_plain and any(separator in cell for cell in cells):
+        return 'a cell starts with ", which may or may not quote the cells after it. Save the table as CSV'
+    return None

@@ -1,24 +1,33 @@
 """Compares a value that a bot gave with one that a person wrote down, as JSON or in a cell."""
 
+import ast
 import json
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from tuichat.evaluation.cells import is_number, is_time
 from tuichat.language.tools import Call
 
-_TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
-_NOTHING = ("", "null", "none", "n/a")
-_EMPTY = object()  # stands for the default of a field that has a factory
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
+_NOTHING = ("", "null", "none", "n/a", "nan")
+
+
+@dataclass(frozen=True)
+class Member:
+    """A field of a record, or an item of a mapping."""
+
+    names: tuple[str, ...]  # the one that its JSON has comes first
+    value: Any
+    may_be_left_out: bool  # it is None, its default, or computed
 
 
 def plain(value: object) -> Any:
@@ -42,7 +51,7 @@ def same(expected: Any, got: Any) -> bool:
     if isinstance(got, Enum):
         return (text or "").casefold() == got.name.casefold() or same(expected, got.value)
     if isinstance(got, bool):
-        return (expected if text is None else _TRUTHS.get(text.casefold())) is got
+        return _TRUTHS.get(str(expected).strip().casefold()) is got
     if isinstance(got, int | float | Decimal):
         return _same_number(expected, got) if text is None else is_number(expected, got)
     if isinstance(got, str):
@@ -50,34 +59,39 @@ def same(expected: Any, got: Any) -> bool:
     if isinstance(got, date | time):
         return text is not None and is_time(expected, got)
     if isinstance(got, Call):
-        return _same_call(_from_json(expected), got)
+        return _same_call(_from_cell(expected), got)
     if isinstance(expected, dict | list) and json.dumps(expected) == json.dumps(plain(got)):
         return True  # as a row prints it, whatever its type's own serializer does
-    if isinstance(got, Mapping):
-        return _same_members(_from_json(expected), {_key(key): one for key, one in got.items()}, {})
-    if record := members_of(got):
-        return _same_members(_from_json(expected), *record)
+    if (members := members_of(got)) is not None:
+        return _same_members(_from_cell(expected), members)
     if isinstance(got, list | tuple | set | frozenset):
-        return _same_items(_from_json(expected), got)
+        return _same_items(_from_cell(expected), got)
     return bool(plain(got) == (expected if text is None else text))
 
 
-def members_of(record: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """A record's values and defaults, by the keys that its JSON has."""
-    if isinstance(record, BaseModel):
-        declared = {
-            info.serialization_alias or name: (name, _EMPTY if info.default_factory else info.default)
-            for name, info in type(record).model_fields.items()
-        }
-    elif is_dataclass(record):
-        declared = {
-            one.name: (one.name, one.default if one.default_factory is MISSING else _EMPTY)
-            for one in fields(record)
-        }
-    else:
-        return None
-    values = {key: getattr(record, name) for key, (name, _) in declared.items()}
-    return values, {key: default for key, (_, default) in declared.items()}
+def members_of(got: Any) -> list[Member] | None:
+    """None unless it is a record or a mapping."""
+    if isinstance(got, Mapping):
+        return [Member((_key(key),), value, value is None) for key, value in got.items()]
+    if hasattr(kind := type(got), "__pydantic_fields__"):
+        members = members_of(getattr(got, "model_extra", None) or {}) or []
+        for name, info in kind.__pydantic_fields__.items():
+            names = (info.serialization_alias, name, info.validation_alias)
+            members.append(_member(names, getattr(got, name), info.default, bool(info.default_factory)))
+        for name, computed in kind.__pydantic_decorators__.computed_fields.items():
+            members.append(Member((computed.info.alias or name, name), getattr(got, name), True))
+        return members
+    if is_dataclass(got):
+        return [
+            _member([one.name], getattr(got, one.name), one.default, one.default_factory is not MISSING)
+            for one in fields(got)
+        ]
+    return None
+
+
+def _member(names: Iterable[object], value: Any, default: Any, has_factory: bool) -> Member:
+    is_unset = value is None or (not value if has_factory else value == default)
+    return Member(tuple(name for name in names if isinstance(name, str)), value, is_unset)
 
 
 def same_arguments(expected: Mapping[str, Any], got: Mapping[str, Any]) -> bool:
@@ -85,9 +99,11 @@ def same_arguments(expected: Mapping[str, Any], got: Mapping[str, Any]) -> bool:
     return all(same(value, got.get(name)) for name, value in expected.items())
 
 
-def _from_json(expected: Any) -> Any:
-    with suppress(TypeError, ValueError, RecursionError):
-        return json.loads(expected)
+def _from_cell(expected: Any) -> Any:
+    """A text that holds JSON, or a Python literal as pandas writes one, stands for that value."""
+    for read in (json.loads, ast.literal_eval) if isinstance(expected, str) else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return plain(read(expected.strip()))
     return expected
 
 
@@ -102,8 +118,9 @@ def _same_number(expected: Any, got: float | Decimal) -> bool:
 
 def _same_as_text(expected: Any, got: str) -> bool:
     """For a text that holds JSON, such as an order number that a regex wrote."""
-    value = _from_json(got)
-    return not isinstance(value, str) and same(expected, value)
+    with suppress(ValueError, RecursionError):
+        return not isinstance(value := json.loads(got), str) and same(expected, value)
+    return False
 
 
 def _same_call(expected: Any, got: Call) -> bool:
@@ -118,18 +135,15 @@ def _same_call(expected: Any, got: Call) -> bool:
     )
 
 
-def _same_members(expected: Any, got: dict[str, Any], defaults: dict[str, Any]) -> bool:
-    """A field that is left out must be None, or its default."""
-
-    def is_unset(key: str) -> bool:
-        value, default = got[key], defaults.get(key, MISSING)
-        return value is None or (not value if default is _EMPTY else value == default)
-
-    return (
-        isinstance(expected, dict)
-        and all(key in got or value is None for key, value in expected.items())
-        and all(same(expected[key], got[key]) if key in expected else is_unset(key) for key in got)
-    )
+def _same_members(expected: Any, members: list[Member]) -> bool:
+    if not isinstance(expected, dict):
+        return False
+    rest = dict(expected)
+    for member in members:
+        key = next((name for name in member.names if name in rest), None)
+        if not (member.may_be_left_out if key is None else same(rest.pop(key), member.value)):
+            return False
+    return all(value is None for value in rest.values())
 
 
 def _same_items(expected: Any, got: Any) -> bool:
