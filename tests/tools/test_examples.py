@@ -1,12 +1,16 @@
 import json
+from itertools import islice
 
+import numpy as np
 import pytest
 
 from tuichat import Chat, ToolError, evaluate
 from tuichat.evaluation.cases import Case
 from tuichat.evaluation.pinning import case_from, pin
 from tuichat.testing import ScriptedModel
+from tuichat.threads import Job
 from tuichat.tools import examples
+from tuichat.tools.retrieval import few_shot
 
 BOT = """
     from tuichat.tools import examples
@@ -61,3 +65,23 @@ async def test_a_table_gives_its_columns(tmp_path):
     assert far.reply is None
     with pytest.raises(ToolError, match="no column is named 'input'"):
         await examples("Hi", cases=table)
+
+
+async def test_only_true_duplicates_are_dropped_and_none_is_mixed_with_another(tmp_path):
+    inputs = ["12*3?", "12/3?", "12-3?", "-1.5", "1,5", "C#", "C", ["Book it", "yes"], ["Cancel it", "yes"]]
+    rows = [{"input": one, "holes": {f"hole{index}": index}} for index, one in enumerate(inputs)]
+    path = tmp_path / "cases.jsonl"
+    path.write_text("\n".join(map(json.dumps, [{"input": " 12*3", "holes": {"old": 0}}, *rows])))
+    found = await examples("yes", 20, path)
+    assert sorted((one.holes for one in found), key=str) == [row["holes"] for row in rows]
+
+
+def test_the_nearest_cases_are_those_of_a_full_sort(tmp_path, monkeypatch):
+    vectors = np.random.default_rng(0).normal(size=(3 * few_shot.BLOCK + 5, 8)).astype(np.float32)
+    monkeypatch.setattr(few_shot, "indexed", lambda *arguments: vectors)
+    path = tmp_path / "cases.csv"
+    path.write_text("input,n\n" + "".join(f"{number},1\n" for number in range(len(vectors))))
+    library = few_shot._Library(path, "input", Job())
+    for place, vector in enumerate(vectors):
+        found = [int(one.input) for one in islice(library.by_likeness(str(place), Job()), 4)]
+        assert found == list(np.argsort(-(vectors @ vector))[:4])

@@ -1,17 +1,16 @@
 """Finds a bot's cases that are most like a message, for few-shot text."""
 
-import re
 import threading
-import unicodedata
-from collections import OrderedDict
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tuichat.evaluation.cases import Case, CaseError, find_cases, read_cases
+from tuichat.evaluation.cases import Case, CaseError, find_cases, gist_of, read_cases
 from tuichat.evaluation.judging import HoleNames
 from tuichat.evaluation.trial import current_trial
 from tuichat.language.errors import ToolError
@@ -23,6 +22,7 @@ from tuichat.tools.retrieval import encoder
 from tuichat.tools.retrieval.index import indexed
 
 FILES_KEPT = 8  # in memory
+BLOCK = 64  # neighbouring cases that are compared with all others at once
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,34 @@ class Example:
     reply: str | None = None  # if the case gives all of it
 
 
-@dataclass(frozen=True)
 class _Library:
-    """One version of a file of cases."""
+    """One version of a file of cases. Of duplicates the last counts, since a correction is pinned later."""
 
-    cases: list[Case]
-    places: dict[str, int]  # by gist
-    vectors: encoder.Vectors
+    def __init__(self, path: Path, column: str, job: Job) -> None:
+        latest = {case.gist: case for case in read_cases(path, column) if case.messages}.values()
+        # Chats that end alike and expect the same would make the same example.
+        alike = {(one.gist[-1], repr((one.holes, one.fields, one.reply))): one for one in latest}
+        self.cases = list(alike.values())
+        texts = [as_text(case.input) for case in self.cases]
+        self._places = {text: place for place, text in enumerate(texts)}
+        self._vectors = indexed(path, texts, "Indexing cases", job) if texts else np.empty((0, 0), np.float32)
+        # A run asks about its cases in order, and one product for a block costs little more than for one.
+        self._block = lru_cache(4)(lambda at: self._vectors[at * BLOCK : (at + 1) * BLOCK] @ self._vectors.T)
+
+    def by_likeness(self, message: str, job: Job) -> Iterator[Case]:
+        """The nearest first. Sorts only as many as are taken."""
+        if not self.cases:
+            return
+        if (place := self._places.get(message)) is None:
+            scores = self._vectors @ encoder.embed([message], job)[0]
+        else:
+            scores = self._block(place // BLOCK)[place % BLOCK].copy()
+        for _ in self.cases:
+            yield self.cases[best := int(scores.argmax())]
+            scores[best] = -np.inf
 
 
-_libraries: OrderedDict[tuple[Path, str], tuple[object, _Library]] = OrderedDict()
+_libraries: dict[tuple[Path, str], tuple[object, _Library]] = {}  # the one used longest ago first
 _reading = threading.Lock()
 
 
@@ -78,22 +96,9 @@ def _example(case: Case, names: frozenset[str]) -> Example:
 
 
 def _nearest(path: Path, column: str, message: str, count: int, tested: Case | None, job: Job) -> list[Case]:
-    library = _library(path, column, job)
-    if not library.cases:
-        return []
-    place = library.places.get(_gist(message))
-    is_known = place is not None and library.cases[place].input == message
-    vector = library.vectors[place] if is_known else encoder.embed([as_text(message)], job)[0]
-    barred = library.places.get(_gist(tested.input)) if tested else None
-    order = np.argsort(-(library.vectors @ vector), kind="stable")[: count + 1]
-    return [library.cases[index] for index in order if index != barred][:count][::-1]
-
-
-def _gist(message: str) -> str:
-    """The same for duplicates, which may differ in case, spacing and punctuation."""
-    text = unicodedata.normalize("NFKC", message).casefold()
-    marks = "".join(" " if unicodedata.category(one)[0] == "P" else one for one in re.sub("['’]", "", text))
-    return " ".join(marks.split()) or text.strip()
+    ranked = _library(path, column, job).by_likeness(as_text(message), job)
+    own = tested and gist_of(tested.input)
+    return list(islice((case for case in ranked if gist_of(case.input) != own), count))[::-1]
 
 
 def _library(path: Path, column: str, job: Job) -> _Library:
@@ -102,25 +107,12 @@ def _library(path: Path, column: str, job: Job) -> _Library:
             status = path.stat()
             stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
             known = _libraries.pop((path, column), None)
-            library = known[1] if known and known[0] == stamp else _read(path, column, job)
+            library = known[1] if known and known[0] == stamp else _Library(path, column, job)
         except OSError as error:
             raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
         except CaseError as error:
             raise ToolError(str(error)) from None
         _libraries[path, column] = stamp, library
         if len(_libraries) > FILES_KEPT:
-            _libraries.popitem(last=False)
+            del _libraries[next(iter(_libraries))]
         return library
-
-
-def _read(path: Path, column: str, job: Job) -> _Library:
-    """Of duplicates the last counts, since a correction is pinned after the mistake."""
-    unique: dict[str, Case] = {}
-    for case in read_cases(path, column):
-        if case.messages:
-            earlier = unique.get(gist := _gist(case.input), case)
-            unique[gist] = replace(case, holes=earlier.holes | case.holes, results=[])
-    cases = list(unique.values())
-    texts = [as_text(case.input) for case in cases]
-    vectors = indexed(path, texts, "Indexing cases", job) if cases else np.empty((0, 0), np.float32)
-    return _Library(cases, {gist: place for place, gist in enumerate(unique)}, vectors)
