@@ -2,15 +2,16 @@ import os
 import stat
 import subprocess
 import sys
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
 import pytest
 
 from tests.support.scripts import edit
 from tuichat import choice, evaluate, quote
-from tuichat.evaluation import cache, keys
+from tuichat.evaluation import cache
 from tuichat.evaluation.cache import HoleCache
+from tuichat.evaluation.cached import date_format
 from tuichat.language.generation import Message, ModelOptions, Prompt, Sampling
 from tuichat.language.request import BranchPlace, Request
 from tuichat.models import pool
@@ -39,6 +40,31 @@ async def test_only_the_holes_that_an_edit_changed_run_again(shop):
     assert len(await filled(fresh=True)) == len(await filled(temperature=0.1)) == 6
     other = await evaluate(shop, CASES, ScriptedModel({"intent": "other"}))
     assert other.cases[0].holes == {"intent": "other"}
+
+
+async def test_an_edit_that_leaves_the_mask_alone_fills_the_hole_again(script):
+    bot = script("""
+        @tool(read_only=True)
+        def look() -> None: ...
+
+        async def bot():
+            yield listen()
+            yield hole("call", call(look, optional=True))
+    """)
+    model = ScriptedModel({"call": "null"})
+    await evaluate(bot, [{"input": "Hi"}], model)
+    edit(bot, "optional", "may_talk")
+    await evaluate(bot, [{"input": "Hi"}], model)
+    assert [request.shape.may_talk for request in model.requests] == [False, True]
+
+
+def test_a_new_field_of_a_request_is_in_its_key():
+    @dataclass(frozen=True)
+    class Later(Request):
+        novelty: int = 0
+
+    one, other = (Later(Prompt(()), "name", choice("a"), novelty=number) for number in (1, 2))
+    assert one.fingerprint("") != other.fingerprint("")
 
 
 async def test_votes_distributions_and_failed_holes_are_cached_too(script):
@@ -96,11 +122,11 @@ def test_the_key_has_all_that_decides_a_value():
         *({"prompt": replace(prompt, think=think)} for think in (False, True, 1, "low")),
         {"places": (BranchPlace("fork", True, 1, 2),)},
     ]
-    dated = keys.date_format(ScriptedModel({}, template="{{ strftime_now('%d %b') }}" + CHATML))
-    found = {keys.request_key(replace(request, **change), dated) for change in [{}, *changes]}
+    dated = date_format(ScriptedModel({}, template="{{ strftime_now('%d %b') }}" + CHATML))
+    found = {replace(request, **change).fingerprint(dated) for change in [{}, *changes]}
     assert len(found) == len(changes) + 1
     later = replace(request, prompt=replace(prompt, date=datetime(2025, 1, 1, 12), chat="another"))
-    assert keys.request_key(later, dated) in found and keys.date_format(ScriptedModel({})) == ""
+    assert later.fingerprint(dated) in found and date_format(ScriptedModel({})) == ""
 
 
 @pytest.mark.slow
@@ -108,7 +134,6 @@ def test_a_key_is_the_same_in_another_process():
     source = """if True:
         import datetime, typing, pydantic
         from tuichat import *
-        from tuichat.evaluation.keys import request_key
         from tuichat.language.generation import Prompt
         from tuichat.language.request import Request
         from tuichat.language.shapes import as_shape
@@ -121,7 +146,7 @@ def test_a_key_is_the_same_in_another_process():
 
         lark = 'start: (A | B | "x")+\\nA: /[a-c]+/\\nB: /[b-d]+/\\n%ignore " "'
         for shape in (Node, bool | None, grammar(lark), regex(r"\\bx(?=y)\\w+") & ~contains("z")):
-            print(request_key(Request(Prompt(()), "name", as_shape(shape)), ""))
+            print(Request(Prompt(()), "name", as_shape(shape)).fingerprint(""))
     """
     runs = [
         subprocess.Popen(

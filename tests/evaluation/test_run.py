@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.scripts import edit
-from tuichat import Chat, ModelError, evaluate
+from tuichat import Chat, ModelError, answer, evaluate, hole, listen
 from tuichat.evaluation.cases import CaseError, find_cases, read_cases
 from tuichat.evaluation.conversations import WINDOW, in_order
 from tuichat.evaluation.gate import Gate
@@ -129,7 +129,34 @@ async def test_a_table_s_columns_are_holes(shop):
 async def test_labels_under_another_name_do_not_pass_unnoticed(shop):
     with pytest.raises(CaseError, match=r"No column \(label\)"):
         await evaluate(shop, [{"text": "a", "label": "status"}], model(), input="text")
-    assert (await evaluate(shop, [{"input": "a", "label": "status"}], model())).unchecked == ("label",)
+    with pytest.raises(CaseError, match=r"No column \(target\)"):
+        await evaluate(shop, [{"input": "a", "target": "status"}], "no-such-model")
+    cases = [{"input": "a", "label": "status"}, {"input": "b", "intent": "status"}]
+    assert (await evaluate(shop, cases, model())).unchecked == ("label",)
+    edit(shop, 'hole("intent"', 'hole("intent".lower()')  # so only a run shows the names
+    with pytest.raises(CaseError, match=r"No column \(target\) .* \(intent, order\)"):
+        await evaluate(shop, [{"input": "a", "target": "status"}], model())
+
+
+async def test_the_report_names_every_model_that_filled_a_hole():
+    small = ScriptedModel({"kind": "a"}, name="small")
+
+    async def bot():
+        yield listen()
+        yield hole("kind", model=small)
+        yield answer()
+
+    report = await evaluate(bot, [{"input": "Hi", "kind": "a"}], ScriptedModel({"answer": "Hi"}, name="big"))
+    assert report.as_json()["models"] == {"kind": ["small"], "answer": ["big"]}
+    assert "on small and big." in repr(report) and "1 of 1  by small" in repr(report)
+
+
+async def test_a_value_that_the_mask_chose_is_told_of_also_from_the_cache(shop):
+    scripted = model(["other", "Sorry, no idea"])
+    for _ in range(2):
+        report = await evaluate(shop, [{"input": "a"}, {"input": "b"}], scripted)
+        assert [case["overridden"] for case in report.as_json()["cases"]] == [[], ["intent"]]
+        assert report.as_json()["overridden"] == [2] and "against the model: 2 (intent)." in repr(report)
 
 
 async def test_a_model_that_cannot_load_is_one_error(shop):
@@ -146,6 +173,7 @@ async def test_a_pinned_turn_keeps_its_results_and_what_was_set_by_hand(shop, ev
         assert case_from(chat.turns, values).holes == {"intent": "refund"}
         path, case = pin(shop, case_from(chat.turns, values, ["intent", "order"], reply=True, calls=True))
     assert read_cases(path) == [case] and (case.id, case.holes["order"]) == ("money-back-please", 1001)
+    assert path.stat().st_mode & 0o777 == 0o600
     shop.with_name("refunded").unlink()
     assert (await evaluate(shop, model=model(["other", "refund"]))).passed == 1
     assert not shop.with_name("refunded").exists()
@@ -174,11 +202,13 @@ def test_pinning_only_appends(shop, write_cases, content):
 
 async def test_a_case_opens_as_a_conversation_with_its_details(shop, write_cases):
     write_cases({"input": "Where?"})
-    scripted = model()
+    scripted = model(["status", "other"])
+    await evaluate(shop, model=scripted)
     evaluation = Evaluation(shop, None, ModelPool(scripted))
     async with Chat(shop, scripted, resume=await evaluation.save_conversation(evaluation.cases[0])) as chat:
         details = chat.details(chat.turns[-1].record_id(0))
         assert chat.turns[-1].reply == "Friday" and "Where?" in details.prompt and details.tokens
+    assert (await evaluate(shop, model=scripted)).cases[0].reply == "Friday" and len(scripted.requests) == 2
 
 
 async def test_a_chat_takes_the_model_back_and_a_stopped_run_is_no_last_run(shop, write_cases):

@@ -4,30 +4,65 @@ It holds prompts, so it is private like the history. Any number of runs may shar
 damaged file is replaced, and without a usable one a run goes on.
 """
 
+import hashlib
+import json
 import sqlite3
 import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
 from typing import TypeVar
 
 from tuichat import paths
+from tuichat.journal import encoding
 
 T = TypeVar("T")
 
 MAX_BYTES = 256_000_000
 BUSY_SECONDS = 10
 TOUCH_SECONDS = 3600  # an entry's time of use is no finer than this, so that most hits write nothing
+_LIBRARIES = ("lark", "llama-cpp-python", "llguidance", "numpy", "torch", "transformers")
+
+
+def digest(*parts: object) -> bytes:
+    """Of plain values. Seeds and the last run go by it, so it must not change between versions."""
+    return hashlib.sha256(ascii(parts).encode()).digest()
+
+
+@cache
+def code_version() -> bytes:
+    """Of tuichat's source, since a checkout changes under one version number, and of the engines."""
+    versions = {}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    source = b"".join(file.read_bytes() for file in sorted(Path(paths.__file__).parent.rglob("*.py")))
+    return digest(hashlib.sha256(source).digest(), versions)
 
 
 class HoleCache:
-    """Owns the connection to the file, which it opens on first use."""
+    """Owns the connection to the file, which it opens on first use. If `fresh`, it gives only its own."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
+    def __init__(self, warn: Callable[[str], None], fresh: bool = False) -> None:
         self.path = paths.cache_folder() / "holes" / "holes.sqlite3"
         self._warn = warn
         self._connection: sqlite3.Connection | None = None
         self._is_unusable = False
+        self._own: set[bytes] | None = set() if fresh else None  # the keys that it has written
+
+    def read(self, key: bytes, kind: type[T]) -> T | None:
+        if (self._own is None or key in self._own) and (stored := self.get(key)):
+            with suppress(ValueError):
+                return encoding.validate(kind, json.loads(stored))
+        return None
+
+    def write(self, key: bytes, value: object) -> None:
+        self.put(key, encoding.encode(value).encode())
+        if self._own is not None:
+            self._own.add(key)
 
     def get(self, key: bytes) -> bytes | None:
         def read(connection: sqlite3.Connection) -> bytes | None:

@@ -1,21 +1,20 @@
-"""Models that answer from the cache, and load their weights only for a hole that is not in it."""
+"""A model that answers from the cache, and loads its weights only for a hole that is not in it."""
 
 import asyncio
+import re
 import secrets
-from collections.abc import AsyncGenerator, Callable, Collection, Coroutine
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from tuichat.evaluation import keys
-from tuichat.evaluation.cache import HoleCache
+from tuichat.evaluation.cache import HoleCache, code_version, digest
 from tuichat.evaluation.gate import Gate
-from tuichat.journal import encoding
 from tuichat.language.errors import ConstraintError, ModelError
 from tuichat.language.generation import Fill, FillEvent, FillStarted, ModelInfo, Prompt, Usage
-from tuichat.language.request import Request
+from tuichat.language.request import Request, prompt_fingerprint
 from tuichat.language.shapes import Shape
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
@@ -25,9 +24,18 @@ T = TypeVar("T")
 
 # A vote that was won early left its last samples unwritten. They wait this long for it to be won again.
 SPARE_SECONDS = 0.25
+_CLOCK = re.compile(r"""strftime_now\s*\(\s*(?:"([^"]*)"|'([^']*)'|)""")
 
 # For models that were handed over ready: nothing tells that two of them are the same.
 _tokens: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
+
+
+def date_format(model: Model) -> str:
+    """How much of a prompt's date the model sees, for `strftime`. A server's template may print the day."""
+    if not hasattr(model, "engine"):
+        return "%F"
+    found = _CLOCK.findall(model.engine.chat_template or "")
+    return " ".join(double or single or "%c" for double, single in found)
 
 
 @dataclass(frozen=True)
@@ -37,186 +45,155 @@ class Profile:
     identity: str
     info: ModelInfo
     concurrency: int
-    date: str  # how much of the date its template prints
+    date_format: str
 
-    @classmethod
-    def of(cls, model: Model) -> "Profile":
-        identity = model.identity or _tokens.setdefault(model, secrets.token_hex())
-        return cls(identity, model.info, model.concurrency, keys.date_format(model))
-
-    def key(self, *parts: object) -> bytes:
+    def key(self, question: Callable[[str], object]) -> bytes:
         info = self.info
         device = info.device.partition(":")[0]  # which card is the freest changes from run to run
-        return keys.digest(keys.code_version(), self.identity, info.engine, device, info.context, parts)
+        asked = question(self.date_format)
+        return digest(code_version(), self.identity, info.engine, device, info.context, asked)
 
 
 @dataclass(frozen=True)
-class Entry:
+class CachedFill:
     """How a fill ended. One that ran out of tokens would do so again, so that is kept too."""
 
     fill: Fill | None = None
     error: str = ""
     prompt: str | None = None
-    inspected: bool = False
 
 
-class Fills:
-    """Owns one run's use of the cache, and of the pool behind it."""
+class CachedPool(ModelPool):
+    """Gives a `CachedModel` for each model of the `real` pool."""
 
-    def __init__(self, pool: ModelPool, cache: HoleCache, gate: Gate, fresh: bool) -> None:
-        self.pool = pool
-        self.cache = cache
-        self.gate = gate
-        self.failure: ModelError | None = None  # why the main model did not load
-        self._fresh: set[bytes] | None = set() if fresh else None  # the keys that this run has written
-        self._profiles: dict[ModelName | Model | None, Profile] = {}
-        self._locks: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+    def __init__(self, real: ModelPool, cache: HoleCache, gate: Gate) -> None:
+        super().__init__(None, real.options)
+        self.real, self.cache, self.gate = real, cache, gate
+        self.shapes: dict[str, dict[str, Shape[Any]]] = {}  # of the holes, by chat and name
+        self._models: dict[ModelName | Model | None, CachedModel] = {}
 
-    async def profile(self, name: ModelName | Model | None) -> Profile:
-        if name not in self._profiles:
-            is_loaded = isinstance(name, Model) or (name is None and self.pool.ready)
-            known = None if is_loaded else self.read(self._profile_key(name), Profile)
-            if known:
-                self._profiles[name] = known
-            else:
-                await self.load(name)
-        return self._profiles[name]
-
-    async def load(self, name: ModelName | Model | None) -> Model:
-        if name is None and self.failure:
-            raise self.failure
-        try:
-            model = await self.pool.get(name)
-        except ModelError as error:
-            self.failure = error if name is None else self.failure
-            raise
-        profile = Profile.of(model)
-        if self._profiles.get(name) != profile:
-            self._profiles[name] = profile
-            if model.identity and model.info.engine != "remote":  # a server is always asked what it runs
-                self.write(keys.digest(keys.code_version(), model.identity), profile)
-        return model
-
-    def _profile_key(self, name: Any) -> bytes:
-        wanted = self.pool.name if name is None else str(name)
-        return keys.digest(keys.code_version(), identify(wanted, self.pool.options))
-
-    def read(self, key: bytes, kind: type[T]) -> T | None:
-        if (self._fresh is None or key in self._fresh) and (stored := self.cache.get(key)):
-            with suppress(ValueError):
-                value: T = encoding.decode(kind, stored)
-                return value
-        return None
-
-    def write(self, key: bytes, value: object) -> None:
-        self.cache.put(key, encoding.encode(value).encode())
-        if self._fresh is not None:
-            self._fresh.add(key)
-
-    async def through(
-        self,
-        name: ModelName | Model | None,
-        key_for: Callable[[Profile], bytes],
-        kind: type[T],
-        work: Callable[[Model], Coroutine[Any, Any, T]],
-        will_do: Callable[[T], bool] = lambda value: True,
-        patience: float = 0,
-    ) -> tuple[T, bool]:
-        """The value, and whether it came from the cache. Equal requests at one time get the same value."""
-        profile = await self.profile(name)
-        key = key_for(profile)
-        async with self._locks.setdefault(key, asyncio.Lock()):
-            if (value := self.read(key, kind)) is not None and will_do(value):
-                return value, True
-            await asyncio.sleep(patience)
-            model = await self.load(name)
-            value = await self.gate.run(partial(work, model))
-            loaded = self._profiles[name]  # it may have got another device this time
-            self.write(key if loaded == profile else key_for(loaded), value)
-            return value, False
-
-
-class CasePool(ModelPool):
-    """The models as one case sees them. It notes the shape of each hole."""
-
-    def __init__(self, fills: Fills, main: Profile) -> None:
-        self.fills = fills
-        self.has_cached_sample = False
-        self.shapes: dict[str, Shape[Any]] = {}
-        super().__init__(CachedModel(self, None, main.info), fills.pool.options)
+    @property
+    def ready(self) -> Model | None:
+        return self._models.get(None)
 
     @property
     def lasting_name(self) -> str | None:
-        return self.fills.pool.lasting_name
+        return self.real.lasting_name
 
-    async def get(self, model: ModelName | Model | None = None) -> Model:
-        if model is None:
-            return await super().get()
-        return CachedModel(self, model, (await self.fills.profile(model)).info)
+    async def get(self, model: ModelName | Model | None = None) -> "CachedModel":
+        if model not in self._models:
+            self._models.setdefault(model, await CachedModel(self, model).open())
+        return self._models[model]
 
 
 class CachedModel(Model):
-    """Gives each fill whole, since one that gives way to a chat starts again."""
+    """Does not stream: a background fill can be cancelled for a live chat, and restarted."""
 
-    def __init__(self, case: CasePool, name: ModelName | Model | None, info: ModelInfo) -> None:
-        self.info = info
-        self._case = case
-        self._through = partial(case.fills.through, name)
+    def __init__(self, pool: CachedPool, name: ModelName | Model | None) -> None:
+        self.failure: ModelError | None = None  # why it did not load
+        self._pool = pool
+        self._name = name
+        self._locks: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+        self._cached_forks: set[str] = set()  # those in which a hole has come from the cache
+
+    async def open(self) -> "CachedModel":
+        """Gets its profile from the cache, or else by loading it."""
+        name, real, known = self._name, self._pool.real, None
+        if not (isinstance(name, Model) or (name is None and real.ready)):
+            identity = identify(real.name if name is None else str(name), real.options)
+            known = self._pool.cache.read(digest(code_version(), identity), Profile)
+        self._profile = known
+        if known:
+            self.info, self.concurrency = known.info, known.concurrency
+        else:
+            await self._load()
+        return self
+
+    async def _load(self) -> Model:
+        if self.failure:
+            raise self.failure
+        try:
+            model = await self._pool.real.get(self._name)
+        except ModelError as error:
+            self.failure = error
+            raise
+        identity = model.identity or _tokens.setdefault(model, secrets.token_hex())
+        profile = Profile(identity, model.info, model.concurrency, date_format(model))
+        if profile != self._profile and model.identity and model.info.engine != "remote":
+            # Not for a server, which is always asked what it runs.
+            self._pool.cache.write(digest(code_version(), identity), profile)
+        self._profile, self.info, self.concurrency = profile, model.info, model.concurrency
+        return model
+
+    async def _through(
+        self,
+        question: Callable[[str], object],
+        kind: type[T],
+        work: Callable[[Model], Coroutine[Any, Any, T]],
+        patience: float = 0,
+    ) -> tuple[T, bool]:
+        """The value, and whether it came from the cache. Equal requests at one time get the same value.
+
+        `question` gives what is asked of the model, for a format of the date.
+        """
+        assert self._profile
+        key, cache = self._profile.key(question), self._pool.cache
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            if (value := cache.read(key, kind)) is not None:
+                return value, True
+            await asyncio.sleep(patience)
+            value = await self._pool.gate.run(partial(work, await self._load()))
+            cache.write(self._profile.key(question), value)  # the load may have got another device
+            return value, False
 
     async def fill(self, request: Request) -> AsyncGenerator[FillEvent]:
-        self._case.shapes[request.name] = request.shape
-        may_be_spare = self._case.has_cached_sample and any(place.is_sample for place in request.places)
-        entry, is_cached = await self._through(
-            lambda profile: profile.key("fill", keys.request_key(request, profile.date)),
-            Entry,
-            partial(_entry, request),
-            lambda entry: entry.inspected or not request.inspect,
-            SPARE_SECONDS if may_be_spare else 0,
+        self._pool.shapes.setdefault(request.prompt.chat, {})[request.name] = request.shape
+        forks = {place.fork for place in request.places if place.is_sample}
+        patience = SPARE_SECONDS if forks & self._cached_forks else 0
+        kept, is_cached = await self._through(
+            request.fingerprint, CachedFill, partial(_fill, request), patience
         )
-        self._case.has_cached_sample |= is_cached and bool(request.places)
-        if entry.prompt is not None:
-            yield FillStarted(entry.prompt)
-        if entry.fill is None:
-            raise ConstraintError(entry.error)
-        yield _as_used(entry.fill, is_cached)
+        if is_cached:
+            self._cached_forks |= forks
+        if kept.prompt is not None:
+            yield FillStarted(kept.prompt)
+        if kept.fill is None:
+            raise ConstraintError(kept.error)
+        yield _as_used(kept.fill, is_cached)
 
-    async def score(self, prompt: Prompt, name: str, options: Collection[str]) -> Fill:
+    async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         fill, is_cached = await self._through(
-            lambda profile: profile.key("score", keys.prompt_key(prompt, profile.date), name, list(options)),
+            lambda date: ("score", prompt_fingerprint(prompt, date), name, list(options)),
             Fill,
-            lambda model: model.score(prompt, name, tuple(options)),
+            lambda model: model.score(prompt, name, options),
         )
         return _as_used(fill, is_cached)
 
     async def count(self, prompt: Prompt) -> int:
-        size: int
-        size, _ = await self._through(
-            lambda profile: profile.key("count", keys.prompt_key(prompt, profile.date)),
-            int,
-            lambda model: model.count(prompt),
-        )
-        return size
+        question = partial(prompt_fingerprint, prompt)
+        return (await self._through(question, int, lambda model: model.count(prompt)))[0]
 
     def forget(self, chat: str) -> None:
-        if model := self._case.fills.pool.ready:
+        if model := self._pool.real.ready:
             model.forget(chat)
 
     async def close(self) -> None:
         """The model is its pool's to close."""
 
 
-async def _entry(request: Request, model: Model) -> Entry:
+async def _fill(request: Request, model: Model) -> CachedFill:
+    """Always with each token's odds, so that the app can open any cached value in the inspector."""
     prompt = None
     try:
-        async with aclosing(model.fill(request)) as events:
+        async with aclosing(model.fill(replace(request, inspect=True))) as events:
             async for event in events:
                 prompt = event.prompt if isinstance(event, FillStarted) else prompt
     except ConstraintError as error:
         if type(error) is not ConstraintError:
             raise
-        return Entry(None, str(error), prompt, inspected=True)
+        return CachedFill(None, str(error), prompt)
     assert isinstance(event, Fill)  # the last event always is
-    return Entry(event, inspected=request.inspect)
+    return CachedFill(event)
 
 
 def _as_used(fill: Fill, is_cached: bool) -> Fill:

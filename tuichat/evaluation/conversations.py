@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tuichat.evaluation.kept import HOUSEKEEPING, results_in
 from tuichat.evaluation.values import plain
-from tuichat.journal.records import ToolRecord, Turn
+from tuichat.journal.records import HoleRecord, ToolRecord, Turn
 from tuichat.language.errors import TuichatError
 from tuichat.language.generation import Usage
 from tuichat.runtime.chat import Chat
@@ -35,6 +35,17 @@ class Output:
     turns: Sequence[Turn] = field(default=(), repr=False)
     last: Turn | None = field(default=None, repr=False)  # None if it failed before its last message
 
+    @property
+    def overridden(self) -> tuple[str, ...]:
+        """The last turn's holes whose value the mask chose against the model."""
+        return self.last.overridden if self.last else ()
+
+    @property
+    def models(self) -> tuple[tuple[str, str], ...]:
+        """Each hole's name, with a model that filled it."""
+        holes = (one for turn in self.turns for one in turn.records if isinstance(one, HoleRecord))
+        return tuple(dict.fromkeys((hole.name, hole.model) for hole in holes if hole.model))
+
     def as_json(self) -> dict[str, Any]:
         return {
             "reply": self.reply,
@@ -42,6 +53,7 @@ class Output:
             "calls": listed(self.calls),
             "results": results_in(self.turns),
             "cut": self.cut,
+            "overridden": list(self.overridden),
             "error": self.error,
             "tokens": {"prompt": self.usage.prompt_tokens, "generated": self.usage.generated_tokens},
             "seconds": round(self.seconds, 3),

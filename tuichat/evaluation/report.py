@@ -14,7 +14,7 @@ CONFUSIONS = 5
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    label: str  # the bot and its model
+    label: str  # the bot, and every model that filled a hole
     cases: Sequence[Result]
     seconds: float = 0.0
     baseline: str | None = None  # the label of the run that it is compared with
@@ -58,6 +58,11 @@ class Report:
         return [case.id for case in self.cases if case.is_flaky]
 
     @property
+    def overridden(self) -> list[Id]:
+        """The cases with a value that the mask chose against the model."""
+        return [case.id for case in self.cases if case.overridden]
+
+    @property
     def p(self) -> float | None:
         """None if there was nothing to compare with."""
         return None if self.baseline is None else mcnemar(len(self.fixed), len(self.broken))
@@ -77,6 +82,14 @@ class Report:
         right = Counter(check.name for check in holes if check.passed)
         return {name: (right[name], count) for name, count in Counter(one.name for one in holes).items()}
 
+    @property
+    def models(self) -> dict[str, list[str]]:
+        """For each hole, the models that filled it."""
+        found: dict[str, list[str]] = {}
+        for hole, model in dict.fromkeys(pair for case in self.cases for pair in case.models):
+            found.setdefault(hole, []).append(model)
+        return found
+
     def as_baseline(self) -> Baseline:
         return Baseline(self.label, {case.key: case.mark for case in self.cases})
 
@@ -93,6 +106,8 @@ class Report:
         return {
             **{name: getattr(self, name) for name in names},
             "run": self.label,
+            "overridden": self.overridden,
+            "models": self.models,
             "against": self.baseline,
             "accuracy": {name: {"passed": one[0], "total": one[1]} for name, one in self.accuracy.items()},
             "tokens": {"prompt": self.usage.prompt_tokens, "generated": self.usage.generated_tokens},
@@ -119,12 +134,14 @@ def _failure(case: Result) -> Iterator[str]:
 
 
 def _holes(report: Report) -> Iterator[str]:
-    accuracy = report.accuracy
+    accuracy, models = report.accuracy, report.models
+    is_mixed = len({model for some in models.values() for model in some}) > 1
     width = max(map(len, accuracy), default=0)
     if accuracy:
         yield "Holes"
     for name, (right, count) in accuracy.items():
-        yield f"  {name:{width}}  {_percent(right / count):>4}  {right:,} of {count:,}"
+        by = f"  by {' and '.join(models[name])}" if is_mixed and name in models else ""
+        yield f"  {name:{width}}  {_percent(right / count):>4}  {right:,} of {count:,}{by}"
 
 
 def _confusions(report: Report) -> Iterator[str]:
@@ -152,6 +169,8 @@ def _totals(report: Report) -> Iterator[str]:
         yield f"Not checked, since no hole has that name: {', '.join(report.unchecked)}."
     if cut := [case.id for case in report.cases if case.cut]:
         yield f"Cut at a token limit: {_ids(cut)}."
+    if marked := [f"{case.id} ({', '.join(case.overridden)})" for case in report.cases if case.overridden]:
+        yield f"Overridden, since the mask chose a value against the model: {_ids(marked)}."
     usage = report.usage
     yield (
         f"{report.seconds:,.1f} s, {usage.prompt_tokens:,} prompt tokens, "

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tuichat import paths
+from tuichat.evaluation.cache import digest
 from tuichat.evaluation.judging import Check
-from tuichat.evaluation.keys import digest
 from tuichat.journal import encoding
 from tuichat.language.generation import Usage
 
@@ -56,6 +56,8 @@ class Result:
     tries: int = 1
     passes: int = 0
     before: Mark | None = None  # in the baseline
+    overridden: tuple[str, ...] = ()
+    models: tuple[tuple[str, str], ...] = ()  # each hole, with a model that filled it
 
     @property
     def passed(self) -> bool:
@@ -84,6 +86,7 @@ class Result:
             "status": self.status,
             "input": self.messages[0] if len(self.messages) == 1 else list(self.messages),
             **{name: getattr(self, name) for name in ("holes", "reply", "calls", "error", "cut")},
+            "overridden": list(self.overridden),
             "failures": [
                 {key: value for key, value in asdict(check).items() if key != "passed"}
                 for check in self.failures

@@ -21,14 +21,13 @@ from tuichat.bots.parameters import arguments_for, check_names
 from tuichat.bots.resolve import bot_today
 from tuichat.bots.script import Bot, load_script
 from tuichat.evaluation import judging
-from tuichat.evaluation.cache import HoleCache
-from tuichat.evaluation.cached import CasePool, Fills, Profile
+from tuichat.evaluation.cache import HoleCache, digest
+from tuichat.evaluation.cached import CachedPool
 from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases, read_cases
 from tuichat.evaluation.conversations import Output, converse, in_order, listed
 from tuichat.evaluation.gate import Gate
 from tuichat.evaluation.judging import HoleNames, Score
 from tuichat.evaluation.kept import KeptResults
-from tuichat.evaluation.keys import digest
 from tuichat.evaluation.report import Report
 from tuichat.evaluation.results import Mark, Result, last_run, remember, total_usage
 from tuichat.evaluation.rows import Row
@@ -51,7 +50,6 @@ class Settings:
     repeat: int = 1
     score: Score | None = None
     fresh: bool = False  # reads nothing that an earlier run cached
-    inspect: bool = False  # caches each token's odds too, for `Evaluation.save_conversation`
     parameters: Mapping[str, Any] = field(default_factory=dict)
     tools: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # stubs, as `Chat` takes them
     defaults: DefaultOptions = field(default_factory=DefaultOptions)
@@ -82,7 +80,8 @@ class Evaluation:
         arguments_for(self.script, settings.parameters)
         self.path, self.cases = _read(cases, self.script.path, settings.column)
         self._names = HoleNames.of(self.script.path, self.script.files)
-        self._check_columns()
+        if self._names.is_complete and not any(case.expects(self._names.literal) for case in self.cases):
+            self._refuse_unchecked(())
         self._models = models
         self._on_event = on_event
         self._gate = gate or Gate()
@@ -101,31 +100,30 @@ class Evaluation:
         other._original = self.script.path
         return other
 
-    def _check_columns(self) -> None:
-        """A table whose labels are all under other names would pass whatever the bot did."""
-        names, unchecked = self._names, self._unchecked(())
-        has_columns = self.cases[0].in_table or self._settings.column != "input"
-        expects = (
-            case.expected(names.literal) or case.reply or case.calls is not None for case in self.cases
-        )
-        if unchecked and has_columns and names.is_complete and not any(expects):
+    def _refuse_unchecked(self, results: Sequence[Result]) -> None:
+        """For a run that checks nothing: labels under other names would pass whatever the bot did."""
+        if unchecked := self._unchecked(results):
+            names = sorted({name for result in results for name in result.holes} or self._names.literal)
             raise CaseError(
                 f"No column ({', '.join(unchecked)}) is named as a hole of {self.script.path.name} "
-                f"({', '.join(sorted(names.literal))}), so nothing would be checked. Rename one."
+                f"({', '.join(names) or 'it has none'}), so nothing would be checked. Rename one."
             )
 
     async def results(self) -> AsyncGenerator[Result]:
         """In the order of the cases. Closing the generator, or cancelling its task, stops the run."""
         started, results = time.perf_counter(), []
-        with closing(HoleCache(self._warn)) as cache:
-            fills = Fills(self._models, cache, self._gate, self._settings.fresh)
-            profile = await fills.profile(None)
-            stream = in_order(self._keyed(), lambda keyed: self._result(fills, *keyed), profile.concurrency)
+        with closing(HoleCache(self._warn, self._settings.fresh)) as cache:
+            models = CachedPool(self._models, cache, self._gate)
+            main = await models.get()
+            stream = in_order(self._keyed(), lambda keyed: self._result(models, *keyed), main.concurrency)
             async with aclosing(stream):
                 async for result in stream:
                     results.append(result)
                     yield result
-        label = f"{self.script.path.name} on {Path(profile.info.name).name}"
+        if not any(result.checks for result in results):
+            self._refuse_unchecked(results)
+        used = dict.fromkeys(model for result in results for _, model in result.models) or [main.info.name]
+        label = f"{self.script.path.name} on {' and '.join(Path(model).name for model in used)}"
         baseline = f"the last run ({self.baseline.label})" if self.baseline else None
         self.report = Report(
             label, results, time.perf_counter() - started, baseline, self._unchecked(results)
@@ -147,8 +145,7 @@ class Evaluation:
     async def save_conversation(self, case: Case) -> str:
         """Runs the case into the history, with all that the inspector needs. Returns the id to resume."""
         with closing(HoleCache(self._warn)) as cache:
-            fills = Fills(self._models, cache, Gate(), fresh=False)
-            chat = self._chat(case, fills, await fills.profile(None), 0, history=True)[0]
+            chat = self._chat(case, CachedPool(self._models, cache, Gate()), 0, history=True)[0]
             with under_test(case):
                 await converse(chat, case.messages)
         return chat.id
@@ -159,8 +156,8 @@ class Evaluation:
             seen[case.name, case.messages] += 1
             yield case, digest(case.name, case.messages, seen[case.name, case.messages]).hex()[:20]
 
-    async def _result(self, fills: Fills, case: Case, key: str) -> Result:
-        tries = [await self._try(fills, case, key, number) for number in range(self._settings.repeat)]
+    async def _result(self, models: CachedPool, case: Case, key: str) -> Result:
+        tries = [await self._try(models, case, key, number) for number in range(self._settings.repeat)]
         return replace(
             next((one for one in tries if not one.passed), tries[0]),
             usage=total_usage([one.usage for one in tries]),
@@ -170,13 +167,14 @@ class Evaluation:
             before=self.baseline.marks.get(key) if self.baseline else None,
         )
 
-    async def _try(self, fills: Fills, case: Case, key: str, number: int) -> Result:
-        chat, models, kept = self._chat(case, fills, await fills.profile(None), number)
+    async def _try(self, models: CachedPool, case: Case, key: str, number: int) -> Result:
+        chat, kept = self._chat(case, models, number)
         with under_test(case, self._original):
             output = await converse(chat, case.messages)
-        if fills.failure:
-            raise fills.failure
-        checks = list(judging.checks(case, output, self._names, models.shapes))
+        if failure := (await models.get()).failure:
+            raise failure
+        shapes = models.shapes.pop(output.turns[0].id, {}) if output.turns else {}
+        checks = list(judging.checks(case, output, self._names, shapes))
         # A case may expect the very call that is refused, of a script that lets the refusal end the turn.
         is_sound = output.error is None or (case.calls is not None and output.error in kept.refusals)
         if self._settings.score and is_sound:
@@ -185,18 +183,17 @@ class Evaluation:
         holes, calls = {name: plain(value) for name, value in output.holes.items()}, listed(output.calls)
         return Result(
             case.id, key, case.messages, mark, output.reply, holes, calls, output.error, output.cut,
-            tuple(checks), output.usage, output.seconds,
+            tuple(checks), output.usage, output.seconds, models=output.models, overridden=output.overridden,
         )  # fmt: skip
 
     def _chat(
-        self, case: Case, fills: Fills, profile: Profile, number: int, history: bool = False
-    ) -> tuple[Chat, CasePool, KeptResults]:
+        self, case: Case, models: ModelPool, number: int, history: bool = False
+    ) -> tuple[Chat, KeptResults]:
         settings = self._settings
         defaults = settings.defaults.copy()
         # Each case gets its own seed, or all would draw the same random numbers.
         own = int.from_bytes(digest(case.messages)[:3])
         seed = defaults["seed"] = number + (own if (given := defaults.get("seed")) is None else given)
-        models = CasePool(fills, profile)
         chat = Chat(
             self.script,
             models,
@@ -205,15 +202,14 @@ class Evaluation:
             tools=settings.tools,
             on_event=self._forward,
             history=history,
-            inspect=settings.inspect or history,
             **defaults,
         )
         kept = chat.stand_in = KeptResults([*case.results, *(case.calls or ())], settings.tools, seed)
-        return chat, models, kept
+        return chat, kept
 
     def _unchecked(self, results: Sequence[Result]) -> tuple[str, ...]:
         """The fields that name no hole, where they may have been meant to."""
-        bare = (case for case in self.cases if case.in_table or not (case.holes or case.reply or case.calls))
+        bare = (case for case in self.cases if case.in_table or not case.expects(()))
         keys = {} if self._settings.score else dict.fromkeys(key for case in bare for key in case.fields)
         names = {*self._names.literal, *(name for result in results for name in result.holes)}
         return tuple(key for key in keys if not Case((), fields={key: "-"}).expected(names))
@@ -278,7 +274,7 @@ async def evaluate(
     **defaults: Unpack[DefaultOptions],
 ) -> Report:
     """Runs the bot on the cases, and compares that with its last run on them, or with the bot `against`."""
-    settings = Settings(input, repeat, score, fresh, False, parameters or {}, tools or {}, defaults)
+    settings = Settings(input, repeat, score, fresh, parameters or {}, tools or {}, defaults)
     options = ModelOptions(engine, device, context)
     models = (
         model if isinstance(model, ModelPool) else ModelPool(model, options, on_event or (lambda _: None))

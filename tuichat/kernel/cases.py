@@ -186,7 +186,7 @@ class CaseRunner:
         live = self._workspace.chat.script
         script = load_file(live.path, BotFiles(live.files.folder, dict(live.files.read)), live)
         parameters = self._workspace.parameters(live.path)
-        settings = Settings(inspect=True, parameters=parameters, defaults=self._workspace.defaults)
+        settings = Settings(parameters=parameters, defaults=self._workspace.defaults)
         return await asyncio.to_thread(Evaluation, script, None, pool, settings, on_event, gate)
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tuichat.language.generation import MAX_TOKENS, Prompt, Sampling, Think
+from tuichat.language.fingerprints import compared_fields, fingerprint
+from tuichat.language.generation import MAX_TOKENS, Message, Prompt, Sampling, Think
 from tuichat.language.shapes import Shape
 
 _WARMTH = 0.35  # for each rejected text
@@ -13,7 +14,7 @@ _WARMTH = 0.35  # for each rejected text
 class BranchPlace:
     """Which branch of a `parallel`, a `vote` or a `best` a hole is in."""
 
-    fork: str
+    fork: str = field(compare=False)  # its id, which is random
     is_sample: bool
     index: int
     count: int
@@ -41,6 +42,11 @@ class Request:
     given: tuple[str, ...] = ()
     must_think: bool = False  # the hole itself asked for a thought, so it gets one even in mid-message
 
+    def fingerprint(self, date_format: str) -> bytes:
+        """A digest of all that decides the value. It takes in every field, so none can be forgotten."""
+        own = {"prompt": prompt_fingerprint(self.prompt, date_format), "shape": self.shape.fingerprint}
+        return fingerprint(compared_fields(replace(self, inspect=False)) | own)
+
     @property
     def think(self) -> Think | None:
         return self.prompt.think
@@ -58,3 +64,17 @@ class Request:
         """Its sampling, a little warmer for each rejection."""
         least = min(1, _WARMTH * len(self.rejected))
         return replace(self.sampling, temperature=max(self.sampling.temperature, least))
+
+
+def prompt_fingerprint(prompt: Prompt, date_format: str) -> bytes:
+    """Leaves out the random ids of the chat and its calls, and what `date_format` does not print."""
+
+    def without_ids(one: Prompt | Message) -> dict[str, Any]:
+        return compared_fields(one) | {"calls": [replace(call, id="") for call in one.calls]}
+
+    messages = [
+        without_ids(one) | {"result_of": one.result_of and replace(one.result_of, id="")}
+        for one in prompt.messages
+    ]
+    own = {"messages": messages, "chat": "", "date": prompt.date.strftime(date_format)}
+    return fingerprint(without_ids(prompt) | own)
