@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from tests.support.scripts import edit
-from tuichat import Chat, TuichatError
+from tuichat import Chat, TuichatError, done, listen, say, tool, vote
 from tuichat.language.events import ForkEnded, ForkStarted, HoleEnded, HoleStarted, Rebuilt, branch_id
+from tuichat.runtime import fork
 from tuichat.testing import ScriptedModel
 
 BOT = """
@@ -167,3 +168,39 @@ async def test_a_caught_failure_of_parallel_replays(script, events):
         assert await chat.send("?") == "failed"
         edit(path, 'hole("x", check=str.isdigit)', "aside(nothing())")
         assert "no longer fails" in await chat.reload()
+
+
+async def test_a_straggler_goes_as_far_on_replay_as_it_had_when_the_clock_ended_the_vote(monkeypatch):
+    monkeypatch.setattr(fork, "PATIENCE_SECONDS", 500)
+    ended = []
+
+    @tool(read_only=True)
+    async def step(number: int) -> int:
+        while not number and len(ended) < 2:
+            await asyncio.sleep(0)
+        return number
+
+    async def sample(number, log):
+        log.append(await step(number))
+        ended.append(number)
+        while not number:
+            log.append(await step(len(log)))
+            if len(log) == 6 and chat.turns[-1].status == "running":
+                jump_the_clock()
+        yield done("same")
+
+    def jump_the_clock():
+        loop = asyncio.get_running_loop()
+        monkeypatch.setattr(loop, "time", lambda now=loop.time: now() + 1_000)
+
+    async def bot():
+        numbers, log = iter(range(3)), []
+        yield listen()
+        yield vote(lambda: sample(next(numbers), log), n=3)
+        yield listen()
+        yield say(str(log))
+
+    async with Chat(bot, ScriptedModel({})) as chat:
+        await chat.send("vote")
+        live = await chat.send("tell")
+        assert live.count(",") >= 5 and await chat.redo() == live

@@ -187,6 +187,7 @@ class ForkRecord:
     winner: int | None = None
     picked: bool = False  # the user chose the winner
     results: tuple[BranchResult, ...] = ()
+    order: int | None = None  # if the clock ended it, its place among the endings of concurrent steps
     branch: BranchPath = ()
     kind: Literal["fork"] = "fork"
 

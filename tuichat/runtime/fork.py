@@ -7,10 +7,13 @@ Invariants:
   Only without a seed is a straggler left out, and then it could not have changed the winner.
 - The record says which branches counted and which won. A replay runs them all, waits for those, and keeps
   that winner.
+- A vote that the clock ends takes a place among the turn's results, so a replay stops its stragglers at the
+  same point.
 """
 
 import asyncio
 import inspect
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -67,6 +70,7 @@ class Fork:
         self._run_branch = run_branch
         self._children: list[_Child] = []
         self._endings: asyncio.Queue[_Child] = asyncio.Queue()
+        self._order: int | None = None
 
     async def run(self) -> Any:
         run, parent, step = self._run, self._parent, self._step
@@ -94,9 +98,8 @@ class Fork:
                 indexes = tuple(child.index for child in counted)
                 has_all = step.kind == "parallel" and not any(child.error for child in counted)
                 decided = None if has_all or not indexes else indexes
-                run.update(
-                    resolved, count=count, counted=decided, winner=winning, picked=picked, results=results
-                )
+                run.update(resolved, count=count, counted=decided, winner=winning, picked=picked)
+                run.update(resolved, results=results, order=self._order)
             run.emit(ForkEnded(resolved.id, results, winning, picked))
 
     def _start(self, fork: str, count: int, counted: tuple[int, ...] | None) -> None:
@@ -162,6 +165,8 @@ class Fork:
                 await self._next_ending()
             child.is_counted = True
         counted = [child for child in children if child.is_counted]
+        if record.counted is not None and record.order is not None:
+            await self._take_place(record.order)
         while not self._endings.empty():
             await self._next_ending()
         if self._step.kind == "parallel" and record.counted and not any(child.error for child in counted):
@@ -180,7 +185,7 @@ class Fork:
     async def _enough_votes(self) -> list[_Child]:
         children, in_order, in_all = self._children, Tally(), Tally()
         ended: set[_Child] = set()
-        counted = 0
+        counted, is_patient = 0, self._run.mode is Mode.REPLAY
         try:
             async with asyncio.timeout(None) as patience:
                 while counted < len(children) and not in_order.is_safe(len(children) - counted):
@@ -193,12 +198,17 @@ class Fork:
                     if not child.error:
                         in_all.add(child.index, child.value)
                     if in_all.is_safe(len(children) - len(ended)) and not (
-                        self._run.is_seeded or patience.when()
+                        is_patient or self._run.is_seeded or patience.when()
                     ):
                         patience.reschedule(asyncio.get_running_loop().time() + PATIENCE_SECONDS)
         except TimeoutError:
+            await self._take_place(-math.inf)
             return [child for child in children if child in ended]
         return children[:counted]
+
+    async def _take_place(self, order: float) -> None:
+        await self._run.results.join(order)
+        self._order = next(self._run.results.endings)
 
     def _choose(self, counted: list[_Child], recorded: int | None) -> _Child | None:
         """The winner, if the step has one. Raises the error of a branch that it cannot do without."""
