@@ -215,7 +215,7 @@ def _calls(key: str, calls: Any) -> list[Json] | None:
     def is_call(call: Any) -> bool:
         return (
             isinstance(call, dict)
-            and call.keys() <= {"name", "arguments", "result", "error", "types"}
+            and call.keys() <= {"name", "arguments", "result", "exact", "error", "types"}
             and isinstance(call.get("name"), str)
             and isinstance(call.get("arguments", {}), dict)
             and isinstance(call.get("types", []), list)

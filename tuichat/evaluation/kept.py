@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pydantic import ValidationError
-
 from tuichat.evaluation.cells import Ambiguous
 from tuichat.evaluation.values import plain, same_arguments
 from tuichat.journal.records import Failure, ToolRecord, Turn
@@ -22,10 +20,11 @@ HOUSEKEEPING = (now.name, random_seed.name, EXAMPLES, LISTING)  # no part of a t
 Json = dict[str, Any]
 
 
-def results_in(turns: Iterable[Turn]) -> list[Json]:
-    """Of the finished calls, as a case keeps them."""
+def results_in(turns: Iterable[Turn], private: bool = False) -> list[Json]:
+    """Of the finished calls, as a case keeps them. Secrets and excluded fields are kept if `private`."""
     records = (record for turn in turns for record in turn.records if isinstance(record, ToolRecord))
-    return [_kept(call) for call in records if call.finished and call.name != EXAMPLES and not _refused(call)]
+    calls = (call for call in records if call.finished and call.name != EXAMPLES and not _refused(call))
+    return [_kept(call, private) for call in calls]
 
 
 def _refused(call: ToolRecord) -> bool:
@@ -33,8 +32,10 @@ def _refused(call: ToolRecord) -> bool:
     return call.withheld and call.failure is not None and Denied.__name__ in call.failure.types
 
 
-def _kept(call: ToolRecord) -> Json:
+def _kept(call: ToolRecord, private: bool) -> Json:
     kept: Json = {"name": call.name, "arguments": call.arguments}
+    if call.exact and (private or not call.exact["private"]):
+        return kept | {"result": call.result, "exact": call.exact}
     if not call.failure:
         return kept | {"result": call.result}
     own = call.failure.types[: call.failure.types.index(ToolError.__name__)]
@@ -63,7 +64,8 @@ class KeptResults:
             kept = self._results[index]
             types = (*map(str, kept.get("types", ())), ToolError.__name__)
             failure = Failure(types, str(kept["error"])) if kept.get("error") is not None else None
-            return replace(call, finished=True, result=kept.get("result"), failure=failure)
+            result, exact = kept.get("result"), kept.get("exact")
+            return replace(call, finished=True, result=result, exact=exact, failure=failure)
         if tool.name in self._stubs:
             return None
         if tool is random_seed and self._chance:
@@ -85,9 +87,9 @@ def _fits(kept: Json, tool: Tool, call: ToolRecord) -> bool:
         return False
     written = kept.get("arguments", call.arguments)
     others = {name: value for name, value in call.arguments.items() if name not in written}
-    with suppress(ValidationError, Ambiguous):
+    with suppress(ValueError, Ambiguous):
         if kept.get("error") is None:
-            result_value(tool, kept.get("result"))
+            result_value(tool, kept.get("result"), kept.get("exact"))
         return same_arguments(written, call.arguments) and all(
             value in ([], {}, plain(tool.parameter(name).default)) for name, value in others.items()
         )

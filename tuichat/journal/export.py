@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tuichat.journal import encoding
 from tuichat.journal.database import FORMAT_VERSION
 from tuichat.journal.history import History
-from tuichat.journal.records import Setup
+from tuichat.journal.records import Setup, Turn
 from tuichat.journal.tree import Journal
 from tuichat.terminal import printable
 from tuichat.text import file_text
@@ -50,12 +50,16 @@ def _json(title: str, journal: Journal) -> str:
         "created": journal.created,
         "head": journal.head,
         "setups": [_plain_setup(setup) for setup in setups],
-        "turns": [
-            {**encoding.plain(turn, without={"setup"}), "setup": turn.setup and setups.index(turn.setup)}
-            for turn in journal.turns.values()
-        ],
+        "turns": [_plain_turn(turn, setups) for turn in journal.turns.values()],
     }
     return json.dumps(document, indent=2) + "\n"
+
+
+def _plain_turn(turn: Turn, setups: list[Setup]) -> dict[str, Any]:
+    plain = encoding.plain(turn, without={"setup"})
+    for record in plain["records"]:
+        record.pop("exact", None)  # it may hold a result's secrets
+    return {**plain, "setup": turn.setup and setups.index(turn.setup)}
 
 
 def _plain_setup(setup: Setup) -> dict[str, Any]:

@@ -152,6 +152,7 @@ class ToolRecord:
     cancelled: bool = False  # the script, or a Stop, gave up waiting for it
     late: bool = False  # it ended after its turn did
     traceback: tuple[Frame, ...] = ()  # of the failure
+    exact: dict[str, Any] | None = None  # only where `result` would be read back as another value
     withheld: bool = False  # it has effects, and did not run: a case or a rerun answered or refused it
     withheld_inside: tuple[tuple[str, dict[str, Any]], ...] = ()  # the name and arguments of such inner calls
     order: int = 0  # its place among the endings of its turn's concurrent steps

@@ -62,7 +62,8 @@ async def rerun(chat: Chat) -> messages.Reran:
     branch = chat.turns
     own = {turn.id for turn in branch}
     before = chat.stand_in
-    chat.stand_in = KeptResults(results_in([*branch, *(one for one in chat.all_turns if one.id not in own)]))
+    turns = [*branch, *(one for one in chat.all_turns if one.id not in own)]
+    chat.stand_in = KeptResults(results_in(turns, private=True))
     try:
         pairs = await chat.redo_all()
     finally:

@@ -24,8 +24,6 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from pydantic import ValidationError
-
 from tuichat.journal.records import Failure, ToolRecord
 from tuichat.language.errors import Denied, ToolError
 from tuichat.language.events import Progress, ToolStarted
@@ -149,7 +147,7 @@ class ToolHost:
             raise record.failure.error(run.script.namespace)
         if not record.finished:
             raise NoResult(f"{tool.name} gave no result.")
-        return result_value(tool, record.result)
+        return result_value(tool, record.result, record.exact)
 
     def _wanted(self, tool: Tool, arguments: inspect.BoundArguments, branch: Branch) -> ToolRecord:
         wanted = ToolRecord(tool.name, recorded_arguments(arguments), branch=branch.path)
@@ -208,13 +206,14 @@ class _LiveCall:
         started = time.perf_counter()
         try:
             if kept := self._stand_in(tool, step.record):
-                run.update(step, finished=True, result=kept.result, failure=kept.failure)
+                run.update(step, finished=True, result=kept.result, exact=kept.exact, failure=kept.failure)
                 return
             await self._permit(tool, step.record)
             started = time.perf_counter()
             with in_scope(self._scope):
                 value = await self._host.run_tool(tool, arguments)
-            run.update(step, finished=True, result=recorded_result(tool, value))
+            result, exact = recorded_result(tool, value)
+            run.update(step, finished=True, result=result, exact=exact)
         except ToolError as error:
             frames = tool_frames(error, run.script.path)
             run.update(step, finished=True, failure=Failure.of(error), traceback=frames)
@@ -268,7 +267,7 @@ class _LiveCall:
         if kept := self._stand_in(tool, call):
             if kept.failure:
                 raise kept.failure.error(self._run.script.namespace)
-            return result_value(tool, kept.result)
+            return result_value(tool, kept.result, kept.exact)
         if not tool.read_only:
             await host.on_own_loop(tool, partial(self._permit, tool, call, is_approved), copy_context())
         elif host.config.stubs:
@@ -291,6 +290,6 @@ def _refuse_effect_in_branch(run: TurnRun, tool: Tool, outermost: ToolRecord, li
 async def _check_record(tool: Tool, record: ToolRecord) -> None:
     try:
         if record.finished and not record.failure:
-            result_value(tool, record.result)
-    except ValidationError:
+            result_value(tool, record.result, record.exact)
+    except ValueError:
         raise Misfit("its return annotation has changed") from None

@@ -2,17 +2,22 @@
 
 import inspect
 import json
+import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import is_dataclass
 from typing import Any
+from zlib import crc32
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from tuichat.language.errors import ToolError
+from tuichat.language.scope import BOT_PREFIX
 from tuichat.language.tools import Tool
+from tuichat.runtime.exact import ExactJson, UnknownClass, is_record
 
 
 def recorded_arguments(arguments: inspect.BoundArguments) -> dict[str, Any]:
@@ -67,16 +72,83 @@ def _sort_sets(value: Any, plain: Any) -> None:
         plain.sort(key=json.dumps)
 
 
-def recorded_result(tool: Tool, value: Any) -> Any:
+def recorded_result(tool: Tool, value: Any) -> tuple[Any, dict[str, Any] | None]:
+    """A `ToolRecord`'s `result` and `exact`."""
+    codec = ExactJson(_classes(tool))
     try:
-        valid = tool.returns.validate_python(value, from_attributes=True)
-        recorded = tool.returns.dump_python(valid, mode="json", by_alias=True)
-        result_value(tool, recorded)
-    except (ValidationError, PydanticSerializationError, UnicodeError) as error:
+        valid = _conformed(tool, value, codec)
+        try:
+            written = codec.write(valid)
+        except UnknownClass:
+            result = _as_json(tool, valid)
+            if _as_json(tool, result_value(tool, result)) != result:
+                raise ValueError("its validators change what it wrote as JSON") from None
+            return result, None
+        result, is_private = _as_json(tool, valid), codec.is_private
+        with suppress(Exception):  # a validator may raise anything at what it has already converted
+            if json.dumps(codec.write(result_value(tool, result))) == json.dumps(written):
+                return result, None
+    except (ValueError, RecursionError) as error:
         reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise ToolError(f"{tool.name} returned what does not fit its return annotation: {reason}") from None
-    return recorded
+    return result, {"value": written, "of": _digest(result), "as": _annotation(tool), "private": is_private}
 
 
-def result_value(tool: Tool, recorded: Any) -> Any:
-    return tool.returns.validate_json(json.dumps(recorded))
+def result_value(tool: Tool, result: Any, exact: dict[str, Any] | None = None) -> Any:
+    """What the script gets. Raises `ValueError` if it no longer fits the tool.
+
+    An `exact` value that was made for another result, as after an edit of a case, is ignored.
+    """
+    if not isinstance(exact, dict) or exact.get("of") != _digest(result):
+        return tool.returns.validate_json(json.dumps(result))
+    codec = ExactJson(_classes(tool))
+    value = codec.read(exact.get("value"))
+    return value if exact.get("as") == _annotation(tool) else _conformed(tool, value, codec)
+
+
+def _conformed(tool: Tool, value: Any, codec: ExactJson) -> Any:
+    """`value`, with only those parts converted that are not yet of the annotated type."""
+    if is_record(type(value)) and type(value) is tool.hints.get("return"):
+        return value
+    try:
+        spare = codec.read(codec.write(value))  # a validator may change an instance in place
+    except UnknownClass:
+        spare = value
+    return _unconverted(value, tool.returns.validate_python(spare, from_attributes=True))
+
+
+def _unconverted(given: Any, valid: Any) -> Any:
+    if isinstance(given, dict) and type(valid) is dict:
+        return {key: _unconverted(given[key], one) if key in given else one for key, one in valid.items()}
+    if isinstance(given, list | tuple) and type(valid) in (list, tuple) and len(given) == len(valid):
+        return type(valid)(map(_unconverted, given, valid))
+    return given if type(given) is type(valid) and type(given) not in (set, frozenset, deque) else valid
+
+
+def _as_json(tool: Tool, valid: Any) -> Any:
+    try:
+        result = tool.returns.dump_python(valid, mode="json", by_alias=True, warnings=False)
+    except (PydanticSerializationError, UnicodeDecodeError):  # bytes that are not text
+        result = to_jsonable_python(valid, bytes_mode="base64")
+    json.dumps(result, ensure_ascii=False).encode()  # no store or prompt takes a lone surrogate
+    return result
+
+
+def _classes(tool: Tool) -> list[type]:
+    """Those that the return annotation holds, and the records that the tool's module names."""
+    found = [one for one in list(getattr(tool.function, "__globals__", {}).values()) if is_record(one)]
+    waiting: list[Any] = [tool.returns.core_schema]
+    while waiting:
+        if isinstance(part := waiting.pop(), dict | list | tuple):
+            waiting += part.values() if isinstance(part, dict) else part
+        elif isinstance(part, type):
+            found.append(part)
+    return found
+
+
+def _annotation(tool: Tool) -> str:
+    return re.sub(rf"{BOT_PREFIX.pattern}| at 0x\w+", "", repr(tool.hints.get("return")))
+
+
+def _digest(result: Any) -> int:
+    return crc32(json.dumps(result, sort_keys=True).encode())
