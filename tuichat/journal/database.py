@@ -3,6 +3,7 @@
 Not in WAL mode, which needs shared memory: homes on GPU boxes are often NFS.
 """
 
+import signal
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from tuichat.language.errors import HistoryError
 
 FORMAT_VERSION = 2
 BUSY_SECONDS = 15
+
+# A quota, or a disk with no inode left, gives one of the last two.
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_CANTOPEN")
 
 _OWNER = "conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE"
 _TABLES = (
@@ -105,6 +109,32 @@ class Database:
         with self.explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
+
+    def delete(self, conversation: str) -> None:
+        """Removes its rows and gives their space back, also on a full disk.
+
+        There the rollback journal has no room and is kept in memory, at the risk of a crash in that moment.
+        """
+        try:
+            self._delete(conversation, least_free=0.25)
+        except HistoryError as error:
+            if not getattr(error.__cause__, "sqlite_errorname", "").startswith(_NO_ROOM):
+                raise
+            self.rows("PRAGMA temp_store = MEMORY")
+            self.rows("PRAGMA journal_mode = MEMORY")
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP, signal.SIGTERM})
+            try:
+                self._delete(conversation, least_free=0)
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+                self.rows("PRAGMA journal_mode = DELETE")
+
+    def _delete(self, conversation: str, least_free: float) -> None:
+        """The file is rewritten if that share of it is then free."""
+        self.rows("DELETE FROM conversations WHERE id = ?", conversation)
+        [(free, pages)] = self.rows("SELECT * FROM pragma_freelist_count, pragma_page_count")
+        if free >= pages * least_free:
+            self.rows("VACUUM")
 
     def close(self) -> None:
         self._connection.close()

@@ -119,7 +119,7 @@ class History:
         id = self.find(prefix).id
         self._locks.take(id)
         try:
-            self._database.rows("DELETE FROM conversations WHERE id = ?", id)
+            self._database.delete(id)
         finally:
             self._locks.drop(id)
 
