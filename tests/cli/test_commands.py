@@ -264,3 +264,6 @@ def test_run_and_gen_tell_of_an_overridden_value(echo):
     result = run("run", echo, "1", "--events", *juice)
     assert json.loads(result.stdout.splitlines()[-1])["overridden"] == ["size"]
     assert "'size' was overridden" in result.stderr
+    result = run("run", echo, "--each", *juice, stdin="1\na\n")
+    assert [json.loads(row)["overridden"] for row in result.stdout.splitlines()] == [["size"], []]
+    assert "1 of 2 rows have an overridden value" in result.stderr

@@ -1,5 +1,6 @@
 """`tuichat run --each`: a conversation for each line or row, and its row in the same order."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from typing import Any
@@ -29,17 +30,40 @@ async def run_each(
     concurrency = (await models.get()).concurrency
     stream = standard_input(errors="surrogateescape")
     rows = _lines(stream) if column is None else read_rows(stream, column)
-    done = failed = 0
-    work = in_order(_on_a_thread(rows), lambda row: _printed(new_chat(), row, column or "input"), concurrency)
-    async with aclosing(work) as printed:
-        async for row in printed:
-            done, failed = done + 1, failed + (row["error"] is not None)
-            console.clear_progress()
-            console.write(json_line(row) + "\n")
-            console.progress(Progress("Lines done:", done))
-    console.clear_progress()
-    if failed:
-        raise TuichatError(f"{failed:,} of {done:,} lines failed. Their rows have the error.")
+    counts: Counter[str] = Counter()
+    chats: dict[int, Chat] = {}  # by line, until its row is printed
+    finished: dict[int, dict[str, Any]] = {}  # rows that wait for an earlier one
+
+    async def work(row: Row) -> int:
+        chat = chats[row.line] = new_chat()
+        finished[row.line] = await _printed(chat, row, column or "input")
+        return row.line
+
+    def print_row(line: int) -> None:
+        row = finished.pop(line)
+        counts.update(done=1, failed=row["error"] is not None, overridden=bool(row["overridden"]))
+        console.clear_progress()
+        console.write(json_line(row) + "\n")
+        if not console.error:
+            del chats[line]
+
+    try:
+        async with aclosing(in_order(_on_a_thread(rows), work, concurrency)) as lines:
+            async for line in lines:
+                print_row(line)
+                console.progress(Progress("Lines done:", counts["done"]))
+    finally:  # after Ctrl+C, no effect may go untold
+        for line in sorted(finished):
+            print_row(line)
+        console.clear_progress()
+        for line, chat in chats.items():
+            if begun := [call.name for turn in chat.turns for call in turn.effects]:
+                console.note(f"tuichat: line {line} has no row, but began effects: {', '.join(begun)}.")
+    done = counts["done"]
+    if counts["overridden"]:
+        console.note(f"tuichat: {counts['overridden']:,} of {done:,} rows have an overridden value.")
+    if counts["failed"]:
+        raise TuichatError(f"{counts['failed']:,} of {done:,} lines failed. Their rows have the error.")
     console.note(f"tuichat: {done:,} of {done:,} lines done.")
 
 
