@@ -227,3 +227,68 @@ async def test_a_chosen_call_runs_its_stub_and_replays():
     async with Chat(bot, model, tools={"double": lambda number: number * 2}) as chat:
         assert await chat.send("go") == "8"
         assert await chat.reload() is None
+
+
+CART = """
+    import asyncio
+    from functools import partial
+
+    SHARED = []
+
+    class Basket:
+        def __init__(self):
+            self.items = {}
+
+        @tool(read_only=True)
+        def put(self, item: str) -> None:
+            self.items[item] = 1
+
+    @tool(read_only=True)
+    def add(cart: list[str], item: str) -> None:
+        cart.append(item)
+
+    @tool(read_only=True)
+    def share(item: str) -> None:
+        SHARED.append(item)
+
+    @tool(read_only=True)
+    async def count(cart: list[str]) -> int:
+        return len(cart)
+
+    async def bot():
+        cart, basket, total, kept = [], Basket(), 0, keep(Basket)
+
+        @tool(read_only=True)
+        def capture(item: str) -> None:
+            cart.append(item)
+
+        @tool(read_only=True)
+        def tally() -> None:
+            nonlocal total
+            total += 1
+
+        item = yield listen()
+        await CALL
+        yield say(str([cart, SHARED]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("made", "changed"),
+    [
+        ("add(cart, item)", "cart"),
+        ("asyncio.gather(capture(item), tally())", "cart total"),
+        ("tool(partial(list.append, cart), name='push', read_only=True)(item)", "cart"),
+        ("basket.put(item)", "basket"),
+        ("share(item)", "SHARED"),
+        ("count(cart)", ""),
+        ("kept.put(item)", ""),
+    ],
+)
+async def test_a_tool_that_changes_the_script_s_state_is_told_of_at_its_line(script, events, made, changed):
+    path = script(CART.replace("CALL", made))
+    async with Chat(path, ScriptedModel({}), on_event=events.append) as chat:
+        await chat.send("tea")
+    line = len(path.read_text().splitlines()) - 1
+    told = sorted(text.partition(" changed while")[0] for text in events.warnings)
+    assert told == [f"bot.py, line {line}: {name}" for name in changed.split()]

@@ -17,25 +17,29 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context, copy_context
 from dataclasses import replace
 from functools import partial
 from types import FrameType
 from typing import Any
 
+from tuichat.bots.script import place
 from tuichat.journal.records import Failure, ToolRecord
 from tuichat.language.errors import Denied, ToolError
-from tuichat.language.events import Progress, ToolStarted
+from tuichat.language.events import Notice, Progress, ToolStarted
 from tuichat.language.scope import current_scope, in_scope
 from tuichat.language.tools import SchemaTool, Tool, effect_runner
 from tuichat.runtime import trace
 from tuichat.runtime.approval import Approvals
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config
+from tuichat.runtime.stack import Stack
 from tuichat.runtime.tool_json import fits_format_1, recorded_arguments, recorded_result, result_value
 from tuichat.runtime.tracebacks import tool_frames
 from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
+from tuichat.runtime.variables import CallWatch
 
 GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call
 BLOCKED_SECONDS = 3.0  # how long a call from a thread waits for an event loop that does not turn
@@ -48,9 +52,10 @@ class NoResult(ToolError):
 class ToolHost:
     """Owns the tool calls of one turn."""
 
-    def __init__(self, config: Config, run: TurnRun) -> None:
+    def __init__(self, config: Config, run: TurnRun, stack: Stack) -> None:
         self.config = config
         self.run = run
+        self.stack = stack  # of the script's main line
         self.approvals = Approvals(config, run)
         self.stand_in = config.stand_in()  # for good: what a rerun starts may outlive the rerun
         self.loop = asyncio.get_running_loop()
@@ -210,7 +215,7 @@ class _LiveCall:
                 return
             await self._permit(tool, step.record)
             started = time.perf_counter()
-            with in_scope(self._scope):
+            with in_scope(self._scope), self._telling_of_changes(tool, arguments):
                 value = await self._host.run_tool(tool, arguments)
             result, exact = recorded_result(tool, value)
             run.update(step, finished=True, result=result, exact=exact)
@@ -224,6 +229,21 @@ class _LiveCall:
                 run.emit(Progress("", finished=True))
         if run.record(step).effect:
             run.save()
+
+    @contextmanager
+    def _telling_of_changes(self, tool: Tool, arguments: inspect.BoundArguments) -> Iterator[None]:
+        run = self._run
+        watch = CallWatch(tool, arguments, run.script, self._host.stack.frames())
+        try:
+            yield
+        finally:
+            if not run.over.is_set() and (names := watch.changed()):
+                text = (
+                    f"{place(run.script.path, self._line)}: {', '.join(names)} changed while {tool.name} "
+                    "ran. What a tool changes is lost after a failed turn, a reload or a resume: "
+                    "return the new value instead."
+                )
+                run.notify(Notice(text, warning=True, line=self._line))
 
     def _stand_in(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
         """A kept result, if the chat has one. Marks an effect that is answered or refused as withheld."""

@@ -1,7 +1,7 @@
 """A tool's result as JSON that gives the same value back, where its annotation's own JSON would not.
 
-Reading runs neither a record's validators nor its constructor, and builds only the classes that it is given: the
-JSON may come from a file of cases.
+Reading runs neither a record's validators nor its constructor. It builds only the classes that it is given,
+since the JSON may come from a file of cases.
 """
 
 import math

@@ -60,7 +60,7 @@ class Interpreter:
     async def advance(self, run: TurnRun) -> None:
         """Runs one turn: gives the script the message, and steps it to its next `listen`."""
         try:
-            host = ToolHost(self._config, run)  # here, in the scope of whoever sent the message
+            host = ToolHost(self._config, run, self._stack)  # here, in the scope of whoever sent the message
             await run.supervise(partial(self._run_turn, run, host), self._context)
         except BaseException:
             await self.close()

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from types import FrameType
 from typing import NoReturn
 
 from tuichat.bots.script import Script
@@ -69,6 +70,10 @@ class Stack:
         elif frame.aside:
             self.window.transcript.rewind(frame.aside)
         await frame.generator.aclose()
+
+    def frames(self) -> list[FrameType]:
+        """Those of its generators, the outermost first."""
+        return [found for frame in self._frames if (found := getattr(frame.generator, "ag_frame", None))]
 
     def line(self) -> int | None:
         """The line of the bot's own file that is running."""
