@@ -8,12 +8,7 @@ import pytest
 from tests.support.masks import after, sample, spelt
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes import grammar
-from tuichat.masks.constraint import Constraint
 from tuichat.masks.endings import Endings
-from tuichat.masks.notations import read_grammar
-from tuichat.masks.notations.lark.definitions import Definitions
-from tuichat.masks.notations.lark.libraries import LIBRARIES
-from tuichat.masks.notations.lark.syntax import LarkReader
 
 CALCULATOR = """
 // Sums and products.
@@ -60,7 +55,7 @@ def parses(parser, text):
         ('start: "yes"i | /n[o0]+/i', "No0", "maybe"),
         (r"start: /\w+/", "é_٣", "e\u0301"),
         (r'start: /a\/b/ "\t\"" "\d"', 'a/b\t"\\d', ""),
-        ('start: "a"~2 "b"~1..2 ["c"] "d"{,2}', "aabbcd", "aabbb"),
+        ('start: "a"~2 "b"~1..2 ["c"] "d"~0..2', "aabbcd", "aabbb"),
         ('// one\rstart: "a" \\\r b // two\rb: "b"\r', "ab", "a"),
         ('start: "a" |', "", "aa"),
         ('start: item\r\nitem: "a"\r\n  | "b"\r\n', "b", "ab"),
@@ -75,22 +70,21 @@ def test_meaning(source, good, bad):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("start: a\n\na: B", "line 3: 'B' is used but never defined"),
-        ('start: "a"\nb: /x++/', "line 2: .*possessive"),
-        ('start: ("a"', r"line 1: this \( is not closed"),
-        ('start: "a"\nstart: "b"', "line 2: 'start' is defined twice"),
+        ("start: a\n\na: B", "line 3: .*'B' used but not defined"),
+        ("start: B\nB: /x++/", "line 2: .*possessive"),
+        ('start: ("a"', "line 1: Unexpected input, at the end of the line"),
+        ('start: "a"\nstart: "b"', "line 2: .*'start' defined more than once"),
         ('other: "a"', "no rule named 'start'"),
-        ("start: X\n%import secrets.X", "line 2: expected common"),
-        ("start: X\n%import common.X", "common has no 'X'"),
-        ('start: "a"\n%llguidance {}', "line 2: Lark has no %llguidance"),
-        ('start: pair{"a", "b"}\npair{x}: x x', "line 1: 'pair' takes 1 arguments, not 2"),
-        ('start: grow{"a"}\ngrow{x}: x | grow{grow{x}}', "line 2: .*limit"),
-        ('start: A\nA: "a" A?', "line 2: the terminal 'A' uses itself"),
-        ('start: A\nA: b\nb: "b"', "line 2: .*cannot use the rule 'b'"),
-        ('start: "a"\n%extend b: "b"', "line 2: %extend needs 'b'"),
+        ("start: X\n%import secrets.X", "line 2: %import takes only common and unicode"),
+        ("start: X\n%import common.X", "line 1: .*'X' used but not defined"),
+        ('start: "a"\n%llguidance {}', "line 2: Unexpected input, at '%llguidance"),
+        ('start: pair{"a", "b"}\npair{x}: x x', "line 1: .*pair .expected 1, got 2"),
+        ('start: grow{"a"}\ngrow{x}: x | grow{grow{x}}', "past the limit"),
+        ('start: A\nA: "a" A?', "line 1: Recursion in terminal 'A'"),
+        ('start: A\nA: b\nb: "b"', "line 2: Rules aren't allowed inside terminals"),
+        ('start: "a"\n%extend b: "b"', "line 2: Can't extend rule b"),
         (r"start: /(a)\1/", "line 1: .*backreference"),
-        (r"start: /a(?<!\ba)/", "line 1: .*inside a lookbehind"),
-        (r'start: "\x4"', "line 1: .*broken escape"),
+        (r'start: "\x4"', "x4 has a broken escape"),
     ],
 )
 def test_errors_name_the_line_and_the_cause(source, message):
@@ -198,7 +192,7 @@ def test_it_agrees_with_lark():
             continue
         texts = random.sample(TEXTS, 100)
         if wanted := [text for text in texts if parses(parser, text)]:
-            assert list(filter(Constraint(read_grammar(source)).matches, texts)) == wanted, source
+            assert list(filter(grammar(source).accepts, texts)) == wanted, source
             verdicts += wanted
     assert len(verdicts) > 100
 
@@ -226,23 +220,29 @@ def test_a_run_of_spaces_costs_the_same_for_each():
 @pytest.mark.parametrize(
     "source",
     [
-        "start: /(a|b)*a(a|b){20}/",
-        'start: "a"' + "".join(f"\n%ignore /{chr(0x4E00 + n)}+/" for n in range(99)),
+        "start: " + " ".join(f'"{number}"?' for number in range(40)),
+        "start: A0\n" + "".join(f"A{n}: A{n + 1} A{n + 1}\n" for n in range(40)) + 'A40: "a"',
+        "start: " + "(" * 2_000 + '"a"' + ")" * 2_000,
+        f'start: "{"a" * 900_000}"',
     ],
+    ids=["optional parts", "doubling terminals", "nesting", "one literal"],
 )
-def test_the_lexers_work_is_bounded(source, monkeypatch):
-    monkeypatch.setattr("tuichat.masks.notations.lark.lexing._STEPS", 10_000)
-    with pytest.raises(ShapeError, match="terminals are too complex"):
+def test_the_work_of_loading_is_bounded(source):
+    with pytest.raises(ShapeError, match="past the limit"):
         grammar(source)
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_imported_terminals_are_larks(library):
-    names = [line.partition(":")[0] for line in (SHIPPED / f"{library}.lark").read_text().splitlines()]
-    names = [name.strip() for name in names if name.isupper() and name[0].isalpha()]
-    source = f"start: {' | '.join(names)}\n%import {library} ({', '.join(names)})"
-    theirs = {f"/{terminal.pattern.to_regexp()}" for terminal in lark.Lark(source).terminals}
-    assert set(Definitions(LarkReader(source).read()).token_grammar().terminals) == theirs
+@pytest.mark.parametrize("name", ["words", ".words", ".common"])
+def test_an_import_reads_no_file(name, tmp_path, monkeypatch):
+    (tmp_path / f"{name.strip('.')}.lark").write_text('WORD: "a"')
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ShapeError, match="%import takes only common and unicode"):
+        grammar(f"start: WORD\n%import {name}.WORD")
+
+
+@pytest.mark.parametrize("text", ["select afrom t;", 'select a from t where a="b"c";', "select a -- from t;"])
+def test_the_mask_itself_holds_names_strings_and_comments(text):
+    assert not grammar(SQL).constraint.matches(text)
 
 
 @pytest.mark.slow
@@ -256,7 +256,4 @@ def test_imported_terminals_are_larks(library):
 )
 def test_the_grammars_shipped_with_lark(name, start, good, bad):
     source = (SHIPPED / f"{name}.lark").read_text() + start
-    parser, shape, random = lark.Lark(source), grammar(source), Random(0)
-    assert shape.accepts(good) and not shape.accepts(bad)
-    for _ in range(10):
-        parser.parse(sample(shape, random))
+    assert grammar(source).accepts(good) and not grammar(source).accepts(bad)

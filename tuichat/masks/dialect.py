@@ -38,7 +38,7 @@ def write_lark(grammar: Grammar, prefix: str, opaque: bool = False) -> str:
     return _Writer(grammar, opaque).write(prefix)
 
 
-def _is_one_terminal(grammar: Grammar) -> bool:
+def is_one_terminal(grammar: Grammar) -> bool:
     if not grammar.definitions:
         return True
     if Lexeme in grammar.kinds:
@@ -74,7 +74,7 @@ class _Writer:
 
     def write(self, prefix: str) -> str:
         grammar = self._grammar
-        terminal = _is_one_terminal(grammar)
+        terminal = is_one_terminal(grammar)
         for name, body in grammar.definitions:
             self._lines.append(f"{self._name(Ref(name), terminal)}: {self._name(body, terminal)}")
         first = self._name(Text(prefix), True) if prefix else ""

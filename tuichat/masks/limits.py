@@ -12,6 +12,7 @@ MAX_REPEAT = 100_000  # a count in {m,n}, and the length of the shortest text th
 MAX_RULES = 20_000
 MAX_SEQUENCE = 1_000  # parts in a row; where they are optional, the cost grows with their square
 MAX_DESCENT = 20_000  # rules and groups, each of which is used by the one before
+MAX_LARK_STEPS = 4_000_000  # function calls and returns, while lark loads a grammar
 MAX_DIGITS = 1_000  # of a whole number
 
 

@@ -23,7 +23,7 @@ from tuichat.masks.expressions import (
     negated,
     repeat,
 )
-from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, check_limit
+from tuichat.masks.limits import MAX_NESTING
 from tuichat.masks.regex_tree import (
     ANY_TEXT,
     Alternation,
@@ -34,7 +34,6 @@ from tuichat.masks.regex_tree import (
     Loop,
     Node,
     Nodes,
-    Reading,
     extent_of,
     inexpressible,
     outermost,
@@ -48,29 +47,19 @@ _NEAR = 4  # nodes that are searched for the character beside an assertion
 @lru_cache(maxsize=256)
 def whole_match(pattern: str, flags: int = 0) -> Expression:
     """The texts that `re.fullmatch` takes."""
-    return translated(_read(pattern, flags, "python"))
+    return translated(read_regex(pattern, flags))
 
 
 @lru_cache(maxsize=256)
 def found_anywhere(pattern: str) -> tuple[Expression, bool]:
     """The texts in which a JSON Schema pattern is found, or more; and whether it is exactly those."""
     translator = _Translator(lenient=True)
-    expression = translator.text((ANY_TEXT, *_read(pattern, 0, "both"), ANY_TEXT), 0)
+    expression = translator.text((ANY_TEXT, *read_regex(pattern, 0, "both"), ANY_TEXT), 0)
     return expression, not translator.left_out
 
 
-def searched(nodes: Nodes) -> Expression:
-    """The texts in which `nodes` are found, or more."""
-    return _Translator(lenient=True).text((ANY_TEXT, *nodes, ANY_TEXT), 0)
-
-
-def translated(nodes: Nodes) -> Expression:
-    return _Translator(lenient=False).text(nodes, 0)
-
-
-def _read(pattern: str, flags: int, reading: Reading) -> Nodes:
-    check_limit("the length of the regex", len(pattern), MAX_PATTERN)
-    return read_regex(pattern, flags, reading)
+def translated(nodes: Nodes, lenient: bool = False) -> Expression:
+    return _Translator(lenient).text(nodes, 0)
 
 
 class _Translator:

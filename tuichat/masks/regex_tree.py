@@ -24,7 +24,7 @@ from tuichat.masks.charsets import (
     ranges_of,
 )
 from tuichat.masks.errors import MaskError
-from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_SEQUENCE, MAX_SETS, check_limit
+from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, MAX_REPEAT, MAX_SEQUENCE, MAX_SETS, check_limit
 
 _parser = import_module("re._parser")  # has no type stubs
 
@@ -165,6 +165,7 @@ def inexpressible(what: str) -> MaskError:
 
 
 def read_regex(pattern: str, flags: int = 0, reading: Reading = "python") -> Nodes:
+    check_limit("the length of the regex", len(pattern), MAX_PATTERN)
     tree = _parsed(pattern, flags)
     sets = set(re.findall(r"\\.|(\[(?:\\.|[^\]\\])*+)", pattern)) - {""}
     check_limit("the number of different sets in the regex", len(sets), MAX_SETS)

@@ -1,13 +1,14 @@
 """Text that follows a GBNF or Lark grammar."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import REMEMBERED, Shape
-from tuichat.language.shapes.errors import brief, read_source, refusing
+from tuichat.language.shapes.errors import brief, misfit, read_source, refusing
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.notations import read_grammar
 
@@ -17,6 +18,7 @@ class GrammarShape(Shape[str]):
     text: str
     source: str
     compiled: Constraint
+    check: Callable[[str], bool] | None = field(compare=False)  # for what the mask lets through
 
     is_text = True
 
@@ -25,10 +27,15 @@ class GrammarShape(Shape[str]):
         return self.compiled
 
     def parse(self, text: str) -> str:
-        return self._require_match(text)
+        self._require_match(text)
+        if self.check and not self.check(text):
+            raise misfit(
+                text, self, "lark does not parse it, since each terminal takes the match that re finds"
+            )
+        return text
 
     def write(self, value: Any) -> str:
-        return self._write_text(value)
+        return self.parse(self._write_text(value))
 
     def describe(self) -> str:
         return f"Text that follows this grammar:\n{self.text.strip()}"
@@ -49,6 +56,7 @@ def grammar(source: str | Path) -> GrammarShape:
 @lru_cache(maxsize=REMEMBERED)
 def _compiled(text: str, source: str, place: str) -> GrammarShape:
     with refusing(place):
-        constraint = Constraint(read_grammar(text))
+        rules, check = read_grammar(text)
+        constraint = Constraint(rules)
         constraint.check()
-    return GrammarShape(text, source, constraint)
+    return GrammarShape(text, source, constraint, check)

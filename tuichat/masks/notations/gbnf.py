@@ -4,27 +4,28 @@ It also reads what llama.cpp refuses but leaves no doubt about: left recursion, 
 that goes on with `|`.
 """
 
+import re
 import sys
 
 from tuichat.masks.charsets import complement, normalized
+from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import ANY, EMPTY, Expression, Ref, chain, chars, either, literal, repeat
-from tuichat.masks.limits import MAX_NESTING
-from tuichat.masks.notations.reader import Reader
+from tuichat.masks.limits import MAX_NESTING, MAX_REPEAT, MAX_RULES, MAX_SEQUENCE, check_limit
 from tuichat.masks.rules import Grammar
 
 _NAME = "[A-Za-z0-9_-]+"
 _SPACE = r"(?:[ \t]|#[^\r\n]*+)*+"
 _LINES = r"(?:[ \t\r\n]|#[^\r\n]*+)*+"
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "\\": "\\", '"': '"', "[": "[", "]": "]", "-": "-"}
+_REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 
 
-class GbnfReader(Reader[Expression]):
-    BAR = rf"{_LINES}\|{_LINES}"
-    SIGN = r"[*+?{]"
-
+class GbnfReader:
     def __init__(self, text: str) -> None:
-        super().__init__(text)
+        self.text = text
+        self.at = 0
+        self.rules: dict[str, Expression] = {}
         self._uses: dict[str, int] = {}  # where each name is first used
 
     def read(self) -> Grammar:
@@ -34,30 +35,51 @@ class GbnfReader(Reader[Expression]):
             self.take(_SPACE)
             self.expect("::=", f"::= after {name!r}")
             self.take(_LINES)
-            self.define(name, self.options(0))  # of two definitions, the later one stands
+            self.rules[name] = self.options(0)  # of two definitions, the later one stands
+            self.within("the number of rules", len(self.rules), MAX_RULES)
             if self.at < len(self.text):
                 self.expect(r"[\r\n]", "the end of the rule")
             self.take(_LINES)
         for name, at in self._uses.items():
             if name not in self.rules:
-                raise self.undefined(name, at)
-        self.check_start("root")
+                raise self.error(f"{name!r} is used but never defined", at)
+        if "root" not in self.rules:
+            raise self.error("there is no rule named 'root' to begin with", 0)
         return Grammar.of(Ref("root"), self.rules)
 
-    def either(self, options: list[Expression]) -> Expression:
+    def options(self, depth: int) -> Expression:
+        self.within("the nesting of groups", depth, MAX_NESTING)
+        options = [self._sequence(depth)]
+        while self.take(rf"{_LINES}\|{_LINES}"):
+            options.append(self._sequence(depth))
         return either(*options)
 
-    def chain(self, parts: list[Expression]) -> Expression:
-        return chain(*parts)
+    def _sequence(self, depth: int) -> Expression:
+        parts: list[Expression] = []
+        while True:
+            self.take(_LINES if depth else _SPACE)
+            if sign := self.take(r"[*+?{]"):
+                if not parts:
+                    raise self.error(f"{sign} has nothing before it to repeat")
+                parts[-1] = self.repeated(parts[-1], *(_REPEATS.get(sign) or self.counts(depth)))
+            elif (item := self.item(depth)) is not None:
+                parts.append(item)
+                self.within("the number of parts in a row", len(parts), MAX_SEQUENCE)
+            else:
+                return chain(*parts)
 
-    def repeat(self, body: Expression, low: int, high: int | None) -> Expression:
+    def repeated(self, body: Expression, low: int, high: int | None) -> Expression:
+        if high is not None and high < low:
+            raise self.error(f"a repeat from {low} to {high} times runs backwards")
         self.within("the nesting of groups and repeats", body.depth, 3 * MAX_NESTING)
         return repeat(body, low, high)
 
-    def skip(self, depth: int) -> None:
-        self.take(_LINES if depth else _SPACE)
+    def count(self) -> int:
+        amount = int(self.expect("[0-9]+", "a number").lstrip("0")[:12] or 0)
+        self.within("a count", amount, MAX_REPEAT)
+        return amount
 
-    def counts(self, sign: str, depth: int) -> tuple[int, int | None]:
+    def counts(self, depth: int) -> tuple[int, int | None]:
         space = _LINES if depth else _SPACE
         self.take(space)
         low = self.count()
@@ -121,3 +143,28 @@ class GbnfReader(Reader[Expression]):
             known = " ".join(f"\\{known}" for known in [*_ESCAPES, *_HEX_DIGITS])
             raise self.error(f"GBNF has no escape {chr(92) + letter!r}; it has {known}", self.at - 1)
         return ord(_ESCAPES[letter])
+
+    def error(self, message: str, at: int | None = None) -> MaskError:
+        line = self.text.count("\n", 0, min(self.at if at is None else at, len(self.text.rstrip()))) + 1
+        return MaskError(f"line {line}: {message}")
+
+    def take(self, pattern: str) -> str:
+        """Moves past `pattern` if it comes next, and returns the text that it matched."""
+        found = re.compile(pattern).match(self.text, self.at)
+        self.at = found.end() if found else self.at
+        return found[0] if found else ""
+
+    def expect(self, pattern: str, what: str) -> str:
+        if taken := self.take(pattern):
+            return taken
+        raise self.error(self.unexpected(what))
+
+    def unexpected(self, what: str) -> str:
+        ahead = self.text[self.at : self.at + 20].partition("\n")[0]
+        return f"expected {what}, but found {repr(ahead) if ahead else 'the end of the line'}"
+
+    def within(self, what: str, amount: int, limit: int) -> None:
+        try:
+            check_limit(what, amount, limit)
+        except MaskError as error:
+            raise self.error(str(error)) from None

@@ -12,8 +12,8 @@ from pydantic_core import SchemaValidator, core_schema
 from tuichat.masks.charsets import EVERY, Ranges, every_character, normalized, ranges_of
 from tuichat.masks.expressions import Expression
 from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, MAX_REPEAT, MAX_SEQUENCE, check_limit
-from tuichat.masks.regex import searched
-from tuichat.masks.regex_tree import Alternation, Letter, Loop, Nodes, read_regex
+from tuichat.masks.regex import translated
+from tuichat.masks.regex_tree import ANY_TEXT, Alternation, Letter, Loop, Nodes, read_regex
 
 _SKIPPED = re.compile(r"(?:\s|#.*)*")  # under the flag x
 _GROUP = re.compile(r"\((?:\?P?<[^>]*>|\?(\w*)(?:-(\w*))?([:)]))?")
@@ -31,8 +31,10 @@ def matching(pattern: str | re.Pattern[str], engine: str) -> Expression:
     source, flags = (pattern, 0) if isinstance(pattern, str) else (pattern.pattern, pattern.flags)
     check_limit("the length of the regex", len(source), MAX_PATTERN)
     if isinstance(pattern, str) and engine == "rust-regex":
-        return searched(_RustReader(pattern).group(frozenset("u"), 0))
-    return searched(read_regex(source, flags))
+        nodes = _RustReader(pattern).group(frozenset("u"), 0)
+    else:
+        nodes = read_regex(source, flags)
+    return translated((ANY_TEXT, *nodes, ANY_TEXT), lenient=True)
 
 
 class _RustReader:

@@ -1,0 +1,185 @@
+"""The mask for a Lark grammar. It may allow more than the parser, which makes the final check.
+
+To the parser a terminal is the one match that `re` finds where it starts. The mask takes any match, but for
+two rules without which it would hold little: a lazy terminal, such as a string, ends as soon as it can; and a
+greedy one, such as a name, is parted from a neighbour that it would surely swallow.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import accumulate, pairwise
+from math import inf
+from typing import NamedTuple
+
+from lark import Lark
+
+from tuichat.masks.charsets import EVERY, Ranges, common, complement, normalized
+from tuichat.masks.dialect import is_one_terminal
+from tuichat.masks.errors import MaskError
+from tuichat.masks.expressions import (
+    ANY,
+    ANYTHING,
+    EMPTY,
+    NOTHING,
+    Expression,
+    Ref,
+    Repeat,
+    both,
+    chain,
+    chars,
+    either,
+    negated,
+    optional,
+    repeat,
+)
+from tuichat.masks.notations.lark_parser import at_line, load, parses
+from tuichat.masks.plain import plain
+from tuichat.masks.regex import translated
+from tuichat.masks.regex_tree import (
+    Alternation,
+    Irregular,
+    Letter,
+    Look,
+    Loop,
+    Node,
+    Nodes,
+    extent_of,
+    inexpressible,
+    outermost,
+    read_regex,
+)
+from tuichat.masks.rules import Grammar
+
+Rules = dict[str, list[list[str]]]  # each rule's options, as names of rules and terminals
+
+
+class _Edges(NamedTuple):
+    """Of a terminal or a rule."""
+
+    first: Ranges  # the characters that it may start with
+    swallowed: Ranges  # those that can never follow it, since it would take them in
+
+
+def read_lark(text: str) -> tuple[Grammar, Callable[[str], bool]]:
+    """The mask's grammar, and the final check."""
+    text = text if "\n" in text else text.replace("\r", "\n")
+    parser = load(text)
+    grammar = _grammar(parser, text, is_greedy=True)
+    if grammar.start == NOTHING:  # as for `WORD "ing"`, which must then mean any split of the text
+        parser = load(text, "dynamic_complete")
+        grammar = _grammar(parser, text, is_greedy=False)
+    return grammar if is_one_terminal(grammar) else plain(grammar, new_rules=True), partial(parses, parser)
+
+
+def _grammar(parser: Lark, text: str, is_greedy: bool) -> Grammar:
+    rules: Rules = defaultdict(list)
+    for rule in parser.rules:
+        rules[str(rule.origin.name)].append([str(symbol.name) for symbol in rule.expansion])
+    terminals, edges = {}, {}
+    for terminal in parser.terminals:
+        try:
+            nodes = read_regex(terminal.pattern.to_regexp())
+            terminals[terminal.name] = _matches(nodes)
+        except MaskError as error:
+            raise at_line(str(error), text, terminal.pattern.raw or terminal.name, True) from None
+        edges[terminal.name] = _Edges(outermost(nodes, 1), _swallowed(nodes) if is_greedy else ())
+    ignored = {name: _once(terminals[name]) for name in parser.ignore_tokens}
+
+    def between(swallowed: Ranges, first: Ranges, pieces: dict[str, Expression]) -> Expression:
+        """A piece of ignored text, where there has to be one."""
+        if not swallowed or common(first, swallowed) != first:
+            return EMPTY
+        others = complement(swallowed)
+        return either(*(_starting(pieces[name], edges[name].first, others) for name in pieces))
+
+    # A comment that runs to the end of its line needs a line break after it, unless it ends the text.
+    firsts = normalized(span for name in edges if name not in ignored for span in edges[name].first)
+    ends = {name: between(edges[name].swallowed, firsts, ignored) for name in ignored}
+    ends = {name: end for name, end in ends.items() if end not in (EMPTY, NOTHING)}
+    ended = {name: chain(ignored[name], ends.get(name, EMPTY)) for name in ignored}
+    gap, last = repeat(either(*ended.values())), optional(either(*(ignored[name] for name in ends)))
+    edges = _with_rules(edges, rules)
+
+    def row(names: list[str]) -> Expression:
+        gaps = [between(edges[one].swallowed, edges[other].first, ended) for one, other in pairwise(names)]
+        return chain(*(chain(before, Ref(name)) for before, name in zip([EMPTY, *gaps], names, strict=False)))
+
+    bodies = {name: either(*map(row, options)) for name, options in rules.items()}
+    bodies |= {name: chain(gap, body) for name, body in terminals.items()}
+    return Grammar.of(chain(Ref("start"), gap, last), bodies)
+
+
+def _starting(body: Expression, first: Ranges, wanted: Ranges) -> Expression:
+    shared = common(first, wanted)
+    return body if shared == first else both(body, chain(chars(shared), ANYTHING))
+
+
+def _once(body: Expression) -> Expression:
+    """Ignored text repeats anyway, and a repeat of a repeat is slow to parse."""
+    return body.body if isinstance(body, Repeat) and (body.low, body.high) == (1, None) else body
+
+
+def _with_rules(terminals: dict[str, _Edges], rules: Rules) -> dict[str, _Edges]:
+    """A rule's edges are those that hold for each of its options. Nothing is known of an empty one."""
+    edges = defaultdict(lambda: _Edges((), EVERY), terminals)
+    users = defaultdict(set)
+    for name, options in rules.items():
+        for option in filter(None, options):
+            users[option[0]].add(name)
+            users[option[-1]].add(name)
+    waiting = set(rules)
+    while waiting:
+        options = rules[name := waiting.pop()]
+        found = _Edges(EVERY, ())
+        if all(options):
+            first = normalized(span for option in options for span in edges[option[0]].first)
+            found = _Edges(first, reduce(common, (edges[option[-1]].swallowed for option in options)))
+        if found != edges[name]:
+            edges[name] = found
+            waiting |= users[name]
+    return edges
+
+
+def _swallowed(nodes: Nodes) -> Ranges:
+    match nodes[-1:]:
+        case [Loop(body, _, None, lazy=False)] if extent_of(body) == Letter.extent:
+            return outermost(body, 1)
+        case [Alternation(options)]:
+            return reduce(common, map(_swallowed, options))
+    return ()
+
+
+def _matches(nodes: Nodes) -> Expression:
+    ends_the_text = isinstance(nodes[-1], Look) and nodes[-1].ahead and nodes[-1].name == "an anchor"
+    found = translated(tuple(_alone(nodes, 0, inf if ends_the_text else 0)), lenient=True)
+    return both(found, negated(chain(found, ANY, ANYTHING))) if _is_lazy(nodes) else found
+
+
+def _alone(nodes: Nodes, before: float, after: float) -> Iterator[Node]:
+    """Without the assertions that need text outside the terminal, which has so much before and after."""
+    ends = list(accumulate(node.extent.least for node in nodes))
+    for node, end in zip(nodes, ends, strict=True):
+        behind, ahead = before + end - node.extent.least, after + ends[-1] - end
+        match node:
+            case Irregular(name):
+                raise inexpressible(name)
+            case Alternation(options):
+                yield Alternation(tuple(tuple(_alone(option, behind, ahead)) for option in options))
+            case Loop(body):
+                yield replace(node, body=tuple(_alone(body, behind, ahead)))
+            case Look() if node.extent.behind > behind or node.extent.ahead > ahead:
+                yield from [node] if node.negative and not extent_of(node.body).asserts else []
+            case _:
+                yield node
+
+
+def _is_lazy(nodes: Nodes) -> bool:
+    """Does it end like `".*?"`: a short opening, a lazy repeat, and then nothing that prefers more text?"""
+    for at, node in enumerate(nodes):
+        if isinstance(node, Loop) and node.lazy:
+            return all(isinstance(one, Letter | Look) or getattr(one, "lazy", False) for one in nodes[at:])
+        if node.extent.most == inf:
+            return node is nodes[-1] and isinstance(node, Alternation) and all(map(_is_lazy, node.options))
+    return False
