@@ -63,6 +63,11 @@ def test_combinations_mean_what_python_would_say():
         (' She said "go." He went!\n', 2),
         ("Pi is 3.14, says example.org. Really?! Yes...", 3),
         ("下雨了。我们走吧！", 2),
+        ("बारिश हुई।", 1),
+        ("هل تمطر؟ بارش ہوئی۔", 2),
+        ("ዝናብ ዘነበ።Անձրև է։", 2),
+        ("Er sagte: „Geh.“ См. пример.рф.", 3),
+        ("価格は３．１４です｡", 1),
         ("It rained", None),
         ("One. Two", None),
         ("One.Two.", None),
@@ -88,6 +93,23 @@ def test_a_quote_is_a_run_of_whole_words(text):
 )
 def test_a_quote_is_nothing_else(text):
     assert not quote(SOURCE).accepts(text)
+
+
+@pytest.mark.parametrize(
+    ("source", "whole", "part"),
+    [
+        ("Je pars d'Orléans", "Orléans", "Orl"),
+        ("à l’hôtel", "hôtel", "tel"),
+        ("İstanbul'da", "İstanbul", "stanbul"),
+        ("we'll go", "we'll", "ll"),
+        ("to:Paris", "Paris", "aris"),
+        ("ไปกรุงเทพพรุ่งนี้", "กรุงเทพ", "ไปกร"),
+        ("می\u200cروم تهران", "تهران", "روم"),
+        ("٣٬٠٠٠ ريال", "٣٬٠٠٠", "٠٠٠"),
+    ],
+)
+def test_the_edges_of_words(source, whole, part):
+    assert quote(source).accepts(whole) and not quote(source).accepts(part)
 
 
 def test_a_quote_from_thousands_of_words():

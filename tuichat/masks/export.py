@@ -183,9 +183,12 @@ def _literal(text: str) -> str:
 
 
 def _gbnf_character(point: int) -> str:
+    """llguidance drops the leading zeros of `\\u` and `\\U`, so what would have some is never escaped."""
     if chr(point).isprintable() and chr(point) not in '"\\[]^-':
         return chr(point)
-    return f"\\x{point:02X}" if point < 0x100 else f"\\u{point:04X}" if point < 0x10000 else f"\\U{point:08X}"
+    return (
+        f"\\x{point:02X}" if point < 0x100 else f"\\u{point:X}" if 0x1000 <= point <= 0xFFFF else chr(point)
+    )
 
 
 def _delimited(written: str) -> str:

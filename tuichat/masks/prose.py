@@ -1,28 +1,34 @@
 """Words, sentences and quotations."""
 
-import re
-import unicodedata
+from functools import cache
 
-from tuichat.masks.expressions import (
-    Excerpt,
-    Expression,
-    both,
-    chain,
-    optional,
-    repeat,
-)
+import regex  # type: ignore[import-untyped, unused-ignore]
+
+from tuichat.masks.charsets import every_character
+from tuichat.masks.expressions import Excerpt, Expression, both, chain, chars, either, optional, repeat
 from tuichat.masks.limits import MAX_QUOTED, check_limit
 from tuichat.masks.regex import whole_match
 from tuichat.text import as_text
 
-_MARKS = ".!?。！？"
-_CLOSERS = r"\"'”’»)\]」』*_"
-# A full stop inside "3.14" or "example.org" ends nothing. Before a capital it does, or a model that is
-# out of sentences would go on by leaving out the space.
-_BODY = rf"[^\s{_MARKS}](?:[^{_MARKS}]|\.[0-9a-z])*"
 # It holds a word, and has no punctuation at either end that belongs to a word outside it.
 _QUOTABLE = r"""(?s)(?:[^\w\s]+|[^\w\s.,;:!?)\]}"'”’…]\W*)?\w(?:.*[^\s(\[{“‘])?"""
-_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")  # each counts as a word
+# What a quotation cannot split, by Unicode's word-break classes. Where a script has no spaces, that is one
+# character. Unlike in Unicode, a sign between letters parts them, as in d'Orléans or to:Paris, unless it is
+# the apostrophe of an English contraction.
+_ATTACHED = r"\p{WB=Extend}\p{WB=Format}\p{WB=ZWJ}"
+_WORD = regex.compile(
+    rf"(?:[\p{{WB=ALetter}}\p{{WB=Hebrew_Letter}}\p{{WB=Numeric}}\p{{Pc}}][{_ATTACHED}]*+"
+    r"|(?<=\d)[\p{WB=MidNum}\p{WB=MidNumLet}](?=\d)"
+    r"|(?<=\p{L})['’](?=(?i:[stdm]|ll|re|ve)\b))++"
+    rf"|\S[{_ATTACHED}]*+|\s"
+)
+
+
+@cache
+def _unicode(members: str) -> Expression:
+    """One character of a set that is written with Unicode's properties, which `re` does not know."""
+    runs = regex.finditer(f"[{members}]+", every_character(), regex.V1)
+    return chars((run.start(), run.end() - 1) for run in runs)
 
 
 def word_count(low: int, high: int | None) -> Expression:
@@ -32,8 +38,17 @@ def word_count(low: int, high: int | None) -> Expression:
 
 
 def sentence_count(low: int, high: int | None) -> Expression:
-    last = whole_match(f"{_BODY}[{_MARKS}]+[{_CLOSERS}]*")
-    earlier = whole_match(rf"{_BODY}[{_MARKS}]*(?:[.!?][{_CLOSERS}]*\s+|[。！？][{_CLOSERS}]*\s*)")
+    """A sentence ends with one of Unicode's sentence terminals, and any closing quotes or brackets."""
+    mark = _unicode(r"\p{STerm}")
+    # A full stop inside "3.14" or "example.org" ends nothing. Before a capital it does, or a model that is
+    # out of sentences would go on by leaving out the space.
+    inner_stop = chain(_unicode(r"\p{SB=ATerm}"), _unicode(r"\p{SB=Numeric}\p{SB=Lower}"))
+    body = chain(_unicode(r"^\s\p{STerm}"), repeat(either(_unicode(r"^\p{STerm}"), inner_stop)))
+    closers = repeat(_unicode(r"[\p{SB=Close}--\p{Ps}]*_"))
+    spaced = chain(_unicode(r".!?\p{SB=ATerm}"), closers, whole_match(r"\s+"))
+    unspaced = chain(_unicode(r"\p{SB=STerm}--[!?]"), closers, whole_match(r"\s*"))
+    earlier = chain(body, repeat(mark), either(spaced, unspaced))
+    last = chain(body, repeat(mark, 1), closers)
     return _counted(earlier, last, low, high)
 
 
@@ -49,18 +64,5 @@ def quotation(source: str) -> Expression:
     """A run of whole words from `source`, with or without the punctuation around it."""
     check_limit("the length of the source to quote", len(source), MAX_QUOTED)
     source = as_text(source)
-    inside = [_is_in_word(source, place) for place in range(len(source))]
-    cuts = bytes(
-        not (before and after) for before, after in zip([False, *inside], [*inside, False], strict=True)
-    )
+    cuts = b"".join(b"\1".ljust(len(word), b"\0") for word in _WORD.findall(source)) + b"\1"
     return both(Excerpt(source, cuts), whole_match(_QUOTABLE))
-
-
-def _is_in_word(source: str, place: int) -> bool:
-    character = source[place]
-    if character in "'’.," and 0 < place < len(source) - 1:  # don't, 3.14, 1,000
-        around = source[place - 1] + source[place + 1]
-        return around.isalpha() if character in "'’" else around.isdigit()
-    return (character == "_" or unicodedata.category(character)[0] in "LMN") and not _UNSPACED.match(
-        character
-    )
