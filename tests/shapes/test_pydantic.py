@@ -60,12 +60,11 @@ STOCK = [
     (p.PostgresDsn, ["postgresql://u:p@a:5432,b/db"], ["mysql://a"]),
     (p.IPvAnyAddress, ["10.0.0.1", "::1"], ["10.0.0.256", "host"]),
     (p.IPvAnyInterface, ["10.0.0.1/8", "::1/128"], ["10.0.0.1/33"]),
-    (IPv4Network, ["192.168.16.0/20", "0.0.0.0/0", "1.2.3.4"], ["192.168.1.0/20"]),
+    (IPv4Network, ["192.168.16.0/20", "0.0.0.0/0", "1.2.3.4"], ["192.168.16.0/33"]),
     (IPv4Address | IPv6Address | IPv4Interface | IPv6Interface, ["1.2.3.4/5", "a::b"], ["1.2.3"]),
     (p.Base64Bytes, ["aGk=", ""], ["a"]),
     (p.ByteSize, ["1.5 MB", "2KiB", 7], ["3 apples"]),
     (Fraction, ["3/4", 0.5], ["x"]),
-    (complex, ["1+2j"], ["x"]),
     (ZoneInfo, ["Europe/Paris"], ["Paris"]),
     (bounded(date, gt=date(2020, 1, 10), le=date(2030, 1, 1)), ["2020-01-11", "2030-01-01"], ["2020-01-10"]),
     (Annotated[date, AfterValidator(copy), Field(gt=date(2020, 1, 1))], ["2020-01-02"], ["2020-01-01"]),
@@ -117,9 +116,22 @@ def test_bounds_on_a_datetime(side, bound):
         moment = bound + timedelta(seconds=seconds)
         whole = moment.isoformat()
         for text in (whole, moment.isoformat(" ", "minutes"), whole[:10], whole[:19] + "Z"):
-            assert masks(kind, text) == reads(kind, text), text
+            is_across_zones = bound.tzinfo and text.endswith(("Z", "+00:00"))
+            assert masks(kind, text) == reads(kind, text) or (is_across_zones and masks(kind, text)), text
         elsewhere = moment.astimezone(timezone(timedelta(hours=-9))).isoformat()
         assert masks(kind, elsewhere) >= reads(kind, elsewhere)
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        (IPv4Network, "192.168.16.0/20", "192.168.1.0/20"),
+        (complex, "1+2j", "x"),
+        (bounded(datetime, gt=NOON.replace(tzinfo=UTC)), "2024-05-10T12:01Z", "2024-05-10T11:59Z"),
+    ],
+)
+def test_what_only_the_final_check_holds(kind, good, bad):
+    assert as_shape(kind).accepts(good) and not as_shape(kind).accepts(bad)
 
 
 def test_the_past_grows_while_a_shape_is_kept(monkeypatch):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 from zoneinfo import available_timezones
 
@@ -50,20 +50,12 @@ def _base64(signs: str) -> Stock:
     return _regex(f"(?:{digit}{{4}})*(?:{digit}{{2}}==|{digit}{{3}}=)?", "base64 string")
 
 
-def _with_prefix(address: str, bits: int) -> Expression:
+def _with_prefix(version: str) -> Expression:
+    """That a network has no host bits set is left to Pydantic's check."""
+    if version == "any":
+        return either(_with_prefix("4"), _with_prefix("6"))
+    address, bits = (_V4, 32) if version == "4" else (_V6, 128)
     return chain(whole_match(address), optional(chain(Text("/"), integers(0, bits))))
-
-
-@cache
-def _v4_networks() -> Expression:
-    """The bits after the prefix are zero."""
-    options = [whole_match(f"{_V4}(?:/32)?")]
-    for length in range(32):
-        whole, bits = divmod(length, 8)
-        octets = either(*(Text(str(octet)) for octet in range(0, 256, 256 >> bits)))
-        start = repeat(chain(integers(0, 255), Text(".")), whole, whole)
-        options.append(chain(start, octets, Text(f"{'.0' * (3 - whole)}/{length}")))
-    return either(*options)
 
 
 @cache
@@ -74,14 +66,11 @@ def _zones() -> Expression:
 BY_FORMAT = {
     **{f"uuid{version}": _uuid(version) for version in range(1, 9)},
     "ipvanyaddress": _regex(f"{_V4}|{_V6}", "IP address"),
-    "ipv4interface": Stock(lambda: _with_prefix(_V4, 32), "IPv4 address/prefix"),
-    "ipv6interface": Stock(lambda: _with_prefix(_V6, 128), "IPv6 address/prefix"),
-    "ipvanyinterface": Stock(
-        lambda: either(_with_prefix(_V4, 32), _with_prefix(_V6, 128)), "IP address/prefix"
-    ),
-    "ipv4network": Stock(_v4_networks, "IPv4 network/prefix"),
-    "ipv6network": Stock(lambda: _with_prefix(_V6, 128), "IPv6 network/prefix"),
-    "ipvanynetwork": Stock(lambda: either(_v4_networks(), _with_prefix(_V6, 128)), "IP network/prefix"),
+    **{
+        f"ipv{version}{kind}": Stock(partial(_with_prefix, version), f"{name} {noun}/prefix")
+        for version, name in (("4", "IPv4"), ("6", "IPv6"), ("any", "IP"))
+        for kind, noun in (("interface", "address"), ("network", "network"))
+    },
     "base64": _base64("+/"),
     "base64url": _base64("_-"),
     "name-email": _regex(f"(?:[\\w' -]+ )?<{FORMATS['email']}>|{FORMATS['email']}", "Name <email>"),
@@ -92,7 +81,6 @@ BY_CLASS = {
     "ByteSize": _regex(f"{_NUMBER}(?: ?(?ai:(?:[kmgtpe]i?)?b(?:it)?))?", "size with a unit such as MB"),
     "PaymentCardNumber": _regex("[0-9]{12,19}", "card number, digits only"),
 }
-COMPLEX = _regex(f"-?{_NUMBER}(?:j|[+-]{_NUMBER}j)?", "complex number as a+bj in quotes")
 
 
 def url(schema: Mapping[str, Any]) -> Stock:

@@ -4,8 +4,8 @@ ISO text sorts as its values do, so a bound is a bound on the text.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from datetime import date, datetime, time, timedelta, timezone
+from collections.abc import Mapping
+from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError, to_jsonable_python
@@ -87,28 +87,21 @@ def moments(schema: Bounds, today: date) -> Expression:
     # A day with no time is its midnight, so that a model need not make up an hour.
     days = NOTHING if kind == "time" or schema.get("strict") else whole_match(FORMATS["date"])
     naive = _within(either(form, days), bounds)
-    zones = {bound.utcoffset() for _, bound in bounds} - {None}
-    if not zones and "now_op" not in schema:  # Pydantic compares these by the clock on the wall
-        aware = chain(_within(form, bounds), whole_match(_ZONE))
-    else:
-        own = _zone(zones.pop()) if len(zones) == 1 else NOTHING
-        aware = either(
-            chain(_within(form, bounds), own),
-            chain(_within(form, list(_in_any_zone(bounds))), both(whole_match(_ZONE), negated(own))),
-        )
+    # Pydantic compares naive bounds by the clock on the wall. Bounds across zones are left to its check.
+    by_wall = "now_op" not in schema and all(bound.tzinfo is None for _, bound in bounds)
+    aware = chain(_within(form, bounds if by_wall else _widened(bounds)), whole_match(_ZONE))
     zone = schema.get("tz_constraint")
     return naive if zone == "naive" else either(naive, aware) if zone is None else aware
 
 
-def _zone(offset: timedelta) -> Expression:
-    return Text(timezone(offset).tzname(None)[3:]) if offset else whole_match("[Zz]|[+-]00:00")
-
-
-def _in_any_zone(bounds: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+def _widened(bounds: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """So that they hold in any zone."""
     margin = timedelta(hours=26)  # between the furthest zones
-    for side, bound in bounds:
-        if isinstance(bound, datetime) and datetime.min.year < bound.year < datetime.max.year:
-            yield side, bound - margin if side[0] == "g" else bound + margin
+    return [
+        (side, bound - margin if side[0] == "g" else bound + margin)
+        for side, bound in bounds
+        if isinstance(bound, datetime) and datetime.min.year < bound.year < datetime.max.year
+    ]
 
 
 def _within(form: Expression, bounds: list[tuple[str, Any]]) -> Expression:

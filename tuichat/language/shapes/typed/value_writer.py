@@ -135,7 +135,7 @@ class ValueWriter(GenerateJsonSchema):
     multi_host_url_schema = url_schema
 
     def complex_schema(self, schema: Any) -> JsonSchemaValue:
-        return self._stocked({"type": "string"}, stock.COMPLEX)
+        return self._noted({"type": "string"}, SchemaNote(noun="complex number as a+bj in quotes"))
 
     def _moment_schema(self, schema: Any) -> JsonSchemaValue:
         """JSON Schema's times must have a zone, which a model would then invent. Python's need none."""
