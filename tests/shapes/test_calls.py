@@ -8,8 +8,8 @@ from pydantic import Field
 
 from tests.support.masks import sample
 from tuichat.language.errors import ConstraintError, ShapeError
-from tuichat.language.shapes import call, describe
-from tuichat.language.tools import tool
+from tuichat.language.shapes import as_shape, call, describe, schema
+from tuichat.language.tools import SchemaTool, tool
 
 
 @dataclass
@@ -105,3 +105,55 @@ def test_refusals():
     ]:
         with pytest.raises(ShapeError, match=message):
             call(*tools)
+
+
+TEXT, UNIT = {"type": "string"}, {"$ref": "#/$defs/Unit"}
+DEFINITIONS = {
+    "Unit": {"enum": ["C", "F"]},
+    "Named": {"properties": {"name": TEXT}, "required": ["name"]},
+    "Node": {"properties": {"next": {"allOf": [{"$ref": "#/$defs/Node"}, {"type": "object"}]}}},
+}
+
+
+@pytest.mark.parametrize(
+    ("source", "form", "arguments"),
+    [
+        (
+            {"anyOf": [{"$ref": "#/$defs/Named"}, {"properties": {"id": {"type": "integer"}}}]},
+            '<{"name": <string>} or {"id": <integer, optional>}>',
+            '{"name": "x"}',
+        ),
+        (
+            {"properties": {"a": TEXT, "b": TEXT}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+            '<{"a": <string>, "b": <string, optional>} or {"a": <string, optional>, "b": <string>}>',
+            '{"b": "x"}',
+        ),
+        (
+            {"properties": {"unit": {"allOf": [UNIT], "description": "Of heat"}}},
+            '{"unit": <"C" or "F", Of heat, optional>}',
+            '{"unit": "F"}',
+        ),
+        (
+            {"allOf": [{"$ref": "#/$defs/Named"}, {"properties": {"name": {"maxLength": 3}, "unit": UNIT}}]},
+            '{"name": <string, at most 3 characters>, "unit": <"C" or "F", optional>}',
+            '{"name": "x", "unit": "C"}',
+        ),
+        (
+            {"properties": {"inputs": {"type": "object", "properties": {}}}, "required": ["inputs"]},
+            '{"inputs": {<string>: <any>, ...}}',
+            '{"inputs": {"any": 1, "keys": [2]}}',
+        ),
+        ({"properties": {"node": {"$ref": "#/$defs/Node"}}}, '{"node": <Node, optional>}', '{"node": {}}'),
+    ],
+)
+def test_a_servers_tool_is_described_as_it_is_masked(source, form, arguments):
+    whole = {"type": "object", "$defs": DEFINITIONS, **source}
+    served = SchemaTool(lambda **arguments: None, "server", "f", "", whole, True, 1)
+    assert describe(served).splitlines()[1] == f'{{"function": "f", "arguments": {form}}}'
+    assert call(served).accepts(f'{{"function": "f", "arguments": {arguments}}}')
+
+
+def test_only_a_record_with_no_fields_takes_no_keys():
+    free = schema({"type": "object", "properties": {}})
+    assert free.accepts('{"a": 1}') and "additionalProperties" not in free.constraint.as_json_schema()
+    assert not as_shape(make_dataclass("Empty", [])).accepts('{"a": 1}')

@@ -38,7 +38,7 @@ class Signature:
     def describe(self) -> str:
         sketch = Sketch(self.schema, self.notes)
         heading = f"{self.tool.name}: {self._description}".removesuffix(": ")
-        form = f'{{"function": "{self.tool.name}", "arguments": {sketch.fields(self.schema)}}}'
+        form = f'{{"function": "{self.tool.name}", "arguments": {sketch.arguments()}}}'
         return "\n".join([heading, form, *sketch.definitions()])
 
     @cached_property

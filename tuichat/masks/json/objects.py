@@ -91,7 +91,7 @@ def _is_silent_on_others(variant: Variant) -> bool:
     """An object that names no property at all is meant to be free."""
     stated = values_of(variant, "additionalProperties") + values_of(variant, "unevaluatedProperties")
     written = (part.schema for part in variant if not part.derived)
-    names_some = any("properties" in schema or "patternProperties" in schema for schema in written)
+    names_some = any(schema.get("properties") or schema.get("patternProperties") for schema in written)
     return (names_some or bool(stated)) and all(others is False for others in stated)
 
 

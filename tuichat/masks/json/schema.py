@@ -129,7 +129,7 @@ def _for_servers(source: Any, exact: bool) -> dict[str, Any]:
             always = [name for name, inner in listed.items() if isinstance(inner, dict) and "const" in inner]
             if required := list(dict.fromkeys(part.get("required", []) + always)):
                 part["required"] = required
-            if set(required) <= set(listed) and part.get("minProperties", 0) <= len(listed):
+            if listed and set(required) <= set(listed) and part.get("minProperties", 0) <= len(listed):
                 part.setdefault("additionalProperties", False)
     return schema
 

@@ -78,6 +78,8 @@ class SchemaWriter(ValueWriter):
 
     def _with_names(self, written: JsonSchemaValue, record: Any, fields: dict[str, Any]) -> JsonSchemaValue:
         """Notes the key of each name and alias."""
+        if not written["properties"]:  # or it would be an object with any keys
+            written.setdefault("additionalProperties", False)
         keys: dict[str, object] = {}
         for computed in record.get("computed_fields", ()):
             keys |= dict.fromkeys([computed["property_name"], computed.get("alias", "")], _UNWRITTEN)

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 from tuichat.language.shapes.json_text import dumped
-from tuichat.language.shapes.typed.value_writer import SchemaNote
+from tuichat.language.shapes.typed.value_writer import SchemaNote, without
 from tuichat.masks.json.keywords import NOTES, subschemas
 
 Schema = dict[str, Any]
@@ -17,6 +18,7 @@ _BOUNDS = {
     "exclusiveMaximum": "below",
     "multipleOf": "multiple of",
 }
+_FIELDS = ("properties", "required")
 _COUNTED = {"Length": "character", "Items": "item", "Properties": "key"}
 _FORMATS = {"uuid": "UUID", "ipv4": "IPv4 address", "ipv6": "IPv6 address", "email": "email address"}
 _FORMATS |= {"binary": "string", "password": "string"}
@@ -34,16 +36,26 @@ class Sketch:
         noun, phrases = self._words(self._whole)
         return ", ".join([noun, *phrases])
 
-    def fields(self, record: Schema) -> str:
+    def _fields(self, record: Schema) -> str:
         required = record.get("required", ())
-        members = (
-            f"{dumped(name)}: {self._slot(part, name not in required and 'const' not in part)}"
-            for name, part in record.get("properties", {}).items()
-        )
-        others = record.get("additionalProperties")
-        keys = self._slot(record.get("propertyNames", {"type": "string"}))
-        more = [f"{keys}: {self._slot(others)}", "..."] if others else []
-        return f"{{{', '.join([*members, *more])}}}"
+        listed = record.get("properties", {})
+        members = [
+            f"{dumped(name)}: {self._slot(part, name not in required and not _is_constant(part))}"
+            for name, part in (listed | {name: True for name in required if name not in listed}).items()
+        ]
+        for pattern, part in record.get("patternProperties", {}).items():
+            members.append(f"<string, pattern {pattern}>: {self._slot(part)}")
+        others = record.get("additionalProperties", not listed and not record.get("patternProperties"))
+        if others is not False:
+            members += [
+                f"{self._slot(record.get('propertyNames', {'type': 'string'}))}: {self._slot(others)}",
+                "...",
+            ]
+        return f"{{{', '.join(members)}}}"
+
+    def arguments(self) -> str:
+        """A tool's. Its own description is told already."""
+        return self._slot({key: value for key, value in self._whole.items() if key != "description"})
 
     def definitions(self) -> list[str]:
         """A line for each record that the text so far has named."""
@@ -55,16 +67,18 @@ class Sketch:
         return lines
 
     def _slot(self, part: Any, optional: bool = False) -> str:
+        part = self._merged(part)
         noun, phrases = self._words(part)
         phrases += ["optional"] * optional
-        is_as_written = isinstance(part, dict) and "const" in part
-        is_as_written |= noun.startswith(("{", "[")) and noun[-1] in "}]" and "anyOf" not in part
+        is_as_written = _is_constant(part)
+        is_as_written |= noun.startswith(("{", "[")) and noun[-1] in "}]" and not _options(part)
         return noun if is_as_written and not phrases else f"<{', '.join([noun, *phrases])}>"
 
     def _words(self, part: Any) -> tuple[str, list[str]]:
         """What it is, and then its rules and its description."""
         if not isinstance(part, dict):
             return "any", []
+        part = self._merged(part)
         if "$ref" in part and not self._is_named(_name(part)):
             inner = self._definitions[_name(part)]
             return self._words(inner | {key: value for key, value in part.items() if key != "$ref"})
@@ -81,6 +95,33 @@ class Sketch:
             phrases.append(f"such as {' or '.join(map(dumped, part['examples']))}")
         return noun, phrases
 
+    def _merged(self, part: Any) -> Any:
+        """With its `allOf` put together, and the fields beside a union put into each option."""
+        if not isinstance(part, dict):
+            return part
+        pieces = [one for one in part.get("allOf", ()) if isinstance(one, dict)]
+        part = {key: value for key, value in part.items() if key != "allOf"}
+        if len(pieces) > 1 or part.keys() & _FIELDS:
+            part, *pieces = map(self._inlined, [part, *pieces])
+        part = reduce(_both, map(self._merged, pieces), part)
+        if _options(part) and part.keys() & _FIELDS:
+            shared = {key: part.pop(key) for key in ("type", *_FIELDS) if key in part}
+            options = [{"allOf": [shared, option]} for option in _options(part)]
+            return without(part, "oneOf") | {"anyOf": options}
+        return part
+
+    def _inlined(self, part: Schema) -> Schema:
+        """A definition that leads back to itself stays a name."""
+        if "$ref" not in part or not isinstance(found := self._definitions.get(_name(part)), dict):
+            return part
+        reached = [found]
+        for one in reached:  # it grows
+            names = {_name(inner) for inner in subschemas(one) if isinstance(inner.get("$ref"), str)}
+            if _name(part) in names:
+                return part
+            reached += [new for new in map(self._definitions.get, names) if new and new not in reached]
+        return _both(self._merged(self._inlined(found)), without(part, "$ref"))
+
     def _is_named(self, name: str) -> bool:
         parts = subschemas(self._definitions.get(name))
         is_large = any(part.keys() & {"$ref", "properties"} for part in parts)
@@ -89,12 +130,14 @@ class Sketch:
         return is_named or name not in self._definitions
 
     def _noun(self, part: Schema) -> str:
-        kind = part.get("type", "any")
+        kind = part.get("type") or (
+            "object" if part.keys() & _FIELDS else "array" if "items" in part else "any"
+        )
         if "$ref" in part:
             return _name(part)
         if "const" in part or "enum" in part:
             return " or ".join(map(dumped, part.get("enum", [part.get("const")])))
-        if options := part.get("anyOf") or part.get("oneOf"):
+        if options := _options(part):
             words = [self._words(option) for option in options]
             if len(words) == 2 and words[1] == ("null", []) and words[0][1]:
                 return ", ".join([words[0][0], *words[0][1], "or null"])
@@ -102,13 +145,39 @@ class Sketch:
         if isinstance(kind, list):
             return " or ".join(self._noun(part | {"type": one}) for one in kind)
         if kind == "object":
-            return self.fields(part)
+            return self._fields(part)
         if kind == "array":
             rest = [self._slot(part.get("items")), "..."] if "items" in part else []
             needed = part.get("minItems", 0)
             firsts = [self._slot(one, at >= needed) for at, one in enumerate(part.get("prefixItems", ()))]
             return f"[{', '.join(firsts + rest)}]"
         return str(_FORMATS.get(part.get("format", "")) or part.get("format") or kind)
+
+
+def _both(first: Schema, second: Schema) -> Schema:
+    """One schema for what fits the two. Of other keywords that clash, the first one's stands."""
+    joined = second | first
+    for key in first.keys() & second.keys():
+        one, other = first[key], second[key]
+        if key == "properties":
+            joined[key] = (
+                one | other | {name: {"allOf": [one[name], other[name]]} for name in one if name in other}
+            )
+        elif key == "required":
+            joined[key] = one + other
+        elif key == "enum":
+            joined[key] = [value for value in one if value in other]
+        elif key.startswith(("min", "max")) and isinstance(one, int | float):
+            joined[key] = max(one, other) if key.startswith("min") else min(one, other)
+    return joined
+
+
+def _options(part: Schema) -> list[Any]:
+    return list(part.get("anyOf") or part.get("oneOf") or ())
+
+
+def _is_constant(part: Any) -> bool:
+    return isinstance(part, dict) and "const" in part
 
 
 def _rules(part: Schema) -> list[str]:
