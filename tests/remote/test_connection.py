@@ -7,6 +7,7 @@ import subprocess
 import sys
 import traceback
 from contextlib import aclosing
+from dataclasses import replace
 
 import pytest
 from starlette.responses import HTMLResponse, RedirectResponse
@@ -129,6 +130,7 @@ async def test_a_key_that_is_for_chat_alone(remote, keyed):
     [
         error(400, f"Bad request from Bearer {KEY} with ?token=in-the-url"),
         error(503, f"{'x' * 390} {KEY}"),
+        error(400, "Provider returned error", metadata={"raw": json.dumps({"x": KEY}).replace("/", "\\/")}),
         HTMLResponse(f"<p>{KEY}</p>", 502),
         [b'data: {"error": {"message": "%s"}}\n\n' % KEY.encode()],
         [b"data: {%s\n\n" % KEY.encode()],
@@ -211,6 +213,60 @@ async def test_the_limit_is_lowered_to_the_room_left(remote):
         await fill(model, prompt=prompt_of("u:" + " word" * 100))
 
 
+@pytest.mark.parametrize(("context", "think"), [(8192, True), (4096, None)])
+async def test_sglang_is_left_the_tokens_that_it_reserves(remote, context, think):
+    model, _ = await remote("sglang", context=context, reserved=65)
+    assert (await fill(model, prompt=replace(prompt_of("u:Hello"), think=think))).text == "Hello."
+    # The context window drops old turns by this count, before the server would refuse them.
+    assert await model.count(prompt_of("u:" + " word" * (context - 65))) > context
+
+
+def from_gateway(raw, status=400):
+    return error(status, "Provider returned error", code=status, metadata={"raw": raw})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        from_gateway(json.dumps({"error": {"message": "No credit", "code": None}})),
+        from_gateway(json.dumps([{"error": {"message": "No credit"}}])),
+        from_gateway({"detail": "No credit"}),
+        from_gateway("No credit"),
+        [b"data: " + from_gateway('{"message": "No credit"}').body + b"\n\n"],
+    ],
+)
+async def test_a_gateways_error_names_its_cause(remote, reply):
+    model, _ = await remote("gateway", reply)
+    with pytest.raises(ModelError, match=r"400: Provider returned error: No credit$"):
+        await fill(model)
+
+
+async def test_a_gateways_error_has_the_usual_recovery(remote):
+    def reply(body):
+        if "temperature" in body:
+            return from_gateway(json.dumps({"error": {"message": "Not supported.", "param": "temperature"}}))
+        if body["messages"][0]["role"] == "system":
+            return from_gateway("Conversation roles must alternate", 502)
+        return "Hi" if len(str(body)) < 900 else from_gateway("prompt is too long: 9 tokens > 8 maximum")
+
+    model, _ = await remote("gateway", reply)
+    assert (await fill(model, prompt=prompt_of("s:Be brief", "u:Hi"))).text == "Hi"
+    with pytest.raises(ContextError):
+        await fill(model, prompt=prompt_of("u:" + "word " * 200))
+
+
+async def test_only_a_line_feed_ends_a_line_of_the_stream(remote):
+    line = 'data:{"choices": [{"delta": {"content": "a\u2028b\x85c"}}]}\r\n\r\n'.encode()
+    model, _ = await remote("vllm", [b": ping\n\n", line[:43], line[43:]])
+    assert (await fill(model)).text == "a\u2028b\x85c"
+
+
+async def test_ollama_behind_a_proxy_that_passes_only_v1(remote):
+    hidden = ("/api/version", "/api/ps", "/api/generate")
+    model, _ = await remote("ollama", hidden=hidden, entry={"server": "ollama"})
+    assert (await fill(model)).text == "Hello."
+
+
 async def test_a_server_that_finds_the_prompt_too_long(remote):
     model, _ = await remote("openai", error(400, "This model's maximum context length is 8192 tokens."))
     with pytest.raises(ContextError, match="set `context`"):
@@ -264,7 +320,7 @@ async def test_ollama_is_still_hung_up_on_at_a_stop_phrase(remote):
     await until(lambda: not server.streaming)
 
 
-def test_openai_is_imported_on_first_use():
+def test_no_heavy_package_is_imported_before_its_use():
     code = "import sys, tuichat.models.remote, tuichat.cli.serve\n"
     code += "sys.exit(bool({'openai', 'uvicorn'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

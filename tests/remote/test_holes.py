@@ -292,7 +292,8 @@ async def test_min_tokens(remote):
     assert (await run(model, min_tokens=3)).value == "a b c"
     assert len(server.requests) == 1
     model, _ = await remote("openai", "No", "a b c d", "No")
-    assert (await run(model, min_tokens=3)).shown == ["a b c", " d"]
+    done = await run(model, min_tokens=3)
+    assert (done.shown, len(done.of(HoleRetried))) == (["a b c", " d"], 1)
     with pytest.raises(ConstraintError, match="min_tokens"):
         await run(model, min_tokens=3)
 

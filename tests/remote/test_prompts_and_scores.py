@@ -89,11 +89,44 @@ async def test_first_tokens_stand_in_where_they_tell_the_options_apart(remote):
     assert (await model.score(prompt, "mood", ["glad", "glum"])).enforced_by == "letter probabilities"
 
 
-async def test_without_probabilities_the_choice_is_named_as_such(remote):
-    model, _ = await remote("openai", '{"value": "sad"}', unsupported=("logprobs",))
+@pytest.mark.parametrize(
+    ("kind", "settings", "is_cached"),
+    [
+        ("vllm", {}, True),
+        ("sglang", {}, True),
+        ("vllm", {"masks_logprobs": True}, False),
+        ("sglang", {"hidden": ("/generate",)}, False),
+    ],
+)
+async def test_many_options_share_one_reading_of_the_prompt(remote, kind, settings, is_cached):
+    odds = {" card": 0.5, "7": 0.09, **dict.fromkeys("012345689", 0.01)}
+    model, server = await remote(kind, probabilities=odds, **settings)
+    options = [f"card {number}" for number in range(10, 87)]
+    scored = await model.score(prompt_of("u:" + " word" * 500, opening="Intent: "), "intent", options)
+    assert scored.probabilities["card 77"] == pytest.approx(81 * scored.probabilities["card 10"])
+    assert (server.tokens_read < 2 * 500) == is_cached  # else `echo` still gives the right figures
+
+
+async def test_an_option_that_a_short_list_leaves_out_is_not_impossible(remote):
+    model, _ = await remote("gateway", "B", probabilities={"B": 0.6})
+    scored = await model.score(prompt_of("u:Hi"), "mood", ["glad", "sad", "cross"])
+    assert scored.probabilities == pytest.approx({"glad": 0.2, "sad": 0.6, "cross": 0.2})
+
+
+@pytest.mark.parametrize("settings", [{"unsupported": ("logprobs",)}, {"unsupported": ("top_logprobs",)}, {}])
+@pytest.mark.parametrize(("sad", "share"), [(7, 7.5 / 11), (10, 10.5 / 11)])
+async def test_without_probabilities_samples_are_counted_and_prove_no_certainty(remote, settings, sad, share):
+    moods = [json.dumps({"value": mood}) for mood in ["sad"] * sad + ["glad"] * (10 - sad)]
+    model, server = await remote(
+        "openai", lambda body: moods.pop() if "response_format" in body else "A", **settings
+    )
     scored = await model.score(prompt_of("u:Hi"), "mood", ["glad", "sad"])
-    assert (scored.probabilities, scored.enforced_by) == ({"glad": 0, "sad": 1}, "a single choice")
+    assert scored.probabilities == pytest.approx({"glad": 1 - share, "sad": share})
+    assert (scored.enforced_by, server.requests[-1]["temperature"]) == ("shares of samples", 1)
     assert "no probabilities" in scored.notes[-1]
+
+
+async def test_samples_that_name_no_option_are_an_error(remote):
     model, _ = await remote("careless", "Who knows")
     with pytest.raises(ConstraintError, match="none of the options"):
         await model.score(prompt_of("u:Hi"), "mood", ["glad", "sad"])

@@ -133,3 +133,35 @@ async def test_a_cut_thought_is_marked_and_the_answer_is_asked_for_without_one(r
     done = await run(model)
     assert (done.value, done.events[-1].cut, done.hole.spans[0].kind) == ("Yes.", True, "thought")
     assert "thinking switched off" in done.notes
+
+
+def limits(server):
+    return [body.get("max_completion_tokens") or body["max_tokens"] for body in server.requests]
+
+
+async def test_openai_gets_room_for_a_thought_only_where_there_can_be_one(remote):
+    model, server = await remote("openai", "Yes")
+    for think in (False, "low", None, None):  # the first plain reply shows that it does not think unasked
+        await run(model, max_tokens=4, think=think)
+    assert limits(server) == [4, 8196, 8196, 4]
+
+
+async def test_a_thought_under_one_setting_gives_no_room_under_another(remote):
+    model, server = await remote(
+        "vllm", lambda body: "Yes" if "chat_template_kwargs" in body else [*ENDLESS[:9], "Yes"], context=9000
+    )
+    for think in (None, False, None):
+        assert (await run(model, max_tokens=4, think=think)).value == "Yes"
+    assert limits(server) == [4, 8196, 4, 8196]
+
+
+@pytest.mark.parametrize("kind", ["openai", "gateway"])
+async def test_a_model_that_cannot_be_kept_from_thinking_still_gets_its_room(remote, kind):
+    model, _ = await remote(kind, [{}] * 20 + ["Yes"], unsupported=("reasoning_effort",))
+    assert (await run(model, max_tokens=4, think=False)).value == "Yes"
+
+
+async def test_a_value_that_an_unexpected_thought_cut_is_asked_for_again(remote):
+    model, server = await remote("gateway", [{}] * 15 + ['{"value"', ': "red"', "}"])
+    assert (await run(model, choice("red"), max_tokens=4)).value == "red"
+    assert limits(server)[0] == 16 < limits(server)[1]

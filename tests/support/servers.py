@@ -15,6 +15,7 @@ from starlette.routing import Route
 from tuichat.language.shapes import grammar
 from tuichat.models.remote.probes import PROBE_TEXT
 from tuichat.serve.server import bind, serve_on, url_of
+from tuichat.text import common_prefix
 
 KINDS = ("llama-server", "vllm", "sglang", "ollama", "openai", "careless")
 OWNERS = {"llama-server": "llamacpp", "vllm": "vllm", "sglang": "sglang", "ollama": "library"}
@@ -68,7 +69,7 @@ class Either:
 class StandIn:
     """`replies` are used in turn, the last for good. Each is a text, an `Either`, a `Response`, a function
     of the body that gives one, or a list of pieces: texts, deltas, raw bytes, events to wait for, `HANG` or
-    `DROP`.
+    `DROP`. An empty delta is a token of a hidden thought.
 
     The "careless" kind calls itself vLLM, and ignores constraints and open messages. A "gateway" tells
     nothing about itself. "ollama" is one behind a proxy that hides its own chat API.
@@ -84,12 +85,17 @@ class StandIn:
     greeting: str = "Hello!"
     forbidden: tuple = ()  # paths that the key is not for
     unsupported: tuple = ()  # parameters, which it refuses as a reasoning model does
+    reserved: int = 0  # tokens of the context that it keeps for itself
+    hidden: tuple = ()  # paths that a proxy does not pass on
+    masks_logprobs: bool = False  # it tells a token's probability among those that were allowed
     probabilities: dict = field(default_factory=dict)  # of tokens, wherever they stand
     requests: list = field(default_factory=list)  # of holes
     probes: list = field(default_factory=list)
     headers: list = field(default_factory=list)
     streaming: int = 0
     tokens: list = field(default_factory=list)
+    cached: list = field(default_factory=list)  # the tokens of each prompt that was scored
+    tokens_read: int = 0  # of those, not from the cache
 
     def app(self):
         return Starlette(routes=[Route("/{path:path}", self._handle, methods=["GET", "POST"])])
@@ -102,7 +108,8 @@ class StandIn:
         body = await request.json() if request.method == "POST" else {}
         routes = {"/v1/models": self._models, "/v1/chat/completions": self._chat}
         if self.kind in ("vllm", "sglang"):
-            routes |= {"/tokenize": self._tokenize, "/v1/completions": self._echo}
+            routes |= {"/tokenize": self._tokenize, "/v1/completions": self._complete}
+            routes |= {"/generate": self._generate} if self.kind == "sglang" else {}
         elif self.kind == "llama-server":
             settings = {"default_generation_settings": {"n_ctx": self.context}, "total_slots": 3}
             routes |= {"/props": lambda _: settings}
@@ -110,6 +117,7 @@ class StandIn:
             loaded = {"models": [{"name": "model:latest", "context_length": self.context}]}
             routes |= {"/api/version": lambda _: {"version": "0.12"}, "/api/ps": lambda _: loaded}
             routes |= {"/api/generate": lambda _: {"done": True}}
+        routes = {path: route for path, route in routes.items() if path not in self.hidden}
         answer = routes.get(request.url.path, lambda _: Response("Not Found", 404))(body)
         return answer if isinstance(answer, Response) else JSONResponse(answer)
 
@@ -127,6 +135,9 @@ class StandIn:
             messages = [messages[0], *(one for one in messages[1:] if one["role"] != "system")]
         text = "".join(f"<|{one['role']}|>{one['content']}<|end|>" for one in messages)
         return text.removesuffix("<|end|>") if self._is_open(body) else text + "<|assistant|>" + self.cue
+
+    def _size(self, body):
+        return len(TOKEN.findall(self.rendered(body)))
 
     def _is_open(self, body):
         asked = {
@@ -147,9 +158,26 @@ class StandIn:
             return {"tokens": self._ids(body["prompt"])}
         return self._template_error(body) or {"tokens": self._ids(self.rendered(body))}
 
-    def _echo(self, body):
-        rows = [math.log(self.probabilities.get(self.tokens[token], 1)) for token in body["prompt"][1:]]
-        return {"choices": [{"logprobs": {"token_logprobs": [None, *rows, -9.0]}}]}
+    def _read(self, prompt, scored_from):
+        """The logprob of each token. Only those before `scored_from` can come from the prefix cache."""
+        found = max((common_prefix(prompt, earlier) for earlier in self.cached), default=0)
+        self.tokens_read += len(prompt) - min(found, scored_from)
+        self.cached.append(prompt)
+        return [math.log(self.probabilities.get(self.tokens[token], 1)) for token in prompt]
+
+    def _complete(self, body):
+        prompt = body["prompt"]
+        if body.get("echo"):
+            return {"choices": [{"logprobs": {"token_logprobs": [None, *self._read(prompt, 0)[1:], -9.0]}}]}
+        (token,) = body["allowed_token_ids"]
+        logprob = self._read([*prompt, token], len(prompt) - 1)[-1] * (not self.masks_logprobs)
+        name = f"token_id:{token}" if body.get("return_tokens_as_token_ids") else self.tokens[token]
+        return {"choices": [{"logprobs": {"tokens": [name], "token_logprobs": [logprob]}}]}
+
+    def _generate(self, body):
+        prompt, start = body["input_ids"], body["logprob_start_len"]
+        rows = zip([None, *self._read(prompt, start)[start + 1 :]], prompt[start:], strict=True)
+        return {"meta_info": {"input_token_logprobs": [[logprob, token, None] for logprob, token in rows]}}
 
     def _template_error(self, body):
         roles = [message["role"] for message in body["messages"]]
@@ -168,7 +196,7 @@ class StandIn:
             schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
             if schema and not (schema.get("type") == "object" and is_strict(schema)):
                 return error(400, "Invalid schema for response_format 'value'.", param="response_format")
-        elif len(TOKEN.findall(self.rendered(body))) + body.get("max_tokens", 0) > self.context:
+        elif self._size(body) + body.get("max_tokens", 0) + self.reserved > self.context:
             return error(400, f"This model's maximum context length is {self.context} tokens.")
         return self._template_error(body)
 
@@ -238,8 +266,8 @@ class StandIn:
                     yield event(delta, logprobs=logprobs(piece))
             yield event({}, "length" if len(pieces) >= limit else "stop")
             if body.get("stream_options", {}).get("include_usage"):
-                size = len(TOKEN.findall(self.rendered(body)))
-                usage = {"prompt_tokens": size, "completion_tokens": len(pieces[:limit])}
+                usage = {"prompt_tokens": self._size(body), "completion_tokens": len(pieces[:limit])}
+                usage["completion_tokens_details"] = {"reasoning_tokens": pieces[:limit].count({})}
                 yield f"data: {json.dumps({'choices': [], 'usage': usage})}\n\n"
             yield "data: [DONE]\n\n"
         finally:

@@ -3,52 +3,33 @@
 A request is sent again only while none of its text has been handed on.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from tuichat.language.errors import ConstraintError, ContextError
-from tuichat.language.generation import Prompt, Think, thought_budget
+from tuichat.language.generation import Think, thought_budget
+from tuichat.models.remote.body import CompletionRequest, Fields
 from tuichat.models.remote.connection import BadRequest, Connection, retrying
-from tuichat.models.remote.dialects import Json
-from tuichat.models.remote.discovery import Server
-from tuichat.models.remote.fields import Fields
+from tuichat.models.remote.dialects import Dialect
 from tuichat.models.remote.messages import ChatMessages, MessageAdapter
-from tuichat.models.remote.stream import (
-    CompletionResult,
-    CompletionStream,
-    Listener,
-    NoThought,
-    UnfinishedThought,
-)
+from tuichat.models.remote.stream import CompletionResult, CompletionStream, Listener
 from tuichat.models.remote.tokenizer import ServerTokenizer, byte_count, estimate
 
 _CLOSING_TOKENS = 64  # for a server that closes a thought at its budget, with words of its own
 _UNSEEN_TOKENS = 2  # of a thought: the line breaks around it
 
 
-@dataclass(frozen=True)
-class CompletionRequest:
-    prompt: Prompt  # its opening, if any, is the prefill
-    max_tokens: int
-    sampling: Json = field(default_factory=dict)  # only what was set
-    constraint: Json = field(default_factory=dict)
-    extras: Json = field(default_factory=dict)
-    closer: str = ""  # of a thought that the template opens, so that the reply has no opening mark
-
-
 class Endpoint:
     """Owns what has been learnt from a server's replies: whether it thinks, and which fields it refuses."""
 
-    def __init__(self, connection: Connection, server: Server) -> None:
+    def __init__(self, connection: Connection, dialect: Dialect) -> None:
         self.connection = connection
-        self.dialect = server.dialect
-        self.tokenizer = ServerTokenizer(connection, server.dialect)
-        self.adapter = MessageAdapter(server.dialect, self.tokenizer)
-        self.fields = Fields(server.dialect, server.dialect.max_tokens)
-        self.may_open_thought = server.may_open_thought
-        self._context = server.context
-        self._sampling = server.sampling
-        self._thinks = server.dialect.hides_thoughts
+        self.dialect = dialect
+        self.tokenizer = ServerTokenizer(connection, dialect)
+        self.adapter = MessageAdapter(dialect, self.tokenizer)
+        self.fields = Fields(dialect)
+        self._context = dialect.context - dialect.reserved
+        self._has_thought: dict[Think | None, bool] = {}  # under each setting that has had a reply
 
     async def size(self, chat: ChatMessages, exact_above: int, think: Think | None) -> int:
         """In tokens. The server is asked only if the size could be above `exact_above`."""
@@ -79,59 +60,59 @@ class Endpoint:
     async def _complete(
         self, request: CompletionRequest, listen: Listener, chat: ChatMessages
     ) -> CompletionResult:
-        think, room = request.prompt.think, self._thought_tokens(request, self.fields)
+        think, room = request.prompt.think, self._thought_room(request, self.fields)
         size = await self.size(chat, self._context - request.max_tokens - room, think)
         if size >= self._context:
             raise ContextError(
                 f"The prompt takes {size:,} tokens, and the context of {self.connection.where} holds "
                 f"{self._context:,}. Shorten it, or give the server a larger context."
             )
-        try:
-            reply = await self._send(request, listen, chat, size)
-        except NoThought:
+        reply, room = await self._send(request, listen, chat, size)
+        sent = self.fields.taken(think)
+        if reply.thought or reply.finish == "in thought":
+            self._has_thought[sent] = True
+        elif reply.is_counted:
+            self._has_thought.setdefault(sent, False)
+        if reply.finish == "no thought":
             return await self._complete(replace(request, closer=""), listen, chat)
-        except UnfinishedThought:
-            if room:
-                return await self._without_thinking(request, listen, chat)
-            self._thinks = True
-            return await self._complete(request, listen, chat)
+        if reply.finish == "in thought":
+            return await (self._without_thinking if room else self._complete)(request, listen, chat)
+        reply.lacked_room = reply.thought and not room and reply.finish == "length"
         if self.dialect.is_ollama:
             self._check_prompt_was_whole(chat, reply)
         if type(think) is int and self.dialect.budget_field:
             reply.thought_cut = reply.thought and reply.thought_pieces >= think - _UNSEEN_TOKENS
         return reply
 
-    def _thought_tokens(self, request: CompletionRequest, fields: Fields) -> int:
-        think = request.prompt.think
+    def _thought_room(self, request: CompletionRequest, fields: Fields) -> int:
+        """In tokens, and 0 where no thought is expected: a rate limit counts all that is asked for."""
+        think, sent = request.prompt.think, fields.taken(request.prompt.think)
+        is_presumed = sent is None and self.dialect.hides_thoughts
+        if not (sent or request.closer or self._has_thought.get(sent, is_presumed)):
+            return 0
         if type(think) is int:
             return think + _CLOSING_TOKENS * (self.dialect.budget_field in fields.for_think(think))
-        if not (think or self._thinks or request.closer):
-            return 0
         return thought_budget(think if think == "high" else None)  # a low effort is the server's to keep
 
     async def _send(
         self, request: CompletionRequest, listen: Listener, chat: ChatMessages, size: int
-    ) -> CompletionResult:
-        """A field is given up for good only if that mends the request: a refusal may name it by chance."""
-        fields, think = self.fields, request.prompt.think
-        prefill = self.dialect.prefill if chat.messages[-1]["role"] == "assistant" else None
-        extras = {"messages": chat.messages, **request.extras, **request.constraint, **(prefill or {})}
+    ) -> tuple[CompletionResult, int]:
+        """The reply, and the room that it had for a thought."""
+        fields = self.fields
         while True:
-            room = self._thought_tokens(request, fields)
-            limit = min(request.max_tokens + room, self._context - size)
-            body = fields.body(self._sampling | request.sampling, think, limit, extras)
-            stream = CompletionStream(
-                self.connection, self.dialect, body, chat, size, listen, room, request.closer
-            )
+            room = self._thought_room(request, fields)
+            body = fields.body(request, chat.messages, min(request.max_tokens + room, self._context - size))
+            stream = CompletionStream(self.connection, self.dialect, chat, listen, room, request.closer)
             try:
-                reply = await retrying(stream.run, stream.can_retry)
+                reply = await retrying(partial(stream.run, body, size), stream.can_retry)
             except BadRequest as refusal:
-                if not (stream.can_retry() and (fewer := fields.after(refusal, body, think))):
+                if not (stream.can_retry() and (fewer := fields.after(refusal, body, request.prompt.think))):
                     raise
                 fields = fewer
             else:
-                self.fields = self.fields.joined(fields)
-                return reply
+                # A field is given up for good only once that has helped: a refusal may name it by chance.
+                self.fields = replace(fields, refused=fields.refused | self.fields.refused)
+                return reply, room
 
     async def _without_thinking(
         self, request: CompletionRequest, listen: Listener, chat: ChatMessages

@@ -10,14 +10,12 @@ import json
 import os
 import random
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
-from functools import partial
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx2
-import openai
 
 from tuichat.language.errors import ContextError, ModelError
 from tuichat.models.remote.dialects import Json
@@ -30,9 +28,9 @@ SILENCE_SECONDS = 300.0  # a server on a CPU says nothing while it reads a long 
 RETRY_PAUSES = (0.5, 2.0)
 LONGEST_PAUSE = 30.0
 
-# The openai client adds others from the environment, which were meant for OpenAI.
-_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent"}
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|maximum model length|prompt is too long", re.IGNORECASE
+)
 
 
 class BadRequest(ModelError):
@@ -71,102 +69,70 @@ class Connection:
         self._key = _read_key(name, entry.api_key_env)
         self._query = dict(parse_qsl(url.query))
         self._base = f"{url.scheme}://{self.host}{url.path.rstrip('/')}"
-        self._client = openai.AsyncOpenAI(
-            api_key="set by _sign",
-            base_url=self._base,
-            max_retries=0,  # its own would not cover a stream that breaks, and would repeat a long wait
-            timeout=openai.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
-            http_client=openai.DefaultAsyncHttpxClient(
-                follow_redirects=False,
-                trust_env=url.hostname not in ("localhost", "127.0.0.1", "::1"),  # a proxy cannot reach these
-                event_hooks={"request": [self._sign]},
-            ),
+        self._client = httpx2.AsyncClient(
+            headers={"authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
+            trust_env=url.hostname not in ("localhost", "127.0.0.1", "::1"),  # a proxy cannot reach these
         )
 
-    async def _sign(self, request: Any) -> None:
-        for header in set(request.headers) - _HEADERS:
-            del request.headers[header]
-        if self._key:
-            request.headers["authorization"] = f"Bearer {self._key}"
-
     async def get(self, path: str, **query: str) -> Json:
-        return await self._json(self._client.get, path, params=self._query | query, timeout=CONNECT_SECONDS)
+        return await retrying(lambda: self._json(path, None, query))
 
     async def post(self, path: str, body: Json) -> Json:
-        send = partial(self._client.post, body={"model": self.model, **body})
-        return await self._json(send, path, params=self._query)
+        return await retrying(lambda: self._json(path, body, {}))
 
-    async def _json(self, send: Callable[..., Awaitable[object]], path: str, **options: object) -> Json:
-        async def once() -> Json:
-            with self._translating_errors():
-                async with asyncio.timeout(SILENCE_SECONDS):
-                    answer = await send(self._url(path), cast_to=object, options=options)
-                if not isinstance(answer, dict):
-                    raise ValueError
+    async def _json(self, path: str, body: Json | None, query: Json) -> Json:
+        async with self._response(path, body, query) as response, asyncio.timeout(SILENCE_SECONDS):
+            answer = json.loads(await response.aread())
+            if not isinstance(answer, dict):
+                raise ValueError
             return answer
 
-        return await retrying(once)
+    async def stream(self, path: str, body: Json, prefix: bytes = b"data:") -> AsyncGenerator[Json]:
+        """The object on each line that has `prefix`. Closing this hangs up, which stops the server's work."""
+        async with self._response(path, body, {}) as response, aclosing(_lines(response, prefix)) as lines:
+            while True:
+                async with asyncio.timeout(SILENCE_SECONDS):  # keep-alive comments do not count
+                    line = await anext(lines, b"[DONE]")
+                if line == b"[DONE]" or not isinstance(chunk := json.loads(line), dict):
+                    return
+                if chunk.get("error"):
+                    raise self._failure(chunk)
+                yield chunk
 
-    async def stream(self, path: str, body: Json) -> AsyncGenerator[Json]:
-        """One try. Closing it closes the connection, which is how a server is told to stop."""
-        with self._translating_errors():
-            stream = await self._client.post(
-                self._url(path),
-                cast_to=object,
-                body={"model": self.model, **body, "stream": True},
-                options={"params": self._query},
-                stream=True,
-                stream_cls=openai.AsyncStream[object],
-            )
-            async with stream:
-                while True:
-                    async with asyncio.timeout(SILENCE_SECONDS):  # keep-alive comments do not count
-                        chunk = await anext(stream, None)
-                    if not isinstance(chunk, dict):
-                        return
-                    yield chunk
-
-    async def lines(self, path: str, body: Json) -> AsyncGenerator[Json]:
-        """Like `stream`, for a reply that has an object on each line."""
-        with self._translating_errors():
-            response = await self._client.post(
-                self._url(path),
-                cast_to=httpx2.Response,
-                body={"model": self.model, **body},
-                options={"params": self._query},
-                stream=True,
-            )
-            async with aclosing(response):
-                async for line in response.aiter_lines():
-                    yield dict(json.loads(line))
-
-    def _url(self, path: str) -> str:
-        return self._base.removesuffix("/v1") + path if path.startswith("/") else f"{self._base}/{path}"
-
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _response(self, path: str, body: Json | None, query: Json) -> AsyncIterator[httpx2.Response]:
+        """One try. Any failure of the request, or in reading its response, becomes a `ModelError`."""
+        url = self._base.removesuffix("/v1") + path if path.startswith("/") else f"{self._base}/{path}"
+        method, sent = ("GET", None) if body is None else ("POST", {"model": self.model, **body})
+        seconds = CONNECT_SECONDS if body is None else self._client.timeout
         try:
-            yield
-        except (openai.APITimeoutError, httpx2.TimeoutException, TimeoutError):
+            async with self._client.stream(
+                method, url, json=sent, params=self._query | query, timeout=seconds
+            ) as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise self._failure(response.text or response.reason_phrase, response)
+                yield response
+        except (httpx2.TimeoutException, TimeoutError):
             raise ModelError(f"{self.where} did not answer in time. Check that it is well.") from None
-        except (openai.APIConnectionError, httpx2.TransportError) as error:
-            cause = self.without_secrets(str(error.__cause__ or "")) or "the connection was lost"
+        except (httpx2.RequestError, httpx2.InvalidURL, OSError) as error:
+            cause = self.without_secrets(str(error)) or "the connection was lost"
             raise TransientError(
                 f"Cannot reach {self.where}: {cause}. Check the server and the url."
             ) from None
-        except openai.APIError as error:
-            raise self._failure(error) from None
         except ValueError:
             raise BadRequest(
                 f"{self.where} did not answer in JSON. Check the url: most end in /v1."
             ) from None
 
-    def _failure(self, error: openai.APIError) -> ModelError:
-        body: Json = error.body if isinstance(error.body, dict) else {"message": error.body}
-        reason = self.without_secrets(str(body.get("message") or body.get("detail") or error.message))
-        response = error.response if isinstance(error, openai.APIStatusError) else None
-        code = body.get("code")  # within a stream, this is the only status there is
-        status = response.status_code if response else code if isinstance(code, int) else 500
+    def _failure(self, body: object, response: httpx2.Response | None = None) -> ModelError:
+        errors = list(_nested_errors(body))
+        messages = (error.get("message") or error.get("detail") for error in errors)
+        reason = self.without_secrets(": ".join(str(text) for text in messages if text) or str(errors[-1]))
+        # Within a stream, an error's code is the only status there is.
+        codes = (error["code"] for error in errors if isinstance(error.get("code"), int))
+        status = response.status_code if response else next(codes, 500)
         said = f"{self.where} answered {status}: {reason}"
         if status == 401:  # the reason may quote a part of the key
             if self._key_variable:
@@ -182,7 +148,7 @@ class Connection:
             pause = response.headers.get("retry-after", "") if response else ""
             return TransientError(said, float(pause) if pause.replace(".", "", 1).isdecimal() else 0)
         hint = " Check the entry's model, and its url: most end in /v1." if status == 404 else ""
-        return BadRequest(said + hint, reason, body.get("param"))
+        return BadRequest(said + hint, reason, errors[-1].get("param"))
 
     def without_secrets(self, text: str) -> str:
         for secret in filter(None, (self._key, *self._query.values())):
@@ -190,7 +156,31 @@ class Connection:
         return " ".join(text.split())[:400]
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._client.aclose()
+
+
+async def _lines(response: httpx2.Response, prefix: bytes) -> AsyncGenerator[bytes]:
+    """Split as bytes: `aiter_lines` would also split at a U+2028 in the model's text."""
+    rest = b""
+    async for data in response.aiter_bytes():
+        *lines, rest = (rest + data).split(b"\n")
+        for line in lines:
+            if line.startswith(prefix) and (payload := line.removeprefix(prefix).strip()):
+                yield payload
+
+
+def _nested_errors(error: Any) -> Iterator[Json]:
+    """The outermost first. A gateway has its provider's whole response in `metadata.raw`."""
+    with suppress(TypeError, ValueError, RecursionError):
+        error = json.loads(error)
+    if isinstance(error, list) and error:
+        error = error[0]
+    if not isinstance(error, dict):
+        error = {"message": error}
+    yield error
+    metadata = error.get("metadata")
+    if inner := error.get("error") or (isinstance(metadata, dict) and metadata.get("raw")):
+        yield from _nested_errors(inner)
 
 
 async def retrying(attempt: Callable[[], Awaitable[T]], may_retry: Callable[[], bool] = lambda: True) -> T:

@@ -1,8 +1,8 @@
-"""Encodes a hole's constraint in each notation that a server may enforce: GBNF or JSON Schema."""
+"""The encodings of a hole for a server, the best first: its shape as GBNF, or as a JSON Schema."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tuichat.language.request import Request
@@ -41,49 +41,64 @@ from tuichat.models.remote.spellings import other_spellings, widened
 _MOST_OPTIONS = 250  # with a second spelling each, which stays within OpenAI's limit on an enum
 _NUMBER = "-?[0-9][0-9,]*([.][0-9]+)?([eE]-?[0-9]+)?"  # in the syntax that Ollama reads
 
+# Takes a `{"value": ...}` reply, and whether it was cut. Gives the same two for the value.
+Unwrap = Callable[[str, bool], tuple[str, bool]]
+
 
 @dataclass(frozen=True)
-class EncodedConstraint:
-    notation: Notation | None  # None: the server is only told in words
-    fields: Json
-    # Takes a `{"value": ...}` reply, and whether it was cut. Gives the same two for the value.
-    unwrap: Callable[[str, bool], tuple[str, bool]] | None = None
-    # A narrower one, for a model that has used its freedom to write what is no value.
-    fallback: "EncodedConstraint | None" = None
-
-    # The server masks the hole's own text from its first token, so it also works after a prefill.
-    is_masked: bool = False
+class Encoding:
+    notation: Notation | None = None  # None: the server enforces nothing
+    fields: Json = field(default_factory=dict)
+    continues: bool = False  # the reply goes on with the open message, if any; else it is a new message
+    is_masked: bool = False  # the server masks the hole's own text, from its first token
+    is_trial: bool = False  # it allows more than values; if the reply holds none, the next one is used
+    ends_numbers: bool = False  # it would stop a model that writes 48,500 at 48
+    unwrap: Unwrap | None = None
 
 
-UNENFORCED = EncodedConstraint(None, {})
+def encodings(dialect: Dialect, request: Request, continues: bool) -> Iterator[Encoding]:
+    """`continues`: the hole has no open message, or the server can go on with it."""
+    shape, is_open = request.shape, continues and bool(request.prompt.opening)
+    if shape.is_free_text and not continues:
+        return  # the model is to repeat its last words first, which no constraint allows for
+    if dialect.has_own_api and is_open and shape.reader:
+        # Asked to end its sentence inside JSON, a small model often gives a wrong value.
+        yield Encoding(continues=True, is_trial=True)
+    schema_first = dialect.masks_thought and request.think and not is_open  # it leaves the thought free
+    for notation in reversed([*dialect.notations]) if schema_first else dialect.notations:
+        send = dialect.notations[notation]
+        if notation == "grammar":
+            sources = _as_gbnf(request, dialect, gap_of(request.prompt.opening) if continues else "")
+            for source in sources:
+                yield Encoding(notation, send(source), continues, True, is_trial=source != sources[-1])
+        elif found := _as_schema(shape, dialect):
+            schema, unwrap = found
+            # Elsewhere a schema applies to the whole message, its prefill included.
+            goes_on = is_open and dialect.is_ollama and not unwrap
+            has_numbers = shape.is_number or shape.constraint.json_schema is not None
+            yield Encoding(notation, send(schema), goes_on, goes_on, ends_numbers=has_numbers, unwrap=unwrap)
 
 
-def encode_constraint(
-    notation: Notation, dialect: Dialect, request: Request, gap: str, continues: bool = True
-) -> EncodedConstraint | None:
-    """`gap` was taken off the end of the open message, so the model has to write it first."""
-    send = dialect.notations[notation]
-    if notation == "JSON Schema":
-        return _as_schema(request.shape, dialect, send, continues and bool(request.prompt.opening))
-    encoded = None
-    for grammar in _grammars(request, dialect, gap):
-        whole = Grammar(chain(literal(gap), grammar.start), grammar.definitions)
-        if source := _constraint(whole, request.shape.constraint.json_schema).as_gbnf():
-            encoded = EncodedConstraint(notation, send(source), fallback=encoded, is_masked=True)
-    return encoded
+def gap_of(opening: str) -> str:
+    """The spaces at its end. They belong to the model's next token, and some templates trim them."""
+    return opening[len(opening.rstrip(" ")) :] if opening.strip() else ""
 
 
-def _grammars(request: Request, dialect: Dialect, gap: str) -> list[Grammar]:
-    """The narrowest first."""
-    if not request.shape.is_free_text:
-        grammar, others = widened(request.shape), other_spellings(request.shape)
+def _as_gbnf(request: Request, dialect: Dialect, gap: str) -> list[str]:
+    """The widest first. `gap` is taken off the open message, so the model has to write it."""
+    shape, grammars = request.shape, []
+    if not shape.is_free_text:
+        grammar, others = widened(shape), other_spellings(shape)
         body = chain(grammar.start, optional(either(*map(literal, request.stop))))
-        starts = [body] if others == NOTHING else [body, either(body, others)]
-        return [Grammar(start, grammar.definitions) for start in starts]
-    if request.min_tokens and not dialect.has_min_tokens:
-        return [Grammar(chain(_words(request.min_tokens, request.stop + request.stop_at), ANYTHING))]
-    # With its trailing space removed, the prefill could look finished, so at least one character is required.
-    return [Grammar(chain(ANY, ANYTHING))] if gap else []
+        starts = [body] if others == NOTHING else [either(body, others), body]
+        grammars = [Grammar(chain(literal(gap), start), grammar.definitions) for start in starts]
+    elif request.min_tokens and not dialect.has_min_tokens:
+        words = _words(request.min_tokens, request.stop + request.stop_at)
+        grammars = [Grammar(chain(literal(gap), words, ANYTHING))]
+    elif gap:  # without it the prefill could look finished, so at least one character must follow
+        grammars = [Grammar(chain(literal(gap), ANY, ANYTHING))]
+    sources = (_constraint(grammar, shape.constraint.json_schema).as_gbnf() for grammar in grammars)
+    return [source for source in sources if source]
 
 
 _constraint = lru_cache(maxsize=128)(Constraint)  # a constraint caches its exports
@@ -97,24 +112,21 @@ def _words(count: int, phrases: tuple[str, ...]) -> Expression:
     return chain(optional(space), word, repeat(chain(repeat(space, 1, 2), word), count - 1, count - 1))
 
 
-def _as_schema(
-    shape: Shape[object], dialect: Dialect, send: Callable[[Json], Json], is_open: bool
-) -> EncodedConstraint | None:
+def _as_schema(shape: Shape[object], dialect: Dialect) -> tuple[Json, Unwrap | None] | None:
     if shape.constraint.json_schema is None:
         string = None if shape.is_free_text else _string_schema(shape)
         if string and shape.is_number and not dialect.strict_schemas:
             # Held to a string, a small model writes digits without end, or "null".
             string = {"anyOf": [{"type": "number"}, *[{"type": "null"}] * shape.accepts("null"), string]}
-        return EncodedConstraint("JSON Schema", send(wrapped(string)), unwrapped_text) if string else None
+        return (wrapped(string), unwrapped_text) if string else None
     source = for_any_server(shape.constraint.json_schema)
     if not dialect.strict_schemas:
-        # Elsewhere a schema applies to the whole message, its prefill included.
-        return EncodedConstraint("JSON Schema", send(source), is_masked=is_open and dialect.is_ollama)
+        return source, None
+    is_exact = isinstance(shape, SchemaShape) and shape.compiled.is_exact
     try:
-        schema = strict(source, drops_nulls=not (isinstance(shape, SchemaShape) and shape.compiled.is_exact))
+        return strict(source, drops_nulls=not is_exact), unwrapped
     except NotStrict:
         return None
-    return EncodedConstraint("JSON Schema", send(schema), unwrapped)
 
 
 def _string_schema(shape: Shape[object]) -> Json | None:
@@ -133,3 +145,7 @@ def _string_schema(shape: Shape[object]) -> Json | None:
         return {"type": "string", "enum": texts}
     pattern = with_pattern(shape.constraint)
     return {"type": "string", **pattern} if pattern else None
+
+
+def encode_constraint(notation: Notation, dialect: Dialect, request: Request, gap: str) -> Encoding:
+    return Encoding(notation, dialect.notations[notation](_as_gbnf(request, dialect, gap)[0]))

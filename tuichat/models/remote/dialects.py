@@ -1,4 +1,7 @@
-"""How each kind of server extends OpenAI's chat API. probes.py tests what a given one really does."""
+"""How each kind of server extends OpenAI's chat API.
+
+discovery.py adds what a given server says of itself, and probes.py tests what it really does.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -42,16 +45,20 @@ class Dialect:
     strict_schemas: bool = False  # only OpenAI's subset, with an object at the root
     prefill: Json | None = field(default_factory=dict)  # sent with a prefill; None if it takes none
     sampling: Mapping[str, str] = field(default_factory=lambda: _COMMON)
+    default_sampling: Json = field(default_factory=dict)  # sent where nothing else is set
     max_tokens: str = "max_tokens"
     has_min_tokens: bool = False
+    has_own_api: bool = False  # Ollama's /api/chat
     tokenizer: Literal["llama", "vllm"] | None = None  # whose endpoints it has
     has_template: bool = True  # the messages go through a chat template, as one string
     think: Callable[[Think], Json] = _effort
     has_switch: bool = True  # it takes think=False for any model, so that can be sent unasked
     budget_field: str | None = None  # with which the server itself closes a thought
+    may_open_thought: bool = True  # its template may, and the reply then has no opening mark
     masks_thought: bool = False  # a grammar applies from the first token, so the model cannot think under it
-    hides_thoughts: bool = False
-    context: int = 8192  # where neither the server nor the entry tells
+    hides_thoughts: bool = False  # so its models are presumed to think, until a reply shows otherwise
+    reserved: int = 0  # tokens of its context that it may keep for itself
+    context: int = 8192  # these two stand unless the server or the entry tells its own
     concurrency: int = 4
 
     @property
@@ -85,6 +92,7 @@ SGLANG = replace(
     notations={"grammar": lambda gbnf: {"ebnf": gbnf}, "JSON Schema": _response_format},
     prefill={"continue_final_message": True},
     budget_field=None,
+    reserved=128,  # for the drafts of speculative decoding
 )
 OLLAMA_V1 = Dialect("Ollama", context=4096, concurrency=2)  # behind a proxy that hides its own chat API
 OLLAMA = replace(
@@ -92,6 +100,7 @@ OLLAMA = replace(
     notations={"JSON Schema": lambda schema: {"format": schema}},
     sampling=LLAMA_SERVER.sampling,
     max_tokens="num_predict",
+    has_own_api=True,
     think=lambda think: {"think": think if isinstance(think, str) else bool(think)},
 )
 OPENAI = Dialect(
@@ -100,9 +109,11 @@ OPENAI = Dialect(
     prefill=None,
     max_tokens="max_completion_tokens",
     has_template=False,
+    may_open_thought=False,
     has_switch=False,
     hides_thoughts=True,
     context=128_000,
     concurrency=8,
 )
 UNKNOWN = Dialect("the server", strict_schemas=True, has_switch=False)
+DIALECTS = {"llama-server": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG, "ollama": OLLAMA, "openai": OPENAI}

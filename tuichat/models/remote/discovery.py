@@ -1,97 +1,80 @@
 """Asks a server what it is, how large its context is and how many requests it serves at once."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from tuichat.language.errors import ModelError
 from tuichat.models.remote.connection import BadRequest, Connection, Unauthorized
-from tuichat.models.remote.dialects import (
-    LLAMA_SERVER,
-    OLLAMA,
-    OLLAMA_V1,
-    OPENAI,
-    SGLANG,
-    UNKNOWN,
-    VLLM,
-    Dialect,
-    Json,
-)
+from tuichat.models.remote.dialects import DIALECTS, OLLAMA_V1, UNKNOWN, Dialect, Json
 from tuichat.models.remote.thoughts import MARKS
 from tuichat.models.store.catalogue import RemoteEntry
 
-_NAMED = {"llama-server": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG, "ollama": OLLAMA, "openai": OPENAI}
-_OWNERS = {"llamacpp": LLAMA_SERVER, "vllm": VLLM, "sglang": SGLANG}
+_OWNERS = {"llamacpp": "llama-server", "vllm": "vllm", "sglang": "sglang"}
 _CONTEXT_KEYS = ("max_model_len", "context_length", "context_window")
 
 
-@dataclass(frozen=True)
-class Server:
-    dialect: Dialect
-    context: int
-    concurrency: int
-    notes: tuple[str, ...]
-    weights: str = ""  # what it says that it runs, since it may answer to any name
-    may_open_thought: bool = True  # its template may, and the reply then has no opening mark
-    sampling: Json = field(default_factory=dict)  # sent where nothing else is set
-
-
-async def discover(connection: Connection, entry: RemoteEntry, context: int | None) -> Server:
+async def discover(
+    connection: Connection, entry: RemoteEntry, context: int | None
+) -> tuple[Dialect, tuple[str, ...], str]:
+    """Its dialect, with this server's figures; notes; and what it says that it runs, whatever the name."""
     cards = _objects((await _optional(connection, "models")).get("data"))
-    dialect = _NAMED[entry.server] if entry.server else await _identify(connection, cards)
+    kind = entry.server or await _identify(connection, cards)
+    dialect = DIALECTS.get(kind, UNKNOWN)
     names = connection.without_secrets(", ".join(str(card.get("id")) for card in cards))
     if not entry.model and len(cards) != 1:
         listed = f"has several models: {names}" if cards else "lists no model"
         raise ModelError(f"{connection.where} {listed}. Add #NAME to the URL, or `model` to the entry.")
     connection.model = entry.model or str(cards[0].get("id"))
     card = next((card for card in cards if card.get("id") == connection.model), None)
-    if cards and not card and dialect is VLLM:
+    if cards and not card and kind == "vllm":
         raise ModelError(f"{connection.where} has no model {entry.model!r}. It has: {names}.")
-    if not card and dialect is SGLANG:  # it answers to any name
+    if not card and kind == "sglang":  # it answers to any name
         card = next(iter(cards), None)
     told = next(filter(None, (_size((card or {}).get(key)) for key in _CONTEXT_KEYS)), None)
     slots, served = None, card or (cards[0] if len(cards) == 1 else {})
     weights = [served.get("id"), served.get("root")]
-    if dialect is LLAMA_SERVER:
+    if kind == "llama-server":
         properties = await _optional(connection, "/props", model=connection.model)
         told = _size(properties.get("default_generation_settings", {}).get("n_ctx"))
         slots = _size(properties.get("total_slots"))
         weights += [properties.get("model_path"), properties.get("chat_template")]
-    elif dialect is OLLAMA:
+    elif kind == "ollama":
         dialect = await _load_on_ollama(connection)
         told = await _ollama_context(connection)
     size, notes = _context(context or entry.context, told, dialect)
-    server = Server(dialect, size, slots or dialect.concurrency, notes, ascii(weights), dialect.has_template)
-    return await _as_ollama_shows(connection, server) if dialect is OLLAMA else server
+    return replace(dialect, context=size, concurrency=slots or dialect.concurrency), notes, ascii(weights)
 
 
-async def _identify(connection: Connection, cards: list[Json]) -> Dialect:
+async def _identify(connection: Connection, cards: list[Json]) -> str:
+    """The kind of server, as an entry would name it. Empty if it does not show."""
     owners = {str(card.get("owned_by")) for card in cards}
     # "openai" alone says nothing: gateways give it as the owner of every model.
     if connection.host == "api.openai.com" or owners >= {"openai", "system"}:
-        return OPENAI
+        return "openai"
     if len(owners) == 1 and (known := _OWNERS.get(owners.pop())):
         return known
     with suppress(ModelError):  # a gateway may answer anything for a path that it does not know
         if "version" in await connection.get("/api/version"):
-            return OLLAMA
-    return UNKNOWN
+            return "ollama"
+    return ""
 
 
 async def _load_on_ollama(connection: Connection) -> Dialect:
     """A request with no prompt loads the model."""
     try:
         if (await connection.post("/api/chat", {"stream": False})).get("done_reason") == "load":
-            return OLLAMA
+            return await _as_ollama_shows(connection)
     except BadRequest as refusal:
         if refusal.reason.startswith("model ") and "not found" in refusal.reason:
             advice = f"Get it with `ollama pull {connection.model}`."
             raise ModelError(f"{connection.where} has no model {connection.model!r}. {advice}") from None
-    await connection.post("/api/generate", {"stream": False})
+    with suppress(BadRequest):  # a proxy that hides the one may hide the other
+        await connection.post("/api/generate", {"stream": False})
     return OLLAMA_V1
 
 
-async def _as_ollama_shows(connection: Connection, server: Server) -> Server:
+async def _as_ollama_shows(connection: Connection) -> Dialect:
     shown: Json = {}
     with suppress(BadRequest):
         shown = await connection.post("/api/show", {})
@@ -99,7 +82,9 @@ async def _as_ollama_shows(connection: Connection, server: Server) -> Server:
     sampling = {} if "repeat_penalty" in str(shown.get("parameters")) else {"repeat_penalty": 1.0}
     has_marks = not shown or any(opener in str(shown.get("template")) for opener in MARKS)
     is_parsed = "thinking" in (shown.get("capabilities") or ())
-    return replace(server, sampling=sampling, may_open_thought=has_marks and not is_parsed)
+    return replace(
+        DIALECTS["ollama"], default_sampling=sampling, may_open_thought=has_marks and not is_parsed
+    )
 
 
 async def _ollama_context(connection: Connection) -> int | None:
@@ -121,7 +106,7 @@ def _context(wanted: int | None, told: int | None, dialect: Dialect) -> tuple[in
     if size := wanted or told:
         return size, ()
     note = f"The server does not tell its context, so {dialect.context:,} tokens are assumed: set `context`."
-    return dialect.context, () if dialect is OPENAI else (note,)
+    return dialect.context, () if dialect is DIALECTS["openai"] else (note,)
 
 
 async def _optional(connection: Connection, path: str, **query: str) -> Json:

@@ -40,24 +40,19 @@ async def hanging_up_gently(stream: AsyncGenerator[Json], limit: int) -> AsyncGe
 
 async def chunks(connection: Connection, body: Json) -> AsyncGenerator[Json]:
     own = {name: value for name, value in body.items() if name not in (*_OPTIONS, "stream_options")}
-    options = {name: body[name] for name in _OPTIONS if name in body}
+    own |= {"options": {name: body[name] for name in _OPTIONS if name in body}, "truncate": False}
     try:
-        async with aclosing(
-            connection.lines("/api/chat", {**own, "options": options, "truncate": False})
-        ) as lines:
+        async with aclosing(connection.stream("/api/chat", own, prefix=b"")) as lines:
             async for line in lines:
-                yield _as_chunk(connection, line)
+                yield _as_chunk(line)
     except TransientError as failure:
         if "format" in body and _BAD_SCHEMA.search(str(failure)):
             raise BadRequest(str(failure), "it could not compile the schema") from None
-        raise
+        if "repeat limit" not in str(failure):  # for which older versions just end the stream
+            raise
 
 
-def _as_chunk(connection: Connection, line: Json) -> Json:
-    if error := line.get("error"):
-        if "repeat limit" in str(error):
-            return {}  # as in older versions, which end the stream with no reason
-        raise TransientError(f"{connection.where} failed: {connection.without_secrets(str(error))}")
+def _as_chunk(line: Json) -> Json:
     message = line.get("message", {})
     choice = {
         "delta": {"content": message.get("content"), "reasoning": message.get("thinking")},

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tuichat.language.generation import Message, Prompt
 from tuichat.language.request import Request
-from tuichat.models.remote.constraints import EncodedConstraint
+from tuichat.models.remote.constraints import Encoding, gap_of
 
 _TAIL = 60  # characters of the open message that the model is asked to write again
 _QUOTED = 200  # characters of a rejected text
@@ -44,45 +44,22 @@ class Preamble:
         return " " + rest if needs_space else rest
 
 
-@dataclass(frozen=True)
-class PrefillPlan:
-    prompt: Prompt
-    preamble: Preamble
-    notes: tuple[str, ...] = ()
-
-
-def gap_of(opening: str) -> str:
-    """Spaces at the end belong to the model's next token, and some templates trim them."""
-    return opening[len(opening.rstrip(" ")) :] if opening.strip() else ""
-
-
-def continued(request: Request, encoded: EncodedConstraint) -> PrefillPlan:
-    """For a server that goes on with the open message, or a hole that has none."""
-    gap = gap_of(request.prompt.opening)
-    opening = request.prompt.opening.removesuffix(gap)
-    prompt = with_instruction(replace(request.prompt, opening=opening), *_instructions(request, encoded))
-    return PrefillPlan(prompt, Preamble(gap=gap))
-
-
-def instructed(request: Request, encoded: EncodedConstraint) -> PrefillPlan:
-    """For a server that can only begin a new message."""
-    opening = request.prompt.opening
-    said = opening.strip()
-    if not said:
-        prompt = with_instruction(replace(request.prompt, opening=""), *_instructions(request, encoded))
-        return PrefillPlan(prompt, Preamble())
+def phrased(request: Request, encoding: Encoding) -> tuple[Prompt, Preamble]:
+    """The prompt to send, and what its reply will begin with."""
+    opening, instructions = request.prompt.opening, _instructions(request, encoding)
+    if not (said := opening.strip()) or encoding.continues:
+        gap = gap_of(opening)
+        prompt = replace(request.prompt, opening=opening.removesuffix(gap) if said else "")
+        return with_instruction(prompt, *instructions), Preamble(gap=gap)
     tail = _tail(said)
     if request.shape.is_free_text:
         # Only by writing the last words again can the model show whether a space follows them.
         task = f"Write these last words of it again, then carry on from there, and add nothing else: {tail}"
     else:
         task = f"Give only what comes next, right after these last words of it: {tail}"
-    prompt = with_instruction(
-        closed(request.prompt), *_instructions(request, encoded), f"Your message is unfinished. {task}"
-    )
+    prompt = with_instruction(closed(request.prompt), *instructions, f"Your message is unfinished. {task}")
     preamble = Preamble((said, tail), opening[len(opening.rstrip()) :], is_new_message=True)
-    note = "The model was asked in words to go on with its open message"
-    return PrefillPlan(prompt, Preamble() if encoded.notation else preamble, (note,))
+    return prompt, Preamble() if encoding.notation else preamble
 
 
 def closed(prompt: Prompt) -> Prompt:
@@ -102,14 +79,14 @@ def _tail(said: str) -> str:
     return line if len(line) <= _TAIL else line[-_TAIL:].partition(" ")[2].lstrip() or line[-_TAIL:]
 
 
-def _instructions(request: Request, encoded: EncodedConstraint) -> list[str]:
+def _instructions(request: Request, encoding: Encoding) -> list[str]:
     """Describes what no request will enforce. After a rejection the shape is described in any case."""
     lines = []
-    is_held = encoded.is_masked or encoded.fallback
+    is_held = encoding.is_masked or encoding.is_trial
     if not request.shape.is_free_text and (not is_held or request.rejected):
-        how = 'Reply with {"value": ...}, where the value is' if encoded.unwrap else "Reply with nothing but"
+        how = 'Reply with {"value": ...}, where the value is' if encoding.unwrap else "Reply with nothing but"
         lines.append(f"{how} the following. {request.shape.describe()}")
-    if request.min_tokens and not encoded.is_masked:
+    if request.min_tokens and not encoding.is_masked:
         lines.append(f"Write at least {request.min_tokens} words.")
     if request.rejected:
         earlier = dict.fromkeys(json.dumps(text[:_QUOTED], ensure_ascii=False) for text in request.rejected)

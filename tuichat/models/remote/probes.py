@@ -7,7 +7,8 @@ from typing import Any, TypeVar, cast
 
 from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Message, Prompt, Span, Think
-from tuichat.models.remote.completions import CompletionRequest, Endpoint
+from tuichat.models.remote.body import CompletionRequest
+from tuichat.models.remote.completions import Endpoint
 from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.dialects import Notation
 from tuichat.models.remote.schemas import wrapped
@@ -68,7 +69,7 @@ class Probes:
             return next((closer for closer in MARKS.values() if closer in reply.text), "")
 
         name = f"closer {think if think is None else bool(think)}"
-        return await self._once(name, probe, "") if self._endpoint.may_open_thought else ""
+        return await self._once(name, probe, "") if self._endpoint.dialect.may_open_thought else ""
 
     async def _left_open(self, tokens: list[int]) -> str:
         """The closer of the opening mark with which `tokens` end, alone or before a line break."""

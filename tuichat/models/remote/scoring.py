@@ -1,10 +1,12 @@
-"""A distribution over options, by the best of four methods that the server allows."""
+"""A distribution over options, by the best method that the server allows."""
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from string import ascii_uppercase
 
 from tuichat.decoding.prompt.roles import alternate
@@ -12,107 +14,72 @@ from tuichat.language.errors import ConstraintError
 from tuichat.language.generation import Fill, Prompt, Sampling, Span, Usage
 from tuichat.language.request import Request
 from tuichat.language.shapes import choice
-from tuichat.models.remote.completions import CompletionRequest, Endpoint
+from tuichat.models.remote.body import CompletionRequest
+from tuichat.models.remote.completions import Endpoint
 from tuichat.models.remote.connection import BadRequest
+from tuichat.models.remote.constraints import gap_of
 from tuichat.models.remote.fill import RemoteFill
+from tuichat.models.remote.logprobs import logprobs_of
 from tuichat.models.remote.messages import ChatMessages
-from tuichat.models.remote.prefill import closed, gap_of, with_instruction
+from tuichat.models.remote.prefill import closed, with_instruction
 from tuichat.models.remote.probes import Probes
-from tuichat.models.remote.stream import CompletionResult
 from tuichat.text import common_prefix
 
 _LETTERS = ascii_uppercase[:20]  # OpenAI gives no more alternatives for a token
-_ASKS = 3
-_LEAST_TOLD = 0.05  # with less, the options that the server left out of its list could matter
+_SAMPLES = 10
 
 
 class Scorer:
-    def __init__(self, endpoint: Endpoint, probes: Probes, concurrency: int) -> None:
+    def __init__(self, endpoint: Endpoint, probes: Probes) -> None:
         self._endpoint = endpoint
         self._probes = probes
-        self._slots = asyncio.Semaphore(concurrency)
+        self._slots = asyncio.Semaphore(endpoint.dialect.concurrency)
         self._gives_alternatives = True
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         prompt = alternate(replace(prompt, think=False) if self._endpoint.dialect.has_switch else prompt)
-        with suppress(BadRequest):
-            if scored := await self._whole_options(prompt, options) or await self._first_tokens(
-                prompt, options
-            ):
-                return scored
-        return await self._by_letter(prompt, options) or await self._by_asking(prompt, name, options)
+        for method in (self._whole_options, self._first_tokens, self._letters):
+            with suppress(BadRequest):
+                if scored := await method(prompt, options):
+                    return scored
+        return await self._samples(prompt, name, options)
 
     async def _whole_options(self, prompt: Prompt, options: Sequence[str]) -> Fill | None:
-        if not self._endpoint.dialect.tokenizer or not await self._probes.continues():
+        endpoint = self._endpoint
+        if not endpoint.dialect.tokenizer or not await self._probes.continues():
             return None
-        tokenized = await asyncio.gather(*(self._tokenized(prompt, option) for option in options))
+
+        async def tokenize(written: ChatMessages) -> tuple[ChatMessages, list[int] | None]:
+            async with self._slots:
+                return written, await endpoint.tokenizer.chat(written.messages)
+
+        async def read(path: list[int]) -> list[float]:
+            async with self._slots:
+                return await logprobs_of(endpoint.connection, endpoint.dialect, path, shared)
+
+        prompts = (replace(prompt, opening=prompt.opening + option) for option in options)
+        tokenized = await asyncio.gather(*(endpoint.adapter.send(one, tokenize) for one in prompts))
         paths = {option: tokens for option, (_, tokens) in zip(options, tokenized, strict=True) if tokens}
         if len({tuple(path) for path in paths.values()}) < len(options):  # a template may trim them alike
             return None
         first, *others = paths.values()  # the first leaves the prompt in the server's cache
         shared = min(min(common_prefix(first, path), len(path) - 1) for path in paths.values())
-        rows = [await self._logprobs(first, shared)]
-        rows += await asyncio.gather(*(self._logprobs(path, shared) for path in others))
-        if any(len(row) != len(path) - shared for row, path in zip(rows, paths.values(), strict=True)):
-            return None
+        rows = [await read(first), *await asyncio.gather(*map(read, others))]
         weights = _as_endings(dict(zip(paths, map(sum, rows), strict=True)), paths)
         written = tokenized[options.index(max(weights, key=weights.__getitem__))][0]
         usage = Usage(shared, shared + sum(map(len, rows)))
-        by = f"{self._endpoint.dialect.name}'s log-probabilities"
+        by = f"{endpoint.dialect.name}'s log-probabilities"
         return _result(weights, written.as_json(), usage, by, written.notes)
 
-    async def _tokenized(self, prompt: Prompt, option: str) -> tuple[ChatMessages, list[int] | None]:
-        async def tokenize(written: ChatMessages) -> tuple[ChatMessages, list[int] | None]:
-            return written, await self._endpoint.tokenizer.chat(written.messages)
-
-        async with self._slots:
-            return await self._endpoint.adapter.send(
-                replace(prompt, opening=prompt.opening + option), tokenize
-            )
-
-    async def _logprobs(self, path: list[int], start: int) -> list[float]:
-        """Of the tokens from `start` on. Fewer where the server leaves some out."""
-        post = self._endpoint.connection.post
-        async with self._slots:
-            with suppress(LookupError, TypeError):
-                if self._endpoint.dialect.tokenizer == "llama":
-                    # It scores no prompt, but tells the unmasked probability of a token that it must write.
-                    forced = "root ::= " + " ".join(f"<[{token}]>" for token in path[start:])
-                    body = {"prompt": path[:start], "grammar": forced, "n_predict": len(path) - start}
-                    answer = await post("/completion", {**body, "n_probs": 1, "temperature": 0})
-                    steps = zip(answer["completion_probabilities"], path[start:], strict=False)
-                    return [float(step["logprob"]) for step, token in steps if step["id"] == token]
-                body = {"prompt": path, "echo": True, "logprobs": 1, "max_tokens": 1}
-                answer = await post("completions", body)
-                return list(map(float, answer["choices"][0]["logprobs"]["token_logprobs"][start : len(path)]))
-        return []
-
     async def _first_tokens(self, prompt: Prompt, options: Sequence[str]) -> Fill | None:
-        """For a server that scores only its own next token, where that token tells the options apart."""
         if not (self._gives_alternatives and prompt.opening.strip() and await self._probes.continues()):
             return None
         gap = gap_of(prompt.opening)
-        reply = await self._next_token(replace(prompt, opening=prompt.opening.removesuffix(gap)))
-        weights, shared = dict.fromkeys(options, 0.0), 0.0
-        for token, probability in _alternatives(reply):
-            begun = [option for option in options if token.strip() and (gap + option).startswith(token)]
-            if len(begun) == 1:
-                weights[begun[0]] += probability
-            elif begun:
-                shared += probability
-        if sum(weights.values()) < max(_LEAST_TOLD, 10 * shared):
-            return None
-        return _result(weights, reply.sent, reply.usage, "first-token probabilities", reply.notes)
+        prompt = replace(prompt, opening=prompt.opening.removesuffix(gap))
+        starts = {gap + option: option for option in options}
+        return await self._next_token(prompt, starts, 0.05, "first-token probabilities")
 
-    async def _next_token(self, prompt: Prompt) -> CompletionResult:
-        extras = {"logprobs": True, "top_logprobs": len(_LETTERS)}
-        closer = "" if prompt.opening else await self._probes.closer(prompt.think)
-        ask = CompletionRequest(prompt, 1, extras=extras, closer=closer)
-        reply = await self._endpoint.complete(ask, lambda span: span.kind != "thought")
-        self._gives_alternatives = bool(reply.logprobs)
-        return reply
-
-    async def _by_letter(self, prompt: Prompt, options: Sequence[str]) -> Fill | None:
+    async def _letters(self, prompt: Prompt, options: Sequence[str]) -> Fill | None:
         if not self._gives_alternatives or len(options) > len(_LETTERS):
             return None
         lettered = dict(zip(_LETTERS, options, strict=False))
@@ -122,41 +89,59 @@ class Scorer:
             *(f"{letter}. {option}" for letter, option in lettered.items()),
             "Answer with its letter alone.",
         )
-        try:
-            reply = await self._next_token(question)
-        except BadRequest:
-            self._gives_alternatives = False
-            return None
-        weights = dict.fromkeys(options, 0.0)
-        for token, probability in _alternatives(reply):
-            if (option := lettered.get(token.strip())) is not None:
-                weights[option] += probability
-        if sum(weights.values()) < 0.5:  # the model was about to write something else
-            return None
         note = "The server scores no whole options: these are the probabilities of their letters in a list"
-        return _result(weights, reply.sent, reply.usage, "letter probabilities", (*reply.notes, note))
+        return await self._next_token(question, lettered, 0.5, "letter probabilities", note)
 
-    async def _by_asking(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
+    async def _next_token(
+        self, prompt: Prompt, labels: Mapping[str, str], least: float, by: str, *notes: str
+    ) -> Fill | None:
+        """From the likeliest next tokens, each of which counts for the option whose label it begins.
+
+        None if those come to less than `least`, or do not tell the options apart.
+        """
+        closer = "" if prompt.opening else await self._probes.closer(prompt.think)
+        ask = CompletionRequest(prompt, 1, logprobs=len(_LETTERS), closer=closer)
+        reply = await self._endpoint.complete(ask, lambda span: span.kind != "thought")
+        listed: list[tuple[str, float]] = []
+        with suppress(LookupError, TypeError):
+            listed = [(one["token"], math.exp(one["logprob"])) for one in reply.logprobs[-1]["top_logprobs"]]
+        self._gives_alternatives = bool(listed)
+        weights, shared = dict.fromkeys(labels.values(), 0.0), 0.0
+        for token, probability in listed:
+            start = token if prompt.opening else token.strip()
+            begun = [option for label, option in labels.items() if token.strip() and label.startswith(start)]
+            if len(begun) == 1:
+                weights[begun[0]] += probability
+            elif begun:
+                shared += probability
+        if sum(weights.values()) < max(least, 10 * shared):
+            return None
+        # An option that the list leaves out is not impossible: it gets its part of what the list leaves over.
+        unlisted = [option for option, weight in weights.items() if not weight]
+        odds = [probability for _, probability in listed]
+        weights |= {option: min(*odds, max(0, 1 - sum(odds)) / len(unlisted)) for option in unlisted}
+        return _result(weights, reply.sent, reply.usage, by, (*reply.notes, *notes))
+
+    async def _samples(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
         longest = max(len(option.encode()) for option in options)
-        request = Request(prompt, name, choice(*options), Sampling(temperature=0), max_tokens=longest + 8)
-        while len(request.rejected) < _ASKS:
-            fill = await RemoteFill(self._endpoint, self._probes, request, lambda span: None).run()
-            if fill.text in options:
-                weights = {option: float(option == fill.text) for option in options}
-                note = "The server gave no probabilities: the option that the model chose counts as certain"
-                return _result(weights, fill.prompt, fill.usage, "a single choice", (*fill.notes, note))
-            request = replace(request, rejected=(*request.rejected, fill.text))
-        raise ConstraintError(
-            f"{self._endpoint.connection.where} gives no probabilities, and in {_ASKS} tries it chose "
-            f"none of the options of {name!r}."
-        )
+        request = Request(prompt, name, choice(*options), Sampling(temperature=1), max_tokens=longest + 8)
 
+        async def sample() -> Fill:
+            async with self._slots:
+                return await RemoteFill(self._endpoint, self._probes, request, lambda span: None).run()
 
-def _alternatives(reply: CompletionResult) -> list[tuple[str, float]]:
-    """The likeliest tokens at the end of `reply`, each with its probability."""
-    with suppress(LookupError, TypeError):
-        return [(str(one["token"]), math.exp(one["logprob"])) for one in reply.logprobs[-1]["top_logprobs"]]
-    return []
+        fills = [await sample(), *await asyncio.gather(*(sample() for _ in range(_SAMPLES - 1)))]
+        counts = Counter(fill.text for fill in fills if fill.text in options and not fill.misfit)
+        if not counts:
+            raise ConstraintError(
+                f"{self._endpoint.connection.where} gives no probabilities, and in {_SAMPLES} samples it "
+                f"chose none of the options of {name!r}."
+            )
+        # So few samples prove no certainty, so one more is shared out evenly.
+        weights = {option: counts[option] + 1 / len(options) for option in options}
+        usage = reduce(Usage.then, (fill.usage for fill in fills))
+        note = f"The server gave no probabilities: these are estimated from {counts.total()} samples"
+        return _result(weights, fills[0].prompt, usage, "shares of samples", (*fills[0].notes, note))
 
 
 def _as_endings(totals: Mapping[str, float], paths: Mapping[str, list[int]]) -> dict[str, float]:

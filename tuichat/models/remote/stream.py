@@ -9,7 +9,7 @@ from tuichat.language.errors import ModelError
 from tuichat.language.generation import Span, Usage
 from tuichat.models.remote import ollama
 from tuichat.models.remote.connection import Connection, TransientError
-from tuichat.models.remote.dialects import OLLAMA, Dialect, Json
+from tuichat.models.remote.dialects import Dialect, Json
 from tuichat.models.remote.escaping import ZERO_WIDTH_SPACE
 from tuichat.models.remote.messages import ChatMessages
 from tuichat.models.remote.thoughts import ThoughtSplitter
@@ -29,8 +29,11 @@ class CompletionResult:
     thought: bool = False
     thought_pieces: int = 0
     thought_cut: bool = False
+    lacked_room: bool = False  # it was cut because a thought that was not expected took its tokens
     is_counted: bool = False  # by the server
-    finish: Literal["stop", "length", "closed"] | None = None  # "closed": by the listener
+    # "closed": by the listener. "in thought": it ended inside one, seen or not, or that ran out of room.
+    # "no thought": it was presumed to begin inside one, and ended without closing it.
+    finish: Literal["stop", "length", "closed", "in thought", "no thought"] | None = None
     logprobs: list[Json] = field(default_factory=list)
 
     @property
@@ -39,34 +42,24 @@ class CompletionResult:
         return Usage(self.prompt_tokens, evaluated, self.generated_tokens)
 
 
-class UnfinishedThought(Exception):
-    """The reply ended inside a thought, seen or not, or the thought has passed its budget."""
-
-
-class NoThought(Exception):
-    """The reply was presumed to begin inside a thought, and ended without closing one."""
-
-
 @dataclass
 class CompletionStream:
     connection: Connection
     dialect: Dialect
-    body: Json
     chat: ChatMessages
-    size: int  # of the prompt
     listen: Listener
-    thought_tokens: int  # for which the request leaves room
+    thought_room: int  # in tokens
     closer: str  # of a thought that the template has opened
     has_text: bool = False
 
     def can_retry(self) -> bool:
         return not self.has_text
 
-    async def run(self) -> CompletionResult:
+    async def run(self, body: Json, prompt_tokens: int) -> CompletionResult:
         where, messages = self.connection.where, self.chat.messages
-        reply = CompletionResult(self.chat.as_json(), self.chat.notes, self.size)
+        reply = CompletionResult(self.chat.as_json(), self.chat.notes, prompt_tokens)
         splitter = ThoughtSplitter(messages[-1]["role"] != "assistant", self.closer)
-        async with aclosing(self._chunks()) as chunks:
+        async with aclosing(self._chunks(body)) as chunks:
             async for chunk in chunks:
                 try:
                     spans = self._parse(chunk, reply, splitter)
@@ -83,17 +76,17 @@ class CompletionStream:
             )
         self._deliver(splitter.split("", last=True), reply)
         if splitter.is_presumed and reply.finish == "stop":
-            raise NoThought
-        if splitter.state == "thought" or (reply.finish == "length" and not reply.text):
-            raise UnfinishedThought
+            reply.finish = "no thought"
+        elif splitter.state == "thought" or (reply.finish == "length" and not reply.text):
+            reply.finish = "in thought"
         return reply
 
-    def _chunks(self) -> AsyncGenerator[Json]:
-        if self.dialect is OLLAMA:
-            chunks = ollama.chunks(self.connection, self.body)
+    def _chunks(self, body: Json) -> AsyncGenerator[Json]:
+        if self.dialect.has_own_api:
+            chunks = ollama.chunks(self.connection, body)
         else:
-            chunks = self.connection.stream("chat/completions", self.body)
-        limit = self.body.get(self.dialect.max_tokens, 0)
+            chunks = self.connection.stream("chat/completions", body)
+        limit = body.get(self.dialect.max_tokens, 0)
         return ollama.hanging_up_gently(chunks, limit) if self.dialect.is_ollama else chunks
 
     def _parse(self, chunk: Json, reply: CompletionResult, splitter: ThoughtSplitter) -> list[Span]:
@@ -115,12 +108,14 @@ class CompletionStream:
         return [Span(thought, "thought"), *spans] if thought else spans
 
     def _deliver(self, spans: list[Span], reply: CompletionResult) -> bool:
+        """Returns whether to read no further."""
         for span in spans:
             if span.kind != "thought":
                 self.has_text = True
                 reply.text += span.text
-            elif reply.thought_pieces >= self.thought_tokens and not self.has_text:
-                raise UnfinishedThought
+            elif reply.thought_pieces >= self.thought_room and not self.has_text:
+                reply.finish = "in thought"
+                return True
             else:
                 reply.thought = True
                 reply.thought_pieces += 1
