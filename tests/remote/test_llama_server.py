@@ -1,43 +1,26 @@
 """Against a real llama-server, on SmolLM2-135M."""
 
 import json
-import re
 from contextlib import closing
 from dataclasses import dataclass
 
+import httpx2
 import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
+from tests.remote.shipped import SHIPPED, check_shipped_bot
 from tests.support.real_servers import LLAMA_SERVER, llama_server
+from tests.support.servers import listening
 from tests.support.toy_models import filled, prompt_of, request_for
-from tuichat import Chat, ConstraintError, ContextError, ModelError, choice, integer, regex, schema
-from tuichat.bots.resolve import list_bots
-from tuichat.language.events import HoleEnded
+from tuichat import ConstraintError, ContextError, ModelError, choice, integer, regex, schema
 from tuichat.language.generation import ModelOptions
 from tuichat.models.remote import open_remote
+from tuichat.models.remote.probes import PROBE_TEXT
 from tuichat.models.store.catalogue import RemoteEntry
-from tuichat.tools import Article, Findings, Image, Page, Passage, Resemblance
 
-SHIPPED = [bot.name for bot in list_bots() if bot.shipped]
 KEY = "a-key-for-this-test"
-FACT = "Radar was developed in the 1930s by Robert Watson-Watt."
-STUBS = {
-    "wikipedia": lambda *_, **__: Article("Radar", "https://wiki.invalid/Radar", FACT, FACT),
-    "web_search": lambda query: [Page("Radar", "https://web.invalid/radar", FACT)],
-    "image_search": lambda query: [Image("Radar", "https://web.invalid/radar.png")],
-    "resemblance": lambda *_, **__: Resemblance(0.1),
-    "search_folder": lambda *_, **__: Findings([Passage("radar.md", 1, FACT)]),
-}
-CLOCK = {"name": "clock", "inputSchema": {"type": "object", "properties": {"zone": {"enum": ["UTC"]}}}}
-# A bot's message and token limit, where the usual ones do not suit it.
-OWN = {
-    "agent": ("What time is it?", 64),
-    "booking": ("A table for 4, please", 16),
-    "functions": ("Show me a radar", 64),
-    "article": ("Radar", 120),
-    "solve": ("Tom has 2 pens and buys 3. How many pens has he now?", 16),
-}
-# What a model of 135M may do, on some CPUs: ramble, or tell the guard's secret. A vote stops samples.
-MODELS_OWN = re.compile("ran out of tokens|passed in . tries|^Stopped$")
 
 pytestmark = [
     pytest.mark.slow,
@@ -69,24 +52,24 @@ async def test_every_shipped_bot_runs(model, name, tmp_path, servers):
     await check_shipped_bot(model, name, tmp_path, servers)
 
 
-async def check_shipped_bot(model, name, tmp_path, servers):
-    message, limit = OWN.get(name, ("Who developed radar?", 16))
-    events = []
-    parameters = {"docs": {"folder": tmp_path}, "agent": {"calls": 1}}.get(name, {})
-    servers.add(tools=[CLOCK], readOnly=["clock"])
-    settings = {"tools": STUBS, "parameters": parameters, "temperature": 0, "max_tokens": limit}
-    async with Chat(name, model, on_event=events.append, **settings) as chat:
-        try:
-            reply = chat.greeting if chat.ended else await chat.send(message)
-        except ConstraintError as error:
-            assert MODELS_OWN.search(str(error))
-            reply = None
-    holes = [event for event in events if isinstance(event, HoleEnded)]
-    print(holes, events)
-    assert holes
-    assert reply is None or reply.strip() or name == "guard"  # its shape allows an empty answer
-    assert [hole.error for hole in holes if hole.error and not MODELS_OWN.search(hole.error)] == []
-    assert name != "arithmetic" or reply == "4"
+@pytest.mark.parametrize("spares_probe", [False, True])
+async def test_that_check_fails_behind_a_proxy_that_drops_the_grammar(url, spares_probe, tmp_path, servers):
+    async def forward(request):
+        body = await request.json() if request.method == "POST" else {}
+        if not (spares_probe and PROBE_TEXT in body.get("grammar", "")):
+            body.pop("grammar", None)
+        async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:
+            address, key = url.removesuffix("/v1") + request.url.path, {"authorization": f"Bearer {KEY}"}
+            answer = await client.request(request.method, address, json=body or None, headers=key)
+        return Response(answer.content, answer.status_code)
+
+    async with listening(
+        Starlette(routes=[Route("/{path:path}", forward, methods=["GET", "POST"])])
+    ) as proxy:
+        model = await open_remote("proxy", RemoteEntry(proxy, "any"), ModelOptions())
+        with pytest.raises(AssertionError, match="did not keep to its constraint"):
+            await check_shipped_bot(model, "article", tmp_path, servers, limit=8)
+        await model.close()
 
 
 async def test_it_gives_the_logprobs_that_best_ranks_by(model):

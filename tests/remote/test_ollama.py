@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from tests.remote.test_llama_server import SHIPPED, check_shipped_bot
+from tests.remote.shipped import SHIPPED, check_shipped_bot
 from tests.support.real_servers import CHATML, OLLAMA, ollama
 from tests.support.toy_models import filled, prompt_of, request_for
 from tuichat import ContextError, ModelError, choice, regex, schema
