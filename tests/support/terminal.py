@@ -42,6 +42,7 @@ class Terminal:
             cwd=cwd,
         )
         self.child.delaybeforesend = None
+        self.screen.write_process_input = self.type  # answers queries, as a terminal does
 
     def __enter__(self):
         return self
@@ -54,7 +55,7 @@ class Terminal:
         return "\n".join(line.rstrip() for line in self.screen.display)
 
     def type(self, text):
-        data = text.encode()
+        data = text.encode(errors="surrogateescape")
         while data:
             data = data[os.write(self.child.child_fd, data) :]
 

@@ -29,6 +29,11 @@ ESCAPES = "<\\x1b]0;title\\x07\\x1b]52;c;eA==\\x07\\x1b[3J\\x9b3J>"
 def fetch() -> str:
     return ESCAPES
 
+@tool
+def pay() -> str:
+    Path(__file__).with_name("paid").touch()
+    return "paid"
+
 async def bot():
     Path(__file__).with_name("kernel.pid").write_text(str(os.getpid()))
     yield say("Hello" + "!")
@@ -41,6 +46,8 @@ async def bot():
             print(await fetch())
             yield answer(model=ScriptedModel({"answer": ESCAPES}))
             raise ValueError(ESCAPES)
+        elif message == "pay":
+            yield say(await pay())
         elif message == "stream":
             yield answer(model=ScriptedModel({"answer": "partial" + " on" * 900}, delay=0.05), max_tokens=999)
         else:
@@ -152,6 +159,27 @@ def test_an_outside_editor_changes_the_running_bot_and_a_huge_paste_is_folded(bo
         app.wait_for("Was  got 'one'")
         app.paste("word\r" * 200_000)
         app.wait_for("1,000,000 characters")
+
+
+def test_no_paste_is_a_key_even_under_an_approval_and_on_a_link_that_stalls(bot):
+    with started(bot) as app:
+        app.type("pay\r")
+        app.wait_for("Run pay?")
+        app.paste("\x1b[31mred\x1b[m\x0f\rline\x1b[A\x07\x1b\x11\udcff\x0f\r")
+        app.wait_for("line[A")
+        # The link stalls after an end marker in the text, and the terminal's answer waits behind the rest.
+        asked = app.output.count(b"\x1b[6n")
+        app.screen.write_process_input = (answers := []).append
+        app.type("\x1b[200~one\x1b[201~\x0f")
+        app.wait_until(lambda: app.output.count(b"\x1b[6n") > asked)
+        app.settle()
+        app.screen.write_process_input = app.type
+        app.type("\x07two\x1b[201~" + "".join(answers))
+        app.wait_for("onetwo")
+        assert "Run pay?" in app.text and "waiting" not in app.text and not bot.with_name("paid").exists()
+        app.press("ctrl+o", "enter")
+        app.wait_for("Bot  paid")
+        app.wait_for("got '[31mred[m\\nline[A\ufffd\\nonetwo'")
 
 
 def test_an_outside_editor_mends_a_bad_file_of_cases(bot):

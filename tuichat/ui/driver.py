@@ -1,10 +1,16 @@
-"""Textual's terminal driver, changed to survive a terminal that has closed."""
+"""Textual's terminal driver, changed to read pastes safely and to survive a terminal that has closed."""
 
+import codecs
 import os
+import select
 import signal
+import time
+from functools import partial
 from typing import IO, Any, cast
 
 from textual.drivers.linux_driver import LinuxDriver
+
+from tuichat.ui.input import CURSOR_QUERY, QUIET, InputParser
 
 
 def _hang_up() -> None:
@@ -42,11 +48,19 @@ class TerminalDriver(LinuxDriver):
             super()._sigcont_application(*arguments)
 
     def run_input_thread(self) -> None:
-        while not self.exit_event.is_set():
-            try:
-                super().run_input_thread()
-            except UnicodeDecodeError:
-                continue  # A stray byte from the terminal is no reason to end.
-            except OSError:
-                _hang_up()
-                return
+        ask = partial(self.write, CURSOR_QUERY)
+        parser, heard = InputParser(ask), time.monotonic()
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        ask()  # shows the parser, before the first paste, whether this terminal answers
+        try:
+            while not self.exit_event.is_set():
+                if not select.select([self.fileno], [], [], QUIET)[0]:
+                    messages = parser.tick(time.monotonic() - heard)
+                elif data := os.read(self.fileno, 1 << 16):
+                    messages, heard = parser.feed(decode(data)), time.monotonic()
+                else:
+                    raise EOFError
+                for message in messages:
+                    self.process_message(message)
+        except (OSError, EOFError):
+            _hang_up()
