@@ -12,7 +12,7 @@ from tuichat.language.generation import ModelOptions
 from tuichat.models.loader import open_model
 from tuichat.threads import Job
 from tuichat.tools.retrieval import encoder
-from tuichat.ui import install_news
+from tuichat.ui import app
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_there_is_one_install_at_a_time(installing):
 
 
 async def test_the_app_tells_of_the_compile_s_start_and_end(installing, tmp_path, monkeypatch):
-    monkeypatch.setattr(install_news, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(app, "_NEWS_SECONDS", 0.02)
     (bot := tmp_path / "bot.py").write_text(SCRIPT)
     with Pip.if_free("llama").lock as lock:
         async with using(bot) as user:

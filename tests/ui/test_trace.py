@@ -236,11 +236,11 @@ async def test_a_tools_exception_shows_its_traceback_and_marks_its_line(bot):
             events.Frame(bot.name, 8, "look", "return find(key)", True),
             events.Frame(bot.name, 4, "find", "return {}[key]", True),
         )
-        assert "line 4, in find" in user.screen and user.editor.marks == {4: "error", 12: "error"}
+        assert "line 4, in find" in user.screen and user.editor.signs == {4: "error", 12: "error"}
         assert user.screen.count("KeyError") == 1 and "the turn failed here" in user.screen
         await user.press("f4", "f5")
         assert user.screen.count("KeyError") == 1 and "failed here" not in user.screen
         await user.press("f5", "g")
         assert user.editor.cursor_location == (3, 4)
         await user.press("enter")
-        assert user.editor.marks == {12: "error"}
+        assert user.editor.signs == {12: "error"}

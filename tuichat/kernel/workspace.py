@@ -22,7 +22,7 @@ from tuichat.text import file_text
 
 
 class Workspace:
-    """Owns the open `Chat`, what is known of its files, and the settings that a new chat starts with."""
+    """Owns the open `Chat`, what is known of its files, and the values that a new chat starts with."""
 
     def __init__(
         self, launch: messages.Launch, models: ModelLoader, emit: Callable[[Event], None], approve: Approver
@@ -142,7 +142,7 @@ class Workspace:
 
     async def configure(self, parameter_texts: dict[str, str], option_texts: dict[str, str]) -> bool:
         """Applies the form to the open conversation, and to new ones. Returns whether anything changed."""
-        chat, (parameters, options) = self.chat, self._settings()
+        chat, (parameters, options) = self.chat, self._form_values()
         script, is_lacking = self._form_script(), isinstance(self._problem, ParameterError)
         try:
             if script:
@@ -171,7 +171,7 @@ class Workspace:
             self._send_form()
         return True
 
-    def _settings(self) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    def _form_values(self) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         if self.chat:
             return self.chat.config.parameters, self.chat.config.defaults
         return self.parameters(self._bot), self.defaults
@@ -182,7 +182,7 @@ class Workspace:
         return self.chat.script if self.chat and not is_lacking else self._script
 
     def _send_form(self) -> None:
-        script, (parameters, options) = self._form_script(), self._settings()
+        script, (parameters, options) = self._form_script(), self._form_values()
         fields: tuple[messages.FormField, ...] = ()
         with suppress(ScriptError):  # a signature that cannot be read has been reported
             fields = form.parameter_fields(script, parameters) if script else ()
@@ -203,7 +203,7 @@ class Workspace:
 
     def _fail(self, problem: ScriptError) -> None:
         if isinstance(problem, ParameterError) and self._script:
-            missing = form.missing_parameter(self._script, self._settings()[0])
+            missing = form.missing_parameter(self._script, self._form_values()[0])
             lack = f"{self._bot.name} needs a value for {missing!r}: give it one in /settings."
             problem = ParameterError(lack) if missing else problem
         self._problem = problem

@@ -12,21 +12,22 @@ from types import FrameType
 from textual import events
 from textual.app import App
 
+from tuichat import installation
 from tuichat.kernel.client import KernelClient
 from tuichat.kernel.messages import Launch
 from tuichat.terminal import printable
-from tuichat.ui import dispatch, theme
 from tuichat.ui.autosave import Autosave
 from tuichat.ui.dialogs.base import Dialog
 from tuichat.ui.driver import TerminalDriver
-from tuichat.ui.files.settings import read_keymap, remembered_theme
-from tuichat.ui.install_news import follow_install
+from tuichat.ui.files.settings import COLOURLESS_THEME, DEFAULT_THEME, read_keymap, remembered_theme
+from tuichat.ui.keys import own_scopes, press
 from tuichat.ui.state.session import ClientFactory, Session
 from tuichat.ui.widgets.text_box import TextBox
 from tuichat.ui.workbench import Workbench
 
 # Seconds between the frames that events ask for. The screen shares its cores with the model.
 _FRAME = 0.125
+_NEWS_SECONDS = 1  # between looks at how far the install has come
 _EXIT_SECONDS = 15  # from SIGHUP or SIGTERM until the process ends, even if it is blocked
 
 
@@ -46,9 +47,9 @@ class TuichatApp(App[None], inherit_bindings=False):
         self._frame: asyncio.TimerHandle | None = None
         self._last_frame = 0.0
         self.animation_level = "none"
-        self.register_theme(theme.DEFAULT)
-        chosen = theme.COLOURLESS if self.no_color else remembered_theme()
-        self.theme = chosen if chosen in self.available_themes else theme.DEFAULT.name
+        self.register_theme(DEFAULT_THEME)
+        chosen = COLOURLESS_THEME if self.no_color else remembered_theme()
+        self.theme = chosen if chosen in self.available_themes else DEFAULT_THEME.name
         for problem in problems:
             self.session.note(problem, "warning")
 
@@ -61,7 +62,7 @@ class TuichatApp(App[None], inherit_bindings=False):
         self.autosave = Autosave(self.bench)
         self.autosave.restore()
         await self.session.client.start()
-        self.run_worker(follow_install(self.session))
+        self.run_worker(_follow_install(self.session))
         self.bench.script.editor.colour_syntax()
         self.theme_changed_signal.subscribe(self, lambda _: self.bench.script.editor.colour_syntax())
         self.sync()
@@ -90,8 +91,8 @@ class TuichatApp(App[None], inherit_bindings=False):
         screen, focused = self.screen, self.focused
         if isinstance(event, events.Key):
             chain = focused.ancestors_with_self[:-1] if focused else [screen]
-            route = self.bench.route() if screen is self.bench else dispatch.own_scopes(chain)
-            if dispatch.press(self.session.keys, route, event):
+            route = self.bench.route() if screen is self.bench else own_scopes(chain)
+            if press(self.session.keys, route, event):
                 return True
             if isinstance(focused, TextBox):
                 await focused.press(event)
@@ -141,3 +142,16 @@ async def _run(app: TuichatApp) -> int:
         with suppress(OSError):
             os.write(sys.stderr.fileno(), printable(app.farewell + "\n").encode())
     return 128 + received[0] if received else app.return_code or 0
+
+
+async def _follow_install(session: Session) -> None:
+    """Tells of the install that `make run` left going behind the app, until it ends."""
+    is_running = True
+    while is_running:
+        await asyncio.sleep(_NEWS_SECONDS)
+        is_running = installation.is_held("llama")  # first: the last news comes before the lock ends
+        if news := installation.take_news():
+            text, kind = news
+            if kind == "success" and session.status.model:
+                text += f" {session.keys.label('models')} loads a model on it."
+            session.note(text, kind)

@@ -1,9 +1,18 @@
-"""Every action that a key can ask for. Help, hints, the palette and remapping all read this table."""
+"""Every action that a key can ask for, and how a key reaches it. Help, hints and the palette read the table.
+
+Each key goes to its action, or to the text box with the focus, before the next is looked at. Textual passes
+a key through several queues, so that in a burst Enter or Backspace would act after the letters that follow.
+
+A handler names the scopes that it takes keys from in `KEY_SCOPES`, and has an `action_<name>` method for
+each action that it does. An action that returns False passes the key on.
+"""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+
+from textual import events
 
 SCOPES = {
     "app": "Anywhere",
@@ -214,3 +223,25 @@ def _clashes(wanted: dict[str, list[str]]) -> Iterator[tuple[str, str, str]]:
             approves = name.startswith("approve") or other.name.startswith("approve")
             if other.name != name and (other.scope == scope or approves):
                 yield from ((name, key, other.name) for key in keys[name] if key in keys[other.name])
+
+
+Route = Iterable[tuple[str, object]]  # scopes, each with a handler, the nearest first
+
+
+def own_scopes(handlers: Iterable[object]) -> list[tuple[str, object]]:
+    return [(scope, handler) for handler in handlers for scope in getattr(handler, "KEY_SCOPES", ())]
+
+
+def press(keys: Keymap, route: Route, key: events.Key) -> bool:
+    """Whether an action took the key."""
+    is_typed = key.is_printable and "+" not in key.key and key.key != "space"
+    name = key.character if is_typed and key.character else key.key
+    return any((action := keys.action(scope, name)) and perform(action, handler) for scope, handler in route)
+
+
+def perform(action: str, handler: object) -> bool:
+    # Textual's widgets inherit actions of their own, some with the same names as ours.
+    method = getattr(handler, f"action_{action}", None)
+    if method is None or not method.__module__.startswith("tuichat."):
+        return False
+    return method() is not False

@@ -3,23 +3,22 @@
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from tuichat.ui.commands.checking import Checking
-from tuichat.ui.commands.choosing import Choosing
-from tuichat.ui.commands.configuring import Configuring
 from tuichat.ui.commands.general import General
-from tuichat.ui.dispatch import own_scopes
+from tuichat.ui.commands.pickers import Pickers
+from tuichat.ui.dialogs.cases import Checking
+from tuichat.ui.dialogs.form import Configuring
+from tuichat.ui.keys import own_scopes
 from tuichat.ui.layout.cases import tally
-from tuichat.ui.layout.notes import sign, style_of
-from tuichat.ui.layout.rows import Fragment, Row, fit
+from tuichat.ui.layout.rows import Fragment, Row, fit, sign, style_of
 from tuichat.ui.layout.status import Hint, hint_row, status_row
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import Note
 from tuichat.ui.widgets.chat import ChatPane
 from tuichat.ui.widgets.lines import Caption
+from tuichat.ui.widgets.painting import NamedStyles
 from tuichat.ui.widgets.panes import Panes, Tabs
 from tuichat.ui.widgets.question import Question
 from tuichat.ui.widgets.script import ScriptPane
-from tuichat.ui.widgets.styles import NamedStyles
 from tuichat.ui.widgets.trace import TracePane
 
 
@@ -47,7 +46,7 @@ class Workbench(Screen[None], inherit_bindings=False):
             self.script,
             self.chat,
             self.trace,
-            Choosing(self.app, session),
+            Pickers(self.app, session),
             Checking(self.app, session),
             Configuring(self.app, session),
         )

@@ -9,7 +9,7 @@ from textual.app import App
 
 from tuichat.terminal import printable
 from tuichat.ui.dialogs.picker import Picker, PickerItem
-from tuichat.ui.dialogs.prompt import PromptDialog
+from tuichat.ui.dialogs.text import TextDialog
 from tuichat.ui.layout.markdown import code_blocks
 from tuichat.ui.state.session import Session
 
@@ -25,8 +25,8 @@ def copy(app: App[None], session: Session, text: str, what: str) -> None:
 
 
 def copy_code(app: App[None], session: Session, reply: str) -> None:
-    if choices := _code_choices(reply, lambda code: copy(app, session, code, "the code")):
-        _choose(app, session, "Copy a code block", choices)
+    if items := _code_items(reply, lambda code: copy(app, session, code, "the code")):
+        _pick(app, session, "Copy a code block", items)
     else:
         session.flash("This reply has no code block.")
 
@@ -34,24 +34,24 @@ def copy_code(app: App[None], session: Session, reply: str) -> None:
 def save_to_file(app: App[None], session: Session, reply: str) -> None:
     def ask_where(text: str, name: str = "code.txt") -> None:
         write = partial(_write_new, session, printable(text))
-        app.push_screen(PromptDialog(session, "Write to a file", "The path of a new file:", name, write))
+        app.push_screen(TextDialog(session, "Write to a file", "The path of a new file:", name, write))
 
     whole = PickerItem("The whole reply", "", partial(ask_where, reply, "reply.md"))
-    _choose(app, session, "Write to a file", [whole, *_code_choices(reply, ask_where)])
+    _pick(app, session, "Write to a file", [whole, *_code_items(reply, ask_where)])
 
 
-def _code_choices(reply: str, take: Callable[[str], None]) -> list[PickerItem]:
+def _code_items(reply: str, take: Callable[[str], None]) -> list[PickerItem]:
     return [
         PickerItem(f"Code block {number}", code.strip().partition("\n")[0], partial(take, code))
         for number, code in enumerate(code_blocks(reply), 1)
     ]
 
 
-def _choose(app: App[None], session: Session, title: str, choices: list[PickerItem]) -> None:
-    if len(choices) == 1:
-        choices[0].take()
+def _pick(app: App[None], session: Session, title: str, items: list[PickerItem]) -> None:
+    if len(items) == 1:
+        items[0].take()
     else:
-        app.push_screen(Picker(session, title, lambda _: choices))
+        app.push_screen(Picker(session, title, lambda _: items))
 
 
 def typed_path(text: str) -> Path:

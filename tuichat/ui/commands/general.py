@@ -1,22 +1,21 @@
 """Stop, help, the palette and quit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
+from textual import events
 from textual.app import App
 
 from tuichat import paths
 from tuichat.kernel.messages import Stop
 from tuichat.ui.commands.copying import copy
-from tuichat.ui.dialogs.palette import Palette
-from tuichat.ui.dialogs.picker import PickerItem
-from tuichat.ui.dialogs.reader import ReaderDialog
-from tuichat.ui.dispatch import perform
-from tuichat.ui.keys import ACTIONS
+from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
+from tuichat.ui.dialogs.text import ReaderDialog
+from tuichat.ui.keys import ACTIONS, perform
 from tuichat.ui.layout.help import help_rows
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.composer import Composer
-from tuichat.ui.widgets.text_box import TextBox
+from tuichat.ui.widgets.text_box import Field, TextBox
 
 _NOT_IN_PALETTE = {"palette", "interrupt", "focus_next", "focus_previous"}
 
@@ -59,15 +58,46 @@ class General:
 
     def action_palette(self, slashed: Composer | None = None) -> None:
         label = self.session.keys.label
-        choices = [
+        items = [
             PickerItem(action.title, "", partial(self._perform, action.name), label(action.name) + place)
             for scope, place in (("app", ""), ("chat", " in the chat"), ("trace", " in the trace"))
             for action in ACTIONS
             if action.scope == scope and action.name not in _NOT_IN_PALETTE
         ]
-        self.app.push_screen(Palette(self.session, choices, slashed))
+        self.app.push_screen(Palette(self.session, items, slashed))
 
     def _perform(self, action: str) -> None:
         for handler in self._handlers:
             if perform(action, handler):
                 return
+
+
+class Palette(Picker):
+    """`slashed` is the input, if a `/` there opened it. Typing that fits no command goes back to that."""
+
+    def __init__(self, session: Session, commands: Sequence[PickerItem], slashed: TextBox | None) -> None:
+        super().__init__(session, "Commands", partial(matching, commands), "Search")
+        if slashed:
+            self.field = _AfterSlash(slashed, self.items, self.close)
+
+
+class _AfterSlash(Field):
+    def __init__(self, origin: TextBox, items: Callable[[], object], close: Callable[[], None]) -> None:
+        super().__init__("Search, or go on with a message that starts with /")
+        self._origin, self._items, self._close = origin, items, close
+
+    async def press(self, key: events.Key) -> None:
+        if key.key == "backspace" and not self.text:
+            self._close()
+            return
+        await super().press(key)
+        if self.text == " " or not self._items():
+            self._hand_back()
+
+    def paste(self, text: str) -> None:
+        self._hand_back()
+        self._origin.paste(text)
+
+    def _hand_back(self) -> None:
+        self._close()
+        self._origin.type(f"/{self.text}")

@@ -7,12 +7,11 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widget import Widget
 
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Fragment, Row
+from tuichat.ui.layout.rows import Fragment, Row, note_rows
 from tuichat.ui.layout.status import Hint, hint_row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.lines import Caption, Lines
-from tuichat.ui.widgets.pane import literal
+from tuichat.ui.widgets.panes import literal
 
 
 class Dialog(ModalScreen[None], inherit_bindings=False):

@@ -1,18 +1,20 @@
-"""Lists the bot's cases as they run, with the whole of the selected one below."""
+"""The list of the bot's cases as they run, with the whole of the selected one below."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
 
+from textual.app import App
 from textual.widget import Widget
 
 from tuichat import paths
+from tuichat.kernel import messages
 from tuichat.kernel.messages import OpenCase, RunCases, Stop
+from tuichat.language.events import Event
 from tuichat.ui.commands.external import edit_file
 from tuichat.ui.dialogs.listing import ListDialog
-from tuichat.ui.layout.cases import case_row, case_rows, status_words, tally
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, rule, spread, wrap_text
+from tuichat.ui.layout.cases import case_row, case_rows, contents, counted, reasons, status_words, tally
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, note_rows, rule, spread, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.cases import CaseEntry
 from tuichat.ui.state.session import Session
@@ -32,7 +34,7 @@ class CasesDialog(ListDialog):
         self._details = Sheet(self._detail_rows, id="case")
         self._found: list[CaseEntry] = []
         self._found_for: object = None
-        self._chosen = next((entry for entry in self.cases.entries if entry.fails), None)
+        self._selected = next((entry for entry in self.cases.entries if entry.fails), None)
         self._detailed: object = None
         if self.cases.run.state == "new":
             session.send(RunCases(asked=False))
@@ -62,14 +64,14 @@ class CasesDialog(ListDialog):
             self._found_for = words, self.cases.revision
             entries = self.cases.entries
             self._found = [entry for entry in entries if _holds(entry, words)] if words else entries
-            self._index = self._found.index(self._chosen) if self._chosen in self._found else 0
+            self._index = self._found.index(self._selected) if self._selected in self._found else 0
         return self._found
 
     def count(self) -> int:
         return len(self.found())
 
     def row_maker(self, width: int) -> Callable[[int, bool], Row]:
-        return lambda index, chosen: case_row(self._found[index], str(index), chosen, width)
+        return lambda index, selected: case_row(self._found[index], str(index), selected, width)
 
     def position(self) -> int:
         self.found()
@@ -80,7 +82,7 @@ class CasesDialog(ListDialog):
 
     def move(self, by: int) -> None:
         super().move(by)
-        self._chosen = self.current()
+        self._selected = self.current()
 
     def sync(self) -> None:
         entry = self.current()
@@ -160,3 +162,53 @@ def _holds(entry: CaseEntry, words: list[str]) -> bool:
     case = entry.case
     text = " ".join((status_words(entry), str(case.id), *case.messages, *case.expected)).casefold()
     return all(word in text for word in words)
+
+
+class Checking:
+    def __init__(self, app: App[None], session: Session) -> None:
+        self.app = app
+        self.session = session
+        session.listeners.append(self._hear)
+
+    def action_cases(self) -> None:
+        self.app.push_screen(CasesDialog(self.session))
+
+    def action_run_all_cases(self) -> None:
+        self.session.send(messages.RunCases())
+        if not self.session.cases.entries:
+            self.action_cases()  # which says why there are none
+
+    def _hear(self, event: Event) -> None:
+        session = self.session
+        match event:
+            case messages.Pinned(id, path, is_new=False):
+                session.flash(f"This turn is pinned already, as {id}.")
+            case messages.Pinned(id, path, count, results):
+                session.note(
+                    f"Pinned as {id}. {path} now holds this chat: {contents(count, results)}.", "success"
+                )
+            case messages.Reran():
+                session.note(_reran(event))
+            case messages.CaseOpened(id):
+                session.flashed = None
+                session.note(self._opened(id))
+            case messages.CasesListed(problem=problem) if problem and not isinstance(
+                self.app.screen, CasesDialog
+            ):
+                session.flash(problem.partition("\n")[0], "error")
+
+    def _opened(self, id: str | int) -> str:
+        entry = next((entry for entry in self.session.cases.entries if entry.case.id == id), None)
+        lines = [f"This is the case {id}. No effect runs in it."]
+        if entry:
+            why = list(reasons(entry)) if entry.is_current else []
+            lines += why or [f"It expects {'; '.join(entry.case.expected) or 'no error'}."]
+        return "\n".join([*lines, f"{self.session.keys.label('conversations')} has the chat that you left."])
+
+
+def _reran(event: messages.Reran) -> str:
+    sent = counted(event.sent, "message")
+    if event.sent < event.messages:
+        sent += f" of {event.messages:,}, after which the bot returned"
+    changed = {0: "no reply", 1: "1 reply"}.get(event.changed, f"{event.changed:,} replies")
+    return f"Reran {sent}: {changed} changed. No effect ran, and the old branch is kept."

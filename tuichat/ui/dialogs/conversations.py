@@ -1,16 +1,19 @@
 """The history: search, resume, rename, export and delete."""
 
+import os
 import re
 import time
 from functools import partial
 from pathlib import Path
 
-from tuichat.kernel.messages import Command, Delete, ListConversations, Open, Rename
+from textual.app import App
+
+from tuichat.kernel.messages import Command, Delete, Export, ListConversations, Open, Rename
 from tuichat.language.events import ConversationListing
-from tuichat.ui.commands.exporting import export
+from tuichat.ui.commands.copying import typed_path
 from tuichat.ui.dialogs.listing import Listing
 from tuichat.ui.dialogs.picker import Picker, PickerItem, ask
-from tuichat.ui.dialogs.prompt import PromptDialog
+from tuichat.ui.dialogs.text import TextDialog
 from tuichat.ui.layout.rows import Fragment, Row, fit
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
@@ -36,8 +39,10 @@ class Matches(Listing):
         for row in super().draw(width, max(1, height // 2)):
             target = row[0].target
             pieces = re.split(f"({words})", excerpts[int(target or 0)], flags=re.IGNORECASE)
-            marked = (Fragment(text, "warning strong" if n % 2 else "muted") for n, text in enumerate(pieces))
-            rows += [row, fit([Fragment("     ", target=target), *marked], width - 1)]
+            highlighted = (
+                Fragment(text, "warning strong" if n % 2 else "muted") for n, text in enumerate(pieces)
+            )
+            rows += [row, fit([Fragment("     ", target=target), *highlighted], width - 1)]
         return rows
 
 
@@ -46,11 +51,11 @@ class Conversations(Picker):
 
     def __init__(self, session: Session) -> None:
         super().__init__(
-            session, "Conversations", lambda _: self._choices, "Search titles and messages", "Looking…"
+            session, "Conversations", lambda _: self._items, "Search titles and messages", "Looking…"
         )
         self.listing = Matches(self)
         self._listed: tuple[ConversationListing, ...] = ()
-        self._choices: list[PickerItem] = []
+        self._items: list[PickerItem] = []
         session.conversations = None
         session.send(ListConversations())
 
@@ -64,10 +69,10 @@ class Conversations(Picker):
             self.empty = "Nothing matches." if listed.query else "There are no saved conversations yet."
         if listed and listed.conversations is not self._listed:
             self._listed = listed.conversations
-            self._choices = [self._choice(conversation) for conversation in self._listed]
+            self._items = [self._item(conversation) for conversation in self._listed]
         super().sync()
 
-    def _choice(self, conversation: ConversationListing) -> PickerItem:
+    def _item(self, conversation: ConversationListing) -> PickerItem:
         resume = partial(self.session.send, Open(conversation=conversation.id))
         tag = "open now" if conversation.id == self.session.conversation else _age(conversation.updated)
         return PickerItem(conversation.title or "(untitled)", Path(conversation.bot).stem, resume, tag)
@@ -81,15 +86,15 @@ class Conversations(Picker):
 
     def action_rename(self) -> None:
         if self._listed:
-            chosen = self._listed[self.position()]
+            selected = self._listed[self.position()]
 
             def rename(title: str) -> str | None:
                 if not title.strip():
                     return "A title cannot be empty."
-                self._change(Rename(chosen.id, " ".join(title.split())))
+                self._change(Rename(selected.id, " ".join(title.split())))
                 return None
 
-            self.app.push_screen(PromptDialog(self.session, "Rename", "The new title:", chosen.title, rename))
+            self.app.push_screen(TextDialog(self.session, "Rename", "The new title:", selected.title, rename))
 
     def action_export(self) -> None:
         if self._listed:
@@ -97,11 +102,11 @@ class Conversations(Picker):
 
     def action_delete(self) -> None:
         if self._listed:
-            chosen = self._listed[self.position()]
+            selected = self._listed[self.position()]
             delete = PickerItem(
-                "Delete it", "with all its branches, for good", partial(self._change, Delete(chosen.id))
+                "Delete it", "with all its branches, for good", partial(self._change, Delete(selected.id))
             )
-            ask(self.app, self.session, f"Delete “{chosen.title}”?", delete)
+            ask(self.app, self.session, f"Delete “{selected.title}”?", delete)
 
 
 def _age(moment: float) -> str:
@@ -111,3 +116,17 @@ def _age(moment: float) -> str:
     return (
         f"{minutes // 60} h ago" if minutes < 24 * 60 else time.strftime("%Y-%m-%d", time.localtime(moment))
     )
+
+
+def export(app: App[None], session: Session, conversation: str) -> None:
+    def write(name: str) -> str | None:
+        path = typed_path(name)
+        if os.path.lexists(path):
+            return f"{path} exists already. Give another path."
+        session.send(
+            Export(conversation, "json" if path.suffix.lower() == ".json" else "markdown", str(path))
+        )
+        return None
+
+    about = "The path of a new file. One that ends in .json gets JSON; any other gets Markdown."
+    app.push_screen(TextDialog(session, "Export", about, f"tuichat-{conversation[:12]}.md", write))

@@ -1,7 +1,8 @@
-"""The form for a bot's parameters, and for sampling and thinking."""
+"""The form for a bot's parameters, and for sampling and thinking, and when it opens."""
 
 from dataclasses import asdict
 
+from textual.app import App
 from textual.containers import Horizontal, VerticalScroll
 from textual.widget import Widget
 
@@ -30,7 +31,7 @@ _UNSET = {"think": "as the model does", "max_tokens": MAX_TOKENS, "seed": "rando
 _AROUND = 9  # rows of the screen that the fields cannot have
 
 
-class Entry(TextBox):
+class FormInput(TextBox):
     def __init__(self, field: FormField) -> None:
         default = "needed" if field.default is None else shortened(" ".join(field.default.split()), 200)
         super().__init__(
@@ -51,9 +52,9 @@ class FormDialog(Dialog):
         super().__init__(session, f"Settings of {session.bot.stem}")
         model = session.status.model
         defaults = {**asdict(Sampling()), **_UNSET, **(model.defaults if model else {})}
-        self._parameters = [Entry(field) for field in form.parameters]
+        self._parameters = [FormInput(field) for field in form.parameters]
         self._options = [
-            Entry(FormField(name, _text(form.options.get(name)), _text(defaults.get(name)), wanted))
+            FormInput(FormField(name, _text(form.options.get(name)), _text(defaults.get(name)), wanted))
             for name, wanted in _OPTIONS.items()
         ]
         self._entries = [*self._parameters, *self._options]
@@ -66,7 +67,7 @@ class FormDialog(Dialog):
         rows.insert(len(self._parameters), heading)
         return rows
 
-    def _row(self, entry: Entry) -> Widget:
+    def _row(self, entry: FormInput) -> Widget:
         def label(width: int) -> list[Row]:
             mark, style = (" ▸ ", "accent strong") if self.focused is entry else ("   ", "")
             return [fit([Fragment(mark + entry.field.name, style)], width - 1)]
@@ -77,7 +78,7 @@ class FormDialog(Dialog):
         return [self._list, Caption(self._wanted_rows)]
 
     def _wanted_rows(self, width: int) -> list[Row]:
-        wanted = self.focused.field.wanted if isinstance(self.focused, Entry) else ""
+        wanted = self.focused.field.wanted if isinstance(self.focused, FormInput) else ""
         return [BLANK, fit([Fragment(f"   {wanted}", "muted")], width)]
 
     def on_mount(self) -> None:
@@ -107,7 +108,7 @@ class FormDialog(Dialog):
         return [(label("previous") + label("next"), "select"), (label("send"), "apply")]
 
     def _move(self, by: int) -> None:
-        index = self._entries.index(self.focused) if isinstance(self.focused, Entry) else 0
+        index = self._entries.index(self.focused) if isinstance(self.focused, FormInput) else 0
         entry = self._entries[(index + by) % len(self._entries)]
         entry.select_all()
         self.set_focus(entry)
@@ -120,20 +121,20 @@ class FormDialog(Dialog):
 
     def action_next(self) -> bool:
         box = self.focused
-        if isinstance(box, Entry) and not box.navigator.is_last_wrapped_line(box.cursor_location):
+        if isinstance(box, FormInput) and not box.navigator.is_last_wrapped_line(box.cursor_location):
             return False
         self._move(1)
         return True
 
     def action_previous(self) -> bool:
         box = self.focused
-        if isinstance(box, Entry) and not box.navigator.is_first_wrapped_line(box.cursor_location):
+        if isinstance(box, FormInput) and not box.navigator.is_first_wrapped_line(box.cursor_location):
             return False
         self._move(-1)
         return True
 
     def action_newline(self) -> None:
-        if isinstance(self.focused, Entry):
+        if isinstance(self.focused, FormInput):
             self.focused.type("\n")
 
     def action_send(self) -> None:
@@ -148,7 +149,7 @@ class FormDialog(Dialog):
                 self.close()
 
 
-def _changes(entries: list[Entry]) -> dict[str, str]:
+def _changes(entries: list[FormInput]) -> dict[str, str]:
     return {name: text for entry in entries for name, text in entry.change.items()}
 
 
@@ -156,3 +157,28 @@ def _text(option: object) -> str:
     if isinstance(option, bool):
         return "on" if option else "off"
     return "" if option is None else str(option)
+
+
+class Configuring:
+    def __init__(self, app: App[None], session: Session) -> None:
+        self.app = app
+        self.session = session
+        self._form: Form | None = None
+        session.listeners.append(self._hear)
+
+    def action_settings(self) -> None:
+        if self._form is None:
+            self.session.flash("The bot is still loading.")
+        elif not any(isinstance(screen, FormDialog) for screen in self.app.screen_stack):
+            self.app.push_screen(FormDialog(self.session, self._form))
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Form):
+            self._form = event
+            if event.is_needed:
+                self.session.flashed = None  # the chat has the reason, and the footer is for the form's keys
+                self.action_settings()
+        elif isinstance(event, FormAnswered):
+            self.session.flash(
+                event.error or "The settings are applied.", "error" if event.error else "success"
+            )

@@ -24,13 +24,13 @@ class Listing(Lines):
         return max(1, min(self.dialog.count(), _TALLEST, self.app.size.height - 10))
 
     def draw(self, width: int, height: int) -> list[Row]:
-        count, chosen = self.dialog.count(), self.dialog.position()
+        count, selected = self.dialog.count(), self.dialog.position()
         if not count:
             return self.dialog.empty_rows(width)
         self.page = height
-        self._top = max(min(self._top, chosen, count - height), chosen - height + 1, 0)
+        self._top = max(min(self._top, selected, count - height), selected - height + 1, 0)
         row = self.dialog.row_maker(width)
-        return [row(index, index == chosen) for index in range(self._top, min(count, self._top + height))]
+        return [row(index, index == selected) for index in range(self._top, min(count, self._top + height))]
 
     def on_click(self, click: events.Click) -> None:
         if target := self.target_at(click):

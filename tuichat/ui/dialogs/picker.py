@@ -1,4 +1,4 @@
-"""Chooses from a list, which typing narrows."""
+"""Picks from a list, which typing narrows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,34 +21,34 @@ class PickerItem:
     tag: str = ""
 
 
-def matching(choices: Sequence[PickerItem], query: str) -> list[PickerItem]:
+def matching(items: Sequence[PickerItem], query: str) -> list[PickerItem]:
     """Those that hold every word of the query, a match in the label first."""
     words = query.casefold().split()
-    found = [c for c in choices if all(word in f"{c.label} {c.detail} {c.tag}".casefold() for word in words)]
-    return sorted(found, key=lambda choice: _rank(choice.label.casefold(), query.casefold().strip()))
+    found = [c for c in items if all(word in f"{c.label} {c.detail} {c.tag}".casefold() for word in words)]
+    return sorted(found, key=lambda item: _rank(item.label.casefold(), query.casefold().strip()))
 
 
 def _rank(label: str, query: str) -> tuple[bool, ...]:
     return label != query, not label.startswith(query), query not in label
 
 
-def _row(choice: PickerItem, target: str, chosen: bool, column: int, width: int) -> Row:
-    tag = Fragment(f"  {choice.tag} " if choice.tag else " ", "muted")
+def _row(item: PickerItem, target: str, selected: bool, column: int, width: int) -> Row:
+    tag = Fragment(f"  {item.tag} " if item.tag else " ", "muted")
     label = fit(
-        [Fragment(choice.label, "accent strong" if chosen else "")], min(column, width - 3 - len(tag.text))
+        [Fragment(item.label, "accent strong" if selected else "")], min(column, width - 3 - len(tag.text))
     )
     left = (
-        Fragment(" ▸ " if chosen else "   ", "accent", target),
+        Fragment(" ▸ " if selected else "   ", "accent", target),
         *label,
-        Fragment(f"  {choice.detail}", "muted"),
+        Fragment(f"  {item.detail}", "muted"),
     )
     return tuple(
-        p._replace(style=f"{p.style} tab" if chosen else p.style) for p in spread(left, [tag], width)
+        p._replace(style=f"{p.style} tab" if selected else p.style) for p in spread(left, [tag], width)
     )
 
 
 class Picker(ListDialog):
-    """`offer` gives the choices for a query. With no `placeholder` there is nothing to type in."""
+    """`offer` gives the items for a query. With no `placeholder` there is nothing to type in."""
 
     def __init__(
         self,
@@ -70,34 +70,34 @@ class Picker(ListDialog):
         label = self.session.keys.label
         return [(label("previous") + label("next"), "select"), (label("send"), "choose")]
 
-    def choices(self) -> Sequence[PickerItem]:
+    def items(self) -> Sequence[PickerItem]:
         return self._offer(self.field.text)
 
     def position(self) -> int:
         if self.field.text != self._query:
             self._query, self._index = self.field.text, 0
-        return max(0, min(self._index, len(self.choices()) - 1))
+        return max(0, min(self._index, len(self.items()) - 1))
 
     def count(self) -> int:
-        return len(self.choices())
+        return len(self.items())
 
     def row_maker(self, width: int) -> Callable[[int, bool], Row]:
-        choices = self.choices()
-        column = max(cell_len(choice.label[:200]) for choice in choices)
-        column = min(column, width * 3 // 5) if any(choice.detail for choice in choices) else width
-        return lambda index, chosen: _row(choices[index], str(index), chosen, column, width)
+        items = self.items()
+        column = max(cell_len(item.label[:200]) for item in items)
+        column = min(column, width * 3 // 5) if any(item.detail for item in items) else width
+        return lambda index, selected: _row(items[index], str(index), selected, column, width)
 
     def empty_rows(self, width: int) -> list[Row]:
         return [(Fragment(f"   {self.empty}", "muted"),)]
 
     def action_send(self) -> None:
-        if choices := self.choices():
-            chosen = choices[self.position()]
+        if items := self.items():
+            selected = items[self.position()]
             self.close()
-            chosen.take()
+            selected.take()
 
 
 def ask(app: App[None], session: Session, question: str, *answers: PickerItem) -> None:
     """Enter alone cancels, so no stray key loses anything."""
-    choices = (PickerItem("Cancel", "", lambda: None), *answers)
-    app.push_screen(Picker(session, question, lambda _: choices))
+    items = (PickerItem("Cancel", "", lambda: None), *answers)
+    app.push_screen(Picker(session, question, lambda _: items))

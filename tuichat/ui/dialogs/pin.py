@@ -8,7 +8,7 @@ from textual.widget import Widget
 
 from tuichat.kernel.messages import OfferPin, Pin, PinOffered
 from tuichat.ui.dialogs.base import Dialog
-from tuichat.ui.dialogs.prompt import PromptDialog
+from tuichat.ui.dialogs.text import TextDialog
 from tuichat.ui.layout.cases import contents
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, hang, spread, wrap_text
 from tuichat.ui.layout.status import Hint
@@ -51,10 +51,10 @@ class Checklist(Lines):
         return max(1, min(len(self.dialog.items()), self.app.size.height - _AROUND))
 
     def draw(self, width: int, height: int) -> list[Row]:
-        items, chosen = self.dialog.items(), self.dialog.index
-        top = max(0, chosen - height + 1)
+        items, selected = self.dialog.items(), self.dialog.index
+        top = max(0, selected - height + 1)
         shown = enumerate(items[top : top + height], top)
-        return [_row(item, str(index), index == chosen, width) for index, item in shown]
+        return [_row(item, str(index), index == selected, width) for index, item in shown]
 
     def on_click(self, click: events.Click) -> None:
         if target := self.target_at(click):
@@ -63,15 +63,15 @@ class Checklist(Lines):
             self.sync()
 
 
-def _row(item: Expectation, target: str, chosen: bool, width: int) -> Row:
+def _row(item: Expectation, target: str, selected: bool, width: int) -> Row:
     left = (
-        Fragment(" ▸ " if chosen else "   ", "accent", target),
+        Fragment(" ▸ " if selected else "   ", "accent", target),
         Fragment("[x] ", "success strong") if item.is_ticked else Fragment("[ ] ", "muted"),
-        Fragment(item.label, "accent strong" if chosen else "strong"),
+        Fragment(item.label, "accent strong" if selected else "strong"),
         Fragment(f" {'= ' * (item.kind == 'hole')}{item.value or '…'}", "" if item.is_ticked else "muted"),
     )
     row = spread(left, [Fragment("  set by hand " if item.by_hand else " ", "muted")], width)
-    return tuple(piece._replace(style=f"{piece.style} tab") for piece in row) if chosen else row
+    return tuple(piece._replace(style=f"{piece.style} tab") for piece in row) if selected else row
 
 
 class PinDialog(Dialog):
@@ -126,7 +126,7 @@ class PinDialog(Dialog):
         if item.kind == "contains" and not item.is_ticked:
             about = "The words that the reply must contain:"
             self.app.push_screen(
-                PromptDialog(self.session, "The reply contains", about, item.value or reply, self._contain)
+                TextDialog(self.session, "The reply contains", about, item.value or reply, self._contain)
             )
         else:
             self._set(item, not item.is_ticked)

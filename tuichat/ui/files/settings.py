@@ -1,7 +1,9 @@
-"""The user's `settings.toml`, which is only ever read, and the remembered theme."""
+"""What the user has set: keys in `settings.toml`, which is only ever read, and the remembered theme."""
 
 import tomllib
 from contextlib import suppress
+
+from textual.theme import Theme
 
 from tuichat import paths
 from tuichat.ui.keys import Keymap
@@ -33,3 +35,22 @@ def remembered_theme() -> str | None:
 
 def remember_theme(name: str) -> None:
     (paths.private_folder(paths.data_folder()) / "theme").write_text(name, encoding="utf-8")
+
+
+# Its greys are among the 256 colours, so it looks the same over any link.
+DEFAULT_THEME = Theme(
+    name="tuichat",
+    primary="#5fafff",
+    secondary="#5fd7d7",
+    accent="#d787ff",
+    success="#87d787",
+    warning="#ffaf5f",
+    error="#ff5f5f",
+    foreground="#dadada",
+    background="#121212",
+    surface="#1c1c1c",
+    panel="#262626",
+    dark=True,
+)
+# With NO_COLOR this theme leaves only bold, underline and reverse, on the terminal's own colours.
+COLOURLESS_THEME = "ansi-dark"

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from tuichat.kernel.messages import CaseChecked, CaseStatus
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Fragment, Row, fit, hang, shortened, wrap_text
+from tuichat.ui.layout.rows import Fragment, Row, fit, hang, note_rows, shortened, wrap_text
 from tuichat.ui.state.cases import CaseEntry, Cases
 
 _SIGNS: dict[CaseStatus, tuple[str, str]] = {
@@ -56,14 +55,14 @@ def status_words(entry: CaseEntry) -> str:
     return f"{entry.result.status} {'fail' if entry.fails else 'pass'}"
 
 
-def case_row(entry: CaseEntry, target: str, chosen: bool, width: int) -> Row:
+def case_row(entry: CaseEntry, target: str, selected: bool, width: int) -> Row:
     result = entry.result
     sign, style = _SIGNS[result.status] if result else ("·", "muted")
     status = Fragment(
         f"{sign} {result.status if result else 'not run'}", style if entry.is_current else "faint"
     )
     said = Fragment(
-        entry.case.messages[-1] if entry.case.messages else "(no message)", "accent strong" * chosen
+        entry.case.messages[-1] if entry.case.messages else "(no message)", "accent strong" * selected
     )
     room = width - _STATUS - 4
     left = room * 9 // 20
@@ -73,12 +72,12 @@ def case_row(entry: CaseEntry, target: str, chosen: bool, width: int) -> Row:
         else fit([said], room)
     )
     row = (
-        Fragment(" ▸ " if chosen else "   ", "accent", target),
+        Fragment(" ▸ " if selected else "   ", "accent", target),
         *fit([status], _STATUS),
         *text,
         Fragment(" "),
     )
-    return tuple(piece._replace(style=f"{piece.style} tab") for piece in row) if chosen else row
+    return tuple(piece._replace(style=f"{piece.style} tab") for piece in row) if selected else row
 
 
 def _why(entry: CaseEntry) -> str:

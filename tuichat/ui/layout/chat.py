@@ -7,10 +7,8 @@ from pathlib import Path
 from tuichat.language.attachments import split_files
 from tuichat.language.events import TurnEnded
 from tuichat.ui.layout.markdown import MarkdownStream, literal_rows, markdown_rows
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, shortened, wrap_text
-from tuichat.ui.state.authors import Authors
-from tuichat.ui.state.timeline import TurnBlock
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, note_rows, shortened, wrap_text
+from tuichat.ui.state.timeline import Authors, TurnBlock
 
 _LABEL = 5
 _SIDE_BY_SIDE = 90  # columns
@@ -48,7 +46,7 @@ def _reply(turn: TurnBlock, width: int, stream: MarkdownStream, authors: Authors
         before = None
     beside = bool(before) and width >= _SIDE_BY_SIDE
     column = (width - 7) // 2 if beside else width
-    now = _body(turn, column, stream) + list(_marks(turn, column, authors))
+    now = _body(turn, column, stream) + list(_footnotes(turn, column, authors))
     if not now and turn.start.message is None:
         return []
     now = _labelled("Bot", "bot", now or [(Fragment("(no reply)", "muted"),)])
@@ -82,7 +80,7 @@ def _body(turn: TurnBlock, width: int, stream: MarkdownStream) -> list[Row]:
     return [*rows[:-1], (*(rows[-1] if rows else BLANK), _CARET)]
 
 
-def _marks(turn: TurnBlock, width: int, authors: Authors) -> Iterator[Row]:
+def _footnotes(turn: TurnBlock, width: int, authors: Authors) -> Iterator[Row]:
     start = turn.start
     if turn.end:
         yield from _ending(turn.end, width)

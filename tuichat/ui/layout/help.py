@@ -1,7 +1,7 @@
-"""The help: what the signs mean, and every key as it is mapped now."""
+"""The help, with every key as it is mapped now, and the few tips that an empty chat shows."""
 
 from tuichat.ui.keys import ACTIONS, SCOPES, Keymap
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, rule, wrap, wrap_text
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, rule, width_of, wrap, wrap_text
 
 _COLUMN = 20
 _SIGNS = (
@@ -30,3 +30,30 @@ def help_rows(keys: Keymap, settings: str, width: int) -> list[Row]:
         rows += hang(fit([sign], _COLUMN), wrap_text(text, width - _COLUMN))
     remap = f'Use the name after each action. For example, in {settings}:\n\n[keys]\nredo = "alt+r"'
     return [*rows, BLANK, rule("Your own keys", width), *wrap_text(remap, width)]
+
+
+_TIPS = (
+    ("go_script", "edit the script"),
+    ("save", "save it and see the change"),
+    ("inspect_last", "see why the model wrote that"),
+    ("cases", "check the bot against its cases"),
+    ("bots", "try another bot"),
+    ("help", "all keys"),
+)
+
+
+def welcome_rows(bot: str, description: str, keys: Keymap, width: int, height: int) -> list[Row]:
+    """Centred in `height` rows, or nothing where they are too few."""
+    about = [*wrap_text(bot, width - 4, "accent strong"), *wrap_text(description, min(width - 4, 56))]
+    column = max(len(keys.label(name)) for name, _ in _TIPS)
+    tips = [
+        (Fragment(keys.label(name).rjust(column), "key"), Fragment(f"  {tip}", "muted"))
+        for name, tip in _TIPS
+    ]
+    rows = [_centred(row, width_of(row), width) for row in about]
+    rows += [BLANK, *(_centred(row, max(map(width_of, tips)), width) for row in tips)]
+    return [BLANK] * ((height - len(rows)) // 2) + rows if len(rows) <= height else []
+
+
+def _centred(row: Row, size: int, width: int) -> Row:
+    return Fragment(" " * ((width - size) // 2)), *row

@@ -19,6 +19,8 @@ class Fragment(NamedTuple):
 
 Row = tuple[Fragment, ...]
 BLANK: Row = ()
+# Each kind of note, a remark by tuichat itself, has a sign, so that none is told by colour alone.
+_SIGNS = {"note": "·", "success": "✓", "warning": "!", "error": "✗"}
 _WORD = re.compile(r"[^ ]+ *| +")
 
 
@@ -122,3 +124,15 @@ def bar(share: float, width: int, style: str) -> Row:
 
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters)"
+
+
+def sign(kind: str) -> Fragment:
+    return Fragment(f"{_SIGNS[kind]} ", f"{style_of(kind)} strong")
+
+
+def style_of(kind: str) -> str:
+    return "muted" if kind == "note" else kind
+
+
+def note_rows(text: str, kind: str, width: int) -> list[Row]:
+    return hang([sign(kind)], wrap_text(shortened(text.strip(), 4000), width - 2, style_of(kind)))

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from rich.cells import cell_len
 
 from tuichat.language.generation import Alternative, Override, Token
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Fragment, Row, bar, fit, hang, shortened, wrap, wrap_text
+from tuichat.ui.layout.rows import Fragment, Row, bar, fit, hang, note_rows, shortened, wrap, wrap_text
 from tuichat.ui.state.timeline import TracedHole
 
 _ENDINGS = {

@@ -5,8 +5,18 @@ from collections.abc import Iterable, Iterator
 
 from tuichat.language.events import Frame, TurnEnded
 from tuichat.ui.layout.forks import branch_row, fork_row, handle, selectable
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, rule, shortened, wrap, wrap_text
+from tuichat.ui.layout.rows import (
+    BLANK,
+    Fragment,
+    Row,
+    fit,
+    hang,
+    note_rows,
+    rule,
+    shortened,
+    wrap,
+    wrap_text,
+)
 from tuichat.ui.layout.tokens import distribution_rows, override_text
 from tuichat.ui.state.timeline import (
     AsideBlock,

@@ -9,7 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tuichat.kernel.messages import Opened
 from tuichat.language import events
+from tuichat.language.events import Event, Rebuilt, TurnEnded, TurnStarted
 from tuichat.language.generation import Span
 
 _MOST_CHARACTERS, _MOST_LINES = 400, 8  # of a text that is not folded
@@ -386,3 +388,29 @@ class Timeline:
         if self.running and branch is None:
             self.running.work = activity
             self.running.revision += 1
+
+
+class Authors:
+    """Remembers the branches that have left the screen too, since a reply is compared with those."""
+
+    def __init__(self) -> None:
+        self.previous: dict[str, str] = {}  # by turn: the model of the reply that it redoes
+        self._by_reply: dict[str, str] = {}
+        self._models: set[str] = set()
+
+    @property
+    def differ(self) -> bool:
+        return len(self._models) > 1
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case Opened():
+                self.previous, self._by_reply, self._models = {}, {}, set()
+            case Rebuilt(past):
+                for happened in past:
+                    self.apply(happened)
+            case TurnStarted(turn=turn, previous_reply=str(reply)):
+                self.previous[turn] = self._by_reply.get(reply, "")
+            case TurnEnded(reply=reply, model=model) if reply and model:
+                self._by_reply[reply] = model
+                self._models.add(model)

@@ -27,14 +27,14 @@ class BlockView(Lines):
     def lay_out(self, block: Block, width: int) -> list[Row]:
         raise NotImplementedError
 
-    def marked(self) -> str | None:
+    def highlighted(self) -> str | None:
         return self.selected if self.screen.focused is self else None
 
     def draw(self, width: int, height: int) -> list[Row]:
         window = self._fitted(width, height)
-        rows, thumb, marked = window.visible(), window.thumb(), self.marked()
+        rows, thumb, highlighted = window.visible(), window.thumb(), self.highlighted()
         rows += [BLANK] * (height - len(rows))
-        return [_framed(row, marked, width if y in thumb else 0) for y, row in enumerate(rows)]
+        return [_framed(row, highlighted, width if y in thumb else 0) for y, row in enumerate(rows)]
 
     def natural_height(self, width: int) -> int:
         window = self._fitted(width, self.size.height)
@@ -52,10 +52,10 @@ class BlockView(Lines):
             yield from ((index, target) for target in reversed(blocks[index].targets))
 
     def current(self) -> str | None:
-        """What an action applies to: the marked target, or else the last."""
-        marked = self.marked()
-        if marked and any(target == marked for _, target in self.targets()):
-            return marked
+        """What an action applies to: the highlighted target, or else the last."""
+        highlighted = self.highlighted()
+        if highlighted and any(target == highlighted for _, target in self.targets()):
+            return highlighted
         return next((target for _, target in self.targets()), None)
 
     def select(self, wanted: str | None) -> None:
@@ -124,13 +124,13 @@ class BlockView(Lines):
         self.sync()
 
 
-def _framed(row: Row, marked: str | None, thumb_at: int) -> Row:
+def _framed(row: Row, highlighted: str | None, thumb_at: int) -> Row:
     edge = Fragment(" ")
-    if marked and any(piece.target == marked for piece in row):
+    if highlighted and any(piece.target == highlighted for piece in row):
         edge = Fragment("▌", "accent")
         row = tuple(
             piece._replace(style=f"{piece.style} selected")
-            if piece.target == marked and "handle" in piece.style
+            if piece.target == highlighted and "handle" in piece.style
             else piece
             for piece in row
         )
@@ -158,5 +158,5 @@ class Sheet(BlockView):
     def lay_out(self, block: Block, width: int) -> list[Row]:
         return self._rows_for(width)
 
-    def marked(self) -> str | None:
+    def highlighted(self) -> str | None:
         return self.selected

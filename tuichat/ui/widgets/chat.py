@@ -11,18 +11,16 @@ from tuichat.language.events import Event, Rebuilt, TurnStarted
 from tuichat.ui.commands import copying
 from tuichat.ui.dialogs.pin import PinDialog
 from tuichat.ui.layout.chat import turn_rows
+from tuichat.ui.layout.help import welcome_rows
 from tuichat.ui.layout.markdown import MarkdownStream
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, note_rows
 from tuichat.ui.layout.status import Hint
-from tuichat.ui.layout.welcome import welcome_rows
-from tuichat.ui.state.authors import Authors
 from tuichat.ui.state.session import Session
-from tuichat.ui.state.timeline import Block, Note, TurnBlock
+from tuichat.ui.state.timeline import Authors, Block, Note, TurnBlock
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.composer import Composer
 from tuichat.ui.widgets.lines import Caption
-from tuichat.ui.widgets.pane import Pane
+from tuichat.ui.widgets.panes import Pane
 
 
 class ChatView(BlockView, can_focus=True):
@@ -141,7 +139,7 @@ class ChatPane(Pane):
         elif isinstance(event, CaseOpened):
             self.entitle("Case, with no effects")
             self._come_forward()
-        elif isinstance(event, Rebuilt) and self.view.marked():
+        elif isinstance(event, Rebuilt) and self.view.highlighted():
             self.view.select(self.view.selected)
         elif isinstance(event, TurnStarted) and not self.view.window.anchor:
             self.view.selected = event.turn

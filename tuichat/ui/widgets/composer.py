@@ -1,5 +1,6 @@
 """Where the user writes a message. Nothing typed here is dropped: it is sent, kept or can be recalled."""
 
+import re
 from collections.abc import Callable
 
 from textual.timer import Timer
@@ -12,12 +13,30 @@ from tuichat.text import common_prefix
 from tuichat.ui.files import mentions
 from tuichat.ui.files.script import line_feeds
 from tuichat.ui.layout.status import Hint
-from tuichat.ui.state.pastes import LONGEST_INLINE, Pastes
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import TurnBlock
 from tuichat.ui.widgets.text_box import TextBox
 
 READ_AHEAD_SECONDS = 0.25  # between read-aheads, also while typing goes on
+LONGEST_INLINE = 10_000  # characters
+_LABEL = re.compile(r"⟦\w+ \d+: [^⟦⟧\n]*⟧")
+
+
+class Pastes:
+    """Stands a short label in the input for a long paste, or for the files of an old message."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self._labels: dict[str, str] = {}
+
+    def fold(self, text: str, kind: str, about: str) -> str:
+        about = re.sub("[⟦⟧@]", "_", about)
+        label = self._labels.setdefault(text, f"⟦{kind} {len(self._labels) + 1}: {about}⟧")
+        self._texts[label] = text
+        return label
+
+    def unfold(self, text: str) -> str:
+        return _LABEL.sub(lambda label: self._texts.get(label.group(), label.group()), text)
 
 
 class Composer(TextBox):

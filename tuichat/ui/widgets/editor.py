@@ -1,4 +1,4 @@
-"""The script's text area: syntax colours, marks in the gutter, Python's indentation, and completion."""
+"""The script's text area: syntax colours, signs in the gutter, Python's indentation, and completion."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from tuichat.kernel.messages import ListNames
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.completion import Help, help_at, import_edit
 from tuichat.ui.state.session import Session
-from tuichat.ui.widgets.styles import named_styles
+from tuichat.ui.widgets.painting import named_styles
 from tuichat.ui.widgets.text_box import TextBox
 from tuichat.ui.widgets.wrapping import HangingDocument, indentation
 
@@ -30,7 +30,7 @@ _CAPTURES = {
     "function": "function function.call method method.call",
     "type": "type type.builtin type.class",
 }
-_MARKS = {"error": "✗", "accent": "▶"}
+_SIGNS = {"error": "✗", "accent": "▶"}
 
 # A text area would send control characters to the terminal, and turn some of them and U+2028 into line
 # feeds. While it holds the script they are private-use characters instead.
@@ -47,7 +47,7 @@ class Editor(TextBox):
     def __init__(self, session: Session) -> None:
         super().__init__(show_line_numbers=True, soft_wrap=True)
         self.session = session
-        self.marks: dict[int, str] = {}  # from a line's number to its style
+        self.signs: dict[int, str] = {}  # from a line's number to its style
 
     def _set_document(self, text: str, language: str | None) -> None:
         super()._set_document(text, language)
@@ -102,13 +102,13 @@ class Editor(TextBox):
     def _named_style(self, style: str) -> Style:
         return named_styles(self).resolve(style, self.styles.color, self.background_colors[1])
 
-    def mark(self, marks: dict[int, str]) -> None:
-        changed = {line for line, _ in marks.items() ^ self.marks.items() if line <= self.document.line_count}
-        self.marks = marks
+    def show_signs(self, signs: dict[int, str]) -> None:
+        changed = {line for line, _ in signs.items() ^ self.signs.items() if line <= self.document.line_count}
+        self.signs = signs
         for line in changed:
             y = self._top_of(line - 1)
             self.refresh_line(y)
-            if line in marks and not self.has_focus and y not in self.window_region.line_range:
+            if line in signs and not self.has_focus and y not in self.window_region.line_range:
                 self.scroll_to(y=y - self.size.height // 2, animate=False)
 
     def render_line(self, y: int) -> Strip:
@@ -119,9 +119,9 @@ class Editor(TextBox):
             blank = Strip.blank(hang, next(iter(margin)).style)
             return Strip.join([margin, blank, text]).crop(0, strip.cell_length)
         row, _ = self.wrapped_document.offset_to_location(Offset(0, y))
-        if (style := self.marks.get(row + 1)) and y == self._top_of(row):
+        if (style := self.signs.get(row + 1)) and y == self._top_of(row):
             gutter = Segment(
-                f"{row + 1:>{self.gutter_width - 2}}{_MARKS[style]} ", self._named_style(f"{style} strong")
+                f"{row + 1:>{self.gutter_width - 2}}{_SIGNS[style]} ", self._named_style(f"{style} strong")
             )
             return Strip.join([Strip([gutter]), strip.crop(self.gutter_width)])
         return strip

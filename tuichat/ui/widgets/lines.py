@@ -14,7 +14,7 @@ from textual.widget import Widget
 
 from tuichat.terminal import printable
 from tuichat.ui.layout.rows import BLANK, Fragment, Row
-from tuichat.ui.widgets.styles import named_styles
+from tuichat.ui.widgets.painting import named_styles
 
 
 class Lines(Widget):

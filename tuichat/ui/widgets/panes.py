@@ -1,17 +1,46 @@
-"""Decides which panes show. The one with the focus always does."""
+"""The three panes of the main screen, and which of them show. The one with the focus always does."""
 
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Horizontal
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
 from textual.widget import Widget
 
+from tuichat.terminal import printable
 from tuichat.ui.layout.rows import Fragment, Row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.lines import Lines
-from tuichat.ui.widgets.pane import Pane
+from tuichat.ui.widgets.painting import RenderCache
 
 _SIDE_BY_SIDE = 120  # columns
+
+
+def literal(text: str) -> Content:
+    """For the places where Textual would read a `str` as markup."""
+    return Content(" ".join(printable(text).split()))
+
+
+class Pane(RenderCache, Vertical):
+    def __init__(self, id: str) -> None:
+        super().__init__(id=id)
+        self.title = ""
+
+    @property
+    def entrance(self) -> Widget:
+        """What takes the keys when the user comes to this pane."""
+        raise NotImplementedError
+
+    def stops(self) -> list[Widget]:
+        """What Tab visits."""
+        return [self.entrance]
+
+    def sync(self) -> None:
+        raise NotImplementedError
+
+    def entitle(self, title: str) -> None:
+        if title != self.title:
+            self.title, self.border_title = title, literal(title)
 
 
 class Panes(Horizontal):

@@ -4,14 +4,14 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from tuichat.kernel.messages import Asked
-from tuichat.language.events import Verdict
-from tuichat.ui.layout import question
-from tuichat.ui.layout.rows import Fragment, Row
-from tuichat.ui.layout.status import hint_row
+from tuichat.language.events import Approval, Verdict
+from tuichat.ui.keys import Keymap
+from tuichat.ui.layout.rows import Fragment, Row, hang, note_rows, wrap_text
+from tuichat.ui.layout.status import Hint, hint_row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import Sheet
 from tuichat.ui.widgets.lines import Caption
-from tuichat.ui.widgets.pane import literal
+from tuichat.ui.widgets.panes import literal
 
 
 class Question(Vertical):
@@ -37,16 +37,16 @@ class Question(Vertical):
             self.shown, self.display = asked, asked is not None
             self._details.renew()
             self._details.action_first()
-            self.border_title = literal(question.title(asked.approval) if asked else "")
+            self.border_title = literal(_title(asked.approval) if asked else "")
         self._details.sync()
         self._answers.sync()
 
     def _detail_rows(self, width: int) -> list[Row]:
-        return question.question_rows(self.shown.approval, width) if self.shown else []
+        return _question_rows(self.shown.approval, width) if self.shown else []
 
     def _answer_rows(self, width: int) -> list[Row]:
         keys = self.session.keys
-        hints = question.answers(self.shown.approval, keys) if self.shown else []
+        hints = _answers(self.shown.approval, keys) if self.shown else []
         more = f" ↓ there is more ({keys.label('page_down')})" if self._details.window.more_below() else ""
         return [(Fragment(more, "warning"),), (Fragment(" "), *hint_row(hints, width - 1))]
 
@@ -73,3 +73,33 @@ class Question(Vertical):
 
     def action_page_down(self) -> None:
         self._details.action_page_down()
+
+
+_WORDS = {
+    "carry_over": ("Carry the conversation over?", "carry over", "not now"),
+    "stored_script": ("Use the stored script?", "use the stored script", "do not"),
+}
+
+
+def _title(approval: Approval) -> str:
+    return f"Run {approval.name}?" if approval.kind == "tool" else _WORDS[approval.kind][0]
+
+
+def _answers(approval: Approval, keys: Keymap) -> list[Hint]:
+    if approval.kind != "tool":
+        _, yes, no = _WORDS[approval.kind]
+        return [(keys.label("approve"), yes), (keys.label("deny"), no)]
+    return [
+        (keys.label("approve"), "run once"),
+        (keys.label("approve_always"), "allow in this conversation"),
+        (keys.label("deny"), "deny"),
+    ]
+
+
+def _question_rows(approval: Approval, width: int) -> list[Row]:
+    """Values are shown whole and as Python writes them, so that no character can hide."""
+    rows = note_rows(approval.caution, "warning", width) if approval.caution else []
+    column = max(map(len, approval.arguments), default=0) + 2
+    for name, value in approval.arguments.items():
+        rows += hang([Fragment(name.ljust(column), "tool")], wrap_text(repr(value), width - column))
+    return rows or wrap_text("It takes no arguments.", width, "muted")

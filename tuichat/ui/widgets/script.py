@@ -15,17 +15,16 @@ from tuichat.kernel.messages import Opened, Reload, ScriptFailed, ScriptLoaded, 
 from tuichat.language.events import Event, Frame
 from tuichat.ui.commands.external import edit_outside
 from tuichat.ui.dialogs.picker import PickerItem, ask
-from tuichat.ui.dialogs.prompt import PromptDialog
+from tuichat.ui.dialogs.text import TextDialog
 from tuichat.ui.files.script import ScriptFile
 from tuichat.ui.files.unsaved import Unsaved
 from tuichat.ui.layout.completion import help_lines
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Row
+from tuichat.ui.layout.rows import Row, note_rows
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.editor import Editor
 from tuichat.ui.widgets.find import Find
 from tuichat.ui.widgets.lines import Caption
-from tuichat.ui.widgets.pane import Pane
+from tuichat.ui.widgets.panes import Pane
 
 
 class ScriptPane(Pane):
@@ -62,9 +61,9 @@ class ScriptPane(Pane):
     def sync(self) -> None:
         edited, problem, running = self.edited, self.session.problem, self.session.running_line
         self.entitle(self.file.path.name + " ●" * edited + " ✗" * bool(problem))
-        marks = {running: "accent"} if running and not edited and not problem else {}
+        signs = {running: "accent"} if running and not edited and not problem else {}
         lines = (problem.line, problem.cause and self.line_of(problem.cause)) if problem else ()
-        self.editor.mark(marks | {line: "error" for line in lines if line})
+        self.editor.show_signs(signs | {line: "error" for line in lines if line})
         self._remarks.sync()
         self._help.sync()
 
@@ -167,7 +166,7 @@ class ScriptPane(Pane):
             return None
 
         here = str(self.editor.cursor_location[0] + 1)
-        self.app.push_screen(PromptDialog(self.session, "Go to line", f"From 1 to {count}:", here, jump))
+        self.app.push_screen(TextDialog(self.session, "Go to line", f"From 1 to {count}:", here, jump))
 
     def show_line(self, line: int) -> None:
         self.screen.set_focus(self.editor, scroll_visible=False)

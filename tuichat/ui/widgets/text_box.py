@@ -8,7 +8,7 @@ from textual.widgets import TextArea
 
 from tuichat.terminal import printable
 from tuichat.ui.files.script import line_feeds
-from tuichat.ui.widgets.render_cache import RenderCache
+from tuichat.ui.widgets.painting import RenderCache
 
 _EDITING = {
     key: binding.action

@@ -12,15 +12,14 @@ from tuichat.kernel.messages import Opened, Pick, SetHole
 from tuichat.language.events import Event, TurnStarted
 from tuichat.ui.dialogs.inspector import InspectorDialog
 from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
-from tuichat.ui.dialogs.prompt import PromptDialog
-from tuichat.ui.dialogs.reader import ReaderDialog
+from tuichat.ui.dialogs.text import ReaderDialog, TextDialog
 from tuichat.ui.layout.rows import BLANK, Row, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.layout.trace import trace_rows, traceback_rows
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import Block, BranchBlock, Fold, ForkBlock, ToolBlock, TracedHole
 from tuichat.ui.widgets.blocks import BlockView
-from tuichat.ui.widgets.pane import Pane
+from tuichat.ui.widgets.panes import Pane
 from tuichat.ui.widgets.script import ScriptPane
 
 
@@ -86,27 +85,29 @@ class TracePane(Pane):
         self.view.sync()
 
     def _hear(self, event: Event) -> None:
-        if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.marked()):
+        if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.highlighted()):
             self.view.window.anchor = None
 
-    def _chosen(self) -> TracedHole | ToolBlock | Fold | None:
+    def _selected(self) -> TracedHole | ToolBlock | Fold | None:
         target, timeline = self.view.current() or "", self.session.timeline
-        chosen = timeline.holes.get(target) or timeline.calls.get(target) or timeline.fold_at(target)
-        if not chosen:
+        selected = timeline.holes.get(target) or timeline.calls.get(target) or timeline.fold_at(target)
+        if not selected:
             self.session.flash("There is no hole in the trace yet.")
-        return chosen
+        return selected
 
     def on_click(self, click: events.Click) -> None:
         if click.chain == 2:
             self.action_inspect()
 
     def action_inspect(self) -> None:
-        if isinstance(chosen := self._chosen(), TracedHole):
-            self._inspect(chosen)
-        elif isinstance(chosen, Fold):
-            self._fold(chosen, not chosen.is_open)
-        elif chosen:
-            self.app.push_screen(ReaderDialog(self.session, chosen.start.name, partial(_call_rows, chosen)))
+        if isinstance(selected := self._selected(), TracedHole):
+            self._inspect(selected)
+        elif isinstance(selected, Fold):
+            self._fold(selected, not selected.is_open)
+        elif selected:
+            self.app.push_screen(
+                ReaderDialog(self.session, selected.start.name, partial(_call_rows, selected))
+            )
 
     def action_inspect_last(self) -> None:
         if hole := self.session.timeline.last_hole:
@@ -115,14 +116,14 @@ class TracePane(Pane):
             self.session.flash("There is no hole to inspect yet. Send a message first.")
 
     def action_set_hole(self) -> None:
-        if isinstance(chosen := self._chosen(), TracedHole):
-            self._set(chosen)
-        elif chosen:
+        if isinstance(selected := self._selected(), TracedHole):
+            self._set(selected)
+        elif selected:
             self.session.flash("Only a hole's value can be set.")
 
     def action_go_to_line(self) -> None:
-        if chosen := self._chosen():
-            self._go_to_line(chosen.fork if isinstance(chosen, BranchBlock) else chosen)
+        if selected := self._selected():
+            self._go_to_line(selected.fork if isinstance(selected, BranchBlock) else selected)
 
     def action_unfold(self) -> None:
         selected = self.view.current()
@@ -160,18 +161,18 @@ class TracePane(Pane):
 
         value = hole.end.text if hole.end else ""
         if hole.start.options:
-            choices = [
+            items = [
                 PickerItem(option, "", partial(go_on, option), "its value now" if option == value else "")
                 for option in hole.start.options
             ]
             self.app.push_screen(
-                Picker(self.session, f"Set {hole.start.name}", partial(matching, choices), "Search")
+                Picker(self.session, f"Set {hole.start.name}", partial(matching, items), "Search")
             )
             return
         about = f"Shape: {hole.start.shape[:200]}\nThe turn goes on from this value, on a new branch."
         if pin := self.session.keys.label("pin_last"):
             about += f" {pin} then pins it as a case."
-        self.app.push_screen(PromptDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
+        self.app.push_screen(TextDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
 
     def _go_to_line(self, step: TracedHole | ToolBlock | Fold) -> None:
         raised = step.raised_in(self.session.bot.name) if isinstance(step, ToolBlock) else None

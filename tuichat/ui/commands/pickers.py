@@ -10,15 +10,14 @@ from tuichat.bots.scaffold import create_bot, is_path
 from tuichat.kernel.messages import ListModels, Open, SwitchModel
 from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.generation import ModelListing
-from tuichat.ui.commands.exporting import export
-from tuichat.ui.dialogs.conversations import Conversations
+from tuichat.ui.dialogs.conversations import Conversations, export
 from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
-from tuichat.ui.dialogs.prompt import PromptDialog
+from tuichat.ui.dialogs.text import TextDialog
 from tuichat.ui.files.settings import remember_theme
 from tuichat.ui.state.session import Session
 
 
-class Choosing:
+class Pickers:
     def __init__(self, app: App[None], session: Session) -> None:
         self.app = app
         self.session = session
@@ -56,7 +55,7 @@ class Choosing:
             return None
 
         about = "Its name among your own bots, or a path that ends in .py:"
-        self.app.push_screen(PromptDialog(self.session, "New bot", about, name, create))
+        self.app.push_screen(TextDialog(self.session, "New bot", about, name, create))
 
     def _bot(self, bot: BotListing) -> PickerItem:
         tag = "open now" if bot.path == self.session.bot else "" if bot.shipped else "yours"
@@ -72,7 +71,7 @@ class Choosing:
         def offer(query: str) -> list[PickerItem]:
             listed, name = self.session.models, query.strip()
             found = matching([self._model(model) for model in listed.models] if listed else [], query)
-            if name and all(choice.label != name for choice in found):
+            if name and all(item.label != name for item in found):
                 found.append(
                     PickerItem(name, "load this name or path", partial(self.session.send, SwitchModel(name)))
                 )

@@ -1,4 +1,4 @@
-"""Asks for a text."""
+"""The two plain dialogs: one asks for a text, and one shows a long one."""
 
 from collections.abc import Callable
 
@@ -6,14 +6,15 @@ from textual.widget import Widget
 
 from tuichat.terminal import printable
 from tuichat.ui.dialogs.base import Dialog
-from tuichat.ui.layout.rows import Fragment, hang, wrap_text
+from tuichat.ui.layout.rows import Fragment, Row, hang, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
+from tuichat.ui.widgets.blocks import Sheet
 from tuichat.ui.widgets.lines import Caption
 from tuichat.ui.widgets.text_box import TextBox
 
 
-class PromptDialog(Dialog):
+class TextDialog(Dialog):
     """`take` may refuse the text by returning the reason, and the dialog stays open."""
 
     def __init__(
@@ -44,3 +45,20 @@ class PromptDialog(Dialog):
             self.session.flash(reason, "error")
         else:
             self.close()
+
+
+class ReaderDialog(Dialog):
+    def __init__(self, session: Session, title: str, rows: Callable[[int], list[Row]]) -> None:
+        super().__init__(session, title)
+        self.sheet = Sheet(rows)
+        self.sheet.can_focus = True
+
+    def parts(self) -> list[Widget]:
+        return [self.sheet]
+
+    def hints(self) -> list[Hint]:
+        label = self.session.keys.label
+        return [(f"{label('previous')}{label('next')} {label('page_up')} {label('page_down')}", "scroll")]
+
+    def action_help(self) -> None:
+        self.close()
