@@ -89,3 +89,24 @@ async def test_a_refused_file_is_named_and_the_message_stays_as_typed(bot, folde
 def test_a_file_cannot_leave_its_fence(text, words):
     files = [Attachment("a`.md", text), CODE]
     assert split_files(with_files(files, words)) == (files, words)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"\x89PNG\0", "it is binary"),
+        (b"caf\xe9", "it is binary"),
+        (b"a" * 4_000_001, "the files"),
+        (None, "No such"),
+    ],
+    ids=["binary", "latin-1", "huge", "missing"],
+)
+async def test_the_hint_never_promises_a_file_that_would_be_refused(bot, folder, content, reason):
+    if content:
+        (folder / "pic.bin").write_bytes(content)
+    async with using(bot, (80, 24)) as user:
+        await user.press(*"@a.py @./pic.bin")
+        assert f"pic.bin cannot be attached: {reason}" in user.words and "attaches" not in user.words
+        (folder / "pic.bin").write_text("text")
+        await user.press(" ")
+        assert "attaches a.py, ./pic.bin" in user.words

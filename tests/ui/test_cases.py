@@ -157,8 +157,9 @@ async def test_the_list_says_why_and_opens_a_case_in_the_debugger(shop):
         await user.do(*"fail money", "enter")
         assert 'This is the case back. No effect runs in it. intent: expected "refund"' in user.words
         await user.press("ctrl+l")
-        await user.until(lambda: user.app.session.inspected)
-        assert user.app.session.inspected.prompt.endswith("Intent: ") and user.app.session.inspected.tokens
+        await user.until(lambda: user.app.session.latest(messages.Inspected))
+        inspected = user.app.session.latest(messages.Inspected)
+        assert inspected.prompt.endswith("Intent: ") and inspected.tokens
 
 
 async def test_a_save_redoes_an_opened_case_with_no_effect(shop):

@@ -3,6 +3,7 @@ import pytest
 import tuichat
 from tests.support.screen import SCRIPT, running
 from tuichat import tools
+from tuichat.kernel.messages import NamesListed
 from tuichat.kernel.names import public_names
 from tuichat.testing import ScriptedModel
 from tuichat.ui.layout.completion import help_lines
@@ -88,7 +89,7 @@ def test_a_completed_name_is_imported(before, after):
 async def test_tab_completes_with_the_kernels_names_and_else_indents(bot):
     async with running(bot, ScriptedModel({})) as user:
         await user.press("f2", "ctrl+end")
-        await user.until(lambda: user.app.session.names)
+        await user.until(lambda: user.app.session.latest(NamesListed))
         await user.press("tab", "tab", *"yield ho")
         assert "Tab hole" in user.screen
         await user.press("tab", *'("a", temp', "tab")

@@ -5,7 +5,7 @@ from tuichat.kernel.messages import Opened, Reload, ScriptFailed, ScriptLoaded, 
 
 async def change_on_disk(user, bot, source):
     bot.write_text(source)
-    await user.work(ScriptRead(str(bot), source), ScriptLoaded(str(bot), True))
+    await user.work(ScriptRead(str(bot)), ScriptLoaded(str(bot), True))
 
 
 async def test_saving_reloads_and_an_error_shows_at_its_line(bot):

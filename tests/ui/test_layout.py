@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from tuichat.kernel.messages import MemoryUsed
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelInfo
+from tuichat.ui.keys import Keymap
 from tuichat.ui.layout.markdown import MarkdownStream, code_blocks, markdown_rows
 from tuichat.ui.layout.rows import Fragment, fit, width_of, wrap_text
 from tuichat.ui.layout.status import status_row
@@ -116,7 +117,7 @@ def test_a_window_lays_out_only_what_it_shows():
 def test_the_status_line_has_every_fact(width):
     model = ModelInfo("granite-3b", "llama.cpp", "cuda:0", 8192)
     status = Status(model, memory=MemoryUsed(int(2.6 * 2**30), 80 * 2**30), speed=61.2, context_used=812)
-    [line] = lines([status_row(status, "F1", width)])
+    [line] = lines([status_row(status, Keymap({}), width)])
     assert line.startswith("granite-3b · llama.cpp · cuda:0 2.6/80 GB · 61 tok/s · context 812/8192")
 
 
@@ -132,11 +133,11 @@ def test_the_status_line_has_every_fact(width):
     ],
 )
 def test_the_status_line_says_where_the_model_is(model, memory, told):
-    [line] = lines([status_row(Status(model, memory=memory, speed=12), "F1", 78)])
+    [line] = lines([status_row(Status(model, memory=memory, speed=12), Keymap({}), 78)])
     assert told in line
 
 
 def test_a_download_shows_its_size():
     status = Status(progress=Progress("Downloading x", 500_000_000, 2_100_000_000, "bytes"))
-    [line] = lines([status_row(status, "F1", 78)])
+    [line] = lines([status_row(status, Keymap({}), 78)])
     assert line.startswith("Downloading x") and line.endswith("0.50/2.10 GB")

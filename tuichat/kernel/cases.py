@@ -9,7 +9,7 @@ Invariants:
 import asyncio
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
@@ -20,9 +20,10 @@ from tuichat.evaluation.gate import Gate
 from tuichat.evaluation.kept import KeptResults
 from tuichat.evaluation.results import Result, problems, shown
 from tuichat.evaluation.run import Evaluation, Settings
+from tuichat.evaluation.trial import under_test
 from tuichat.kernel import messages
 from tuichat.kernel.messages import CasesRun
-from tuichat.kernel.watcher import POLL_SECONDS
+from tuichat.kernel.watcher import POLL_SECONDS, watch
 from tuichat.kernel.workspace import Workspace
 from tuichat.language.errors import ModelError, TuichatError
 from tuichat.language.events import Event, ModelReady, Notice
@@ -52,6 +53,7 @@ class CaseRunner:
         self._stamp: object = None  # of the file, when it was last read
         self._version: str | None = None  # of the script, at that time
         self._listed: tuple[Path, list[Case]] | None = None
+        self._opened: tuple[str, Case] | None = None  # a conversation, and the case that it is
         self._is_wanted = False  # a run was started or held for this bot, so a new model starts another
 
     def hear(self, event: Event) -> None:
@@ -83,13 +85,11 @@ class CaseRunner:
 
     async def watch(self) -> NoReturn:
         """Notices a save of the file by its size and time, since it may be too large to read so often."""
-        before = None
-        while True:
-            await asyncio.sleep(2 * POLL_SECONDS)
-            stamp = self._bot and _stamp(self._bot)
-            if stamp == before != self._stamp:  # twice the same, so the editor has finished writing
-                self.run()
-            before = stamp
+        await watch(self._unseen, self.run, 2 * POLL_SECONDS)
+
+    def _unseen(self) -> object:
+        stamp = self._bot and _stamp(self._bot)
+        return stamp != self._stamp and [stamp]
 
     async def open(self, id: str | int) -> None:
         await self._workspace.open_chat()
@@ -97,10 +97,20 @@ class CaseRunner:
         case = next((case for case in evaluation.cases if case.id == id), None)
         if case is None:
             raise CaseError(f"The file no longer has a case {id!r}.")
-        await self._workspace.open(self._workspace.bot, await evaluation.save_conversation(case))
+        conversation = await evaluation.save_conversation(case)
+        self._opened = conversation, case
+        with under_test(case):
+            await self._workspace.open(self._workspace.bot, conversation)
+        chat = await self._workspace.open_chat()
         # A save redoes its last turn, and must not turn a test into a real effect.
-        (await self._workspace.open_chat()).stand_in = KeptResults([*case.results, *(case.calls or ())])
+        chat.stand_in = KeptResults([*case.results, *(case.calls or ())])
         self._emit(messages.CaseOpened(id))
+
+    def around(self, command: messages.Command) -> AbstractContextManager[None]:
+        """While the open conversation is a case, every command on it runs as that case's test does."""
+        chat, (conversation, case) = self._workspace.chat, self._opened or (None, None)
+        is_on_case = chat and chat.id == conversation and not isinstance(command, messages.Open)
+        return under_test(case) if case and is_on_case else nullcontext()
 
     def _cancel(self) -> bool:
         """Whether a run was going on."""

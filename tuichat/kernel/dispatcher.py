@@ -13,7 +13,7 @@ from tuichat.kernel.cases import CaseRunner
 from tuichat.kernel.messages import Command
 from tuichat.kernel.model_loader import ModelLoader
 from tuichat.kernel.names import public_names
-from tuichat.kernel.watcher import watch
+from tuichat.kernel.watcher import POLL_SECONDS, changes, watch
 from tuichat.kernel.workspace import Workspace
 from tuichat.language.errors import ContextError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
@@ -42,7 +42,9 @@ class Dispatcher:
 
     async def serve(self) -> None:
         """Runs queued work until `receive(None)`."""
-        watching = asyncio.create_task(watch(self._workspace.files, self._on_save))
+        watching = asyncio.create_task(
+            watch(lambda: changes(self._workspace.files()), self._on_save, POLL_SECONDS)
+        )
         watching_cases = asyncio.create_task(self._cases.watch())
         while not self._closing:
             if not self._waiting:
@@ -122,7 +124,8 @@ class Dispatcher:
         self._became_turn = self._error_reported = False
         unsent = command.message if isinstance(command, messages.Send | messages.Redo) else None
         try:
-            await self._do(command)
+            with self._cases.around(command):
+                await self._do(command)
         except asyncio.CancelledError:
             if unsent is not None and not self._became_turn:
                 self._send(messages.Refused(_NOT_SENT, unsent))
@@ -155,9 +158,8 @@ class Dispatcher:
             case messages.OfferPin(turn):
                 self._send(await pinning.offer(await workspace.open_chat(), turn))
             case messages.Pin():
-                self._send(pinned := await pinning.add(await workspace.open_chat(), command))
-                if pinned.is_new:
-                    self._cases.run()
+                self._send(await pinning.add(await workspace.open_chat(), command))
+                self._cases.run()
             case messages.OpenCase(id):
                 await self._cases.open(id)
             case messages.SetHole(hole, text):

@@ -30,10 +30,10 @@ def is_saved(conversation: str) -> bool:
         return any(row.id == conversation for row in history.search())
 
 
-def _write_new(path: Path, text: str) -> messages.Exported:
+def _write_new(path: Path, text: str) -> messages.Done:
     try:
         with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
             file.write(text)
     except OSError as error:
         raise HistoryError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error
-    return messages.Exported(str(path))
+    return messages.Done(f"Exported to {path}.")

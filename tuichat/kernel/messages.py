@@ -195,7 +195,7 @@ class Delete(Command):
 
 @dataclass(frozen=True)
 class Export(Command):
-    """Writes a new file, and answers with an `Exported`. Never overwrites."""
+    """Writes a new file, and answers with a `Done`. Never overwrites."""
 
     conversation: str
     format: Literal["markdown", "json"]
@@ -225,10 +225,9 @@ class Opened(Event):
 
 @dataclass(frozen=True, slots=True)
 class ScriptRead(Event):
-    """The bot's file holds this now. `ScriptLoaded` or `ScriptFailed` follows."""
+    """The bot's file has been read. `ScriptLoaded` or `ScriptFailed` follows."""
 
     path: str
-    source: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -348,15 +347,10 @@ class ConversationsListed(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class Exported(Event):
-    path: str
+class Done(Event):
+    """What a command did, in words for the user."""
 
-
-@dataclass(frozen=True, slots=True)
-class Reran(Event):
-    messages: int  # in the conversation
-    sent: int  # fewer, if the bot returned before the last
-    changed: int  # replies
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -364,23 +358,12 @@ class PinOffered(Event):
     """What a case made of this turn would hold, and what it could expect. Values are written out."""
 
     turn: str
-    path: str  # of the file of cases
-    messages: int
-    results: int  # of tools
+    about: str  # what would be saved, and where
     holes: dict[str, str]  # but for one that is the whole reply
     by_hand: tuple[str, ...]  # the names among them
     calls: str  # empty if there were none
     reply: str
     reply_by_hand: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Pinned(Event):
-    id: str | int
-    path: str
-    messages: int
-    results: int
-    is_new: bool  # else the file had this very case
 
 
 @dataclass(frozen=True, slots=True)
@@ -435,3 +418,7 @@ class KernelDied(Event):
 
     reason: str
     restarting: bool
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

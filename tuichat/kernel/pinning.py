@@ -11,6 +11,7 @@ from tuichat.evaluation.results import shown
 from tuichat.journal.records import HoleRecord, Turn
 from tuichat.kernel import messages
 from tuichat.kernel.cases import written_calls
+from tuichat.kernel.messages import counted
 from tuichat.language.errors import TuichatError
 from tuichat.runtime.chat import Chat
 
@@ -24,9 +25,7 @@ async def offer(chat: Chat, turn_id: str) -> messages.PinOffered:
     by_hand = set_by_hand(turn)
     return messages.PinOffered(
         turn_id,
-        str(cases_path(chat.script.path)),
-        len(case.messages),
-        len(case.results),
+        f"Saves {_contents(case)} in {cases_path(chat.script.path)}",
         {name: shown(value) for name, value in holes.items() if name not in replies},
         tuple(name for name in by_hand if name not in replies),
         written_calls(case.calls or []),
@@ -35,17 +34,22 @@ async def offer(chat: Chat, turn_id: str) -> messages.PinOffered:
     )
 
 
-async def add(chat: Chat, command: messages.Pin) -> messages.Pinned:
+async def add(chat: Chat, command: messages.Pin) -> messages.Done:
     case = case_from(*await _up_to(chat, command.turn), command.holes, command.reply, command.calls)
     return await asyncio.to_thread(_pin, chat.script.path, case)  # it waits for a lock and for the disk
 
 
-def _pin(bot: Path, case: Case) -> messages.Pinned:
+def _pin(bot: Path, case: Case) -> messages.Done:
     before = cases_path(bot).stat().st_size if cases_path(bot).is_file() else 0
     path, case = pin(bot, case)
-    return messages.Pinned(
-        case.id, str(path), len(case.messages), len(case.results), path.stat().st_size > before
-    )
+    if path.stat().st_size == before:
+        return messages.Done(f"This turn is pinned already, as {case.id}.")
+    return messages.Done(f"Pinned as {case.id}. {path} now holds this chat: {_contents(case)}.")
+
+
+def _contents(case: Case) -> str:
+    results = f" and {counted(len(case.results), 'tool result')}" if case.results else ""
+    return counted(len(case.messages), "message") + results
 
 
 async def _up_to(chat: Chat, turn_id: str) -> tuple[list[Turn], dict[str, Any]]:
@@ -57,7 +61,7 @@ async def _up_to(chat: Chat, turn_id: str) -> tuple[list[Turn], dict[str, Any]]:
     raise TuichatError("That turn is no longer on this branch, so it was not pinned.")
 
 
-async def rerun(chat: Chat) -> messages.Reran:
+async def rerun(chat: Chat) -> messages.Done:
     """A call gets the result that it had on this branch, or else on another."""
     branch = chat.turns
     own = {turn.id for turn in branch}
@@ -69,4 +73,8 @@ async def rerun(chat: Chat) -> messages.Reran:
     finally:
         chat.stand_in = before
     changed = sum((old.reply, old.status) != (new.reply, new.status) for old, new in pairs)
-    return messages.Reran(sum(not turn.is_opening for turn in branch), len(pairs), changed)
+    sent, total = counted(len(pairs), "message"), sum(not turn.is_opening for turn in branch)
+    if len(pairs) < total:
+        sent += f" of {total:,}, after which the bot returned"
+    replies = {0: "no reply", 1: "1 reply"}.get(changed, f"{changed:,} replies")
+    return messages.Done(f"Reran {sent}: {replies} changed. No effect ran, and the old branch is kept.")

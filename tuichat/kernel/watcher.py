@@ -23,11 +23,12 @@ def changes(known: Mapping[Path, bytes]) -> dict[Path, bytes]:
     return changed
 
 
-async def watch(known: Callable[[], Mapping[Path, bytes]], on_change: Callable[[], None]) -> NoReturn:
-    before: dict[Path, bytes] = {}
+async def watch(unseen: Callable[[], object], on_change: Callable[[], None], seconds: float) -> NoReturn:
+    """`unseen` gives what has changed and has not been dealt with, or something false."""
+    before = None
     while True:
-        await asyncio.sleep(POLL_SECONDS)
-        changed = changes(known())
+        await asyncio.sleep(seconds)
+        changed = unseen()
         if changed and changed == before:  # twice the same, so the editor has finished writing
             on_change()
         before = changed

@@ -18,7 +18,6 @@ from tuichat.language.options import DefaultOptions
 from tuichat.language.scope import BotFiles
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import Approver
-from tuichat.text import file_text
 
 
 class Workspace:
@@ -35,16 +34,12 @@ class Workspace:
         self._models = models
         self._emit = emit
         self._approve = approve
-        self._bot = Path(launch.bot)
+        self.bot = Path(launch.bot)
         self._to_resume = launch.conversation  # kept until the script loads
-        self._last_read = BotFiles(self._bot.parent)  # what the last load read, whether or not it worked
+        self._last_read = BotFiles(self.bot.parent)  # what the last load read, whether or not it worked
         self._script: Script | None = None  # the last that loaded, even if it lacks a parameter to run
         self._problem: ScriptError | None = None
         self._announce: Event | None = None  # sent once a reloaded script has taken over
-
-    @property
-    def bot(self) -> Path:
-        return self._bot
 
     def parameters(self, bot: Path) -> Mapping[str, Any]:
         """Those of the command line, or of the form, are for the bot that they were given for."""
@@ -55,7 +50,7 @@ class Workspace:
 
     async def open_chat(self) -> Chat:
         if self.chat is None:
-            await self.open(self._bot, self._to_resume)
+            await self.open(self.bot, self._to_resume)
         if self.chat is None:
             raise TuichatError(f"The bot is not running. {self._problem}")
         return self.chat
@@ -67,7 +62,7 @@ class Workspace:
         if bot is None and conversation:
             with History() as history:
                 bot = bot_today(Path(history.find(conversation).bot))
-        bot = bot or self._bot
+        bot = bot or self.bot
         files = BotFiles(bot.parent)
         script, problem = _load(bot, files, self.chat)
         chat: Chat | None = None
@@ -77,11 +72,11 @@ class Workspace:
             except ScriptError as error:
                 problem = error
         await self.close()
-        self.chat, self._bot, self._to_resume = chat, bot, conversation
+        self.chat, self.bot, self._to_resume = chat, bot, conversation
         self._last_read, self._script, self._problem = files, chat.script if chat else script, None
         self._emit(messages.Opened(chat.id if chat else conversation or "", str(bot)))
         self._emit(Rebuilt(()))
-        self._send_source()
+        self._send_read()
         if problem:
             self._fail(problem)
         else:
@@ -114,21 +109,21 @@ class Workspace:
         return chat
 
     async def reload(self, path: Path | None) -> None:
-        if path in (None, self._bot) and not self._problem and not changes(self.files()):
+        if path in (None, self.bot) and not self._problem and not changes(self.files()):
             return
-        self._bot = path or self._bot
+        self.bot = path or self.bot
         if self.chat is None:
-            await self.open(self._bot, self._to_resume)
+            await self.open(self.bot, self._to_resume)
             return
         # Count every changed file as seen, even one that a failed load never reads, or reloads would loop.
         seen = self.files() | changes(self.files())
-        files = self._last_read = BotFiles(self._bot.parent)
-        script, problem = _load(self._bot, files, self.chat)
+        files = self._last_read = BotFiles(self.bot.parent)
+        script, problem = _load(self.bot, files, self.chat)
         self._script = script
-        self._send_source()
+        self._send_read()
         try:
             if script:
-                self._announce = messages.ScriptLoaded(str(self._bot), reloaded=True)
+                self._announce = messages.ScriptLoaded(str(self.bot), reloaded=True)
                 await self.chat.reload(script, redo=True)
         except (TuichatError, asyncio.CancelledError) as error:
             if self._announce is None:
@@ -157,16 +152,16 @@ class Workspace:
         # With no message yet, a bot starts again: its greeting may depend on its parameters.
         starts_again = not chat or (parameter_texts and all(turn.is_opening for turn in chat.all_turns))
         if chat and script and not starts_again:
-            self._announce = messages.ScriptLoaded(str(self._bot), reloaded=True) if is_lacking else None
+            self._announce = messages.ScriptLoaded(str(self.bot), reloaded=True) if is_lacking else None
             try:
                 await chat.configure(script, parameters, defaults)
             finally:
                 self._announce = None
-        self._parameters[bot_today(self._bot)], self.defaults = parameters, defaults
+        self._parameters[bot_today(self.bot)], self.defaults = parameters, defaults
         self._from_form, self._form_was_for = True, None if chat else self._to_resume
         self._emit(messages.Configured(dict(parameters), defaults))
         if starts_again:
-            await self.open(self._bot, self._form_was_for)
+            await self.open(self.bot, self._form_was_for)
         else:
             self._send_form()
         return True
@@ -174,7 +169,7 @@ class Workspace:
     def _form_values(self) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         if self.chat:
             return self.chat.config.parameters, self.chat.config.defaults
-        return self.parameters(self._bot), self.defaults
+        return self.parameters(self.bot), self.defaults
 
     def _form_script(self) -> Script | None:
         """The one that runs, unless a newer one only lacks a parameter."""
@@ -190,21 +185,21 @@ class Workspace:
 
     def _forward(self, event: Event) -> None:
         if isinstance(event, Rebuilt) and self._announce and self.chat:  # the new script has taken over
-            taken = form.still_taken(self.chat.script, self.parameters(self._bot))
-            self._parameters[bot_today(self._bot)] = taken
+            taken = form.still_taken(self.chat.script, self.parameters(self.bot))
+            self._parameters[bot_today(self.bot)] = taken
             self._emit(self._announce)
             self._announce = self._problem = None
             self._send_form()
         self._emit(event)
 
-    def _send_source(self) -> None:
-        if (content := self._last_read.read.get(self._bot)) is not None:
-            self._emit(messages.ScriptRead(str(self._bot), file_text(content)))
+    def _send_read(self) -> None:
+        if self.bot in self._last_read.read:
+            self._emit(messages.ScriptRead(str(self.bot)))
 
     def _fail(self, problem: ScriptError) -> None:
         if isinstance(problem, ParameterError) and self._script:
             missing = form.missing_parameter(self._script, self._form_values()[0])
-            lack = f"{self._bot.name} needs a value for {missing!r}: give it one in /settings."
+            lack = f"{self.bot.name} needs a value for {missing!r}: give it one in /settings."
             problem = ParameterError(lack) if missing else problem
         self._problem = problem
         self._emit(messages.ScriptFailed(str(problem), problem.line))

@@ -8,7 +8,9 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from tuichat.language.errors import TuichatError
@@ -51,6 +53,27 @@ def read_files(names: Sequence[str]) -> list[Attachment]:
         files.append(Attachment(label, content.rstrip()))
         room -= len(content.encode())
     return files
+
+
+def refusal(names: Sequence[str]) -> str | None:
+    """Why `read_files` would raise. Quick enough for each key press: it reads only what has changed."""
+    return _refusal(tuple(names), tuple(map(_stamp, names)))
+
+
+@lru_cache(maxsize=1)
+def _refusal(names: tuple[str, ...], stamps: object) -> str | None:
+    try:
+        read_files(names)
+    except AttachmentError as error:
+        return str(error)
+    return None
+
+
+def _stamp(name: str) -> object:
+    with suppress(OSError, ValueError):
+        found = os.stat(os.path.expanduser(name))  # noqa: PTH111, PTH116
+        return found.st_ino, found.st_size, found.st_ctime_ns
+    return None
 
 
 def _read(name: str, limit: int) -> str:

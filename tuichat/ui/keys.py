@@ -4,7 +4,8 @@ Each key goes to its action, or to the text box with the focus, before the next 
 a key through several queues, so that in a burst Enter or Backspace would act after the letters that follow.
 
 A handler names the scopes that it takes keys from in `KEY_SCOPES`, and has an `action_<name>` method for
-each action that it does. An action that returns False passes the key on.
+each action that it does, or a widget that does it in `delegates`. An action that returns False
+passes the key on.
 """
 
 import re
@@ -240,6 +241,7 @@ def press(keys: Keymap, route: Route, key: events.Key) -> bool:
 
 
 def perform(action: str, handler: object) -> bool:
+    handler = getattr(handler, "delegates", {}).get(action, handler)
     # Textual's widgets inherit actions of their own, some with the same names as ours.
     method = getattr(handler, f"action_{action}", None)
     if method is None or not method.__module__.startswith("tuichat."):

@@ -29,31 +29,23 @@ class Workbench(Screen[None], inherit_bindings=False):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self.script = ScriptPane(session, lambda: self.chat.display)
+        self.script = ScriptPane(session)
         self.chat = ChatPane(session, self.script.description)
-        self.trace = TracePane(session, self.script, lambda: self.chat.display)
+        self.trace = TracePane(session, self.script)
         self.panes = Panes(session, self.script, self.chat, self.trace)
         self.question = Question(session)
-        self._parts = (
-            Tabs(self.panes),
-            self.panes,
+        self._tabs = Tabs(self.panes)
+        self._below = (
             self.question,
             Caption(self._hint_rows, id="hints"),
             Caption(self._status_rows, id="status"),
         )
-        doers = (
-            self.panes,
-            self.script,
-            self.chat,
-            self.trace,
-            Pickers(self.app, session),
-            Checking(self.app, session),
-            Configuring(self.app, session),
-        )
+        commands = (kind(self.app, session) for kind in (Pickers, Checking, Configuring))
+        doers = (self.panes, self.script, self.chat, self.trace, *commands)
         self._everywhere = (General(self.app, session, self.chat.composer, doers), *doers)
 
     def compose(self) -> ComposeResult:
-        yield from (NamedStyles(), *self._parts)
+        yield from (NamedStyles(), self._tabs, self.panes, *self._below)
 
     def route(self) -> list[tuple[str, object]]:
         asking = [self.question] if self.question.shown else []
@@ -61,10 +53,8 @@ class Workbench(Screen[None], inherit_bindings=False):
         return own_scopes([*asking, *focused]) + [("app", handler) for handler in self._everywhere]
 
     def sync(self) -> None:
-        self.panes.sync()  # first, as the tabs and the hints follow it
-        for part in self._parts:
-            if part is not self.panes:
-                part.sync()
+        for part in (self.panes, self._tabs, *self._below):  # the others follow the panes
+            part.sync()
 
     def on_resize(self) -> None:
         self.sync()
@@ -82,11 +72,10 @@ class Workbench(Screen[None], inherit_bindings=False):
             return [fit([sign(flashed.kind), Fragment(flashed.text, style_of(flashed.kind))], width)]
         hints: list[Hint] = getattr(self.focused, "hints", list)()
         if self.session.stoppable:
-            stop = self.session.keys.label("stop")
-            hints = [(stop, "stop"), *(hint for hint in hints if hint[0] != stop)]
-        return [hint_row(hints, width)]
+            hints = [("stop", "stop"), *(hint for hint in hints if hint[0] != "stop")]
+        return [hint_row(self.session.keys, hints, width)]
 
     def _status_rows(self, width: int) -> list[Row]:
         cases = self.session.cases
         told = tally(cases) if cases.problem or cases.run.state != "new" else None
-        return [status_row(self.session.status, self.session.keys.label("help"), width, told)]
+        return [status_row(self.session.status, self.session.keys, width, told)]

@@ -3,25 +3,19 @@
 from functools import partial
 from pathlib import Path
 
-from textual.app import App
-
 from tuichat.bots.resolve import BotListing, find_bot, list_bots
 from tuichat.bots.scaffold import create_bot, is_path
-from tuichat.kernel.messages import ListModels, Open, SwitchModel
+from tuichat.kernel.messages import ListModels, ModelsListed, Open, SwitchModel
 from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.generation import ModelListing
+from tuichat.ui.dialogs.base import Commands
 from tuichat.ui.dialogs.conversations import Conversations, export
 from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
 from tuichat.ui.dialogs.text import TextDialog
 from tuichat.ui.files.settings import remember_theme
-from tuichat.ui.state.session import Session
 
 
-class Pickers:
-    def __init__(self, app: App[None], session: Session) -> None:
-        self.app = app
-        self.session = session
-
+class Pickers(Commands):
     def action_new_conversation(self) -> None:
         self.session.send(Open(bot=str(self.session.bot)))
 
@@ -69,7 +63,7 @@ class Pickers:
 
     def action_models(self) -> None:
         def offer(query: str) -> list[PickerItem]:
-            listed, name = self.session.models, query.strip()
+            listed, name = self.session.latest(ModelsListed), query.strip()
             found = matching([self._model(model) for model in listed.models] if listed else [], query)
             if name and all(item.label != name for item in found):
                 found.append(

@@ -2,16 +2,30 @@
 
 import asyncio
 
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widget import Widget
 
-from tuichat.ui.layout.rows import Fragment, Row, note_rows
+from tuichat.language.events import Event
+from tuichat.ui.layout.rows import Row, note_rows
 from tuichat.ui.layout.status import Hint, hint_row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.lines import Caption, Lines
 from tuichat.ui.widgets.panes import literal
+from tuichat.ui.widgets.text_box import Field, TextBox
+
+
+class Commands:
+    """Does actions that belong to no pane, most of which open a dialog. It hears the kernel's events."""
+
+    def __init__(self, app: App[None], session: Session) -> None:
+        self.app = app
+        self.session = session
+        session.listeners.append(self.hear)
+
+    def hear(self, event: Event) -> None:
+        pass
 
 
 class Dialog(ModalScreen[None], inherit_bindings=False):
@@ -48,9 +62,8 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
 
     def _footer(self, width: int) -> list[Row]:
         if flashed := self.session.flashed:
-            return [(Fragment(" "), *row) for row in note_rows(flashed.text, flashed.kind, width - 1)[:2]]
-        hints = [*self.hints(), (self.session.keys.label("stop"), "close")]
-        return [(Fragment(" "), *hint_row(hints, width - 1))]
+            return note_rows(flashed.text, flashed.kind, width)[:2]
+        return [hint_row(self.session.keys, [*self.hints(), ("stop", "close")], width)]
 
     def close(self) -> None:
         if self.app.screen is self:
@@ -62,6 +75,10 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
 
     def action_interrupt(self) -> None:
         self.close()
+
+    def action_newline(self) -> None:
+        if isinstance(self.focused, TextBox) and not isinstance(self.focused, Field):
+            self.focused.type("\n")
 
     def action_quit(self) -> None:
         self.app.exit()

@@ -1,10 +1,8 @@
 """The list of the bot's cases as they run, with the whole of the selected one below."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
-from textual.app import App
 from textual.widget import Widget
 
 from tuichat import paths
@@ -12,8 +10,9 @@ from tuichat.kernel import messages
 from tuichat.kernel.messages import OpenCase, RunCases, Stop
 from tuichat.language.events import Event
 from tuichat.ui.commands.external import edit_file
+from tuichat.ui.dialogs.base import Commands
 from tuichat.ui.dialogs.listing import ListDialog
-from tuichat.ui.layout.cases import case_row, case_rows, contents, counted, reasons, status_words, tally
+from tuichat.ui.layout.cases import case_row, case_rows, reasons, status_words, tally
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, note_rows, rule, spread, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.cases import CaseEntry
@@ -24,14 +23,14 @@ from tuichat.ui.widgets.lines import Caption
 _REMARK_ROWS = 3
 
 
-class CasesDialog(ListDialog):
+class CasesDialog(ListDialog[CaseEntry]):
     KEY_SCOPES = ("cases", *ListDialog.KEY_SCOPES)
-    CLICKS_TO_SEND = 2
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, "Cases", "Search messages, ids, or a result such as fail")
         self.cases = session.cases
         self._details = Sheet(self._detail_rows, id="case")
+        self.delegates = dict.fromkeys(("line_up", "line_down"), self._details)
         self._found: list[CaseEntry] = []
         self._found_for: object = None
         self._selected = next((entry for entry in self.cases.entries if entry.fails), None)
@@ -49,15 +48,14 @@ class CasesDialog(ListDialog):
         ]
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
         return [
-            (label("send"), "open"),
-            (label("next_failure"), "next failure"),
-            (label("run_cases"), "stop" if self.cases.run.state == "running" else "run"),
-            (label("edit_cases"), "edit the file"),
+            ("send", "open"),
+            ("next_failure", "next failure"),
+            ("run_cases", "stop" if self.cases.run.state == "running" else "run"),
+            ("edit_cases", "edit the file"),
         ]
 
-    def found(self) -> list[CaseEntry]:
+    def items(self) -> list[CaseEntry]:
         """In the file's order, so that no row moves as results come in."""
         words = self.field.text.casefold().split()
         if self._found_for != (words, self.cases.revision):
@@ -67,18 +65,12 @@ class CasesDialog(ListDialog):
             self._index = self._found.index(self._selected) if self._selected in self._found else 0
         return self._found
 
-    def count(self) -> int:
-        return len(self.found())
+    def item_rows(self, item: CaseEntry, style: str, width: int) -> list[Row]:
+        return [case_row(item, style, width)]
 
-    def row_maker(self, width: int) -> Callable[[int, bool], Row]:
-        return lambda index, selected: case_row(self._found[index], str(index), selected, width)
-
-    def position(self) -> int:
-        self.found()
-        return self._index
-
-    def current(self) -> CaseEntry | None:
-        return found[self._index] if (found := self.found()) else None
+    def clicked(self, times: int) -> None:
+        if times > 1:
+            self.action_send()
 
     def move(self, by: int) -> None:
         super().move(by)
@@ -93,14 +85,11 @@ class CasesDialog(ListDialog):
         super().sync()
 
     def empty_rows(self, width: int) -> list[Row]:
-        return hang([Fragment("   ")], self._why_empty(width - 4))
-
-    def _why_empty(self, width: int) -> list[Row]:
         label = self.session.keys.label
         if self.cases.problem:
             return note_rows(self.cases.problem, "error", width)
         if self.cases.entries:
-            return wrap_text("Nothing matches.", width, "muted")
+            return super().empty_rows(width)
         how = f"{label('pin_last')} pins the last turn as one, and {label('pin_turn')} a selected turn."
         return wrap_text(f"This bot has no cases yet. {how}", width, "muted")
 
@@ -108,29 +97,23 @@ class CasesDialog(ListDialog):
         run, name = self.cases.run, Path(self.cases.path).name
         if self.cases.problem:
             return [BLANK]
-        head = spread([tally(self.cases) or Fragment("")], [Fragment(f" {name}", "muted")], width - 4)
+        head = spread([tally(self.cases) or Fragment("")], [Fragment(f" {name}", "muted")], width - 2)
         kind = {"held": "note", "failed": "error"}.get(run.state, "warning")
-        remark = note_rows(run.remark, kind, width - 4)[:_REMARK_ROWS] if run.remark else []
-        return hang([Fragment("   ")], [head, *remark])
+        remark = note_rows(run.remark, kind, width - 2)[:_REMARK_ROWS] if run.remark else []
+        return hang([Fragment("  ")], [head, *remark])
 
     def _rule_rows(self, width: int) -> list[Row]:
         if not (entry := self.current()):
             return [BLANK]
         case = entry.case
-        place = f"{self._index + 1:,} of {len(self._found):,} · line {case.line}"
+        place = f"{self.position() + 1:,} of {len(self._found):,} · line {case.line}"
         return [fit(rule(place + f" · {case.id}" * (case.id != case.line), width), width)]
 
     def _detail_rows(self, width: int) -> list[Row]:
         return case_rows(entry, width) if (entry := self.current()) else []
 
-    def action_line_up(self) -> None:
-        self._details.action_line_up()
-
-    def action_line_down(self) -> None:
-        self._details.action_line_down()
-
     def action_next_failure(self) -> None:
-        found, here = self.found(), self.position()
+        found, here = self.items(), self.position()
         after = (index % len(found) for index in range(here + 1, here + 1 + len(found)))
         if (index := next((index for index in after if found[index].fails), None)) is None:
             self.session.flash("No case here has failed.")
@@ -164,11 +147,8 @@ def _holds(entry: CaseEntry, words: list[str]) -> bool:
     return all(word in text for word in words)
 
 
-class Checking:
-    def __init__(self, app: App[None], session: Session) -> None:
-        self.app = app
-        self.session = session
-        session.listeners.append(self._hear)
+class Checking(Commands):
+    """Opens and runs the cases, and says what an opened one expects."""
 
     def action_cases(self) -> None:
         self.app.push_screen(CasesDialog(self.session))
@@ -178,17 +158,9 @@ class Checking:
         if not self.session.cases.entries:
             self.action_cases()  # which says why there are none
 
-    def _hear(self, event: Event) -> None:
+    def hear(self, event: Event) -> None:
         session = self.session
         match event:
-            case messages.Pinned(id, path, is_new=False):
-                session.flash(f"This turn is pinned already, as {id}.")
-            case messages.Pinned(id, path, count, results):
-                session.note(
-                    f"Pinned as {id}. {path} now holds this chat: {contents(count, results)}.", "success"
-                )
-            case messages.Reran():
-                session.note(_reran(event))
             case messages.CaseOpened(id):
                 session.flashed = None
                 session.note(self._opened(id))
@@ -204,11 +176,3 @@ class Checking:
             why = list(reasons(entry)) if entry.is_current else []
             lines += why or [f"It expects {'; '.join(entry.case.expected) or 'no error'}."]
         return "\n".join([*lines, f"{self.session.keys.label('conversations')} has the chat that you left."])
-
-
-def _reran(event: messages.Reran) -> str:
-    sent = counted(event.sent, "message")
-    if event.sent < event.messages:
-        sent += f" of {event.messages:,}, after which the bot returned"
-    changed = {0: "no reply", 1: "1 reply"}.get(event.changed, f"{event.changed:,} replies")
-    return f"Reran {sent}: {changed} changed. No effect ran, and the old branch is kept."

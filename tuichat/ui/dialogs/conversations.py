@@ -3,81 +3,68 @@
 import os
 import re
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from textual.app import App
 
-from tuichat.kernel.messages import Command, Delete, Export, ListConversations, Open, Rename
+from tuichat.kernel.messages import (
+    Command,
+    ConversationsListed,
+    Delete,
+    Export,
+    ListConversations,
+    Open,
+    Rename,
+)
 from tuichat.language.events import ConversationListing
 from tuichat.ui.commands.copying import typed_path
-from tuichat.ui.dialogs.listing import Listing
-from tuichat.ui.dialogs.picker import Picker, PickerItem, ask
+from tuichat.ui.dialogs.listing import ListDialog
+from tuichat.ui.dialogs.picker import PickerItem, ask
 from tuichat.ui.dialogs.text import TextDialog
-from tuichat.ui.layout.rows import Fragment, Row, fit
+from tuichat.ui.layout.rows import Fragment, Row, fit, spread
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
 
 
-class Matches(Listing):
+class Conversations(ListDialog[ConversationListing]):
     """During a search, each conversation has a second row: the text that matches."""
 
-    def _excerpts(self) -> list[str]:
-        listed = self.dialog.session.conversations
-        excerpts = [found.excerpt for found in listed.conversations] if listed else []
-        return excerpts if any(excerpts) and len(excerpts) == self.dialog.count() else []
-
-    def natural_height(self, width: int) -> int:
-        height = super().natural_height(width)
-        return 2 * max(1, min(height, (self.app.size.height - 10) // 2)) if self._excerpts() else height
-
-    def draw(self, width: int, height: int) -> list[Row]:
-        if not (excerpts := self._excerpts()):
-            return super().draw(width, height)
-        words = "|".join(map(re.escape, self.dialog.field.text.split())) or "$"
-        rows = []
-        for row in super().draw(width, max(1, height // 2)):
-            target = row[0].target
-            pieces = re.split(f"({words})", excerpts[int(target or 0)], flags=re.IGNORECASE)
-            highlighted = (
-                Fragment(text, "warning strong" if n % 2 else "muted") for n, text in enumerate(pieces)
-            )
-            rows += [row, fit([Fragment("     ", target=target), *highlighted], width - 1)]
-        return rows
-
-
-class Conversations(Picker):
-    KEY_SCOPES = ("history", *Picker.KEY_SCOPES)
+    KEY_SCOPES = ("history", *ListDialog.KEY_SCOPES)
 
     def __init__(self, session: Session) -> None:
-        super().__init__(
-            session, "Conversations", lambda _: self._items, "Search titles and messages", "Looking…"
-        )
-        self.listing = Matches(self)
-        self._listed: tuple[ConversationListing, ...] = ()
-        self._items: list[PickerItem] = []
-        session.conversations = None
-        session.send(ListConversations())
+        super().__init__(session, "Conversations", "Search titles and messages")
+        self.empty = "Looking…"
+        session.request(ListConversations(), ConversationsListed)
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
-        return [(label("send"), "resume"), *((label(name), name) for name in ("rename", "export", "delete"))]
+        return [("send", "resume"), *((name, name) for name in ("rename", "export", "delete"))]
 
-    def sync(self) -> None:
-        listed = self.session.conversations
-        if listed:
+    def items(self) -> Sequence[ConversationListing]:
+        if listed := self.session.latest(ConversationsListed):
             self.empty = "Nothing matches." if listed.query else "There are no saved conversations yet."
-        if listed and listed.conversations is not self._listed:
-            self._listed = listed.conversations
-            self._items = [self._item(conversation) for conversation in self._listed]
-        super().sync()
+        return listed.conversations if listed else ()
 
-    def _item(self, conversation: ConversationListing) -> PickerItem:
-        resume = partial(self.session.send, Open(conversation=conversation.id))
-        tag = "open now" if conversation.id == self.session.conversation else _age(conversation.updated)
-        return PickerItem(conversation.title or "(untitled)", Path(conversation.bot).stem, resume, tag)
+    def item_height(self) -> int:
+        return 1 + any(item.excerpt for item in self.items())
+
+    def item_rows(self, item: ConversationListing, style: str, width: int) -> list[Row]:
+        age = "open now" if item.id == self.session.conversation else _age(item.updated)
+        tag = Fragment(f"  {Path(item.bot).stem} · {age} ", "muted")
+        words = "|".join(map(re.escape, self.field.text.split())) or "$"
+        pieces = re.split(f"({words})", f"  {item.excerpt}", flags=re.IGNORECASE)
+        excerpt = (Fragment(text, "warning strong" if n % 2 else "muted") for n, text in enumerate(pieces))
+        rows = [spread([Fragment(item.title or "(untitled)", style)], [tag], width), fit(excerpt, width - 1)]
+        return rows[: self.item_height()]
+
+    def action_send(self) -> None:
+        if selected := self.current():
+            self.close()
+            self.session.send(Open(conversation=selected.id))
 
     def on_text_area_changed(self) -> None:
+        self._index = 0
         self.session.send(ListConversations(self.field.text))
 
     def _change(self, command: Command) -> None:
@@ -85,8 +72,7 @@ class Conversations(Picker):
         self.session.send(ListConversations(self.field.text))
 
     def action_rename(self) -> None:
-        if self._listed:
-            selected = self._listed[self.position()]
+        if selected := self.current():
 
             def rename(title: str) -> str | None:
                 if not title.strip():
@@ -97,12 +83,11 @@ class Conversations(Picker):
             self.app.push_screen(TextDialog(self.session, "Rename", "The new title:", selected.title, rename))
 
     def action_export(self) -> None:
-        if self._listed:
-            export(self.app, self.session, self._listed[self.position()].id)
+        if selected := self.current():
+            export(self.app, self.session, selected.id)
 
     def action_delete(self) -> None:
-        if self._listed:
-            selected = self._listed[self.position()]
+        if selected := self.current():
             delete = PickerItem(
                 "Delete it", "with all its branches, for good", partial(self._change, Delete(selected.id))
             )

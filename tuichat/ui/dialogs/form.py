@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 
-from textual.app import App
 from textual.containers import Horizontal, VerticalScroll
 from textual.widget import Widget
 
@@ -10,7 +9,7 @@ from tuichat.kernel.messages import Configure, Form, FormAnswered, FormField, Ke
 from tuichat.language.events import Event
 from tuichat.language.generation import MAX_TOKENS, Sampling
 from tuichat.terminal import printable
-from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.dialogs.base import Commands, Dialog
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, rule, shortened
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
@@ -59,7 +58,7 @@ class FormDialog(Dialog):
         ]
         self._entries = [*self._parameters, *self._options]
         self._list = VerticalScroll(*self._rows(), can_focus=False)
-        self._is_waiting = False
+        self.is_waiting = False
 
     def _rows(self) -> list[Widget]:
         heading = Caption(lambda width: [rule("for holes that set none", width)])
@@ -79,10 +78,9 @@ class FormDialog(Dialog):
 
     def _wanted_rows(self, width: int) -> list[Row]:
         wanted = self.focused.field.wanted if isinstance(self.focused, FormInput) else ""
-        return [BLANK, fit([Fragment(f"   {wanted}", "muted")], width)]
+        return [BLANK, fit([Fragment(f"  {wanted}", "muted")], width)]
 
     def on_mount(self) -> None:
-        self.session.listeners.append(self._hear)
         self.on_resize()
 
     def first_focus(self) -> Widget:
@@ -91,10 +89,6 @@ class FormDialog(Dialog):
         entry.select_all()
         return entry
 
-    def on_unmount(self) -> None:
-        if self._hear in self.session.listeners:
-            self.session.listeners.remove(self._hear)
-
     def on_resize(self) -> None:
         self._list.styles.max_height = max(1, self.app.size.height - _AROUND)
 
@@ -102,10 +96,9 @@ class FormDialog(Dialog):
         self.sync()
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
-        if self._is_waiting:
-            return [("…", "waiting for the bot")]
-        return [(label("previous") + label("next"), "select"), (label("send"), "apply")]
+        if self.is_waiting:
+            return [("", "Waiting for the bot…")]
+        return [("previous next", "select"), ("send", "apply")]
 
     def _move(self, by: int) -> None:
         index = self._entries.index(self.focused) if isinstance(self.focused, FormInput) else 0
@@ -133,20 +126,10 @@ class FormDialog(Dialog):
         self._move(-1)
         return True
 
-    def action_newline(self) -> None:
-        if isinstance(self.focused, FormInput):
-            self.focused.type("\n")
-
     def action_send(self) -> None:
-        if not self._is_waiting:
-            self._is_waiting = True
+        if not self.is_waiting:
+            self.is_waiting = True
             self.session.send(Configure(_changes(self._parameters), _changes(self._options)))
-
-    def _hear(self, event: Event) -> None:
-        if isinstance(event, FormAnswered | KernelDied) and self._is_waiting:
-            self._is_waiting = False
-            if event == FormAnswered():
-                self.close()
 
 
 def _changes(entries: list[FormInput]) -> dict[str, str]:
@@ -159,26 +142,31 @@ def _text(option: object) -> str:
     return "" if option is None else str(option)
 
 
-class Configuring:
-    def __init__(self, app: App[None], session: Session) -> None:
-        self.app = app
-        self.session = session
-        self._form: Form | None = None
-        session.listeners.append(self._hear)
+class Configuring(Commands):
+    """Opens the form when asked, and when the bot lacks a parameter."""
+
+    def _open_form(self) -> FormDialog | None:
+        return next((screen for screen in self.app.screen_stack if isinstance(screen, FormDialog)), None)
 
     def action_settings(self) -> None:
-        if self._form is None:
+        if not (form := self.session.latest(Form)):
             self.session.flash("The bot is still loading.")
-        elif not any(isinstance(screen, FormDialog) for screen in self.app.screen_stack):
-            self.app.push_screen(FormDialog(self.session, self._form))
+        elif not self._open_form():
+            self.app.push_screen(FormDialog(self.session, form))
 
-    def _hear(self, event: Event) -> None:
-        if isinstance(event, Form):
-            self._form = event
-            if event.is_needed:
-                self.session.flashed = None  # the chat has the reason, and the footer is for the form's keys
-                self.action_settings()
-        elif isinstance(event, FormAnswered):
+    def hear(self, event: Event) -> None:
+        if isinstance(event, Form) and event.is_needed:
+            self.session.flashed = None  # the chat has the reason, and the footer is for the form's keys
+            self.action_settings()
+        if isinstance(event, FormAnswered):
             self.session.flash(
                 event.error or "The settings are applied.", "error" if event.error else "success"
             )
+        if (
+            isinstance(event, FormAnswered | KernelDied)
+            and (dialog := self._open_form())
+            and dialog.is_waiting
+        ):
+            dialog.is_waiting = False
+            if event == FormAnswered():
+                dialog.close()

@@ -10,14 +10,13 @@ from tuichat.ui.commands.copying import copy
 from tuichat.ui.dialogs.base import Dialog
 from tuichat.ui.layout import tokens as look
 from tuichat.ui.layout.options import Odds, option_odds, option_rows
-from tuichat.ui.layout.rows import Fragment, Row, hang, rule, spread, width_of, wrap_text
+from tuichat.ui.layout.rows import Row, rule, spread, width_of, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import TracedHole
 from tuichat.ui.widgets.blocks import Sheet
 from tuichat.ui.widgets.lines import Caption
 
-_MARGIN = [Fragment(" ")]
 _SHARES = "shares among the tokens that begin an option, before temperature"
 
 
@@ -42,16 +41,15 @@ class InspectorDialog(Dialog):
         self.prompt.window.anchor = None
         self._set_hole, self._go_to_line = set_hole, go_to_line
         self._asked = False
-        session.inspected = None
+        self.delegates = dict.fromkeys(("page_up", "page_down"), self.prompt)
+        self.delegates |= dict.fromkeys(("line_up", "line_down"), self.options)
 
     def parts(self) -> list[Widget]:
         return [
-            Caption(lambda width: hang(_MARGIN, look.fact_rows(self.hole, width - 2))),
-            Caption(
-                lambda width: hang(_MARGIN, [rule("the prompt, exactly as the model got it", width - 2)])
-            ),
+            Caption(lambda width: look.fact_rows(self.hole, width)),
+            Caption(lambda width: [rule("the prompt, exactly as the model got it", width)]),
             self.prompt,
-            Caption(lambda width: hang(_MARGIN, [rule(_SHARES, width - 2)]) if self.odds else []),
+            Caption(lambda width: [rule(_SHARES, width)] if self.odds else []),
             self.options,
             Caption(self._value_heading),
             self.value,
@@ -59,18 +57,17 @@ class InspectorDialog(Dialog):
         ]
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
         moves = [
-            (label("previous_token") + label("next_token"), "token"),
-            (label("next_doubt"), "next doubt"),
+            ("previous_token next_token", "token"),
+            ("next_doubt", "next doubt"),
         ]
         return [
             *(moves if self.tokens else ()),
-            (label("set_hole"), "set"),
-            (label("go_to_line"), "line"),
-            *([(label("line_down"), "more options")] if len(self.odds) > self.options.size.height else ()),
-            (label("page_up"), "prompt"),
-            (label("copy_prompt"), "copy it"),
+            ("set_hole", "set"),
+            ("go_to_line", "line"),
+            *([("line_down", "more options")] if len(self.odds) > self.options.size.height else ()),
+            ("page_up", "prompt"),
+            ("copy_prompt", "copy it"),
         ]
 
     def on_mount(self) -> None:
@@ -90,8 +87,8 @@ class InspectorDialog(Dialog):
     def sync(self) -> None:
         if self.hole.end and not self._asked:
             self._asked = True
-            self.session.send(Inspect(self.hole.start.hole))
-        answer = self.session.inspected
+            self.session.request(Inspect(self.hole.start.hole), Inspected)
+        answer = self.session.latest(Inspected)
         if not self.found:
             self.found = answer if answer and answer.hole == self.hole.start.hole else None
             self.prompt.renew()
@@ -122,9 +119,9 @@ class InspectorDialog(Dialog):
 
     def _value_heading(self, width: int) -> list[Row]:
         if not self.tokens:
-            return hang(_MARGIN, [rule("its value", width - 2)])
-        heading = rule(f"token {self.index + 1} of {len(self.tokens)}", width - 4 - width_of(look.LEGEND))
-        return hang(_MARGIN, [spread(heading, look.LEGEND, width - 2)])
+            return [rule("its value", width)]
+        heading = rule(f"token {self.index + 1} of {len(self.tokens)}", width - 2 - width_of(look.LEGEND))
+        return [spread(heading, look.LEGEND, width)]
 
     def _value_rows(self, width: int) -> list[Row]:
         if self.tokens:
@@ -136,10 +133,10 @@ class InspectorDialog(Dialog):
     def _odds_rows(self, width: int) -> list[Row]:
         if not self.tokens:
             return []
-        rows = look.alternative_rows(self.tokens[self.index], width - 2)
+        rows = look.alternative_rows(self.tokens[self.index], width)
         tallest = max(len(token.alternatives) for token in self.tokens) + 1  # so that nothing jumps
         rows += [()] * (tallest - len(rows))
-        return hang(_MARGIN, [rule("the model's own odds, before mask and temperature", width - 2), *rows])
+        return [rule("the model's own odds, before mask and temperature", width), *rows]
 
     def action_previous_token(self) -> None:
         self.value.step(-1)
@@ -159,18 +156,6 @@ class InspectorDialog(Dialog):
             self.value.select(str(next((index for index in doubts if index > self.index), doubts[0])))
         else:
             self.session.flash("The model doubted no token, and the mask overruled none.")
-
-    def action_line_up(self) -> None:
-        self.options.action_line_up()
-
-    def action_line_down(self) -> None:
-        self.options.action_line_down()
-
-    def action_page_up(self) -> None:
-        self.prompt.action_page_up()
-
-    def action_page_down(self) -> None:
-        self.prompt.action_page_down()
 
     def action_copy_prompt(self) -> None:
         copy(self.app, self.session, self.found.prompt if self.found else "", "the prompt")

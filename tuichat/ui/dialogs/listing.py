@@ -1,42 +1,54 @@
-"""A dialog with a search field and a list, in which one row is selected."""
+"""A dialog with a list, in which one item is selected, and perhaps a search field."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 from textual import events
+from textual.widget import Widget
 
 from tuichat.ui.dialogs.base import Dialog
-from tuichat.ui.layout.rows import Row
+from tuichat.ui.layout.rows import Fragment, Row, hang, wrap_text
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.lines import Lines
 from tuichat.ui.widgets.text_box import Field
 
+T = TypeVar("T")
 _TALLEST = 14  # rows
+_INDENT = 3  # cells, for the sign of the selected item
 
 
-class Listing(Lines):
-    def __init__(self, dialog: "ListDialog") -> None:
+class Listing(Lines, Generic[T]):
+    def __init__(self, dialog: "ListDialog[T]") -> None:
         super().__init__()
         self.dialog = dialog
         self.page = 0  # how many items are in sight
         self._top = 0
 
     def natural_height(self, width: int) -> int:
-        return max(1, min(self.dialog.count(), _TALLEST, self.app.size.height - 10))
+        each = self.dialog.item_height()
+        return each * max(1, min(len(self.dialog.items()), _TALLEST, (self.app.size.height - 10) // each))
 
     def draw(self, width: int, height: int) -> list[Row]:
-        count, selected = self.dialog.count(), self.dialog.position()
-        if not count:
-            return self.dialog.empty_rows(width)
-        self.page = height
-        self._top = max(min(self._top, selected, count - height), selected - height + 1, 0)
-        row = self.dialog.row_maker(width)
-        return [row(index, index == selected) for index in range(self._top, min(count, self._top + height))]
+        items, selected = self.dialog.items(), self.dialog.position()
+        if not items:
+            return hang([Fragment(" " * _INDENT)], self.dialog.empty_rows(width - _INDENT))
+        page = self.page = max(1, height // self.dialog.item_height())
+        self._top = max(min(self._top, selected, len(items) - page), selected - page + 1, 0)
+        rows = []
+        for index, item in enumerate(items[self._top : self._top + page], self._top):
+            own = self.dialog.item_rows(item, "accent strong" * (index == selected), width - _INDENT)
+            indent = Fragment(" " * _INDENT, "accent", str(index))
+            first, *more = hang([indent._replace(text=" ▸ ") if index == selected else indent], own, [indent])
+            rows += [
+                tuple(p._replace(style=f"{p.style} tab") for p in first) if index == selected else first,
+                *more,
+            ]
+        return rows
 
     def on_click(self, click: events.Click) -> None:
         if target := self.target_at(click):
             self.dialog.move(int(target) - self.dialog.position())
-            if click.chain >= self.dialog.CLICKS_TO_SEND:
-                self.dialog.action_send()
+            self.dialog.clicked(click.chain)
 
     def on_mouse_scroll_up(self) -> None:
         self.dialog.move(-1)
@@ -45,33 +57,46 @@ class Listing(Lines):
         self.dialog.move(1)
 
 
-class ListDialog(Dialog):
-    CLICKS_TO_SEND = 1
+class ListDialog(Dialog, Generic[T]):
+    empty = "Nothing matches."
 
-    def __init__(self, session: Session, title: str, placeholder: str) -> None:
+    def __init__(self, session: Session, title: str, placeholder: str = "") -> None:
         super().__init__(session, title)
         self.field = Field(placeholder)
         self.listing = Listing(self)
         self._index = 0
 
-    def count(self) -> int:
+    def items(self) -> Sequence[T]:
         raise NotImplementedError
 
-    def position(self) -> int:
-        raise NotImplementedError
-
-    def row_maker(self, width: int) -> Callable[[int, bool], Row]:
-        """Makes a row from its index, which is its target, and whether it is selected."""
-        raise NotImplementedError
-
-    def empty_rows(self, width: int) -> list[Row]:
+    def item_rows(self, item: T, style: str, width: int) -> list[Row]:
+        """`style` is for its name, which stands out while it is selected."""
         raise NotImplementedError
 
     def action_send(self) -> None:
         raise NotImplementedError
 
+    def clicked(self, times: int) -> None:
+        self.action_send()
+
+    def parts(self) -> list[Widget]:
+        return [self.field, self.listing] if self.field.placeholder else [self.listing]
+
+    def item_height(self) -> int:
+        return 1
+
+    def empty_rows(self, width: int) -> list[Row]:
+        return wrap_text(self.empty, width, "muted")
+
+    def position(self) -> int:
+        last = len(self.items()) - 1  # first, since new items may move the selection
+        return max(0, min(self._index, last))
+
+    def current(self) -> T | None:
+        return items[self.position()] if (items := self.items()) else None
+
     def move(self, by: int) -> None:
-        self._index = max(0, min(self.position() + by, self.count() - 1))
+        self._index = max(0, self.position() + by)
         self.sync()
 
     def on_text_area_changed(self) -> None:
@@ -98,5 +123,5 @@ class ListDialog(Dialog):
     def _jump(self, direction: int) -> bool:
         """While there is a search, Home and End move its cursor."""
         if not self.field.text:
-            self.move(direction * self.count())
+            self.move(direction * len(self.items()))
         return not self.field.text

@@ -3,20 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from textual import events
 from textual.widget import Widget
 
 from tuichat.kernel.messages import OfferPin, Pin, PinOffered
-from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.dialogs.listing import ListDialog
 from tuichat.ui.dialogs.text import TextDialog
-from tuichat.ui.layout.cases import contents
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, hang, spread, wrap_text
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, spread, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
-from tuichat.ui.widgets.lines import Caption, Lines
+from tuichat.ui.widgets.lines import Caption
 
 _SHORT = 40  # characters. A longer value is prose, which any edit of the prompt would change
-_AROUND = 12  # rows of the screen that the list cannot have
 
 
 @dataclass
@@ -42,99 +39,60 @@ def expectations(offer: PinOffered) -> list[Expectation]:
     return [*holes, calls, *replies]
 
 
-class Checklist(Lines):
-    def __init__(self, dialog: "PinDialog") -> None:
-        super().__init__()
-        self.dialog = dialog
-
-    def natural_height(self, width: int) -> int:
-        return max(1, min(len(self.dialog.items()), self.app.size.height - _AROUND))
-
-    def draw(self, width: int, height: int) -> list[Row]:
-        items, selected = self.dialog.items(), self.dialog.index
-        top = max(0, selected - height + 1)
-        shown = enumerate(items[top : top + height], top)
-        return [_row(item, str(index), index == selected, width) for index, item in shown]
-
-    def on_click(self, click: events.Click) -> None:
-        if target := self.target_at(click):
-            self.dialog.index = int(target)
-            self.dialog.action_tick()
-            self.sync()
-
-
-def _row(item: Expectation, target: str, selected: bool, width: int) -> Row:
-    left = (
-        Fragment(" ▸ " if selected else "   ", "accent", target),
-        Fragment("[x] ", "success strong") if item.is_ticked else Fragment("[ ] ", "muted"),
-        Fragment(item.label, "accent strong" if selected else "strong"),
-        Fragment(f" {'= ' * (item.kind == 'hole')}{item.value or '…'}", "" if item.is_ticked else "muted"),
-    )
-    row = spread(left, [Fragment("  set by hand " if item.by_hand else " ", "muted")], width)
-    return tuple(piece._replace(style=f"{piece.style} tab") for piece in row) if selected else row
-
-
-class PinDialog(Dialog):
-    KEY_SCOPES = ("pin", *Dialog.KEY_SCOPES)
+class PinDialog(ListDialog[Expectation]):
+    KEY_SCOPES = ("pin", *ListDialog.KEY_SCOPES)
+    empty = "Waiting for the bot…"
 
     def __init__(self, session: Session, turn: str) -> None:
         super().__init__(session, "Pin this turn as a case")
-        self.index = 0
         self._turn = turn
+        self._offer: PinOffered | None = None
         self._items: list[Expectation] = []
-        session.pin_offer = None
-        session.send(OfferPin(turn))
-
-    @property
-    def _offer(self) -> PinOffered | None:
-        offer = self.session.pin_offer
-        return offer if offer and offer.turn == self._turn else None
+        session.request(OfferPin(turn), PinOffered)
 
     def items(self) -> list[Expectation]:
-        if not self._items and self._offer:
-            self._items = expectations(self._offer)
+        if not self._offer and (offer := self.session.latest(PinOffered)) and offer.turn == self._turn:
+            self._offer, self._items = offer, expectations(offer)
         return self._items
 
+    def item_rows(self, item: Expectation, style: str, width: int) -> list[Row]:
+        left = (
+            Fragment("[x] ", "success strong") if item.is_ticked else Fragment("[ ] ", "muted"),
+            Fragment(item.label, style or "strong"),
+            Fragment(
+                f" {'= ' * (item.kind == 'hole')}{item.value or '…'}", "" if item.is_ticked else "muted"
+            ),
+        )
+        return [spread(left, [Fragment("  set by hand " if item.by_hand else " ", "muted")], width)]
+
     def parts(self) -> list[Widget]:
-        return [Caption(self._about_rows), Checklist(self)]
+        return [Caption(self._about_rows), self.listing]
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
-        return [
-            (label("previous") + label("next"), "select"),
-            (label("tick"), "tick"),
-            (label("send"), "pin"),
-        ]
+        return [("previous next", "select"), ("tick", "tick"), ("send", "pin")]
 
     def _about_rows(self, width: int) -> list[Row]:
-        if not (offer := self._offer):
-            return [(Fragment(" Waiting for the bot…", "muted"),)]
-        saved = contents(offer.messages, offer.results)
-        about = wrap_text(f"Saves {saved} in {offer.path}", width - 2, "muted")
-        return hang([Fragment(" ")], [*about, BLANK, (Fragment("What must hold?"),)])
+        if not (self.items() and self._offer):
+            return []
+        return [*wrap_text(self._offer.about, width, "muted"), BLANK, (Fragment("What must hold?"),)]
 
-    def action_previous(self) -> None:
-        self.index = max(self.index - 1, 0)
-
-    def action_next(self) -> None:
-        self.index = max(0, min(self.index + 1, len(self.items()) - 1))
+    def clicked(self, times: int) -> None:
+        self.action_tick()
+        self.sync()
 
     def action_tick(self) -> None:
-        if not self._offer:
+        if not ((item := self.current()) and self._offer):
             return
-        item, reply = self.items()[self.index], self._offer.reply
         if item.kind == "contains" and not item.is_ticked:
-            about = "The words that the reply must contain:"
-            self.app.push_screen(
-                TextDialog(self.session, "The reply contains", about, item.value or reply, self._contain)
-            )
+            about, words = "The words that the reply must contain:", item.value or self._offer.reply
+            self.app.push_screen(TextDialog(self.session, "The reply contains", about, words, self._contain))
         else:
             self._set(item, not item.is_ticked)
 
     def _contain(self, text: str) -> str | None:
         if not text.strip():
             return "Write some words, or close this box."
-        item = self._items[self.index]
+        item = self._items[self.position()]
         item.value = text.strip()
         self._set(item, True)
         return None
@@ -147,7 +105,7 @@ class PinDialog(Dialog):
         item.is_ticked = is_ticked
 
     def action_send(self) -> None:
-        if not self._offer:
+        if not self.items():
             return
         ticked = [item for item in self.items() if item.is_ticked]
         kinds = {item.kind: item.value for item in ticked}

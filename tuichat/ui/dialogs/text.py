@@ -6,7 +6,7 @@ from textual.widget import Widget
 
 from tuichat.terminal import printable
 from tuichat.ui.dialogs.base import Dialog
-from tuichat.ui.layout.rows import Fragment, Row, hang, wrap_text
+from tuichat.ui.layout.rows import Row, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import Sheet
@@ -26,19 +26,13 @@ class TextDialog(Dialog):
         self._take = take
 
     def parts(self) -> list[Widget]:
-        return [
-            Caption(lambda width: hang([Fragment(" ")], wrap_text(self._about, width - 2, "muted"))),
-            self.box,
-        ]
+        return [Caption(lambda width: wrap_text(self._about, width, "muted")), self.box]
 
     def on_mount(self) -> None:
         self.box.select_all()
 
     def hints(self) -> list[Hint]:
-        return [(self.session.keys.label("send"), "done"), (self.session.keys.label("newline"), "new line")]
-
-    def action_newline(self) -> None:
-        self.box.type("\n")
+        return [("send", "done"), ("newline", "new line")]
 
     def action_send(self) -> None:
         if reason := self._take(self.box.text):
@@ -57,8 +51,7 @@ class ReaderDialog(Dialog):
         return [self.sheet]
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
-        return [(f"{label('previous')}{label('next')} {label('page_up')} {label('page_down')}", "scroll")]
+        return [("previous next", "scroll"), ("page_down", "next page")]
 
     def action_help(self) -> None:
         self.close()

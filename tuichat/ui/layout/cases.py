@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tuichat.kernel.messages import CaseChecked, CaseStatus
+from tuichat.kernel.messages import CaseChecked, CaseStatus, counted
 from tuichat.ui.layout.rows import Fragment, Row, fit, hang, note_rows, shortened, wrap_text
 from tuichat.ui.state.cases import CaseEntry, Cases
 
@@ -16,15 +16,6 @@ _SIGNS: dict[CaseStatus, tuple[str, str]] = {
 _STATUS = 11  # columns
 _LABEL = 9
 _LONGEST_MESSAGE = 1000  # characters shown
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def contents(messages: int, results: int) -> str:
-    """What a case keeps of a chat."""
-    return counted(messages, "message") + (f" and {counted(results, 'tool result')}" if results else "")
 
 
 def tally(cases: Cases) -> Fragment | None:
@@ -55,29 +46,21 @@ def status_words(entry: CaseEntry) -> str:
     return f"{entry.result.status} {'fail' if entry.fails else 'pass'}"
 
 
-def case_row(entry: CaseEntry, target: str, selected: bool, width: int) -> Row:
+def case_row(entry: CaseEntry, name_style: str, width: int) -> Row:
     result = entry.result
     sign, style = _SIGNS[result.status] if result else ("·", "muted")
     status = Fragment(
         f"{sign} {result.status if result else 'not run'}", style if entry.is_current else "faint"
     )
-    said = Fragment(
-        entry.case.messages[-1] if entry.case.messages else "(no message)", "accent strong" * selected
-    )
-    room = width - _STATUS - 4
+    said = Fragment(entry.case.messages[-1] if entry.case.messages else "(no message)", name_style)
+    room = width - _STATUS - 1
     left = room * 9 // 20
     text = (
         (*fit([said], left), *fit([Fragment(f"  {why}", "muted")], room - left))
         if (why := _why(entry))
         else fit([said], room)
     )
-    row = (
-        Fragment(" ▸ " if selected else "   ", "accent", target),
-        *fit([status], _STATUS),
-        *text,
-        Fragment(" "),
-    )
-    return tuple(piece._replace(style=f"{piece.style} tab") for piece in row) if selected else row
+    return (*fit([status], _STATUS), *text, Fragment(" "))
 
 
 def _why(entry: CaseEntry) -> str:

@@ -3,33 +3,30 @@
 from collections.abc import Iterable
 
 from tuichat.language.events import Progress
+from tuichat.ui.keys import Keymap
 from tuichat.ui.layout.rows import Fragment, Row, bar, spread, width_of
 from tuichat.ui.state.status import Status
 
-Hint = tuple[str, str]  # a key's label, and what it does
+Hint = tuple[str, str]  # the names of actions, separated by spaces, and what their keys do
 
 
-def hint_row(hints: Iterable[Hint], width: int) -> Row:
-    """As many of the hints as fit."""
+def hint_row(keys: Keymap, hints: Iterable[Hint], width: int) -> Row:
+    """As many of the hints as fit, but for those whose actions have no key."""
     row: Row = ()
-    for key, meaning in hints:
-        longer = (
-            *row,
-            Fragment("   " if row else ""),
-            Fragment(key, "key"),
-            Fragment(f" {meaning}", "muted"),
-        )
-        if key and width_of(longer) <= width:
+    for actions, meaning in hints:
+        label = "".join(map(keys.label, actions.split()))
+        longer = (*row, Fragment("   " * bool(row)), Fragment(label, "key"), Fragment(f" {meaning}", "muted"))
+        if (label or not actions) and width_of(longer) <= width:
             row = longer
     return row
 
 
-def status_row(status: Status, help_key: str, width: int, cases: Fragment | None = None) -> Row:
+def status_row(status: Status, keys: Keymap, width: int, cases: Fragment | None = None) -> Row:
     """The tally of the `cases` keeps its place at the right. Where room is short, the engine's name goes."""
     if status.progress:
         return spread([Fragment(status.progress.text, "accent")], _progress(status.progress), width)
     tally = (Fragment(" "), cases) if cases else ()
-    right = (*tally, Fragment("   " * bool(cases)), *hint_row([(help_key, "help")], width))
+    right = (*tally, Fragment("   " * bool(cases)), *hint_row(keys, [("help", "help")], width))
     if not status.model:
         state = Fragment("✗ no model", "error") if status.model_failed else Fragment("starting…", "muted")
         return spread([state], right, width)

@@ -45,6 +45,8 @@ def fact_rows(hole: TracedHole, width: int) -> list[Row]:
 def override_text(override: Override) -> str:
     wanted = repr(override.wanted) if override.wanted else "to end"
     place = f"after {override.after!r}" if override.after else "at the start"
+    if override.kept is None:
+        return f"the model wanted {wanted} {place}"
     kept = f"{override.kept:.1%}" if override.kept >= 0.001 else "under 0.1%"
     return f"the model wanted {wanted} {place}; the mask kept {kept}"
 

@@ -21,19 +21,20 @@ class Viewport:
     def __init__(self, lay_out: Callable[[Block, int], list[Row]]) -> None:
         self.blocks: Sequence[Block] = ()
         self.width = self.height = 0
+        self.look: object = None  # when it changes, every block is laid out again
         self.anchor: Place | None = None
         self._lay_out = lay_out
-        self._laid_out: OrderedDict[Block, tuple[int, int, list[Row]]] = OrderedDict()
+        self._laid_out: OrderedDict[Block, tuple[int, int, object, list[Row]]] = OrderedDict()
 
     def rows_of(self, index: int) -> list[Row]:
         block = self.blocks[index]
         known = self._laid_out.pop(block, None)
-        if not known or known[:2] != (block.revision, self.width):
-            known = (block.revision, self.width, self._lay_out(block, self.width))
+        if not known or known[:3] != (block.revision, self.width, self.look):
+            known = (block.revision, self.width, self.look, self._lay_out(block, self.width))
         self._laid_out[block] = known
         if len(self._laid_out) > _KEPT:
             self._laid_out.popitem(last=False)
-        return known[2]
+        return known[3]
 
     @property
     def top(self) -> Place:

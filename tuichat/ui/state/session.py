@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TypeVar, cast
 
 from tuichat.kernel import messages
+from tuichat.kernel.client import KernelClient
 from tuichat.kernel.messages import Command, Launch
 from tuichat.language import events
 from tuichat.language.events import Event, Verdict
@@ -13,18 +14,10 @@ from tuichat.language.generation import ModelInfo
 from tuichat.ui.keys import Keymap
 from tuichat.ui.state.cases import Cases
 from tuichat.ui.state.status import Status
-from tuichat.ui.state.timeline import Note, Timeline, TurnBlock
+from tuichat.ui.state.timeline import Authors, Note, Timeline, TurnBlock
 
-
-class Client(Protocol):
-    async def start(self) -> None: ...
-
-    def send(self, command: Command) -> None: ...
-
-    async def close(self) -> None: ...
-
-
-ClientFactory = Callable[[Launch, Callable[[Event], None]], Client]
+ClientFactory = Callable[[Launch, Callable[[Event], None]], KernelClient]
+E = TypeVar("E", bound=Event)
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,7 @@ class Session:
         self.client = connect(launch, self.receive)
         self.listeners: list[Callable[[Event], None]] = []
         self.timeline = Timeline()
+        self.authors = Authors()
         self.status = Status()
         self.cases = Cases()
         self.bot = Path(launch.bot)
@@ -58,11 +52,7 @@ class Session:
         self.running_line: int | None = None
         self.problem: Problem | None = None
         self.flashed: Note | None = None
-        self.inspected: messages.Inspected | None = None
-        self.names: tuple[messages.PublicName, ...] = ()
-        self.models: messages.ModelsListed | None = None
-        self.conversations: messages.ConversationsListed | None = None
-        self.pin_offer: messages.PinOffered | None = None
+        self._latest: dict[type[Event], Event] = {}
         self._fresh_notes: list[Note] = []  # about the running command, so they survive its `Rebuilt`
 
     @property
@@ -74,6 +64,14 @@ class Session:
             self.waiting.append(command.message)
         self.client.send(command)
         self.changed()
+
+    def latest(self, kind: type[E]) -> E | None:
+        return cast("E | None", self._latest.get(kind))
+
+    def request(self, command: Command, answer: type[Event]) -> None:
+        """Sends a command, and forgets the last answer of its kind."""
+        self._latest.pop(answer, None)
+        self.send(command)
 
     def answer(self, verdict: Verdict) -> None:
         self.send(messages.Answer(self.questions.pop(0).question, verdict))
@@ -103,7 +101,8 @@ class Session:
             self.cases.apply(event)
             self._follow_work(event)
             self._follow_script(event)
-            self._keep_answer(event)
+            self._latest[type(event)] = event
+            self.authors.apply(event)
             self._report(event)
             for listener in self.listeners:
                 listener(event)
@@ -158,19 +157,6 @@ class Session:
         failed = next((call for call in calls if call.end and call.end.error == error), None)
         return failed.raised_in(self.bot.name) if failed else None
 
-    def _keep_answer(self, event: Event) -> None:
-        match event:
-            case messages.Inspected():
-                self.inspected = event
-            case messages.NamesListed(names):
-                self.names = names
-            case messages.ModelsListed():
-                self.models = event
-            case messages.ConversationsListed():
-                self.conversations = event
-            case messages.PinOffered():
-                self.pin_offer = event
-
     def _report(self, event: Event) -> None:
         match event:
             case events.Notice(text, warning):
@@ -191,8 +177,8 @@ class Session:
                 self.note(_why_this_model(info), "warning" if info.gpu_unused else "note")
             case messages.ScriptLoaded(reloaded=True):
                 self.flash(f"Reloaded {self.bot.name}.", "success")
-            case messages.Exported(path):
-                self.flash(f"Exported to {path}.", "success")
+            case messages.Done(text):
+                self.note(text, "success")
 
     def _just_failed_with(self, error: str) -> bool:
         last = self.timeline.chat[-1] if self.timeline.chat else None

@@ -27,6 +27,10 @@ class BlockView(Lines):
     def lay_out(self, block: Block, width: int) -> list[Row]:
         raise NotImplementedError
 
+    def look(self) -> object:
+        """Whatever else the rows of every block depend on."""
+        return None
+
     def highlighted(self) -> str | None:
         return self.selected if self.screen.focused is self else None
 
@@ -43,6 +47,7 @@ class BlockView(Lines):
     def _fitted(self, width: int, height: int) -> Viewport:
         window = self.window
         window.blocks, window.width, window.height = self.blocks(), max(width - _MARGINS, 8), height
+        window.look = self.look()
         return window
 
     def targets(self) -> Iterator[tuple[int, str]]:

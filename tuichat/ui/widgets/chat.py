@@ -3,24 +3,25 @@
 from collections.abc import Callable, Sequence
 
 from textual.app import ComposeResult
-from textual.widget import Widget
 
 from tuichat.kernel.messages import CaseOpened, KernelDied, Opened, Redo, Rerun, SwitchBranch
-from tuichat.language.attachments import split_files
+from tuichat.language.attachments import refusal, split_files
 from tuichat.language.events import Event, Rebuilt, TurnStarted
 from tuichat.ui.commands import copying
 from tuichat.ui.dialogs.pin import PinDialog
 from tuichat.ui.layout.chat import turn_rows
 from tuichat.ui.layout.help import welcome_rows
 from tuichat.ui.layout.markdown import MarkdownStream
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, note_rows
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, note_rows, sign
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
-from tuichat.ui.state.timeline import Authors, Block, Note, TurnBlock
+from tuichat.ui.state.timeline import Block, Note, TurnBlock
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.composer import Composer
 from tuichat.ui.widgets.lines import Caption
 from tuichat.ui.widgets.panes import Pane
+
+_MOST_PATHS = 100  # offered; more than any line has room for
 
 
 class ChatView(BlockView, can_focus=True):
@@ -29,15 +30,9 @@ class ChatView(BlockView, can_focus=True):
         self.session = session
         self._description = description
         self._stream = MarkdownStream()
-        self._authors = Authors()
-        session.listeners.append(self._note_authors)
 
-    def _note_authors(self, event: Event) -> None:
-        differed = self._authors.differ
-        self._authors.apply(event)
-        if self._authors.differ != differed:
-            for block in self.blocks():
-                block.touch()
+    def look(self) -> bool:
+        return self.session.authors.differ
 
     def blocks(self) -> Sequence[Block]:
         return self.session.timeline.chat
@@ -45,7 +40,8 @@ class ChatView(BlockView, can_focus=True):
     def lay_out(self, block: Block, width: int) -> list[Row]:
         if isinstance(block, Note):
             return [*note_rows(block.text, block.kind, width), BLANK]
-        return turn_rows(block, width, self._stream, self._authors) if isinstance(block, TurnBlock) else []
+        assert isinstance(block, TurnBlock)
+        return turn_rows(block, width, self._stream, self.session.authors)
 
     def draw(self, width: int, height: int) -> list[Row]:
         rows = super().draw(width, height)
@@ -58,17 +54,16 @@ class ChatView(BlockView, can_focus=True):
         return rows[:used] + welcome
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
         return [
-            (label("previous") + label("next"), "turn"),
-            (label("previous_branch") + label("next_branch"), "branch"),
-            (label("redo_turn"), "redo"),
-            (label("edit_message"), "edit"),
-            (label("pin_turn"), "pin"),
-            (label("copy_reply"), "copy"),
-            (label("copy_code"), "copy code"),
-            (label("save_reply"), "to file"),
-            (label("stop"), "back"),
+            ("previous next", "turn"),
+            ("previous_branch next_branch", "branch"),
+            ("redo_turn", "redo"),
+            ("edit_message", "edit"),
+            ("pin_turn", "pin"),
+            ("copy_reply", "copy"),
+            ("copy_code", "copy code"),
+            ("save_reply", "to file"),
+            ("stop", "back"),
         ]
 
 
@@ -78,6 +73,8 @@ class ChatPane(Pane):
         self.session = session
         self.view = ChatView(session, description)
         self.composer = Composer(session, sent=self.view.action_last)
+        self.stops = [self.view, self.composer]
+        self.delegates = dict.fromkeys(("page_up", "page_down"), self.view)
         self._remarks = Caption(self._remark_rows, id="remarks")
         self._conversation = session.conversation
         self.entitle("Chat")
@@ -91,13 +88,6 @@ class ChatPane(Pane):
         """From the input, only the paging keys reach the chat."""
         return ("chat",) if self.screen.focused is self.view else ("view",)
 
-    @property
-    def entrance(self) -> Widget:
-        return self.composer
-
-    def stops(self) -> list[Widget]:
-        return [self.view, self.composer]
-
     def sync(self) -> None:
         self.view.sync()
         self._remarks.sync()
@@ -109,24 +99,23 @@ class ChatPane(Pane):
         self._remarks.sync()
 
     def _remark_rows(self, width: int) -> list[Row]:
-        """Always one row, so that the chat never jumps."""
+        return [fit([Fragment(" "), *self._remark()], width)]  # always one row, so that the chat never jumps
+
+    def _remark(self) -> list[Fragment]:
+        label = self.session.keys.label
         if paths := self.composer.offered_paths():
-            names = "  ".join(path[path.rstrip("/").rfind("/") + 1 :] for path in paths[:width])
-            key = Fragment(f" {self.session.keys.label('complete_path')} ", "key")
-            return [fit([key, Fragment(names, "muted")], width)]
+            names = "  ".join(path[path.rstrip("/").rfind("/") + 1 :] for path in paths[:_MOST_PATHS])
+            return [Fragment(f"{label('complete_path')} ", "key"), Fragment(names, "muted")]
         if paths := self.composer.attached_paths():
-            return [fit([Fragment(" attaches ", "muted"), Fragment(", ".join(paths), "accent")], width)]
+            if reason := refusal(paths):
+                return [sign("error"), Fragment(reason, "error")]
+            return [Fragment("attaches ", "muted"), Fragment(", ".join(paths), "accent")]
         if waiting := self.session.waiting:
             more = f"{len(waiting)} messages wait: " if len(waiting) > 1 else "waiting: "
-            words = split_files(waiting[-1])[1] or waiting[-1]
-            return [fit([Fragment(f" {more}", "accent"), Fragment(words, "muted")], width)]
+            return [Fragment(more, "accent"), Fragment(split_files(waiting[-1])[1] or waiting[-1], "muted")]
         if self.composer.editing:
-            return [fit([Fragment(" ✎ Editing an earlier message", "warning")], width)]
-        if self.view.window.more_below():
-            return [
-                fit([Fragment(f" ↓ more below ({self.session.keys.label('page_down')})", "muted")], width)
-            ]
-        return [BLANK]
+            return [Fragment("✎ Editing an earlier message", "warning")]
+        return [Fragment(f"↓ more below ({label('page_down')})", "muted")] * self.view.window.more_below()
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Opened) and event.conversation != self._conversation:
@@ -149,12 +138,6 @@ class ChatPane(Pane):
         if not turn:
             self.session.flash("There is no turn yet.")
         return turn
-
-    def action_page_up(self) -> None:
-        self.view.action_page_up()
-
-    def action_page_down(self) -> None:
-        self.view.action_page_down()
 
     def action_redo(self) -> None:
         self.session.send(Redo())

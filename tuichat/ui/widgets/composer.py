@@ -72,22 +72,21 @@ class Composer(TextBox):
         return "\n".join(part for part in parts if part.strip())
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
         if self.editing:
-            return [(label("send"), "send on a new branch"), (label("stop"), "cancel")]
+            return [("send", "send on a new branch"), ("stop", "cancel")]
         return [
-            (label("send"), "send"),
-            (label("newline"), "new line"),
-            (label("redo"), "redo"),
-            (label("inspect_last"), "inspect"),
-            (label("palette"), "commands"),
-            (label("focus_previous"), "select a turn"),
-            (label("pin_last"), "pin"),
-            (label("cases"), "cases"),
-            (label("bots"), "bots"),
-            (label("models"), "models"),
-            (label("conversations"), "history"),
-            (label("quit"), "quit"),
+            ("send", "send"),
+            ("newline", "new line"),
+            ("redo", "redo"),
+            ("inspect_last", "inspect"),
+            ("palette", "commands"),
+            ("focus_previous", "select a turn"),
+            ("pin_last", "pin"),
+            ("cases", "cases"),
+            ("bots", "bots"),
+            ("models", "models"),
+            ("conversations", "history"),
+            ("quit", "quit"),
         ]
 
     def paste(self, text: str) -> None:

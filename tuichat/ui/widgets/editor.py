@@ -12,7 +12,7 @@ from textual.geometry import Offset
 from textual.strip import Strip
 from textual.widgets.text_area import Selection, TextAreaTheme
 
-from tuichat.kernel.messages import ListNames
+from tuichat.kernel.messages import ListNames, NamesListed, PublicName
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.completion import Help, help_at, import_edit
 from tuichat.ui.state.session import Session
@@ -56,8 +56,12 @@ class Editor(TextBox):
         self._rewrap_and_refresh_virtual_size()
 
     def on_focus(self) -> None:
-        if not self.session.names:
+        if not self._names:
             self.session.send(ListNames())
+
+    @property
+    def _names(self) -> tuple[PublicName, ...]:
+        return (self.session.latest(NamesListed) or NamesListed(())).names
 
     def on_resize(self) -> None:
         if self.has_focus:
@@ -78,16 +82,15 @@ class Editor(TextBox):
             self.move_cursor(self.clamp_visitable(cursor))
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
         return [
-            (label("save"), "save and reload"),
-            (label("find"), "find"),
-            (label("undo_edit"), "undo"),
-            (label("comment"), "comment"),
-            (label("external_editor"), "$EDITOR"),
-            (label("stop"), "back"),
-            (label("jump_to_line"), "go to line"),
-            (label("zoom"), "zoom"),
+            ("save", "save and reload"),
+            ("find", "find"),
+            ("undo_edit", "undo"),
+            ("comment", "comment"),
+            ("external_editor", "$EDITOR"),
+            ("stop", "back"),
+            ("jump_to_line", "go to line"),
+            ("zoom", "zoom"),
         ]
 
     def colour_syntax(self) -> None:
@@ -175,7 +178,7 @@ class Editor(TextBox):
     def help(self) -> Help:
         if not self.selection.is_empty:
             return Help()
-        return _help_at(self.text, len(self.get_text_range((0, 0), self.cursor_location)), self.session.names)
+        return _help_at(self.text, len(self.get_text_range((0, 0), self.cursor_location)), self._names)
 
     def action_indent(self) -> None:
         if not self.selection.is_empty:
@@ -188,7 +191,7 @@ class Editor(TextBox):
     def _complete(self, found: Help) -> None:
         first = found.candidates[0]
         self.type(first.text.removeprefix(found.word))
-        if not self.read_only and (edit := import_edit(self.text, first, self.session.names)):
+        if not self.read_only and (edit := import_edit(self.text, first, self._names)):
             *span, text = edit
             start, end = (_location(self.text[:offset]) for offset in span)
             self.replace(text, start, end)

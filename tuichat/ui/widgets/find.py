@@ -19,12 +19,11 @@ class Find(Field):
         self._tally = ""
 
     def hints(self) -> list[Hint]:
-        label = self.editor.session.keys.label
         return [
-            (self._tally, "found"),
-            (label("next_match"), "next"),
-            (label("previous_match"), "previous"),
-            (label("stop"), "edit here"),
+            ("", self._tally and f"{self._tally} found"),
+            ("next_match", "next"),
+            ("previous_match", "previous"),
+            ("stop", "edit here"),
         ]
 
     def type(self, text: str) -> None:

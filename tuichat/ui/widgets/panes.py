@@ -1,5 +1,7 @@
 """The three panes of the main screen, and which of them show. The one with the focus always does."""
 
+from collections.abc import Sequence
+
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
@@ -21,19 +23,16 @@ def literal(text: str) -> Content:
     return Content(" ".join(printable(text).split()))
 
 
+def is_chat_shown(widget: Widget) -> bool:
+    return widget.screen.query_one("#chat").display
+
+
 class Pane(RenderCache, Vertical):
+    stops: Sequence[Widget]  # what Tab visits; the last takes the keys when the user comes to the pane
+
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
         self.title = ""
-
-    @property
-    def entrance(self) -> Widget:
-        """What takes the keys when the user comes to this pane."""
-        raise NotImplementedError
-
-    def stops(self) -> list[Widget]:
-        """What Tab visits."""
-        return [self.entrance]
 
     def sync(self) -> None:
         raise NotImplementedError
@@ -83,11 +82,11 @@ class Panes(Horizontal):
             focused.select_in_sight()
 
     def go(self, name: str) -> None:
-        self.screen.set_focus(self.all[name].entrance, scroll_visible=False)
+        self.screen.set_focus(self.all[name].stops[-1], scroll_visible=False)
 
     def _step(self, by: int) -> None:
-        stops = [stop for pane in self.all.values() if pane not in self.hidden for stop in pane.stops()]
-        here = self.screen.focused if self.screen.focused in stops else self.current.entrance
+        stops = [stop for pane in self.all.values() if pane not in self.hidden for stop in pane.stops]
+        here = self.screen.focused if self.screen.focused in stops else self.current.stops[-1]
         self.screen.set_focus(stops[(stops.index(here) + by) % len(stops)], scroll_visible=False)
 
     def action_go_script(self) -> None:

@@ -5,7 +5,6 @@ from textual.containers import Vertical
 
 from tuichat.kernel.messages import Asked
 from tuichat.language.events import Approval, Verdict
-from tuichat.ui.keys import Keymap
 from tuichat.ui.layout.rows import Fragment, Row, hang, note_rows, wrap_text
 from tuichat.ui.layout.status import Hint, hint_row
 from tuichat.ui.state.session import Session
@@ -22,6 +21,7 @@ class Question(Vertical):
         self.display = False
         self._details = Sheet(self._detail_rows)
         self._answers = Caption(self._answer_rows)
+        self.delegates = dict.fromkeys(("page_up", "page_down"), self._details)
 
     def compose(self) -> ComposeResult:
         yield from (self._details, self._answers)
@@ -46,9 +46,9 @@ class Question(Vertical):
 
     def _answer_rows(self, width: int) -> list[Row]:
         keys = self.session.keys
-        hints = _answers(self.shown.approval, keys) if self.shown else []
+        hints = _answers(self.shown.approval) if self.shown else []
         more = f" ↓ there is more ({keys.label('page_down')})" if self._details.window.more_below() else ""
-        return [(Fragment(more, "warning"),), (Fragment(" "), *hint_row(hints, width - 1))]
+        return [(Fragment(more, "warning"),), (Fragment(" "), *hint_row(keys, hints, width - 1))]
 
     def _answer(self, verdict: Verdict) -> None:
         # Only a question that has been on the screen can be answered.
@@ -68,12 +68,6 @@ class Question(Vertical):
         """It would wait behind the question, and take the chat away once that is answered."""
         self.session.flash("Answer the question first.")
 
-    def action_page_up(self) -> None:
-        self._details.action_page_up()
-
-    def action_page_down(self) -> None:
-        self._details.action_page_down()
-
 
 _WORDS = {
     "carry_over": ("Carry the conversation over?", "carry over", "not now"),
@@ -85,14 +79,14 @@ def _title(approval: Approval) -> str:
     return f"Run {approval.name}?" if approval.kind == "tool" else _WORDS[approval.kind][0]
 
 
-def _answers(approval: Approval, keys: Keymap) -> list[Hint]:
+def _answers(approval: Approval) -> list[Hint]:
     if approval.kind != "tool":
         _, yes, no = _WORDS[approval.kind]
-        return [(keys.label("approve"), yes), (keys.label("deny"), no)]
+        return [("approve", yes), ("deny", no)]
     return [
-        (keys.label("approve"), "run once"),
-        (keys.label("approve_always"), "allow in this conversation"),
-        (keys.label("deny"), "deny"),
+        ("approve", "run once"),
+        ("approve_always", "allow in this conversation"),
+        ("deny", "deny"),
     ]
 
 

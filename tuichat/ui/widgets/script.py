@@ -2,12 +2,10 @@
 
 import ast
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
 from textual.app import ComposeResult
-from textual.widget import Widget
 
 from tuichat import paths
 from tuichat.bots.resolve import is_shipped
@@ -24,15 +22,15 @@ from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.editor import Editor
 from tuichat.ui.widgets.find import Find
 from tuichat.ui.widgets.lines import Caption
-from tuichat.ui.widgets.panes import Pane
+from tuichat.ui.widgets.panes import Pane, is_chat_shown
 
 
 class ScriptPane(Pane):
-    def __init__(self, session: Session, is_chat_shown: Callable[[], bool]) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__("script")
-        self._is_chat_shown = is_chat_shown
         self.session = session
         self.editor = Editor(session)
+        self.stops = [self.editor]
         self.find = Find(self.editor)
         self.file = ScriptFile(session.bot)
         self.unsaved = Unsaved("script")
@@ -46,10 +44,6 @@ class ScriptPane(Pane):
 
     def on_mount(self) -> None:
         self._open(self.session.bot)
-
-    @property
-    def entrance(self) -> Widget:
-        return self.editor
 
     @property
     def edited(self) -> bool:
@@ -87,7 +81,7 @@ class ScriptPane(Pane):
     def _remark_rows(self, width: int) -> list[Row]:
         rows = note_rows(self._trouble, "warning", width) if self._trouble else []
         # A failed turn has its error in the chat.
-        if (problem := self.session.problem) and (problem.broken or not self._is_chat_shown()):
+        if (problem := self.session.problem) and (problem.broken or not is_chat_shown(self)):
             rows += note_rows(problem.text, "error", width)
         return rows
 

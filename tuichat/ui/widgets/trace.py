@@ -1,12 +1,11 @@
 """The trace pane: everything that the user of the bot does not see."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from textual import events
 from textual.app import ComposeResult
-from textual.widget import Widget
 
 from tuichat.kernel.messages import Opened, Pick, SetHole
 from tuichat.language.events import Event, TurnStarted
@@ -19,67 +18,57 @@ from tuichat.ui.layout.trace import trace_rows, traceback_rows
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import Block, BranchBlock, Fold, ForkBlock, ToolBlock, TracedHole
 from tuichat.ui.widgets.blocks import BlockView
-from tuichat.ui.widgets.panes import Pane
+from tuichat.ui.widgets.panes import Pane, is_chat_shown
 from tuichat.ui.widgets.script import ScriptPane
 
 
 class TraceView(BlockView, can_focus=True):
-    def __init__(self, session: Session, is_chat_shown: Callable[[], bool]) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self._is_chat_shown = is_chat_shown
-        self._beside_chat = True
 
-    def draw(self, width: int, height: int) -> list[Row]:
-        if self._beside_chat != self._is_chat_shown():
-            self._beside_chat = not self._beside_chat
-            for block in self.blocks():
-                block.touch()
-        return super().draw(width, height)
+    def look(self) -> bool:
+        return is_chat_shown(self)
 
     def blocks(self) -> Sequence[Block]:
         return self.session.timeline.trace
 
     def lay_out(self, block: Block, width: int) -> list[Row]:
-        return trace_rows(block, width, self._beside_chat)
+        return trace_rows(block, width, self.look())
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
         target = self.current() or ""
         fold = self.session.timeline.fold_at(target)
         has_line = True
         if fold and fold.id == target:
-            own = [(label("inspect"), "fold" if fold.is_open else "open")]
+            own = [("inspect", "fold" if fold.is_open else "open")]
             has_line = isinstance(fold, ForkBlock | BranchBlock)
         else:
-            own = [(label("inspect"), "inspect"), (label("set_hole"), "set its value")]
+            own = [("inspect", "inspect"), ("set_hole", "set its value")]
         return [
-            (label("previous") + label("next"), "select"),
+            ("previous next", "select"),
             *own,
-            *([(label("pick"), "pick as winner")] if _sample_around(fold) else ()),
-            *([(label("go_to_line"), "go to its line")] if has_line else ()),
-            (label("stop"), "back"),
-            (label("zoom"), "zoom"),
+            *([("pick", "pick as winner")] if _sample_around(fold) else ()),
+            *([("go_to_line", "go to its line")] if has_line else ()),
+            ("stop", "back"),
+            ("zoom", "zoom"),
         ]
 
 
 class TracePane(Pane):
     KEY_SCOPES = ("trace",)
 
-    def __init__(self, session: Session, script: ScriptPane, is_chat_shown: Callable[[], bool]) -> None:
+    def __init__(self, session: Session, script: ScriptPane) -> None:
         super().__init__("trace")
         self.session = session
-        self.view = TraceView(session, is_chat_shown)
+        self.view = TraceView(session)
+        self.stops = [self.view]
         self._script = script
         self.entitle("Trace")
         session.listeners.append(self._hear)
 
     def compose(self) -> ComposeResult:
         yield self.view
-
-    @property
-    def entrance(self) -> Widget:
-        return self.view
 
     def sync(self) -> None:
         self.view.sync()
