@@ -1,14 +1,16 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from tests.support.screen import running, using
 from tests.support.scripts import edit
-from tuichat import paths
+from tuichat import evaluate, paths
 from tuichat.kernel import cases as runner
 from tuichat.kernel import messages
 from tuichat.testing import ScriptedModel
+from tuichat.tools.retrieval import encoder
 
 SHOP = """
     from pathlib import Path
@@ -172,6 +174,44 @@ async def test_a_save_redoes_an_opened_case_with_no_effect(shop):
         await user.do("ctrl+n")
         await user.say("refund 8")
         assert "F3 Chat" in user.words and shop.with_name("refunds").read_text() == "8\n"
+
+
+async def test_eval_and_the_app_share_one_cached_value(shop):
+    write_cases(shop, {"input": "where is 7", "holes": {"intent": "status"}})
+    fickle = model(["status", "refund", "refund"])
+    assert (await evaluate(shop, model=fickle)).passed == 1
+    async with running(shop, fickle) as user:
+        await user.press("f10")
+        await user.until("1/1")
+        await user.do("enter")
+        await user.press("ctrl+l")
+        await user.until("token 1 of")
+    assert (await evaluate(shop, model=fickle)).passed == 1 and len(fickle.requests) == 1
+
+
+async def test_an_opened_case_is_never_its_own_example(script, shop, monkeypatch):
+    monkeypatch.setattr(encoder, "embed", lambda texts, job: np.ones((len(texts), 384), np.float32))
+    source = """
+        from tuichat.tools import examples
+
+        async def bot():
+            while True:
+                near = await examples((yield listen()))
+                yield say("Like " + " and ".join(sorted(one.input for one in near)) + ".")
+    """
+    script(source, "shop.py")
+    write_cases(shop, {"input": "own", "reply": "x"}, {"input": "other", "reply": "y"})
+    async with running(shop, model()) as user:
+        await user.do("f10", "enter")
+        assert "Bot Like other." in user.words
+        await save(user, shop, '"Like "', '"As "')
+        assert "Bot As other." in user.words
+        for key in ("ctrl+r", "ctrl+b"):
+            await user.do(key)
+            assert "Bot As other." in user.words
+        await user.do("ctrl+n")
+        await user.say("own")
+        assert "Bot As other and own." in user.words
 
 
 async def test_cases_run_while_the_chat_waits_for_an_approval(shop):

@@ -7,7 +7,6 @@ Invariants:
 """
 
 import asyncio
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from functools import partial
@@ -23,13 +22,14 @@ from tuichat.evaluation.run import Evaluation, Settings
 from tuichat.evaluation.trial import under_test
 from tuichat.kernel import messages
 from tuichat.kernel.messages import CasesRun
-from tuichat.kernel.watcher import POLL_SECONDS, watch
-from tuichat.kernel.workspace import Workspace
+from tuichat.kernel.model_loader import described
+from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
 from tuichat.language.errors import ModelError, TuichatError
 from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.scope import BotFiles
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
+from tuichat.runtime.chat import Chat
 
 MOST_UNASKED = 200  # cases in a run that a save starts
 LEAVE_SECONDS = 2.0  # for a cancelled run to let go of the model
@@ -53,7 +53,7 @@ class CaseRunner:
         self._stamp: object = None  # of the file, when it was last read
         self._version: str | None = None  # of the script, at that time
         self._listed: tuple[Path, list[Case]] | None = None
-        self._opened: tuple[str, Case] | None = None  # a conversation, and the case that it is
+        self._opened: tuple[Chat, Case] | None = None  # a chat, and the case that it is
         self._is_wanted = False  # a run was started or held for this bot, so a new model starts another
 
     def hear(self, event: Event) -> None:
@@ -74,9 +74,10 @@ class CaseRunner:
         if self._is_wanted:
             self.run()
 
-    def stop(self) -> None:
-        if self._cancel():
-            self._emit(CasesRun("stopped"))
+    def stop(self, state: messages.RunState = "stopped", remark: str = "") -> None:
+        if task := self._running():
+            task.cancel()
+            self._emit(CasesRun(state, remark))
 
     async def leave_model(self) -> None:
         self.stop()
@@ -98,24 +99,19 @@ class CaseRunner:
         if case is None:
             raise CaseError(f"The file no longer has a case {id!r}.")
         conversation = await evaluation.save_conversation(case)
-        self._opened = conversation, case
         with under_test(case):
             await self._workspace.open(self._workspace.bot, conversation)
         chat = await self._workspace.open_chat()
+        self._opened = chat, case
         # A save redoes its last turn, and must not turn a test into a real effect.
         chat.stand_in = KeptResults([*case.results, *(case.calls or ())])
         self._emit(messages.CaseOpened(id))
 
     def around(self, command: messages.Command) -> AbstractContextManager[None]:
         """While the open conversation is a case, every command on it runs as that case's test does."""
-        chat, (conversation, case) = self._workspace.chat, self._opened or (None, None)
-        is_on_case = chat and chat.id == conversation and not isinstance(command, messages.Open)
-        return under_test(case) if case and is_on_case else nullcontext()
-
-    def _cancel(self) -> bool:
-        """Whether a run was going on."""
-        task = self._running()
-        return task is not None and task.cancel()
+        chat, case = self._opened or (None, None)
+        leaves = isinstance(command, messages.Open | messages.Delete)
+        return under_test(case) if case and chat is self._workspace.chat and not leaves else nullcontext()
 
     def _running(self) -> asyncio.Task[None] | None:
         return next((task for task in self._tasks if not (task.done() or task.cancelling())), None)
@@ -124,7 +120,8 @@ class CaseRunner:
         return self._workspace.chat.script.digest if self._workspace.chat else None
 
     def _start(self, wish: Wish) -> None:
-        self._cancel()
+        if running := self._running():
+            running.cancel()
         bot = self._bot = self._workspace.bot
         self._stamp, self._version, self._is_wanted = _stamp(bot), self._live_version(), wish != "list"
         self._tasks.add(task := asyncio.create_task(self._attempt(bot, wish)))
@@ -139,10 +136,8 @@ class CaseRunner:
                 ending = CasesRun("held", reason)
             else:
                 ending = await self._check_all(asked=wish == "run")
-        except TuichatError as error:
-            ending = CasesRun("failed", str(error))
-        except Exception as error:  # our own bug, which must not go unseen
-            ending = CasesRun("failed", "".join(traceback.format_exception(error, limit=-2)).strip())
+        except Exception as error:
+            ending = CasesRun("failed", described(error))
         self._emit(ending)
 
     async def _list(self, bot: Path) -> list[Case]:
@@ -169,7 +164,7 @@ class CaseRunner:
     async def _check_all(self, asked: bool) -> CasesRun:
         self._emit(CasesRun("running"))
         await self.gate.run(partial(asyncio.sleep, 0))  # the save's own redo comes first
-        pool = self._pool if asked else _LocalPool(self._pool, self._hold)
+        pool = self._pool if asked else _LocalPool(self._pool, partial(self.stop, "held", _REMOTE))
         # A server has room for both, and a request that was cut short would be paid for twice.
         gate = Gate() if _is_remote(await pool.get()) else self.gate
         warnings: list[str] = []
@@ -184,10 +179,6 @@ class CaseRunner:
                 self._emit(_checked(index, result))
                 index += 1
         return CasesRun("done", "\n".join(warnings))
-
-    def _hold(self) -> None:
-        if self._cancel():
-            self._emit(CasesRun("held", _REMOTE))
 
     async def _evaluation(self, pool: ModelPool, gate: Gate, on_event: Callable[[Event], None]) -> Evaluation:
         if self._workspace.chat is None:

@@ -2,21 +2,25 @@
 
 import asyncio
 import itertools
-import traceback
+import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from tuichat.kernel import history, messages, pinning, wire
+from tuichat.journal.export import export
+from tuichat.journal.history import History
+from tuichat.kernel import messages, pinning, wire
 from tuichat.kernel.cases import CaseRunner
 from tuichat.kernel.messages import Command
-from tuichat.kernel.model_loader import ModelLoader
+from tuichat.kernel.model_loader import ModelLoader, described
 from tuichat.kernel.names import public_names
-from tuichat.kernel.watcher import POLL_SECONDS, changes, watch
-from tuichat.kernel.workspace import Workspace
-from tuichat.language.errors import ContextError, TuichatError
+from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
+from tuichat.language.errors import ContextError, HistoryError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
+
+_NOT_SENT = "Stopped before the message was sent."
 
 
 class Dispatcher:
@@ -42,10 +46,8 @@ class Dispatcher:
 
     async def serve(self) -> None:
         """Runs queued work until `receive(None)`."""
-        watching = asyncio.create_task(
-            watch(lambda: changes(self._workspace.files()), self._on_save, POLL_SECONDS)
-        )
-        watching_cases = asyncio.create_task(self._cases.watch())
+        saves = watch(self._workspace.changes, self._on_save, POLL_SECONDS)
+        watching = asyncio.gather(saves, self._cases.watch(), return_exceptions=True)
         while not self._closing:
             if not self._waiting:
                 self._read_ahead()
@@ -64,7 +66,6 @@ class Dispatcher:
             self._models.report_memory()
             self._send(messages.Idle())
         watching.cancel()
-        watching_cases.cancel()
         await self._workspace.close()
 
     def receive(self, command: Command | None) -> None:
@@ -118,7 +119,7 @@ class Dispatcher:
             case messages.ListModels():
                 self._models.list_models()
             case _ if isinstance(command, messages.HistoryCommand):
-                history.carry_out(command, self._send)
+                _on_history(command, self._send)
 
     async def _attempt(self, command: Command) -> None:
         self._became_turn = self._error_reported = False
@@ -135,8 +136,7 @@ class Dispatcher:
             elif not self._error_reported:
                 self._send(messages.Refused(str(error)))
         except BaseException as error:  # report even our own bugs and go on: a restart would reload the model
-            cause = "".join(traceback.format_exception(error, limit=-2)).strip()
-            self._send(messages.Refused(cause, None if self._became_turn else unsent))
+            self._send(messages.Refused(described(error), None if self._became_turn else unsent))
 
     async def _do(self, command: Command) -> None:
         workspace = self._workspace
@@ -172,11 +172,9 @@ class Dispatcher:
                 await self._cases.leave_model()
                 await self._models.switch(model)
             case messages.Delete():
-                was_saved = history.is_saved(command.conversation)
                 await workspace.close()
                 try:
-                    if was_saved:
-                        history.carry_out(command, self._send)
+                    _on_history(command, self._send)
                 finally:
                     await workspace.open(None, None)
 
@@ -228,4 +226,24 @@ class Dispatcher:
             self._reading_ahead = asyncio.create_task(self._workspace.chat.read_ahead(self._typed))
 
 
-_NOT_SENT = "Stopped before the message was sent."
+def _on_history(command: messages.HistoryCommand, emit: Callable[[Event], None]) -> None:
+    with History() as history:
+        match command:
+            case messages.ListConversations(query):
+                emit(messages.ConversationsListed(query, tuple(history.search(query))))
+            case messages.Rename(conversation, title):
+                history.rename(conversation, title)
+            case messages.Delete(conversation):
+                if any(row.id == conversation for row in history.search()):  # a new one is not saved yet
+                    history.delete(conversation)
+            case messages.Export(conversation, format, path):
+                emit(_write_new(Path(path).expanduser().absolute(), export(history, conversation, format)))
+
+
+def _write_new(path: Path, text: str) -> messages.Done:
+    try:
+        with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
+            file.write(text)
+    except OSError as error:
+        raise HistoryError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error
+    return messages.Done(f"Exported to {path}.")

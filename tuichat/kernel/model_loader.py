@@ -1,6 +1,7 @@
 """Loads the conversation's model in the background, and keeps it across reloads and conversations."""
 
 import asyncio
+import traceback
 from collections.abc import Callable
 
 from tuichat.kernel.messages import Launch, MemoryUsed, ModelFailed, ModelsListed, Refused
@@ -9,6 +10,12 @@ from tuichat.language.events import Event
 from tuichat.models.pool import ModelPool
 from tuichat.models.store.listing import list_models
 from tuichat.threads import in_thread
+
+
+def described(error: BaseException) -> str:
+    """Any error but tuichat's own is a bug, so it comes with its place."""
+    is_own = isinstance(error, TuichatError)
+    return str(error) if is_own else "".join(traceback.format_exception(error, limit=-2)).strip()
 
 
 class ModelLoader:
@@ -35,10 +42,8 @@ class ModelLoader:
     async def _load(self) -> None:
         try:
             await self.pool.get()
-        except TuichatError as error:
-            self._emit(ModelFailed(str(error)))
         except Exception as error:
-            self._emit(ModelFailed(f"The model did not load: {type(error).__name__}: {error}"))
+            self._emit(ModelFailed(described(error)))
         else:
             self.report_memory()
             self._on_ready()

@@ -1,23 +1,29 @@
-"""The open conversation and the file that it runs from."""
+"""The open conversation, the files that it runs from, and how a save of them is noticed.
+
+The files are read again and again. Comparing content, unlike file events or times, works over NFS, for
+editors that save by renaming, and for two saves within a second.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from tuichat.bots.resolve import bot_today
 from tuichat.bots.script import Script, load_file
 from tuichat.journal.history import History
 from tuichat.kernel import form, messages
 from tuichat.kernel.model_loader import ModelLoader
-from tuichat.kernel.watcher import changes
 from tuichat.language.errors import ParameterError, ScriptError, TuichatError
 from tuichat.language.events import Event, Rebuilt
 from tuichat.language.options import DefaultOptions
 from tuichat.language.scope import BotFiles
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import Approver
+
+POLL_SECONDS = 0.2
+_STOPPED = "Loading the script was stopped."
 
 
 class Workspace:
@@ -45,8 +51,17 @@ class Workspace:
         """Those of the command line, or of the form, are for the bot that they were given for."""
         return self._parameters.get(bot_today(bot), {})
 
-    def files(self) -> dict[Path, bytes]:
+    def _files(self) -> dict[Path, bytes]:
         return {**(self.chat.script.files.read if self.chat else {}), **self._last_read.read}
+
+    def changes(self) -> dict[Path, bytes]:
+        """A missing file is no change: some editors delete it for a moment while they save."""
+        changed = {}
+        for path, content in self._files().items():
+            with suppress(OSError):
+                if (current := path.read_bytes()) != content:
+                    changed[path] = current
+        return changed
 
     async def open_chat(self) -> Chat:
         if self.chat is None:
@@ -109,14 +124,14 @@ class Workspace:
         return chat
 
     async def reload(self, path: Path | None) -> None:
-        if path in (None, self.bot) and not self._problem and not changes(self.files()):
+        if path in (None, self.bot) and not self._problem and not self.changes():
             return
         self.bot = path or self.bot
         if self.chat is None:
             await self.open(self.bot, self._to_resume)
             return
         # Count every changed file as seen, even one that a failed load never reads, or reloads would loop.
-        seen = self.files() | changes(self.files())
+        seen = self._files() | self.changes()
         files = self._last_read = BotFiles(self.bot.parent)
         script, problem = _load(self.bot, files, self.chat)
         self._script = script
@@ -211,9 +226,6 @@ class Workspace:
             await chat.close()
 
 
-_STOPPED = "Loading the script was stopped."
-
-
 def _load(bot: Path, files: BotFiles, chat: Chat | None) -> tuple[Script | None, ScriptError | None]:
     try:
         return load_file(bot, files, chat.script if chat else None), None
@@ -221,3 +233,14 @@ def _load(bot: Path, files: BotFiles, chat: Chat | None) -> tuple[Script | None,
         return None, error
     except asyncio.CancelledError:  # from Stop's signal, in a script that never finished loading
         return None, ScriptError(_STOPPED)
+
+
+async def watch(unseen: Callable[[], object], on_change: Callable[[], None], seconds: float) -> NoReturn:
+    """`unseen` gives what has changed and has not been dealt with, or something false."""
+    before = None
+    while True:
+        await asyncio.sleep(seconds)
+        changed = unseen()
+        if changed and changed == before:  # twice the same, so the editor has finished writing
+            on_change()
+        before = changed

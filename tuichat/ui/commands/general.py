@@ -1,6 +1,6 @@
 """Stop, help, the palette and quit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from textual import events
@@ -64,34 +64,30 @@ class General:
             for action in ACTIONS
             if action.scope == scope and action.name not in _NOT_IN_PALETTE
         ]
-        self.app.push_screen(Palette(self.session, items, slashed))
-
-    def _perform(self, action: str) -> None:
-        for handler in self._handlers:
-            if perform(action, handler):
-                return
-
-
-class Palette(Picker):
-    """`slashed` is the input, if a `/` there opened it. Typing that fits no command goes back to that."""
-
-    def __init__(self, session: Session, commands: Sequence[PickerItem], slashed: TextBox | None) -> None:
-        super().__init__(session, "Commands", partial(matching, commands), "Search")
+        palette = Picker(self.session, "Commands", partial(matching, items), "Search")
         if slashed:
-            self.field = _AfterSlash(slashed, self.items, self.close)
+            palette.field = _AfterSlash(slashed, palette)
+        self.app.push_screen(palette)
+
+    def _perform(self, action: str) -> bool:
+        return any(perform(action, handler) for handler in self._handlers)
 
 
 class _AfterSlash(Field):
-    def __init__(self, origin: TextBox, items: Callable[[], object], close: Callable[[], None]) -> None:
+    """The search of a palette that `/` opened. Typing that fits no command goes back to the input."""
+
+
+class _AfterSlash(Field):
+    def __init__(self, origin: TextBox, palette: Picker) -> None:
         super().__init__("Search, or go on with a message that starts with /")
-        self._origin, self._items, self._close = origin, items, close
+        self._origin, self._palette = origin, palette
 
     async def press(self, key: events.Key) -> None:
         if key.key == "backspace" and not self.text:
-            self._close()
+            self._palette.close()
             return
         await super().press(key)
-        if self.text == " " or not self._items():
+        if self.text == " " or not self._palette.items():
             self._hand_back()
 
     def paste(self, text: str) -> None:
@@ -99,5 +95,5 @@ class _AfterSlash(Field):
         self._origin.paste(text)
 
     def _hand_back(self) -> None:
-        self._close()
+        self._palette.close()
         self._origin.type(f"/{self.text}")

@@ -77,8 +77,7 @@ class FormDialog(Dialog):
         return [self._list, Caption(self._wanted_rows)]
 
     def _wanted_rows(self, width: int) -> list[Row]:
-        wanted = self.focused.field.wanted if isinstance(self.focused, FormInput) else ""
-        return [BLANK, fit([Fragment(f"  {wanted}", "muted")], width)]
+        return [BLANK, fit([Fragment(f"  {self._input.field.wanted}", "muted")], width)]
 
     def on_mount(self) -> None:
         self.on_resize()
@@ -100,11 +99,15 @@ class FormDialog(Dialog):
             return [("", "Waiting for the bot…")]
         return [("previous next", "select"), ("send", "apply")]
 
-    def _move(self, by: int) -> None:
-        index = self._entries.index(self.focused) if isinstance(self.focused, FormInput) else 0
-        entry = self._entries[(index + by) % len(self._entries)]
+    @property
+    def _input(self) -> FormInput:
+        return self.focused if isinstance(self.focused, FormInput) else self._entries[0]
+
+    def _move(self, by: int) -> bool:
+        entry = self._entries[(self._entries.index(self._input) + by) % len(self._entries)]
         entry.select_all()
         self.set_focus(entry)
+        return True
 
     def action_focus_next(self) -> None:
         self._move(1)
@@ -113,18 +116,11 @@ class FormDialog(Dialog):
         self._move(-1)
 
     def action_next(self) -> bool:
-        box = self.focused
-        if isinstance(box, FormInput) and not box.navigator.is_last_wrapped_line(box.cursor_location):
-            return False
-        self._move(1)
-        return True
+        """Within a text of several rows, the key moves the cursor."""
+        return self._input.navigator.is_last_wrapped_line(self._input.cursor_location) and self._move(1)
 
     def action_previous(self) -> bool:
-        box = self.focused
-        if isinstance(box, FormInput) and not box.navigator.is_first_wrapped_line(box.cursor_location):
-            return False
-        self._move(-1)
-        return True
+        return self._input.navigator.is_first_wrapped_line(self._input.cursor_location) and self._move(-1)
 
     def action_send(self) -> None:
         if not self.is_waiting:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from typing import cast
 
 from rich.segment import Segment
 from rich.style import Style
@@ -10,7 +11,7 @@ from textual import events
 from textual.document._document_navigator import DocumentNavigator
 from textual.geometry import Offset
 from textual.strip import Strip
-from textual.widgets.text_area import Selection, TextAreaTheme
+from textual.widgets.text_area import Document, Selection, TextAreaTheme
 
 from tuichat.kernel.messages import ListNames, NamesListed, PublicName
 from tuichat.ui.layout.status import Hint
@@ -192,9 +193,9 @@ class Editor(TextBox):
         first = found.candidates[0]
         self.type(first.text.removeprefix(found.word))
         if not self.read_only and (edit := import_edit(self.text, first, self._names)):
-            *span, text = edit
-            start, end = (_location(self.text[:offset]) for offset in span)
-            self.replace(text, start, end)
+            start, end, text = edit
+            place = cast(Document, self.document).get_location_from_index
+            self.replace(text, place(start), place(end))
 
     def action_dedent(self) -> None:
         self._change_lines(lambda text: re.sub(r"(?m)^( {1,4}|\t)", "", text))
@@ -216,10 +217,6 @@ class Editor(TextBox):
             self.selection = Selection(start, self.cursor_location)
         else:
             self.move_cursor((first, max(0, len(self.document[first]) - from_end)))
-
-
-def _location(before: str) -> tuple[int, int]:
-    return before.count("\n"), len(before.rpartition("\n")[2])
 
 
 def _toggle_comment(text: str) -> str:
