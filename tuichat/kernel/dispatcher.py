@@ -47,7 +47,7 @@ class Dispatcher:
     async def serve(self) -> None:
         """Runs queued work until `receive(None)`."""
         saves = watch(self._workspace.changes, self._on_save, POLL_SECONDS)
-        watching = asyncio.gather(saves, self._cases.watch(), return_exceptions=True)
+        watchers = [asyncio.create_task(saves), asyncio.create_task(self._cases.watch())]
         while not self._closing:
             if not self._waiting:
                 self._read_ahead()
@@ -65,7 +65,8 @@ class Dispatcher:
             self._after_work()
             self._models.report_memory()
             self._send(messages.Idle())
-        watching.cancel()
+        for watcher in watchers:
+            watcher.cancel()
         await self._workspace.close()
 
     def receive(self, command: Command | None) -> None:

@@ -56,10 +56,9 @@ class ModelLoader:
     async def _list(self) -> None:
         try:
             found = await in_thread(lambda job: list_models(self.pool.options), self._emit)
+            self._emit(ModelsListed(tuple(found)))
         except (TuichatError, OSError) as error:
             self._emit(Refused(str(error)))
-        else:
-            self._emit(ModelsListed(tuple(found)))
 
     def report_memory(self) -> None:
         if self.pool.ready and (memory := self.pool.ready.memory()):

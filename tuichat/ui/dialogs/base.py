@@ -52,6 +52,7 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.set_focus(self.first_focus())
         self.ready.set()
+        self.sync()
 
     def first_focus(self) -> Widget | None:
         return next((part for part in self.query(Widget) if part.can_focus), None)

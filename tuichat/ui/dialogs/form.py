@@ -57,14 +57,10 @@ class FormDialog(Dialog):
             for name, wanted in _OPTIONS.items()
         ]
         self._entries = [*self._parameters, *self._options]
-        self._list = VerticalScroll(*self._rows(), can_focus=False)
-        self.is_waiting = False
-
-    def _rows(self) -> list[Widget]:
-        heading = Caption(lambda width: [rule("for holes that set none", width)])
         rows: list[Widget] = [self._row(entry) for entry in self._entries]
-        rows.insert(len(self._parameters), heading)
-        return rows
+        rows.insert(len(self._parameters), Caption(lambda width: [rule("for holes that set none", width)]))
+        self._list = VerticalScroll(*rows, can_focus=False)
+        self.is_waiting = False
 
     def _row(self, entry: FormInput) -> Widget:
         def label(width: int) -> list[Row]:
@@ -78,9 +74,6 @@ class FormDialog(Dialog):
 
     def _wanted_rows(self, width: int) -> list[Row]:
         return [BLANK, fit([Fragment(f"  {self._input.field.wanted}", "muted")], width)]
-
-    def on_mount(self) -> None:
-        self.on_resize()
 
     def first_focus(self) -> Widget:
         lacking = (entry for entry in self._parameters if entry.field.default is None and not entry.text)

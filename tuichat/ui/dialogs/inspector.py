@@ -70,9 +70,6 @@ class InspectorDialog(Dialog):
             ("copy_prompt", "copy it"),
         ]
 
-    def on_mount(self) -> None:
-        self.sync()
-
     def on_click(self) -> None:
         self.sync()
 

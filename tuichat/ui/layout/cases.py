@@ -57,14 +57,10 @@ def case_row(entry: CaseEntry, name_style: str, width: int) -> Row:
     left = room * 9 // 20
     text = (
         (*fit([said], left), *fit([Fragment(f"  {why}", "muted")], room - left))
-        if (why := _why(entry))
+        if (why := (result and result.brief) or next(reasons(entry), ""))
         else fit([said], room)
     )
     return (*fit([status], _STATUS), *text, Fragment(" "))
-
-
-def _why(entry: CaseEntry) -> str:
-    return (entry.result and entry.result.brief) or next(reasons(entry), "")
 
 
 def reasons(entry: CaseEntry) -> Iterator[str]:

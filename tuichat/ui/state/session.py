@@ -10,7 +10,6 @@ from tuichat.kernel.client import KernelClient
 from tuichat.kernel.messages import Command, Launch
 from tuichat.language import events
 from tuichat.language.events import Event, Verdict
-from tuichat.language.generation import ModelInfo
 from tuichat.ui.keys import Keymap
 from tuichat.ui.state.cases import Cases
 from tuichat.ui.state.status import Status
@@ -125,10 +124,6 @@ class Session:
                 self.timeline.clear()
                 for happened in past:
                     self.timeline.apply(happened)
-                    if isinstance(happened, events.Notice):
-                        self._trace(happened)
-                    elif isinstance(happened, messages.Printed):
-                        self.timeline.print(happened.text)
                 self.timeline.chat.extend(self._fresh_notes)
             case messages.Asked():
                 self.questions.append(event)
@@ -159,12 +154,8 @@ class Session:
 
     def _report(self, event: Event) -> None:
         match event:
-            case events.Notice(text, warning):
-                self._trace(event)
-                if warning:
-                    self.note(text, "warning")
-            case messages.Printed(text):
-                self.timeline.print(text)
+            case events.Notice(text, warning=True):
+                self.note(text, "warning")
             case messages.Refused(error) if self._just_failed_with(error):
                 self.flash(error, "error")
             case messages.Refused(error):
@@ -174,7 +165,8 @@ class Session:
             case messages.KernelDied(reason):
                 self.note(reason, "warning")
             case events.ModelReady(info) if info.notes:
-                self.note(_why_this_model(info), "warning" if info.gpu_unused else "note")
+                why = "\n".join((f"Using {info.name} on {info.engine}.", *info.notes))
+                self.note(why, "warning" if info.gpu_unused else "note")
             case messages.ScriptLoaded(reloaded=True):
                 self.flash(f"Reloaded {self.bot.name}.", "success")
             case messages.Done(text):
@@ -183,11 +175,3 @@ class Session:
     def _just_failed_with(self, error: str) -> bool:
         last = self.timeline.chat[-1] if self.timeline.chat else None
         return isinstance(last, TurnBlock) and last.end is not None and last.end.error == error
-
-    def _trace(self, notice: events.Notice) -> None:
-        text = f"line {notice.line}: {notice.text}" if notice.line else notice.text
-        self.timeline.note(text, "warning" if notice.warning else "note")
-
-
-def _why_this_model(info: ModelInfo) -> str:
-    return "\n".join((f"Using {info.name} on {info.engine}.", *info.notes))

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tuichat.kernel.messages import Opened
+from tuichat.kernel.messages import Opened, Printed
 from tuichat.language import events
 from tuichat.language.events import Event, Rebuilt, TurnEnded, TurnStarted
 from tuichat.language.generation import Span
@@ -228,9 +228,15 @@ class Timeline:
                 aside.fold(aside.is_open and aside.stays_open)
             case events.AsideEnded():  # it began in an earlier turn
                 self._add(Note("end of aside: its text left the prompt"), event.branch)
+            case events.Notice(text, warning):
+                self._note(
+                    f"line {event.line}: {text}" if event.line else text, "warning" if warning else "note"
+                )
+            case Printed(text):
+                self._print(text)
             case events.TurnsDropped(count):
                 oldest = "turn is" if count == 1 else f"{count} turns are"
-                self.note(f"The context is full: the oldest {oldest} out of the prompt.")
+                self._note(f"The context is full: the oldest {oldest} out of the prompt.")
 
     def fold_at(self, target: str) -> Fold | None:
         """The fold that `target` is, or else the nearest one around it."""
@@ -240,18 +246,18 @@ class Timeline:
             return call.parent
         return self.forks.get(target) or self.branches.get(target) or self._folds.get(target)
 
-    def note(self, text: str, kind: str = "note") -> None:
+    def _note(self, text: str, kind: str = "note") -> None:
         self._add(Note(text, kind), None)
         if kind != "note":
             self._keep_open(None)
 
-    def print(self, text: str) -> None:
+    def _print(self, text: str) -> None:
         last = next(reversed(self._blocks(None)), None)
         if isinstance(last, Note) and last.kind == "print" and len(last.text) < 2000:
             last.text += text
             last.touch()
         else:
-            self.note(text, "print")
+            self._note(text, "print")
 
     def ask(self, approval: events.Approval | None) -> None:
         """Marks the tool that waits for the user, or none."""

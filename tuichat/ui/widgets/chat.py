@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from textual.app import ComposeResult
-
 from tuichat.kernel.messages import CaseOpened, KernelDied, Opened, Redo, Rerun, SwitchBranch
 from tuichat.language.attachments import refusal, split_files
 from tuichat.language.events import Event, Rebuilt, TurnStarted
@@ -69,28 +67,20 @@ class ChatView(BlockView, can_focus=True):
 
 class ChatPane(Pane):
     def __init__(self, session: Session, description: Callable[[], str]) -> None:
-        super().__init__("chat")
         self.session = session
         self.view = ChatView(session, description)
         self.composer = Composer(session, sent=self.view.action_last)
-        self.stops = [self.view, self.composer]
         self.delegates = dict.fromkeys(("page_up", "page_down"), self.view)
         self._remarks = Caption(self._remark_rows, id="remarks")
+        super().__init__("chat", [self.view, self._remarks, self.composer], stops=[self.view, self.composer])
         self._conversation = session.conversation
         self.entitle("Chat")
         session.listeners.append(self._hear)
-
-    def compose(self) -> ComposeResult:
-        yield from (self.view, self._remarks, self.composer)
 
     @property
     def KEY_SCOPES(self) -> tuple[str, ...]:
         """From the input, only the paging keys reach the chat."""
         return ("chat",) if self.screen.focused is self.view else ("view",)
-
-    def sync(self) -> None:
-        self.view.sync()
-        self._remarks.sync()
 
     def on_text_area_selection_changed(self) -> None:
         self._remarks.sync()

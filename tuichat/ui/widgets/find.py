@@ -37,11 +37,10 @@ class Find(Field):
     def on_blur(self) -> None:
         self.display = not self.app.app_focus or self.screen.focused is self
 
-    def action_find(self) -> None:
-        self._go(1)
-
     def action_next_match(self) -> None:
         self._go(1)
+
+    action_find = action_next_match
 
     def action_previous_match(self) -> None:
         self._go(-1)

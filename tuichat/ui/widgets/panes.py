@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from textual import events
-from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widget import Widget
@@ -28,14 +27,17 @@ def is_chat_shown(widget: Widget) -> bool:
 
 
 class Pane(RenderCache, Vertical):
-    stops: Sequence[Widget]  # what Tab visits; the last takes the keys when the user comes to the pane
+    """`stops` are the parts that Tab visits. The last takes the keys when the user comes to the pane."""
 
-    def __init__(self, id: str) -> None:
-        super().__init__(id=id)
+    def __init__(self, id: str, parts: Sequence[Widget], stops: Sequence[Widget]) -> None:
+        super().__init__(*parts, id=id)
+        self.stops = stops
         self.title = ""
 
     def sync(self) -> None:
-        raise NotImplementedError
+        for part in self.children:
+            if isinstance(part, Lines):
+                part.sync()
 
     def entitle(self, title: str) -> None:
         if title != self.title:
@@ -46,16 +48,13 @@ class Panes(Horizontal):
     BLANK = True
 
     def __init__(self, session: Session, script: Pane, chat: Pane, trace: Pane) -> None:
-        super().__init__()
+        super().__init__(script, chat, trace)
         self.session = session
         self.all = {"script": script, "chat": chat, "trace": trace}
         self.current = chat
         self.hidden: set[Pane] = set()
         self.zoomed = False
         self._focused: Widget | None = None
-
-    def compose(self) -> ComposeResult:
-        yield from self.all.values()
 
     @property
     def tabbed(self) -> bool:

@@ -1,30 +1,33 @@
 """Shows what the kernel asks. It never takes the focus, and no key that types can answer it."""
 
-from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from tuichat.kernel.messages import Asked
 from tuichat.language.events import Approval, Verdict
 from tuichat.ui.layout.rows import Fragment, Row, hang, note_rows, wrap_text
-from tuichat.ui.layout.status import Hint, hint_row
+from tuichat.ui.layout.status import hint_row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import Sheet
 from tuichat.ui.widgets.lines import Caption
 from tuichat.ui.widgets.panes import literal
 
+# By kind: the title, and what yes and no do.
+_WORDS = {
+    "tool": ("Run {}?", "run once", "deny"),
+    "carry_over": ("Carry the conversation over?", "carry over", "not now"),
+    "stored_script": ("Use the stored script?", "use the stored script", "do not"),
+}
+
 
 class Question(Vertical):
     def __init__(self, session: Session) -> None:
-        super().__init__()
         self.session = session
         self.shown: Asked | None = None
-        self.display = False
         self._details = Sheet(self._detail_rows)
         self._answers = Caption(self._answer_rows)
+        super().__init__(self._details, self._answers)
+        self.display = False
         self.delegates = dict.fromkeys(("page_up", "page_down"), self._details)
-
-    def compose(self) -> ComposeResult:
-        yield from (self._details, self._answers)
 
     @property
     def KEY_SCOPES(self) -> tuple[str, ...]:
@@ -37,7 +40,9 @@ class Question(Vertical):
             self.shown, self.display = asked, asked is not None
             self._details.renew()
             self._details.action_first()
-            self.border_title = literal(_title(asked.approval) if asked else "")
+            self.border_title = literal(
+                _WORDS[asked.approval.kind][0].format(asked.approval.name) if asked else ""
+            )
         self._details.sync()
         self._answers.sync()
 
@@ -46,7 +51,10 @@ class Question(Vertical):
 
     def _answer_rows(self, width: int) -> list[Row]:
         keys = self.session.keys
-        hints = _answers(self.shown.approval) if self.shown else []
+        kind = self.shown.approval.kind if self.shown else "tool"
+        _, yes, no = _WORDS[kind]
+        always = [("approve_always", "allow in this conversation")] if kind == "tool" else []
+        hints = [("approve", yes), *always, ("deny", no)]
         more = f" ↓ there is more ({keys.label('page_down')})" if self._details.window.more_below() else ""
         return [(Fragment(more, "warning"),), (Fragment(" "), *hint_row(keys, hints, width - 1))]
 
@@ -67,27 +75,6 @@ class Question(Vertical):
     def action_new_conversation(self) -> None:
         """It would wait behind the question, and take the chat away once that is answered."""
         self.session.flash("Answer the question first.")
-
-
-_WORDS = {
-    "carry_over": ("Carry the conversation over?", "carry over", "not now"),
-    "stored_script": ("Use the stored script?", "use the stored script", "do not"),
-}
-
-
-def _title(approval: Approval) -> str:
-    return f"Run {approval.name}?" if approval.kind == "tool" else _WORDS[approval.kind][0]
-
-
-def _answers(approval: Approval) -> list[Hint]:
-    if approval.kind != "tool":
-        _, yes, no = _WORDS[approval.kind]
-        return [("approve", yes), ("deny", no)]
-    return [
-        ("approve", "run once"),
-        ("approve_always", "allow in this conversation"),
-        ("deny", "deny"),
-    ]
 
 
 def _question_rows(approval: Approval, width: int) -> list[Row]:

@@ -5,8 +5,6 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-from textual.app import ComposeResult
-
 from tuichat import paths
 from tuichat.bots.resolve import is_shipped
 from tuichat.kernel.messages import Opened, Reload, ScriptFailed, ScriptLoaded, ScriptRead
@@ -27,20 +25,16 @@ from tuichat.ui.widgets.panes import Pane, is_chat_shown
 
 class ScriptPane(Pane):
     def __init__(self, session: Session) -> None:
-        super().__init__("script")
         self.session = session
         self.editor = Editor(session)
-        self.stops = [self.editor]
         self.find = Find(self.editor)
         self.file = ScriptFile(session.bot)
         self.unsaved = Unsaved("script")
-        self._remarks = Caption(self._remark_rows, id="problems")
+        remarks = Caption(self._remark_rows, id="problems")
         self._help = Caption(self._help_rows, id="completion")
+        super().__init__("script", [self.editor, self._help, remarks, self.find], stops=[self.editor])
         self._trouble = ""  # with the file itself
         session.listeners.append(self._hear)
-
-    def compose(self) -> ComposeResult:
-        yield from (self.editor, self._help, self._remarks, self.find)
 
     def on_mount(self) -> None:
         self._open(self.session.bot)
@@ -58,8 +52,7 @@ class ScriptPane(Pane):
         signs = {running: "accent"} if running and not edited and not problem else {}
         lines = (problem.line, problem.cause and self.line_of(problem.cause)) if problem else ()
         self.editor.show_signs(signs | {line: "error" for line in lines if line})
-        self._remarks.sync()
-        self._help.sync()
+        super().sync()
 
     def line_of(self, frame: Frame) -> int | None:
         """None if the script has changed there since."""

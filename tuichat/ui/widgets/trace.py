@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from textual import events
-from textual.app import ComposeResult
 
 from tuichat.kernel.messages import Opened, Pick, SetHole
 from tuichat.language.events import Event, TurnStarted
@@ -59,19 +58,12 @@ class TracePane(Pane):
     KEY_SCOPES = ("trace",)
 
     def __init__(self, session: Session, script: ScriptPane) -> None:
-        super().__init__("trace")
         self.session = session
         self.view = TraceView(session)
-        self.stops = [self.view]
+        super().__init__("trace", [self.view], stops=[self.view])
         self._script = script
         self.entitle("Trace")
         session.listeners.append(self._hear)
-
-    def compose(self) -> ComposeResult:
-        yield self.view
-
-    def sync(self) -> None:
-        self.view.sync()
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.highlighted()):
