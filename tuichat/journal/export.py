@@ -21,7 +21,7 @@ def export(history: History, conversation: str, format: Format) -> str:
 
 
 def _markdown(title: str, journal: Journal) -> str:
-    """What the user saw, on the current branch."""
+    """What the user saw, on the current path."""
     blocks = [f"# {title}"]
     for turn in journal.path(journal.head):
         if turn.message is not None:
@@ -35,7 +35,7 @@ def _markdown(title: str, journal: Journal) -> str:
 
 
 def _json(title: str, journal: Journal) -> str:
-    """Every branch, with hidden holes and tool calls. A turn's `setup` is an index into `setups`."""
+    """Every turn, with hidden holes and tool calls. A turn's `setup` is an index into `setups`."""
     setups: list[Setup] = []
     for turn in journal.turns.values():
         if turn.setup and turn.setup not in setups:

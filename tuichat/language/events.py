@@ -35,7 +35,7 @@ def branch_id(fork: str, index: int) -> str:
 class TurnStarted(Event):
     turn: str
     message: str | None  # None for an opening: what runs before the first `listen`
-    branches: tuple[str, ...] = ()  # this turn and its alternatives, oldest first
+    branches: tuple[str, ...] = ()  # this turn and its alternatives, oldest first; not a fork's branches
     previous_reply: str | None = None  # of the turn that this one redoes
     carried_over: str | None = None  # why the script began again here; such an opening shows nothing
 

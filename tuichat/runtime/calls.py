@@ -127,7 +127,7 @@ class ToolHost:
         run, wanted = self.run, self._wanted(tool, arguments, branch)
         if branch.is_over or run.over.is_set() or (self._is_finishing and not run.has_record(wanted)):
             raise ToolError(f"{tool.name} did not run: tools run only during the turn that calls them.")
-        # Whether a server's tool only reads is in the settings, which a replay does without.
+        # Whether a server's tool only reads is in mcp.json, which a replay does without.
         if not (isinstance(tool, SchemaTool) and run.has_record(wanted)):
             _refuse_effect_in_branch(run, tool, wanted, line)
         tool.returns  # noqa: B018  # a result that cannot be recorded is refused before anything happens

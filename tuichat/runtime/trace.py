@@ -12,8 +12,8 @@ _STATUS: dict[str, TurnStatus] = {"done": "done", "waiting": "done", "failed": "
 
 
 def turn_started(journal: Journal, turn: Turn, previous_reply: str | None = None) -> events.TurnStarted:
-    branches = tuple(other.id for other in journal.alternatives(turn))
-    return events.TurnStarted(turn.id, turn.message, branches, previous_reply, turn.carried_over)
+    alternatives = tuple(other.id for other in journal.alternatives(turn))
+    return events.TurnStarted(turn.id, turn.message, alternatives, previous_reply, turn.carried_over)
 
 
 def turn_ended(turn: Turn, line: int | None = None) -> events.TurnEnded:
@@ -82,7 +82,7 @@ def _recorded_events(turn: Turn) -> Iterator[Event]:
 
 
 def path_events(journal: Journal, traces: Mapping[str, Sequence[Event]]) -> Iterator[Event]:
-    """The current branch from its start, with the `traces` of the turns that were replayed."""
+    """The current path from its start, with the `traces` of the turns that were replayed."""
     for turn in journal.path(journal.head):
         yield turn_started(journal, turn)
         yield from traces.get(turn.id, _recorded_events(turn))

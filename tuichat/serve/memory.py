@@ -1,8 +1,8 @@
 """Finds a request's journal by the messages that it repeats.
 
 Invariants:
-- A stored turn never changes, and a request only ever adds a branch, so no client sees another's later turns.
-- Of the finished branches that look the same, the one with the most effects wins, and then the newest. So a
+- A stored turn never changes, and a request only ever adds a path, so no client sees another's later turns.
+- Of the finished paths that look the same, the one with the most effects wins, and then the newest. So a
   regenerate whose effects were refused cannot make the script forget that they ran.
 - The least recently used goes first, and a node is never older than one that follows it.
 """

@@ -61,7 +61,7 @@ class Service:
         if reply.journal == "new" and recall.past:  # the opening of an earlier try
             reply.write(recall.past[0].reply)
             reply.end_turn()
-        # Earlier tries join the journal as sibling branches, so repeating their effects needs approval.
+        # Earlier tries join the journal as alternatives, so repeating their effects needs approval.
         openings = [replace(turn, parent=None) for turn in recall.at_risk if turn.is_opening]
         chat = self._chat(request, [*openings, *recall.past], reply)
         is_finished = False

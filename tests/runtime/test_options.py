@@ -1,4 +1,4 @@
-"""A setting comes from the hole, then the chat or the command line, then the model's entry and files."""
+"""An option comes from the hole, then the chat or the command line, then the model's entry and files."""
 
 import pytest
 
