@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import linecache
 import os
 import traceback
 import weakref
@@ -14,10 +15,17 @@ from pathlib import Path
 from tuichat.bots.namespace import Namespace
 from tuichat.bots.resolve import find_bot
 from tuichat.language.errors import ScriptError, TuichatError
+from tuichat.language.events import Frame
 from tuichat.language.scope import BotFiles
 from tuichat.language.steps import Steps
+from tuichat.text import as_text
 
 BotFunction = Callable[..., Steps]
+
+_MOST_FRAMES = 30
+_LONGEST_LINE = 200
+# What carries a call to its tool.
+_CARRIERS = ("asyncio.", "concurrent.", "tuichat.language.", "tuichat.runtime.", "tuichat.threads")
 
 
 @dataclass(frozen=True)
@@ -115,6 +123,24 @@ def script_error(error: BaseException, path: Path) -> ScriptError:
     if not isinstance(error, TuichatError):
         cause = f"{type(error).__name__}: {cause}".removesuffix(": ")
     return ScriptError(f"{place(path, line)}: {cause}{inner}", str(path), line)
+
+
+def tool_frames(error: BaseException, bot: Path) -> tuple[Frame, ...]:
+    """Those of the error and of its cause, the innermost last. They hold no value of any variable."""
+    walked = [
+        (frame.f_code, line)
+        for one in filter(None, (error, error.__cause__))
+        for frame, line in traceback.walk_tb(one.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith(_CARRIERS)
+    ]
+    frames = []
+    for code, line in walked[-_MOST_FRAMES:]:
+        linecache.checkcache(code.co_filename)  # the bot may have been saved since its last error
+        text, file = linecache.getline(code.co_filename, line or 0).strip(), Path(code.co_filename)
+        is_own = is_beside(file, bot)
+        name = as_text(str(file.relative_to(bot.parent) if is_own else file))
+        frames.append(Frame(name, line or 0, code.co_name, text[:_LONGEST_LINE], is_own))
+    return tuple(frames)
 
 
 def is_beside(file: Path, bot: Path) -> bool:

@@ -4,8 +4,14 @@ import sys
 
 import click
 
-from tuichat.cli.options import ModelChoice, complete_bot, model_options, parameters_option, resume_options
-from tuichat.cli.resuming import bot_and_conversation
+from tuichat.cli.options import (
+    ModelChoice,
+    bot_and_conversation,
+    complete_bot,
+    model_options,
+    parameters_option,
+    resume_options,
+)
 from tuichat.kernel.messages import Launch
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import click
-from click.shell_completion import CompletionItem
+from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete
 
 from tuichat.cli.options import complete_bot
 from tuichat.language.errors import ParameterError, TuichatError
@@ -29,8 +29,9 @@ _MODULES = {
     "history": "history",
     "export": "history",
     "doctor": "doctor",
-    "completion": "completion",
+    "completion": "main",
 }
+_SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 
 class _Commands(click.Group):
@@ -89,6 +90,17 @@ def tuichat() -> None:
 
     With no command, opens the app: `tuichat BOT` is short for `tuichat open BOT`.
     """
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the shell completion script.
+
+    Use it as: eval "$(tuichat completion bash)"
+    """
+    click.echo(_SHELLS[shell](context.find_root().command, {}, "tuichat", "_TUICHAT_COMPLETE").source())
 
 
 def main() -> None:

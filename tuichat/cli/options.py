@@ -4,12 +4,13 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 from click.shell_completion import CompletionItem
 
-from tuichat.bots.resolve import list_bots
+from tuichat.bots.resolve import DEFAULT_BOT, bot_today, find_bot, list_bots
 from tuichat.language.generation import ModelOptions, Think, parse_think
 
 if TYPE_CHECKING:  # it imports the shapes, which the first frame must not wait for
@@ -139,3 +140,22 @@ def resume_options(command: Command) -> Command:
     command = click.option("--resume", metavar="ID", help="Goes on with this conversation.")(command)
     latest = click.option("-c", "--continue", "latest", is_flag=True, help="Goes on with the bot's last one.")
     return latest(command)
+
+
+def bot_and_conversation(bot: str | None, latest: bool, resume: str | None) -> tuple[Path, str | None]:
+    """Without a bot, `-c` means the last conversation of any. With none to continue, it starts one."""
+    if latest and resume:
+        raise click.UsageError("Give either -c or --resume, not both.")
+    if not latest and resume is None:
+        return find_bot(bot or DEFAULT_BOT), None
+    from tuichat.journal.history import History  # only now, for the first frame's sake
+
+    with History() as history:
+        if resume is not None:
+            found = history.find(resume)
+            return find_bot(bot) if bot else bot_today(Path(found.bot)), found.id
+        if bot:
+            return find_bot(bot), history.latest(find_bot(bot))
+        for found in history.search():
+            return bot_today(Path(found.bot)), found.id
+    return find_bot(DEFAULT_BOT), None

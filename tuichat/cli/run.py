@@ -8,8 +8,14 @@ from tuichat.bots.script import load_script
 from tuichat.cli.console import Console
 from tuichat.cli.each import run_each
 from tuichat.cli.headless import files_option, is_piped, read_message, run_with_models, standard_input
-from tuichat.cli.options import ModelChoice, complete_bot, model_options, parameters_option, resume_options
-from tuichat.cli.resuming import bot_and_conversation
+from tuichat.cli.options import (
+    ModelChoice,
+    bot_and_conversation,
+    complete_bot,
+    model_options,
+    parameters_option,
+    resume_options,
+)
 from tuichat.language.attachments import Attachment, read_files, with_files
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat

@@ -7,15 +7,27 @@ changes only to take the result of a call that outlived it.
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
 
 from tuichat.journal.records import Details, ForkRecord, HoleRecord, Setup, ToolRecord, Turn, new_id
 from tuichat.language.errors import TuichatError
 from tuichat.language.events import branch_id
 
-if TYPE_CHECKING:
-    from tuichat.journal.store import Store
+
+class Writer(Protocol):
+    """Where a journal is saved."""
+
+    def save(
+        self,
+        journal: "Journal",
+        turn: Turn | None,
+        changed: Iterable[int],
+        shown: str,
+        details: Mapping[str, Details],
+    ) -> None: ...
+
+    def details(self, key: str) -> Details: ...
 
 
 class Journal:
@@ -34,7 +46,7 @@ class Journal:
         self.approved: list[str] = []  # tools that need not ask again
         self.turns: dict[str, Turn] = {}
         self.head: str | None = None
-        self.writer: Store | None = None
+        self.writer: Writer | None = None
         self._children: dict[str | None, list[Turn]] = defaultdict(list)
         self._unsaved_details: dict[str, Details] = {}
         for turn in turns:

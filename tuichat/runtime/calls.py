@@ -25,7 +25,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from tuichat.bots.script import place
+from tuichat.bots.script import place, tool_frames
 from tuichat.journal.records import Failure, ToolRecord
 from tuichat.language.errors import Denied, ToolError
 from tuichat.language.events import Notice, Progress, ToolStarted
@@ -37,7 +37,6 @@ from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config
 from tuichat.runtime.stack import Stack
 from tuichat.runtime.tool_json import fits_format_1, recorded_arguments, recorded_result, result_value
-from tuichat.runtime.tracebacks import tool_frames
 from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
 from tuichat.runtime.variables import CallWatch
 

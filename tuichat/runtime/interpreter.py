@@ -13,6 +13,7 @@ from zlib import crc32
 
 from tuichat.bots.parameters import arguments_for
 from tuichat.bots.script import Script, place
+from tuichat.journal.records import HoleRecord, SayRecord, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language import steps
 from tuichat.language.errors import ScriptError
@@ -20,7 +21,6 @@ from tuichat.language.events import Notice
 from tuichat.language.scope import current_scope, in_scope
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.calls import ToolHost
-from tuichat.runtime.carry_over import insert_conversation
 from tuichat.runtime.config import Config
 from tuichat.runtime.stack import Stack
 from tuichat.runtime.stepper import Stepper
@@ -85,7 +85,7 @@ class Interpreter:
         prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
         run.complete(self.digest, self._listen_number(), prompted, self.window.dropped, self.window.context)
         if message is None and self.listening:
-            insert_conversation(self.transcript, self.listening, run)
+            _insert_conversation(self.transcript, self.listening, run)
 
     def _listen_number(self) -> int | None:
         """Which of the script's `listen`s it waits at, counted by first use."""
@@ -104,3 +104,32 @@ class Interpreter:
     async def close(self) -> None:
         self.listening = None
         await self._stack.close()
+
+
+def _insert_conversation(transcript: Transcript, first: steps.Listen, run: TurnRun) -> None:
+    """Puts the visible chat into the prompt of a script that has begun again, but for `add=False` text."""
+    turns = run.journal.path(run.turn.parent)
+    if not first.add and any(turn.foreign for turn in turns):
+        run.emit(Notice("This bot screens what it hears, so messages that it never saw stay out."))
+        turns = [turn for turn in turns if not turn.foreign]
+    greets_again = bool(_said(run.turn))
+    for turn in turns:
+        if turn.status != "done" or turn.carried_over or (turn.is_opening and greets_again):
+            continue
+        said = _said(turn)
+        if turn.is_opening and not said:
+            continue
+        transcript.start_turn()
+        if turn.message is not None and turn.prompted:
+            transcript.add(Part("user", turn.message, heard=True))
+        transcript.add(Part("assistant", said))
+        transcript.add(Part("end"))
+
+
+def _said(turn: Turn) -> str:
+    return "\n".join(
+        record.text
+        for record in turn.records
+        if (isinstance(record, SayRecord) and record.add)
+        or (isinstance(record, HoleRecord) and record.visible and record.succeeded)
+    )
