@@ -40,8 +40,9 @@ class Wiki(ThreadingHTTPServer):
         """A client that hangs up is part of the tests."""
 
     def query(self, asked):
-        found = self._search(asked["srsearch"].lower(), asked) if asked.get("list") == "search" else {}
-        return found | (self._page(asked["titles"].partition("#")[0], asked) if "titles" in asked else {})
+        if asked.get("list") == "search":
+            return self._search(asked["srsearch"].lower(), asked)
+        return self._page(asked["titles"], asked)
 
     def _titles(self):
         return [*self.pages, *REDIRECTS, *AMBIGUOUS]
@@ -56,8 +57,9 @@ class Wiki(ThreadingHTTPServer):
         return {"searchinfo": {"totalhits": len(hits)}, "search": hits[: int(asked["srlimit"])]}
 
     def _page(self, title, asked):
-        title = title[:1].upper() + title[1:]
-        title = REDIRECTS.get(title, title) if "redirects" in asked else title
+        if title in REDIRECTS and "redirects" in asked:
+            target = REDIRECTS[title]
+            return self._page(target, asked) | {"redirects": [{"from": title, "to": target}]}
         if title not in self._titles():
             return {"pages": {"-1": {"ns": 0, "title": title, "missing": ""}}}
         page = {"pageid": self._titles().index(title) + 1, "ns": 0, "title": title}
@@ -68,12 +70,15 @@ class Wiki(ThreadingHTTPServer):
             page["pageprops"] = {"disambiguation": ""}
         if "extracts" in wanted and "explaintext" in asked and self.has_extracts:
             page["extract"] = self._texts().get(title, "")
+        if "revisions" in wanted:
+            links = "".join(f"<li><a>{name}</a></li>" for name in AMBIGUOUS.get(title, ()))
+            page["revisions"] = [{"revid": 1, "parentid": 0, "*": f"<ul>{links}</ul>"}]
         return {"pages": {str(page["pageid"]): page}}
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        asked, fault = dict(parse_qsl(urlsplit(self.path).query)), self.server.fault
+        asked, fault = dict(parse_qsl(urlsplit(self.path).query, True)), self.server.fault
         self.server.requests.append((asked, self.headers))
         if self.server.waits:
             self.send_response(429)

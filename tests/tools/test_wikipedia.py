@@ -8,23 +8,25 @@ from types import SimpleNamespace
 import pytest
 
 from tuichat import ToolError
+from tuichat.threads import Cancelled, Job
 from tuichat.tools import Article, Offline, Throttled, wikipedia, wikipedia_at
 from tuichat.tools.demo import encyclopedia, mediawiki
 from tuichat.tools.demo.mediawiki import Site
 
 
-async def test_an_article_costs_one_request(wiki):
+async def test_an_article_costs_three_requests(wiki):
     article = await wikipedia(" radar ")
     assert (article.title, article.url) == ("Radar", f"{wiki.url}/index.php/Radar")
     assert article.summary == "Radar is a system that uses radio waves to find objects."
     assert article.text.endswith("Robert Watson-Watt in 1935.")
-    assert len(wiki.requests) == 1
+    assert len(wiki.requests) == 3
 
 
 async def test_no_request_is_repeated_while_the_article_is_recent(wiki, monkeypatch):
     for term in ("Naismith", "naismith", "Basketball", "team sport"):
         assert (await wikipedia(term)).title == "Basketball"
-    assert [asked.get("srsearch") for asked, _ in wiki.requests] == ["Naismith", None, "team sport"]
+    subjects = [asked.get("srsearch") or asked["titles"] for asked, _ in wiki.requests]
+    assert subjects == ["Naismith"] * 2 + ["Basketball"] * 2 + ["team sport"] * 2  # in titles, then in texts
     wiki.pages["Basketball"] = "A game."
     monkeypatch.setattr(encyclopedia, "REMEMBERED_SECONDS", 0)
     assert (await wikipedia("basketball")).text == "A game."
@@ -33,12 +35,8 @@ async def test_no_request_is_repeated_while_the_article_is_recent(wiki, monkeypa
 @pytest.fixture
 def pauses(monkeypatch):
     asked = []
-
-    async def sleep(seconds):
-        asked.append(seconds)
-
-    monkeypatch.setattr(mediawiki, "asyncio", SimpleNamespace(sleep=sleep, to_thread=asyncio.to_thread))
-    monkeypatch.setattr(mediawiki, "time", SimpleNamespace(monotonic=lambda: 5.0, time=lambda: 0.0))
+    clock = SimpleNamespace(monotonic=lambda: 5.0 + sum(asked), time=lambda: 0.0, sleep=asked.append)
+    monkeypatch.setattr(mediawiki, "time", clock)
     return asked
 
 
@@ -46,7 +44,15 @@ def pauses(monkeypatch):
 async def test_it_waits_as_long_as_it_is_told(wiki, pauses, header):
     wiki.waits = [header]
     assert (await wikipedia_at()("radar")).title == "Radar"
-    assert (pauses, len(wiki.requests)) == ([0, 42], 2)
+    assert (pauses, len(wiki.requests)) == ([0, 42, 0, 0], 4)
+
+
+async def test_a_lookup_that_is_stopped_while_it_waits_asks_no_more(wiki, pauses):
+    wiki.waits, job = ["42"], Job()
+    mediawiki.time.sleep = lambda seconds: seconds and job.cancel()
+    with pytest.raises(Cancelled):
+        mediawiki.open_package(Site.of("", "", ""), {}, job).search("radar")
+    assert len(wiki.requests) == 1
 
 
 @pytest.mark.parametrize(("waits", "requests"), [(["3600"], 1), (["1", "3600"], 2)])
@@ -63,7 +69,7 @@ async def test_a_site_that_wants_a_long_pause_is_left_alone(wiki, pauses, waits,
     [
         ("quicksilver", "Mercury (element)", ()),
         ("mercury", "Mercury (element)", ("Mercury (planet)",)),
-        ("hoops", "Hoops", ()),  # nothing else has the word, and this page lists its meanings
+        ("hoops", "Basketball", ()),  # no other hit, so the first of its meanings that has a page
         ("Naismith", "Basketball", ()),  # in no title
     ],
 )
@@ -71,7 +77,6 @@ async def test_a_site_that_wants_a_long_pause_is_left_alone(wiki, pauses, waits,
 async def test_redirects_and_disambiguation_lead_to_an_article(wiki, term, title, others):
     article = await wikipedia(term)
     assert (article.title, article.others) == (title, others)
-    assert len(wiki.requests) <= 2
 
 
 async def test_the_exact_title_comes_first(wiki):
@@ -178,6 +183,11 @@ def test_find_keeps_a_match_wherever_it_is(place):
     assert 290 < len(passage) < 610
 
 
+def test_find_keeps_the_surroundings_in_a_script_without_spaces():
+    passage = Article("Hay", text="草" * 400 + " 针 " + "草" * 400).find("针")
+    assert passage == "…" + "草" * 299 + " 针 " + "草" * 299 + "…"
+
+
 def test_find_falls_back_on_a_stem_and_takes_no_pattern():
     article = Article("Radar", text="Start. It was invented (in 1935). Its art is old.")
     assert article.find("the inventor", around=0) == "…inven…"
@@ -190,6 +200,6 @@ def test_find_falls_back_on_a_stem_and_takes_no_pattern():
 def test_importing_the_tools_loads_no_heavy_library():
     code = "import sys, tuichat.tools; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    heavy = {"torch", "sentence_transformers", "requests", "ddgs", "icalendar"}
+    heavy = {"torch", "sentence_transformers", "requests", "ddgs", "icalendar", "wikipedia"}
     assert "tuichat.tools.demo.web" in loaded.split()
     assert not heavy & set(loaded.split())

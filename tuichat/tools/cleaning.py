@@ -17,7 +17,12 @@ def plain(text: str) -> str:
 def one_line(text: str, limit: int) -> str:
     """At most `limit` plain characters. Control tokens are spaced out, since some servers obey them."""
     line = _CONTROL_TOKEN.sub(r"< \1 >", " ".join(plain(text).split()))
-    return line if len(line) <= limit else line[:limit].rsplit(" ", 1)[0][: limit - 1] + "…"
+    return line if len(line) <= limit else whole_words(line[:limit])[: limit - 1] + "…"
+
+
+def whole_words(text: str) -> str:
+    """`text` without the word that a cut has split. A longer stretch stays: Chinese has no spaces."""
+    return re.sub(r" \S{0,20}\Z", "", text)
 
 
 def web_address(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Looks a term up on Wikipedia, or on another MediaWiki."""
+"""Looks a term up on Wikipedia, or on another MediaWiki, through the `wikipedia` package."""
 
 import re
 import time
@@ -7,18 +7,18 @@ from typing import Any
 
 from tuichat.language.errors import ToolError
 from tuichat.language.tools import Tool, tool
-from tuichat.tools.cleaning import one_line, web_address
-from tuichat.tools.demo.mediawiki import DEADLINE, LONGEST_WAIT, Client, Site
+from tuichat.threads import in_thread
+from tuichat.tools.cleaning import one_line, web_address, whole_words
+from tuichat.tools.demo.mediawiki import Site, open_package
 
 MAX_TEXT = 100_000  # characters
 MAX_SUMMARY = 1_000
 MAX_TITLE = 255  # MediaWiki's own limit
-HITS = 5
-REMEMBERED_SECONDS = 300
-TIMEOUT = 2 * (LONGEST_WAIT + 2 * DEADLINE)  # two queries, each of which may wait and be sent again
-
-_WHOLE_PAGE = {"prop": "extracts|info|pageprops", "explaintext": "1", "inprop": "url", "redirects": "1"}
-_NOT_IN_A_TITLE = re.compile(r"[#<>\[\]|{}]")  # as a title, "C#" would be a section of "C"
+HITS = 100  # a stock MediaWiki does not rank them, so the exact title may come late
+MAX_OTHERS = 5
+PAGES_TRIED = 3
+REMEMBERED_SECONDS = 300  # Wikimedia allows a client with no contact ten requests a minute
+TIMEOUT = 180.0  # seconds for a lookup, with its waiting
 
 
 @dataclass(frozen=True)
@@ -42,91 +42,70 @@ class Article:
     def _around(self, start: int, end: int, reach: int) -> str:
         before, after = self.text[max(start - reach, 0) : start], self.text[end : end + reach]
         if start > reach:
-            before = "…" + before.split(" ", 1)[-1]
+            before = "…" + whole_words(before[::-1])[::-1]
         if end + reach < len(self.text):
-            after = after.rsplit(" ", 1)[0] + "…"
+            after = whole_words(after) + "…"
         return before + self.text[start:end] + after
 
 
 def wikipedia_at(language: str = "", api_url: str = "", contact: str = "") -> Tool:
     """The `wikipedia` tool with other settings. They are not its arguments, or a model could choose them."""
-    encyclopedia = _Encyclopedia()
+    recent: dict[tuple[Site, str], tuple[float, Article]] = {}  # by term and by title, with when it came
+    not_before: dict[Site, float] = {}
 
     @tool(read_only=True, timeout=TIMEOUT)
     async def wikipedia(term: str) -> Article | None:
         """Finds the Wikipedia article on a subject."""
+        nonlocal recent
         site, term = Site.of(language, api_url, contact), one_line(term, MAX_TITLE)
-        return await encyclopedia.look_up(site, term) if term else None
-
-    return wikipedia
-
-
-class _Encyclopedia:
-    """Owns the recent articles. Wikimedia allows a client with no contact ten requests a minute."""
-
-    def __init__(self) -> None:
-        self._client = Client()
-        self._recent: dict[tuple[Site, str], tuple[float, Article]] = {}  # by term, and by title
-
-    async def look_up(self, site: Site, term: str) -> Article | None:
-        article = self._recalled(site, term) or await self._fetch(site, term)
+        if not term:
+            return None
+        oldest = time.monotonic() - REMEMBERED_SECONDS
+        known = {name: one for (at, name), (came, one) in recent.items() if at == site and came > oldest}
+        article = known.get(_title(term)) or await in_thread(
+            lambda job: _look_up(open_package(site, not_before, job), term, known)
+        )
+        recent = {key: entry for key, entry in recent.items() if entry[0] > oldest}
         if article:
-            oldest = time.monotonic() - REMEMBERED_SECONDS
-            self._recent = {key: entry for key, entry in self._recent.items() if entry[0] > oldest}
-            for name in (term, article.title):
-                self._recent.setdefault((site, _key(name)), (time.monotonic(), article))
+            for name in (_title(term), article.title):
+                recent.setdefault((site, name), (time.monotonic(), article))
         return article
 
-    def _recalled(self, site: Site, term: str) -> Article | None:
-        fetched, article = self._recent.get((site, _key(term)), (0, None))
-        return article if time.monotonic() - fetched < REMEMBERED_SECONDS else None
-
-    async def _fetch(self, site: Site, term: str) -> Article | None:
-        """One request searches, and also brings the page that has the term as its title, if one has."""
-        titled = {} if _NOT_IN_A_TITLE.search(term) else {"titles": term, **_WHOLE_PAGE}
-        # Unlike Wikipedia, a stock MediaWiki searches only titles unless told otherwise.
-        search: dict[str, str | int] = {
-            "list": "search",
-            "srsearch": term,
-            "srwhat": "text",
-            "srlimit": HITS,
-            "srprop": "",
-        }
-        reply = await self._client.query(site, **search, **titled)
-        page = _page_in(reply)
-        hits = [hit["title"] for hit in reply.get("search", ()) if hit["title"] != page.get("title")]
-        hits.sort(key=lambda title: (title.endswith("(disambiguation)"), title.casefold() != term.casefold()))
-        if hits and (not page or "disambiguation" in page.get("pageprops", ())):
-            if known := self._recalled(site, hits[0]):
-                return replace(known, others=_others(hits, known.title))
-            page = _page_in(await self._client.query(site, titles=hits[0], **_WHOLE_PAGE)) or page
-        return _article(page, hits) if page else None
+    return wikipedia
 
 
 wikipedia = wikipedia_at()
 
 
-def _key(title: str) -> str:
+def _title(term: str) -> str:
     """Only the case of a title's first letter does not matter."""
-    return title[:1].upper() + title[1:]
+    return term[:1].upper() + term[1:]
 
 
-def _page_in(reply: dict[str, Any]) -> dict[str, Any]:
-    pages = reply.get("pages", {}).values()
-    return next((page for page in pages if "pageid" in page and page.get("ns") == 0), {})
+def _look_up(package: Any, term: str, known: dict[str, Article]) -> Article | None:
+    titles: list[str] = package.search(term, results=HITS)
+    titles.sort(key=lambda title: (title != _title(term), title.casefold() != term.casefold()))
+    for tried, title in enumerate(titles, 1):
+        try:
+            article = known.get(title)
+            if not article or article.title != title:
+                article = _article(package.page(title, auto_suggest=False))
+            others = [one_line(other, MAX_TITLE) for other in titles[tried:] if other != article.title]
+            return replace(article, others=tuple(others[:MAX_OTHERS]))
+        except package.DisambiguationError as ambiguous:
+            # Its options are the labels of links, which need not be titles, so the search's own come first.
+            titles += [option for option in dict.fromkeys(ambiguous.options) if option not in titles]
+        except (package.PageError, KeyError):  # the latter for a redirect that loops or leaves the wiki
+            pass
+        if tried == PAGES_TRIED:
+            break
+    return None
 
 
-def _article(page: dict[str, Any], hits: list[str]) -> Article:
-    if (text := page.get("extract")) is None:
-        raise ToolError("This wiki gives no plain text: it needs the TextExtracts extension.")
-    return Article(
-        one_line(page["title"], MAX_TITLE),
-        web_address(page.get("fullurl", "")),
-        one_line(text.strip().partition("\n== ")[0], MAX_SUMMARY),
-        one_line(text, MAX_TEXT),
-        _others(hits, page["title"]),
-    )
-
-
-def _others(hits: list[str], title: str) -> tuple[str, ...]:
-    return tuple(one_line(hit, MAX_TITLE) for hit in hits[:HITS] if hit != title)
+def _article(page: Any) -> Article:
+    try:
+        text = page.content
+    except KeyError:
+        raise ToolError("This wiki gives no plain text: it needs the TextExtracts extension.") from None
+    summary = one_line(text.strip().partition("\n== ")[0], MAX_SUMMARY)
+    return Article(one_line(page.title, MAX_TITLE), web_address(page.url), summary, one_line(text, MAX_TEXT))

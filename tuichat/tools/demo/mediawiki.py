@@ -1,6 +1,9 @@
-"""Queries to a MediaWiki's API, within a deadline and at the pace that the site asks for."""
+"""The `wikipedia` package, set up for one site, within a deadline and at the pace that the site asks for.
 
-import asyncio
+The package keeps its settings and a cache that never empties in module globals, uses plain http, sets no
+timeout and ignores HTTP status. So each lookup gets a private copy of its module, whose requests we send.
+"""
+
 import json
 import os
 import re
@@ -8,13 +11,17 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import partial
+from importlib import import_module
 from importlib.metadata import version
+from importlib.util import module_from_spec
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from tuichat.language.errors import ToolError
+from tuichat.threads import Job
 from tuichat.tools.cleaning import one_line, web_address
-from tuichat.tools.errors import Offline, Throttled
+from tuichat.tools.demo.web import Offline, Throttled
 
 DEADLINE = 10.0  # seconds for one request
 LONGEST_WAIT = 60.0  # Wikimedia counts requests by the minute
@@ -53,51 +60,39 @@ class Site:
         return f"tuichat/{version('tuichat')}" + (f" ({contact})" if contact else "")
 
 
-class _Busy(Exception):
-    def __init__(self, cause: str, seconds: float | None) -> None:
-        self.cause = cause
-        self.seconds = seconds  # that the site asks us to wait
+def open_package(site: Site, not_before: dict[Site, float], job: Job) -> Any:
+    """The package's functions. `not_before` keeps, between lookups, when each site may be asked again."""
+    spec: Any = import_module("wikipedia.wikipedia").__spec__
+    package: Any = module_from_spec(spec)
+    spec.loader.exec_module(package)
+    package.BeautifulSoup = partial(package.BeautifulSoup, features="html.parser")  # or it warns
+
+    def request(parameters: dict[str, Any], may_retry: bool = True) -> Any:
+        if (wait := not_before.get(site, 0) - time.monotonic()) > LONGEST_WAIT:
+            raise _throttled(site, f"for another {wait:.0f} seconds")
+        time.sleep(max(wait, 0))
+        job.check()
+        status, retry_after, body = _get(site, {"action": "query", "format": "json", **parameters})
+        try:
+            reply = _reply(site, status, body)
+        except (Throttled, Offline):
+            if retry_after is None:
+                raise
+            not_before[site] = time.monotonic() + retry_after
+            if not may_retry:
+                raise
+            return request(parameters, may_retry=False)
+        if reply["query"].get("search") == [] and "srwhat" not in parameters:
+            # Unlike Wikipedia, a stock MediaWiki searches only titles unless told otherwise.
+            return request(parameters | {"srwhat": "text"})
+        return reply
+
+    package._wiki_request = request
+    return package
 
 
-class Client:
-    """Owns the time before which each site is not to be asked again."""
-
-    def __init__(self) -> None:
-        self._not_before: dict[Site, float] = {}
-
-    async def query(self, site: Site, **parameters: str | int) -> dict[str, Any]:
-        """The result of `action=query`. If the site says how long to wait, it waits, and asks once more."""
-        for _ in range(2):
-            wait = self._not_before.get(site, 0) - time.monotonic()
-            if wait > LONGEST_WAIT:
-                raise _throttled(site, f"for another {wait:.0f} seconds")
-            await asyncio.sleep(max(wait, 0))
-            try:
-                return await asyncio.to_thread(_query, site, parameters)
-            except _Busy as busy:
-                cause = busy.cause
-                self._not_before[site] = time.monotonic() + (busy.seconds or 0)
-                if busy.seconds is None:
-                    break
-        raise _throttled(site, cause)
-
-
-def _query(site: Site, parameters: dict[str, str | int]) -> dict[str, Any]:
-    body, wait = _get(site, {"action": "query", "format": "json", **parameters})
-    try:
-        reply = json.loads(body)
-        error = dict(reply.get("error", {}))
-        if not error:
-            return dict(reply["query"])
-    except (ValueError, AttributeError, KeyError, TypeError):
-        raise ToolError(f"{site.host} has no MediaWiki API at that URL. It ends in api.php.") from None
-    if error.get("code") in _BUSY:
-        raise _Busy(error["code"], wait)
-    raise ToolError(f"{site.host} refused the request: {one_line(str(error.get('info')), 200)}")
-
-
-def _get(site: Site, parameters: dict[str, str | int]) -> tuple[bytes, float | None]:
-    """The reply's body and its Retry-After."""
+def _get(site: Site, parameters: dict[str, Any]) -> tuple[int, float | None, bytes]:
+    """The reply's status, Retry-After and body."""
     import requests
 
     late = Offline(f"{site.host} gave no answer within {DEADLINE:g} seconds. Try again later.")
@@ -107,8 +102,6 @@ def _get(site: Site, parameters: dict[str, str | int]) -> tuple[bytes, float | N
         with requests.get(
             site.api_url, parameters, headers=headers, timeout=DEADLINE, stream=True
         ) as response:
-            wait = _seconds(response.headers.get("Retry-After", ""))
-            _check_status(site, response.status_code, wait)
             for chunk in response.iter_content(1 << 14):
                 body += chunk
                 if len(body) > MAX_REPLY:
@@ -123,7 +116,7 @@ def _get(site: Site, parameters: dict[str, str | int]) -> tuple[bytes, float | N
         if time.monotonic() >= deadline:
             raise late from None
         raise Offline(f"{site.host} cannot be reached: you may be offline. Check the network.") from None
-    return bytes(body), wait
+    return response.status_code, _seconds(response.headers.get("Retry-After", "")), bytes(body)
 
 
 def _seconds(retry_after: str) -> float | None:
@@ -135,13 +128,20 @@ def _seconds(retry_after: str) -> float | None:
     return None
 
 
-def _check_status(site: Site, status: int, wait: float | None) -> None:
-    if status in (403, 429) or (status == 503 and wait is not None):
-        raise _Busy(f"HTTP {status}", wait)
+def _reply(site: Site, status: int, body: bytes) -> Any:
+    if status in (403, 429):
+        raise _throttled(site, f"HTTP {status}")
     if status >= 500:
         raise Offline(f"{site.host} is out of service (HTTP {status}). Try again later.")
-    if status != 200:
-        raise ToolError(f"{site.host} has no MediaWiki API at that URL (HTTP {status}). It ends in api.php.")
+    with suppress(ValueError):
+        match reply := json.loads(body):
+            case {"error": {"code": code}} if code in _BUSY:
+                raise _throttled(site, code)
+            case {"error": {"info": str(reason)}}:
+                raise ToolError(f"{site.host} refused the request: {one_line(reason, 200)}")
+            case {"query": dict()}:
+                return reply
+    raise ToolError(f"{site.host} has no MediaWiki API at that URL (HTTP {status}). It ends in api.php.")
 
 
 def _throttled(site: Site, cause: str) -> Throttled:

@@ -1,17 +1,24 @@
-"""Web and image search, through ddgs."""
+"""Web and image search, through ddgs, and the errors of any tool that uses the web."""
 
 from dataclasses import dataclass
 
 from tuichat.language.errors import ToolError
 from tuichat.language.tools import tool
 from tuichat.tools.cleaning import one_line, web_address
-from tuichat.tools.errors import Offline, Throttled
 
 RESULTS = 4
 TIMEOUT = 45.0  # seconds; ddgs tries its engines a few at a time, for five seconds each
 MAX_QUERY = 300  # characters
 MAX_TITLE = 100
 MAX_SNIPPET = 250
+
+
+class Offline(ToolError):
+    """The service cannot be reached, or gave no answer in time."""
+
+
+class Throttled(ToolError):
+    """The service turned the request away. It may take one later."""
 
 
 @dataclass(frozen=True)
