@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -35,6 +36,8 @@ def call(name, arguments):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         note(f"started {subprocess.Popen(['sleep', '100']).pid}")
         time.sleep(100)
+    while name == "wait" and not (HERE / arguments["text"]).exists():
+        time.sleep(0.01)
     if name == "raw":
         return arguments
     text = {"pid": str(os.getpid()), "fail": settings}.get(name, arguments.get("text", json.dumps(arguments)))
@@ -52,11 +55,18 @@ def answer(method, params):
     return call(params["name"], params.get("arguments", {})) if method == "tools/call" else None
 
 
+def respond(request):
+    result = answer(request["method"], request.get("params") or {})
+    body = {"error": {"code": -32601, "message": "No"}} if result is None else {"result": result}
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}) + "\n", end="", flush=True)
+
+
 if __name__ == "__main__":
     note(f"started {os.getpid()}")
     print(f"A banner, which is no JSON: {sys.argv[1:]}", flush=True)
     for line in sys.stdin:
-        if "id" in (request := json.loads(line)):
-            result = answer(request["method"], request.get("params") or {})
-            body = {"error": {"code": -32601, "message": "No"}} if result is None else {"result": result}
-            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)
+        request = json.loads(line)
+        if (request.get("params") or {}).get("name") == "wait":  # for a file, while it answers others
+            threading.Thread(target=respond, args=(request,), daemon=True).start()
+        elif "id" in request:
+            respond(request)

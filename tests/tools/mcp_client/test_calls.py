@@ -209,7 +209,7 @@ async def test_any_content_becomes_bounded_plain_text(servers):
         {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAAA"}},
         {"type": "resource_link", "uri": "file:///c", "name": "c"},
     ]
-    assert (await raw(content=content, structuredContent={"data": "AAAA"})).splitlines() == [
+    assert (await raw(content=content, structuredContent={"content": content})).splitlines() == [
         "ab",
         "[image/png data, which is left out]",
         "inside",
@@ -221,6 +221,81 @@ async def test_any_content_becomes_bounded_plain_text(servers):
     assert long == "x" * 20_000 + "\n[980,000 more characters are left out]"
     with pytest.raises(ToolError, match="does not follow the protocol"):
         await raw(content=7)
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "result"),
+    [
+        (["Found 1 row"], {"rows": [{"é": 1}]}, 'Found 1 row\n{"rows": [{"é": 1}]}'),
+        (["Found 2"], [1, 2], "Found 2\n[1, 2]"),
+        (["3"], {"count": 3}, '3\n{"count": 3}'),
+        (['{"a": 1}'], {"a": 1, "b": 2}, '{"a": 1}\n{"a": 1, "b": 2}'),
+        ([], {"result": []}, '{"result": []}'),
+        (None, {"a": 1}, '{"a": 1}'),
+        # These only repeat the text.
+        (['{\n "b": 2, "a": 1}'], {"a": 1, "b": 2}, '{\n "b": 2, "a": 1}'),
+        (["hi"], {"result": "hi"}, "hi"),
+        (["hi"], {"content": "hi"}, "hi"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+    ],
+)
+async def test_a_result_has_its_text_and_its_data_once_each(servers, texts, data, result):
+    servers.add()
+    [raw] = await mcp("test", ["raw"])
+    content = {} if texts is None else {"content": [{"type": "text", "text": text} for text in texts]}
+    assert await raw(**content, structuredContent=data) == result
+
+
+async def test_a_tool_that_is_off_the_protocol_costs_no_other(servers, script, events):
+    by_id = {"properties": {"id": {"type": "integer"}}, "required": ["id"]}
+    tools = [
+        {"name": "empty", "inputSchema": {}},
+        {"name": "absent", "description": None},
+        {"name": "nulls", "inputSchema": {"type": "object", "properties": None, "required": None}},
+        {"name": "either", "inputSchema": {"anyOf": [TEXT, by_id]}},
+        {
+            "name": "rows",
+            "inputSchema": TEXT,
+            "outputSchema": {"type": "array"},
+            "annotations": 1,
+            "icons": 1,
+        },
+        {"name": "array", "inputSchema": {"type": "array"}},
+        {"name": "text", "inputSchema": "none"},
+        {"name": "old", "inputSchema": {"type": "object", "properties": {"a": "string"}, "required": True}},
+        {"description": "It has no name."},
+        None,
+    ]
+    servers.add(tools=tools)
+    bot = script("from tuichat.tools import mcp\nasync def bot():\n  yield say(str(call(*await mcp())))")
+    async with Chat(bot, model(), on_event=events.append) as chat:
+        assert chat.greeting == "call(empty, absent, nulls, either, rows)"
+    assert [text.split()[0] for text in events.warnings] == ["array", "text", "old"]
+    shape = call(*await mcp("test"))
+    assert all(accepts(shape, name, {}) for name in ("empty", "absent", "nulls"))
+    assert accepts(shape, "either", {"id": 1}) and accepts(shape, "either", {"text": "a"})
+    assert not accepts(shape, "either", {}) and not accepts(shape, "empty", {"a": 1})
+    assert await shape.parse('{"function": "rows", "arguments": {"text": "a"}}').run() == "a"
+
+
+async def test_a_nested_object_with_no_listed_key_takes_any_but_a_tool_with_none_takes_none(servers):
+    free = {"type": "object", "properties": {}}
+    servers.add(tools=offering(run={"properties": {"inputs": free}}, me=free | {"x-origin": "api"}))
+    shape, arguments = call(*await mcp("test")), {"inputs": {"branch": "main", "tries": 2}}
+    assert accepts(shape, "run", arguments) and not accepts(shape, "me", {"a": 1})
+    chosen = shape.parse(json.dumps({"function": "run", "arguments": arguments}))
+    assert json.loads(await chosen.run()) == arguments
+
+
+@pytest.mark.parametrize(
+    "text", ["搜索 " + "文件" * 2000, "ค้นหา " + "ไฟล์" * 2000, "See " + "a/" * 2000, "word " * 999]
+)
+async def test_a_long_description_is_cut_near_its_limit(servers, text):
+    schema = {"properties": {"a": {"description": text}}}
+    servers.add(tools=[{"name": "a", "description": text, "inputSchema": schema}])
+    [one] = await mcp("test")
+    for cut, limit in ((one.description, 1000), (one.schema["properties"]["a"]["description"], 300)):
+        assert limit - 25 < len(cut) <= limit and text.startswith(cut.removesuffix("…"))
 
 
 async def test_a_description_stays_text(servers):

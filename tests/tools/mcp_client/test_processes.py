@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support.kernel import kernel
+from tests.support.mcp_server import TEXT
 from tests.support.processes import is_running
 from tuichat import ToolError
 from tuichat.kernel.messages import Send
@@ -38,6 +39,27 @@ async def test_a_server_that_hangs_is_killed_with_its_children(servers):
     servers.add()
     [echo] = await mcp("test", ["echo"])
     assert await echo(text="again") == "again"
+
+
+@pytest.mark.parametrize("cause", ["timeout", "edit"])
+async def test_calls_in_flight_finish_before_a_restart(servers, cause):
+    servers.add(tools=[{"name": "wait", "inputSchema": TEXT}, {"name": "pid"}], timeout=100)
+    wait, pid = await mcp("test")
+    halfway = asyncio.create_task(wait("go"))
+    while not servers.calls:
+        await asyncio.sleep(0.01)
+    if cause == "timeout":
+        servers.add(timeout=0.1)
+        with pytest.raises(ToolError, match="no result within"):
+            await wait("never")
+    servers.add(env={"A": "b"} if cause == "edit" else {})
+    later = asyncio.create_task(pid())
+    connection = sys.modules["tuichat.tools.mcp_client.pool"].POOL._connections["test"]
+    while connection.is_usable:
+        await asyncio.sleep(0.01)
+    (servers.home / "go").touch()
+    assert await halfway == "go"
+    assert await later == str(servers.pids[1]) and not is_running(servers.pids[0])
 
 
 async def test_a_server_that_does_not_start_says_why(servers, monkeypatch):

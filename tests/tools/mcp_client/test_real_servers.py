@@ -79,7 +79,7 @@ async def test_http_with_a_header_and_across_a_restart(servers, monkeypatch, mod
             servers.add(url=url)
             with pytest.raises(ToolError, match="HTTP 401"):
                 await mcp("test")
-            servers.add(url=url, headers={"Authorization": "Bearer hunter2"})
+            servers.add(url=url, headers={"Authorization": "Bearer hunter2"}, secrets=["Authorization"])
             [whoami] = await mcp("test")
             assert await whoami() == "You sent Bearer [secret]"
         with http_server(listener.dup(), "Bearer hunter2"):

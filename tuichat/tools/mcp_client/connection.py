@@ -2,29 +2,32 @@
 
 Invariants:
 - One task opens and closes the SDK's client, which hangs if another task closes it.
-- A connection that has failed is closed for good.
+- After a failure or a timeout it is retired: it closes for good, once the requests in flight have ended.
 - Any failure is a `ToolError` with no secret in it, and with no cause that could hold one.
 """
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
-from mcp import Client, types
+from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
 from tuichat.language.errors import ToolError
+from tuichat.language.tools import ToolTimeout
 from tuichat.tools.cleaning import one_line
 from tuichat.tools.mcp_client.config import Entry
-from tuichat.tools.mcp_client.content import text_of
+from tuichat.tools.mcp_client.content import mended, text_of
+from tuichat.tools.mcp_client.listing import by_name
 from tuichat.tools.mcp_client.process import ServerProcess
-from tuichat.tools.mcp_client.redaction import Redactor
+
+T = TypeVar("T")
 
 START_TIMEOUT = 30.0  # seconds, or the entry's timeout if that is longer
 POLL_SECONDS = 1.0
@@ -45,12 +48,13 @@ class SessionExpired(ToolError):
 class Connection:
     """Owns a client and, over stdio, the server's process. Making it starts them."""
 
-    def __init__(self, entry: Entry, redact: Redactor) -> None:
+    def __init__(self, entry: Entry) -> None:
         self.entry = entry
-        self.redact = redact
-        self.tools: list[types.Tool] = []
+        self.tools: dict[str, dict[str, Any]] = {}  # as the server wrote them, by our names for them
         self._process = None if entry.url else ServerProcess(entry)
         self._status = 0  # of the last HTTP answer
+        self._in_flight = 0
+        self._is_retired = False
         self._error: BaseException | None = None
         self._client: Client | None = None
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
@@ -58,10 +62,19 @@ class Connection:
 
     @property
     def is_usable(self) -> bool:
+        return self._is_open and not self._is_retired
+
+    @property
+    def _is_open(self) -> bool:
         return not (self._closing.is_set() or (self._process and self._process.has_exited))
 
     def close(self) -> None:
         self._closing.set()
+
+    def retire(self) -> None:
+        self._is_retired = True
+        if not self._in_flight:
+            self.close()
 
     async def ready(self) -> Client:
         await self._settled.wait()
@@ -69,34 +82,43 @@ class Connection:
             raise self._failure("could not be reached" if self.entry.url else "did not start", self._error)
         return self._client
 
-    async def list_tools(self) -> list[types.Tool]:
+    async def list_tools(self) -> None:
         """Asks again, since a server's tools may change."""
-        client = await self.ready()
-        async with self._reporting():
-            self.tools = await _all_tools(client)
-        return self.tools
+        self.tools = await self._request("The list of tools", _all_tools)
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
-        """The result's text, and whether it tells of an error."""
-        client = await self.ready()
-        async with self._reporting():
-            result = await client.call_tool(name, arguments)
-        return text_of(result, self.redact), result.is_error
+    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+        if not (tool := self.tools.get(name)):
+            raise ToolError(f"The MCP server {self.entry.name!r} no longer has the tool {name}.")
+        result = await self._request(name, lambda client: client.call_tool(tool["name"], arguments))
+        text = text_of(result, self.entry.redact)
+        if result.is_error:
+            raise ToolError(f"{name} failed: {text or 'the server gave no reason'}")
+        return text
 
-    @asynccontextmanager
-    async def _reporting(self) -> AsyncIterator[None]:
+    async def _request(self, subject: str, send: Callable[[Client], Awaitable[T]]) -> T:
+        client, seconds = await self.ready(), self.entry.timeout
+        self._in_flight += 1
         try:
-            yield
+            async with asyncio.timeout(seconds):
+                return await send(client)
+        except TimeoutError:
+            self.retire()
+            raise ToolTimeout(f"{subject} gave no result within {seconds:g} seconds") from None
         except SessionNotFoundError:
-            self.close()
+            self.retire()
             raise SessionExpired(f"The MCP server {self.entry.name!r} has ended the session.") from None
         except Exception as error:
-            is_lost = isinstance(error, ConnectionClosedError) or not self.is_usable
-            if not is_lost and isinstance(error, MCPError | ValidationError):
+            if self._is_open and not isinstance(error, ConnectionClosedError):
                 raise self._failure("gave an error", error) from None
-            self.close()
-            await asyncio.wait([self.closed])  # for its last words
+            self.retire()
+            if self._process or not self._is_open:  # over HTTP, one request may be all that is lost
+                self.close()
+                await asyncio.wait([self.closed])  # for its last words
             raise self._failure("stopped before it answered", self._error or error) from None
+        finally:
+            self._in_flight -= 1
+            if self._is_retired:
+                self.retire()
 
     def _failure(self, what: str, error: BaseException | None) -> ToolError:
         while isinstance(error, BaseExceptionGroup):
@@ -111,9 +133,10 @@ class Connection:
             reason = str(error) or type(error).__name__
         if self._status >= 400:
             reason += f" (HTTP {self._status}{': check its headers' * (self._status in (401, 403))})"
-        log = self.redact(self._process.log) if self._process and self._closing.is_set() else ""
+        redact = self.entry.redact
+        log = redact(self._process.log) if self._process and self._closing.is_set() else ""
         lines = [one_line(line, MAX_REASON) for line in log.splitlines() if line.strip()][-LOG_LINES:]
-        heading = f"The MCP server {self.entry.name!r} {what}: {one_line(self.redact(reason), MAX_REASON)}"
+        heading = f"The MCP server {self.entry.name!r} {what}: {one_line(redact(reason), MAX_REASON)}"
         return ToolError("\n".join([heading.rstrip(":. ") + ".", *lines]))
 
     async def _own(self) -> None:
@@ -122,13 +145,13 @@ class Connection:
         try:
             async with (
                 asyncio.timeout(seconds) as deadline,
-                Client(transport, cache=None, validate_tool_results=False) as client,
+                Client(transport, cache=None, validate_tool_results=False, middleware=[mended]) as client,
             ):
                 self.tools = await _all_tools(client)
                 deadline.reschedule(None)
                 self._client = client
                 self._settled.set()
-                while self.is_usable:
+                while self._is_open:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._closing.wait(), POLL_SECONDS)
         except Exception as error:
@@ -161,16 +184,16 @@ class Connection:
             yield streams
 
 
-async def _all_tools(client: Client) -> list[types.Tool]:
-    tools: list[types.Tool] = []
+async def _all_tools(client: Client) -> dict[str, dict[str, Any]]:
+    tools: list[dict[str, Any]] = []
     cursor = None
     if client.server_capabilities.tools is None:
-        return tools
+        return {}
     for _ in range(MAX_TOOLS):
         page = await client.list_tools(cursor=cursor)
-        tools += page.tools
+        tools += [dict(tool.meta or {}) for tool in page.tools]
         if len(tools) > MAX_TOOLS:
             break
         if not (cursor := page.next_cursor):
-            return tools
+            return by_name(tools)
     raise ToolError(f"its list of tools is past the limit of {MAX_TOOLS:,}")

@@ -1,6 +1,7 @@
 """A stdio server as a process: its command line, its standard error, and a watchdog that ends it with us."""
 
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -82,9 +83,8 @@ class ServerProcess:
         place = str(entry.cwd / program) if "/" in program else program
         if found := shutil.which(place, path=entry.env.get("PATH")):
             return os.path.abspath(found)  # noqa: PTH100  # following links would leave a virtual environment
-        raise ToolError(
-            f"there is no program {program.partition(' ')[0]!r}: install it, or give its full path"
-        )
+        name = re.split("[ =]", program)[0]  # what follows may be a secret
+        raise ToolError(f"there is no program {name!r}: install it, or give its full path")
 
     def _read_log(self, descriptor: int) -> None:
         with os.fdopen(descriptor, "rb") as pipe:

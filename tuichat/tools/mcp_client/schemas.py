@@ -1,6 +1,6 @@
 """A tool's input schema, in the one dialect in which `call` can join it with those of other tools."""
 
-from collections.abc import Callable
+import json
 from copy import deepcopy
 from typing import Any
 
@@ -13,7 +13,7 @@ from referencing.jsonschema import DRAFT202012
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.schemas import schema_text
 from tuichat.masks.json.keywords import NOTES, subschemas
-from tuichat.tools.cleaning import one_line
+from tuichat.tools.cleaning import one_line, plain
 
 Schema = dict[str, Any]
 
@@ -21,13 +21,22 @@ MAX_SCHEMA = 50_000  # characters
 MAX_NOTE = 300  # of a parameter's description
 
 _DROPPED = ("$schema", "$id", "$anchor", "$defs", "definitions", "title", NOTES)
+_REMARKS = ("description", "default", "examples")
 
 
-def standard(written: Schema, clean: Callable[[str], str]) -> Schema:
-    """Draft 2020-12, with `clean` texts, and with all that it refers to in `$defs`. Raises `ShapeError`."""
-    if len(schema_text(written)) > MAX_SCHEMA:
+def standard(written: Any, tokens: set[str]) -> Schema:
+    """Draft 2020-12, with all that it refers to in `$defs`. Raises `ShapeError`."""
+    if len(text := schema_text(written)) > MAX_SCHEMA:
         raise ShapeError(f"its schema is past the limit of {MAX_SCHEMA:,} characters")
-    written = _cleaned(written, clean)
+    if not isinstance(written, dict) or "object" not in str(written.get("type") or "object"):
+        raise ShapeError("its schema is not that of an object")
+    # Servers written in Go give `null` for what they leave out.
+    written = {key: value for key, value in json.loads(plain(text)).items() if value is not None}
+    remarks = str([part.get(key) for part in subschemas(written) for key in _REMARKS])
+    if any(token in remarks for token in tokens):  # not where a rule has it, and the model must write it
+        raise ShapeError(
+            'its schema quotes a token from mcp.json: if that is no secret, list it under "public"'
+        )
     resolver = Registry().with_resource("", DRAFT202012.create_resource(written)).resolver()
     names: dict[str, str] = {}  # in `$defs`, by the reference as it was written
     definitions: Schema = {}
@@ -58,7 +67,8 @@ def standard(written: Schema, clean: Callable[[str], str]) -> Schema:
         raise ShapeError("its schema has a $ref that leads to no schema within it") from None
     if error := best_match(Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors(schema)):
         raise ShapeError(f"its schema is invalid at {error.json_path}")
-    if schema.keys() <= {"type", "properties", "required", "description"} and not schema.get("required"):
+    rules = schema.keys() & Draft202012Validator.VALIDATORS
+    if rules <= {"type", "properties", "required"} and not schema.get("required"):
         schema["additionalProperties"] = False  # or the model could invent arguments for a tool that has none
     return schema
 
@@ -68,14 +78,6 @@ def without_patterns(schema: Schema) -> Schema:
     for part in subschemas(loose):
         part.pop("pattern", None)
     return loose
-
-
-def _cleaned(value: Any, clean: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {clean(key): _cleaned(inner, clean) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_cleaned(inner, clean) for inner in value]
-    return clean(value) if isinstance(value, str) else value
 
 
 def _upgrade(part: Schema) -> None:
