@@ -39,7 +39,8 @@ def is_copy_of_shipped(path: Path) -> bool:
 def _named() -> dict[str, Path]:
     """The user's bots hide shipped ones. The current folder is never searched."""
     folders = (paths.SHIPPED_BOTS, paths.user_bots())
-    return {path.stem: path for folder in folders for path in sorted(folder.glob("[!._]*.[pP][yY]"))}
+    files = (path for folder in folders for path in sorted(folder.glob("[!._]*.[pP][yY]")))
+    return {path.stem: path for path in files if not path.name.lower().endswith(".score.py")}
 
 
 def find_bot(name: str | os.PathLike[str]) -> Path:
