@@ -125,6 +125,23 @@ async def test_a_failed_or_unknown_sample_cannot_be_picked(script, events):
         assert chat.turns[-1] is head
 
 
+async def test_a_picked_sample_that_then_fails_does_so_on_replay_too(script, events):
+    path = script(BOT)
+    edit(path, "votes = yield vote(solve, n=5)", "votes = yield guarded(solve)")
+    guarded = "async def guarded(solve):\n    try:\n        yield done((yield vote(solve, n=5)))\n"
+    edit(
+        path,
+        "async def bot",
+        guarded + "    except ToolError:\n        yield done(Vote(0, 0, []))\nasync def bot",
+    )
+    model = Stalling({"working": "w", "number": ["1"] * 5 + ["0"], "after": "z"})
+    async with Chat(path, model, on_event=events.append) as chat:
+        await chat.send("solve")
+        assert await chat.pick(branch_id(events.of(ForkStarted)[0].fork, 4)) == "[(0, 0, [])]"
+        assert await chat.reload() is None
+        assert await chat.send("?") == "[(0, 0, [])]"
+
+
 async def test_setting_a_samples_hole_keeps_the_others_and_counts_again(script, model, events):
     async with Chat(script(BOT), model, on_event=events.append) as chat:
         await chat.send("solve")

@@ -209,7 +209,9 @@ class ForkRecord:
 
     @property
     def succeeded(self) -> bool:
-        return self.winner is not None or self.counted is None
+        if self.winner is None:
+            return self.counted is None
+        return not (self.results and self.results[self.winner].error)
 
 
 Record = HoleRecord | SayRecord | ToolRecord | ForkRecord

@@ -95,10 +95,13 @@ class Fork:
             results = tuple(_result(child) for child in self._children)
             winning, picked = (winner.index, record.picked) if winner else (None, False)
             if run.mode is not Mode.REPLAY:
+                # A winner that was given and then failed stays on record, or a replay would elect another.
+                has_failed = any(child.error and child.index == record.winner for child in counted)
+                chosen = (record.winner, record.picked) if has_failed else (winning, picked)
                 indexes = tuple(child.index for child in counted)
                 has_all = step.kind == "parallel" and not any(child.error for child in counted)
                 decided = None if has_all or not indexes else indexes
-                run.update(resolved, count=count, counted=decided, winner=winning, picked=picked)
+                run.update(resolved, count=count, counted=decided, winner=chosen[0], picked=chosen[1])
                 run.update(resolved, results=results, order=self._order)
             run.emit(ForkEnded(resolved.id, results, winning, picked))
 
