@@ -21,6 +21,7 @@ class Reply:
     text: str
     seconds: float
     error: str = ""
+    overridden: bool = False  # tuichat marked the value as one that its mask chose
 
 
 class Contenders:
@@ -59,7 +60,7 @@ class Contenders:
             run = await self._started[name](job)
         except JobFailed as error:
             return Reply("", time.perf_counter() - start, str(error))
-        return Reply(run.text, run.seconds)
+        return Reply(run.text, run.seconds, overridden=isinstance(run, ours.OurRun) and run.overridden)
 
     async def _start(self, name: str) -> Runner:
         if name == "tuichat":

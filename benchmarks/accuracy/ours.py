@@ -5,12 +5,18 @@ import json
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tuichat
 from benchmarks.peers.jobs import Job, JobFailed, Run, Runner
 from tuichat import Chat, ConstraintError, aside, choice, hole, listen, schema, system, user
+
+
+@dataclass(frozen=True)
+class OurRun(Run):
+    overridden: bool = False
 
 
 def version() -> str:
@@ -49,7 +55,8 @@ async def library(gguf: Path) -> AsyncIterator[Runner]:
                 raise JobFailed(str(value))
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             turn = next(event for event in reversed(events) if hasattr(event, "forward_passes"))
-            return Run(seconds, text, turn.generated_tokens, turn.forward_passes)
+            ended = next(event for event in reversed(events) if hasattr(event, "overrides"))
+            return OurRun(seconds, text, turn.generated_tokens, turn.forward_passes, bool(ended.overrides))
 
         yield run
 

@@ -1,9 +1,11 @@
 """Scores the contenders on the same file and prompt tokens, and tests tuichat against the best other."""
 
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import mean
 
@@ -62,6 +64,7 @@ def print_replies(result: Result, lost_only: bool) -> None:
             print(f"  {'message':23}{row.job.messages[-1]['content']!r}\n  {'answer':23}{row.answer!r}")
             for name, reply in replies.items():
                 text = f"error: {reply.error!r}" if reply.error else repr(reply.text)
+                text += ", overridden" * reply.overridden
                 print(f"  {name:17}{scores[name]:4.0%}  {text}", flush=True)
 
 
@@ -76,6 +79,21 @@ def print_tables(results: Sequence[Result], names: Sequence[str]) -> None:
     heading("Set", "Model", *names)
     for result in results:
         line(result.set, result.model, *(_cost(result.replies[name]) for name in names))
+    if "tuichat" in names:
+        print("\ntuichat's rows, by whether they are wholly right and whether it marked them as overridden:")
+        heading("Set", "Model", "Right", "Right, marked", "Wrong, unmarked", "Wrong, marked", "Errors")
+        for result in results:
+            line(result.set, result.model, *_outcomes(result))
+
+
+def _outcomes(result: Result) -> list[int]:
+    replies, scores = result.replies["tuichat"], result.scores("tuichat")
+    counts = Counter(
+        (f1([score]) == 1, reply.overridden)
+        for reply, score in zip(replies, scores, strict=True)
+        if not reply.error
+    )
+    return [*(counts[key] for key in product((True, False), (False, True))), len(replies) - counts.total()]
 
 
 def _against_best(scores: Mapping[str, list[Score]]) -> list[object]:
