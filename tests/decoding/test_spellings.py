@@ -1,6 +1,7 @@
 """A model writes a fitting value in its own way, and the script gets that value or an error."""
 
 import json
+import re
 from decimal import Decimal
 from random import Random
 from typing import Annotated, Literal
@@ -8,7 +9,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.support.toy_models import END, fill, table_model
+from tests.support.toy_models import END, fill, last_read, table_model
 from tuichat import (
     Chat,
     answer,
@@ -63,11 +64,17 @@ class Dose(BaseModel):
         (int, "660 divided by 15 equals 44.", 44),
         (int, "12 - 15 = -3\n-3 + 14 = 11", 11),
         (int, "12 - 2 = 10\n2 were left", 10),
-        (int, "First 8 + 4 equals 12. Then taking 5 results in 7.", 7),
         (int, "3 times a day", 3),
-        (int, "The stadium holds 48,500 people.", 48500),
-        (int, "The result of 24 - 21 is 3.", 3),
-        (float, "It is **-2.5** degrees", -2.5),
+        (float, "**-2.5** degrees", -2.5),
+        (int, "12万", 120000),
+        (int, "1.5 億人", 150000000),
+        (int, [[b"1", b"2", *(bytes([byte]) for byte in "万".encode())]], 120000),
+        (int, "12人", 12),
+        (int, "１，２００", 1200),
+        (float, "٣٫٥", 3.5),
+        (int, "१२", 12),
+        (int, "5 below the limit", 5),
+        (int, "5 milliseconds", 5),
         (int, "10-20 people", 10),
         (int, "3 - a prime", 3),
         (int, "1 200 000", 1200000),
@@ -75,11 +82,11 @@ class Dose(BaseModel):
         (int, "2.5 million people", 2500000),
         (int, "2 lakh", 200000),
         (int, "5-million", 5000000),
-        (int, "It is minus 5 degrees.", -5),
+        (int, "minus 5 degrees", -5),
         (int, "Negative 5", -5),
         (int, "2^10 = 1024", 1024),
         (int, "3 and a dog", 3),
-        (float, "1.8m", 1.8),
+        (float, "1.8 m", 1.8),
         (int, "5 miles", 5),
         (int, "5km", 5),
         (int, " **+7**", 7),
@@ -131,10 +138,18 @@ async def test_a_number_ends_at_an_operator_that_the_script_goes_on_with():
 
 @pytest.mark.parametrize(
     "written",
-    ["First take the 20 pounds. Then subtract.", "Take 17 from 20.", "It holds 900. Its record is 870."],
+    [
+        "First take the 20 pounds. Then subtract.",
+        "Take 17 from 20.",
+        "It holds 900. Its record is 870.",
+        "It is not 5.",
+        "The text does not say how many came in 2019.",
+        "The result of 24 - 21 is 3.",
+    ],
 )
-async def test_a_number_in_the_working_is_not_taken_for_the_answer(written):
-    assert (await fill(ScriptedModel({"x": written}), int)).overrides
+async def test_no_number_is_picked_from_a_sentence(written):
+    result = await fill(ScriptedModel({"x": written}), int)
+    assert result.overrides and result.text not in re.findall("[0-9]+", written)
 
 
 async def test_a_value_after_healed_text():
@@ -157,6 +172,22 @@ async def test_a_value_after_healed_text():
         (int, "3 dozen"),
         (int, "$5m"),
         (int, "2B"),
+        (int, "5m"),
+        (float, "2.5m users"),
+        (int, "5 below zero"),
+        (int, "5 degrees below zero"),
+        (int, "5 millions"),
+        (float, "3 hundredths"),
+        (int, "3 Millionen"),
+        (int, "12 mil"),
+        (int, "12 тыс. человек"),
+        (int, "3千"),
+        (int, "1万2000"),
+        (int, "1万五"),
+        (int, "12만"),
+        (float, "2⅛"),
+        (int, "2⁴"),
+        (list[int], "[100 200]"),
         (int, "5 hundred thousand"),
         (int, "2 million 500 thousand"),
         (list[int], "[2**10]"),
@@ -189,6 +220,7 @@ async def test_a_number_that_cannot_fit_is_refilled_first():
         (record(n="number", s="string"), '{"n": "$1,299.50", "s": "x"}', {"n": 1299.5, "s": "x"}),
         (record(n="integer", m="integer"), '{"n":4.0,"m":1e3}', {"n": 4, "m": 1000}),
         (list[int], "[48,500]", [48, 500]),
+        (record(n="integer", m="integer"), '{"n": 12万, "m": 1}', {"n": 120000, "m": 1}),
         (list[int | None], '["N/A", 1, "", "unknown"]', [None, 1, None, None]),
         (list[bool], '["yes", "False"]', [True, False]),
         (list[Literal["new", "old"] | None], '["none", "old", "Not specified"]', [None, "old", None]),
@@ -385,3 +417,78 @@ async def test_a_hole_is_marked_where_the_mask_kept_almost_nothing():
     for kept in ({"": {"maybe": 0.7, "yes": 0.3}}, {"": {"Yes": 1}, "Yes": {END: 1}}):
         assert (await fill(table_model(kept), choice("yes", "no"))).overrides == ()
     assert (await fill(table_model({"": {"7": 0.6, "5": 0.4}}), integer(1, 5))).overrides[0].wanted == "7"
+
+
+ADDRESSES = [
+    ("https://a.org/München", "https://a.org/M%C3%BCnchen"),
+    ("https://a.org/M\\u00fcnchen", "https://a.org/M%C3%BCnchen"),
+    ("https://a.org/?filter[status]=open", "https://a.org/?filter%5Bstatus%5D=open"),
+    ("https://a.org/東京/my file.pdf?q=a|b", "https://a.org/%E6%9D%B1%E4%BA%AC/my%20file.pdf?q=a%7Cb"),
+    ("https://a.org/50%off/%C3%A9?p=9%", "https://a.org/50%25off/%C3%A9?p=9%25"),
+]
+LINK = record(url={"type": "string", "format": "uri"})
+
+
+@pytest.mark.parametrize(("written", "address"), ADDRESSES)
+async def test_an_address_is_percent_encoded(written, address):
+    text = f'{{"url": "{written}"}}'
+    for tokens in (text, [bytes([byte]) for byte in text.encode()]):
+        assert await value_of(LINK, [tokens]) == {"url": address}
+
+
+async def test_text_that_merely_allows_a_percent_sign_is_not_encoded():
+    shape = record(s={"type": "string", "pattern": "^[!-~]*$"})
+    result = await fill(ScriptedModel({"x": '{"s": "München"}'}), shape)
+    assert result.overrides and "%" not in result.text
+
+
+@pytest.mark.parametrize(
+    ("tokens", "text", "read", "read_as"),
+    [
+        (
+            '{"a":| "|Not| specified|",| "b":| 1|}',
+            '{"a": null, "b": 1}',
+            '"Not specified", "b": 1}',
+            ["null"],
+        ),
+        ('{"a":| "|4|8|",| "b":| 1|}', '{"a": 48, "b": 1}', '"48", "b": 1}', ["48"]),
+        ('{"a":| 1|,| "b":| "|N/A|",|}', '{"a": 1, "b": null}', '1, "b": "N/A"}', ["null"]),
+    ],
+)
+async def test_the_model_reads_no_doubled_comma_and_the_inspector_tells_what_was_read(
+    tokens, text, read, read_as
+):
+    model, maybe = ScriptedModel({"x": [tokens.split("|")]}), {"type": ["integer", "null"]}
+    result = await fill(model, record(a=maybe, b=maybe), inspect=True)
+    seen = "".join(token.text for token in result.tokens)
+    assert (result.text, seen) == (text, '{"a": ' + read)
+    assert ",," not in "".join(model.engine.vocabulary.tokens[one].decode() for one in last_read(model))
+    assert [token.read_as for token in result.tokens if token.read_as] == read_as
+
+
+async def test_a_comma_that_turns_out_to_end_a_number_is_not_written_again():
+    model = ScriptedModel({"x": [['{"a":', " 4", "8", ",", "x"]]})
+    result = await fill(model, record(a="integer", b="null"), inspect=True)
+    assert "".join(token.text for token in result.tokens) == result.text == '{"a": 48, "b": null}'
+
+
+def bilingual(word, meaning, question="yes or no"):
+    """It answers `word`, with `No` as its second thought, and knows what `word` means."""
+    table = {word[:at]: {word[at]: 1} for at in range(len(word))} | {"": {word[0]: 0.7, "No": 0.3}}
+    return table_model(table | {f"{word}\n\nIn English, {question}:": {" The": 0.6, f" {meaning}": 0.4}})
+
+
+@pytest.mark.parametrize(
+    ("word", "meaning", "text"), [("Sí", "Yes", "true"), ("是的。", "yes", "true"), ("tidak", "No", "false")]
+)
+async def test_a_yes_or_no_in_other_words_is_restated_and_marked(word, meaning, text):
+    result = await fill(bilingual(word, meaning), bool, inspect=True)
+    assert (result.text, result.tokens[-1].read_as, len(result.overrides)) == (text, text, 1)
+    assert (await fill(bilingual(word, meaning), choice("yes", "no"))).text == meaning.lower()
+    assert (await fill(bilingual(word, meaning, "yes, no or null"), bool | None)).text == text
+
+
+@pytest.mark.parametrize("written", ["Sí", "Oui, bien sûr.", "Да", "Es verdad"])
+async def test_a_yes_that_the_model_does_not_restate_is_an_error(written):
+    with pytest.raises(ConstraintError, match="did not say if that is yes or no"):
+        await value_of(bool, written)

@@ -7,18 +7,22 @@ from decimal import Decimal
 
 import pytest
 
+from tests.decoding.test_spellings import ADDRESSES, LINK
 from tests.remote.test_holes import Pet, run, wrapped
 from tests.support.servers import HANG, Either
 from tests.support.toy_models import filled, prompt_of, request_for
 from tuichat import ConstraintError, choice, integer, regex, schema, words
+from tuichat.language.generation import Override
 from tuichat.language.shapes import as_shape
 from tuichat.models.remote import numbers
+from tuichat.models.remote.repair import overrides_in
 from tuichat.models.remote.stream import CompletionResult
 
 # The stand-ins give the first text that fits what they were sent, and an error if there is none.
 BY_GRAMMAR = [
     (int, "48,500 people", 48500),
     (int, "48, I think", 48),
+    (int, "12万", 120000),
     (int, " **48**.", 48),
     (integer(1000, 9999), "1,500", 1500),
     (float, "$1,299.50", 1299.5),
@@ -160,6 +164,39 @@ async def test_a_malformed_reply_is_not_repaired_into_another_value(remote, shap
     model, _ = await remote("careless", reply)
     with pytest.raises(ConstraintError):
         await run(model, shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "reply", "value"),
+    [
+        (Pet, '{"Name": "Rex", "tame": True, "age": "48,500",\n} Done.', Pet("Rex", True, 48500)),
+        (list[int | None], '[None, "N/A", 4.0, 12万]', [None, None, 4, 120000]),
+        *((LINK, f'{{"url": "{written}"}}', {"url": address}) for written, address in ADDRESSES),
+    ],
+)
+async def test_json_is_read_by_the_table_that_a_local_model_has(remote, shape, reply, value):
+    model, _ = await remote("careless", reply)
+    assert (await run(model, shape)).value == value
+
+
+@pytest.mark.parametrize(("shape", "reply"), [(int, "It is not 5."), (int, "5m"), (bool, "Sí")])
+async def test_a_reply_that_only_looks_like_a_value_is_an_error(remote, shape, reply):
+    model, _ = await remote("careless", reply)
+    with pytest.raises(ConstraintError):
+        await run(model, shape)
+
+
+def test_logprobs_show_an_override_only_where_the_shape_forbade_the_likeliest_token():
+    def found(shape, *tokens):
+        entries = [
+            {"token": token, "logprob": logprob, "top_logprobs": [{"token": wanted}]}
+            for token, logprob, wanted in tokens
+        ]
+        return overrides_in(as_shape(shape), entries)
+
+    assert found(list[int], ("[", -9, "Sure"), ("1", -9, '"')) == (Override("[", '"', None),)
+    assert found(list[int], ("[", 0, "["), ("1", -9, "2"), ("]", -1, "x")) == ()
+    assert overrides_in(as_shape(int), [{"token": "1", "logprob": -9}]) == ()
 
 
 def cut_after(text):

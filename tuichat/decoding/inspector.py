@@ -17,11 +17,11 @@ _ALTERNATIVES = 5
 class Inspector:
     def __init__(self, engine: Engine) -> None:
         self._shares = Shares(engine.vocabulary)
-        self._spellings = engine.vocabulary.tokens
+        self._pieces = engine.vocabulary.tokens
         self._names = {token: text for text, token in engine.control_tokens.items()}
 
     def forced(self, token: int) -> Token:
-        return Token(self._text(token), None, forced=True)
+        return Token(self.text(token), None, forced=True)
 
     def sampled(self, token: int, logits: Logits, allows: Callable[[int], bool]) -> Token:
         """The alternatives are the model's likeliest tokens, with `token` itself if it is among them."""
@@ -36,11 +36,11 @@ class Inspector:
             rest[other] = -math.inf
         total = sum(likeliest.values()) + float(np.exp(rest, out=rest).sum())
         alternatives = tuple(
-            Alternative(self._text(other), weight / total, not allows(other))
+            Alternative(self.text(other), weight / total, not allows(other))
             for other, weight in likeliest.items()
         )
         weight = likeliest.get(token) or math.exp(logits.item(token) - highest)
-        return Token(self._text(token), weight / total, alternatives=alternatives)
+        return Token(self.text(token), weight / total, alternatives=alternatives)
 
     def in_choice(
         self,
@@ -51,11 +51,11 @@ class Inspector:
         before: Sequence[int],
     ) -> tuple[Token, ...]:
         """Adds the options' shares to what was `seen` at each step. `before` is the hole's earlier tokens."""
-        written, tokens = b"".join(self._spellings[token] for token in before), []
+        written, tokens = b"".join(self._pieces[token] for token in before), []
         for one, (token, logits) in zip(seen, steps, strict=True):
             tokens.append(replace(one, shares=self._shares.at(options, healed, written, token, logits)))
-            written += self._spellings[token]
+            written += self._pieces[token]
         return tuple(tokens)
 
-    def _text(self, token: int) -> str:
-        return self._names.get(token) or self._spellings[token].decode(errors="backslashreplace")
+    def text(self, token: int) -> str:
+        return self._names.get(token) or self._pieces[token].decode(errors="backslashreplace")

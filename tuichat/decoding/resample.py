@@ -7,7 +7,9 @@ same, it is sent back to the choice of which it was least sure, and takes its se
 import json
 from dataclasses import dataclass, replace
 
-from tuichat.decoding.loop import Choice, FillPlan, TokenLoop
+from tuichat.decoding.decision import Decision
+from tuichat.decoding.loop import TokenLoop
+from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.sampler import top
 from tuichat.decoding.sequence import Reads
 from tuichat.engines.base import Logits
@@ -22,8 +24,8 @@ _RUNNERS_UP = 64
 class _Detour:
     leaves: bool  # if not, it stays on a rejected text, but may open a later detour
     odds: float  # log, against the choice that was made
-    before: tuple[Choice, ...]
-    choice: Choice
+    before: tuple[Decision, ...]
+    decision: Decision
 
 
 def resample(plan: FillPlan) -> Reads[TokenLoop]:
@@ -41,9 +43,9 @@ class _Resampler:
         self._tried: set[tuple[bytes, int]] = set()
 
     def run(self) -> Reads[TokenLoop]:
-        given: tuple[Choice, ...] = ()
+        given: tuple[Decision, ...] = ()
         for _ in range(_RUNS + len(self._rejected)):
-            loop = TokenLoop(self._plan, given=given, on_choice=self._note_detours)
+            loop = TokenLoop(self._plan, given=given, on_decision=self._note_detours)
             yield from loop.run()
             # A number that cannot fit is not forced into one that can: 4.5 must not become 4.
             if loop.misfit or self._value(loop.writing.value.decode()) not in self._values:
@@ -52,31 +54,36 @@ class _Resampler:
                 break
             detour = max(self._detours, key=lambda detour: (detour.leaves, detour.odds))
             self._detours.remove(detour)
-            given = (*detour.before, detour.choice)
+            given = (*detour.before, detour.decision)
         name, last = self._plan.request.name, self._plan.request.rejected[-1]
         raise ConstraintError(
             f"The hole {name!r} has no value but those that failed its check, as {last!r} did"
         )
 
-    def _note_detours(self, loop: TokenLoop, logits: Logits, chosen: int) -> None:
+    def _note_detours(self, loop: TokenLoop, logits: Logits, made: Decision) -> None:
         """Notes the best token that leaves the rejected texts, and the shortest step along each of them."""
         if not self._is_on_course(loop.writing.data):
             return
-        ranked = top(loop.sampler.masked(logits), _RUNNERS_UP).tolist()
-        others = [token for token in ranked if token != chosen and not loop.is_too_early(token)]
+        decider, chosen = loop.decider, made.token
+        ranked = top(decider.sampler.masked(logits), _RUNNERS_UP).tolist()
+        others = [token for token in ranked if token != chosen and not decider.is_too_early(token)]
         if self._is_json:  # another layout is no other value
             so_far = self._plain(loop.writing.data)
             others = [token for token in others if self._plain(loop.writing.data_with(token)) != so_far]
         leaving = next((token for token in others if self._leaves(loop, token)), None)
         staying = [token for token in others if not (token in self._plan.ends or self._leaves(loop, token))]
-        spellings = self._plan.engine.vocabulary.tokens
-        longest_first = sorted([*staying, chosen], key=lambda token: -len(spellings[token]))
-        shortest = {spellings[token][:1]: token for token in longest_first}
+        pieces = self._plan.engine.vocabulary.tokens
+        longest_first = sorted([*staying, chosen], key=lambda token: -len(pieces[token]))
+        shortest = {pieces[token][:1]: token for token in longest_first}
         for token in (leaving, *shortest.values()):
             if token is not None and token != chosen and (loop.writing.data, token) not in self._tried:
                 self._tried.add((loop.writing.data, token))
-                odds, choice = float(logits[token] - logits[chosen]), loop.describe(token, logits)
-                self._detours.append(_Detour(token == leaving, odds, tuple(loop.choices), choice))
+                odds, decision = (
+                    float(logits[token] - logits[chosen]),
+                    decider.described(token, logits, made.override),
+                )
+                before = tuple(one for one in loop.decisions if not one.is_forced)
+                self._detours.append(_Detour(token == leaving, odds, before, decision))
 
     def _leaves(self, loop: TokenLoop, token: int) -> bool:
         if token in self._plan.ends:

@@ -1,12 +1,25 @@
-"""Finds stop phrases in a growing text: a local model's bytes, a server's characters, or a thought."""
+"""Where a text stops before the model ends it: at a stop phrase, or where the model leaves its shape."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import AnyStr, Generic
 
+import numpy as np
+
+from tuichat.language.request import Request
+from tuichat.language.shapes.text import TextShape
+from tuichat.masks.expressions import Not
+from tuichat.masks.matcher import Matcher
+from tuichat.masks.vocabulary import Vocabulary
+
+_SPACES = [chr(point).encode() for point in range(0x3001) if chr(point).isspace()]
+_UNFINISHED_SPACES = {space[:length] for space in _SPACES for length in range(len(space))}
+
 
 @dataclass(frozen=True)
 class Stops(Generic[AnyStr]):
+    """Finds stop phrases in a growing text: a local model's bytes, a server's characters, or a thought."""
+
     stop: Sequence[AnyStr]  # these are left out of the value
     stop_at: Sequence[AnyStr] = ()  # these are kept
 
@@ -30,3 +43,57 @@ class Stops(Generic[AnyStr]):
             size for phrase in self.stop for size in range(1, len(phrase)) if text.endswith(phrase[:size])
         )
         return len(text) - max(held, default=0)
+
+
+class StopRule:
+    r"""Notices a model that wants to go on past the end of its shape.
+
+    After the last word of `words(1, 5)` the mask still allows whitespace. A model that has more to say would
+    spend its whole budget there, or glue its next word to the last. After the digits of `regex(r"\d+")`, a
+    model that wants " people" would be made to add more digits.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._visible = np.array([not _is_blank(text) for text in vocabulary.tokens])
+        self._visible[list(vocabulary.end)] = False
+
+    def has_left(self, request: Request, matcher: Matcher, value: bytes, drawn: int, wanted: int) -> bool:
+        """`drawn` is the token under the mask, and `wanted` the model's likeliest."""
+        if not matcher.can_end:
+            return False
+        # A shape with `~` forbids a thing so that the model goes round it.
+        is_positive = isinstance(request.shape, TextShape) and Not not in request.shape.expression.kinds
+        if is_positive and not matcher.allows(wanted) and self._moves_on(wanted, matcher, value):
+            return True
+        return any(self._trails_off(one, matcher, request.stop + request.stop_at) for one in {drawn, wanted})
+
+    def _moves_on(self, token: int, matcher: Matcher, value: bytes) -> bool:
+        """Does `token` start a new word, line or sentence, with nothing in it that the mask could use?"""
+        text = self._vocabulary.tokens[token]
+        is_point = text.startswith(b".") and value[-1:].isdigit()
+        if not value or is_point or not text.startswith((b" ", b"\n", b"\t", b".", b'"')):
+            return False
+        firsts = filter(None, {text[:1], text.lstrip()[:1]})
+        return not any(matcher.takes(self._vocabulary.tokenize(first)) for first in firsts)
+
+    def _trails_off(self, token: int, matcher: Matcher, stops: Sequence[str]) -> bool:
+        """Does `token` start with whitespace, after which the value could only have more of it?"""
+        pieces = self._vocabulary.tokens
+        if not pieces[token][:1].isspace() or (self._visible[token] and matcher.allows(token)):
+            return False
+        twin = matcher.copy()
+        [space] = self._vocabulary.tokenize(pieces[token][:1])
+        if not twin.allows(space):
+            return False
+        twin.consume(space)
+        if not twin.can_end or not twin.allows(space):  # then it is the shape's own, as a last line feed is
+            return False
+        firsts = [stop.encode()[:1] for stop in stops]
+        visible = map(int, np.flatnonzero(twin.allowed() & self._visible))
+        return all(any(first in pieces[other] for first in firsts) for other in visible)
+
+
+def _is_blank(text: bytes) -> bool:
+    rest = text.decode(errors="surrogateescape").lstrip()
+    return rest.encode(errors="surrogateescape") in _UNFINISHED_SPACES

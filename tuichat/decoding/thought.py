@@ -1,10 +1,11 @@
 """Whether a model thinks before a hole, for how long, and how a thought that runs out is closed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tuichat.decoding.context import Context
 from tuichat.decoding.loop import TokenLoop
-from tuichat.decoding.peek import begins_with
+from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.prompt.prompter import Encoded, Marked, Prompter
 from tuichat.decoding.sequence import Reads, Sequence
 from tuichat.engines.base import Engine
@@ -18,7 +19,7 @@ WRAP_UP = "...\n\nMy time to think is up, so I will answer now.\n"
 _NO_SWITCH = "The model did not think, and its template has no switch for that"
 _NO_ROOM = "The context has no room for a thought: raise --context"
 
-Write = Callable[[Request, Encoded, set[int]], Reads[TokenLoop]]  # also takes the tokens that end a thought
+Planner = Callable[[Request, Encoded, Sequence, tuple[str, ...]], FillPlan]  # the last are stop phrases
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,10 @@ class Thinker:
             piece for piece in prompter.template.pieces(marked.marks.closer) if isinstance(piece, int)
         }
 
-    def think(self, write: Write) -> Reads[Thought]:
+    def think(self, planner: Planner, has_thought: bool) -> Reads[Thought]:
+        """A message that `has_thought` from an earlier hole gets no other."""
         hole, marks, switches = self._hole, self._marked.marks, self._prompter.switches
-        if marks.state == "closed" or (self._marked.opening and not hole.must_think):
+        if has_thought or marks.state == "closed" or (self._marked.opening and not hole.must_think):
             return Thought()
         if hole.think is False and marks.direct.strip():
             return Thought()
@@ -64,18 +66,23 @@ class Thinker:
         free = Request(
             hole.prompt, hole.name, as_shape(str), hole.sampling, max_tokens=budget, sample=hole.sample
         )
-        loop = yield from write(free, self._prompter.encode_opening(self._marked, is_choice), self._ends)
+        encoded = self._prompter.encode_opening(self._marked, is_choice)
+        plan = planner(free, encoded, self._sequence, (marks.closer, *self._prompter.template.stops))
+        yield from (loop := TokenLoop(replace(plan, ends=plan.ends | self._ends), self._report)).run()
+        self._prompter.remember(loop.context.tokens, hole.prompt.chat)
         text, spent = loop.writing.value.decode(), loop.writing.spent
         if loop.ending != "cut":
             return Thought(text, spent)
-        self._sequence.job.report(Span(WRAP_UP, "thought"))
+        self._report(Span(WRAP_UP))
         cure = "Raise think" if budget == allowed else "The context is full: raise --context"
         return Thought(text + WRAP_UP, spent, True, (f"A thought was cut at {budget:,} tokens. {cure}",))
 
+    def _report(self, *spans: Span) -> None:
+        self._sequence.job.report(*(Span(span.text, "thought") for span in spans))
+
     def _cost(self, thought: str) -> int:
         """What a thought adds to the prompt, with its marks."""
-        tokens = self._prompter.encode(self._marked, thought).tokens
-        return len(self._prompter.reuse_tokens(tokens, self._hole.prompt.chat)) - self._size
+        return self._prompter.size(self._hole.prompt, thought) - self._size
 
     def _wants_to(self) -> Reads[bool]:
         """Do the model's likeliest tokens spell the opening of a thought?"""
@@ -84,7 +91,7 @@ class Thinker:
             return False  # nothing suggests a thought, and to ask could cost a pass
         cued = self._prompter.reuse_tokens(self._prompter.encode_cue(self._marked).tokens, hole.prompt.chat)
         signs = {marks.opening.rstrip(), marks.opening.strip()}
-        return (yield from begins_with(signs, cued, self._sequence, self._engine))
+        return (yield from Context(self._engine, self._sequence, cued).begins_with(signs))
 
     def _could_pass_for_the_value(self) -> bool:
         shape, vocabulary = self._hole.shape, self._engine.vocabulary

@@ -1,4 +1,4 @@
-"""The text of a hole as its tokens come: where a stop phrase ends it, and how much of it is safe to show.
+"""A hole's value as its tokens come, with its mask: where a stop phrase ends it, and what is safe to show.
 
 Places are counted in bytes from the start of the value. The healed text lies before 0.
 """
@@ -10,14 +10,26 @@ from itertools import accumulate
 
 from tuichat.decoding.stops import Stops
 from tuichat.language.generation import Span
+from tuichat.masks.constraint import Constraint
+from tuichat.masks.json.layout import Layout
+from tuichat.masks.matcher import Matcher
 from tuichat.masks.vocabulary import Vocabulary
+
+_NARROW = 8  # a mask that allows under one token in this many is choosing among keys or options
 
 
 class Writing:
     def __init__(
-        self, vocabulary: Vocabulary, healed: bytes, stop: Sequence[str], stop_at: Sequence[str]
+        self,
+        vocabulary: Vocabulary,
+        constraint: Constraint,
+        healed: bytes = b"",
+        stop: Sequence[str] = (),
+        stop_at: Sequence[str] = (),
     ) -> None:
-        self._spellings = vocabulary.tokens
+        self.vocabulary = vocabulary
+        self.matcher = Matcher(vocabulary, constraint, healed=healed, stop=stop, stop_at=stop_at)
+        self._pieces = vocabulary.tokens
         self._healed = healed
         self._start = -len(healed)
         self._stops = Stops([phrase.encode() for phrase in stop], [phrase.encode() for phrase in stop_at])
@@ -45,21 +57,29 @@ class Writing:
     def value(self) -> bytes:
         return self.data[: self.stopped_at]
 
+    @property
+    def layout(self) -> Layout | None:
+        return self.matcher.layout
+
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.matcher.allowed().sum() * _NARROW <= self.vocabulary.size)
+
     def cost(self, tokens: Sequence[int]) -> int:
         """What `tokens` would add to `spent`."""
         place = self.place
         if place >= 0:
             return len(tokens)
-        return sum(place + size > 0 for size in accumulate(len(self._spellings[token]) for token in tokens))
+        return sum(place + size > 0 for size in accumulate(len(self._pieces[token]) for token in tokens))
 
     def data_with(self, token: int) -> bytes:
-        return self.data + self._spellings[token][max(0, -self.place) :]
+        return self.data + self._pieces[token][max(0, -self.place) :]
 
     def add(self, token: int, forced: bool) -> None:
         data = self.data_with(token)
         self.stopped_at = self._find_stop(data)
         self.data = data
-        self._ends.append(self.place + len(self._spellings[token]))
+        self._ends.append(self.place + len(self._pieces[token]))
         self._forced.append(forced)
         self.tokens.append(token)
 
@@ -70,13 +90,24 @@ class Writing:
             self.stopped_at = end
         return self.stopped_at is not None
 
-    def rewritten(self, keep: int, text: bytes) -> tuple[int, bytes]:
-        """How to make the value its first `keep` bytes and then `text`: the count of tokens that can stay,
-        and the bytes to write after them."""
+    def takes(self, keep: int, text: bytes, to_end: bool = False) -> bool:
+        """Would the mask allow `text` after the value's first `keep` bytes?"""
+        count, tokens = self._rewritten(keep, text)
+        return self.matcher.takes(tokens + [self.vocabulary.guide_end] * to_end, len(self.tokens) - count)
+
+    def take_back(self, keep: int, text: bytes) -> list[int]:
+        """Rewinds the value and its mask. Returns the tokens that complete `keep` bytes and then `text`."""
+        count, tokens = self._rewritten(keep, text)
+        self.matcher.rewind(self.tokens[count:])
+        self.truncate(count)
+        return tokens
+
+    def _rewritten(self, keep: int, text: bytes) -> tuple[int, list[int]]:
+        """The count of tokens that can stay, and those to write after them."""
         data = self.data[:keep] + text
         count = bisect_right(self._ends, len(data) if self.data.startswith(data) else keep)
         place = self._ends[count - 1] if count else self._start
-        return count, (self._healed + data)[place - self._start :]
+        return count, self.vocabulary.tokenize((self._healed + data)[place - self._start :])
 
     def truncate(self, count: int) -> None:
         del self.tokens[count:], self._ends[count:], self._forced[count:]

@@ -136,15 +136,18 @@ class Token:
     forced: bool = False
     alternatives: tuple[Alternative, ...] = ()
     shares: tuple[Share, ...] = ()  # in a choice; they sum to 1, and one is taken
+    read_as: str | None = (
+        None  # on the last token of a spelling of the model's own: what the value got for it
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class Override:
-    """A choice at which the mask kept almost none of the model's probability."""
+    """A place where the mask chose against the model."""
 
     after: str  # the end of the hole's text so far
-    wanted: str  # the model's likeliest token; empty for the end of its message
-    kept: float
+    wanted: str  # the model's likeliest token, or its first words; empty for the end of its message
+    kept: float | None  # the share of the model's probability that the mask allowed; a server does not tell
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,11 +88,11 @@ class _TextCache(KVCache):
 
     def __init__(self, vocabulary: Vocabulary, can_truncate: bool) -> None:
         self.texts: dict[Slot, bytearray] = {}
-        self._spellings = vocabulary.tokens
+        self._pieces = vocabulary.tokens
         self._can_truncate = can_truncate
 
     def spell(self, tokens: list[int]) -> bytes:
-        return b"".join(map(self._spellings.__getitem__, tokens))
+        return b"".join(map(self._pieces.__getitem__, tokens))
 
     def shortest(self, slot: Slot) -> int:
         return 0 if self._can_truncate else len(slot.tokens)

@@ -25,7 +25,6 @@ class Marked(Rendered):
 
     marks: Marks
     tools: tuple[ToolSpec, ...] = ()  # those that it lists in the model's own tool format
-    opener: str = ""  # the template's text between any thought and the hole
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Encoded:
     tokens: list[int]  # as the tokenizer splits it
     healable: str = ""  # the end of `text` that the model may write again
     is_spaced: bool = False  # the tokenizer would put a space before the next word, as SentencePiece does
+    follows_thought: bool = False
 
 
 class Prompter:
@@ -66,18 +66,25 @@ class Prompter:
         rendered = self.template.render(prompt, variables, own.structured if own else None)
         return Marked(**vars(rendered), marks=self._finder(prompt.think).at(rendered.cue), tools=prompt.tools)
 
-    def _encode(self, marked: Marked, thought: str | None) -> Encoded:
-        """Up to the hole: after `thought`, or after the template's own form for no thought."""
+    def _encode(self, marked: Marked, thought: str | None, opener: str = "") -> Encoded:
+        """Up to the hole: after `thought` or the template's form for no thought, and a call's `opener`."""
         marks, pieces = marked.marks, self.template.pieces
         before: tuple[Piece, ...] = ()
         if thought is None:
             lead = marks.cue + marks.direct
         else:
             before, lead = (*pieces(marks.cue + marks.opening), thought), marks.after(thought)
-        lead += marked.opener
+        lead += opener
         bare = lead.rstrip(" ")  # a space before the answer belongs to its first token
         encoded = self._encoded(marked, (*before, *pieces(bare)), lead[len(bare) :] + marked.opening)
-        return encoded if encoded.healable else replace(encoded, is_spaced=self._adds_space(pieces(bare)))
+        if encoded.healable:
+            return encoded
+        follows_thought = encoded.text.rstrip().endswith(marks.closer)
+        return replace(encoded, is_spaced=self._adds_space(pieces(bare)), follows_thought=follows_thought)
+
+    def size(self, prompt: Prompt, thought: str | None) -> int:
+        """In tokens."""
+        return len(self.reuse_tokens(self.encode(self.render(prompt), thought).tokens, prompt.chat))
 
     def encode_cue(self, marked: Marked) -> Encoded:
         """Up to where the model chooses between a thought and an answer."""

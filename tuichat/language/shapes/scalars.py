@@ -12,12 +12,7 @@ from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import MOST_OPTIONS, REMEMBERED, Shape, listed_texts
 from tuichat.language.shapes.errors import refusing
 from tuichat.language.shapes.spellings import NO_VALUE, Reader, Reading, Words, first_of, read_number
-from tuichat.language.shapes.worked_numbers import (
-    read_operand,
-    read_result,
-    read_stated,
-    starts_with_operator,
-)
+from tuichat.language.shapes.worked_numbers import read_operand, read_result, starts_with_operator
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Expression, Text, either, literal
 from tuichat.masks.json.formats import FORMATS
@@ -49,15 +44,10 @@ class Scalar(Shape[T]):
 
     @cached_property
     def reader(self) -> Reader | None:
-        if self.is_operand:
-            return self._reader_with(read_operand)
-        # Where a word such as "null" may be the answer, a sentence with a number in it may mean that word.
-        return self._reader_with(read_result) if self._words else self._reader_with(read_result, read_stated)
+        return self._reader_with(read_operand if self.is_operand else read_result)
 
-    def _reader_with(self, *numbers: Callable[..., Reading | None]) -> Reader | None:
-        readers: list[Reader] = [
-            partial(read, fits=self.constraint.matches) for read in numbers if self.is_number
-        ]
+    def _reader_with(self, read: Callable[..., Reading | None]) -> Reader | None:
+        readers: list[Reader] = [partial(read, fits=self.constraint.matches)] if self.is_number else []
         readers += [self._words] if self._words else []
         return first_of(*readers) if readers else None
 

@@ -1,5 +1,6 @@
-"""The ways in which models write a number or one of a few words, read into the standard spelling.
+"""Readers of the ways in which models write a number or one of a few words.
 
+A *spelling* is one way to write a value. The mask knows the standard one; a reader turns others into that.
 A reader gets the text that the model has written so far, which may run on past the value.
 """
 
@@ -25,6 +26,7 @@ UNDECIDED = Reading("", -1, fits=False)  # it depends on what the model writes n
 
 # Takes a text, and whether nothing more will follow. Gives None if no value starts the text.
 Reader = Callable[[str, bool], Reading | None]
+Fits = Callable[[str], bool]  # would the shape take this standard spelling?
 
 WRAPPERS = "\"'`*“”"
 NO_VALUE = ("none", "n/a")
@@ -40,16 +42,31 @@ _WORDS = {
     "billion": 9,
     "trillion": 12,
 }
-_SCALES = _WORDS | {"k": 3, "bn": 9}
-_SCALE_WORD = rf"(?i:[ -](?:{'|'.join(_WORDS)}))\b"
-MINUS = "(?i:minus |negative )"
-_SIGNS = rf"(?P<sign>(?:{MINUS}|[-+−–])?(?P<currency>[$€£¥₹])?[-−]?)"
-# What changes a number in a way that is not read: 2^10, 3½, 3 dozen, $5m, 2 million 500 thousand.
-_UNREAD = (
-    r"(?:\^|\*\*)-?[0-9]+|[²³]| ?[¼½¾⅓⅔]|(?<![0-9.,]0)(?<=0)x[0-9a-fA-F]+|(?i: dozen| and a half)\b"
-    rf"|(?(currency)m\b|(?!))|(?(scale)(?: [0-9]{{1,3}})?{_SCALE_WORD}|(?!))"
+_MYRIADS = {"万": 4, "萬": 4, "億": 8, "亿": 8}
+_SCALES = _WORDS | _MYRIADS | {"k": 3, "bn": 9}
+_SCALE = rf"(?i:[ -](?:{'|'.join(_WORDS)}))\b| ?[{''.join(_MYRIADS)}]"
+_MINUS = "(?i:minus |negative )"
+_SIGNS = rf"(?P<sign>(?:{_MINUS}|[-+−–])?[$€£¥₹]?[-−]?)"
+_SEPARATORS = "_'’\u00a0\u2009\u202f"  # between groups of digits, as a comma or a space may be
+_PUNCTUATION = str.maketrans("．，－＋٫٬", ".,-+._")  # of full-width and Arabic numerals
+_NUMERIC = "½"  # stands for any character that Unicode calls numeric, and that is not read
+
+# Words that change the number before them, in a way that is not read. A billion is 10^12 in much of Europe.
+_CHANGERS = (
+    *("dozen", "and a half", "below zero", "degrees below zero", "halves", "thirds", "fifths", "tenths"),
+    *(word + ending for word in _WORDS for ending in ("s", "th", "ths")),
+    *("bn", "mn", "mil", "mille", "mila", "tausend", "duizend", "tys", "tysięcy", "ribu", "juta", "nghìn"),
+    *("millón", "millones", "millionen", "milione", "milioni", "milhão", "milhões", "miljoen", "milyon"),
+    *("mio", "mrd", "mld", "milliard", "milliards", "milliarde", "milliarden", "miliardi", "miljard"),
+    *("billionen", "billones", "bilhões", "triệu", "тыс", "тысяча", "тысячи", "тысяч", "млн", "млрд"),
+    *("миллион", "миллиона", "миллионов", "ألف", "آلاف", "مليون", "हज़ार", "हजार", "लाख", "करोड़"),
 )
-_MARKS = "_'’\u00a0\u2009\u202f"  # between groups of digits, as a comma or a space may be
+# Those words, and what else is not read: 2^10, 3½, 3千, 12만, 0x1F, 5m, 2 million 500 thousand.
+_UNREAD = (
+    rf"(?:\^|\*\*)-?[0-9]+| ?[{_NUMERIC}천만억]|(?<![0-9.,]0)(?<=0)x[0-9a-fA-F]+|m\b"
+    rf"|(?i: ?(?:{'|'.join(_CHANGERS)}))(?!\w)"
+    rf"|(?(scale)(?:(?: [0-9]{{1,3}})?(?:{_SCALE})|(?<=[{''.join(_MYRIADS)}])[0-9]+)|(?!))"
+)
 
 
 def _numeral(joiners: str) -> re.Pattern[str]:
@@ -57,47 +74,64 @@ def _numeral(joiners: str) -> re.Pattern[str]:
     return re.compile(
         _SIGNS
         + r"(?P<digits>(?:[1-9][0-9]{0,2}(?: [0-9]{3}(?![0-9]))+|[0-9]+|\.[0-9]+)"
-        + rf"(?:[./{_MARKS}{joiners}][0-9]+| [0-9]+/[0-9]+)*)"
+        + rf"(?:[./{_SEPARATORS}{joiners}][0-9]+| [0-9]+/[0-9]+)*)"
         + r"(?:(?:[eE]| ?[x×] ?10\^)(?P<exponent>[-+−]?[0-9]+))?"
-        + rf"(?P<scale>{_SCALE_WORD}|(?:[kKMB]|bn)\b)?(?P<unread>{_UNREAD})?"
+        + rf"(?P<scale>{_SCALE}|(?:[kKMB]|bn)\b)?(?P<unread>{_UNREAD})?"
     )
 
 
 _NUMERAL, _LISTED_NUMERAL = _numeral(","), _numeral("")
+# `re` has no partial match. So a numeral is unfinished if some end of one of these would make it longer.
 _TAILS = (
-    *(" 000", " 0/0", "e-0", "e+0", " x 10^-0", " × 10^-0", "x10^-0", "bn"),
-    *("**0", " ½", " dozen", " and a half"),
+    " 000",
+    " 0/0",
+    "e-0",
+    "e+0",
+    " x 10^-0",
+    " × 10^-0",
+    "x10^-0",
+    "**0",
     *(f" 0 {word}" for word in _WORDS),
 )
 _SEQUELS = {tail[start:] for tail in _TAILS for start in range(len(tail))}
 _GROUPED = re.compile(
-    rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?:,[0-9]{{2}})*(?:[, {_MARKS}][0-9]{{3}})+)"
+    rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?:,[0-9]{{2}})*(?:[, {_SEPARATORS}][0-9]{{3}})+)"
     r"(?P<fraction>\.[0-9]+)?"
 )
 # 1.299,50 and 1.000.000, which can be read in one way only.
 _CONTINENTAL = re.compile(r"[1-9][0-9]{0,2}(?:(?:[. ][0-9]{3})+,[0-9]+|(?:\.[0-9]{3}){2,})")
 
 
-def read_number(
-    text: str, is_final: bool, fits: Callable[[str], bool], in_list: bool = False
-) -> Reading | None:
-    """`fits` tests a standard spelling. `in_list` says that a comma parts two numbers."""
+def read_number(text: str, is_final: bool, fits: Fits, in_list: bool = False) -> Reading | None:
+    """`fits` tests a standard spelling. `in_list` says that a comma parts two numbers, and a space may."""
     pattern, lead = _LISTED_NUMERAL if in_list else _NUMERAL, _lead(text)
-    found = pattern.match(text, lead.end())
+    plain = re.sub(r"[^\x00-\x7f]", lambda found: _plain(found[0]), text)
+    found = pattern.match(plain, lead.end())
     if not is_final:
-        end = found.end() if found else 0
-        longer = (pattern.match(text + sequel, lead.end()) for sequel in _SEQUELS)
-        if end == len(text) or any(match and match.end() > len(text) for match in longer):
+        rest = plain[found.end() if found else 0 :].lower().removeprefix(" ")
+        longer = (pattern.match(plain + sequel, lead.end()) for sequel in _SEQUELS)
+        if found and any(word.startswith(rest) for word in _CHANGERS):
+            return UNDECIDED
+        if any(match and match.end() > len(text) for match in longer):
             return UNDECIDED
     if not found:
         return None
-    forms = list(_standard_forms(found, fits))
+    forms = () if in_list and " " in found["digits"] else _standard_forms(found, fits)
     fitting = next(filter(fits, forms), None)
     end = found.end() + len(lead["opener"]) * text.startswith(lead["opener"], found.end())
-    return Reading(fitting or found[0], end, fitting is not None)
+    return Reading(fitting or text[found.start() : found.end()], end, fitting is not None)
 
 
-def _standard_forms(found: re.Match[str], fits: Callable[[str], bool]) -> Iterator[str]:
+def _plain(character: str) -> str:
+    """What the patterns take a character outside ASCII for."""
+    if character.isdecimal():
+        return str(int(character))
+    return (
+        _NUMERIC if character.isnumeric() and character not in _MYRIADS else character.translate(_PUNCTUATION)
+    )
+
+
+def _standard_forms(found: re.Match[str], fits: Fits) -> Iterator[str]:
     """Spellings of the same number, nearest to the model's own first. None if it could mean two numbers."""
     digits, exponent = found["digits"], (found["exponent"] or "").replace("−", "-")
     scale = found["scale"] or ""
@@ -113,7 +147,7 @@ def _standard_forms(found: re.Match[str], fits: Callable[[str], bool]) -> Iterat
         digits = digits.replace(".", "").replace(",", ".")
     if not (parts := _GROUPED.fullmatch(digits)):
         return
-    sign = "-" * bool(re.search(f"[-−–]|{MINUS}", found["sign"]))
+    sign = "-" * bool(re.search(f"[-−–]|{_MINUS}", found["sign"]))
     plain = sign + (re.sub("[^0-9]", "", parts["whole"]).lstrip("0") or "0") + (parts["fraction"] or "")
     if not scale:
         yield plain + (f"e{exponent}" if exponent else "")
@@ -170,21 +204,6 @@ class Words:
 
 
 _GOES_ON = re.compile(r"\w|[-/'’]\w|(?<=[0-9])[.,][0-9]")
-
-
-_NOTHING = (*NO_VALUE, "nil", "unknown", "not specified", "not mentioned", "not provided")
-_JSON_LITERALS = Words(
-    ["null", "true", "false"], {"yes": "true", "no": "false"} | dict.fromkeys(_NOTHING, "null")
-)
-
-
-def read_json_literal(text: str, is_final: bool) -> Reading | None:
-    """In quotes, the word must be the whole string. An empty one is null."""
-    if text.lstrip().startswith('""'):
-        return Reading("null", text.index('""') + 2)
-    reading = _JSON_LITERALS(text, is_final)
-    is_part = reading and reading is not UNDECIDED and text.count('"', 0, reading.end) == 1
-    return None if is_part else reading
 
 
 def first_of(*readers: Reader) -> Reader:

@@ -1,15 +1,13 @@
-"""Finds the number that a model means, where it works a sum or answers in a sentence.
+"""Reads the result of a sum that a model works before it answers.
 
-Made to start with a digit, a model that wanted `The answer is 44.` or `660 / 15 = 44` writes 660.
+Held to a numeral, a model that wanted `660 / 15 = 44` would give 660.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
-from tuichat.language.shapes.spellings import MINUS, UNDECIDED, Reading, read_number
-
-Fits = Callable[[str], bool]
+from tuichat.language.shapes.spellings import UNDECIDED, Fits, Reading, read_number
 
 _SIGNS = r"\-+*/x×÷"
 _OPERATIONS = (" plus ", " minus ", " times ", " divided by ", " multiplied by ")
@@ -27,9 +25,6 @@ _UNFINISHED = re.compile(
     rf"[\s*]{{0,4}}(?:\(+[-$0-9.,]*|{_TERM}(?:{_starts(_OPERATIONS)})"
     rf"|(?:{_TERM}{_OPERATOR})++[-($]*+[0-9.,]*+\)*+(?:{_starts(_OPERATIONS + _EQUALS)})?)"
 )
-_PREAMBLE = re.compile(rf"\s{{0,4}}[^\W\d][^0-9\n]*?(?<=[\s:*])(?={MINUS}?[-−($€£]*[0-9])")
-_CONCLUSION = re.compile(r"(?:=| (?:is|equals|results in|gives|get)) ?\**([-$]*[0-9][0-9.,]*)[.*\s]*\Z")
-_SECOND_SENTENCE = re.compile(r"[.!?]\s+\S|\S\s*\n\s*\S")
 
 
 def read_result(text: str, is_final: bool, fits: Fits) -> Reading | None:
@@ -52,28 +47,6 @@ def read_result(text: str, is_final: bool, fits: Fits) -> Reading | None:
             later = read_result(rest, is_final, fits)
             return _moved(later, end) if later and later is not UNDECIDED else later
     return _moved(reading, start)
-
-
-def read_stated(text: str, is_final: bool, fits: Fits) -> Reading | None:
-    """The number in a whole reply of one sentence that has no other, or the result that its sums end in."""
-    if not text.lstrip()[:1].isalpha():
-        return None
-    if _WORKED.search(text):
-        if not is_final:
-            return UNDECIDED
-        if last := _CONCLUSION.search(text):
-            reading = read_number(last[1], True, fits)
-            return reading and _moved(reading, last.start(1))
-    if _SECOND_SENTENCE.search(text):
-        return None
-    preamble = _PREAMBLE.match(text)
-    reading = preamble and read_result(text[preamble.end() :], is_final, fits)
-    if not preamble or not reading or reading is UNDECIDED:
-        return None if is_final else UNDECIDED
-    reading = _moved(reading, preamble.end())
-    if re.search("[0-9]", text[reading.end :]):
-        return None
-    return reading if is_final else UNDECIDED
 
 
 def read_operand(text: str, is_final: bool, fits: Fits) -> Reading | None:

@@ -6,23 +6,27 @@ Text that holds no value is returned as it is, for the runtime to reject and ask
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tuichat.decoding.overrides import LEAST_KEPT, MOST_OVERRIDES, SHOWN_BEFORE
+from tuichat.decoding.writing import Writing
 from tuichat.language.errors import ConstraintError
-from tuichat.language.generation import Ending
+from tuichat.language.generation import Ending, Override
 from tuichat.language.request import Request
 from tuichat.language.shapes import Shape
-from tuichat.language.shapes.json_text import ungrouped
+from tuichat.language.shapes import spelling_table as table
 from tuichat.language.shapes.spellings import UNDECIDED, WRAPPERS
 from tuichat.masks.endings import Endings
+from tuichat.masks.vocabulary import Vocabulary
 
 _FENCE = re.compile(r"```\w*\n(.*?)(?:\s*```|\Z)", re.DOTALL)
 _MOVED_ON = re.compile(r"[.,;:!?]+(\s|$)|\s*\n")  # as after the date in "2031-05-17. That is"
 _MORE_JSON = re.compile(r"[\[\]{}]|^\s*,")  # after a value, this is no mere comment
 _BYTES_A_TOKEN = 3
+_BYTES = Vocabulary([bytes([byte]) for byte in range(256)], (), (), lambda text: list(text.encode()))
 
 
 @dataclass(frozen=True)
@@ -32,23 +36,25 @@ class Repaired:
     closing: str = ""  # added here, to a value that was cut
     fits: bool = True
     misfit: str | None = None
+    restate: str = (
+        ""  # for a yes or no in other words: those, and the question that the model is to answer next
+    )
 
 
 def repair(request: Request, reply: str, ending: Ending, spent: int, is_masked: bool) -> Repaired:
     """`reply` took `spent` tokens."""
     shape, is_cut = request.shape, ending == "cut"
-    texts = list(dict.fromkeys(_unwrapped(reply, shape)))
-    for text in texts:
+    texts = []
+    for text in _unwrapped(reply, shape, is_cut):
+        texts.append(text)
         if shape.reader and not shape.constraint.matches(text):
             reading = shape.reader(text, not is_cut)
             if reading and reading is not UNDECIDED:
-                misfit = f"the model wrote the number {reading.text}, which does not fit {shape!r}"
-                return Repaired(
-                    reading.text, "shape" if is_cut else ending, misfit=None if reading.fits else misfit
-                )
+                misfit = None if reading.fits else table.misfit(shape, reading.text)
+                return Repaired(reading.text, "shape" if is_cut else ending, misfit=misfit)
         if _fits(shape, text):
             return Repaired(text, "shape" if is_cut and _is_whole(shape, text, is_masked) else ending)
-    for text in texts:
+    for text in dict.fromkeys(texts):
         size, is_complete = _longest_fit(shape, text)
         if is_complete and not shape.reader and _MOVED_ON.match(text, size) and not _is_json(shape):
             return Repaired(text[:size], "shape")
@@ -58,14 +64,41 @@ def repair(request: Request, reply: str, ending: Ending, spent: int, is_masked: 
             if not (size and shape.is_text):
                 raise out_of_tokens(request)
             return Repaired(text[:size], "cut")
-    return Repaired(reply, "model" if is_cut and request.may_cut else ending, fits=False)
+    question, words = table.yes_or_no_question(shape), table.read_sentence(reply, True).text.rstrip()
+    restate = words + question if words and question else ""
+    return Repaired(reply, "model" if is_cut and request.may_cut else ending, fits=False, restate=restate)
+
+
+def overruled(reply: str) -> Override:
+    """For a value that came only under a narrower mask, after `reply` had held none."""
+    return Override("", reply.strip()[:SHOWN_BEFORE], None)
+
+
+def overrides_in(shape: Shape[Any], logprobs: Sequence[Any], gap: str = "") -> tuple[Override, ...]:
+    """Where the server took a most unlikely token, and the shape forbids the likeliest.
+
+    `logprobs` must be from before the mask. `gap` starts their text, and is no part of the value.
+    """
+    found, written = [], ""
+    with suppress(LookupError, TypeError):  # the server gave none, or not in OpenAI's form
+        for entry in logprobs:
+            value, wanted = written.removeprefix(gap).lstrip(), entry["top_logprobs"][0]["token"]
+            # A preamble or a code fence before an opening bracket changes no value.
+            is_opening = not value and _is_json(shape) and entry["token"].strip()[:1] in "[{"
+            is_unlikely = entry["logprob"] < math.log(LEAST_KEPT) and not is_opening
+            if is_unlikely and not (
+                can_start(shape, (value + wanted).lstrip()) if wanted else _fits(shape, value)
+            ):
+                found.append(Override(value[-SHOWN_BEFORE:], wanted, None))
+            written += entry["token"]
+    return tuple(found[:MOST_OVERRIDES])
 
 
 def can_start(shape: Shape[Any], text: str) -> bool:
     return shape.constraint.guide().takes(list(text.encode()))
 
 
-def _unwrapped(text: str, shape: Shape[Any]) -> Iterator[str]:
+def _unwrapped(text: str, shape: Shape[Any], is_cut: bool) -> Iterator[str]:
     """The text, and then the same without the spaces, fence, quotes or comment that a model may add."""
     if not _is_json(shape):
         yield text
@@ -73,8 +106,8 @@ def _unwrapped(text: str, shape: Shape[Any]) -> Iterator[str]:
     for bare in (text.strip(), *(fenced if len(fenced) == 1 else ())):
         yield bare
         if _is_json(shape):
+            yield (plain := _respelled(shape, bare, is_cut))
             with suppress(ValueError, RecursionError):
-                plain = ungrouped(bare)
                 end = json.JSONDecoder().raw_decode(plain)[1]
                 if plain[0] in "[{" and not _MORE_JSON.search(plain[end:]):
                     yield plain[:end]
@@ -82,6 +115,27 @@ def _unwrapped(text: str, shape: Shape[Any]) -> Iterator[str]:
             for whole in (bare, bare.removesuffix(".")):
                 inner = whole.lstrip(WRAPPERS)
                 yield inner if inner == whole else inner.rstrip(WRAPPERS)
+
+
+def _respelled(shape: Shape[Any], text: str, is_cut: bool) -> str:
+    """JSON in standard spellings, as far as the shape's table can read it, and then the rest as it is."""
+    writing, at = Writing(_BYTES, shape.constraint), 0
+    while at < len(text):
+        keep, standard, size = len(writing.data), text[at].encode(errors="replace"), 1
+        if not writing.takes(keep, standard):
+            keep, reader = table.unsettled(shape, writing), table.reader_for(shape, writing)
+            before = writing.data[keep:].decode()
+            reading = reader(before + text[at:], not is_cut) if reader else None
+            if not reading or not reading.fits or reading.end < len(before):
+                break
+            if reading.end == len(before) and reading.text == before:
+                break  # it has been read before
+            standard, size = reading.text.encode(), reading.end - len(before)
+        for token in writing.take_back(keep, standard):
+            writing.matcher.consume(token)
+            writing.add(token, forced=False)
+        at += size
+    return writing.data.decode() + text[at:]
 
 
 def _is_json(shape: Shape[Any]) -> bool:

@@ -7,8 +7,10 @@ the reply is read here.
 import string
 
 from tuichat.language.shapes import Shape
+from tuichat.language.shapes.spelling_table import yes_or_no_question
 from tuichat.masks.derivatives import derive
 from tuichat.masks.expressions import (
+    ANY,
     ANYTHING,
     NOTHING,
     Either,
@@ -54,6 +56,8 @@ def other_spellings(shape: Shape[object]) -> Expression:
 
     Nothing more is forced: a grammar for `None` would finish the word for a model that meant "No problem".
     """
+    if shape.is_number or yes_or_no_question(shape):
+        return chain(ANY, ANYTHING)  # only so is it known that the model wanted a sentence, or `Sí`
     reader, standard = shape.reader, shape.constraint.grammar.start
     candidates = {*string.ascii_letters, *string.punctuation, *" \n“€£¥₹−", *shape.describe().swapcase()}
     starts = [one for one in sorted(candidates) if reader and not one.isdigit() and reader(one, False)]

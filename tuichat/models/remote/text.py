@@ -8,6 +8,7 @@ from collections.abc import Callable
 from tuichat.decoding.stops import Stops
 from tuichat.language.generation import Ending, Span
 from tuichat.language.request import Request
+from tuichat.language.shapes.spelling_table import MOST_OWN_WORDS, read_sentence, yes_or_no_question
 from tuichat.language.shapes.spellings import UNDECIDED
 from tuichat.models.remote.prefill import Preamble
 from tuichat.models.remote.repair import can_start
@@ -91,8 +92,11 @@ class StreamedText:
         """Has enough arrived to tell which bare value, if any, the text starts with?"""
         shape = self._request.shape
         reading = shape.reader(self.text, False) if shape.reader else UNDECIDED
-        is_decided = reading is not UNDECIDED and (reading is not None or self._may_stray)
-        return is_decided and not can_start(shape, self.text)
+        if reading is None and not self._may_stray:
+            return False
+        if reading is None and yes_or_no_question(shape) and self.pieces < MOST_OWN_WORDS:
+            reading = read_sentence(self.text, False)  # the model will be asked about these words
+        return reading is not UNDECIDED and not can_start(shape, self.text)
 
     def _runs_on(self) -> bool:
         """Past its last word, a shape may allow only whitespace, which a model then writes without end."""

@@ -1,0 +1,134 @@
+"""Decides what comes next in a hole: a token under the mask, the end, or a spelling of the model's own."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from tuichat.decoding.budget import Budget
+from tuichat.decoding.context import Context, Step
+from tuichat.decoding.overrides import override_at
+from tuichat.decoding.plan import FillPlan
+from tuichat.decoding.sampler import Sampler, best, log_total, penalize
+from tuichat.decoding.sequence import Reads
+from tuichat.decoding.speller import Respelling, Speller
+from tuichat.decoding.writing import Writing
+from tuichat.engines.base import Logits
+from tuichat.language.generation import Override, Token
+
+_PENALTY_WINDOW = 64
+_FALSE_STARTS = 4  # that are looked into, for one option
+_MEANT = math.log(0.5)
+
+
+class Decision(NamedTuple):
+    token: int
+    seen: tuple[Token, ...] = ()  # for the inspector
+    respelling: Respelling | None = None  # in place of the token
+    logprobs: tuple[float, ...] = ()  # of the tokens that the model chose, if the request is scored
+    override: Override | None = None
+    is_forced: bool = False
+
+
+class Decider:
+    def __init__(self, plan: FillPlan, writing: Writing, context: Context, budget: Budget) -> None:
+        self._plan, self._request, self._writing, self._context = plan, plan.request, writing, context
+        self.sampler = Sampler(writing.matcher, plan.ends, plan.request.sampling, plan.random)
+        self.speller = Speller(plan, writing, context, budget, self.sampler)
+        self._discounts: dict[int, float] = {}  # the false starts at the latest decision
+
+    def decide(self, logits: Logits) -> Reads[Decision]:
+        """Draws again after a false start, which keeps only the odds that the model would have gone on."""
+        self._discounts, penalized = {}, self._penalized(logits)
+        while True:
+            drawn, override = yield from self._draw(self._discounted(penalized))
+            if (
+                isinstance(drawn, Respelling)
+                or drawn in self._discounts
+                or len(self._discounts) == _FALSE_STARTS
+            ):
+                break
+            if (discount := (yield from self.speller.goes_on(Step(drawn, logits)))) > _MEANT:
+                break
+            self._discounts[drawn] = discount
+        return self.described(drawn, logits, override)
+
+    def _draw(self, logits: Logits) -> Reads[tuple[int | Respelling, Override | None]]:
+        request, sampler = self._request, self.sampler
+        is_judged = not request.shape.is_free_text and self._writing.spent >= request.min_tokens
+        if is_judged and (own := (yield from self.speller.follow(logits))) is not None:
+            if not isinstance(own, Respelling) or not own.is_restated:
+                return own, None
+            return own, override_at(self._writing, sampler, logits, is_certain=True)
+        token = sampler.choose(logits)
+        if self.is_too_early(token):
+            other = sampler.choose_other(logits, self.is_too_early)
+            return token if other is None else other, None
+        if not is_judged:
+            return token, None
+        if self._plan.stop_rule.has_left(
+            request, self._writing.matcher, self._writing.data, token, best(logits)
+        ):
+            return sampler.end, None
+        return token, override_at(self._writing, sampler, logits, self.speller.refused_number)
+
+    def is_too_early(self, token: int) -> bool:
+        """Would it leave the value shorter than `min_tokens`?"""
+        if not (least := self._request.min_tokens):
+            return False
+        length = (
+            self._writing.spent if token in self._plan.ends else self._writing.length_if_stopped_by(token)
+        )
+        return length is not None and length < least
+
+    def _penalized(self, logits: Logits) -> Logits:
+        if (penalty := self._request.sampling.repeat_penalty) == 1:
+            return logits
+        recent, special = self._context.tokens[-_PENALTY_WINDOW:], self._plan.engine.vocabulary.special
+        return penalize(logits, [token for token in recent if token not in special], penalty)
+
+    def _discounted(self, logits: Logits) -> Logits:
+        if not self._discounts:
+            return logits
+        logits = logits.copy()
+        logits[list(self._discounts)] += list(self._discounts.values())
+        return logits
+
+    def forced(self, token: int) -> Decision:
+        inspector = self._plan.inspector
+        return Decision(token, (inspector.forced(token),) if inspector else (), is_forced=True)
+
+    def described(
+        self, drawn: int | Respelling, logits: Logits, override: Override | None = None
+    ) -> Decision:
+        """With what the inspector shows of it, and its log-probabilities, if the request asks for those."""
+        if isinstance(drawn, Respelling):
+            token, respelling, steps = best(logits), drawn._replace(steps=()), drawn.steps
+        else:
+            token, respelling, steps = drawn, None, (Step(drawn, logits),)
+        logprobs = self._logprobs(steps) if self._request.scored else ()
+        return Decision(token, self._seen(steps, respelling), respelling, logprobs, override)
+
+    def _seen(self, steps: tuple[Step, ...], respelling: Respelling | None) -> tuple[Token, ...]:
+        plan = self._plan
+        if not (inspector := plan.inspector) or not steps:
+            return ()
+        allows = (lambda token: True) if respelling else self.sampler.allows
+        seen = tuple(inspector.sampled(*step, allows) for step in steps)
+        if options := self._request.shape.options:
+            meant = [Step(steps[0].token, self._discounted(steps[0].logits)), *steps[1:]]
+            seen = inspector.in_choice(
+                seen, meant, options, plan.healed, self._context.tokens[len(plan.prompt) :]
+            )
+        if respelling:
+            last = "".join(map(inspector.text, respelling.tokens[len(steps) - 1 :]))  # it may be clipped
+            seen = (*seen[:-1], replace(seen[-1], text=last, read_as=respelling.read_as))
+        return seen
+
+    def _logprobs(self, steps: tuple[Step, ...]) -> tuple[float, ...]:
+        """An end that the shape imposes says nothing of how likely the value is."""
+        ends, is_free = self._plan.ends, self._request.shape.is_free_text
+        return tuple(
+            float(logits[token]) - log_total(logits)
+            for token, logits in steps
+            if token not in ends or is_free or best(logits) in ends
+        )
