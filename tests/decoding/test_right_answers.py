@@ -1,10 +1,12 @@
-"""Requests that SmolLM2 gets right, unless a mask gets in its way."""
+"""Requests that small models get right, unless a mask gets in its way."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
 
-from tuichat import Chat, assistant, hole, listen
+from tuichat import Chat, assistant, choice, hole, listen, quote, schema
+from tuichat.language.events import HoleEnded
 
 pytestmark = pytest.mark.slow
 

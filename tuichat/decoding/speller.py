@@ -7,6 +7,7 @@ decides. So another spelling counts only if the model itself writes it, and cann
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -139,12 +140,19 @@ class Speller:
             [*tokens, *self._vocabulary.tokenize(question.encode())]
         )
         own = Respelling(tokens, 0, words.encode(), tuple(said.steps), is_last=True, is_restated=True)
-        for token in () if logits is None else _likeliest(logits, -math.log(LEAST_KEPT)):
-            if reading := reader(self._vocabulary.tokens[token].decode(errors="replace"), True):
-                return own._replace(text=reading.text.encode(), read_as=reading.text)
+        if logits is not None and (answer := self._likeliest_value(reader, logits)):
+            return own._replace(text=answer.encode(), read_as=answer)
         if self._shape.takes_stops:
             return None  # a choice is of texts, so the mask picks one, as it does among any others
         return own._replace(misfit=f"the model wrote {words!r}, and did not say if that is yes or no")
+
+    def _likeliest_value(self, reader: Reader, logits: Logits) -> str | None:
+        """Of those that the likely tokens spell."""
+        odds: defaultdict[str, float] = defaultdict(float)
+        for token in _likeliest(logits, -math.log(LEAST_KEPT)):
+            if reading := reader(self._vocabulary.tokens[token].decode(errors="replace"), True):
+                odds[self._shape.normalize(reading.text)] += math.exp(logits[token] - logits.max())
+        return max(odds, key=odds.__getitem__, default=None)
 
     def goes_on(self, first: Step) -> Reads[float]:
         """For a first token that is only a part of an option's word, the logprob that the model finishes it.

@@ -18,7 +18,7 @@ from tuichat.language.shapes.spellings import NO_VALUE, UNDECIDED, Reader, Readi
 from tuichat.masks.json.layout import Layout
 
 IN_NUMBER = b"0123456789.eE+-"
-MOST_OWN_WORDS = 8  # tokens of a yes or no that is not read, before the model is asked what it meant
+MOST_OWN_WORDS = 16  # tokens of a yes or no that is not read, before the model is asked what it meant
 
 _NOTHING = (*NO_VALUE, "nil", "unknown", "not specified", "not mentioned", "not provided")
 _LITERALS = Words(["null", "true", "false"], {"yes": "true", "no": "false"} | dict.fromkeys(_NOTHING, "null"))
@@ -103,7 +103,7 @@ def yes_or_no_question(shape: Shape[Any]) -> str:
     values = {value.lower() for value in shape.options.values()}
     if values - {"null"} not in ({"true", "false"}, {"yes", "no"}):
         return ""
-    return f"\n\nIn English, {'yes, no or null' if 'null' in values else 'yes or no'}:"
+    return f"\n\nIn one English word, {'yes, no or null' if 'null' in values else 'yes or no'}, my answer is:"
 
 
 def read_sentence(text: str, is_final: bool) -> Reading:

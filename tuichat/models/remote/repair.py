@@ -65,7 +65,7 @@ def repair(request: Request, reply: str, ending: Ending, spent: int, is_masked: 
                 raise out_of_tokens(request)
             return Repaired(text[:size], "cut")
     question, words = table.yes_or_no_question(shape), table.read_sentence(reply, True).text.rstrip()
-    restate = words + question if words and question else ""
+    restate = f"{words}{question} " if words and question else ""
     return Repaired(reply, "model" if is_cut and request.may_cut else ending, fits=False, restate=restate)
 
 
