@@ -475,7 +475,10 @@ async def test_a_comma_that_turns_out_to_end_a_number_is_not_written_again():
 def bilingual(word, meaning, question="yes or no"):
     """It answers `word`, with `No` as its second thought, and knows what `word` means."""
     table = {word[:at]: {word[at]: 1} for at in range(len(word))} | {"": {word[0]: 0.7, "No": 0.3}}
-    return table_model(table | {f"{word}\n\nIn one English word, {question}, my answer is:": {" The": 0.6, f" {meaning}": 0.4}})
+    return table_model(
+        table
+        | {f"{word}\n\nIn one English word, {question}, my answer is:": {" The": 0.6, f" {meaning}": 0.4}}
+    )
 
 
 @pytest.mark.parametrize(
