@@ -85,6 +85,15 @@ async def test_the_inspector(bot):
         assert user.sent(SetHole) == [SetHole("h", "sonar")]
 
 
+async def test_the_inspector_says_what_a_spelling_was_read_as(bot):
+    tokens = (Token('"Not', 0.9), Token(' specified"', 0.2, read_as="null"), Token(",", 0.9))
+    async with using(bot, (80, 24)) as user:
+        await user.work(*WORK[:4])
+        await user.press("ctrl+l")
+        await user.emit(Inspected("h", "Who?", tokens))
+        assert '"Not specified" → null ,' in user.words and "2 of 3 · read as 'null'" in user.words
+
+
 async def test_a_hole_leads_to_its_line(bot):
     async with using(bot, (80, 24)) as user:
         await user.work(*turn("t", "a", "b"))

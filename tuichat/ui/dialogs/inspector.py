@@ -117,7 +117,11 @@ class InspectorDialog(Dialog):
     def _value_heading(self, width: int) -> list[Row]:
         if not self.tokens:
             return [rule("its value", width)]
-        heading = rule(f"token {self.index + 1} of {len(self.tokens)}", width - 2 - width_of(look.LEGEND))
+        read_as = self.tokens[self.index].read_as
+        title = f"token {self.index + 1} of {len(self.tokens)}" + f" · read as {read_as!r}" * (
+            read_as is not None
+        )
+        heading = rule(title, width - 2 - width_of(look.LEGEND))
         return [spread(heading, look.LEGEND, width)]
 
     def _value_rows(self, width: int) -> list[Row]:

@@ -74,6 +74,8 @@ def token_rows(tokens: Sequence[Token], width: int) -> list[Row]:
         shade = " stripe" if index % 2 else ""
         text = "↵\n".join(map(_escaped, token.text.split("\n"))) or "∅"
         pieces.append(Fragment(text, f"{_style(token)}{shade} handle", str(index)))
+        if token.read_as is not None:
+            pieces.append(Fragment(f" → {_escaped(token.read_as) or 'nothing'} ", "muted", str(index)))
     return wrap(pieces, width)
 
 
