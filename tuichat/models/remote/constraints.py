@@ -1,22 +1,17 @@
 """The encodings of a hole for a server, the best first: its shape as GBNF, or as a JSON Schema."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tuichat.language.request import Request
-from tuichat.language.shapes import Shape
-from tuichat.language.shapes.schemas import SchemaShape
 from tuichat.masks.charsets import complement, ranges_of
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import (
     ANY,
     ANYTHING,
     NOTHING,
-    Either,
     Expression,
-    Text,
     chain,
     chars,
     either,
@@ -27,22 +22,8 @@ from tuichat.masks.expressions import (
 )
 from tuichat.masks.rules import Grammar
 from tuichat.models.remote.dialects import Dialect, Json, Notation
-from tuichat.models.remote.schemas import (
-    NotStrict,
-    for_any_server,
-    strict,
-    unwrapped,
-    unwrapped_text,
-    with_pattern,
-    wrapped,
-)
+from tuichat.models.remote.schemas import Unwrap, schema_for
 from tuichat.models.remote.spellings import other_spellings, widened
-
-_MOST_OPTIONS = 250  # with a second spelling each, which stays within OpenAI's limit on an enum
-_NUMBER = "-?[0-9][0-9,]*([.][0-9]+)?([eE]-?[0-9]+)?"  # in the syntax that Ollama reads
-
-# Takes a `{"value": ...}` reply, and whether it was cut. Gives the same two for the value.
-Unwrap = Callable[[str, bool], tuple[str, bool]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +52,7 @@ def encodings(dialect: Dialect, request: Request, continues: bool) -> Iterator[E
             sources = _as_gbnf(request, dialect, gap_of(request.prompt.opening) if continues else "")
             for source in sources:
                 yield Encoding(notation, send(source), continues, True, is_trial=source != sources[-1])
-        elif found := _as_schema(shape, dialect):
+        elif found := schema_for(shape, dialect):
             schema, unwrap = found
             # Elsewhere a schema applies to the whole message, its prefill included.
             goes_on = is_open and dialect.is_ollama and not unwrap
@@ -110,41 +91,6 @@ def _words(count: int, phrases: tuple[str, ...]) -> Expression:
     space = one_of("".join(character for character in " \n" if character not in stops))
     word = repeat(chars(complement(ranges_of(" \n\r\t" + stops))), 1)
     return chain(optional(space), word, repeat(chain(repeat(space, 1, 2), word), count - 1, count - 1))
-
-
-def _as_schema(shape: Shape[object], dialect: Dialect) -> tuple[Json, Unwrap | None] | None:
-    if shape.constraint.json_schema is None:
-        string = None if shape.is_free_text else _string_schema(shape)
-        if string and shape.is_number and not dialect.strict_schemas:
-            # Held to a string, a small model writes digits without end, or "null".
-            string = {"anyOf": [{"type": "number"}, *[{"type": "null"}] * shape.accepts("null"), string]}
-        return (wrapped(string), unwrapped_text) if string else None
-    source = for_any_server(shape.constraint.json_schema)
-    if not dialect.strict_schemas:
-        return source, None
-    is_exact = isinstance(shape, SchemaShape) and shape.compiled.is_exact
-    try:
-        return strict(source, drops_nulls=not is_exact), unwrapped
-    except NotStrict:
-        return None
-
-
-def _string_schema(shape: Shape[object]) -> Json | None:
-    start = shape.constraint.grammar.start
-    options = start.parts if isinstance(start, Either) else (start,)
-    texts = [option.text for option in options if isinstance(option, Text)]
-    is_listed = len(texts) == len(options)
-    if shape.reader and len(texts) <= _MOST_OPTIONS:
-        others = [*(text[:1].swapcase() + text[1:] for text in texts), "None", "none", "N/A"]
-        fitting = (text for text in others if (reading := shape.reader(text, True)) and reading.fits)
-        texts = list(dict.fromkeys([*texts, *fitting]))
-    words = [text for text in texts if not re.fullmatch(_NUMBER, text)]
-    if shape.is_number and all(re.fullmatch(r"[\w /]+", word) for word in words):
-        return {"type": "string", "pattern": f"^({'|'.join([_NUMBER, *words])})$"}
-    if is_listed:
-        return {"type": "string", "enum": texts}
-    pattern = with_pattern(shape.constraint)
-    return {"type": "string", **pattern} if pattern else None
 
 
 def encode_constraint(notation: Notation, dialect: Dialect, request: Request, gap: str) -> Encoding:

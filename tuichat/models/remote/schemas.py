@@ -5,17 +5,20 @@ A schema that is sent may allow more than its source, since every value is check
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
 
+from tuichat.language.shapes import Shape
 from tuichat.language.shapes.json_text import ungrouped
-from tuichat.language.shapes.schemas import closed_object
+from tuichat.language.shapes.schemas import SchemaShape, closed_object
 from tuichat.masks.constraint import Constraint
+from tuichat.masks.expressions import Either, Text
 from tuichat.masks.json.keywords import subschemas
 from tuichat.masks.regex import found_anywhere
-from tuichat.models.remote.dialects import Json
+from tuichat.models.remote.dialects import Dialect, Json
 
 _LONGEST_PATTERN = 1000
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
@@ -27,10 +30,51 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4"
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _DEFINITION = re.compile(r"#/(?:\$defs|definitions)/([^/]+)")
 _WRAPPER = re.compile(r'\s*\{\s*"value"\s*:\s*')
+_MOST_OPTIONS = 250  # with a second spelling each, which stays within OpenAI's limit on an enum
+_NUMBER = "-?[0-9][0-9,]*([.][0-9]+)?([eE]-?[0-9]+)?"  # in the syntax that Ollama reads
+
+# Takes a `{"value": ...}` reply, and whether it was cut. Gives the same two for the value.
+Unwrap = Callable[[str, bool], tuple[str, bool]]
 
 
 class NotStrict(Exception):
     """The subset cannot say this without forbidding values that fit."""
+
+
+def schema_for(shape: Shape[object], dialect: Dialect) -> tuple[Json, Unwrap | None] | None:
+    """The schema to send, and what takes the value out of the reply. None if no schema would do."""
+    if shape.constraint.json_schema is None:
+        string = None if shape.is_free_text else _string_schema(shape)
+        if string and shape.is_number and not dialect.strict_schemas:
+            # Held to a string, a small model writes digits without end, or "null".
+            string = {"anyOf": [{"type": "number"}, *[{"type": "null"}] * shape.accepts("null"), string]}
+        return (wrapped(string), unwrapped_text) if string else None
+    source = for_any_server(shape.constraint.json_schema)
+    if not dialect.strict_schemas:
+        return source, None
+    is_exact = isinstance(shape, SchemaShape) and shape.compiled.is_exact
+    try:
+        return strict(source, drops_nulls=not is_exact), unwrapped
+    except NotStrict:
+        return None
+
+
+def _string_schema(shape: Shape[object]) -> Json | None:
+    start = shape.constraint.grammar.start
+    options = start.parts if isinstance(start, Either) else (start,)
+    texts = [option.text for option in options if isinstance(option, Text)]
+    is_listed = len(texts) == len(options)
+    if shape.reader and len(texts) <= _MOST_OPTIONS:
+        others = [*(text[:1].swapcase() + text[1:] for text in texts), "None", "none", "N/A"]
+        fitting = (text for text in others if (reading := shape.reader(text, True)) and reading.fits)
+        texts = list(dict.fromkeys([*texts, *fitting]))
+    words = [text for text in texts if not re.fullmatch(_NUMBER, text)]
+    if shape.is_number and all(re.fullmatch(r"[\w /]+", word) for word in words):
+        return {"type": "string", "pattern": f"^({'|'.join([_NUMBER, *words])})$"}
+    if is_listed:
+        return {"type": "string", "enum": texts}
+    pattern = with_pattern(shape.constraint)
+    return {"type": "string", **pattern} if pattern else None
 
 
 def wrapped(schema: Json) -> Json:
