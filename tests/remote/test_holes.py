@@ -177,6 +177,30 @@ async def test_a_grammar_that_is_silently_skipped_gives_no_wrong_value(remote):
     assert "exactly one of" in server.requests[2]["messages"][-1]["content"]
 
 
+async def test_a_value_that_only_the_narrow_grammar_gave_is_marked(remote):
+    model, _ = await remote("vllm", "5", Either("Unknown", "5"))
+    assert (await run(model, int)).hole.overrides == ()
+    assert [override.wanted for override in (await run(model, int)).hole.overrides] == ["Unknown"]
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("llama-server", ["many"]), ("vllm", [])])
+async def test_logprobs_from_before_the_mask_show_an_override(remote, kind, wanted):
+    model, _ = await remote(kind, "[7]", probabilities={"many": 0.9, "7": 1e-6})
+    assert [override.wanted for override in (await run(model, list[int])).hole.overrides] == wanted
+
+
+async def test_a_yes_in_other_words_is_restated_or_else_an_error(remote):
+    def reply(body):
+        return Either(" yes", " true") if "Sí" in body["messages"][-1]["content"] else Either("Sí.", "false")
+
+    model, server = await remote("vllm", reply)
+    assert (await run(model, bool)).value is True
+    assert [body["messages"][-1]["role"] for body in server.requests] == ["user", "assistant"]
+    model, _ = await remote("vllm", Either("Sí.", "false"), continues=False)
+    with pytest.raises(ConstraintError):
+        await run(model, bool)
+
+
 async def test_a_refill_differs_and_the_misfit_is_never_shown(remote):
     model, server = await remote("careless", "It is swordfish.", "I will not say.")
     done = await run(model, ~contains("swordfish"), temperature=0, seed=5)

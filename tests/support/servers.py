@@ -249,7 +249,7 @@ class StandIn:
 
         def logprobs(piece):
             own = {"logprob": math.log(self.probabilities.get(str(piece), 1)), "top_logprobs": letters}
-            return {"content": [own]} if body.get("logprobs") and letters else None
+            return {"content": [{"token": str(piece), **own}]} if body.get("logprobs") and letters else None
 
         self.streaming += 1
         try:

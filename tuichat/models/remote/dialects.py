@@ -48,6 +48,7 @@ class Dialect:
     default_sampling: Json = field(default_factory=dict)  # sent where nothing else is set
     max_tokens: str = "max_tokens"
     has_min_tokens: bool = False
+    has_raw_logprobs: bool = False  # they are the model's own, from before the mask
     has_own_api: bool = False  # Ollama's /api/chat
     tokenizer: Literal["llama", "vllm"] | None = None  # whose endpoints it has
     has_template: bool = True  # the messages go through a chat template, as one string
@@ -73,6 +74,7 @@ LLAMA_SERVER = Dialect(
     think=_template_switch,
     budget_field="thinking_budget_tokens",
     masks_thought=True,
+    has_raw_logprobs=True,
     tokenizer="llama",
 )
 VLLM = Dialect(
@@ -101,6 +103,7 @@ OLLAMA = replace(
     sampling=LLAMA_SERVER.sampling,
     max_tokens="num_predict",
     has_own_api=True,
+    has_raw_logprobs=True,
     think=lambda think: {"think": think if isinstance(think, str) else bool(think)},
 )
 OPENAI = Dialect(

@@ -18,11 +18,11 @@ from tuichat.models.remote import numbers
 from tuichat.models.remote.body import CompletionRequest
 from tuichat.models.remote.completions import Endpoint
 from tuichat.models.remote.connection import BadRequest
-from tuichat.models.remote.constraints import Encoding, encodings
+from tuichat.models.remote.constraints import Encoding, encodings, gap_of
 from tuichat.models.remote.dialects import Json
 from tuichat.models.remote.prefill import phrased
 from tuichat.models.remote.probes import Probes
-from tuichat.models.remote.repair import Repaired, out_of_tokens, repair
+from tuichat.models.remote.repair import Repaired, out_of_tokens, overrides_in, overruled, repair
 from tuichat.models.remote.stream import CompletionResult
 from tuichat.models.remote.text import StreamedText
 from tuichat.models.remote.tokenizer import estimate_text
@@ -49,17 +49,19 @@ class RemoteFill:
         self._request = replace(request, prompt=alternate(request.prompt))
         self._on_span = on_span
         self._streamed: StreamedText | None = None  # the latest reply's
+        self._wanted: str | None = None  # what the model wrote in a trial that gave no value
         self._notes: list[str] = []
         self._usage = Usage()
 
     async def run(self) -> Fill:
-        request, opening = self._request, self._request.prompt.opening
+        request, probes, dialect = self._request, self._probes, self._endpoint.dialect
+        opening = request.prompt.opening
         may_continue = bool(opening.strip()) and not request.must_think  # a thought comes first
-        continues = not opening or (may_continue and await self._probes.continues())
-        listed, refused = encodings(self._endpoint.dialect, request, continues), set()
+        continues = not opening or (may_continue and await probes.continues())
+        listed, refused = encodings(dialect, request, continues), set()
         while encoding := await asyncio.to_thread(next, listed, None):  # a large grammar takes a while
             notation = encoding.notation
-            if notation in refused or (notation and not await self._probes.enforces(notation)):
+            if notation in refused or (notation and not await probes.enforces(notation)):
                 continue
             try:
                 written = await self._write(encoding)
@@ -69,8 +71,14 @@ class RemoteFill:
                 refused.add(notation)
                 self._notes.append(f"The server refused the shape as {notation}: {refusal.reason}")
                 continue
-            if written.repaired.fits or not encoding.is_trial:
+            restate = written.repaired.restate
+            if written.repaired.fits or not encoding.is_trial or (restate and not await probes.continues()):
                 return self._result(written)
+            self._wanted = written.streamed.text
+            if restate:  # the next encoding has the model say what its own words meant
+                self._request = replace(request, prompt=replace(request.prompt, opening=opening + restate))
+                listed = (one for one in encodings(dialect, self._request, True) if not one.is_trial)
+                continues = True
         if not request.shape.is_free_text:
             self._notes.append("The server does not enforce this shape, so it was described and then checked")
         return self._result(await self._write(Encoding(continues=continues)))
@@ -89,6 +97,9 @@ class RemoteFill:
         is_enforced = encoding.notation and not request.shape.is_free_text
         spans = (Span(streamed.thought, "thought"), Span(repaired.written), Span(repaired.closing, "forced"))
         logprobs = _logprobs(reply) if request.scored else []
+        overrides = [overruled(self._wanted)] if is_enforced and self._wanted is not None else []
+        if self._shows_overrides(encoding) and not reply.thought:
+            overrides += overrides_in(request.shape, reply.logprobs, gap_of(request.prompt.opening))
         return Fill(
             repaired.written + repaired.closing,
             repaired.ending,
@@ -97,11 +108,17 @@ class RemoteFill:
             f"{self._endpoint.dialect.name}'s {encoding.notation}" if is_enforced else "check",
             tuple(span for span in spans if span.text),
             notes=tuple(dict.fromkeys((*reply.notes, *self._notes))),
+            overrides=tuple(overrides),
             thought_cut=reply.thought_cut,
             misfit=repaired.misfit or _too_short(request, encoding, streamed, reply),
             logprob=sum(logprobs) if logprobs else None,
             sampled=len(logprobs),
         )
+
+    def _shows_overrides(self, encoding: Encoding) -> bool:
+        """Would the logprobs show where the mask forbade what the model wanted?"""
+        masks_value = encoding.notation and not (encoding.unwrap or self._request.shape.is_free_text)
+        return bool(masks_value) and self._endpoint.dialect.has_raw_logprobs
 
     async def _ask(self, encoding: Encoding) -> tuple[Prompt, StreamedText, CompletionResult]:
         request, dialect = self._request, self._endpoint.dialect
@@ -112,6 +129,7 @@ class RemoteFill:
         # A stop phrase is looked for in the value, not in the JSON around it.
         outer = replace(request, stop=(), stop_at=()) if encoding.unwrap else request
         streamed = self._streamed = StreamedText(outer, preamble, budget, self._on_span, encoding.is_trial)
+        needs_logprobs = request.scored or (dialect.has_raw_logprobs and encoding.ends_numbers)
         may_begin_in_thought = not (prompt.opening or encoding.fields)
         ask = CompletionRequest(
             prompt,
@@ -120,7 +138,7 @@ class RemoteFill:
             encoding.fields,
             # Once a shape is complete, min_tokens would leave the server no legal token.
             min_tokens=request.min_tokens if request.shape.is_free_text else 0,
-            logprobs=0 if request.scored or (dialect.has_own_api and encoding.ends_numbers) else None,
+            logprobs=1 if self._shows_overrides(encoding) else 0 if needs_logprobs else None,
             closer=await self._probes.closer(request.think) if may_begin_in_thought else "",
         )
         reply = await self._endpoint.complete(ask, streamed.add)
