@@ -34,11 +34,11 @@ from tuichat.language.tools import SchemaTool, Tool, effect_runner
 from tuichat.runtime import trace
 from tuichat.runtime.approval import Approvals
 from tuichat.runtime.branch import Branch
+from tuichat.runtime.changes import CallWatch
 from tuichat.runtime.config import Config
 from tuichat.runtime.stack import Stack
 from tuichat.runtime.tool_json import fits_format_1, recorded_arguments, recorded_result, result_value
 from tuichat.runtime.turn import Misfit, Mode, Resolved, TurnRun
-from tuichat.runtime.variables import CallWatch
 
 GRACE_SECONDS = 1.0  # how much longer than it first took a replay waits for the script to cancel a call
 BLOCKED_SECONDS = 3.0  # how long a call from a thread waits for an event loop that does not turn
