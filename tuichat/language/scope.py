@@ -1,6 +1,7 @@
 """How code that a script calls finds the bot that is running: through one context variable."""
 
 import re
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Coroutine, Iterator
@@ -70,7 +71,7 @@ def current_scope() -> Scope:
 
 def may_be_a_bot() -> bool:
     """Could a bot have started what is running? A plain thread or a pool's has no scope to say so."""
-    frames = [frame for frame, _ in traceback.walk_stack(None)]
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     if current_scope().files or any(BOT_PREFIX.match(str(one.f_globals.get("__name__"))) for one in frames):
         return True
     if threading.current_thread() is threading.main_thread() or hasattr(_thread, "has_opened_chat"):
