@@ -93,6 +93,7 @@ class HoleEnded(Event):
     error: str | None = None
     overrides: tuple[Override, ...] = ()
     thought_cut: bool = False
+    model: str = ""  # the name of the one that wrote it
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,6 +179,21 @@ class TurnsDropped(Event):
     """The oldest `count` turns, in all, are now out of the prompt."""
 
     count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    function: str  # the generator whose local it is
+    name: str
+    text: str  # like its repr, with … where that is cut
+    changed: bool  # by this turn, in place too
+
+
+@dataclass(frozen=True, slots=True)
+class VariablesRead(Event):
+    """The locals of the generators that wait at a turn's `listen`, the outermost first. Never stored."""
+
+    variables: tuple[Variable, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,7 +49,7 @@ class _Digest(pickle.Pickler):
         if value is tuple:
             return NotImplemented
         state: Any = id(value)
-        if isinstance(value, (dict, *_COLLECTIONS)):
+        if issubclass(type(value), (dict, *_COLLECTIONS)):
             items = dict.items(value) if isinstance(value, dict) else value
             state = len(value), list(islice(items, self._room))
         elif is_data(value, self._script):
@@ -62,12 +62,14 @@ class _Digest(pickle.Pickler):
 
 def fingerprint(value: object, script: Script, limit: int) -> object:
     """Differs once the value's length or its first `limit` bytes do."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     for has_cycles in (False, True):
         digest = _Digest(script, limit, has_cycles)
         with suppress(Exception):
             with suppress(EOFError):
                 digest.dump(value)
-            return digest.crc, len(value) if isinstance(value, (dict, str, *_COLLECTIONS)) else 0
+            return digest.crc, len(value) if isinstance(value, (dict, *_COLLECTIONS)) else 0
     return id(value)
 
 

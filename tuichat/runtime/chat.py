@@ -54,6 +54,7 @@ class Chat:
         resume: str | None = None,
         past: Sequence[Turn] = (),
         inspect: bool = False,
+        variables: bool = False,
         engine: Literal["llama", "transformers"] | None = None,
         device: str | None = None,
         context: int | None = None,
@@ -71,6 +72,7 @@ class Chat:
             approve,
             tools or {},
             inspect,
+            variables,
             lambda: self.stand_in,
         )
         self._playhead = Playhead(config, Journal(past))
@@ -300,7 +302,8 @@ class Chat:
     async def values(self, turn: str) -> dict[str, Any]:
         """The values of that turn's holes, by name. Empty if it failed, or the script cannot replay it."""
         try:
-            replayed = await replay(self.script, self.config, self._journal, self._journal.turn(turn).id)
+            config = replace(self.config, variables=False)
+            replayed = await replay(self.script, config, self._journal, self._journal.turn(turn).id)
         except (Diverged, ScriptError):
             return {}
         if replayed.interpreter:

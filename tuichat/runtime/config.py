@@ -28,6 +28,7 @@ class Config:
     approve: Approver | None
     stubs: Mapping[str, Callable[..., Any]]
     inspect: bool
+    variables: bool  # each turn reports the script's variables
     stand_in: Callable[[], StandIn | None]  # gives the chat's, as it is now
 
     def defaults_for(self, model: Model, is_free_text: bool = True) -> HoleOptions:

@@ -26,6 +26,7 @@ from tuichat.runtime.stack import Stack
 from tuichat.runtime.stepper import Stepper
 from tuichat.runtime.transcript import Part, Transcript
 from tuichat.runtime.turn import Mode, TurnRun
+from tuichat.runtime.variables import Variables
 from tuichat.runtime.window import Window
 
 
@@ -39,6 +40,7 @@ class Interpreter:
         self._context = copy_context()  # the script's context variables, the same for all of its turns
         self._listens: dict[tuple[str, int], int] = {}
         self._unused: set[tuple[str, int]] = set()
+        self._variables = Variables(script)
         arguments = arguments_for(script, config.parameters)
         self.digest = f"{script.digest}{crc32(repr(arguments).encode()):x}"
         generator = script.function(**arguments)
@@ -84,6 +86,8 @@ class Interpreter:
         await host.finish()
         prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
         run.complete(self.digest, self._listen_number(), prompted, self.window.dropped, self.window.context)
+        if self.listening and self._config.variables:
+            run.emit(self._variables.read(self._stack.frames()))
         if message is None and self.listening:
             _insert_conversation(self.transcript, self.listening, run)
 

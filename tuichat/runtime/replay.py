@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuichat.bots.script import Script, script_error
@@ -70,6 +70,7 @@ async def dry_run(
     script: Script, config: Config, journal: Journal, turn: Turn, given: Sequence[Record]
 ) -> None:
     """Runs `turn` as far as the given records take it, to find an error before anything changes."""
+    config = replace(config, variables=False)
     with suppress(Diverged):
         interpreter = (
             Interpreter(script, config, journal)

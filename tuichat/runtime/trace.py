@@ -49,6 +49,7 @@ def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
         error,
         record.overrides,
         record.thought_cut,
+        record.model,
     )
 
 
