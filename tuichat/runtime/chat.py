@@ -23,7 +23,7 @@ from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaul
 from tuichat.language.scope import chat_is_open
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
-from tuichat.runtime.config import Approver, Config, StandIn
+from tuichat.runtime.config import Approver, Config, Preset, StandIn
 from tuichat.runtime.playhead import Playhead
 from tuichat.runtime.replay import Replayed, dry_run, replay
 from tuichat.runtime.reuse import reusable, with_change
@@ -72,10 +72,12 @@ class Chat:
             tools or {},
             inspect,
             lambda: self.stand_in,
+            lambda: self.preset,
         )
         self._playhead = Playhead(config, Journal(past))
         # Set for a case or a rerun. It decides on every effect of the bot and of all that the bot starts.
         self.stand_in: StandIn | None = None
+        self.preset: Preset | None = None  # set for a case, which gives some holes their values
         self._bot = bot
         self._saves, self._resume = history or resume is not None, resume
         self._lock = asyncio.Lock()

@@ -5,9 +5,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-from tuichat.journal.records import ToolRecord
+from tuichat.journal.records import BranchPath, ToolRecord
 from tuichat.language.events import Approval, Event, Verdict
+from tuichat.language.generation import Prompt
 from tuichat.language.options import HoleOptions
+from tuichat.language.request import BranchPlace, Request
+from tuichat.language.steps import Distribution, Hole
 from tuichat.language.tools import Tool
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelPool
@@ -15,6 +18,23 @@ from tuichat.models.pool import ModelPool
 Approver = Callable[[Approval], bool | Verdict | Awaitable[bool | Verdict]]
 # Sees each call before it runs. Gives a finished record to use in its place, or None; may raise `ToolError`.
 StandIn = Callable[[Tool, ToolRecord], ToolRecord | None]
+
+
+@dataclass(frozen=True)
+class OpenHole:
+    """A hole that is about to go to the model."""
+
+    step: Hole | Distribution
+    branch: BranchPath
+    places: tuple[BranchPlace, ...]
+    set: Callable[[str, str], Awaitable[None]]  # takes its text, and who says so; may raise `Misfit`
+    # What a model would be sent. They take that model, and the hole's `model` option for it.
+    prompt: Callable[[Model, object], Awaitable[Prompt]]
+    request: Callable[[Model, object], Awaitable[Request]]
+
+
+# Sees each hole before the model does. If it sets the hole, the model is not asked.
+Preset = Callable[[OpenHole], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -29,6 +49,7 @@ class Config:
     stubs: Mapping[str, Callable[..., Any]]
     inspect: bool
     stand_in: Callable[[], StandIn | None]  # gives the chat's, as it is now
+    preset: Callable[[], Preset | None]
 
     def defaults_for(self, model: Model, is_free_text: bool = True) -> HoleOptions:
         """A hole's own options go before these: the chat's, then the model's."""

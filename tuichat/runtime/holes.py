@@ -1,4 +1,4 @@
-"""Fills holes, from the journal or the model.
+"""Fills holes, from the journal, a case or the model.
 
 The guarantee is kept here, for every engine and server: a script gets a value only from `_checked`.
 """
@@ -7,7 +7,6 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import fields, replace
 from functools import partial
@@ -35,7 +34,7 @@ from tuichat.language.steps import Distribution, Hole
 from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.branch import Branch
-from tuichat.runtime.config import Config
+from tuichat.runtime.config import Config, OpenHole
 from tuichat.runtime.transcript import Part
 from tuichat.runtime.turn import Misfit, Mode, Raised, Resolved, TurnRun
 from tuichat.runtime.window import Window
@@ -71,7 +70,7 @@ class HoleFiller:
             self._window.transcript.tools |= {tool.described: tool for tool in hole.shape.specs}
         wanted = HoleRecord(hole.name, repr(hole.shape)[:SHAPE_LABEL_LIMIT], hole.visible)
         options = tuple(dict.fromkeys(hole.shape.options.values()))
-        value = await self._resolve(wanted, options, partial(_read_hole, hole), partial(self._generate, hole))
+        value = await self._resolve(hole, wanted, options)
         if hole.visible:
             text = hole.shape.normalize(self._run.record(self._step).text)
             self._run.show(text[len(self._shown) :], continues=bool(self._shown))
@@ -79,18 +78,10 @@ class HoleFiller:
 
     async def score(self, hole: Distribution) -> dict[str, float]:
         wanted = HoleRecord(hole.name, f"distribution{hole.options!r}"[:SHAPE_LABEL_LIMIT], visible=False)
-        return dict(
-            await self._resolve(wanted, hole.options, partial(_read_scores, hole), partial(self._score, hole))
-        )
+        return dict(await self._resolve(hole, wanted, hole.options))
 
-    async def _resolve(
-        self,
-        wanted: HoleRecord,
-        options: tuple[str, ...],
-        read: Callable[[HoleRecord], Awaitable[Any]],
-        generate: Callable[[], Awaitable[Any]],
-    ) -> Any:
-        """The hole's value: `read` from its record, or else generated."""
+    async def _resolve(self, hole: Hole | Distribution, wanted: HoleRecord, options: tuple[str, ...]) -> Any:
+        """The hole's value: read from its record, or else generated."""
         run, branch = self._run, self._branch
         wanted = replace(wanted, branch=branch.path)
 
@@ -100,7 +91,7 @@ class HoleFiller:
             if record.failure and record.ending is None and record.shape == wanted.shape:
                 return Raised(record.failure.error(run.script.namespace))
             try:
-                return await read(record)
+                return await _read(hole, record)
             except Misfit:
                 raise
             except Exception as error:  # from the script's own `check`, as when the text was written
@@ -109,7 +100,7 @@ class HoleFiller:
         step = self._step = await run.resolve(wanted, read_or_fail, branch.is_spare)
         run.emit(trace.hole_started(step.id, wanted, self._line, branch.id, options))
         try:
-            value = step.value if step.known else await self._recorded(generate)
+            value = step.value if step.known else await self._recorded(hole)
             if branch.path:
                 await self._take_turn()
         finally:
@@ -139,11 +130,13 @@ class HoleFiller:
             if run.mode is not Mode.REPLAY:
                 run.update(step, order=next(run.results.endings))
 
-    async def _recorded(self, generate: Callable[[], Awaitable[Any]]) -> Any:
+    async def _recorded(self, hole: Hole | Distribution) -> Any:
         """Completes the record, however the generation ends."""
         run, self._started = self._run, time.perf_counter()
         try:
-            return await generate()
+            if values := await self._preset(hole):
+                return values[-1]
+            return await (self._generate(hole) if isinstance(hole, Hole) else self._score(hole))
         except Exception as error:
             run.update(self._step, failure=Failure.of(error))
             return Raised(error)
@@ -156,6 +149,20 @@ class HoleFiller:
                 details=details and run.journal.add_details(details),
             )
 
+    async def _preset(self, hole: Hole | Distribution) -> list[Any]:
+        """The value that the chat's case sets, if it sets one. It is checked like any other."""
+        branch, values = self._branch, []
+
+        async def set_to(text: str, source: str) -> None:
+            values.append(await _read(hole, replace(self._step.record, text=text, ending="set")))
+            self._spans = [Span(text, "forced")]
+            self._run.update(self._step, text=text, ending="set", enforced_by=source)
+
+        if preset := self._config.preset():
+            prompt, request = partial(self._prompt_for, hole), partial(self._request_for, hole)
+            await preset(OpenHole(hole, branch.path, branch.places, set_to, prompt, request))
+        return values
+
     async def _loaded(self, name: Any) -> Model:
         model = await self._config.models.get(name)
         self._started = time.perf_counter()  # a download or a load is no part of the hole's time
@@ -163,33 +170,43 @@ class HoleFiller:
 
     async def _score(self, hole: Distribution) -> dict[str, float] | None:
         model = await self._loaded(None)
-        budget = max(len(option) for option in hole.options)
-        think = self._config.defaults_for(model).get("think")
-        prompt = await self._window.prompt(model, None, budget, think, self._run, self._line)
-        fill = await model.score(prompt, hole.name, hole.options)
+        fill = await model.score(await self._prompt_for(hole, model, None), hole.name, hole.options)
         if fill.probabilities:
             fill = replace(fill, logprob=math.log(fill.probabilities[fill.text]), sampled=1)
         self._keep(model, fill)
         return fill.probabilities
 
-    async def _generate(self, hole: Hole) -> Any:
-        branch = self._branch
-        model = await self._loaded(self._model)
-        options = branch.options(self._config.defaults_for(model, hole.shape.is_free_text), hole.options)
-        self._run.is_seeded |= "seed" in options
-        budget, think = options.get("max_tokens", USUAL_TOKENS), options.get("think")
-        if think or model.info.thinks:
-            budget += thought_budget(think)
-        prompt = await self._window.prompt(model, self._model, budget, think, self._run, self._line)
-        request = replace(
-            _request(hole, options, prompt),
+    def _options(self, hole: Hole, model: Model) -> HoleOptions:
+        return self._branch.options(self._config.defaults_for(model, hole.shape.is_free_text), hole.options)
+
+    async def _prompt_for(self, hole: Hole | Distribution, model: Model, option: object) -> Prompt:
+        """What `model` reads before the hole. `option` is what stands as the hole's `model` option."""
+        if isinstance(hole, Distribution):
+            budget, think = max(map(len, hole.options)), self._config.defaults_for(model).get("think")
+        else:
+            options = self._options(hole, model)
+            budget, think = options.get("max_tokens", USUAL_TOKENS), options.get("think")
+            if think or model.info.thinks:
+                budget += thought_budget(think)
+        return await self._window.prompt(model, option, budget, think, self._run, self._line)
+
+    async def _request_for(self, hole: Hole | Distribution, model: Model, option: object) -> Request:
+        if isinstance(hole, Distribution):
+            raise TypeError("A distribution has a prompt and options, but no request")
+        return replace(
+            _request(hole, self._options(hole, model), await self._prompt_for(hole, model, option)),
             inspect=self._config.inspect,
-            sample=branch.stream,
-            places=branch.places,
-            scored=branch.is_scored,
+            sample=self._branch.stream,
+            places=self._branch.places,
+            scored=self._branch.is_scored,
         )
+
+    async def _generate(self, hole: Hole) -> Any:
+        model = await self._loaded(self._model)
+        request = await self._request_for(hole, model, self._model)
+        self._run.is_seeded |= request.sampling.seed is not None
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
-        streams = hole.visible and hole.shape.is_text and request.may_cut and "check" not in options
+        streams = hole.visible and hole.shape.is_text and request.may_cut and "check" not in hole.options
         while True:
             fill = await self._attempt(model, request, streams)
             try:
@@ -235,13 +252,15 @@ class HoleFiller:
             self._run.notify(Notice(note, line=self._line))
 
 
-async def _read_hole(hole: Hole, record: HoleRecord) -> Any:
+async def _read(hole: Hole | Distribution, record: HoleRecord) -> Any:
+    if isinstance(hole, Distribution):
+        return _read_scores(hole, record)
     if record.ending is None:
         raise Misfit("it has no value")
     return await _checked(hole, record.text)
 
 
-async def _read_scores(hole: Distribution, record: HoleRecord) -> dict[str, float]:
+def _read_scores(hole: Distribution, record: HoleRecord) -> dict[str, float]:
     by_hand = {option: float(option == record.text) for option in hole.options}
     scores = by_hand if record.ending == "set" else record.probabilities or {}
     if record.text not in scores or set(scores) != set(hole.options):
