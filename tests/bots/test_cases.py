@@ -9,7 +9,7 @@ import pytest
 from tuichat import evaluate, paths
 from tuichat.bots.resolve import find_bot, list_bots
 from tuichat.bots.script import load_script
-from tuichat.evaluation.cases import Case, find_cases, read_cases
+from tuichat.evaluation.cases import Case, CaseTurn, find_cases, read_cases
 from tuichat.evaluation.judging import HoleNames
 from tuichat.evaluation.pinning import pin
 from tuichat.testing import ScriptedModel
@@ -27,8 +27,8 @@ def test_each_case_expects_something_that_its_bot_can_give(name):
     script = load_script(name)
     names = HoleNames.of(script.path, script.files).literal
     for case in cases_of(name):
-        assert case.holes or case.reply or case.calls is not None
-        assert {key.split(".")[0] for key in case.holes} <= names
+        assert case.expects(())
+        assert {key.split(".")[0] for turn in case.turns for key in turn.holes} <= names
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ async def test_right_answers_pass_with_no_network_and_no_effect(name, id, texts,
 
 def test_a_pin_for_a_shipped_bot_goes_among_the_user_s_bots():
     shipped = cases_of("chat")
-    path, case = pin(find_bot("chat"), Case(("Hello",), reply="Hi"))
-    assert path.parent == paths.user_bots() and cases_of("chat") == [*shipped, case]
+    pinned = pin(find_bot("chat"), Case((CaseTurn("Hello", reply="Hi"),)))
+    assert pinned.path.parent == paths.user_bots() and cases_of("chat") == [*shipped, pinned.case]
 
 
 def test_an_edited_copy_has_the_shipped_cases_and_another_bot_of_that_name_has_none():

@@ -4,6 +4,7 @@ import pytest
 
 from tests.cli.scripted_main import open_scripted
 from tests.cli.test_commands import run
+from tuichat.cli.console import Console
 from tuichat.models import pool
 
 BOT = """
@@ -74,3 +75,35 @@ def test_two_models_and_a_score(bot, tmp_path, monkeypatch):
 def test_bad_input_is_told_before_a_model_loads(bot, arguments, status, cause):
     result = run("eval", bot, *arguments)
     assert (result.exit_code, result.stdout) == (status, "") and cause in result.stderr
+
+
+def test_some_cases_run_alone_and_the_last_whole_run_stays(bot):
+    rows = [
+        {"id": size, "input": "a", "holes": {"size": size}, "calls": [{"name": "mail"}]} for size in (7, 8, 9)
+    ]
+    bot.with_name("bot.cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def statuses(*arguments):
+        return {
+            case["id"]: case["status"]
+            for case in json.loads(run("eval", bot, "--json", *arguments).stdout)["cases"]
+        }
+
+    assert "no whole run" in run("eval", bot, "--failed", *SEVEN).stderr
+    assert "No case has the id '6'" in run("eval", bot, "--only", 6).stderr
+    assert statuses(*SEVEN) == {7: "pass", 8: "fail", 9: "fail"}
+    for _ in range(2):
+        assert statuses("--failed", *NINE) == {8: "fail", 9: "fixed"}
+    assert statuses("--only", 7, "--only", 9, *NINE) == {7: "broken", 9: "fixed"}
+    bot.with_name("bot.score.py").write_text("def score(case, output):\n    return False")
+    assert statuses("--only", 7, *SEVEN) == {7: "broken"}
+
+
+def test_a_failure_is_printed_before_the_run_ends(bot, monkeypatch):
+    lines = [json.dumps({"input": text, "holes": {"size": 1}}) for text in "ab"]
+    bot.with_name("bot.cases.jsonl").write_text("\n".join(lines))
+    printed = []
+    monkeypatch.setattr(Console, "write", lambda console, text: printed.append(text))
+    monkeypatch.setattr(Console, "progress", lambda console, event: printed.append(event.done))
+    run("eval", bot, *SEVEN)
+    assert printed[0].startswith('FAILED 1: "a"') and printed[1] == 1

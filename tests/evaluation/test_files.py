@@ -1,4 +1,5 @@
 import enum
+import json
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -6,10 +7,11 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel, Field, computed_field
 
-from tuichat import Call, tool
-from tuichat.evaluation.cases import CaseError, read_cases
+from tuichat import Call, ConstraintError, choice, tool
+from tuichat.evaluation.cases import CaseError, CaseTurn, read_cases
 from tuichat.evaluation.cells import Ambiguous
-from tuichat.evaluation.values import same
+from tuichat.evaluation.values import same, text_of
+from tuichat.language.shapes import as_shape
 
 
 class Colour(enum.Enum):
@@ -148,6 +150,60 @@ def test_a_column_is_a_key_of_the_case_only_if_it_holds_one(tmp_path):
     assert (case.results, case.fields) == ([{"name": "now", "result": 1}], {})
 
 
+@pytest.mark.parametrize("key", ["messages", "input"])
+def test_chat_messages_are_a_case(tmp_path, key):
+    said = [
+        ("system", "Be brief"),
+        ("user", "Hi"),
+        ("assistant", "Hello"),
+        ("User", [{"text": "Bye"}]),
+        ("assistant", "Bye"),
+    ]
+    (case,) = read(tmp_path, json.dumps({key: [{"role": role, "content": text} for role, text in said]}))
+    assert case.turns == (CaseTurn("Hi", given={"answer": "Hello"}), CaseTurn("Bye", reply="Bye"))
+
+
+def test_a_dialogue_may_take_several_lines_and_a_field_may_be_named_turns(tmp_path):
+    row = {"turns": [{"input": "a", "reply": "b"}, {"input": "c"}]}
+    text = f'{json.dumps(row, indent=2)}\n\n{json.dumps(row)}\n{{"input": "d", "turns": 3, "messages": "e"}}'
+    first, second, third = read(tmp_path, text)
+    assert first.turns == second.turns and first.as_json() == row and (first.id, second.id) == (1, 13)
+    assert third.fields == {"turns": 3, "messages": "e"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "written", "text"),
+    [
+        (int, "1,250", "1250"),
+        (float, "(12,50)", "-12.5"),
+        (bool, "Yes", "true"),
+        (bool, 0.0, "false"),
+        (int | None, "N/A", "null"),
+        (str, 1001, "1001"),
+        (str, "Yes", "Yes"),
+        (choice("status", "refund"), "Refund", "refund"),
+        (choice("yes", "no"), False, "no"),
+        (choice({"card payment": 7}), "card payment", "card payment"),
+        (date, "14/03/2025", "2025-03-14"),
+        (time, "6:00 PM", "18:00"),
+        (list[int], "1, 2", "[1, 2]"),
+        (list[str], "tea", '["tea"]'),
+        (Order, "{'drink': 'tea', 'extras': 'milk, honey'}", '{"drink": "tea", "extras": ["milk", "honey"]}'),
+        (Bill, {"total": "1,250.50", "paid": "Yes"}, '{"total": 1250.50, "paid": true}'),
+    ],
+)
+def test_a_written_value_gives_its_hole_s_text(kind, written, text):
+    assert text_of(written, as_shape(kind)) == text
+
+
+@pytest.mark.parametrize(
+    ("kind", "written"), [(int, "5 or so"), (date, "02/11/2025"), (int, "1.250"), (Order, {})]
+)
+def test_a_value_that_is_unfit_or_in_doubt_gives_no_text(kind, written):
+    with pytest.raises(ConstraintError):
+        text_of(written, as_shape(kind))
+
+
 def test_a_case_goes_by_the_line_on_which_it_starts(tmp_path):
     cases = read(tmp_path, 'Title\n\ninput\n"two\nlines"\nwith, a comma\n')
     assert [(case.id, case.input) for case in cases] == [(4, "two\nlines"), (6, "with, a comma")]
@@ -174,6 +230,22 @@ def test_a_case_goes_by_the_line_on_which_it_starts(tmp_path):
         ('n|input\n1|"Big\n2|it is 27"', 'line 2: a cell starts with "'),
         ('input\tn\n"Big\t27"', 'line 2: a cell starts with "'),
         ("input,calls\na,[]\nb,mail", "line 3: the cell of 'calls' is not JSON"),
+        ('{"turns": []}', "line 1: 'turns' must be a list"),
+        ('\n{"turns": [{"input": "a"}, "b"]}', "line 2, turn 2: it must be an object"),
+        ('{"turns": [{"input": "a"}, {"holes": {}}]}', "line 1, turn 2: its 'input' must be a text"),
+        ('{"turns": [{"input": "a"}, {"input": []}]}', "turn 2: only the first"),
+        ('{"turns": [{"input": "a", "gives": {}}]}', "turn 1: 'gives' is no key of a turn: write 'given'"),
+        ('{"turns": [{"input": "a", "given": "b"}]}', "turn 1: 'given' must be an object"),
+        ('{"turns": [{"input": "a", "given": {"n": 1}, "holes": {"n.m": 1}}]}', "both given and expected"),
+        ('{"turns": [{"input": "a", "holes": {"n": [{"one_of": []}]}}]}', "turn 1: 'one_of' must be a list"),
+        ('{"turns": [{"input": "a"}], "reply": "b"}', "line 1: 'reply' belongs in one of its 'turns'"),
+        ('{"turns": [{"input": "a"}], "input": "b"}', "both 'input' and 'turns'"),
+        (
+            '{"turns": [\n  {"input": "a"}\n  {"input": "b"}]}',
+            "line 1: it is not a JSON object (Expecting ','",
+        ),
+        ('{"messages": [{"role": "user", "content": "a"}, {"role": "tool"}]}', "line 1: message 2 must be"),
+        ('{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "message 1 has no text"),
         ("input,n\n" + ",1\n" * 30, "line 11: 'input' is empty.\n20 more"),
     ],
 )

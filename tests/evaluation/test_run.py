@@ -169,10 +169,14 @@ async def test_a_pinned_turn_keeps_its_results_and_what_was_set_by_hand(shop, ev
         await chat.send("Hi")
         await chat.send("Money back, please")
         await chat.set_hole(events.of(HoleEnded)[-2].hole, "refund")
-        values = await chat.values(chat.turns[-1].id)
-        assert case_from(chat.turns, values).holes == {"intent": "refund"}
-        path, case = pin(shop, case_from(chat.turns, values, ["intent", "order"], reply=True, calls=True))
-    assert read_cases(path) == [case] and (case.id, case.holes["order"]) == ("money-back-please", 1001)
+        turn = chat.turns[-1].id
+        assert (await case_from(chat, turn)).turns[-1].holes == {"intent": "refund"}
+        pinned = pin(shop, await case_from(chat, turn, ["intent", "order"], reply=True, calls=True))
+    path, case = pinned.path, pinned.case
+    assert read_cases(path) == [case] and (case.id, case.turns[-1].holes["order"]) == (
+        "money-back-please",
+        1001,
+    )
     assert path.stat().st_mode & 0o777 == 0o600
     shop.with_name("refunded").unlink()
     assert (await evaluate(shop, model=model(["other", "refund"]))).passed == 1
@@ -192,8 +196,8 @@ def test_pinning_only_appends(shop, write_cases, content):
     (case,) = read_cases(write_cases({"input": "b\u2028é", "holes": {"n": 1}}))
     path = find_cases(shop)
     path.write_bytes(content)
-    _, pinned = pin(shop, case)
-    assert pin(shop, case)[1] == pinned
+    pinned = pin(shop, case).case
+    assert pin(shop, case).case == pinned
     after = path.read_bytes()
     assert after.startswith(content) and after.endswith(b"}\r\n" if b"\r" in content else b"}\n")
     path.write_bytes(after.replace(b"bad", b'"mended"}'))

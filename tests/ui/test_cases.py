@@ -72,14 +72,10 @@ async def test_a_corrected_turn_is_pinned_fails_and_is_fixed(shop):
         assert '[x] intent = "refund" set by hand [ ] calls refund(order=7)' in user.words
         await user.do("down", "space", "enter")
         call = {"name": "refund", "arguments": {"order": 7}}
+        last = {"input": "money back for 7", "holes": {"intent": "refund"}, "calls": [call]}
+        first = {"input": "hi", "given": {"answer": "Hello."}}
         assert saved_cases(shop) == [
-            {
-                "id": "money-back-for-7",
-                "input": ["hi", "money back for 7"],
-                "holes": {"intent": "refund"},
-                "calls": [call],
-                "results": [call | {"result": "refunded"}],
-            }
+            {"id": "money-back-for-7", "turns": [first, last | {"results": [call | {"result": "refunded"}]}]}
         ]
         assert "now holds this chat: 2 messages and 1 tool result" in user.words
         await user.until("0/1")

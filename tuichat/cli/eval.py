@@ -1,19 +1,17 @@
 """`tuichat eval`"""
 
-import runpy
 from pathlib import Path
 
 import click
 
-from tuichat.bots.script import script_error
 from tuichat.cli.console import Console, json_line
 from tuichat.cli.headless import run_with_models
 from tuichat.cli.options import ModelChoice, complete_bot, parameters_option, two_model_options
-from tuichat.evaluation.judging import Score
-from tuichat.evaluation.report import Report, summary
+from tuichat.evaluation.judging import score_in
+from tuichat.evaluation.report import Report, failure_text, summary
 from tuichat.evaluation.results import Result
 from tuichat.evaluation.run import Evaluation, Settings
-from tuichat.language.errors import ScriptError, TuichatError
+from tuichat.language.errors import TuichatError
 from tuichat.language.events import Progress
 from tuichat.models.pool import ModelPool
 from tuichat.models.store.catalogue import load_catalogue
@@ -37,8 +35,10 @@ def _share(context: click.Context, parameter: click.Parameter, value: float | No
     "--score",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
     metavar="FILE.py",
-    help="Its function score(case, output) must hold too.",
+    help="Its function score(case, output) must hold too. By default, NAME.score.py beside the bot.",
 )
+@click.option("--only", multiple=True, metavar="ID", help="Runs just that case. May be repeated.")
+@click.option("--failed", is_flag=True, help="Runs just the cases that failed in the last whole run.")
 @click.option("--fresh", is_flag=True, help="Fills every hole anew.")
 @click.option("--json", "as_json", is_flag=True, help="Prints the report as one object.")
 @parameters_option
@@ -51,6 +51,8 @@ def evaluate(
     least: float | None,
     repeat: int,
     score: Path | None,
+    only: tuple[str, ...],
+    failed: bool,
     fresh: bool,
     as_json: bool,
     parameters: dict[str, str],
@@ -64,19 +66,30 @@ def evaluate(
     console = Console(replies=False)
 
     async def work(models: ModelPool) -> None:
-        judge = _score_in(score) if score else None
-        settings = Settings(column, repeat, judge, fresh, parameters=parameters, defaults=choice.defaults)
+        judge = score_in(score) if score else None
+        settings = Settings(
+            column, repeat, judge, fresh, parameters, defaults=choice.defaults, only=only, failed=failed
+        )
         own = Evaluation(bot, cases, models, settings, console.show)
-        others = ModelPool(choice.rival, choice.options, console.show) if choice.rival else models
-        other = own.with_another(against, others) if against or choice.rival else None
-        if choice.rival:
-            load_catalogue(choice.options).entry(choice.rival)  # a wrong name is told before the first run
-        report = await _shown(own, console, "Cases")
-        if other:
-            if others is not models:
-                await models.close()  # two models seldom fit on one GPU
-            report = report.against(await _shown(other, console, "Cases, to compare with"))
-            await others.close()
+        if not own.cases:
+            console.note("tuichat: no case failed in the last run.")
+            console.write(json_line(Report(own.script.path.name, []).as_json()) + "\n" if as_json else "")
+            return
+        rival = None
+        if against or choice.rival:  # it runs first, so that each failure can say whether it is new
+            others = ModelPool(choice.rival, choice.options, console.show) if choice.rival else models
+            if choice.rival and models.name:
+                load_catalogue(choice.options).entry(models.name)  # a wrong name is told before any run
+            try:
+                rival = await _shown(
+                    own.with_another(against, others), console, "Cases, to compare with", False
+                )
+            finally:
+                if others is not models:
+                    await others.close()  # two models seldom fit on one GPU
+            own.baseline = rival.as_baseline()
+        report = await _shown(own, console, "Cases", not as_json)
+        report = report.against(rival) if rival else report
         console.write((json_line(report.as_json()) if as_json else printable(summary(report))) + "\n")
         if least is not None and report.share < least:
             raise TuichatError(
@@ -86,25 +99,18 @@ def evaluate(
     run_with_models(choice, console, work)
 
 
-async def _shown(evaluation: Evaluation, console: Console, title: str) -> Report:
+async def _shown(evaluation: Evaluation, console: Console, title: str, prints: bool) -> Report:
     done = 0
 
     def count(result: Result) -> None:
         nonlocal done
         done += 1
+        if prints and not result.passed:
+            console.clear_progress()
+            console.write(printable(failure_text(result)) + "\n\n")
         console.progress(Progress(f"{title}:", done, len(evaluation.cases)))
 
     try:
         return await evaluation.run(count)
     finally:
         console.clear_progress()
-
-
-def _score_in(path: Path) -> Score:
-    try:
-        function: Score | None = runpy.run_path(str(path)).get("score")
-    except (Exception, SystemExit) as error:
-        raise script_error(error, path) from error
-    if not callable(function):
-        raise ScriptError(f"{path.name} needs a function `score(case, output)` that returns True or False.")
-    return function

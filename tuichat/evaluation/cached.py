@@ -15,7 +15,6 @@ from tuichat.evaluation.gate import Gate
 from tuichat.language.errors import ConstraintError, ModelError
 from tuichat.language.generation import Fill, FillEvent, FillStarted, ModelInfo, Prompt, Usage
 from tuichat.language.request import Request, prompt_fingerprint
-from tuichat.language.shapes import Shape
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.models.store.identity import identify
@@ -69,7 +68,6 @@ class CachedPool(ModelPool):
     def __init__(self, real: ModelPool, cache: HoleCache, gate: Gate) -> None:
         super().__init__(None, real.options)
         self.real, self.cache, self.gate = real, cache, gate
-        self.shapes: dict[str, dict[str, Shape[Any]]] = {}  # of the holes, by chat and name
         self._models: dict[ModelName | Model | None, CachedModel] = {}
 
     @property
@@ -147,7 +145,6 @@ class CachedModel(Model):
             return value, False
 
     async def fill(self, request: Request) -> AsyncGenerator[FillEvent]:
-        self._pool.shapes.setdefault(request.prompt.chat, {})[request.name] = request.shape
         forks = {place.fork for place in request.places if place.is_sample}
         patience = SPARE_SECONDS if forks & self._cached_forks else 0
         kept, is_cached = await self._through(

@@ -4,19 +4,23 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from tuichat import paths
 from tuichat.bots.resolve import is_copy_of_shipped, is_shipped
+from tuichat.evaluation.cache import digest
 from tuichat.evaluation.cells import in_column
 from tuichat.evaluation.rows import BadFile, Row, folded, read_rows
+from tuichat.evaluation.values import alternatives
 from tuichat.language.errors import TuichatError
 
 SUFFIX = ".cases.jsonl"
 KEYS = ("id", "input", "holes", "reply", "calls", "results")
+TURN_KEYS = (*KEYS[1:], "given")
+LISTED = "The cases"  # the source of those that come from no file
 PRINTED = ("cut", "error", "overridden", "tokens", "seconds")
 PROBLEMS_SHOWN = 10
 # How the cells start in a column that holds one of a case's keys as JSON.
@@ -29,53 +33,109 @@ class CaseError(TuichatError):
     """A file of cases cannot be read or written."""
 
 
-@dataclass(frozen=True)
-class Case:
-    """Messages, and what the last turn must give. Expectations are JSON, as the file has them."""
+class _BadTurn(ValueError):
+    def __init__(self, number: int, problem: object) -> None:
+        super().__init__(problem)
+        self.number = number
 
-    messages: tuple[str, ...]
+
+@dataclass(frozen=True)
+class CaseTurn:
+    """A message, and what its turn must give. Values are JSON, as the file has them."""
+
+    input: str | None  # None for the opening, before the first `listen`
     holes: Json = field(default_factory=dict)
     reply: str | Json | None = None
     calls: list[Json] | None = None  # None: any calls will do
     results: list[Json] = field(default_factory=list)  # that stand in for its tools
+    given: Json = field(default_factory=dict)  # holes that are set, and not judged
+
+    @property
+    def expects(self) -> bool:
+        return bool(self.holes) or self.reply is not None or self.calls is not None
+
+    def as_json(self) -> Json:
+        sent = [] if self.input is None else self.input
+        values = (sent, self.holes or None, self.reply, self.calls, self.results or None, self.given or None)
+        return {key: value for key, value in zip(TURN_KEYS, values, strict=True) if value is not None}
+
+
+@dataclass(frozen=True)
+class Case:
+    turns: tuple[CaseTurn, ...]
+    results: list[Json] = field(default_factory=list)  # for any turn, after its own
     name: str | int | None = None  # the id that the file gives it
     fields: Json = field(default_factory=dict)  # the row's others. One that is named as a hole is expected
     line: int = 0
     in_table: bool = False
+    source: str = field(default=LISTED, compare=False)  # its file
 
     @property
     def id(self) -> str | int:
         return self.line if self.name is None else self.name
 
     @property
+    def messages(self) -> tuple[str, ...]:
+        return tuple(turn.input for turn in self.turns if turn.input is not None)
+
+    @property
     def input(self) -> str:
         """The last message."""
-        return self.messages[-1] if self.messages else ""
+        return self.turns[-1].input or ""
 
-    def expected(self, names: Iterable[str]) -> Json:
-        """`holes`, with the other fields that bear one of those names. An empty cell expects nothing."""
-        known = {folded(name): name for name in names}
-        found = {}
-        for key, value in self.fields.items():
-            name, dot, path = (key, "", "") if folded(key) in known else key.partition(".")
-            if folded(name) in known and not (self.in_table and not value.strip()):
-                found[known[folded(name)] + dot + path] = value
-        return found | self.holes
-
-    def expects(self, names: Iterable[str]) -> bool:
-        return bool(self.expected(names)) or self.reply is not None or self.calls is not None
+    @property
+    def digest(self) -> str:
+        return digest(self.messages).hex()[:20]
 
     @property
     def gist(self) -> tuple[str, ...]:
         """The same for duplicates."""
         return tuple(map(gist_of, self.messages))
 
+    def place(self, index: int) -> str:
+        """Where that turn stands, for a message. -1 is an opening that the case does not mention."""
+        return f"{Path(self.source).name}, line {self.line}" + (f", turn {index + 1}" if index >= 0 else "")
+
+    def expected(self, names: Iterable[str]) -> Json:
+        """The last turn's `holes`, with the fields that bear one of those names, but for empty cells."""
+        known = {folded(name): name for name in names}
+        found = {}
+        for key, value in self.fields.items():
+            name, dot, path = (key, "", "") if folded(key) in known else key.partition(".")
+            if folded(name) in known and not (self.in_table and not value.strip()):
+                found[known[folded(name)] + dot + path] = value
+        return found | self.turns[-1].holes
+
+    def turn(self, index: int, names: Iterable[str]) -> CaseTurn:
+        """With all that it expects of holes of those names."""
+        turn = self.turns[index]
+        return replace(turn, holes=self.expected(names)) if index == len(self.turns) - 1 else turn
+
+    def expects(self, names: Iterable[str]) -> bool:
+        return any(turn.expects for turn in self.turns) or bool(self.expected(names))
+
+    def results_for(self, index: int) -> tuple[list[Json], list[Json], list[Json]]:
+        """Where that turn looks for a tool's result: in its own, then in earlier ones, then in later."""
+
+        def of(turns: Iterable[CaseTurn]) -> list[Json]:
+            return [one for turn in turns for one in (*turn.results, *(turn.calls or ()))]
+
+        start = max(index, 0)
+        earlier = self.results + of(self.turns[:start])
+        return of(self.turns[start : index + 1]), earlier, of(self.turns[index + 1 :])
+
     def as_json(self) -> Json:
-        sent = self.input if len(self.messages) == 1 else list(self.messages)
-        values = (self.name, sent, self.holes or None, self.reply, self.calls, self.results or None)
-        return {
-            key: value for key, value in zip(KEYS, values, strict=True) if value is not None
-        } | self.fields
+        """With no `turns`, if only the last has anything to say."""
+        *earlier, last = self.turns
+        own: Json
+        if last.given or any(turn.expects or turn.given for turn in earlier):
+            own, results = {"turns": [turn.as_json() for turn in self.turns]}, self.results
+        else:
+            sent = self.input if len(self.messages) == 1 else list(self.messages)
+            own = last.as_json() | {"input": sent}
+            results = self.results + [one for turn in self.turns for one in turn.results]
+        named = {} if self.name is None else {"id": self.name}
+        return named | own | ({"results": results} if results else {}) | self.fields
 
 
 def gist_of(message: str) -> str:
@@ -87,6 +147,11 @@ def gist_of(message: str) -> str:
 def cases_path(bot: Path) -> Path:
     """Where the bot's cases are pinned: beside it, or for a shipped bot among the user's own bots."""
     return (paths.user_bots() if is_shipped(bot) else bot.parent) / f"{bot.stem}{SUFFIX}"
+
+
+def score_path(bot: Path) -> Path:
+    """Where the bot's own `score` is, if it has one."""
+    return bot.with_name(f"{bot.stem}.score.py")
 
 
 def find_cases(bot: Path) -> Path | None:
@@ -103,7 +168,7 @@ def read_cases(path: Path, column: str = "input") -> list[Case]:
     """Every case, or a `CaseError` that names the bad lines."""
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
-            return cases_in(read_rows(lines, column), column, path.name)
+            return cases_in(read_rows(lines, column), column, str(path))
     except OSError as error:
         raise CaseError(f"Cannot read {path}: {error.strerror}.") from None
     except BadFile as error:
@@ -120,9 +185,10 @@ def cases_in(rows: Iterable[Row], column: str, source: str) -> list[Case]:
             case = _case(row, column, own_columns)
             if case.name is not None and lines.setdefault(case.name, row.line) != row.line:
                 raise ValueError(f"line {lines[case.name]} has the id {case.name!r} too")
-            cases.append(case)
+            cases.append(replace(case, source=source))
         except ValueError as error:
-            problems.append(f"{source}, line {row.line}: {error}.")
+            turn = f", turn {error.number}" if isinstance(error, _BadTurn) else ""
+            problems.append(f"{Path(source).name}, line {row.line}{turn}: {error}.")
     if len(problems) > PROBLEMS_SHOWN:
         problems[PROBLEMS_SHOWN:] = [f"{len(problems) - PROBLEMS_SHOWN:,} more lines are bad."]
     if problems:
@@ -151,30 +217,124 @@ def messages_in(row: Row, column: str) -> tuple[str, ...]:
 
 
 def _case(row: Row, column: str, own_columns: Collection[str]) -> Case:
-    messages = tuple(unicodedata.normalize("NFC", text) for text in messages_in(row, column))
-    fields = {key: value for key, value in row.fields.items() if key != column}
-    own = _from_cells(fields, own_columns) if row.in_table else {key: fields.pop(key, None) for key in KEYS}
-    if fields.keys() >= set(PRINTED[:2]):  # by `run --each`, which may pass any field through
-        fields = {key: value for key, value in fields.items() if key not in PRINTED}
-    elif not row.in_table:
-        for key in fields:
-            if near := get_close_matches(key.casefold(), ("holes", "reply", "calls"), 1, 0.85):
-                raise ValueError(f"{key!r} is no key of a case: write {near[0]!r}")
+    fields = dict(row.fields)
+    # Beside the column of messages, fields of these names are the user's, unless they do hold turns.
+    form = next((key for key in (column, "turns", "messages") if key in fields), column)
+    if form == column and _holds_objects(fields.get("turns"), "input"):
+        raise ValueError(f"it has both {column!r} and 'turns'")
+    listed = fields.pop(form, None)
+    own = _from_cells(fields, own_columns) if row.in_table else _from_object(fields)
     if not isinstance(own.get("id"), str | int | None):
         raise ValueError("'id' must be a text or a whole number")
-    if not isinstance(own.get("holes"), dict | None):
-        raise ValueError("""'holes' must be an object, such as {"intent": "refund"}""")
-    return Case(
-        messages,
-        own.get("holes") or {},
-        _reply(own.get("reply")),
-        _calls("calls", own.get("calls")),
-        _calls("results", own.get("results")) or [],
-        own.get("id"),
-        fields,
-        row.line,
-        row.in_table,
+    results = _calls("results", own.pop("results", None)) or []
+    name = own.pop("id", None)
+    if form == "turns":
+        if stray := next((key for key, value in own.items() if value is not None), None):
+            raise ValueError(f"{stray!r} belongs in one of its 'turns'")
+        turns = _turns(listed)
+    else:
+        if _holds_objects(listed):
+            *earlier, last = _from_messages(listed)
+        else:
+            sent: list[Any] = [*messages_in(row, form)] or [[]]
+            *earlier, last = ({"input": text} for text in sent)
+        stated = {key: value for key, value in own.items() if value is not None}
+        turns = tuple(map(_turn, [*earlier, last | stated]))
+    return Case(turns, results, name, fields, row.line, row.in_table)
+
+
+def _holds_objects(value: Any, key: str | None = None) -> bool:
+    return isinstance(value, list) and any(isinstance(one, dict) and (not key or key in one) for one in value)
+
+
+def _from_object(fields: Json) -> Json:
+    """Takes a case's own keys out of a JSON row."""
+    own = {key: fields.pop(key, None) for key in KEYS}
+    if isinstance(fields.get("given"), dict):
+        own["given"] = fields.pop("given")
+    if fields.keys() >= set(PRINTED[:2]):  # by `run --each`, which may pass any field through
+        for key in PRINTED:
+            fields.pop(key, None)
+        return own
+    for key in fields:
+        if near := get_close_matches(key.casefold(), ("holes", "reply", "calls"), 1, 0.85):
+            raise ValueError(f"{key!r} is no key of a case: write {near[0]!r}")
+    return own
+
+
+def _turns(listed: Any) -> tuple[CaseTurn, ...]:
+    if not isinstance(listed, list) or not listed:
+        raise ValueError("""'turns' must be a list, such as [{"input": "Hi"}]""")
+    turns = []
+    for number, one in enumerate(listed, 1):
+        try:
+            turns.append(_turn(one))
+            if turns[-1].input is None and number > 1:
+                raise ValueError("only the first turn can be the opening")
+        except ValueError as error:
+            raise _BadTurn(number, error) from None
+    return tuple(turns)
+
+
+def _turn(own: Any) -> CaseTurn:
+    if not isinstance(own, dict):
+        raise ValueError("""it must be an object, such as {"input": "Hi"}""")
+    for key in (key for key in own if key not in TURN_KEYS):
+        near = get_close_matches(key.casefold(), TURN_KEYS, 1) or TURN_KEYS
+        raise ValueError(f"{key!r} is no key of a turn: write {' or '.join(map(repr, near))}")
+    if own.get("input") != [] and type(own.get("input")) not in (str, int, float):
+        raise ValueError("its 'input' must be a text")
+    message = None if own["input"] == [] else unicodedata.normalize("NFC", str(own["input"]))
+    if message is not None and not message.strip():
+        raise ValueError("'input' is empty")
+    for key in ("holes", "given"):
+        if not isinstance(own.get(key), dict | None):
+            raise ValueError(f"""{key!r} must be an object, such as {{"intent": "refund"}}""")
+    holes, given = own.get("holes") or {}, own.get("given") or {}
+    for name in (name for name in holes if name in given or name.partition(".")[0] in given):
+        raise ValueError(f"{name!r} is both given and expected")
+    calls, results = _calls("calls", own.get("calls")), _calls("results", own.get("results"))
+    _check_one_of(
+        [*holes.values(), *given.values(), own.get("reply"), [one.get("arguments") for one in calls or ()]]
     )
+    return CaseTurn(message, holes, _reply(own.get("reply")), calls, results or [], given)
+
+
+def _check_one_of(value: Any) -> None:
+    if isinstance(value, dict) and value.keys() == {"one_of"} and alternatives(value) == [value]:
+        raise ValueError("'one_of' must be a list of at least one value")
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _check_one_of(inner)
+
+
+def _from_messages(messages: list[Any]) -> list[Json]:
+    """Chat messages, as turns. A system message is passed over, since the script writes its own."""
+    turns: list[Json] = []
+    for number, message in enumerate(messages, 1):
+        role, content = (
+            message.get(key) if isinstance(message, dict) else None for key in ("role", "content")
+        )
+        role = role.strip().casefold() if isinstance(role, str) else role
+        if isinstance(content, list):  # of parts
+            texts: list[Any] = [part.get("text") if isinstance(part, dict) else None for part in content]
+            content = "\n".join(texts) if all(isinstance(text, str) for text in texts) else None
+        if role in ("system", "developer"):
+            continue
+        if role not in ("user", "assistant") or message.get("tool_calls"):
+            fix = "For tools, write the case as 'turns', with 'calls' and 'results'"
+            raise ValueError(f"message {number} must be a text with the 'role' user or assistant. {fix}")
+        if not isinstance(content, str) or not content.strip():
+            raise ValueError(f"message {number} has no text as its 'content'")
+        if role == "user" or not turns:
+            turns.append({"input": content if role == "user" else []})
+        if role == "assistant":
+            given = turns[-1].setdefault("given", {})
+            given["answer"] = "\n".join([*given.values(), content])
+    if not turns:
+        raise ValueError("it has no message of the user or the assistant")
+    if "given" in turns[-1]:
+        turns[-1]["reply"] = turns[-1].pop("given")["answer"]
+    return turns
 
 
 def _is_own(column: str, cell: str) -> bool:
@@ -188,7 +348,7 @@ def _from_cells(fields: Json, columns: Collection[str]) -> Json:
     for key, cell in own.items():
         if not cell:
             own[key] = None
-        elif key in _JSON_CELLS or re.match(r'\{\s*"(contains|regex)"', cell):
+        elif key in _JSON_CELLS or re.match(r'\{\s*"(contains|regex|one_of)"', cell):
             try:
                 own[key] = json.loads(cell)
             except ValueError:
@@ -201,6 +361,8 @@ def _reply(reply: Any) -> str | Json | None:
         return str(reply)
     if isinstance(reply, str | None):
         return reply
+    if (options := alternatives(reply)) != [reply] and None not in options:
+        return {"one_of": list(map(_reply, options))}
     is_test = isinstance(reply, Mapping) and reply and reply.keys() <= {"contains", "regex"}
     if not is_test or not all(isinstance(text, str) for text in reply.values()):
         raise ValueError("""'reply' must be a text, {"contains": TEXT} or {"regex": PATTERN}""")

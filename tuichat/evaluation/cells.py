@@ -63,7 +63,7 @@ def _bare(text: str) -> str:
 
 def is_number(written: str, got: float | Decimal) -> bool:
     text, value = _bare(written), Decimal(str(got))
-    other_way = _number(text.replace(".", "").replace(" ", "").replace(",", "."))
+    usual, other_way = _numbers(text)
     if _DECIMAL_COMMA.fullmatch(text):
         return other_way == value
     if _EITHER_WAY.fullmatch(text):
@@ -72,7 +72,12 @@ def is_number(written: str, got: float | Decimal) -> bool:
         if other_way == value:
             fix = "write it with no thousands mark, or with one more decimal"
             raise Ambiguous(f"it got {got}, and {text} may be either of two numbers: {fix}")
-    return _number(text) == value
+    return usual == value
+
+
+def _numbers(text: str) -> tuple[Decimal | None, Decimal | None]:
+    """As it reads with a decimal point, and with a decimal comma."""
+    return _number(text), _number(text.replace(".", "").replace(" ", "").replace(",", "."))
 
 
 def _number(text: str) -> Decimal | None:
@@ -81,20 +86,36 @@ def _number(text: str) -> Decimal | None:
 
 
 def is_time(written: str, got: date | time) -> bool:
+    readings = _times(written, type(got))
+    if len(readings) > 1 and got in readings:
+        raise Ambiguous(
+            f"it got {got}, and {written.strip()} may be either of two dates: write it as YYYY-MM-DD"
+        )
+    return got in readings
+
+
+def _times(written: str, kind: type[date | time]) -> set[date | time]:
     text = unicodedata.normalize("NFKC", written).strip()
     if text.isdecimal():
-        return len(text) == 5 and _SERIAL_START + timedelta(int(text)) == got
+        return {_SERIAL_START + timedelta(int(text))} if len(text) == 5 else set()
     with suppress(ValueError):
-        return bool(TypeAdapter(type(got)).validate_python(text) == got)
+        return {TypeAdapter(kind).validate_python(text)}
     days = (*(written if isinstance(written, Cell) else Cell).days, *_OTHER_DAYS)
-    forms: tuple[str, ...] = _CLOCKS if isinstance(got, time) else days
-    if isinstance(got, datetime):
+    forms: tuple[str, ...] = _CLOCKS if issubclass(kind, time) else days
+    if has_both := issubclass(kind, datetime):
         forms = tuple(f"{day} {clock}" for day in days for clock in _CLOCKS)
     readings: set[date | time] = set()
     for form in forms:
         with suppress(ValueError):
             read = datetime.strptime(text, form)
-            readings.add(read if isinstance(got, datetime) else read.date() if forms is days else read.time())
-    if len(readings) > 1 and got in readings:
-        raise Ambiguous(f"it got {got}, and {text} may be either of two dates: write it as YYYY-MM-DD")
-    return got in readings
+            readings.add(read if has_both else read.date() if forms is days else read.time())
+    return readings
+
+
+def cell_meanings(written: str) -> list[Decimal | date | time]:
+    """Every number, date and time that it may stand for."""
+    if not any(map(str.isdigit, written)):
+        return []
+    numbers = [number for number in _numbers(_bare(written)) if number is not None]
+    times = (one for kind in (date, time, datetime) for one in _times(written, kind))
+    return list(dict.fromkeys([*numbers, *times]))

@@ -68,19 +68,24 @@ def listed(calls: Sequence[ToolRecord], ignored: Collection[str] = HOUSEKEEPING)
 
 async def converse(chat: Chat, messages: Sequence[str]) -> Output:
     """Opens the chat, sends the messages and closes it. An error is part of the output."""
-    started, reply, error = time.perf_counter(), None, None
+    started, error = time.perf_counter(), None
     try:
         async with chat:
-            reply = chat.greeting
             for message in messages:
                 chat.last = Outcome()  # a message that is refused starts no turn
-                reply = await chat.send(message)
+                await chat.send(message)
     except TuichatError as failure:
-        reply, error = None, str(failure)
+        error = str(failure)
     chat.drop_cache()
+    return output_of(chat, error, started, len(chat.turns) == len(messages) + 1)
+
+
+def output_of(chat: Chat, error: str | None, started: float, has_turn: bool) -> Output:
+    """`has_turn` says whether the last message got as far as a turn."""
     turns, outcome = chat.turns, chat.last
-    usage = reduce(Usage.then, (turn.usage for turn in turns), Usage())
-    last = turns[-1] if len(turns) == len(messages) + 1 else None
+    usage = reduce(Usage.then, (turn.usage for turn in chat.all_turns), Usage())
+    last = turns[-1] if has_turn else None
+    reply = last.reply if last and error is None else None
     seconds = time.perf_counter() - started
     return Output(reply, outcome.holes, outcome.calls, outcome.cut, error, usage, seconds, turns, last)
 

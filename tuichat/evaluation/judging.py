@@ -3,19 +3,32 @@
 import ast
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+import runpy
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tuichat.evaluation.cases import Case
+from tuichat.bots.script import script_error
+from tuichat.evaluation.cases import Case, CaseTurn
 from tuichat.evaluation.cells import Ambiguous
 from tuichat.evaluation.conversations import Output, listed
 from tuichat.evaluation.kept import HOUSEKEEPING
-from tuichat.evaluation.rows import folded
-from tuichat.evaluation.values import members_of, plain, same, same_arguments, tidy
+from tuichat.evaluation.values import (
+    alternatives,
+    from_cell,
+    member_named,
+    members_of,
+    paired,
+    plain,
+    same,
+    same_arguments,
+    text_of,
+    tidy,
+)
 from tuichat.journal.records import HoleRecord
+from tuichat.language.errors import ScriptError
 from tuichat.language.scope import BotFiles
 from tuichat.language.shapes import Shape
 from tuichat.language.tools import Call
@@ -33,6 +46,38 @@ class Check:
     expected: Any = None
     got: Any = None
     note: str = ""  # why it failed, where the two values do not show that
+    fields: tuple["Check", ...] = ()  # of a record: those that are expected or set
+
+    @property
+    def hole(self) -> str:
+        return self.name.partition(".")[0]
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("kind", "name", "expected", "got", "note")}
+
+
+@dataclass(frozen=True)
+class TurnResult:
+    """How a turn went, on a right past. Values are JSON."""
+
+    input: str | None
+    passed: bool
+    reply: str | None
+    holes: dict[str, Any]
+    calls: list[dict[str, Any]]
+    error: str | None
+    checks: tuple[Check, ...]  # those of holes first, in the order in which they ran
+    overridden: tuple[str, ...] = ()
+    was_reached: bool = True
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if not check.passed]
+
+    def as_json(self) -> dict[str, Any]:
+        names = ("input", "passed", "holes", "reply", "calls", "error", "overridden")
+        failures = [check.as_json() for check in self.failures]
+        return {name: getattr(self, name) for name in names} | {"failures": failures}
 
 
 @dataclass(frozen=True)
@@ -67,26 +112,53 @@ class HoleNames:
 def settled(output: Output) -> dict[str, Any]:
     """The holes' values, with the likeliest option for a distribution."""
     records = output.last.records if output.last else ()
-    scored = {one.name for one in records if isinstance(one, HoleRecord) and one.ending == "scored"}
+    scored = {
+        one.name for one in records if isinstance(one, HoleRecord) and one.shape.startswith("distribution")
+    }
     return {name: likeliest(value) if name in scored else value for name, value in output.holes.items()}
 
 
 def likeliest(shares: Any) -> Any:
     with suppress(AttributeError, TypeError, ValueError):
-        return max(shares, key=shares.get)
+        return shares if alternatives(shares) != [shares] else max(shares, key=shares.get)
     return shares
 
 
-def checks(case: Case, output: Output, names: HoleNames, shapes: Mapping[str, Shape[Any]]) -> Iterator[Check]:
+def judged(
+    turn: CaseTurn, output: Output, shapes: Mapping[str, Shape[Any]], refusals: Collection[str] = ()
+) -> TurnResult:
+    """`refusals` has the errors with which effects were withheld."""
+    checks = tuple(_checks(turn, output, shapes))
+    # A turn may expect the very call that is refused, of a script that lets the refusal end the turn.
+    is_sound = output.error is None or (turn.calls is not None and output.error in refusals)
+    passed = is_sound and output.last is not None and all(check.passed for check in checks)
+    holes = {name: plain(value) for name, value in output.holes.items()}
+    was_reached = bool(output.last or output.error)
+    return TurnResult(
+        turn.input,
+        passed,
+        output.reply,
+        holes,
+        listed(output.calls),
+        output.error,
+        checks,
+        output.overridden,
+        was_reached,
+    )
+
+
+def _checks(turn: CaseTurn, output: Output, shapes: Mapping[str, Shape[Any]]) -> Iterator[Check]:
     values = settled(output) if output.last else {}
-    for name, expected in case.expected([*sorted(names.literal), *values]).items():
-        is_scored = name in values and values[name] is not output.holes[name]
+    order = {name: place for place, name in enumerate(values)}
+    for name in sorted(turn.holes, key=lambda name: order.get(name.partition(".")[0], len(order))):
+        expected, is_scored = turn.holes[name], name in values and values[name] is not output.holes[name]
         yield _hole(name, likeliest(expected) if is_scored else expected, values, shapes.get(name))
-    if case.reply is not None:
-        passed = output.reply is not None and _reply_fits(case.reply, tidy(output.reply))
-        yield Check("reply", "reply", passed, case.reply, output.reply)
-    if case.calls is not None:
-        yield _calls(case.calls, output)
+    if turn.reply is not None:
+        reply = output.reply
+        passed = reply is not None and any(_reply_fits(one, tidy(reply)) for one in alternatives(turn.reply))
+        yield Check("reply", "reply", passed, turn.reply, reply)
+    if turn.calls is not None:
+        yield _calls(turn.calls, output)
 
 
 def _hole(name: str, expected: Any, values: Mapping[str, Any], shape: Shape[Any] | None) -> Check:
@@ -94,34 +166,37 @@ def _hole(name: str, expected: Any, values: Mapping[str, Any], shape: Shape[Any]
     hole, *steps = [name] if name in values else name.split(".")
     if hole not in values:
         ran = f"The turn filled: {', '.join(values)}" if values else "The turn filled no hole"
-        return Check("hole", name, False, plain(expected), None, f"the hole {hole!r} never ran. {ran}")
+        note = f"the hole {hole!r} never ran. {ran}"
+        return Check("hole", name, False, plain(expected), None, note, _fields(name, expected, None))
     got = values[hole]
     for step in steps:
-        members = members_of(got.arguments if isinstance(got, Call) else got) or []
-        values = {folded(key): member.value for member in members for key in member.names}
-        if folded(step) not in values:
+        if not (member := member_named(got, step)):
             return Check("hole", name, False, plain(expected), plain(got), f"it has no field {step!r}")
-        got = values[folded(step)]
+        got = member.value
     try:
-        passed = same(expected, got) or _shape_reads(shape, expected, got)
+        right = [one for one in alternatives(expected) if same(one, got) or _shape_reads(shape, one, got)]
+        fields = _fields(name, right[0] if right else expected, got)
     except Ambiguous as error:
         return Check("hole", name, False, plain(expected), plain(got), str(error))
-    return Check("hole", name, passed, plain(expected), plain(got))
+    return Check("hole", name, bool(right), plain(expected), plain(got), fields=fields)
+
+
+def _fields(name: str, expected: Any, got: Any) -> tuple[Check, ...]:
+    record, members = from_cell(alternatives(expected)[0]), members_of(got)
+    if isinstance(got, Call) or (members is None and got is not None) or not isinstance(record, dict | None):
+        return ()
+    pairs = paired(record or {}, members or [])
+    return tuple(
+        Check("hole", f"{name}.{key}", passed, plain(one), plain(value)) for key, one, value, passed in pairs
+    )
 
 
 def _shape_reads(shape: Shape[Any] | None, expected: Any, got: Any) -> bool:
     """Takes what the hole itself would take for that value: an option in another case, or a choice's key."""
-    if shape is None or not isinstance(expected, str | bool):
-        return False
-    texts = (
-        [expected.strip()] if isinstance(expected, str) else ["yes", "true"] if expected else ["no", "false"]
-    )
-    for text in texts:
-        reading = shape.reader(text, True) if shape.reader else None
-        with suppress(Exception):  # a type's own validator may raise anything
-            value = shape.parse(reading.text if reading and reading.end == len(text) else text)
-            if type(value) is type(got) and value == got and (reading or isinstance(expected, str)):
-                return True
+    with suppress(Exception):  # a type's own validator may raise anything
+        if shape is not None and isinstance(expected, str | bool):
+            value = shape.parse(text_of(expected, shape))
+            return type(value) is type(got) and bool(value == got)
     return False
 
 
@@ -158,3 +233,13 @@ async def scored(score: Score, case: Case, output: Output) -> Check:
         return Check("score", "score", False, note=str(error) or "an assertion failed")
     except Exception as error:
         return Check("score", "score", False, note=f"it raised {type(error).__name__}: {error}")
+
+
+def score_in(path: Path) -> Score:
+    try:
+        function: Score | None = runpy.run_path(str(path)).get("score")
+    except (Exception, SystemExit) as error:
+        raise script_error(error, path) from error
+    if not callable(function):
+        raise ScriptError(f"{path.name} needs a function `score(case, output)` that returns True or False.")
+    return function

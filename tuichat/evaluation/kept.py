@@ -3,6 +3,7 @@
 import random
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -50,18 +51,23 @@ class KeptResults:
     """
 
     def __init__(self, results: Sequence[Json], stubs: Collection[str] = (), seed: int | None = None) -> None:
-        self._results = [kept for kept in results if "result" in kept or "error" in kept]
-        self._used: set[int] = set()
+        self._sources = [results]  # a call's result comes from the first that has one
+        self._used: set[int] = set()  # the ids of results
         self._stubs = stubs
         self._chance = None if seed is None else random.Random(seed)
         self.refusals: list[str] = []  # the message of each `Denied` that it raised
 
+    def during(self, *sources: Sequence[Json]) -> "KeptResults":
+        """A copy for one run of a turn, which goes on from what this one has given."""
+        other = copy(self)
+        other._sources, other._used, other._chance = list(sources), set(self._used), copy(self._chance)
+        return other
+
     def __call__(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
-        fitting = [index for index, kept in enumerate(self._results) if _fits(kept, tool, call)]
-        if fitting and tool.name != EXAMPLES:
-            index = next((index for index in fitting if index not in self._used), fitting[-1])
-            self._used.add(index)
-            kept = self._results[index]
+        found = ([kept for kept in source if _fits(kept, tool, call)] for source in self._sources)
+        if tool.name != EXAMPLES and (fitting := next(filter(None, found), None)):
+            kept = next((one for one in fitting if id(one) not in self._used), fitting[-1])
+            self._used.add(id(kept))
             types = (*map(str, kept.get("types", ())), ToolError.__name__)
             failure = Failure(types, str(kept["error"])) if kept.get("error") is not None else None
             result, exact = kept.get("result"), kept.get("exact")
@@ -83,7 +89,7 @@ def _fits(kept: Json, tool: Tool, call: ToolRecord) -> bool:
 
     Defaults need not be written, and one with no `arguments` is for any.
     """
-    if kept["name"] != tool.name:
+    if kept["name"] != tool.name or not ("result" in kept or "error" in kept):
         return False
     written = kept.get("arguments", call.arguments)
     others = {name: value for name, value in call.arguments.items() if name not in written}

@@ -1,27 +1,37 @@
-"""Makes a case of a turn, and adds it to a bot's cases."""
+"""Makes a case of a conversation, and puts it among a bot's cases."""
 
 import fcntl
 import json
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from itertools import count
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import count, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases
+from tuichat.evaluation.cases import Case, CaseError, CaseTurn, Json, cases_in, cases_path, find_cases
 from tuichat.evaluation.conversations import listed
 from tuichat.evaluation.judging import likeliest
 from tuichat.evaluation.kept import results_in
-from tuichat.evaluation.rows import BadFile, read_rows
-from tuichat.evaluation.values import plain
+from tuichat.evaluation.rows import BadFile, Row, read_rows
+from tuichat.evaluation.values import alternatives, first_of, plain
 from tuichat.journal.records import HoleRecord, ToolRecord, Turn
 from tuichat.language.attachments import split_files
+from tuichat.language.errors import TuichatError
+from tuichat.runtime.chat import Chat
 
 ID_WORDS = 4
+
+
+@dataclass(frozen=True)
+class Pin:
+    path: Path
+    case: Case  # as the file now has it
+    change: Literal["added", "extended", "unchanged"]
 
 
 def hole_values(turn: Turn, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,85 +47,219 @@ def hole_values(turn: Turn, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def set_by_hand(turn: Turn) -> list[str]:
-    return list(dict.fromkeys(hole.name for hole in _holes(turn) if hole.ending == "set"))
+    holes = (hole for hole in _holes(turn) if hole.ending == "set" and not _is_from_case(hole))
+    return list(dict.fromkeys(hole.name for hole in holes))
+
+
+def _is_from_case(hole: HoleRecord) -> bool:
+    return hole.enforced_by in ("given", "expected")
 
 
 def _holes(turn: Turn) -> list[HoleRecord]:
     return [record for record in turn.without_losers if isinstance(record, HoleRecord) and record.succeeded]
 
 
-def case_from(
-    path: Sequence[Turn],
-    values: Mapping[str, Any],
+async def case_from(
+    chat: Chat,
+    turn_id: str,
     holes: Collection[str] | None = None,
     reply: bool | str | dict[str, str] = False,
     calls: bool = False,
 ) -> Case:
-    """The case for the last turn of `path`, which starts at the conversation's opening.
+    """The conversation through that turn. Earlier turns expect what was set by hand, and give their replies.
 
-    `holes` names those that must hold: by default, those that were set by hand. `reply` is True for the whole
-    reply, or an expectation as a case writes it.
+    `holes` names those that must hold in that turn: by default, those that were set by hand. `reply` is True
+    for the whole reply, or an expectation as a case writes it.
     """
-    turn = path[-1]
-    heard = [one for one in path[:-1] if one.status == "done"] + [turn]  # a script forgets the others
-    wanted = set_by_hand(turn) if holes is None else holes
-    return Case(
-        tuple(one.message for one in heard if one.message is not None),
-        {name: value for name, value in hole_values(turn, values).items() if name in wanted},
-        turn.reply if reply is True else reply or None,
-        listed([one for one in turn.records if isinstance(one, ToolRecord)]) if calls else None,
-        results_in(heard),
+    path = chat.turns
+    end = next((index for index, turn in enumerate(path) if turn.id == turn_id), None)
+    if end is None:
+        raise TuichatError("That turn is no longer on this branch, so it was not pinned.")
+    # A script forgets the turns that did not end, and an opening that was run again.
+    heard = [turn for turn in path[:end] if turn.status == "done"]
+    openings = [turn for turn in heard if turn.is_opening]
+    *earlier, last = [
+        *openings[: not path[end].is_opening],
+        *(one for one in heard if not one.is_opening),
+        path[end],
+    ]
+    turns = [await _case_turn(chat, turn, set_by_hand(turn), gives_reply=True) for turn in earlier]
+    own = await _case_turn(chat, last, set_by_hand(last) if holes is None else holes, gives_reply=False)
+    made = listed([one for one in last.records if isinstance(one, ToolRecord)]) if calls else None
+    turns.append(
+        _combined(own, CaseTurn(own.input, {}, last.reply if reply is True else reply or None, made))
+    )
+    return _trimmed(Case(tuple(turns), results_in(openings[1:])))
+
+
+async def _case_turn(chat: Chat, turn: Turn, expected: Collection[str], gives_reply: bool) -> CaseTurn:
+    answers = [hole for hole in _holes(turn) if hole.visible]
+    given = {hole.name for hole in _holes(turn) if _is_from_case(hole)}
+    # Each value costs a replay, which the text of a plain answer does not need.
+    needs_values = expected or given - {"answer"} or any(hole.shape != "str" for hole in answers)
+    values = hole_values(turn, await chat.values(turn.id) if needs_values else {})
+    if gives_reply and len(answers) == 1:
+        given.add("answer")
+    elif gives_reply and not answers and turn.reply and not turn.is_opening:
+        values["answer"] = turn.reply  # no hole takes it, but the next turn's example has it
+        given.add("answer")
+    holes = {name: value for name, value in values.items() if name in expected}
+    others = {name: value for name, value in values.items() if name in given and name not in holes}
+    return CaseTurn(turn.message, holes, results=results_in([turn]), given=others)
+
+
+def _trimmed(case: Case) -> Case:
+    """Without an opening that has nothing to say."""
+    first, *rest = case.turns
+    if first.input is not None or first.expects or first.given or not rest:
+        return case
+    return replace(case, turns=tuple(rest), results=first.results + case.results)
+
+
+def _combined(old: CaseTurn | None, new: CaseTurn | None) -> CaseTurn:
+    """What either expects, and `new` where they differ. Nothing that is judged is given as well."""
+    if not (old and new):
+        return old or new or CaseTurn(None)
+
+    def newer(before: Any, after: Any) -> Any:
+        """A `one_of` that holds the new value stays."""
+        return before if after in alternatives(before) or after == first_of(before) else after
+
+    def judged(turn: CaseTurn) -> set[str]:
+        return {name.partition(".")[0] for name in turn.holes} | ({"answer"} if turn.reply else set())
+
+    holes = {name: one for name, one in old.holes.items() if name.partition(".")[0] not in new.holes}
+    holes |= {name: newer(old.holes.get(name), value) for name, value in new.holes.items()}
+    given = {name: one for name, one in new.given.items() if name not in judged(old)}
+    given |= {
+        name: newer(one, given.get(name, one)) for name, one in old.given.items() if name not in judged(new)
+    }
+    return CaseTurn(
+        old.input,
+        holes,
+        old.reply if new.reply is None else newer(old.reply, new.reply),
+        old.calls if new.calls is None else newer(old.calls, new.calls),
+        new.results + [one for one in old.results if one not in new.results],
+        given,
     )
 
 
-def pin(bot: Path, case: Case) -> tuple[Path, Case]:
-    """Appends the case to the bot's file. Returns that file, and the case with its id and line.
+def _extended(old: Case, new: Case) -> Case:
+    both = ((CaseTurn(None),) * (case.turns[0].input is not None) + case.turns for case in (old, new))
+    turns = tuple(_combined(*pair) for pair in zip_longest(*both))
+    kept = _results(new)
+    return _trimmed(
+        replace(old, turns=turns, results=new.results + [one for one in old.results if one not in kept])
+    )
 
-    No byte of the file changes. The first pin for a shipped bot copies the shipped cases.
+
+def _results(case: Case, turns: int | None = None) -> list[Json]:
+    return case.results + [one for turn in case.turns[:turns] for one in turn.results]
+
+
+def _same_chat(new: Case, cases: Sequence[Case]) -> Case | None:
+    """The case that was pinned from this chat: one's messages start the other's, and their tools agree."""
+
+    def agrees(old: Case) -> bool:
+        def call(result: Json) -> str:
+            return json.dumps([result["name"], result.get("arguments")], sort_keys=True)
+
+        known = _results(old)
+        others = (one for one in _results(new, len(old.turns)) if one not in known)
+        return set(map(call, known)).isdisjoint(map(call, others))
+
+    sent = new.messages
+    along = [
+        old
+        for old in cases
+        if old.messages[: len(sent)] == sent[: len(old.messages)]
+        # A case's fields are about its last turn, and one with no message is the start of every chat.
+        and (len(old.messages) >= len(sent) or (old.messages and not old.fields))
+    ]
+    if named := [old for old in along if old.id == new.name]:
+        return named[0]
+    along = [old for old in along if agrees(old) and (sent or not old.messages)]
+    if starts := [old for old in along if len(old.messages) <= len(sent)]:
+        return max(reversed(starts), key=lambda old: len(old.messages))
+    return along[0] if len(along) == 1 else None
+
+
+def pin(bot: Path, case: Case) -> Pin:
+    """Adds the case to the bot's file, or extends the one of the same chat, or with the case's `name`.
+
+    No other line changes. The first pin for a shipped bot copies the shipped cases.
     """
-    path, source = cases_path(bot), find_cases(bot)
+    path = cases_path(bot)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "a+b", buffering=0, opener=partial(os.open, mode=0o600)) as file:
-            with suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(file, fcntl.LOCK_EX)
-            file.seek(0)
-            before = file.read()
-            copied = source.read_bytes() if source and source != path and not before else b""
-            case, added = _appended(before + copied, case, path)
-            try:
-                data = memoryview(copied + added)
-                while data:
-                    data = data[file.write(data) :]
-                os.fsync(file.fileno())
-            except OSError:
-                file.truncate(len(before))  # half a line would spoil the file
-                raise
+        with _locked(path.parent):
+            source = find_cases(bot)
+            content, pinned = _with_case(source.read_bytes() if source else b"", case, path)
+            if pinned.change != "unchanged":
+                _replace(path.resolve(), content)
     except OSError as error:
         raise CaseError(f"Cannot write {path}: {error.strerror}.") from None
-    return path, case
+    return pinned
 
 
-def _appended(content: bytes, case: Case, path: Path) -> tuple[Case, bytes]:
-    """The case as it will be read back, and the bytes to add: none, if the file has it already."""
-    text = content.decode("utf-8-sig", "surrogateescape")
-    lines = re.split(r"\r\n|\r|\n", text)
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        rows = list(read_rows(lines, "input"))
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """All at once, so that a full disk or a kill leaves the old file whole. A new one is private."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        written = Path(folder, path.name)
+        written.touch(0o600)
+        with written.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            path.open("ab").close()  # which fails if the user has made it read-only
+            shutil.copymode(path, written)
+        written.replace(path)
+
+
+def _with_case(content: bytes, case: Case, path: Path) -> tuple[bytes, Pin]:
+    lines = content.splitlines(keepends=True)
+    try:
+        rows = {
+            row.line: row
+            for row in read_rows((one.decode("utf-8-sig", "surrogateescape") for one in lines), "input")
+        }
     except BadFile as error:
         raise CaseError(f"Nothing was pinned: {path.name}, {error}.") from None
-    if any(row.in_table for row in rows):
+    if any(row.in_table for row in rows.values()):
         raise CaseError(f"Nothing was pinned: {path.name} holds a table, not JSON Lines.")
-    for row in rows:
-        if {key: value for key, value in row.fields.items() if key != "id"} == case.as_json():
-            return replace(case, name=row.fields.get("id"), line=row.line), b""
+    known: list[Case] = []
+    for row in rows.values():
+        with suppress(CaseError):  # a bad line is no reason to lose the correction
+            known += cases_in([row], "input", path.name)
+    end = b"\r\n" if b"\r\n" in content else b"\n"
+    if old := _same_chat(case, known):
+        case, start, height = _extended(old, case), old.line - 1, rows[old.line].height
+        if case.as_json() == old.as_json():
+            return content, Pin(path, old, "unchanged")
+    else:
+        case, start, height = replace(case, name=_free_name(case, rows.values())), len(lines), 0
+        if lines and not lines[-1].endswith((b"\n", b"\r")):
+            lines[-1] += end
+    line = json.dumps(case.as_json(), ensure_ascii=False)
+    (read,) = cases_in([Row(start + 1, json.loads(line))], "input", f"Nothing was pinned: {path.name}")
+    lines[start : start + height] = [line.encode(errors="backslashreplace") + end]
+    return b"".join(lines), Pin(path, read, "extended" if old else "added")
+
+
+def _free_name(case: Case, rows: Collection[Row]) -> str:
     words = re.findall(r"\w{1,20}", split_files(case.input)[1].casefold())[:ID_WORDS]
-    stem = str(case.name or "-".join(words) or "case")
+    stem = case.name if isinstance(case.name, str) else "-".join(words) or "case"
     taken = {str(row.fields.get("id")) for row in rows}
-    name = next(one for number in count(1) if (one := stem + f"-{number}" * (number > 1)) not in taken)
-    line = json.dumps(replace(case, name=name).as_json(), ensure_ascii=False)
-    cases_in(read_rows([line], "input"), "input", "Nothing was pinned: the case")
-    end = "\r\n" if "\r\n" in text else "\n"
-    is_open = bool(lines[-1])
-    added = (end * is_open + line + end).encode(errors="backslashreplace")
-    return replace(case, name=name, line=len(lines) + is_open), added
+    return next(one for number in count(1) if (one := stem + f"-{number}" * (number > 1)) not in taken)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tuichat.evaluation.results import Baseline, Id, Result, Status, problems, shown, total_usage
+from tuichat.evaluation.results import Baseline, Id, Result, Status, problems, shown, total_usage, wrong_parts
 from tuichat.evaluation.statistics import SIGNIFICANT, mcnemar, wilson
 from tuichat.language.generation import Usage
 
@@ -23,7 +23,7 @@ class Report:
 
     def __repr__(self) -> str:
         """Readable, since this is what a failed `assert` shows."""
-        return summary(self)
+        return "\n\n".join([*(failure_text(case) for case in self.cases if not case.passed), summary(self)])
 
     @property
     def total(self) -> int:
@@ -32,6 +32,15 @@ class Report:
     @property
     def passed(self) -> int:
         return sum(case.passed for case in self.cases)
+
+    @property
+    def turns_total(self) -> int:
+        """Of those that expect something."""
+        return sum(bool(turn.checks) for case in self.cases for turn in case.turns)
+
+    @property
+    def turns_passed(self) -> int:
+        return sum(bool(turn.checks) and turn.passed for case in self.cases for turn in case.turns)
 
     @property
     def share(self) -> float:
@@ -77,8 +86,12 @@ class Report:
 
     @property
     def accuracy(self) -> dict[str, tuple[int, int]]:
-        """For each hole, the cases in which it was right, and those that expect a value of it."""
-        holes = [check for case in self.cases for check in case.checks if check.kind == "hole"]
+        """For each hole and each field, the turns in which it was right, and those that judge it.
+
+        A field is judged where it is expected or set, so that one which is seldom used does not look good.
+        """
+        wholes = (check for case in self.cases for check in case.checks if check.kind == "hole")
+        holes = sorted((one for check in wholes for one in (check, *check.fields)), key=lambda one: one.name)
         right = Counter(check.name for check in holes if check.passed)
         return {name: (right[name], count) for name, count in Counter(one.name for one in holes).items()}
 
@@ -105,6 +118,8 @@ class Report:
         names = ("passed", "total", "interval", "fixed", "broken", "changed", "flaky", "p", "forward_passes")
         return {
             **{name: getattr(self, name) for name in names},
+            "turns_passed": self.turns_passed,
+            "turns_total": self.turns_total,
             "run": self.label,
             "overridden": self.overridden,
             "models": self.models,
@@ -120,17 +135,27 @@ class Report:
 
 
 def summary(report: Report) -> str:
-    """The failures come first, so that the figures end up in view."""
-    failures = ["\n".join(_failure(case)) for case in report.cases if not case.passed]
+    """The figures, which follow the failures so that they end up in view."""
     parts = (_holes(report), _confusions(report), _totals(report), _comparison(report))
-    return "\n\n".join(filter(None, [*failures, *("\n".join(part) for part in parts)]))
+    return "\n\n".join(filter(None, ("\n".join(part) for part in parts)))
 
 
-def _failure(case: Result) -> Iterator[str]:
+def failure_text(case: Result) -> str:
     word = "BROKEN" if case.status == "broken" else "FLAKY" if case.is_flaky else "FAILED"
     tries = f" ({case.passes} of {case.tries} tries passed)" if case.is_flaky else ""
-    yield f"{word} {case.id}{tries}: {shown(case.messages[-1]) if case.messages else ''}".rstrip()
-    yield from (f"  {problem}" for problem in problems(case))
+    lines = []
+    for number, turn in enumerate(case.turns, 1):
+        if turn.was_reached and not turn.passed:
+            place = f", turn {number}" if len(case.turns) > 1 else ""
+            lines.append(
+                f"{word} {case.id}{tries}{place}: {shown(turn.input) if turn.input else ''}".rstrip()
+            )
+            lines += (f"  {problem}" for problem in problems(turn))
+            if turn.reply and not any(check.kind == "reply" for check in turn.failures):
+                lines.append(f"  replied: {shown(turn.reply)}")
+    if missed := sum(not turn.was_reached for turn in case.turns):
+        lines.append(f"  Later turns that could not be reached: {missed:,}")
+    return "\n".join(lines)
 
 
 def _holes(report: Report) -> Iterator[str]:
@@ -145,7 +170,7 @@ def _holes(report: Report) -> Iterator[str]:
 
 
 def _confusions(report: Report) -> Iterator[str]:
-    wrong = (check for case in report.cases for check in case.failures if check.kind == "hole")
+    wrong = (check for case in report.cases for check in wrong_parts(case.failures) if check.kind == "hole")
     pairs = Counter(
         f"{one.name}: {shown(one.got)} for {shown(one.expected)}" for one in wrong if not one.note
     )
@@ -161,6 +186,9 @@ def _totals(report: Report) -> Iterator[str]:
         f"{report.passed:,} of {report.total:,} passed: {_percent(report.share)} "
         f"(95% interval {_percent(low)} to {_percent(high)}). {report.label}."
     )
+    if any(turn.checks for case in report.cases for turn in case.turns[:-1]):
+        right, count = report.turns_passed, report.turns_total
+        yield f"{right:,} of {count:,} turns passed: {_percent(right / count)}."
     if report.flaky:
         yield f"Flaky: {_ids(report.flaky)}."
     if empty := sum(not case.checks for case in report.cases):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from tuichat import paths
 from tuichat.evaluation.cache import digest
-from tuichat.evaluation.judging import Check
+from tuichat.evaluation.judging import Check, TurnResult
 from tuichat.journal import encoding
 from tuichat.language.generation import Usage
 
@@ -43,25 +43,56 @@ class Result:
 
     id: Id
     key: str  # the same after lines are added above it
-    messages: tuple[str, ...]
     mark: Mark
-    reply: str | None
-    holes: dict[str, Any]  # as JSON
-    calls: list[dict[str, Any]]
-    error: str | None
+    turns: tuple[TurnResult, ...]  # one for each of the case's
     cut: bool
-    checks: tuple[Check, ...]
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
     tries: int = 1
     passes: int = 0
     before: Mark | None = None  # in the baseline
-    overridden: tuple[str, ...] = ()
     models: tuple[tuple[str, str], ...] = ()  # each hole, with a model that filled it
 
     @property
     def passed(self) -> bool:
         return self.mark.passed
+
+    @property
+    def messages(self) -> tuple[str, ...]:
+        return tuple(turn.input for turn in self.turns if turn.input is not None)
+
+    @property
+    def reply(self) -> str | None:
+        return self._last.reply
+
+    @property
+    def holes(self) -> dict[str, Any]:
+        return self._last.holes
+
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        return self._last.calls
+
+    @property
+    def _last(self) -> TurnResult:
+        return next(turn for turn in reversed(self.turns) if turn.was_reached)
+
+    @property
+    def error(self) -> str | None:
+        return next((turn.error for turn in self.turns if turn.error), None)
+
+    @property
+    def overridden(self) -> list[str]:
+        return list(dict.fromkeys(name for turn in self.turns for name in turn.overridden))
+
+    @property
+    def failed_turn(self) -> int | None:
+        """The index of the first."""
+        return next((index for index, turn in enumerate(self.turns) if not turn.passed), None)
+
+    @property
+    def checks(self) -> list[Check]:
+        return [check for turn in self.turns for check in turn.checks]
 
     @property
     def failures(self) -> list[Check]:
@@ -85,12 +116,12 @@ class Result:
             "passed": self.passed,
             "status": self.status,
             "input": self.messages[0] if len(self.messages) == 1 else list(self.messages),
-            **{name: getattr(self, name) for name in ("holes", "reply", "calls", "error", "cut")},
-            "overridden": list(self.overridden),
-            "failures": [
-                {key: value for key, value in asdict(check).items() if key != "passed"}
-                for check in self.failures
-            ],
+            **{
+                name: getattr(self, name)
+                for name in ("holes", "reply", "calls", "error", "cut", "overridden")
+            },
+            "failures": [check.as_json() for check in self.failures],
+            "turns": [turn.as_json() for turn in self.turns],
             "passes": self.passes,
             "tries": self.tries,
         }
@@ -105,16 +136,22 @@ def shown(value: Any) -> str:
     return text if len(text) <= VALUE_WIDTH else text[: VALUE_WIDTH - 1] + "…"
 
 
-def problems(case: Result) -> Iterator[str]:
-    """Why the case failed: a line for each reason."""
-    if case.error:
-        yield f"error: {case.error}"
-    for check in case.failures:
+def problems(failed: Result | TurnResult) -> Iterator[str]:
+    """Why it failed: a line for each reason."""
+    if failed.error:
+        yield f"error: {failed.error}"
+    for check in wrong_parts(failed.failures):
         if check.kind == "score":
             yield f"score: {check.note}"
         else:
             got = f"but {check.note}" if check.note else f"got {shown(check.got)}"
             yield f"{check.name}: expected {shown(check.expected)}, {got}"
+
+
+def wrong_parts(failures: Sequence[Check]) -> Iterator[Check]:
+    """The failures, each record's by its wrong fields."""
+    for check in failures:
+        yield from [one for one in check.fields if not (one.passed or check.note)] or [check]
 
 
 def _path(bot: Path, cases: Path) -> Path:

@@ -31,6 +31,7 @@ class Row:
     fields: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
     in_table: bool = False  # so every field is a text
+    height: int = 1  # an object's count of lines
 
 
 def folded(name: str) -> str:
@@ -62,22 +63,39 @@ def _is_comment(line: str) -> bool:
 
 
 def _objects(lines: Lines) -> Iterator[Row]:
+    """An object that its line leaves open goes on over the lines that are indented, or close a bracket."""
+    start, held = 0, list[str]()
     for number, line in lines:
-        line = line.lstrip("\ufeff").strip()  # files that were joined each bring their BOM
-        if not line or _is_comment(line):
+        line = line.lstrip("\ufeff").rstrip()  # files that were joined each bring their BOM
+        if held and re.match(r'[\s"\]}]|$', line):
+            held.append(line)
             continue
-        try:
-            fields = json.loads(line) if is_text(line) else None
-        except (ValueError, RecursionError) as error:
-            where = (
-                f"{error.msg}, at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            )
-            yield Row(number, problem=f"it is not a JSON object on one line ({where})")
-            continue
-        if isinstance(fields, dict):
-            yield Row(number, fields)
-        else:
-            yield Row(number, problem="it is not a JSON object" if is_text(line) else NOT_TEXT)
+        if held:
+            yield _object(start, "\n".join(held).strip())[0]
+            held = []
+        if line and not _is_comment(line):
+            row, is_open = _object(number, line.lstrip())
+            if is_open:
+                start, held = number, [line]
+            else:
+                yield row
+    if held:
+        yield _object(start, "\n".join(held).strip())[0]
+
+
+def _object(number: int, text: str) -> tuple[Row, bool]:
+    """The row, and whether its text stops short."""
+    try:
+        fields = json.loads(text) if is_text(text) else None
+    except json.JSONDecodeError as error:
+        line = f"line {number + error.lineno - 1}, " if error.lineno > 1 else ""
+        problem = f"it is not a JSON object ({error.msg}, at {line}column {error.colno})"
+        return Row(number, problem=problem), error.pos == len(text)
+    except (ValueError, RecursionError) as error:
+        return Row(number, problem=f"it is not a JSON object ({error})"), False
+    if isinstance(fields, dict):
+        return Row(number, fields, height=text.count("\n") + 1), False
+    return Row(number, problem="it is not a JSON object" if is_text(text) else NOT_TEXT), False
 
 
 def _header(lines: Iterable[str], column: str) -> tuple[str, list[str], int] | None:

@@ -11,11 +11,20 @@ import os
 import time
 import warnings
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import aclosing, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
 from tuichat.bots.parameters import arguments_for, check_names
 from tuichat.bots.resolve import bot_today
@@ -23,13 +32,25 @@ from tuichat.bots.script import Bot, load_script
 from tuichat.evaluation import judging
 from tuichat.evaluation.cache import HoleCache, digest
 from tuichat.evaluation.cached import CachedPool
-from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases, read_cases
-from tuichat.evaluation.conversations import Output, converse, in_order, listed
+from tuichat.evaluation.cases import (
+    LISTED,
+    Case,
+    CaseError,
+    CaseTurn,
+    cases_in,
+    cases_path,
+    find_cases,
+    read_cases,
+    score_path,
+)
+from tuichat.evaluation.conversations import Output, in_order, listed
+from tuichat.evaluation.dialogue import Dialogue
 from tuichat.evaluation.gate import Gate
-from tuichat.evaluation.judging import HoleNames, Score
+from tuichat.evaluation.judging import HoleNames, Score, judged
 from tuichat.evaluation.kept import KeptResults
+from tuichat.evaluation.presets import SetHole, Take
 from tuichat.evaluation.report import Report
-from tuichat.evaluation.results import Mark, Result, last_run, remember, total_usage
+from tuichat.evaluation.results import Baseline, Mark, Result, last_run, remember, total_usage
 from tuichat.evaluation.rows import Row
 from tuichat.evaluation.trial import under_test
 from tuichat.evaluation.values import plain
@@ -39,6 +60,8 @@ from tuichat.language.options import DefaultOptions, checked_defaults
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.chat import Chat
+
+T = TypeVar("T")
 
 # A file; or cases, each a `Case` or an object as a file has it; or None for the bot's own.
 Cases = str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]] | None
@@ -53,6 +76,9 @@ class Settings:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     tools: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # stubs, as `Chat` takes them
     defaults: DefaultOptions = field(default_factory=DefaultOptions)
+    examples: Sequence[Case] | None = None  # that `examples()` draws on, in place of the bot's own cases
+    only: Collection[str] = ()  # runs the cases with these ids
+    failed: bool = False  # runs those that failed in the last run
 
 
 class Evaluation:
@@ -71,7 +97,11 @@ class Evaluation:
         on_event: Callable[[Event], None] | None = None,
         gate: Gate | None = None,
     ) -> None:
-        self._settings = settings = settings or Settings()
+        settings = settings or Settings()
+        # `examples()` knows a list by its identity, so each run has its own.
+        self._settings = replace(
+            settings, examples=None if settings.examples is None else list(settings.examples)
+        )
         if settings.repeat < 1:
             raise ValueError(f"repeat must be a whole number from 1, not {settings.repeat!r}")
         checked_defaults(settings.defaults)
@@ -80,6 +110,11 @@ class Evaluation:
         arguments_for(self.script, settings.parameters)
         self.path, self.cases = _read(cases, self.script.path, settings.column)
         self._names = HoleNames.of(self.script.path, self.script.files)
+        self._check_given()
+        is_file, own_score = self.script.source is not None, score_path(self.script.path)
+        self._score = settings.score or (
+            judging.score_in(own_score) if is_file and own_score.is_file() else None
+        )
         if self._names.is_complete and not any(case.expects(self._names.literal) for case in self.cases):
             self._refuse_unchecked(())
         self._models = models
@@ -89,16 +124,37 @@ class Evaluation:
         self._original: Path | None = None
         # A shipped bot's cases move when the first is pinned, so its own go by where they are pinned.
         where = cases_path(self.script.path) if self.path == find_cases(self.script.path) else self.path
-        is_file = self.script.source is not None
         self._subject = (bot_today(self.script.path), where.resolve()) if where and is_file else None
         self.baseline = last_run(*self._subject) if self._subject else None
         self.report: Report | None = None  # once `results` has ended
+        self._keyed = _keyed(self.cases)
+        if settings.only or settings.failed:
+            self._keyed = self._chosen(settings.only, settings.failed, self.baseline)
+            self.cases, self._subject = [case for case, _ in self._keyed], None
 
     def with_another(self, bot: Bot | None, models: ModelPool) -> "Evaluation":
         """A run of the same cases, to compare with: by another bot, on other models, or both."""
-        other = Evaluation(bot or self.script, self.cases, models, self._settings, self._on_event)
-        other._original = self.script.path
+        settings = replace(self._settings, score=self._score, only=(), failed=False)
+        other = Evaluation(bot or self.script, self.cases, models, settings, self._on_event)
+        other._original, other._keyed, other._score = self.script.path, self._keyed, self._score
         return other
+
+    def _chosen(self, ids: Collection[str], failed: bool, last: Baseline | None) -> list[tuple[Case, str]]:
+        if unknown := set(ids) - {str(case.id) for case in self.cases}:
+            raise CaseError(f"No case has the id {' or '.join(map(repr, sorted(unknown)))}.")
+        if failed and last is None:
+            raise CaseError("These cases have had no whole run yet, so none is known to have failed.")
+        keys = {key for key, mark in last.marks.items() if not mark.passed} if failed and last else set()
+        return [(case, key) for case, key in self._keyed if str(case.id) in ids or key in keys]
+
+    def _check_given(self) -> None:
+        """A misspelt name would leave the hole to the model. Any bot may be given an answer."""
+        names = self._names.literal
+        for case in self.cases if self._names.is_complete else ():
+            for index, turn in enumerate(case.turns):
+                for name in sorted(turn.given.keys() - names - {"answer"}):
+                    has = f"{self.script.path.name} has no such hole, but {', '.join(sorted(names))}"
+                    raise CaseError(f"{case.place(index)}: {name!r} is given. {has}.")
 
     def _refuse_unchecked(self, results: Sequence[Result]) -> None:
         """For a run that checks nothing: labels under other names would pass whatever the bot did."""
@@ -115,12 +171,14 @@ class Evaluation:
         with closing(HoleCache(self._warn, self._settings.fresh)) as cache:
             models = CachedPool(self._models, cache, self._gate)
             main = await models.get()
-            stream = in_order(self._keyed(), lambda keyed: self._result(models, *keyed), main.concurrency)
+            stream = in_order(
+                _one_by_one(self._keyed), lambda keyed: self._result(models, *keyed), main.concurrency
+            )
             async with aclosing(stream):
                 async for result in stream:
                     results.append(result)
                     yield result
-        if not any(result.checks for result in results):
+        if not (self._settings.only or self._settings.failed or any(result.checks for result in results)):
             self._refuse_unchecked(results)
         used = dict.fromkeys(model for result in results for _, model in result.models) or [main.info.name]
         label = f"{self.script.path.name} on {' and '.join(Path(model).name for model in used)}"
@@ -143,18 +201,26 @@ class Evaluation:
         return self.report
 
     async def save_conversation(self, case: Case) -> str:
-        """Runs the case into the history, with all that the inspector needs. Returns the id to resume."""
-        with closing(HoleCache(self._warn)) as cache:
-            chat = self._chat(case, CachedPool(self._models, cache, Gate()), 0, history=True)[0]
-            with under_test(case):
-                await converse(chat, case.messages)
-        return chat.id
+        """Runs the case into the history, up to the first turn that fails. Returns the id to resume."""
+        with closing(HoleCache(self._warn)) as cache, under_test(case):
+            dialogue = self._dialogue(case, CachedPool(self._models, cache, Gate()), history=True)
+            async with aclosing(dialogue.turns()) as turns:
+                async for _, turn in turns:
+                    if not turn.passed:
+                        break
+        return dialogue.chat.id
 
-    async def _keyed(self) -> AsyncIterator[tuple[Case, str]]:
-        seen: Counter[object] = Counter()
-        for case in self.cases:
-            seen[case.name, case.messages] += 1
-            yield case, digest(case.name, case.messages, seen[case.name, case.messages]).hex()[:20]
+    async def rehearse(self, case: Case, take: Callable[[SetHole], Awaitable[T]]) -> list[T]:
+        """Runs the case with its values set, and returns what `take` gave for each hole that was set.
+
+        A turn may run more than once, and only its last run counts. The model fills the other holes.
+        A value that does not fit, or a turn that fails, raises `CaseError`.
+        """
+        with closing(HoleCache(self._warn)) as cache, under_test(case, examples=self._settings.examples):
+            dialogue = self._dialogue(case, CachedPool(self._models, cache, self._gate), take=take)
+            async for _ in dialogue.turns():
+                pass
+        return dialogue.taken
 
     async def _result(self, models: CachedPool, case: Case, key: str) -> Result:
         tries = [await self._try(models, case, key, number) for number in range(self._settings.repeat)]
@@ -168,27 +234,26 @@ class Evaluation:
         )
 
     async def _try(self, models: CachedPool, case: Case, key: str, number: int) -> Result:
-        chat, kept = self._chat(case, models, number)
-        with under_test(case, self._original):
-            output = await converse(chat, case.messages)
+        with under_test(case, self._original, self._settings.examples):
+            played = [pair async for pair in self._dialogue(case, models, number).turns()]
         if failure := (await models.get()).failure:
             raise failure
-        shapes = models.shapes.pop(output.turns[0].id, {}) if output.turns else {}
-        checks = list(judging.checks(case, output, self._names, shapes))
-        # A case may expect the very call that is refused, of a script that lets the refusal end the turn.
-        is_sound = output.error is None or (case.calls is not None and output.error in kept.refusals)
-        if self._settings.score and is_sound:
-            checks.append(await judging.scored(self._settings.score, case, output))
-        mark = Mark(is_sound and all(check.passed for check in checks), _digest(output))
-        holes, calls = {name: plain(value) for name, value in output.holes.items()}, listed(output.calls)
-        return Result(
-            case.id, key, case.messages, mark, output.reply, holes, calls, output.error, output.cut,
-            tuple(checks), output.usage, output.seconds, models=output.models, overridden=output.overridden,
-        )  # fmt: skip
+        outputs, turns = [output for output, _ in played], [turn for _, turn in played]
+        output, last = outputs[-1], turns[-1]
+        if self._score and len(turns) == len(case.turns) and (last.passed or not last.error):
+            check = await judging.scored(self._score, case, output)
+            turns[-1] = replace(last, passed=last.passed and check.passed, checks=(*last.checks, check))
+        for index in range(len(turns), len(case.turns)):
+            turns.append(judged(case.turn(index, self._names.literal), Output(), {}))
+        watched = [one for one, turn in played[:-1] if turn.checks] + [output]
+        mark = Mark(all(turn.passed for turn in turns), digest(*map(_as_text, watched)).hex()[:16])
+        used = tuple(dict.fromkeys(pair for one in watched for pair in one.models))
+        cut = any(one.cut for one in watched)
+        return Result(case.id, key, mark, tuple(turns), cut, output.usage, output.seconds, models=used)
 
-    def _chat(
-        self, case: Case, models: ModelPool, number: int, history: bool = False
-    ) -> tuple[Chat, KeptResults]:
+    def _dialogue(
+        self, case: Case, models: ModelPool, number: int = 0, history: bool = False, take: Take | None = None
+    ) -> Dialogue:
         settings = self._settings
         defaults = settings.defaults.copy()
         # Each case gets its own seed, or all would draw the same random numbers.
@@ -204,15 +269,18 @@ class Evaluation:
             history=history,
             **defaults,
         )
-        kept = chat.stand_in = KeptResults([*case.results, *(case.calls or ())], settings.tools, seed)
-        return chat, kept
+        kept = KeptResults((), settings.tools, seed)
+        return Dialogue(chat, case, sorted(self._names.literal), kept, self._warn, take)
 
     def _unchecked(self, results: Sequence[Result]) -> tuple[str, ...]:
         """The fields that name no hole, where they may have been meant to."""
         bare = (case for case in self.cases if case.in_table or not case.expects(()))
-        keys = {} if self._settings.score else dict.fromkeys(key for case in bare for key in case.fields)
-        names = {*self._names.literal, *(name for result in results for name in result.holes)}
-        return tuple(key for key in keys if not Case((), fields={key: "-"}).expected(names))
+        keys = {} if self._score else dict.fromkeys(key for case in bare for key in case.fields)
+        names = {
+            *self._names.literal,
+            *(name for result in results for turn in result.turns for name in turn.holes),
+        }
+        return tuple(key for key in keys if not Case((CaseTurn(None),), fields={key: "-"}).expected(names))
 
     def _forward(self, event: Event) -> None:
         if isinstance(event, Notice) and event.warning:
@@ -239,7 +307,7 @@ def _read(cases: Cases, bot: Path, column: str) -> tuple[Path | None, list[Case]
     else:
         given = list(enumerate(cases, 1))
         rows = (Row(line, plain(dict(one))) for line, one in given if not isinstance(one, Case))
-        read = iter(cases_in(rows, column, "The cases"))
+        read = iter(cases_in(rows, column, LISTED))
         found = [
             replace(one, line=one.line or line) if isinstance(one, Case) else next(read)
             for line, one in given
@@ -249,9 +317,24 @@ def _read(cases: Cases, bot: Path, column: str) -> tuple[Path | None, list[Case]
     return path, found
 
 
-def _digest(output: Output) -> str:
+def _keyed(cases: Sequence[Case]) -> list[tuple[Case, str]]:
+    """Each with what pairs it with its result in another run."""
+    seen: Counter[object] = Counter()
+    keyed = []
+    for case in cases:
+        seen[case.name, case.messages] += 1
+        keyed.append((case, digest(case.name, case.messages, seen[case.name, case.messages]).hex()[:20]))
+    return keyed
+
+
+async def _one_by_one(items: Iterable[T]) -> AsyncIterator[T]:
+    for item in items:
+        yield item
+
+
+def _as_text(output: Output) -> str:
     holes = {name: plain(value) for name, value in judging.settled(output).items()}
-    return digest(json.dumps([output.reply, holes, listed(output.calls)], sort_keys=True)).hex()[:16]
+    return json.dumps([output.reply, holes, listed(output.calls)], sort_keys=True)
 
 
 async def evaluate(
@@ -264,6 +347,7 @@ async def evaluate(
     repeat: int = 1,
     score: Score | None = None,
     fresh: bool = False,
+    examples: Sequence[Case] | None = None,
     parameters: Mapping[str, Any] | None = None,
     tools: Mapping[str, Callable[..., Any]] | None = None,
     on_result: Callable[[Result], None] | None = None,
@@ -274,7 +358,7 @@ async def evaluate(
     **defaults: Unpack[DefaultOptions],
 ) -> Report:
     """Runs the bot on the cases, and compares that with its last run on them, or with the bot `against`."""
-    settings = Settings(input, repeat, score, fresh, parameters or {}, tools or {}, defaults)
+    settings = Settings(input, repeat, score, fresh, parameters or {}, tools or {}, defaults, examples)
     options = ModelOptions(engine, device, context)
     models = (
         model if isinstance(model, ModelPool) else ModelPool(model, options, on_event or (lambda _: None))

@@ -1,6 +1,6 @@
 """Tells `examples()` which case a conversation is, so that the case is not handed its own answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,14 +14,17 @@ class Trial:
     case: Case
     # The bot that this one is compared with, whose cases it learns from if it has none of its own.
     original: Path | None = None
+    examples: Sequence[Case] | None = None  # in place of the bot's own cases, and of the file they are from
 
 
 _trial: ContextVar[Trial | None] = ContextVar("trial", default=None)
 
 
 @contextmanager
-def under_test(case: Case, original: Path | None = None) -> Iterator[None]:
-    token = _trial.set(Trial(case, original))
+def under_test(
+    case: Case, original: Path | None = None, examples: Sequence[Case] | None = None
+) -> Iterator[None]:
+    token = _trial.set(Trial(case, original, examples))
     try:
         yield
     finally:

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from tuichat.bots.script import load_file
-from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases
+from tuichat.evaluation.cases import Case, CaseError, CaseTurn, cases_path, find_cases, read_cases
+from tuichat.evaluation.dialogue import hold
 from tuichat.evaluation.gate import Gate
-from tuichat.evaluation.kept import KeptResults
 from tuichat.evaluation.results import Result, problems, shown
 from tuichat.evaluation.run import Evaluation, Settings
 from tuichat.evaluation.trial import under_test
@@ -104,7 +104,7 @@ class CaseRunner:
         chat = await self._workspace.open_chat()
         self._opened = chat, case
         # A save redoes its last turn, and must not turn a test into a real effect.
-        chat.stand_in = KeptResults([*case.results, *(case.calls or ())])
+        hold(chat, case)
         self._emit(messages.CaseOpened(id))
 
     def around(self, command: messages.Command) -> AbstractContextManager[None]:
@@ -228,17 +228,17 @@ def written_calls(calls: Sequence[dict[str, Any]]) -> str:
 
 
 def _listing(case: Case) -> messages.CaseListing:
-    return messages.CaseListing(case.id, case.line, case.messages, tuple(_expected(case)))
+    return messages.CaseListing(case.id, case.line, case.messages, tuple(_expected(case.turns[-1])))
 
 
-def _expected(case: Case) -> Iterator[str]:
-    yield from (f"{name} = {shown(value)}" for name, value in case.holes.items())
-    if case.calls is not None:
-        yield f"calls {written_calls(case.calls) or 'no tool'}"
-    if isinstance(case.reply, str):
-        yield f"reply = {shown(case.reply)}"
-    elif case.reply:
-        yield from (f"reply {test} {shown(text)}" for test, text in case.reply.items())
+def _expected(turn: CaseTurn) -> Iterator[str]:
+    yield from (f"{name} = {shown(value)}" for name, value in turn.holes.items())
+    if turn.calls is not None:
+        yield f"calls {written_calls(turn.calls) or 'no tool'}"
+    if isinstance(turn.reply, str):
+        yield f"reply = {shown(turn.reply)}"
+    elif turn.reply:
+        yield from (f"reply {test} {shown(text)}" for test, text in turn.reply.items())
 
 
 def _checked(index: int, result: Result) -> messages.CaseChecked:
