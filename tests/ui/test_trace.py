@@ -85,6 +85,15 @@ async def test_the_inspector(bot):
         assert user.sent(SetHole) == [SetHole("h", "sonar")]
 
 
+async def test_the_inspector_says_what_a_spelling_was_read_as(bot):
+    tokens = (Token('"Not', 0.9), Token(' specified"', 0.2, read_as="null"), Token(",", 0.9))
+    async with using(bot, (80, 24)) as user:
+        await user.work(*WORK[:4])
+        await user.press("ctrl+l")
+        await user.emit(Inspected("h", "Who?", tokens))
+        assert '"Not specified" → null ,' in user.words and "2 of 3 · read as 'null'" in user.words
+
+
 async def test_a_hole_leads_to_its_line(bot):
     async with using(bot, (80, 24)) as user:
         await user.work(*turn("t", "a", "b"))
@@ -236,11 +245,11 @@ async def test_a_tools_exception_shows_its_traceback_and_marks_its_line(bot):
             events.Frame(bot.name, 8, "look", "return find(key)", True),
             events.Frame(bot.name, 4, "find", "return {}[key]", True),
         )
-        assert "line 4, in find" in user.screen and user.editor.marks == {4: "error", 12: "error"}
+        assert "line 4, in find" in user.screen and user.editor.signs == {4: "error", 12: "error"}
         assert user.screen.count("KeyError") == 1 and "the turn failed here" in user.screen
         await user.press("f4", "f5")
         assert user.screen.count("KeyError") == 1 and "failed here" not in user.screen
         await user.press("f5", "g")
         assert user.editor.cursor_location == (3, 4)
         await user.press("enter")
-        assert user.editor.marks == {12: "error"}
+        assert user.editor.signs == {12: "error"}

@@ -3,10 +3,9 @@
 import random
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
-
-from pydantic import ValidationError
 
 from tuichat.evaluation.cells import Ambiguous
 from tuichat.evaluation.values import plain, same_arguments
@@ -22,10 +21,11 @@ HOUSEKEEPING = (now.name, random_seed.name, EXAMPLES, LISTING)  # no part of a t
 Json = dict[str, Any]
 
 
-def results_in(turns: Iterable[Turn]) -> list[Json]:
-    """Of the finished calls, as a case keeps them."""
+def results_in(turns: Iterable[Turn], private: bool = False) -> list[Json]:
+    """Of the finished calls, as a case keeps them. Secrets and excluded fields are kept if `private`."""
     records = (record for turn in turns for record in turn.records if isinstance(record, ToolRecord))
-    return [_kept(call) for call in records if call.finished and call.name != EXAMPLES and not _refused(call)]
+    calls = (call for call in records if call.finished and call.name != EXAMPLES and not _refused(call))
+    return [_kept(call, private) for call in calls]
 
 
 def _refused(call: ToolRecord) -> bool:
@@ -33,8 +33,10 @@ def _refused(call: ToolRecord) -> bool:
     return call.withheld and call.failure is not None and Denied.__name__ in call.failure.types
 
 
-def _kept(call: ToolRecord) -> Json:
+def _kept(call: ToolRecord, private: bool) -> Json:
     kept: Json = {"name": call.name, "arguments": call.arguments}
+    if call.exact and (private or not call.exact["private"]):
+        return kept | {"result": call.result, "exact": call.exact}
     if not call.failure:
         return kept | {"result": call.result}
     own = call.failure.types[: call.failure.types.index(ToolError.__name__)]
@@ -49,21 +51,27 @@ class KeptResults:
     """
 
     def __init__(self, results: Sequence[Json], stubs: Collection[str] = (), seed: int | None = None) -> None:
-        self._results = [kept for kept in results if "result" in kept or "error" in kept]
-        self._used: set[int] = set()
+        self._sources = [results]  # a call's result comes from the first that has one
+        self._used: set[int] = set()  # the ids of results
         self._stubs = stubs
         self._chance = None if seed is None else random.Random(seed)
         self.refusals: list[str] = []  # the message of each `Denied` that it raised
 
+    def during(self, *sources: Sequence[Json]) -> "KeptResults":
+        """A copy for one run of a turn, which goes on from what this one has given."""
+        other = copy(self)
+        other._sources, other._used, other._chance = list(sources), set(self._used), copy(self._chance)
+        return other
+
     def __call__(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
-        fitting = [index for index, kept in enumerate(self._results) if _fits(kept, tool, call)]
-        if fitting and tool.name != EXAMPLES:
-            index = next((index for index in fitting if index not in self._used), fitting[-1])
-            self._used.add(index)
-            kept = self._results[index]
+        found = ([kept for kept in source if _fits(kept, tool, call)] for source in self._sources)
+        if tool.name != EXAMPLES and (fitting := next(filter(None, found), None)):
+            kept = next((one for one in fitting if id(one) not in self._used), fitting[-1])
+            self._used.add(id(kept))
             types = (*map(str, kept.get("types", ())), ToolError.__name__)
             failure = Failure(types, str(kept["error"])) if kept.get("error") is not None else None
-            return replace(call, finished=True, result=kept.get("result"), failure=failure)
+            result, exact = kept.get("result"), kept.get("exact")
+            return replace(call, finished=True, result=result, exact=exact, failure=failure)
         if tool.name in self._stubs:
             return None
         if tool is random_seed and self._chance:
@@ -81,13 +89,13 @@ def _fits(kept: Json, tool: Tool, call: ToolRecord) -> bool:
 
     Defaults need not be written, and one with no `arguments` is for any.
     """
-    if kept["name"] != tool.name:
+    if kept["name"] != tool.name or not ("result" in kept or "error" in kept):
         return False
     written = kept.get("arguments", call.arguments)
     others = {name: value for name, value in call.arguments.items() if name not in written}
-    with suppress(ValidationError, Ambiguous):
+    with suppress(ValueError, Ambiguous):
         if kept.get("error") is None:
-            result_value(tool, kept.get("result"))
+            result_value(tool, kept.get("result"), kept.get("exact"))
         return same_arguments(written, call.arguments) and all(
             value in ([], {}, plain(tool.parameter(name).default)) for name, value in others.items()
         )

@@ -1,13 +1,20 @@
-"""The result of a case, the report of a run, and how a run compares with another. All are plain data."""
+"""The result of a case, and what is remembered of it for the next run to compare with."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
-from tuichat.evaluation.judging import Check
-from tuichat.evaluation.statistics import mcnemar, wilson
+from tuichat import paths
+from tuichat.evaluation.cache import digest
+from tuichat.evaluation.judging import Check, TurnResult
+from tuichat.journal import encoding
 from tuichat.language.generation import Usage
+
+VALUE_WIDTH = 300
 
 Id = str | int
 # "changed": it passed before and passes now, with another reply, value or call.
@@ -24,7 +31,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Baseline:
-    """A run to compare with."""
+    """A run to compare with. It keeps digests, and no text."""
 
     label: str
     marks: dict[str, Mark]  # by each case's key
@@ -36,23 +43,56 @@ class Result:
 
     id: Id
     key: str  # the same after lines are added above it
-    messages: tuple[str, ...]
     mark: Mark
-    reply: str | None
-    holes: dict[str, Any]  # as JSON
-    calls: list[dict[str, Any]]
-    error: str | None
+    turns: tuple[TurnResult, ...]  # one for each of the case's
     cut: bool
-    checks: tuple[Check, ...]
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
     tries: int = 1
     passes: int = 0
     before: Mark | None = None  # in the baseline
+    models: tuple[tuple[str, str], ...] = ()  # each hole, with a model that filled it
 
     @property
     def passed(self) -> bool:
         return self.mark.passed
+
+    @property
+    def messages(self) -> tuple[str, ...]:
+        return tuple(turn.input for turn in self.turns if turn.input is not None)
+
+    @property
+    def reply(self) -> str | None:
+        return self._last.reply
+
+    @property
+    def holes(self) -> dict[str, Any]:
+        return self._last.holes
+
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        return self._last.calls
+
+    @property
+    def _last(self) -> TurnResult:
+        return next(turn for turn in reversed(self.turns) if turn.was_reached)
+
+    @property
+    def error(self) -> str | None:
+        return next((turn.error for turn in self.turns if turn.error), None)
+
+    @property
+    def overridden(self) -> list[str]:
+        return list(dict.fromkeys(name for turn in self.turns for name in turn.overridden))
+
+    @property
+    def failed_turn(self) -> int | None:
+        """The index of the first."""
+        return next((index for index, turn in enumerate(self.turns) if not turn.passed), None)
+
+    @property
+    def checks(self) -> list[Check]:
+        return [check for turn in self.turns for check in turn.checks]
 
     @property
     def failures(self) -> list[Check]:
@@ -76,109 +116,59 @@ class Result:
             "passed": self.passed,
             "status": self.status,
             "input": self.messages[0] if len(self.messages) == 1 else list(self.messages),
-            **{name: getattr(self, name) for name in ("holes", "reply", "calls", "error", "cut")},
-            "failures": [
-                {key: value for key, value in asdict(check).items() if key != "passed"}
-                for check in self.failures
-            ],
+            **{
+                name: getattr(self, name)
+                for name in ("holes", "reply", "calls", "error", "cut", "overridden")
+            },
+            "failures": [check.as_json() for check in self.failures],
+            "turns": [turn.as_json() for turn in self.turns],
             "passes": self.passes,
             "tries": self.tries,
         }
 
 
-@dataclass(frozen=True, repr=False)
-class Report:
-    label: str  # the bot and its model
-    cases: Sequence[Result]
-    seconds: float = 0.0
-    baseline: str | None = None  # the label of the run that it is compared with
-    unchecked: tuple[str, ...] = ()  # columns that name no hole
-    other_usage: Usage = field(default_factory=Usage)  # of a baseline that was run for this comparison
-
-    def __repr__(self) -> str:
-        """Readable, since this is what a failed `assert` shows."""
-        from tuichat.evaluation.summary import summary
-
-        return summary(self)
-
-    @property
-    def total(self) -> int:
-        return len(self.cases)
-
-    @property
-    def passed(self) -> int:
-        return sum(case.passed for case in self.cases)
-
-    @property
-    def share(self) -> float:
-        return self.passed / self.total if self.cases else 0.0
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return wilson(self.passed, self.total)
-
-    @property
-    def fixed(self) -> list[Id]:
-        return self._with("fixed")
-
-    @property
-    def broken(self) -> list[Id]:
-        return self._with("broken")
-
-    @property
-    def changed(self) -> list[Id]:
-        return self._with("changed")
-
-    @property
-    def flaky(self) -> list[Id]:
-        return [case.id for case in self.cases if case.is_flaky]
-
-    @property
-    def p(self) -> float | None:
-        """None if there was nothing to compare with."""
-        return None if self.baseline is None else mcnemar(len(self.fixed), len(self.broken))
-
-    @property
-    def usage(self) -> Usage:
-        return total_usage([self.other_usage, *(case.usage for case in self.cases)])
-
-    @property
-    def forward_passes(self) -> int:
-        return self.usage.forward_passes
-
-    @property
-    def accuracy(self) -> dict[str, tuple[int, int]]:
-        """For each hole, the cases in which it was right, and those that expect a value of it."""
-        holes = [check for case in self.cases for check in case.checks if check.kind == "hole"]
-        right = Counter(check.name for check in holes if check.passed)
-        return {name: (right[name], count) for name, count in Counter(one.name for one in holes).items()}
-
-    def as_baseline(self) -> Baseline:
-        return Baseline(self.label, {case.key: case.mark for case in self.cases})
-
-    def against(self, other: "Report") -> "Report":
-        """The same run, compared with `other` in place of the last run."""
-        marks = other.as_baseline().marks
-        cases = [replace(case, before=marks.get(case.key)) for case in self.cases]
-        return Report(
-            self.label, cases, self.seconds + other.seconds, other.label, self.unchecked, other.usage
-        )
-
-    def as_json(self) -> dict[str, Any]:
-        names = ("passed", "total", "interval", "fixed", "broken", "changed", "flaky", "p", "forward_passes")
-        return {
-            **{name: getattr(self, name) for name in names},
-            "run": self.label,
-            "against": self.baseline,
-            "accuracy": {name: {"passed": one[0], "total": one[1]} for name, one in self.accuracy.items()},
-            "tokens": {"prompt": self.usage.prompt_tokens, "generated": self.usage.generated_tokens},
-            "seconds": round(self.seconds, 3),
-            "cases": [case.as_json() for case in self.cases],
-        }
-
-    def _with(self, status: Status) -> list[Id]:
-        return [case.id for case in self.cases if case.status == status]
-
-
 def total_usage(usages: Sequence[Usage]) -> Usage:
     return Usage(*map(sum, zip(*(asdict(usage).values() for usage in usages), strict=True)))
+
+
+def shown(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= VALUE_WIDTH else text[: VALUE_WIDTH - 1] + "…"
+
+
+def problems(failed: Result | TurnResult) -> Iterator[str]:
+    """Why it failed: a line for each reason."""
+    if failed.error:
+        yield f"error: {failed.error}"
+    for check in wrong_parts(failed.failures):
+        if check.kind == "score":
+            yield f"score: {check.note}"
+        else:
+            got = f"but {check.note}" if check.note else f"got {shown(check.got)}"
+            yield f"{check.name}: expected {shown(check.expected)}, {got}"
+
+
+def wrong_parts(failures: Sequence[Check]) -> Iterator[Check]:
+    """The failures, each record's by its wrong fields."""
+    for check in failures:
+        yield from [one for one in check.fields if not (one.passed or check.note)] or [check]
+
+
+def _path(bot: Path, cases: Path) -> Path:
+    return paths.data_folder() / "runs" / f"{digest(str(bot), str(cases)).hex()[:32]}.json"
+
+
+def last_run(bot: Path, cases: Path) -> Baseline | None:
+    with suppress(OSError, ValueError):
+        baseline: Baseline = encoding.decode(Baseline, _path(bot, cases).read_bytes())
+        return baseline
+    return None
+
+
+def remember(bot: Path, cases: Path, run: Baseline) -> None:
+    path = _path(bot, cases)
+    paths.private_folder(paths.data_folder())
+    with tempfile.TemporaryDirectory(dir=paths.private_folder(path.parent)) as folder:
+        written = Path(folder, path.name)
+        written.write_text(encoding.encode(run), encoding="ascii")
+        written.replace(path)

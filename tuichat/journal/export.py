@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tuichat.journal import encoding
 from tuichat.journal.database import FORMAT_VERSION
 from tuichat.journal.history import History
-from tuichat.journal.records import Setup
+from tuichat.journal.records import Setup, Turn
 from tuichat.journal.tree import Journal
 from tuichat.terminal import printable
 from tuichat.text import file_text
@@ -21,20 +21,21 @@ def export(history: History, conversation: str, format: Format) -> str:
 
 
 def _markdown(title: str, journal: Journal) -> str:
-    """What the user saw, on the current branch."""
+    """What the user saw, on the current path."""
     blocks = [f"# {title}"]
     for turn in journal.path(journal.head):
         if turn.message is not None:
             blocks += ["## You", turn.message]
         marks: list[str] = [turn.status] if turn.status in ("stopped", "failed") else []
         marks += [f"{cut} was cut at the token limit" for cut in turn.cuts]
+        marks += [f"the hole {name!r} was overridden" for name in turn.overridden]
         if turn.reply or marks:
             blocks += [f"## {Path(journal.setup.bot).stem}", turn.reply, *(f"*({mark})*" for mark in marks)]
     return printable("\n\n".join(filter(None, blocks))) + "\n"
 
 
 def _json(title: str, journal: Journal) -> str:
-    """Every branch, with hidden holes and tool calls. A turn's `setup` is an index into `setups`."""
+    """Every turn, with hidden holes and tool calls. A turn's `setup` is an index into `setups`."""
     setups: list[Setup] = []
     for turn in journal.turns.values():
         if turn.setup and turn.setup not in setups:
@@ -49,12 +50,16 @@ def _json(title: str, journal: Journal) -> str:
         "created": journal.created,
         "head": journal.head,
         "setups": [_plain_setup(setup) for setup in setups],
-        "turns": [
-            {**encoding.plain(turn, without={"setup"}), "setup": turn.setup and setups.index(turn.setup)}
-            for turn in journal.turns.values()
-        ],
+        "turns": [_plain_turn(turn, setups) for turn in journal.turns.values()],
     }
     return json.dumps(document, indent=2) + "\n"
+
+
+def _plain_turn(turn: Turn, setups: list[Setup]) -> dict[str, Any]:
+    plain = encoding.plain(turn, without={"setup"})
+    for record in plain["records"]:
+        record.pop("exact", None)  # it may hold a result's secrets
+    return {**plain, "setup": turn.setup and setups.index(turn.setup)}
 
 
 def _plain_setup(setup: Setup) -> dict[str, Any]:

@@ -152,6 +152,7 @@ class ToolRecord:
     cancelled: bool = False  # the script, or a Stop, gave up waiting for it
     late: bool = False  # it ended after its turn did
     traceback: tuple[Frame, ...] = ()  # of the failure
+    exact: dict[str, Any] | None = None  # only where `result` would be read back as another value
     withheld: bool = False  # it has effects, and did not run: a case or a rerun answered or refused it
     withheld_inside: tuple[tuple[str, dict[str, Any]], ...] = ()  # the name and arguments of such inner calls
     order: int = 0  # its place among the endings of its turn's concurrent steps
@@ -187,6 +188,7 @@ class ForkRecord:
     winner: int | None = None
     picked: bool = False  # the user chose the winner
     results: tuple[BranchResult, ...] = ()
+    order: int | None = None  # if the clock ended it, its place among the endings of concurrent steps
     branch: BranchPath = ()
     kind: Literal["fork"] = "fork"
 
@@ -207,7 +209,9 @@ class ForkRecord:
 
     @property
     def succeeded(self) -> bool:
-        return self.winner is not None or self.counted is None
+        if self.winner is None:
+            return self.counted is None
+        return not (self.results and self.results[self.winner].error)
 
 
 Record = HoleRecord | SayRecord | ToolRecord | ForkRecord
@@ -253,6 +257,13 @@ class Turn:
     def cuts(self) -> tuple[str, ...]:
         holes = (record for record in self.records if isinstance(record, HoleRecord))
         return tuple(dict.fromkeys(cut for hole in holes for cut in hole.cuts))
+
+    @property
+    def overridden(self) -> tuple[str, ...]:
+        """The names of the holes whose value the mask chose against the model."""
+        holes = [record for record in self.records if isinstance(record, HoleRecord) and record.overrides]
+        kept = set(map(id, self.without_losers)) if holes else ()
+        return tuple(dict.fromkeys(hole.name for hole in holes if hole.succeeded and id(hole) in kept))
 
     @property
     def effects(self) -> list[ToolRecord]:

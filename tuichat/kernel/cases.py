@@ -7,29 +7,29 @@ Invariants:
 """
 
 import asyncio
-import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from tuichat.bots.script import load_file
-from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases
+from tuichat.evaluation.cases import Case, CaseError, CaseTurn, cases_path, find_cases, read_cases
+from tuichat.evaluation.dialogue import hold
 from tuichat.evaluation.gate import Gate
-from tuichat.evaluation.kept import KeptResults
-from tuichat.evaluation.results import Result
+from tuichat.evaluation.results import Result, problems, shown
 from tuichat.evaluation.run import Evaluation, Settings
-from tuichat.evaluation.summary import problems, shown
+from tuichat.evaluation.trial import under_test
 from tuichat.kernel import messages
 from tuichat.kernel.messages import CasesRun
-from tuichat.kernel.watcher import POLL_SECONDS
-from tuichat.kernel.workspace import Workspace
+from tuichat.kernel.model_loader import described
+from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
 from tuichat.language.errors import ModelError, TuichatError
 from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.scope import BotFiles
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
+from tuichat.runtime.chat import Chat
 
 MOST_UNASKED = 200  # cases in a run that a save starts
 LEAVE_SECONDS = 2.0  # for a cancelled run to let go of the model
@@ -53,6 +53,7 @@ class CaseRunner:
         self._stamp: object = None  # of the file, when it was last read
         self._version: str | None = None  # of the script, at that time
         self._listed: tuple[Path, list[Case]] | None = None
+        self._opened: tuple[Chat, Case] | None = None  # a chat, and the case that it is
         self._is_wanted = False  # a run was started or held for this bot, so a new model starts another
 
     def hear(self, event: Event) -> None:
@@ -73,9 +74,10 @@ class CaseRunner:
         if self._is_wanted:
             self.run()
 
-    def stop(self) -> None:
-        if self._cancel():
-            self._emit(CasesRun("stopped"))
+    def stop(self, state: messages.RunState = "stopped", remark: str = "") -> None:
+        if task := self._running():
+            task.cancel()
+            self._emit(CasesRun(state, remark))
 
     async def leave_model(self) -> None:
         self.stop()
@@ -84,13 +86,11 @@ class CaseRunner:
 
     async def watch(self) -> NoReturn:
         """Notices a save of the file by its size and time, since it may be too large to read so often."""
-        before = None
-        while True:
-            await asyncio.sleep(2 * POLL_SECONDS)
-            stamp = self._bot and _stamp(self._bot)
-            if stamp == before != self._stamp:  # twice the same, so the editor has finished writing
-                self.run()
-            before = stamp
+        await watch(self._unseen, self.run, 2 * POLL_SECONDS)
+
+    def _unseen(self) -> object:
+        stamp = self._bot and _stamp(self._bot)
+        return stamp != self._stamp and [stamp]
 
     async def open(self, id: str | int) -> None:
         await self._workspace.open_chat()
@@ -98,15 +98,20 @@ class CaseRunner:
         case = next((case for case in evaluation.cases if case.id == id), None)
         if case is None:
             raise CaseError(f"The file no longer has a case {id!r}.")
-        await self._workspace.open(self._workspace.bot, await evaluation.save_conversation(case))
+        conversation = await evaluation.save_conversation(case)
+        with under_test(case):
+            await self._workspace.open(self._workspace.bot, conversation)
+        chat = await self._workspace.open_chat()
+        self._opened = chat, case
         # A save redoes its last turn, and must not turn a test into a real effect.
-        (await self._workspace.open_chat()).stand_in = KeptResults([*case.results, *(case.calls or ())])
+        hold(chat, case)
         self._emit(messages.CaseOpened(id))
 
-    def _cancel(self) -> bool:
-        """Whether a run was going on."""
-        task = self._running()
-        return task is not None and task.cancel()
+    def around(self, command: messages.Command) -> AbstractContextManager[None]:
+        """While the open conversation is a case, every command on it runs as that case's test does."""
+        chat, case = self._opened or (None, None)
+        leaves = isinstance(command, messages.Open | messages.Delete)
+        return under_test(case) if case and chat is self._workspace.chat and not leaves else nullcontext()
 
     def _running(self) -> asyncio.Task[None] | None:
         return next((task for task in self._tasks if not (task.done() or task.cancelling())), None)
@@ -115,7 +120,8 @@ class CaseRunner:
         return self._workspace.chat.script.digest if self._workspace.chat else None
 
     def _start(self, wish: Wish) -> None:
-        self._cancel()
+        if running := self._running():
+            running.cancel()
         bot = self._bot = self._workspace.bot
         self._stamp, self._version, self._is_wanted = _stamp(bot), self._live_version(), wish != "list"
         self._tasks.add(task := asyncio.create_task(self._attempt(bot, wish)))
@@ -130,10 +136,8 @@ class CaseRunner:
                 ending = CasesRun("held", reason)
             else:
                 ending = await self._check_all(asked=wish == "run")
-        except TuichatError as error:
-            ending = CasesRun("failed", str(error))
-        except Exception as error:  # our own bug, which must not go unseen
-            ending = CasesRun("failed", "".join(traceback.format_exception(error, limit=-2)).strip())
+        except Exception as error:
+            ending = CasesRun("failed", described(error))
         self._emit(ending)
 
     async def _list(self, bot: Path) -> list[Case]:
@@ -160,7 +164,7 @@ class CaseRunner:
     async def _check_all(self, asked: bool) -> CasesRun:
         self._emit(CasesRun("running"))
         await self.gate.run(partial(asyncio.sleep, 0))  # the save's own redo comes first
-        pool = self._pool if asked else _LocalPool(self._pool, self._hold)
+        pool = self._pool if asked else _LocalPool(self._pool, partial(self.stop, "held", _REMOTE))
         # A server has room for both, and a request that was cut short would be paid for twice.
         gate = Gate() if _is_remote(await pool.get()) else self.gate
         warnings: list[str] = []
@@ -176,10 +180,6 @@ class CaseRunner:
                 index += 1
         return CasesRun("done", "\n".join(warnings))
 
-    def _hold(self) -> None:
-        if self._cancel():
-            self._emit(CasesRun("held", _REMOTE))
-
     async def _evaluation(self, pool: ModelPool, gate: Gate, on_event: Callable[[Event], None]) -> Evaluation:
         if self._workspace.chat is None:
             raise TuichatError("The script does not load, so its cases cannot run.")
@@ -187,7 +187,7 @@ class CaseRunner:
         live = self._workspace.chat.script
         script = load_file(live.path, BotFiles(live.files.folder, dict(live.files.read)), live)
         parameters = self._workspace.parameters(live.path)
-        settings = Settings(inspect=True, parameters=parameters, defaults=self._workspace.defaults)
+        settings = Settings(parameters=parameters, defaults=self._workspace.defaults)
         return await asyncio.to_thread(Evaluation, script, None, pool, settings, on_event, gate)
 
 
@@ -228,17 +228,17 @@ def written_calls(calls: Sequence[dict[str, Any]]) -> str:
 
 
 def _listing(case: Case) -> messages.CaseListing:
-    return messages.CaseListing(case.id, case.line, case.messages, tuple(_expected(case)))
+    return messages.CaseListing(case.id, case.line, case.messages, tuple(_expected(case.turns[-1])))
 
 
-def _expected(case: Case) -> Iterator[str]:
-    yield from (f"{name} = {shown(value)}" for name, value in case.holes.items())
-    if case.calls is not None:
-        yield f"calls {written_calls(case.calls) or 'no tool'}"
-    if isinstance(case.reply, str):
-        yield f"reply = {shown(case.reply)}"
-    elif case.reply:
-        yield from (f"reply {test} {shown(text)}" for test, text in case.reply.items())
+def _expected(turn: CaseTurn) -> Iterator[str]:
+    yield from (f"{name} = {shown(value)}" for name, value in turn.holes.items())
+    if turn.calls is not None:
+        yield f"calls {written_calls(turn.calls) or 'no tool'}"
+    if isinstance(turn.reply, str):
+        yield f"reply = {shown(turn.reply)}"
+    elif turn.reply:
+        yield from (f"reply {test} {shown(text)}" for test, text in turn.reply.items())
 
 
 def _checked(index: int, result: Result) -> messages.CaseChecked:

@@ -1,6 +1,7 @@
 """Loads the conversation's model in the background, and keeps it across reloads and conversations."""
 
 import asyncio
+import traceback
 from collections.abc import Callable
 
 from tuichat.kernel.messages import Launch, MemoryUsed, ModelFailed, ModelsListed, Refused
@@ -9,6 +10,12 @@ from tuichat.language.events import Event
 from tuichat.models.pool import ModelPool
 from tuichat.models.store.listing import list_models
 from tuichat.threads import in_thread
+
+
+def described(error: BaseException) -> str:
+    """Any error but tuichat's own is a bug, so it comes with its place."""
+    is_own = isinstance(error, TuichatError)
+    return str(error) if is_own else "".join(traceback.format_exception(error, limit=-2)).strip()
 
 
 class ModelLoader:
@@ -35,10 +42,8 @@ class ModelLoader:
     async def _load(self) -> None:
         try:
             await self.pool.get()
-        except TuichatError as error:
-            self._emit(ModelFailed(str(error)))
         except Exception as error:
-            self._emit(ModelFailed(f"The model did not load: {type(error).__name__}: {error}"))
+            self._emit(ModelFailed(described(error)))
         else:
             self.report_memory()
             self._on_ready()
@@ -51,10 +56,9 @@ class ModelLoader:
     async def _list(self) -> None:
         try:
             found = await in_thread(lambda job: list_models(self.pool.options), self._emit)
+            self._emit(ModelsListed(tuple(found)))
         except (TuichatError, OSError) as error:
             self._emit(Refused(str(error)))
-        else:
-            self._emit(ModelsListed(tuple(found)))
 
     def report_memory(self) -> None:
         if self.pool.ready and (memory := self.pool.ready.memory()):

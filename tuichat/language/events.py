@@ -35,7 +35,7 @@ def branch_id(fork: str, index: int) -> str:
 class TurnStarted(Event):
     turn: str
     message: str | None  # None for an opening: what runs before the first `listen`
-    branches: tuple[str, ...] = ()  # this turn and its alternatives, oldest first
+    branches: tuple[str, ...] = ()  # this turn and its alternatives, oldest first; not a fork's branches
     previous_reply: str | None = None  # of the turn that this one redoes
     carried_over: str | None = None  # why the script began again here; such an opening shows nothing
 
@@ -93,6 +93,7 @@ class HoleEnded(Event):
     error: str | None = None
     overrides: tuple[Override, ...] = ()
     thought_cut: bool = False
+    model: str = ""  # the name of the one that wrote it
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +182,21 @@ class TurnsDropped(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Variable:
+    function: str  # the generator whose local it is
+    name: str
+    text: str  # like its repr, with … where that is cut
+    changed: bool  # by this turn, in place too
+
+
+@dataclass(frozen=True, slots=True)
+class VariablesRead(Event):
+    """The locals of the generators that wait at a turn's `listen`, the outermost first. Never stored."""
+
+    variables: tuple[Variable, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class TurnEnded(Event):
     turn: str
     status: TurnStatus
@@ -196,6 +212,15 @@ class TurnEnded(Event):
     seconds: float = 0.0
     cuts: tuple[str, ...] = ()  # what was cut, in words: "the reply", "the hole 'plan'", "a thought"
     model: str = ""  # the one that wrote the reply or, for a reply that the script says, its last hole
+    overridden: tuple[str, ...] = ()  # the names of the holes whose value the mask chose against the model
+
+    @property
+    def cautions(self) -> list[str]:
+        """A sentence for each value that is not as the model meant it."""
+        chosen = "the hole {!r} was overridden: the mask chose its value against the model."
+        return [f"{cut} was cut at its token limit." for cut in self.cuts] + [
+            chosen.format(name) for name in self.overridden
+        ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from zlib import crc32
 
 from tuichat.bots.parameters import arguments_for
 from tuichat.bots.script import Script, place
+from tuichat.journal.records import HoleRecord, SayRecord, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language import steps
 from tuichat.language.errors import ScriptError
@@ -20,12 +21,12 @@ from tuichat.language.events import Notice
 from tuichat.language.scope import current_scope, in_scope
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.calls import ToolHost
-from tuichat.runtime.carry_over import insert_conversation
 from tuichat.runtime.config import Config
 from tuichat.runtime.stack import Stack
 from tuichat.runtime.stepper import Stepper
 from tuichat.runtime.transcript import Part, Transcript
 from tuichat.runtime.turn import Mode, TurnRun
+from tuichat.runtime.variables import Variables
 from tuichat.runtime.window import Window
 
 
@@ -39,6 +40,7 @@ class Interpreter:
         self._context = copy_context()  # the script's context variables, the same for all of its turns
         self._listens: dict[tuple[str, int], int] = {}
         self._unused: set[tuple[str, int]] = set()
+        self._variables = Variables(script)
         arguments = arguments_for(script, config.parameters)
         self.digest = f"{script.digest}{crc32(repr(arguments).encode()):x}"
         generator = script.function(**arguments)
@@ -60,16 +62,16 @@ class Interpreter:
     async def advance(self, run: TurnRun) -> None:
         """Runs one turn: gives the script the message, and steps it to its next `listen`."""
         try:
-            await run.supervise(partial(self._run_turn, run), self._context)
+            host = ToolHost(self._config, run, self._stack)  # here, in the scope of whoever sent the message
+            await run.supervise(partial(self._run_turn, run, host), self._context)
         except BaseException:
             await self.close()
             raise
 
-    async def _run_turn(self, run: TurnRun) -> None:
+    async def _run_turn(self, run: TurnRun, host: ToolHost) -> None:
         message, listening, self.listening = run.turn.message, self.listening, None
         self.transcript.chat = self.transcript.chat or run.turn.id
-        host, main = ToolHost(self._config, run), Branch(run.outcome, hidden=run.hidden)
-        stepper = Stepper(host, main, self._stack)
+        stepper = Stepper(host, Branch(run.outcome, hidden=run.hidden), self._stack)
         if message is not None:
             if listening is None:
                 run.diverge("the bot has already returned")
@@ -77,14 +79,17 @@ class Interpreter:
             if listening.add:
                 stepper.add(Part("user", message, heard=True))
         on_unused = None if run.mode is Mode.REPLAY else self._report_unused
-        with in_scope(replace(self.script.namespace.scope, emit=run.emit, on_unused=on_unused)):
+        scope = replace(self.script.namespace.scope, call_inner_effect=host.call_unrecorded)
+        with in_scope(replace(scope, emit=run.emit, on_unused=on_unused)):
             reached = await stepper.run(message)
         self.listening = reached if self._stack else None
         await host.finish()
         prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
         run.complete(self.digest, self._listen_number(), prompted, self.window.dropped, self.window.context)
+        if self.listening and self._config.variables:
+            run.emit(self._variables.read(self._stack.frames()))
         if message is None and self.listening:
-            insert_conversation(self.transcript, self.listening, run)
+            _insert_conversation(self.transcript, self.listening, run)
 
     def _listen_number(self) -> int | None:
         """Which of the script's `listen`s it waits at, counted by first use."""
@@ -103,3 +108,32 @@ class Interpreter:
     async def close(self) -> None:
         self.listening = None
         await self._stack.close()
+
+
+def _insert_conversation(transcript: Transcript, first: steps.Listen, run: TurnRun) -> None:
+    """Puts the visible chat into the prompt of a script that has begun again, but for `add=False` text."""
+    turns = run.journal.path(run.turn.parent)
+    if not first.add and any(turn.foreign for turn in turns):
+        run.emit(Notice("This bot screens what it hears, so messages that it never saw stay out."))
+        turns = [turn for turn in turns if not turn.foreign]
+    greets_again = bool(_said(run.turn))
+    for turn in turns:
+        if turn.status != "done" or turn.carried_over or (turn.is_opening and greets_again):
+            continue
+        said = _said(turn)
+        if turn.is_opening and not said:
+            continue
+        transcript.start_turn()
+        if turn.message is not None and turn.prompted:
+            transcript.add(Part("user", turn.message, heard=True))
+        transcript.add(Part("assistant", said))
+        transcript.add(Part("end"))
+
+
+def _said(turn: Turn) -> str:
+    return "\n".join(
+        record.text
+        for record in turn.records
+        if (isinstance(record, SayRecord) and record.add)
+        or (isinstance(record, HoleRecord) and record.visible and record.succeeded)
+    )

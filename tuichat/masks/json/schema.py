@@ -14,10 +14,11 @@ from tuichat.masks.expressions import NOTHING, Expression, either, literal
 from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.compiler import compile_schema
 from tuichat.masks.json.document import Document, Subschema, read_json
-from tuichat.masks.json.keywords import NOTES, Content, subschemas
+from tuichat.masks.json.keywords import NOTES, Content, Omit, subschemas
 from tuichat.masks.json.scalars import number
 from tuichat.masks.json.strings import string_content
 from tuichat.masks.json.variants import values_of
+from tuichat.masks.json.writer import Unpack, Writer
 
 _JOINING = {"allOf", "if", "dependencies", "dependentSchemas"}
 
@@ -57,6 +58,11 @@ class CompiledSchema:
                 raise refusal from None
             return absent
         return set()
+
+    def arranged(self, value: Any, unpack: Unpack, omit: Omit) -> Any:
+        """`value` as JSON data, in the order that the mask wants."""
+        writer = Writer(Builder(self._document, self.is_exact), unpack, omit)
+        return writer.arranged([self._document.root], value)
 
     def single(self) -> Single | None:
         """For a schema in which each subschema has at most one `type`, as Pydantic writes them."""
@@ -123,7 +129,7 @@ def _for_servers(source: Any, exact: bool) -> dict[str, Any]:
             always = [name for name, inner in listed.items() if isinstance(inner, dict) and "const" in inner]
             if required := list(dict.fromkeys(part.get("required", []) + always)):
                 part["required"] = required
-            if set(required) <= set(listed) and part.get("minProperties", 0) <= len(listed):
+            if listed and set(required) <= set(listed) and part.get("minProperties", 0) <= len(listed):
                 part.setdefault("additionalProperties", False)
     return schema
 

@@ -1,19 +1,19 @@
-"""Finds a bot's cases that are most like a message, for few-shot text."""
+"""Finds the turns of a bot's cases that are most like a message, for few-shot text."""
 
-import re
 import threading
-import unicodedata
-from collections import OrderedDict
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tuichat.evaluation.cases import Case, CaseError, find_cases, read_cases
+from tuichat.evaluation.cases import LISTED, Case, CaseError, CaseTurn, find_cases, gist_of, read_cases
 from tuichat.evaluation.judging import HoleNames
-from tuichat.evaluation.trial import current_trial
+from tuichat.evaluation.trial import Trial, current_trial
+from tuichat.evaluation.values import first_of
 from tuichat.language.errors import ToolError
 from tuichat.language.scope import BotFiles, current_scope
 from tuichat.language.tools import tool
@@ -23,25 +23,78 @@ from tuichat.tools.retrieval import encoder
 from tuichat.tools.retrieval.index import indexed
 
 FILES_KEPT = 8  # in memory
+BLOCK = 64  # neighbouring turns that are compared with all others at once
 
 
 @dataclass(frozen=True)
 class Example:
-    input: str  # the case's last message
+    """A turn of a case."""
+
+    input: str
     holes: dict[str, Any]
     reply: str | None = None  # if the case gives all of it
+    previous_reply: str | None = None  # the one before `input`, likewise
 
 
 @dataclass(frozen=True)
+class _Entry:
+    case: Case
+    index: int  # of the turn
+    gist: tuple[str, ...]  # of the messages up to it
+    question: tuple[str, str]  # the gists of the reply before its message, and of that message
+
+
+def _entries(case: Case) -> Iterator[_Entry]:
+    """The turns that expect something. The last one's expectations may be among the case's fields."""
+    gist, has_opening = case.gist, case.turns[0].input is None
+    for index, turn in enumerate(case.turns):
+        if turn.input is not None and (turn.expects or (index == len(case.turns) - 1 and case.fields)):
+            so_far = gist[: index + 1 - has_opening]
+            yield _Entry(case, index, so_far, (gist_of(_previous_reply(case, index) or ""), so_far[-1]))
+
+
+def _whole_reply(turn: CaseTurn) -> str | None:
+    texts = map(first_of, (turn.reply, turn.holes.get("answer"), turn.given.get("answer")))
+    return next((text for text in texts if isinstance(text, str)), None)
+
+
+def _previous_reply(case: Case, index: int) -> str | None:
+    return _whole_reply(case.turns[index - 1]) if index else None
+
+
 class _Library:
-    """One version of a file of cases."""
+    """One version of a file of cases. Of duplicates the last counts, since a correction is pinned later."""
 
-    cases: list[Case]
-    places: dict[str, int]  # by gist
-    vectors: encoder.Vectors
+    def __init__(self, cases: Sequence[Case], path: Path, job: Job) -> None:
+        latest = {(entry.gist, entry.question): entry for case in cases for entry in _entries(case)}
+        # Turns that begin alike and expect the same would make the same example.
+        alike = {(one.question, _label(one)): one for one in latest.values()}
+        self.entries = list(alike.values())
+        texts = [as_text(one.case.turns[one.index].input or "") for one in self.entries]
+        self._places = {text: place for place, text in enumerate(texts)}
+        self._vectors = indexed(path, texts, "Indexing cases", job) if texts else np.empty((0, 0), np.float32)
+        # A run asks about its cases in order, and one product for a block costs little more than for one.
+        self._block = lru_cache(4)(lambda at: self._vectors[at * BLOCK : (at + 1) * BLOCK] @ self._vectors.T)
+
+    def by_likeness(self, message: str, job: Job) -> Iterator[_Entry]:
+        """The nearest first. Sorts only as many as are taken."""
+        if not self.entries:
+            return
+        if (place := self._places.get(message)) is None:
+            scores = self._vectors @ encoder.embed([message], job)[0]
+        else:
+            scores = self._block(place // BLOCK)[place % BLOCK].copy()
+        for _ in self.entries:
+            yield self.entries[best := int(scores.argmax())]
+            scores[best] = -np.inf
 
 
-_libraries: OrderedDict[tuple[Path, str], tuple[object, _Library]] = OrderedDict()
+def _label(entry: _Entry) -> str:
+    turn = entry.case.turns[entry.index]
+    return repr((turn.holes, turn.reply, entry.case.fields))
+
+
+_libraries: dict[tuple[Path, str], tuple[object, _Library]] = {}  # the one used longest ago first
 _reading = threading.Lock()
 
 
@@ -49,7 +102,7 @@ _reading = threading.Lock()
 async def examples(
     message: str, count: int = 6, cases: str | Path | None = None, input: str = "input"
 ) -> list[Example]:
-    """The cases that are most like the message, the nearest last.
+    """The turns of cases that are most like the message, the nearest last.
 
     `cases` is a file beside the bot, and `input` its column of messages. By default they are the bot's own.
     """
@@ -63,64 +116,63 @@ async def examples(
         path = find_cases(scope.bot) or (find_cases(trial.original) if trial and trial.original else None)
     else:
         raise ToolError("Outside a bot, examples needs a file: cases=PATH.")
+    listed = trial.examples if trial else None
+    if listed is not None and (cases is None or any(path == Path(one.source) for one in listed[:1])):
+        path = files.folder / LISTED  # which only names their index
+    else:
+        listed = None
     if path is None or not count:
         return []
-    tested = trial.case if trial else None
-    found = await encoder.in_background(partial(_nearest, path, input, message, count, tested))
-    names = HoleNames.of(scope.bot, files).literal if scope.bot and any(one.fields for one in found) else ()
-    return [_example(case, frozenset(names)) for case in found]
+    found = await encoder.in_background(partial(_nearest, path, input, listed, message, count, trial))
+    has_fields = any(one.case.fields for one in found)
+    names = HoleNames.of(scope.bot, files).literal if scope.bot and has_fields else ()
+    return [_example(one.case, one.index, frozenset(names)) for one in found]
 
 
-def _example(case: Case, names: frozenset[str]) -> Example:
+def _example(case: Case, index: int, names: frozenset[str]) -> Example:
     """Where no column is named as one of the bot's holes, all are given."""
-    holes = case.expected(names) or case.expected(case.fields if case.in_table else ())
-    return Example(case.input, holes, case.reply if isinstance(case.reply, str) else None)
+    turn = case.turn(index, names)
+    holes = turn.holes or case.turn(index, case.fields if case.in_table else ()).holes
+    return Example(turn.input or "", first_of(holes), _whole_reply(turn), _previous_reply(case, index))
 
 
-def _nearest(path: Path, column: str, message: str, count: int, tested: Case | None, job: Job) -> list[Case]:
-    library = _library(path, column, job)
-    if not library.cases:
-        return []
-    place = library.places.get(_gist(message))
-    is_known = place is not None and library.cases[place].input == message
-    vector = library.vectors[place] if is_known else encoder.embed([as_text(message)], job)[0]
-    barred = library.places.get(_gist(tested.input)) if tested else None
-    order = np.argsort(-(library.vectors @ vector), kind="stable")[: count + 1]
-    return [library.cases[index] for index in order if index != barred][:count][::-1]
+def _nearest(
+    path: Path,
+    column: str,
+    listed: Sequence[Case] | None,
+    message: str,
+    count: int,
+    trial: Trial | None,
+    job: Job,
+) -> list[_Entry]:
+    ranked = _library(path, column, listed, job).by_likeness(as_text(message), job)
+    own = trial.case.gist if trial else ()
+    questions = {entry.question for entry in _entries(trial.case)} if trial else set()
+
+    def is_own(entry: _Entry) -> bool:
+        """Is it from the dialogue under test, from its start or its sequel, or a copy of one of its turns?"""
+        return bool(own) and (entry.gist[: len(own)] == own[: len(entry.gist)] or entry.question in questions)
+
+    return list(islice(filterfalse(is_own, ranked), count))[::-1]
 
 
-def _gist(message: str) -> str:
-    """The same for duplicates, which may differ in case, spacing and punctuation."""
-    text = unicodedata.normalize("NFKC", message).casefold()
-    marks = "".join(" " if unicodedata.category(one)[0] == "P" else one for one in re.sub("['’]", "", text))
-    return " ".join(marks.split()) or text.strip()
-
-
-def _library(path: Path, column: str, job: Job) -> _Library:
+def _library(path: Path, column: str, listed: Sequence[Case] | None, job: Job) -> _Library:
     with _reading:
         try:
-            status = path.stat()
-            stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
+            stamp: object = listed
+            if listed is None:
+                status = path.stat()
+                stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
             known = _libraries.pop((path, column), None)
-            library = known[1] if known and known[0] == stamp else _read(path, column, job)
+            if known and (known[0] is stamp or (listed is None and known[0] == stamp)):
+                library = known[1]
+            else:
+                library = _Library(read_cases(path, column) if listed is None else listed, path, job)
         except OSError as error:
             raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
         except CaseError as error:
             raise ToolError(str(error)) from None
         _libraries[path, column] = stamp, library
         if len(_libraries) > FILES_KEPT:
-            _libraries.popitem(last=False)
+            del _libraries[next(iter(_libraries))]
         return library
-
-
-def _read(path: Path, column: str, job: Job) -> _Library:
-    """Of duplicates the last counts, since a correction is pinned after the mistake."""
-    unique: dict[str, Case] = {}
-    for case in read_cases(path, column):
-        if case.messages:
-            earlier = unique.get(gist := _gist(case.input), case)
-            unique[gist] = replace(case, holes=earlier.holes | case.holes, results=[])
-    cases = list(unique.values())
-    texts = [as_text(case.input) for case in cases]
-    vectors = indexed(path, texts, "Indexing cases", job) if cases else np.empty((0, 0), np.float32)
-    return _Library(cases, {gist: place for place, gist in enumerate(unique)}, vectors)

@@ -1,4 +1,4 @@
-"""The form for a bot's parameters, and for sampling and thinking."""
+"""The form for a bot's parameters, and for sampling and thinking, and when it opens."""
 
 from dataclasses import asdict
 
@@ -9,7 +9,7 @@ from tuichat.kernel.messages import Configure, Form, FormAnswered, FormField, Ke
 from tuichat.language.events import Event
 from tuichat.language.generation import MAX_TOKENS, Sampling
 from tuichat.terminal import printable
-from tuichat.ui.dialogs.base import Dialog
+from tuichat.ui.dialogs.base import Commands, Dialog
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, rule, shortened
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.session import Session
@@ -30,7 +30,7 @@ _UNSET = {"think": "as the model does", "max_tokens": MAX_TOKENS, "seed": "rando
 _AROUND = 9  # rows of the screen that the fields cannot have
 
 
-class Entry(TextBox):
+class FormInput(TextBox):
     def __init__(self, field: FormField) -> None:
         default = "needed" if field.default is None else shortened(" ".join(field.default.split()), 200)
         super().__init__(
@@ -51,22 +51,18 @@ class FormDialog(Dialog):
         super().__init__(session, f"Settings of {session.bot.stem}")
         model = session.status.model
         defaults = {**asdict(Sampling()), **_UNSET, **(model.defaults if model else {})}
-        self._parameters = [Entry(field) for field in form.parameters]
+        self._parameters = [FormInput(field) for field in form.parameters]
         self._options = [
-            Entry(FormField(name, _text(form.options.get(name)), _text(defaults.get(name)), wanted))
+            FormInput(FormField(name, _text(form.options.get(name)), _text(defaults.get(name)), wanted))
             for name, wanted in _OPTIONS.items()
         ]
         self._entries = [*self._parameters, *self._options]
-        self._list = VerticalScroll(*self._rows(), can_focus=False)
-        self._is_waiting = False
-
-    def _rows(self) -> list[Widget]:
-        heading = Caption(lambda width: [rule("for holes that set none", width)])
         rows: list[Widget] = [self._row(entry) for entry in self._entries]
-        rows.insert(len(self._parameters), heading)
-        return rows
+        rows.insert(len(self._parameters), Caption(lambda width: [rule("for holes that set none", width)]))
+        self._list = VerticalScroll(*rows, can_focus=False)
+        self.is_waiting = False
 
-    def _row(self, entry: Entry) -> Widget:
+    def _row(self, entry: FormInput) -> Widget:
         def label(width: int) -> list[Row]:
             mark, style = (" ▸ ", "accent strong") if self.focused is entry else ("   ", "")
             return [fit([Fragment(mark + entry.field.name, style)], width - 1)]
@@ -77,22 +73,13 @@ class FormDialog(Dialog):
         return [self._list, Caption(self._wanted_rows)]
 
     def _wanted_rows(self, width: int) -> list[Row]:
-        wanted = self.focused.field.wanted if isinstance(self.focused, Entry) else ""
-        return [BLANK, fit([Fragment(f"   {wanted}", "muted")], width)]
-
-    def on_mount(self) -> None:
-        self.session.listeners.append(self._hear)
-        self.on_resize()
+        return [BLANK, fit([Fragment(f"  {self._input.field.wanted}", "muted")], width)]
 
     def first_focus(self) -> Widget:
         lacking = (entry for entry in self._parameters if entry.field.default is None and not entry.text)
         entry = next(lacking, self._entries[0])
         entry.select_all()
         return entry
-
-    def on_unmount(self) -> None:
-        if self._hear in self.session.listeners:
-            self.session.listeners.remove(self._hear)
 
     def on_resize(self) -> None:
         self._list.styles.max_height = max(1, self.app.size.height - _AROUND)
@@ -101,16 +88,19 @@ class FormDialog(Dialog):
         self.sync()
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
-        if self._is_waiting:
-            return [("…", "waiting for the bot")]
-        return [(label("previous") + label("next"), "select"), (label("send"), "apply")]
+        if self.is_waiting:
+            return [("", "Waiting for the bot…")]
+        return [("previous next", "select"), ("send", "apply")]
 
-    def _move(self, by: int) -> None:
-        index = self._entries.index(self.focused) if isinstance(self.focused, Entry) else 0
-        entry = self._entries[(index + by) % len(self._entries)]
+    @property
+    def _input(self) -> FormInput:
+        return self.focused if isinstance(self.focused, FormInput) else self._entries[0]
+
+    def _move(self, by: int) -> bool:
+        entry = self._entries[(self._entries.index(self._input) + by) % len(self._entries)]
         entry.select_all()
         self.set_focus(entry)
+        return True
 
     def action_focus_next(self) -> None:
         self._move(1)
@@ -119,36 +109,19 @@ class FormDialog(Dialog):
         self._move(-1)
 
     def action_next(self) -> bool:
-        box = self.focused
-        if isinstance(box, Entry) and not box.navigator.is_last_wrapped_line(box.cursor_location):
-            return False
-        self._move(1)
-        return True
+        """Within a text of several rows, the key moves the cursor."""
+        return self._input.navigator.is_last_wrapped_line(self._input.cursor_location) and self._move(1)
 
     def action_previous(self) -> bool:
-        box = self.focused
-        if isinstance(box, Entry) and not box.navigator.is_first_wrapped_line(box.cursor_location):
-            return False
-        self._move(-1)
-        return True
-
-    def action_newline(self) -> None:
-        if isinstance(self.focused, Entry):
-            self.focused.type("\n")
+        return self._input.navigator.is_first_wrapped_line(self._input.cursor_location) and self._move(-1)
 
     def action_send(self) -> None:
-        if not self._is_waiting:
-            self._is_waiting = True
+        if not self.is_waiting:
+            self.is_waiting = True
             self.session.send(Configure(_changes(self._parameters), _changes(self._options)))
 
-    def _hear(self, event: Event) -> None:
-        if isinstance(event, FormAnswered | KernelDied) and self._is_waiting:
-            self._is_waiting = False
-            if event == FormAnswered():
-                self.close()
 
-
-def _changes(entries: list[Entry]) -> dict[str, str]:
+def _changes(entries: list[FormInput]) -> dict[str, str]:
     return {name: text for entry in entries for name, text in entry.change.items()}
 
 
@@ -156,3 +129,33 @@ def _text(option: object) -> str:
     if isinstance(option, bool):
         return "on" if option else "off"
     return "" if option is None else str(option)
+
+
+class Configuring(Commands):
+    """Opens the form when asked, and when the bot lacks a parameter."""
+
+    def _open_form(self) -> FormDialog | None:
+        return next((screen for screen in self.app.screen_stack if isinstance(screen, FormDialog)), None)
+
+    def action_settings(self) -> None:
+        if not (form := self.session.latest(Form)):
+            self.session.flash("The bot is still loading.")
+        elif not self._open_form():
+            self.app.push_screen(FormDialog(self.session, form))
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, Form) and event.is_needed:
+            self.session.flashed = None  # the chat has the reason, and the footer is for the form's keys
+            self.action_settings()
+        if isinstance(event, FormAnswered):
+            self.session.flash(
+                event.error or "The settings are applied.", "error" if event.error else "success"
+            )
+        if (
+            isinstance(event, FormAnswered | KernelDied)
+            and (dialog := self._open_form())
+            and dialog.is_waiting
+        ):
+            dialog.is_waiting = False
+            if event == FormAnswered():
+                dialog.close()

@@ -1,11 +1,10 @@
-"""Chooses from a list, which typing narrows."""
+"""Picks from a list, which typing narrows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
 from textual.app import App
-from textual.widget import Widget
 
 from tuichat.ui.dialogs.listing import ListDialog
 from tuichat.ui.layout.rows import Fragment, Row, fit, spread
@@ -21,34 +20,19 @@ class PickerItem:
     tag: str = ""
 
 
-def matching(choices: Sequence[PickerItem], query: str) -> list[PickerItem]:
+def matching(items: Sequence[PickerItem], query: str) -> list[PickerItem]:
     """Those that hold every word of the query, a match in the label first."""
     words = query.casefold().split()
-    found = [c for c in choices if all(word in f"{c.label} {c.detail} {c.tag}".casefold() for word in words)]
-    return sorted(found, key=lambda choice: _rank(choice.label.casefold(), query.casefold().strip()))
+    found = [c for c in items if all(word in f"{c.label} {c.detail} {c.tag}".casefold() for word in words)]
+    return sorted(found, key=lambda item: _rank(item.label.casefold(), query.casefold().strip()))
 
 
 def _rank(label: str, query: str) -> tuple[bool, ...]:
     return label != query, not label.startswith(query), query not in label
 
 
-def _row(choice: PickerItem, target: str, chosen: bool, column: int, width: int) -> Row:
-    tag = Fragment(f"  {choice.tag} " if choice.tag else " ", "muted")
-    label = fit(
-        [Fragment(choice.label, "accent strong" if chosen else "")], min(column, width - 3 - len(tag.text))
-    )
-    left = (
-        Fragment(" ▸ " if chosen else "   ", "accent", target),
-        *label,
-        Fragment(f"  {choice.detail}", "muted"),
-    )
-    return tuple(
-        p._replace(style=f"{p.style} tab" if chosen else p.style) for p in spread(left, [tag], width)
-    )
-
-
-class Picker(ListDialog):
-    """`offer` gives the choices for a query. With no `placeholder` there is nothing to type in."""
+class Picker(ListDialog[PickerItem]):
+    """`offer` gives the items for a query. With no `placeholder` there is nothing to type in."""
 
     def __init__(
         self,
@@ -56,48 +40,37 @@ class Picker(ListDialog):
         title: str,
         offer: Callable[[str], Sequence[PickerItem]],
         placeholder: str = "",
-        empty: str = "Nothing matches.",
+        empty: str = ListDialog.empty,
     ) -> None:
         super().__init__(session, title, placeholder)
         self.empty = empty
         self._offer = offer
         self._query = ""
-
-    def parts(self) -> list[Widget]:
-        return [self.field, self.listing] if self.field.placeholder else [self.listing]
+        self._column = 0  # the width of the labels that a detail follows
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
-        return [(label("previous") + label("next"), "select"), (label("send"), "choose")]
+        return [("previous next", "select"), ("send", "choose")]
 
-    def choices(self) -> Sequence[PickerItem]:
-        return self._offer(self.field.text)
-
-    def position(self) -> int:
+    def items(self) -> Sequence[PickerItem]:
         if self.field.text != self._query:
             self._query, self._index = self.field.text, 0
-        return max(0, min(self._index, len(self.choices()) - 1))
+        items = self._offer(self._query)
+        self._column = max((cell_len(item.label[:200]) for item in items if item.detail), default=0)
+        return items
 
-    def count(self) -> int:
-        return len(self.choices())
-
-    def row_maker(self, width: int) -> Callable[[int, bool], Row]:
-        choices = self.choices()
-        column = max(cell_len(choice.label[:200]) for choice in choices)
-        column = min(column, width * 3 // 5) if any(choice.detail for choice in choices) else width
-        return lambda index, chosen: _row(choices[index], str(index), chosen, column, width)
-
-    def empty_rows(self, width: int) -> list[Row]:
-        return [(Fragment(f"   {self.empty}", "muted"),)]
+    def item_rows(self, item: PickerItem, style: str, width: int) -> list[Row]:
+        tag = Fragment(f"  {item.tag} " if item.tag else " ", "muted")
+        column = min(self._column, width * 3 // 5) if item.detail else width
+        label = fit([Fragment(item.label, style)], min(column, width - len(tag.text)))
+        return [spread([*label, Fragment(f"  {item.detail}", "muted")], [tag], width)]
 
     def action_send(self) -> None:
-        if choices := self.choices():
-            chosen = choices[self.position()]
+        if item := self.current():
             self.close()
-            chosen.take()
+            item.take()
 
 
 def ask(app: App[None], session: Session, question: str, *answers: PickerItem) -> None:
     """Enter alone cancels, so no stray key loses anything."""
-    choices = (PickerItem("Cancel", "", lambda: None), *answers)
-    app.push_screen(Picker(session, question, lambda _: choices))
+    items = (PickerItem("Cancel", "", lambda: None), *answers)
+    app.push_screen(Picker(session, question, lambda _: items))

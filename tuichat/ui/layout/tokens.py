@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from rich.cells import cell_len
 
 from tuichat.language.generation import Alternative, Override, Token
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Fragment, Row, bar, fit, hang, shortened, wrap, wrap_text
+from tuichat.ui.layout.rows import Fragment, Row, bar, fit, hang, note_rows, shortened, wrap, wrap_text
 from tuichat.ui.state.timeline import TracedHole
 
 _ENDINGS = {
@@ -46,6 +45,8 @@ def fact_rows(hole: TracedHole, width: int) -> list[Row]:
 def override_text(override: Override) -> str:
     wanted = repr(override.wanted) if override.wanted else "to end"
     place = f"after {override.after!r}" if override.after else "at the start"
+    if override.kept is None:
+        return f"the model wanted {wanted} {place}"
     kept = f"{override.kept:.1%}" if override.kept >= 0.001 else "under 0.1%"
     return f"the model wanted {wanted} {place}; the mask kept {kept}"
 
@@ -73,6 +74,8 @@ def token_rows(tokens: Sequence[Token], width: int) -> list[Row]:
         shade = " stripe" if index % 2 else ""
         text = "↵\n".join(map(_escaped, token.text.split("\n"))) or "∅"
         pieces.append(Fragment(text, f"{_style(token)}{shade} handle", str(index)))
+        if token.read_as is not None:
+            pieces.append(Fragment(f" → {_escaped(token.read_as) or 'nothing'} ", "muted", str(index)))
     return wrap(pieces, width)
 
 

@@ -3,28 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TypeVar, cast
 
 from tuichat.kernel import messages
+from tuichat.kernel.client import KernelClient
 from tuichat.kernel.messages import Command, Launch
 from tuichat.language import events
 from tuichat.language.events import Event, Verdict
-from tuichat.language.generation import ModelInfo
 from tuichat.ui.keys import Keymap
 from tuichat.ui.state.cases import Cases
 from tuichat.ui.state.status import Status
-from tuichat.ui.state.timeline import Note, Timeline, TurnBlock
+from tuichat.ui.state.timeline import Authors, Note, Timeline, TurnBlock
 
-
-class Client(Protocol):
-    async def start(self) -> None: ...
-
-    def send(self, command: Command) -> None: ...
-
-    async def close(self) -> None: ...
-
-
-ClientFactory = Callable[[Launch, Callable[[Event], None]], Client]
+ClientFactory = Callable[[Launch, Callable[[Event], None]], KernelClient]
+E = TypeVar("E", bound=Event)
 
 
 @dataclass(frozen=True)
@@ -48,6 +40,7 @@ class Session:
         self.client = connect(launch, self.receive)
         self.listeners: list[Callable[[Event], None]] = []
         self.timeline = Timeline()
+        self.authors = Authors()
         self.status = Status()
         self.cases = Cases()
         self.bot = Path(launch.bot)
@@ -58,11 +51,7 @@ class Session:
         self.running_line: int | None = None
         self.problem: Problem | None = None
         self.flashed: Note | None = None
-        self.inspected: messages.Inspected | None = None
-        self.names: tuple[messages.PublicName, ...] = ()
-        self.models: messages.ModelsListed | None = None
-        self.conversations: messages.ConversationsListed | None = None
-        self.pin_offer: messages.PinOffered | None = None
+        self._latest: dict[type[Event], Event] = {}
         self._fresh_notes: list[Note] = []  # about the running command, so they survive its `Rebuilt`
 
     @property
@@ -74,6 +63,14 @@ class Session:
             self.waiting.append(command.message)
         self.client.send(command)
         self.changed()
+
+    def latest(self, kind: type[E]) -> E | None:
+        return cast("E | None", self._latest.get(kind))
+
+    def request(self, command: Command, answer: type[Event]) -> None:
+        """Sends a command, and forgets the last answer of its kind."""
+        self._latest.pop(answer, None)
+        self.send(command)
 
     def answer(self, verdict: Verdict) -> None:
         self.send(messages.Answer(self.questions.pop(0).question, verdict))
@@ -103,7 +100,8 @@ class Session:
             self.cases.apply(event)
             self._follow_work(event)
             self._follow_script(event)
-            self._keep_answer(event)
+            self._latest[type(event)] = event
+            self.authors.apply(event)
             self._report(event)
             for listener in self.listeners:
                 listener(event)
@@ -126,10 +124,6 @@ class Session:
                 self.timeline.clear()
                 for happened in past:
                     self.timeline.apply(happened)
-                    if isinstance(happened, events.Notice):
-                        self._trace(happened)
-                    elif isinstance(happened, messages.Printed):
-                        self.timeline.print(happened.text)
                 self.timeline.chat.extend(self._fresh_notes)
             case messages.Asked():
                 self.questions.append(event)
@@ -158,27 +152,10 @@ class Session:
         failed = next((call for call in calls if call.end and call.end.error == error), None)
         return failed.raised_in(self.bot.name) if failed else None
 
-    def _keep_answer(self, event: Event) -> None:
-        match event:
-            case messages.Inspected():
-                self.inspected = event
-            case messages.NamesListed(names):
-                self.names = names
-            case messages.ModelsListed():
-                self.models = event
-            case messages.ConversationsListed():
-                self.conversations = event
-            case messages.PinOffered():
-                self.pin_offer = event
-
     def _report(self, event: Event) -> None:
         match event:
-            case events.Notice(text, warning):
-                self._trace(event)
-                if warning:
-                    self.note(text, "warning")
-            case messages.Printed(text):
-                self.timeline.print(text)
+            case events.Notice(text, warning=True):
+                self.note(text, "warning")
             case messages.Refused(error) if self._just_failed_with(error):
                 self.flash(error, "error")
             case messages.Refused(error):
@@ -188,20 +165,13 @@ class Session:
             case messages.KernelDied(reason):
                 self.note(reason, "warning")
             case events.ModelReady(info) if info.notes:
-                self.note(_why_this_model(info), "warning" if info.gpu_unused else "note")
+                why = "\n".join((f"Using {info.name} on {info.engine}.", *info.notes))
+                self.note(why, "warning" if info.gpu_unused else "note")
             case messages.ScriptLoaded(reloaded=True):
                 self.flash(f"Reloaded {self.bot.name}.", "success")
-            case messages.Exported(path):
-                self.flash(f"Exported to {path}.", "success")
+            case messages.Done(text):
+                self.note(text, "success")
 
     def _just_failed_with(self, error: str) -> bool:
         last = self.timeline.chat[-1] if self.timeline.chat else None
         return isinstance(last, TurnBlock) and last.end is not None and last.end.error == error
-
-    def _trace(self, notice: events.Notice) -> None:
-        text = f"line {notice.line}: {notice.text}" if notice.line else notice.text
-        self.timeline.note(text, "warning" if notice.warning else "note")
-
-
-def _why_this_model(info: ModelInfo) -> str:
-    return "\n".join((f"Using {info.name} on {info.engine}.", *info.notes))

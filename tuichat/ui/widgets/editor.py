@@ -1,8 +1,9 @@
-"""The script's text area: syntax colours, marks in the gutter, Python's indentation, and completion."""
+"""The script's text area: syntax colours, signs in the gutter, Python's indentation, and completion."""
 
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from typing import cast
 
 from rich.segment import Segment
 from rich.style import Style
@@ -10,13 +11,13 @@ from textual import events
 from textual.document._document_navigator import DocumentNavigator
 from textual.geometry import Offset
 from textual.strip import Strip
-from textual.widgets.text_area import Selection, TextAreaTheme
+from textual.widgets.text_area import Document, Selection, TextAreaTheme
 
-from tuichat.kernel.messages import ListNames
+from tuichat.kernel.messages import ListNames, NamesListed, PublicName
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.completion import Help, help_at, import_edit
 from tuichat.ui.state.session import Session
-from tuichat.ui.widgets.styles import named_styles
+from tuichat.ui.widgets.painting import named_styles
 from tuichat.ui.widgets.text_box import TextBox
 from tuichat.ui.widgets.wrapping import HangingDocument, indentation
 
@@ -30,7 +31,7 @@ _CAPTURES = {
     "function": "function function.call method method.call",
     "type": "type type.builtin type.class",
 }
-_MARKS = {"error": "✗", "accent": "▶"}
+_SIGNS = {"error": "✗", "accent": "▶"}
 
 # A text area would send control characters to the terminal, and turn some of them and U+2028 into line
 # feeds. While it holds the script they are private-use characters instead.
@@ -47,7 +48,7 @@ class Editor(TextBox):
     def __init__(self, session: Session) -> None:
         super().__init__(show_line_numbers=True, soft_wrap=True)
         self.session = session
-        self.marks: dict[int, str] = {}  # from a line's number to its style
+        self.signs: dict[int, str] = {}  # from a line's number to its style
 
     def _set_document(self, text: str, language: str | None) -> None:
         super()._set_document(text, language)
@@ -56,8 +57,12 @@ class Editor(TextBox):
         self._rewrap_and_refresh_virtual_size()
 
     def on_focus(self) -> None:
-        if not self.session.names:
+        if not self._names:
             self.session.send(ListNames())
+
+    @property
+    def _names(self) -> tuple[PublicName, ...]:
+        return (self.session.latest(NamesListed) or NamesListed(())).names
 
     def on_resize(self) -> None:
         if self.has_focus:
@@ -78,16 +83,15 @@ class Editor(TextBox):
             self.move_cursor(self.clamp_visitable(cursor))
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
         return [
-            (label("save"), "save and reload"),
-            (label("find"), "find"),
-            (label("undo_edit"), "undo"),
-            (label("comment"), "comment"),
-            (label("external_editor"), "$EDITOR"),
-            (label("stop"), "back"),
-            (label("jump_to_line"), "go to line"),
-            (label("zoom"), "zoom"),
+            ("save", "save and reload"),
+            ("find", "find"),
+            ("undo_edit", "undo"),
+            ("comment", "comment"),
+            ("external_editor", "$EDITOR"),
+            ("stop", "back"),
+            ("jump_to_line", "go to line"),
+            ("zoom", "zoom"),
         ]
 
     def colour_syntax(self) -> None:
@@ -102,13 +106,13 @@ class Editor(TextBox):
     def _named_style(self, style: str) -> Style:
         return named_styles(self).resolve(style, self.styles.color, self.background_colors[1])
 
-    def mark(self, marks: dict[int, str]) -> None:
-        changed = {line for line, _ in marks.items() ^ self.marks.items() if line <= self.document.line_count}
-        self.marks = marks
+    def show_signs(self, signs: dict[int, str]) -> None:
+        changed = {line for line, _ in signs.items() ^ self.signs.items() if line <= self.document.line_count}
+        self.signs = signs
         for line in changed:
             y = self._top_of(line - 1)
             self.refresh_line(y)
-            if line in marks and not self.has_focus and y not in self.window_region.line_range:
+            if line in signs and not self.has_focus and y not in self.window_region.line_range:
                 self.scroll_to(y=y - self.size.height // 2, animate=False)
 
     def render_line(self, y: int) -> Strip:
@@ -119,9 +123,9 @@ class Editor(TextBox):
             blank = Strip.blank(hang, next(iter(margin)).style)
             return Strip.join([margin, blank, text]).crop(0, strip.cell_length)
         row, _ = self.wrapped_document.offset_to_location(Offset(0, y))
-        if (style := self.marks.get(row + 1)) and y == self._top_of(row):
+        if (style := self.signs.get(row + 1)) and y == self._top_of(row):
             gutter = Segment(
-                f"{row + 1:>{self.gutter_width - 2}}{_MARKS[style]} ", self._named_style(f"{style} strong")
+                f"{row + 1:>{self.gutter_width - 2}}{_SIGNS[style]} ", self._named_style(f"{style} strong")
             )
             return Strip.join([Strip([gutter]), strip.crop(self.gutter_width)])
         return strip
@@ -175,7 +179,7 @@ class Editor(TextBox):
     def help(self) -> Help:
         if not self.selection.is_empty:
             return Help()
-        return _help_at(self.text, len(self.get_text_range((0, 0), self.cursor_location)), self.session.names)
+        return _help_at(self.text, len(self.get_text_range((0, 0), self.cursor_location)), self._names)
 
     def action_indent(self) -> None:
         if not self.selection.is_empty:
@@ -188,10 +192,10 @@ class Editor(TextBox):
     def _complete(self, found: Help) -> None:
         first = found.candidates[0]
         self.type(first.text.removeprefix(found.word))
-        if not self.read_only and (edit := import_edit(self.text, first, self.session.names)):
-            *span, text = edit
-            start, end = (_location(self.text[:offset]) for offset in span)
-            self.replace(text, start, end)
+        if not self.read_only and (edit := import_edit(self.text, first, self._names)):
+            start, end, text = edit
+            place = cast(Document, self.document).get_location_from_index
+            self.replace(text, place(start), place(end))
 
     def action_dedent(self) -> None:
         self._change_lines(lambda text: re.sub(r"(?m)^( {1,4}|\t)", "", text))
@@ -213,10 +217,6 @@ class Editor(TextBox):
             self.selection = Selection(start, self.cursor_location)
         else:
             self.move_cursor((first, max(0, len(self.document[first]) - from_end)))
-
-
-def _location(before: str) -> tuple[int, int]:
-    return before.count("\n"), len(before.rpartition("\n")[2])
 
 
 def _toggle_comment(text: str) -> str:

@@ -19,12 +19,11 @@ class Find(Field):
         self._tally = ""
 
     def hints(self) -> list[Hint]:
-        label = self.editor.session.keys.label
         return [
-            (self._tally, "found"),
-            (label("next_match"), "next"),
-            (label("previous_match"), "previous"),
-            (label("stop"), "edit here"),
+            ("", self._tally and f"{self._tally} found"),
+            ("next_match", "next"),
+            ("previous_match", "previous"),
+            ("stop", "edit here"),
         ]
 
     def type(self, text: str) -> None:
@@ -38,11 +37,10 @@ class Find(Field):
     def on_blur(self) -> None:
         self.display = not self.app.app_focus or self.screen.focused is self
 
-    def action_find(self) -> None:
-        self._go(1)
-
     def action_next_match(self) -> None:
         self._go(1)
+
+    action_find = action_next_match
 
     def action_previous_match(self) -> None:
         self._go(-1)

@@ -1,33 +1,60 @@
-"""Decides which panes show. The one with the focus always does."""
+"""The three panes of the main screen, and which of them show. The one with the focus always does."""
+
+from collections.abc import Sequence
 
 from textual import events
-from textual.app import ComposeResult
-from textual.containers import Horizontal
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
 from textual.widget import Widget
 
+from tuichat.terminal import printable
 from tuichat.ui.layout.rows import Fragment, Row
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.blocks import BlockView
 from tuichat.ui.widgets.lines import Lines
-from tuichat.ui.widgets.pane import Pane
+from tuichat.ui.widgets.painting import RenderCache
 
 _SIDE_BY_SIDE = 120  # columns
+
+
+def literal(text: str) -> Content:
+    """For the places where Textual would read a `str` as markup."""
+    return Content(" ".join(printable(text).split()))
+
+
+def is_chat_shown(widget: Widget) -> bool:
+    return widget.screen.query_one("#chat").display
+
+
+class Pane(RenderCache, Vertical):
+    """`stops` are the parts that Tab visits. The last takes the keys when the user comes to the pane."""
+
+    def __init__(self, id: str, parts: Sequence[Widget], stops: Sequence[Widget]) -> None:
+        super().__init__(*parts, id=id)
+        self.stops = stops
+        self.title = ""
+
+    def sync(self) -> None:
+        for part in self.children:
+            if isinstance(part, Lines):
+                part.sync()
+
+    def entitle(self, title: str) -> None:
+        if title != self.title:
+            self.title, self.border_title = title, literal(title)
 
 
 class Panes(Horizontal):
     BLANK = True
 
     def __init__(self, session: Session, script: Pane, chat: Pane, trace: Pane) -> None:
-        super().__init__()
+        super().__init__(script, chat, trace)
         self.session = session
         self.all = {"script": script, "chat": chat, "trace": trace}
         self.current = chat
         self.hidden: set[Pane] = set()
         self.zoomed = False
         self._focused: Widget | None = None
-
-    def compose(self) -> ComposeResult:
-        yield from self.all.values()
 
     @property
     def tabbed(self) -> bool:
@@ -54,11 +81,11 @@ class Panes(Horizontal):
             focused.select_in_sight()
 
     def go(self, name: str) -> None:
-        self.screen.set_focus(self.all[name].entrance, scroll_visible=False)
+        self.screen.set_focus(self.all[name].stops[-1], scroll_visible=False)
 
     def _step(self, by: int) -> None:
-        stops = [stop for pane in self.all.values() if pane not in self.hidden for stop in pane.stops()]
-        here = self.screen.focused if self.screen.focused in stops else self.current.entrance
+        stops = [stop for pane in self.all.values() if pane not in self.hidden for stop in pane.stops]
+        here = self.screen.focused if self.screen.focused in stops else self.current.stops[-1]
         self.screen.set_focus(stops[(stops.index(here) + by) % len(stops)], scroll_visible=False)
 
     def action_go_script(self) -> None:

@@ -2,12 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-
-from textual.app import ComposeResult
-from textual.widget import Widget
 
 from tuichat import paths
 from tuichat.bots.resolve import is_shipped
@@ -15,42 +11,33 @@ from tuichat.kernel.messages import Opened, Reload, ScriptFailed, ScriptLoaded, 
 from tuichat.language.events import Event, Frame
 from tuichat.ui.commands.external import edit_outside
 from tuichat.ui.dialogs.picker import PickerItem, ask
-from tuichat.ui.dialogs.prompt import PromptDialog
+from tuichat.ui.dialogs.text import TextDialog
 from tuichat.ui.files.script import ScriptFile
 from tuichat.ui.files.unsaved import Unsaved
 from tuichat.ui.layout.completion import help_lines
-from tuichat.ui.layout.notes import note_rows
-from tuichat.ui.layout.rows import Row
+from tuichat.ui.layout.rows import Row, note_rows
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.editor import Editor
 from tuichat.ui.widgets.find import Find
 from tuichat.ui.widgets.lines import Caption
-from tuichat.ui.widgets.pane import Pane
+from tuichat.ui.widgets.panes import Pane, is_chat_shown
 
 
 class ScriptPane(Pane):
-    def __init__(self, session: Session, is_chat_shown: Callable[[], bool]) -> None:
-        super().__init__("script")
-        self._is_chat_shown = is_chat_shown
+    def __init__(self, session: Session) -> None:
         self.session = session
         self.editor = Editor(session)
         self.find = Find(self.editor)
         self.file = ScriptFile(session.bot)
         self.unsaved = Unsaved("script")
-        self._remarks = Caption(self._remark_rows, id="problems")
+        remarks = Caption(self._remark_rows, id="problems")
         self._help = Caption(self._help_rows, id="completion")
+        super().__init__("script", [self.editor, self._help, remarks, self.find], stops=[self.editor])
         self._trouble = ""  # with the file itself
         session.listeners.append(self._hear)
 
-    def compose(self) -> ComposeResult:
-        yield from (self.editor, self._help, self._remarks, self.find)
-
     def on_mount(self) -> None:
         self._open(self.session.bot)
-
-    @property
-    def entrance(self) -> Widget:
-        return self.editor
 
     @property
     def edited(self) -> bool:
@@ -62,11 +49,10 @@ class ScriptPane(Pane):
     def sync(self) -> None:
         edited, problem, running = self.edited, self.session.problem, self.session.running_line
         self.entitle(self.file.path.name + " ●" * edited + " ✗" * bool(problem))
-        marks = {running: "accent"} if running and not edited and not problem else {}
+        signs = {running: "accent"} if running and not edited and not problem else {}
         lines = (problem.line, problem.cause and self.line_of(problem.cause)) if problem else ()
-        self.editor.mark(marks | {line: "error" for line in lines if line})
-        self._remarks.sync()
-        self._help.sync()
+        self.editor.show_signs(signs | {line: "error" for line in lines if line})
+        super().sync()
 
     def line_of(self, frame: Frame) -> int | None:
         """None if the script has changed there since."""
@@ -88,7 +74,7 @@ class ScriptPane(Pane):
     def _remark_rows(self, width: int) -> list[Row]:
         rows = note_rows(self._trouble, "warning", width) if self._trouble else []
         # A failed turn has its error in the chat.
-        if (problem := self.session.problem) and (problem.broken or not self._is_chat_shown()):
+        if (problem := self.session.problem) and (problem.broken or not is_chat_shown(self)):
             rows += note_rows(problem.text, "error", width)
         return rows
 
@@ -167,7 +153,7 @@ class ScriptPane(Pane):
             return None
 
         here = str(self.editor.cursor_location[0] + 1)
-        self.app.push_screen(PromptDialog(self.session, "Go to line", f"From 1 to {count}:", here, jump))
+        self.app.push_screen(TextDialog(self.session, "Go to line", f"From 1 to {count}:", here, jump))
 
     def show_line(self, line: int) -> None:
         self.screen.set_focus(self.editor, scroll_visible=False)

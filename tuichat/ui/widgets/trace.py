@@ -1,112 +1,94 @@
 """The trace pane: everything that the user of the bot does not see."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from textual import events
-from textual.app import ComposeResult
-from textual.widget import Widget
 
 from tuichat.kernel.messages import Opened, Pick, SetHole
 from tuichat.language.events import Event, TurnStarted
 from tuichat.ui.dialogs.inspector import InspectorDialog
 from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
-from tuichat.ui.dialogs.prompt import PromptDialog
-from tuichat.ui.dialogs.reader import ReaderDialog
+from tuichat.ui.dialogs.text import ReaderDialog, TextDialog
 from tuichat.ui.layout.rows import BLANK, Row, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.layout.trace import trace_rows, traceback_rows
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import Block, BranchBlock, Fold, ForkBlock, ToolBlock, TracedHole
 from tuichat.ui.widgets.blocks import BlockView
-from tuichat.ui.widgets.pane import Pane
+from tuichat.ui.widgets.panes import Pane, is_chat_shown
 from tuichat.ui.widgets.script import ScriptPane
 
 
 class TraceView(BlockView, can_focus=True):
-    def __init__(self, session: Session, is_chat_shown: Callable[[], bool]) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self._is_chat_shown = is_chat_shown
-        self._beside_chat = True
 
-    def draw(self, width: int, height: int) -> list[Row]:
-        if self._beside_chat != self._is_chat_shown():
-            self._beside_chat = not self._beside_chat
-            for block in self.blocks():
-                block.touch()
-        return super().draw(width, height)
+    def look(self) -> bool:
+        return is_chat_shown(self)
 
     def blocks(self) -> Sequence[Block]:
         return self.session.timeline.trace
 
     def lay_out(self, block: Block, width: int) -> list[Row]:
-        return trace_rows(block, width, self._beside_chat)
+        return trace_rows(block, width, self.look())
 
     def hints(self) -> list[Hint]:
-        label = self.session.keys.label
         target = self.current() or ""
         fold = self.session.timeline.fold_at(target)
         has_line = True
         if fold and fold.id == target:
-            own = [(label("inspect"), "fold" if fold.is_open else "open")]
+            own = [("inspect", "fold" if fold.is_open else "open")]
             has_line = isinstance(fold, ForkBlock | BranchBlock)
         else:
-            own = [(label("inspect"), "inspect"), (label("set_hole"), "set its value")]
+            own = [("inspect", "inspect"), ("set_hole", "set its value")]
         return [
-            (label("previous") + label("next"), "select"),
+            ("previous next", "select"),
             *own,
-            *([(label("pick"), "pick as winner")] if _sample_around(fold) else ()),
-            *([(label("go_to_line"), "go to its line")] if has_line else ()),
-            (label("stop"), "back"),
-            (label("zoom"), "zoom"),
+            *([("pick", "pick as winner")] if _sample_around(fold) else ()),
+            *([("go_to_line", "go to its line")] if has_line else ()),
+            ("stop", "back"),
+            ("zoom", "zoom"),
         ]
 
 
 class TracePane(Pane):
     KEY_SCOPES = ("trace",)
 
-    def __init__(self, session: Session, script: ScriptPane, is_chat_shown: Callable[[], bool]) -> None:
-        super().__init__("trace")
+    def __init__(self, session: Session, script: ScriptPane) -> None:
         self.session = session
-        self.view = TraceView(session, is_chat_shown)
+        self.view = TraceView(session)
+        super().__init__("trace", [self.view], stops=[self.view])
         self._script = script
         self.entitle("Trace")
         session.listeners.append(self._hear)
 
-    def compose(self) -> ComposeResult:
-        yield self.view
-
-    @property
-    def entrance(self) -> Widget:
-        return self.view
-
-    def sync(self) -> None:
-        self.view.sync()
-
     def _hear(self, event: Event) -> None:
-        if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.marked()):
+        if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.highlighted()):
             self.view.window.anchor = None
 
-    def _chosen(self) -> TracedHole | ToolBlock | Fold | None:
+    def _selected(self) -> TracedHole | ToolBlock | Fold | None:
         target, timeline = self.view.current() or "", self.session.timeline
-        chosen = timeline.holes.get(target) or timeline.calls.get(target) or timeline.fold_at(target)
-        if not chosen:
+        selected = timeline.holes.get(target) or timeline.calls.get(target) or timeline.fold_at(target)
+        if not selected:
             self.session.flash("There is no hole in the trace yet.")
-        return chosen
+        return selected
 
     def on_click(self, click: events.Click) -> None:
         if click.chain == 2:
             self.action_inspect()
 
     def action_inspect(self) -> None:
-        if isinstance(chosen := self._chosen(), TracedHole):
-            self._inspect(chosen)
-        elif isinstance(chosen, Fold):
-            self._fold(chosen, not chosen.is_open)
-        elif chosen:
-            self.app.push_screen(ReaderDialog(self.session, chosen.start.name, partial(_call_rows, chosen)))
+        if isinstance(selected := self._selected(), TracedHole):
+            self._inspect(selected)
+        elif isinstance(selected, Fold):
+            self._fold(selected, not selected.is_open)
+        elif selected:
+            self.app.push_screen(
+                ReaderDialog(self.session, selected.start.name, partial(_call_rows, selected))
+            )
 
     def action_inspect_last(self) -> None:
         if hole := self.session.timeline.last_hole:
@@ -115,14 +97,14 @@ class TracePane(Pane):
             self.session.flash("There is no hole to inspect yet. Send a message first.")
 
     def action_set_hole(self) -> None:
-        if isinstance(chosen := self._chosen(), TracedHole):
-            self._set(chosen)
-        elif chosen:
+        if isinstance(selected := self._selected(), TracedHole):
+            self._set(selected)
+        elif selected:
             self.session.flash("Only a hole's value can be set.")
 
     def action_go_to_line(self) -> None:
-        if chosen := self._chosen():
-            self._go_to_line(chosen.fork if isinstance(chosen, BranchBlock) else chosen)
+        if selected := self._selected():
+            self._go_to_line(selected.fork if isinstance(selected, BranchBlock) else selected)
 
     def action_unfold(self) -> None:
         selected = self.view.current()
@@ -160,18 +142,18 @@ class TracePane(Pane):
 
         value = hole.end.text if hole.end else ""
         if hole.start.options:
-            choices = [
+            items = [
                 PickerItem(option, "", partial(go_on, option), "its value now" if option == value else "")
                 for option in hole.start.options
             ]
             self.app.push_screen(
-                Picker(self.session, f"Set {hole.start.name}", partial(matching, choices), "Search")
+                Picker(self.session, f"Set {hole.start.name}", partial(matching, items), "Search")
             )
             return
         about = f"Shape: {hole.start.shape[:200]}\nThe turn goes on from this value, on a new branch."
         if pin := self.session.keys.label("pin_last"):
             about += f" {pin} then pins it as a case."
-        self.app.push_screen(PromptDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
+        self.app.push_screen(TextDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
 
     def _go_to_line(self, step: TracedHole | ToolBlock | Fold) -> None:
         raised = step.raised_in(self.session.bot.name) if isinstance(step, ToolBlock) else None
