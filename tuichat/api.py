@@ -53,6 +53,7 @@ from tuichat.language.steps import (
 from tuichat.language.tools import Call, Tool, progress, tool
 from tuichat.runtime.builtin_tools import now, rng
 from tuichat.runtime.chat import Chat
+from tuichat.training.run import train
 
 __all__ = [
     "Approval", "Call", "Chat", "ChatEnded", "ConstraintError", "ContextError", "Denied", "HistoryError",
@@ -60,5 +61,5 @@ __all__ = [
     "aside", "assistant", "best", "call", "choice", "contains", "describe", "distribution", "done",
     "end_message", "evaluate", "grammar", "hole", "integer", "keep", "length", "listen", "now", "number",
     "parallel", "progress", "quote", "regex", "result", "rng", "say", "schema", "sentences", "starts_with",
-    "system", "tool", "user", "vote", "words",
+    "system", "tool", "train", "user", "vote", "words",
 ]  # fmt: skip

@@ -24,6 +24,11 @@ def is_shipped(path: Path) -> bool:
     return path.resolve().parent == paths.SHIPPED_BOTS
 
 
+def beside(bot: Path, suffix: str) -> Path:
+    """Where a file of the bot's is written: beside it, or for a shipped bot among the user's own bots."""
+    return (paths.user_bots() if is_shipped(bot) else bot.parent) / f"{bot.stem}{suffix}"
+
+
 def is_copy_of_shipped(path: Path) -> bool:
     """Is it the shipped bot of its name, edited or not? A copy keeps the first line, or most others."""
     try:

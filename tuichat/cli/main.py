@@ -21,6 +21,7 @@ _MODULES = {
     "open": "app",
     "run": "run",
     "eval": "eval",
+    "train": "train",
     "gen": "gen",
     "serve": "serve",
     "new": "bots",

@@ -97,6 +97,7 @@ _MODEL_OPTIONS = (
         callback=_think,
         help="off, on, low, medium, high or a budget in tokens, for holes that set none.",
     ),
+    click.option("--trained/--untrained", default=None, help="Uses the bot's adapter, or leaves it out."),
 )
 
 
@@ -104,7 +105,7 @@ def model_options(command: Command, takes_two: bool = False) -> Command:
     @functools.wraps(command)
     def gather(**values: Any) -> Any:
         options = ModelOptions(*(values.pop(name) for name in ("engine", "device", "context", "catalogue")))
-        given = {name: values.pop(name) for name in ("temperature", "seed", "max_tokens", "think")}
+        given = {name: values.pop(name) for name in ("temperature", "seed", "max_tokens", "think", "trained")}
         defaults = cast("DefaultOptions", {name: value for name, value in given.items() if value is not None})
         names = values.pop("model") if takes_two else [values.pop("model")]
         if len(names) > 2:

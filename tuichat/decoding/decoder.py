@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 
 from tuichat.decoding.context import Context
+from tuichat.decoding.dictation import dictated
 from tuichat.decoding.inspector import Inspector
 from tuichat.decoding.loop import TokenLoop
 from tuichat.decoding.overrides import MOST_OVERRIDES
@@ -15,7 +16,7 @@ from tuichat.decoding.prompt.healing import Healer
 from tuichat.decoding.prompt.prompter import Encoded, Prompter
 from tuichat.decoding.resample import resample
 from tuichat.decoding.sampler import sample
-from tuichat.decoding.scoring import score
+from tuichat.decoding.scoring import Path, score
 from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.decoding.stops import StopRule
 from tuichat.decoding.thought import Thinker
@@ -81,6 +82,47 @@ class Decoder:
 
     def score(self, prompt: Prompt, options: Collection[str], sequence: Sequence) -> Reads[Fill]:
         sequence.chat = prompt.chat
+        start, paths, encoded = self._option_paths(prompt, options)
+        probabilities = yield from score(sequence, self._engine, start, paths)
+        text = max(probabilities, key=probabilities.__getitem__)
+        usage, notes = (
+            sequence.usage(self.count(prompt), len(paths[text])),
+            self.prompter.render(prompt).notes,
+        )
+        return Fill(text, "scored", encoded.text, usage, "mask", (Span(text),), (), notes, probabilities)
+
+    def dictate(self, request: Request, text: str) -> tuple[list[int], int]:
+        """The tokens of a fill in which the model writes `text` and ends, and where its own begin."""
+        posed = pose(request, self.prompter, self._engine.vocabulary)
+        asked, _ = self._start(self.prompter.encode(posed.rendered, None), request.prompt.chat)
+        if posed.signs and text == NO_CALL:  # it declines by beginning with anything else
+            return [*asked, *self._ending()], len(asked)
+        encoded = self.prompter.encode(posed.rendered, None, posed.opener)
+        prompt, healed = self._start(encoded, request.prompt.chat)
+        healed = b" " if encoded.is_spaced else healed
+        value = dictated(self._engine.vocabulary, posed.request, healed, posed.theirs(text))
+        self._check_room(len(prompt) + len(value))
+        self.prompter.remember(prompt + value, request.prompt.chat)
+        return [*prompt, *value, *self._ending()], common_prefix(asked, prompt)
+
+    def dictate_option(self, prompt: Prompt, options: Collection[str], text: str) -> tuple[list[int], int]:
+        """The same for the tokens by which `score` weighs the option `text`."""
+        start, paths, _ = self._option_paths(prompt, options)
+        return [*start, *paths[text], *self._ending()], len(start)
+
+    def _ending(self) -> list[int]:
+        """How the template ends a reply."""
+        template, vocabulary = self.prompter.template, self._engine.vocabulary
+        return (
+            vocabulary.tokenize(template.stops[0].encode())
+            if template.stops
+            else [min(template.ends or vocabulary.end)]
+        )
+
+    def _option_paths(
+        self, prompt: Prompt, options: Collection[str]
+    ) -> tuple[list[int], dict[str, Path], Encoded]:
+        """The tokens that all options start with, each one's own after those, and the prompt."""
         rendered = self.prompter.render(prompt)
         thought = self._earlier_thought(prompt)
         encoded = self.prompter.encode(rendered, thought)
@@ -94,12 +136,7 @@ class Decoder:
         paths = {option: (*encoded.tokens[shared:kept], *tail) for option, (kept, tail) in tails.items()}
         start = self.prompter.reuse_tokens(encoded.tokens[:shared], prompt.chat)
         self._check_room(len(start) + max(map(len, paths.values())) - 1)
-        probabilities = yield from score(sequence, self._engine, start, paths)
-        text = max(probabilities, key=probabilities.__getitem__)
-        usage = sequence.usage(len(start) + len(encoded.tokens) - shared, len(paths[text]))
-        return Fill(
-            text, "scored", encoded.text, usage, "mask", (Span(text),), (), rendered.notes, probabilities
-        )
+        return start, paths, encoded
 
     def read_ahead(self, prompt: Prompt, sequence: Sequence) -> Reads[None]:
         tokens = self.prompter.settled(prompt)
@@ -121,12 +158,11 @@ class Decoder:
     def _plan(
         self, request: Request, encoded: Encoded, sequence: Sequence, stops: tuple[str, ...]
     ) -> FillPlan:
-        tokens, healed = self._healer.heal(encoded.tokens, encoded.healable)
+        prompt, healed = self._start(encoded, request.prompt.chat)
         if request.shape.takes_stops:
             request = replace(request, stop=request.stop + stops)
         inspector = self._inspector if request.inspect else None
         random = _random(request, encoded.text)
-        prompt = self.prompter.reuse_tokens(tokens, request.prompt.chat)
         return FillPlan(
             request,
             self._engine,
@@ -139,6 +175,11 @@ class Decoder:
             self._speculates,
             self._stop_rule,
         )
+
+    def _start(self, encoded: Encoded, chat: str) -> tuple[list[int], bytes]:
+        """The tokens that the model reads before the hole, and the text that it must write again."""
+        tokens, healed = self._healer.heal(encoded.tokens, encoded.healable)
+        return self.prompter.reuse_tokens(tokens, chat), healed
 
     def _past_gap(self, plan: FillPlan) -> Reads[FillPlan]:
         """Keeps whitespace before the message out of the value: a tokenizer's, or that after a thought."""

@@ -20,6 +20,7 @@ class Posed(NamedTuple):
     opener: str = ""  # the template's text before a call
     signs: frozenset[str] = frozenset()  # if there are any, a model that begins with none calls nothing
     ours: Callable[[str], str] = str  # from what the model wrote to tuichat's form
+    theirs: Callable[[str], str] = str  # and back
 
 
 def pose(request: Request, prompter: Prompter, vocabulary: Vocabulary) -> Posed:
@@ -39,7 +40,9 @@ def _call(request: Request, shape: CallShape, prompter: Prompter) -> Posed:
     rendered, own = prompter.render(request.prompt), prompter.tool_format
     if own and begins_freely and set(shape.specs) <= set(rendered.tools):
         keyed = replace(request, shape=shape.keyed("name", own.arguments))
-        return Posed(keyed, rendered, own.opener, frozenset(own.signs if shape.optional else ()), own.ours)
+        return Posed(
+            keyed, rendered, own.opener, frozenset(own.signs if shape.optional else ()), own.ours, own.theirs
+        )
     request = replace(request, prompt=replace(request.prompt, tools=()))
     signs = frozenset(CALL_SIGNS if shape.may_talk and begins_freely else ())
     return Posed(request, prompter.render(request.prompt), signs=signs)

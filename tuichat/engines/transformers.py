@@ -22,11 +22,10 @@ from tuichat.engines.cpu_share import CpuShare
 from tuichat.engines.devices import load_placed, placement_notes
 from tuichat.engines.placement import Card, Placement
 from tuichat.engines.quantisation import UNPACKED, quantisation
-from tuichat.engines.sampling import own_sampling
 from tuichat.engines.transformers_cache import TransformersCache, cache_kind
 from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model, load_skeleton
 from tuichat.engines.transformers_sizes import Layout
-from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
+from tuichat.engines.transformers_tokenizer import CheckpointEngine, CheckpointVocabulary
 from tuichat.language.errors import ModelError
 
 _CPU_BATCH = 64
@@ -90,7 +89,7 @@ def _repeat_last(values: Sequence[int], width: int) -> list[int]:
     return [*values] + [values[-1]] * (width - len(values))
 
 
-class TransformersEngine(Engine):
+class TransformersEngine(CheckpointEngine):
     name = "transformers"
     cache: TransformersCache
 
@@ -107,14 +106,7 @@ class TransformersEngine(Engine):
                 f"{folder} has an adapter too, and only one is applied. Merge it with peft first."
             )
         adapter = adapter or (folder if has_adapter(folder) else None)
-        words = CheckpointVocabulary(folder, config, adapter)
-        self._tokenizer = words.tokenizer
-        self.vocabulary = words.tokenizer.vocabulary()
-        self.control_tokens = words.tokenizer.control
-        self.chat_template = words.template
-        self.template_variables = words.variables
-        self.bos = words.bos
-        self.sampling = own_sampling(words.generation)
+        self.take_vocabulary(CheckpointVocabulary(folder, config, adapter))
         self.notes = self._place(folder, config, adapter, device, context)
         parameters = inspect.signature(self._model.forward).parameters
         self._keeps_logits = "logits_to_keep" in parameters
@@ -173,9 +165,6 @@ class TransformersEngine(Engine):
                 raise
         self._free()  # outside the handler, whose traceback holds the weights
         raise hardware.out_of_memory(self.device, self.context)
-
-    def tokenize(self, pieces: Sequence[str | int]) -> list[int]:
-        return self._tokenizer.tokenize(pieces)
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         longest = max(len(feed.slot.tokens) + len(feed.tokens) for feed in feeds)

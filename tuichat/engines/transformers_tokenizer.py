@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
+from tuichat.engines.base import Engine
 from tuichat.engines.checkpoint import read_json
+from tuichat.engines.sampling import own_sampling
 from tuichat.engines.tokenizer import Tokenizer, is_marker
 from tuichat.engines.transformers_loading import load_tokenizer
 
@@ -104,3 +107,19 @@ class CheckpointVocabulary:
         ]
         flat = (token for item in named for token in (item if isinstance(item, list) else [item]))
         return list(dict.fromkeys(token for token in flat if isinstance(token, int)))
+
+
+class CheckpointEngine(Engine):
+    """An engine whose tokenizer and template are a checkpoint's."""
+
+    def take_vocabulary(self, words: CheckpointVocabulary) -> None:
+        self._tokenizer = words.tokenizer
+        self.vocabulary = words.tokenizer.vocabulary()
+        self.control_tokens = words.tokenizer.control
+        self.chat_template = words.template
+        self.template_variables = words.variables
+        self.bos = words.bos
+        self.sampling = own_sampling(words.generation)
+
+    def tokenize(self, pieces: Sequence[str | int]) -> list[int]:
+        return self._tokenizer.tokenize(pieces)

@@ -166,7 +166,7 @@ def _holes(report: Report) -> Iterator[str]:
         yield "Holes"
     for name, (right, count) in accuracy.items():
         by = f"  by {' and '.join(models[name])}" if is_mixed and name in models else ""
-        yield f"  {name:{width}}  {_percent(right / count):>4}  {right:,} of {count:,}{by}"
+        yield f"  {name:{width}}  {percent(right / count):>4}  {right:,} of {count:,}{by}"
 
 
 def _confusions(report: Report) -> Iterator[str]:
@@ -183,12 +183,12 @@ def _confusions(report: Report) -> Iterator[str]:
 def _totals(report: Report) -> Iterator[str]:
     low, high = report.interval
     yield (
-        f"{report.passed:,} of {report.total:,} passed: {_percent(report.share)} "
-        f"(95% interval {_percent(low)} to {_percent(high)}). {report.label}."
+        f"{report.passed:,} of {report.total:,} passed: {percent(report.share)} "
+        f"(95% interval {percent(low)} to {percent(high)}). {report.label}."
     )
     if any(turn.checks for case in report.cases for turn in case.turns[:-1]):
         right, count = report.turns_passed, report.turns_total
-        yield f"{right:,} of {count:,} turns passed: {_percent(right / count)}."
+        yield f"{right:,} of {count:,} turns passed: {percent(right / count)}."
     if report.flaky:
         yield f"Flaky: {_ids(report.flaky)}."
     if empty := sum(not case.checks for case in report.cases):
@@ -224,7 +224,7 @@ def _comparison(report: Report) -> Iterator[str]:
         yield f"{words} (exact McNemar test, p = {report.p:.2g})."
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Only all is 100%, and only none is 0%."""
     return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
 

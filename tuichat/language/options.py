@@ -21,6 +21,7 @@ class DefaultOptions(TypedDict, total=False):
     repeat_penalty: float
     seed: int
     think: Think
+    trained: bool | str  # False leaves the bot's adapter out; a text names another in its place
 
 
 class HoleOptions(DefaultOptions, total=False):
@@ -28,6 +29,7 @@ class HoleOptions(DefaultOptions, total=False):
     stop_at: str | Sequence[str]
     min_tokens: int
     model: Any
+    train: bool
     check: Callable[[Any], object]
 
 
@@ -62,6 +64,8 @@ _RULES: dict[str, Rule] = {
         "False, True, 'low', 'medium', 'high' or a whole number of tokens",
         lambda value: value in get_args(Effort) or (isinstance(value, int) and value >= 0),
     ),
+    "train": ("True or False", lambda value: isinstance(value, bool)),
+    "trained": ("True, False or an adapter's folder", lambda value: isinstance(value, bool | str)),
     "model": ("a model", lambda value: True),
     "check": ("a function of the value", callable),
 }
@@ -78,6 +82,8 @@ def checked_options(options: HoleOptions, shape: Shape[Any] | None = None) -> Ho
         if value is not None and not holds(value):
             raise ValueError(f"{name} must be {wanted}, not {value!r}")
     given = cast(HoleOptions, {name: value for name, value in options.items() if value is not None})
+    if shape and "trained" in given:
+        raise TypeError("trained is an option of Chat. To have a hole trained, write train=True")
     if shape and not shape.takes_stops and (given.get("stop") or given.get("stop_at")):
         raise ValueError(f"stop and stop_at are for text shapes; {shape!r} ends by itself")
     if "max_tokens" in given and given.get("min_tokens", 0) > given["max_tokens"]:

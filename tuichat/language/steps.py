@@ -57,11 +57,16 @@ class Hole(Step):
     options: HoleOptions
     visible: bool = False
 
+    @property
+    def is_trainable(self) -> bool:
+        return self.options.get("train", False) and "model" not in self.options
+
 
 @dataclass(frozen=True)
 class Distribution(Step):
     name: str
     options: tuple[str, ...]
+    is_trainable: bool = False
 
 
 @dataclass(frozen=True)
@@ -193,12 +198,12 @@ def end_message() -> EndMessage:
     return EndMessage()
 
 
-def distribution(name: str, options: Iterable[str]) -> Distribution:
+def distribution(name: str, options: Iterable[str], *, train: bool = False) -> Distribution:
     """Scores each whole option, writes the likeliest and returns `{option: probability}`."""
     listed: Sequence[str] = () if isinstance(options, str) else tuple(dict.fromkeys(options))
     if not listed or not all(isinstance(option, str) and option for option in listed):
         raise ValueError(f"distribution() takes a list of non-empty texts as options, not {options!r}")
-    return Distribution(name, tuple(listed))
+    return Distribution(name, tuple(listed), train)
 
 
 def aside(generator: Steps, fresh: bool = False) -> Aside:

@@ -133,6 +133,7 @@ def _open_local(entry: LocalEntry, resolver: Resolver, notes: tuple[str, ...], j
     notes = (*notes, *found.notes, *_unapplied_adapters(found), *engine.notes)
     model = LocalModel(engine, resolver.name, converted=converted, notes=notes)
     model.set_defaults(engine.sampling)
+    model.free_when_unused()
     return model
 
 

@@ -78,6 +78,11 @@ class LocalModel(Model):
             self._thread.stop(wait=False)
             await asyncio.to_thread(self.free)
 
+    def free_when_unused(self) -> None:
+        """Has the engine closed too when the model is collected, or at exit."""
+        self._stop_thread.detach()
+        self._stop_thread = weakref.finalize(self, _free, self._thread, self.engine)
+
     def free(self) -> None:
         """`close`, for a caller that may block."""
         self._stop_thread()
@@ -97,3 +102,8 @@ class LocalModel(Model):
     def _count(self, prompt: Prompt, sequence: Sequence) -> Reads[int]:
         yield from ()  # it needs no pass, but the tokenizer belongs to the engine's thread
         return self._decoder.count(prompt)
+
+
+def _free(thread: EngineThread, engine: Engine) -> None:
+    thread.stop()
+    engine.close()

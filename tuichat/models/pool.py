@@ -4,11 +4,13 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.generation import ModelOptions
+from tuichat.models.adapter import DEFAULTS, Adapter
 from tuichat.models.base import Model
 from tuichat.models.loader import open_model
 from tuichat.models.store.names import public_name
@@ -34,6 +36,7 @@ class ModelPool:
         self.options = options or ModelOptions()
         self._on_event = on_event
         self._loads: dict[str | None, asyncio.Task[Model]] = {}
+        self._adapters: dict[str, Adapter] = {}  # the latest that was asked for in each folder
 
     @property
     def ready(self) -> Model | None:
@@ -69,6 +72,9 @@ class ModelPool:
         name = self.name if model is None else os.fspath(model)
         if (main := self.ready) and name == main.info.name:
             return main
+        if isinstance(model, Adapter) and self._adapters.get(str(model)) != model:
+            self._adapters[str(model)] = model
+            self._loads.pop(name, None)  # an older one is freed once no hole is using it
         task = self._loads.get(name)
         if task is None or (task.done() and not _opened(task)):
             task = self._loads[name] = asyncio.create_task(self._open(name))
@@ -78,7 +84,12 @@ class ModelPool:
         return task.result()
 
     async def _open(self, name: str | None) -> Model:
-        model = await open_model(name, self.options, self._on_event)
+        if name in self._adapters:  # --context is for the chat's model, and may be past this one's
+            model = await open_model(name, replace(self.options, context=None), self._on_event)
+            model.set_defaults(DEFAULTS)
+            model.info = replace(model.info, name=Path(name).name)
+        else:
+            model = await open_model(name, self.options, self._on_event)
         if name == self.name:
             self._on_event(ModelReady(model.info))
         elif model.info.notes:

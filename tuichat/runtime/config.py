@@ -3,15 +3,18 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
+from tuichat.bots.resolve import beside
 from tuichat.journal.records import BranchPath, ToolRecord
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.generation import Prompt
-from tuichat.language.options import HoleOptions
+from tuichat.language.options import DefaultOptions, HoleOptions
 from tuichat.language.request import BranchPlace, Request
 from tuichat.language.steps import Distribution, Hole
 from tuichat.language.tools import Tool
+from tuichat.models.adapter import SUFFIX, Adapter, find_adapter
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelPool
 
@@ -35,6 +38,12 @@ class OpenHole:
 
 # Sees each hole before the model does. If it sets the hole, the model is not asked.
 Preset = Callable[[OpenHole], Awaitable[None]]
+
+
+def adapter_of(bot: Path, defaults: DefaultOptions) -> Adapter | None:
+    """The trained model that a chat with these defaults uses now."""
+    trained = defaults.get("trained", True)
+    return find_adapter(beside(bot, SUFFIX) if trained is True else Path(trained)) if trained else None
 
 
 @dataclass(frozen=True)

@@ -31,10 +31,11 @@ from tuichat.language.options import HoleOptions, phrases
 from tuichat.language.request import Request
 from tuichat.language.shapes.calls import CallShape
 from tuichat.language.steps import Distribution, Hole
+from tuichat.models.adapter import Adapter
 from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.branch import Branch
-from tuichat.runtime.config import Config, OpenHole
+from tuichat.runtime.config import Config, OpenHole, adapter_of
 from tuichat.runtime.transcript import Part
 from tuichat.runtime.turn import Misfit, Mode, Raised, Resolved, TurnRun
 from tuichat.runtime.window import Window
@@ -163,14 +164,17 @@ class HoleFiller:
             await preset(OpenHole(hole, branch.path, branch.places, set_to, prompt, request))
         return values
 
-    async def _loaded(self, name: Any) -> Model:
-        model = await self._config.models.get(name)
+    async def _loaded(self, hole: Hole | Distribution) -> tuple[Model, Any]:
+        """The model that fills it, and what stands as its `model` option."""
+        adapter = adapter_of(self._run.script.path, self._config.defaults) if hole.is_trainable else None
+        option = adapter if adapter and hole.name in adapter.training.holes else self._model
+        model = await self._config.models.get(option)
         self._started = time.perf_counter()  # a download or a load is no part of the hole's time
-        return model
+        return model, option
 
     async def _score(self, hole: Distribution) -> dict[str, float] | None:
-        model = await self._loaded(None)
-        fill = await model.score(await self._prompt_for(hole, model, None), hole.name, hole.options)
+        model, option = await self._loaded(hole)
+        fill = await model.score(await self._prompt_for(hole, model, option), hole.name, hole.options)
         if fill.probabilities:
             fill = replace(fill, logprob=math.log(fill.probabilities[fill.text]), sampled=1)
         self._keep(model, fill)
@@ -186,9 +190,14 @@ class HoleFiller:
         else:
             options = self._options(hole, model)
             budget, think = options.get("max_tokens", USUAL_TOKENS), options.get("think")
-            if think or model.info.thinks:
-                budget += thought_budget(think)
-        return await self._window.prompt(model, option, budget, think, self._run, self._line)
+        if hole.is_trainable and option is not None:
+            think = False  # a trained model learns the value alone
+        elif isinstance(hole, Hole) and (think or model.info.thinks):
+            budget += thought_budget(think)
+        prompt = await self._window.prompt(model, option, budget, think, self._run, self._line)
+        if isinstance(option, Adapter) and (warning := option.warning(hole, prompt)):
+            self._run.notify(Notice(warning, warning=True, line=self._line))
+        return prompt
 
     async def _request_for(self, hole: Hole | Distribution, model: Model, option: object) -> Request:
         if isinstance(hole, Distribution):
@@ -202,8 +211,8 @@ class HoleFiller:
         )
 
     async def _generate(self, hole: Hole) -> Any:
-        model = await self._loaded(self._model)
-        request = await self._request_for(hole, model, self._model)
+        model, option = await self._loaded(hole)
+        request = await self._request_for(hole, model, option)
         self._run.is_seeded |= request.sampling.seed is not None
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
         streams = hole.visible and hole.shape.is_text and request.may_cut and "check" not in hole.options
@@ -301,7 +310,7 @@ def _request(hole: Hole, options: HoleOptions, prompt: Prompt) -> Request:
         min_tokens,
         "close" if may_close else "raise" if options.get("on_limit") == "raise" else "keep",
         given=tuple(sampling),
-        must_think=bool(hole.options.get("think")),
+        must_think=bool(hole.options.get("think") and prompt.think),
     )
 
 

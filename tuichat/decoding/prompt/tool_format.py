@@ -74,6 +74,11 @@ class ToolFormat:
         keys = rf'\s*\{{\s*"name"(\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*)"{self.arguments}"'
         return re.sub(f"^{keys}", r'{"function"\1"arguments"', text)
 
+    def theirs(self, text: str) -> str:
+        """A call in its standard text, under the model's keys."""
+        keys = r'\{"function"(: "(?:[^"\\]|\\.)*", )"arguments"'
+        return re.sub(f"^{keys}", rf'{{"name"\1"{self.arguments}"', text)
+
     def listed(self, tools: Sequence[ToolSpec]) -> list[Any]:
         functions = (
             {"name": tool.name, "description": tool.description, "parameters": json.loads(tool.parameters)}

@@ -1,0 +1,1 @@
+"""Fine-tunes a small model on the holes of a bot, from its cases."""
