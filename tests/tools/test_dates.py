@@ -1,8 +1,8 @@
-from datetime import date, datetime
+from datetime import date, datetime, time
 
 import pytest
 
-from tuichat.tools import date_note, days_named
+from tuichat.tools import date_note, days_named, numbers_named, times_named
 
 THURSDAY = date(2026, 12, 31)
 
@@ -32,6 +32,7 @@ THURSDAY = date(2026, 12, 31)
         ("March 3, 2029", "2029-03-03"),
         ("29 Feb", "2028-02-29"),
         ("on the 22nd at 7", "2027-01-22"),
+        ("the 12th suits us", "2027-01-12"),
         ("2027-05-04", "2027-05-04"),
     ],
 )
@@ -40,10 +41,55 @@ def test_a_named_day(text, day):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "the 5th floor", "31 June", "2027-13-01", "01/02/2027", "Mondays", "3 marks"]
+    "text",
+    ["", "the 5th of next month", "31 June", "29 Feb 2027", "2027-13-01", "01/02/2027", "Mondays", "3 marks"],
 )
 def test_no_day_is_guessed(text):
     assert days_named(text, THURSDAY) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "times"),
+    [
+        ("Table for 2 at 7:30 p.m.", ["19:30"]),
+        ("8PM, or else 12am", ["20:00", "00:00"]),
+        ("at eight", ["08:00", "20:00"]),
+        ("9 o'clock", ["09:00", "21:00"]),
+        ("07:15 or 19.45", ["07:15", "19:45"]),
+        ("for 2 19:30", ["19:30"]),
+        ("at half past seven pm", ["19:30"]),
+        ("a quarter to 1", ["00:45", "12:45"]),
+        ("Noon", ["12:00"]),
+    ],
+)
+def test_a_named_time(text, times):
+    assert times_named(text) == {one: time.fromisoformat(one) for one in times}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "for 4 amigos", "2027-01-05", "at 25:00", "at 7:75", "at 7 30", "at seven thirty", "at ten past seven",
+        "five to eight pm", "ten minutes past 7pm", "seven thirty pm", "7 15 pm", "this afternoon",
+    ],
+)  # fmt: skip
+def test_no_time_is_guessed(text):
+    assert times_named(text) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("Six of us at 8 on 3 March", [6]),
+        ("35 people, 2027-01-05, 19:30", [35]),
+        ("not 2 but twelve, in two weeks", [2, 12]),
+        ("We are fourteen", [14]),
+        ("someone at 9pm", []),
+        ("twenty-five or thirty two, 1,200 or 2.5", []),
+    ],
+)
+def test_a_day_or_a_time_is_no_number(text, numbers):
+    assert numbers_named(text) == numbers
 
 
 def test_the_note():
