@@ -2,20 +2,8 @@
 
 from pathlib import Path
 
-from tuichat import (
-    Denied,
-    ToolError,
-    answer,
-    assistant,
-    call,
-    describe,
-    hole,
-    listen,
-    result,
-    say,
-    system,
-    tool,
-)
+import tuichat
+from tuichat import Denied, ToolError, answer, assistant, call, describe, hole, listen, result, say, system
 from tuichat.tools import mcp
 
 INSTRUCTIONS = """{functions}
@@ -32,7 +20,7 @@ HOW_TO_CALL = (
 )
 
 
-@tool(read_only=True)
+@tuichat.tool(read_only=True)
 def current_folder() -> str:
     return str(Path.cwd())
 

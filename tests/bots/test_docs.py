@@ -17,30 +17,34 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "notes"
 
 
-def open_chat(folder, quotation=f'{RULE}" and', answer="25 days."):
+def open_chat(folder, quotation=RULE, answer="25 days\n"):
     model = ScriptedModel({"quote": quotation, "answer": answer})
     return Chat("docs", model, parameters={"folder": str(folder)})
 
 
 async def test_an_answer_cites_file_and_line(folder, monkeypatch):
     async with open_chat(folder) as chat:
-        assert await chat.send("How much holiday?") == f"25 days.\n\n> {RULE}\n\nleave.md:4"
+        assert await chat.send("How much holiday?") == f"25 days\n\n> {RULE}\n\nleave.md:4"
         monkeypatch.setattr(encoder, "embed", None)
         assert await chat.reload() is None  # replay needs no encoder
 
 
-async def test_a_quotation_cannot_be_invented(folder):
-    async with open_chat(folder, "Staff get 90 days of paid holiday a year.") as chat:
+async def test_neither_the_answer_nor_its_quotation_can_be_invented(folder):
+    async with open_chat(folder, RULE.replace("25", "90"), "Staff get 90 days\n") as chat:
         reply = await chat.send("How much holiday?")
-    quotation = chat.last.holes["quote"]
-    assert quotation.startswith("Staff get 25")
-    assert quotation in RULE
-    assert f"> {quotation}\n" in reply
+    answer = chat.last.holes["answer"]
+    assert answer.startswith("Staff get") and answer in RULE
+    assert reply == f"{answer}\n\n> {RULE}\n\nleave.md:4"
+
+
+async def test_the_quotation_is_a_sentence_that_has_the_answer(folder):
+    async with open_chat(folder, "Ask first.") as chat:
+        assert f"> {RULE}" in await chat.send("How much holiday?")
 
 
 async def test_a_document_too_short_to_quote_from_is_quoted_whole(folder):
     (folder / "leave.md").write_text("Holiday: 25")
-    async with open_chat(folder) as chat:
+    async with open_chat(folder, "Holiday: 25", "25\n") as chat:
         assert (await chat.send("How much holiday?")).endswith("> Holiday: 25\n\nleave.md:1")
 
 
@@ -51,24 +55,16 @@ async def test_it_does_not_answer_without_a_passage(folder):
 
 
 async def reply_from(passage, question, answer):
-    model = ScriptedModel({"quote": passage.text + '"', "answer": answer})
+    model = ScriptedModel({"quote": passage.text, "answer": answer})
     tools = {"search_folder": lambda *_, **__: Findings([passage])}
     async with Chat("docs", model, parameters={"folder": "notes"}, tools=tools) as chat:
         return await chat.send(question)
 
 
-@pytest.mark.parametrize(
-    ("question", "answer"),
-    [
-        ("What is the capital of Peru?", "Santiago."),
-        ("what is the capital of peru?", "The capital of Peru is Lima."),
-        ("How large is the branch?", "The branch in Santiago has 40 desks."),
-        ("Who runs the branch?", "I am sorry, the documents do not say."),
-    ],
-)
-async def test_an_answer_that_the_passages_do_not_bear_out_is_not_shown(question, answer):
+async def test_the_model_may_say_that_the_passages_have_no_answer():
     passage = Passage("travel.md", 1, "Our branch is in Santiago, the capital of Chile.")
-    assert await reply_from(passage, question, answer) == "I found nothing about that in the documents."
+    reply = await reply_from(passage, "What is the capital of Peru?", "The documents do not say.")
+    assert reply == "I found nothing about that in the documents."
 
 
 @pytest.mark.parametrize(
@@ -77,12 +73,12 @@ async def test_an_answer_that_the_passages_do_not_bear_out_is_not_shown(question
         "Add __init__.py and *.a.* to the root",
         "Run `make` in the root, or ``a`b``",
         'At "lock held" go to the root',
-        r"The root is \\host\*share, see [a](b) or ~~c~~",
+        r"So the root is \\host\*share, see [a](b) or ~~c~~",
         "- the root is here",
     ],
 )
 async def test_a_quotation_is_verbatim_in_the_reply_and_on_the_screen(text):
-    reply = await reply_from(Passage("_my_notes_.md", 1, text), "Where?", "In the root.")
+    reply = await reply_from(Passage("_my_notes_.md", 1, text), "Where?", "the root\n")
     screen = ["".join(piece.text for piece in row) for row in markdown_rows(reply, 100)]
     assert text in reply and f"▎ {text}" in screen and "_my_notes_.md:1" in screen
 
@@ -90,9 +86,9 @@ async def test_a_quotation_is_verbatim_in_the_reply_and_on_the_screen(text):
 async def test_a_row_is_read_with_its_columns_and_cited_whole(folder):
     rows = "".join(f"| app{number} | {8400 + number} |\n" for number in range(60))
     (folder / "ports.md").write_text(f"| Service | Port |\n|---|---|\n{rows}")
-    async with open_chat(folder, answer="It is app57.") as chat:
-        reply = await chat.send("Which service is on port 8457?")
-    assert reply == "It is app57.\n\n> | app57 | 8457 |\n\nports.md:60 (Service | Port)"
+    async with open_chat(folder, "Service: app57; Port: 8457", "8457\n") as chat:
+        reply = await chat.send("Which port has app57?")
+    assert reply == "8457\n\n> | app57 | 8457 |\n\nports.md:60 (Service | Port)"
     assert "Service: app57; Port: 8457" in chat.last.prompt
 
 

@@ -40,7 +40,7 @@ def queries(chat):
     return [call.arguments["query"] for call in chat.last.calls if call.name == "web_search"]
 
 
-LUNCH = {"call": calling("create_event", title="Lunch, Ana; Bo", date="2027-01-01", time="13:00")}
+LUNCH = {"need": "create_event", "title": "Lunch\n", "day": "tomorrow", "time": "13:00"}
 
 
 async def test_it_may_just_answer():
@@ -50,7 +50,7 @@ async def test_it_may_just_answer():
 
 
 async def test_images_are_listed_as_found():
-    async with open_chat({"call": calling("image_search", query="dog")}) as chat:
+    async with open_chat({"need": "image_search", "call": calling("image_search", query="dog")}) as chat:
         assert await chat.send("Find an image of a dog.") == "- A dog: https://example.org/dog.jpg"
 
 
@@ -72,9 +72,7 @@ async def test_a_search_is_summarised_and_its_sources_named():
     ],
 )
 async def test_it_searches_deeper_a_bounded_number_of_times(deeper, parameters, made):
-    async with open_chat(
-        {"call": searching("a"), "enough": "No", "deeper": searching(*deeper)}, parameters=parameters
-    ) as chat:
+    async with open_chat({"call": searching("a", *deeper), "enough": "No"}, parameters=parameters) as chat:
         assert (await chat.send("Research this")).startswith("Here.")
     assert queries(chat) == made
 
@@ -82,26 +80,33 @@ async def test_it_searches_deeper_a_bounded_number_of_times(deeper, parameters, 
 async def test_an_event_is_written_after_approval(home):
     asked = []
     async with open_chat(LUNCH, approve=lambda approval: asked.append(approval.name) or True) as chat:
-        reply = await chat.send("Lunch with Ana and Bo next Friday at 1pm")
+        reply = await chat.send("Lunch with Ana and Bo tomorrow at 1pm")
     (path,) = home.rglob("*.ics")
     (event,) = Calendar.from_ical(path.read_bytes()).events
-    assert (event.summary, event.start) == ("Lunch, Ana; Bo", datetime(2027, 1, 1, 13))
+    assert (event.summary, event.start) == ("Lunch", datetime(2027, 1, 1, 13))
     assert asked == ["create_event"]
     assert "Friday 01 January 2027 at 13:00" in reply
-    assert "Today is Thursday 2026-12-31" in chat.last.prompt
-    assert "Next Friday is Friday 2027-01-01" in chat.last.prompt
+
+
+async def test_the_model_cannot_write_a_day_or_a_time_that_the_request_does_not_name():
+    async with open_chat(LUNCH | {"day": "2025-01-05", "time": "13:00"}, approve=lambda _: True) as chat:
+        assert "Tuesday 05 January 2027 at 15:00" in await chat.send("Lunch next Tuesday at 3pm")
+        assert "Saturday 02 January 2027: " in await chat.send("Lunch on Saturday")
+        assert "with its day" in await chat.send("Lunch at 1pm")
+    assert [call.name for call in chat.last.calls] == ["now"]
 
 
 async def test_the_date_is_right_after_midnight():
     days = iter([datetime(2026, 12, 31, 23), datetime(2027, 1, 1, 1)])
     async with open_chat({"need": "no function"}, {"now": lambda: next(days)}) as chat:
+        await chat.send("Hello")
         await chat.send("What is the date?")
     assert "Today is Friday 2027-01-01" in chat.last.prompt
 
 
 async def test_a_refused_or_failed_call_leaves_the_chat_usable(home):
     needs = ["create_event", "web_search", "no function"]
-    async with open_chat({"need": needs, "call": [LUNCH["call"], *searching("offline")]}) as chat:
+    async with open_chat(LUNCH | {"need": needs, "call": searching("offline")}) as chat:
         assert "not approved" in await chat.send("Lunch tomorrow")
         assert await chat.send("Any news?") == "You may be offline."
         assert await chat.send("Hello") == "Here."
@@ -124,7 +129,8 @@ async def test_make_it_4pm_changes_the_event_just_written(home):
     await create_event("Gym", "2027-01-01", "07:00")
     script = LUNCH | {
         "need": ["create_event", "change_event", "list_events", "cancel_event", "list_events"],
-        "details": '{"title": "Lunch", "date": "2025-01-01", "time": "16:00"}',  # the examples' year
+        "event": ["Lunch on Friday 01 January 2027 at 13:00", "Gym on Friday 01 January 2027 at 07:00"],
+        "time": ["13:00", "16:00"],
     }
     asked = []
     async with open_chat(script, approve=lambda approval: asked.append(approval.name) or True) as chat:
