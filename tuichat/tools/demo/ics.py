@@ -46,7 +46,7 @@ def create_event(title: str, date: dt.date, time: Clock | None = None) -> Path:
 
     title, start = _checked(title, date, time)
     event = Event(uid=vText(str(uuid.uuid4())))
-    _describe(event, title, start, _usual_length(start))
+    _describe(event, title, start)
     calendar = Calendar(prodid=PRODUCT, version="2.0")
     calendar.add_component(event)
     name = "-".join([f"{start:%Y-%m-%d}", *re.findall(r"\w+", title[:40].lower())])
@@ -73,7 +73,7 @@ def change_event(file: str, title: str, date: dt.date, time: Clock | None = None
     title, start = _checked(title, date, time)
     with _revising(file) as (path, event):
         is_same_kind = isinstance(start, dt.datetime) == isinstance(event.start, dt.datetime)
-        _describe(event, title, start, event.duration if is_same_kind else _usual_length(start))
+        _describe(event, title, start, event.duration if is_same_kind else None)
     return path
 
 
@@ -95,10 +95,6 @@ def _checked(title: str, date: dt.date, time: dt.time | None) -> tuple[str, dt.d
     return title, day if clock is None else dt.datetime.combine(day, clock)
 
 
-def _usual_length(start: dt.date) -> dt.timedelta:
-    return DURATION if isinstance(start, dt.datetime) else dt.timedelta(days=1)
-
-
 @contextmanager
 def _in_folder() -> Iterator[Path]:
     folder = Path(os.environ.get("TUICHAT_CALENDAR") or paths.data_folder() / "calendar").expanduser()
@@ -110,7 +106,7 @@ def _in_folder() -> Iterator[Path]:
         ) from None
 
 
-def _describe(event: "Event", title: str, start: dt.date, length: dt.timedelta) -> None:
+def _describe(event: "Event", title: str, start: dt.date, length: dt.timedelta | None = None) -> None:
     from icalendar import vText
 
     class EscapedText(vText):
@@ -119,6 +115,8 @@ def _describe(event: "Event", title: str, start: dt.date, length: dt.timedelta) 
 
     if isinstance(start, dt.datetime) and start.tzinfo:  # any other zone would need a VTIMEZONE
         start = start.astimezone(dt.UTC)
+    if length is None:
+        length = DURATION if isinstance(start, dt.datetime) else dt.timedelta(days=1)
     event["summary"] = EscapedText(title)
     event.start, event.end, event.DTSTAMP = start, start + length, dt.datetime.now(dt.UTC)
 

@@ -18,7 +18,9 @@ MAX_PASSAGE = 600  # characters
 
 _NOT_DOCUMENTS = ("node_modules", "__pycache__", "site-packages")
 _HEADING = re.compile(r"^#{1,6}[ \t]+(.*)", re.MULTILINE)
-_BREAKS = ("\n\n", ". ", ".\n", "\n", "。", " ")  # best first
+_BREAKS = (r"\n\n", r"\.\s", r"[\n。]", " ")  # best first
+_CUTS = "|".join(f".{{{MAX_PASSAGE // 3},{MAX_PASSAGE - 2}}}{mark}" for mark in _BREAKS)
+_PIECE = re.compile(rf".{{1,{MAX_PASSAGE}}}\Z|{_CUTS}|.{{{MAX_PASSAGE}}}", re.DOTALL)
 _RULE = r"[ \t]*+\|?(?:[ \t]*+:?-++:?[ \t]*+\|)++(?:[ \t]*+:?-++:?)?[ \t]*+"
 _TABLE = re.compile(rf"^(?P<head>(?=.*\|).*+)\n{_RULE}\n(?P<rows>(?:(?=.*\|).*(?:\n|\Z))+)", re.MULTILINE)
 
@@ -95,43 +97,28 @@ def _documents(folder: Path, skipped: list[str]) -> list[Path]:
 
 def split(file: str, text: str) -> Iterator[Passage]:
     """A heading starts a passage, and a table's row is one. Any other ends at a paragraph's end if it can."""
-    starts = [0, *(match.start() for match in _HEADING.finditer(text))]
     line = 1
-    for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
-        title = _HEADING.match(text, start, end)
+    for section in re.split(r"(?m)^(?=#{1,6}[ \t])", text):
+        title = _HEADING.match(section)
         heading = title[1][:100].strip() if title else ""
-        for piece, columns in _prose_and_rows(text[start:end]):
+        for piece, columns in _prose_and_rows(section):
             body = piece.strip()
-            if columns is not None and any(character.isalnum() for character in _HEADING.sub("", body)):
+            if any(character.isalnum() for character in _HEADING.sub("", body)):
                 yield Passage(file, line + piece.count("\n", 0, piece.index(body)), body, heading, columns)
             line += piece.count("\n")
 
 
-def _prose_and_rows(section: str) -> Iterator[tuple[str, tuple[str, ...] | None]]:
-    """All of the section in pieces, each with its table's columns. A table's own head has None."""
-    start = 0
-    for table in _TABLE.finditer(section):
-        yield from ((piece, ()) for piece in _pieces(section[start : table.start()]))
-        yield section[table.start() : table.start("rows")], None
-        columns = tuple(name[:100] for name in _cells(table["head"]))
-        for row in re.findall(r".+\n?", table["rows"]):
-            is_long = len(row) > MAX_PASSAGE  # then it is prose in all but name
-            yield from ((piece, () if is_long else columns) for piece in _pieces(row))
-        start = table.end()
-    yield from ((piece, ()) for piece in _pieces(section[start:]))
+def _prose_and_rows(section: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """All of the section in pieces, each with its table's columns. A row too long for one piece is prose."""
+    parts = [*_TABLE.split(section), "", ""]
+    for prose, head, rows in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        yield from ((piece, ()) for piece in _PIECE.findall(prose))
+        yield "\n\n" if head else "", ()  # the lines of the head and its rule
+        columns = tuple(name[:100] for name in _cells(head))
+        for row in re.findall(r".+\n?", rows):
+            yield from ((piece, columns if piece == row else ()) for piece in _PIECE.findall(row))
 
 
 def _cells(row: str) -> list[str]:
     inner = re.sub(r"^\||(?<!\\)\|$", "", row.strip())
     return [cell.strip().replace(r"\|", "|") for cell in re.split(r"(?<!\\)\|", inner)]
-
-
-def _pieces(section: str) -> Iterator[str]:
-    start = 0
-    while len(section) - start > MAX_PASSAGE:
-        limit = start + MAX_PASSAGE
-        places = ((section.rfind(mark, start + MAX_PASSAGE // 3, limit), mark) for mark in _BREAKS)
-        end = next((place + len(mark) for place, mark in places if place >= 0), limit)
-        yield section[start:end]
-        start = end
-    yield section[start:]

@@ -15,7 +15,6 @@ WINDOW = 8  # words
 STRIDE = 3
 
 _SENTENCE = re.compile(r"[^.!?;:。\n]+[.!?]?")
-_CLAUSE_END = re.compile(r'[,()"“”—]| - |\b(?:and|but|then|so)\b', re.IGNORECASE)
 _WORD = re.compile(r"\S{1,30}")
 
 
@@ -35,18 +34,13 @@ async def resemblance(message: str, examples: list[str]) -> Resemblance:
 
 
 def parts_of(message: str) -> list[str]:
-    """The message, its sentences, their clauses and, of a long clause, overlapping runs of words."""
-    sentences = _SENTENCE.findall(unicodedata.normalize("NFKC", message))
-    clauses = [clause for sentence in sentences for clause in _CLAUSE_END.split(sentence)]
-    runs = [run for clause in clauses for run in _runs(_WORD.findall(clause))]
-    # A clause of a word or two names a thing, and asks for nothing.
-    parts = [*sentences, *(clause for clause in clauses if len(clause.split()) > 2), *runs]
-    return list(dict.fromkeys([message, *map(str.strip, parts)]))
-
-
-def _runs(words: list[str]) -> list[str]:
-    last = len(words) - WINDOW
-    return [" ".join(words[start : start + WINDOW]) for start in (*range(0, last, STRIDE), last) if last > 0]
+    """The message, its sentences, and overlapping runs of their words."""
+    parts = [message]
+    for sentence in _SENTENCE.findall(unicodedata.normalize("NFKC", message)):
+        words = _WORD.findall(sentence)
+        starts = range(0, len(words) - WINDOW + STRIDE, STRIDE)
+        parts += [sentence.strip(), *(" ".join(words[start : start + WINDOW]) for start in starts)]
+    return list(dict.fromkeys(parts))
 
 
 def closest(parts: list[str], examples: list[str], job: Job) -> Resemblance:
