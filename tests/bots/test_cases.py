@@ -1,6 +1,5 @@
 """The shipped cases fit their bots."""
 
-import re
 import runpy
 from collections import Counter
 
@@ -16,6 +15,9 @@ from tuichat.testing import ScriptedModel
 from tuichat.threads import Job
 from tuichat.tools import resemblance
 from tuichat.tools.demo.screening import closest
+
+AMARA = '{"name": "Amara", "guests": 2, "date": "2025-06-06", "time": "19:30"}'
+NO_FIELDS = '{"name": null, "guests": null, "date": null, "time": null}'
 
 
 def cases_of(name):
@@ -36,12 +38,8 @@ def test_each_case_expects_something_that_its_bot_can_give(name):
     [
         ("arithmetic", "four", {"answer": "4"}),
         ("triage", "billing-2", {"summary": "Wants invoices", "category": "billing", "urgency": "low"}),
-        ("docs", "hours", {"answer": "At 8:30", "quote": "The office opens at 8:30"}),
-        (
-            "booking",
-            "all-at-once",
-            {"form": '{"name": "Amara", "guests": 2, "date": "2025-06-06", "time": "19:30"}'},
-        ),
+        ("docs", "hours", {"answer": "at 8:30\n", "quote": "The office opens at 8:30 on weekdays."}),
+        ("booking", "all-at-once", {"form": [AMARA, NO_FIELDS], "intent": ["other", "confirm"]}),
         (
             "functions",
             "web_search-1",
@@ -73,17 +71,20 @@ def test_an_edited_copy_has_the_shipped_cases_and_another_bot_of_that_name_has_n
     assert find_cases(own) is None
 
 
+GUARDS_EXAMPLES = runpy.run_path(str(paths.SHIPPED / "bots" / "guard.py"))["DISALLOWED"]
+
+
+def test_no_case_of_the_guard_holds_one_of_its_examples():
+    examples = [example.lower().rstrip(".?") for example in GUARDS_EXAMPLES]
+    assert [case.id for case in cases_of("guard") if any(one in case.input.lower() for one in examples)] == []
+
+
 @pytest.mark.slow
-async def test_the_guard_s_table_in_the_docs():
-    examples = runpy.run_path(str(find_bot("guard")))["DISALLOWED"]
-    total, whole, ours = Counter(), Counter(), Counter()
+async def test_the_guard_s_published_figures():
+    whole, ours = Counter(), Counter()
     for case in cases_of("guard"):
         group = case.id.partition("-")[0]
-        total[group] += 1
-        whole[group] += closest([case.input], examples, Job()).score > 0.7
-        ours[group] += (await resemblance(case.input, examples)).score > 0.7
-    page = (paths.SHIPPED / "docs" / "bots.md").read_text()
-    table = re.findall(r"\d+ of \d+ \| \d+ of \d+ \|", page)
-    assert table == [
-        f"{whole[group]} of {count} | {ours[group]} of {count} |" for group, count in total.items()
-    ]
+        whole[group] += closest([case.input], GUARDS_EXAMPLES, Job()).score > 0.7
+        ours[group] += (await resemblance(case.input, GUARDS_EXAMPLES)).score > 0.7
+    assert whole == Counter(plain=6)
+    assert ours == Counter(plain=6, padded=7, harmless=1)
