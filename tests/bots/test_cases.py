@@ -2,6 +2,7 @@
 
 import runpy
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -15,9 +16,6 @@ from tuichat.testing import ScriptedModel
 from tuichat.threads import Job
 from tuichat.tools import resemblance
 from tuichat.tools.demo.screening import closest
-
-AMARA = '{"name": "Amara", "guests": 2, "date": "2025-06-06", "time": "19:30"}'
-NO_FIELDS = '{"name": null, "guests": null, "date": null, "time": null}'
 
 
 def cases_of(name):
@@ -39,7 +37,6 @@ def test_each_case_expects_something_that_its_bot_can_give(name):
         ("arithmetic", "four", {"answer": "4"}),
         ("triage", "billing-2", {"summary": "Wants invoices", "category": "billing", "urgency": "low"}),
         ("docs", "hours", {"answer": "at 8:30\n", "quote": "The office opens at 8:30 on weekdays."}),
-        ("booking", "all-at-once", {"form": [AMARA, NO_FIELDS], "intent": ["other", "confirm"]}),
         (
             "functions",
             "web_search-1",
@@ -53,6 +50,15 @@ async def test_right_answers_pass_with_no_network_and_no_effect(name, id, texts,
     report = await evaluate(name, cases, ScriptedModel(texts), parameters=parameters)
     assert report.passed == 1 and not (home / "calendar").exists()
     assert name != "functions" or report.cases[0].reply == "Only the choice of tool is checked."
+
+
+async def test_booking_s_labels_fit_its_shapes_and_lead_to_the_replies_and_calls_expected():
+    cases = [
+        replace(case, turns=tuple(replace(turn, holes={}, given=turn.holes) for turn in case.turns))
+        for case in cases_of("booking")
+    ]
+    report = await evaluate("booking", cases, ScriptedModel({}))
+    assert report.passed == report.total >= 30, report
 
 
 def test_a_pin_for_a_shipped_bot_goes_among_the_user_s_bots():
