@@ -187,7 +187,7 @@ async def test_a_schema_that_cannot_be_masked_costs_only_its_own_tool(servers, s
     schemas = offering(
         remote={"properties": {"a": {"$ref": "other.json"}}},
         invalid={"properties": {"a": {"type": "text"}}},
-        emoji={"properties": {"a": {"type": "string", "pattern": r"\p{Emoji}"}}},
+        emoji={"properties": {"a": {"type": "string", "pattern": r"\p{NoSuchProperty}"}}},
         fine=TEXT,
     )
     servers.add(tools=schemas)
