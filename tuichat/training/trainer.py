@@ -45,7 +45,7 @@ class Trainer:
             and "position_ids" in self._parameters
         )
         if recipe.recomputes:
-            self._model.gradient_checkpointing_enable({"use_reentrant": False})
+            self._model.activation_checkpointing_enable({"use_reentrant": False})
         lora = peft.LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules="all-linear", task_type="CAUSAL_LM")
         self._tuned = peft.get_peft_model(self._model, lora).train()
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
