@@ -76,7 +76,7 @@ class Parrot(student._Weightless):
         return [self._rows(*feed) for feed in feeds]
 
     def _rows(self, slot, tokens, rows):
-        self.cache.texts.setdefault(slot, bytearray()).extend(self.cache.spell(tokens))
+        self.cache.texts.setdefault(slot, bytearray()).extend(self.cache.text_of(tokens))
         read, logits = [*slot.tokens, *tokens], np.zeros((rows, self.vocabulary.size), np.float32)
         for row, length in enumerate(range(len(read) - rows + 1, len(read) + 1)):
             if (token := self.next.get(tuple(read[:length]))) is not None:
