@@ -9,19 +9,19 @@ from tuichat.decoding.sequence import Reads, Sequence
 from tuichat.engines.base import Engine, Logits
 from tuichat.language.shapes.spellings import UNDECIDED, Reader, Reading
 
-Pick = Callable[[Logits], int]
 
+class Draw(NamedTuple):
+    """A token, and the logits that it was drawn from."""
 
-class Step(NamedTuple):
     token: int
-    logits: Logits  # that it was chosen from
+    logits: Logits
 
 
 class Ahead(NamedTuple):
     """What a look ahead saw."""
 
     reading: Reading | None  # `UNDECIDED` if it stopped at its limit
-    steps: list[Step]  # without an end token
+    draws: list[Draw]  # without an end token
     text: bytes  # as the reader last had it
 
 
@@ -61,9 +61,9 @@ class Context:
         self,
         reader: Reader,
         limit: int,
-        pick: Pick = best,
+        pick: Callable[[Logits], int] = best,
         *,
-        first: Step | None = None,
+        first: Draw | None = None,
         before: bytes = b"",
         skip: int = 0,
         is_end: Callable[[int], bool] = lambda token: False,
@@ -72,28 +72,28 @@ class Context:
 
         The reader gets whole characters: `before`, and then their text without its first `skip` bytes.
         """
-        steps: list[Step] = []
-        step, written, text = first, b"", before
-        while len(steps) < limit:
-            if step is None:
-                if (logits := (yield from self.logits_after([one.token for one in steps]))) is None:
+        draws: list[Draw] = []
+        draw, written, text = first, b"", before
+        while len(draws) < limit:
+            if draw is None:
+                if (logits := (yield from self.logits_after([one.token for one in draws]))) is None:
                     break
-                step = Step(pick(logits), logits)
-            piece = self._engine.vocabulary.tokens[step.token]
-            if not (is_final := is_end(step.token) or not piece):
-                steps.append(step)
+                draw = Draw(pick(logits), logits)
+            piece = self._engine.vocabulary.tokens[draw.token]
+            if not (is_final := is_end(draw.token) or not piece):
+                draws.append(draw)
                 written += piece
                 text = before + written[skip:]
             try:
                 whole = utf_8_decode(text, "strict", is_final)[0]
             except UnicodeDecodeError:
-                return Ahead(None, steps, text)
+                return Ahead(None, draws, text)
             if (reading := reader(whole, is_final)) is not UNDECIDED:
-                return Ahead(reading, steps, text)
-            step = None
-        return Ahead(UNDECIDED, steps, text)
+                return Ahead(reading, draws, text)
+            draw = None
+        return Ahead(UNDECIDED, draws, text)
 
-    def begins_with(self, signs: Collection[str], pick: Pick = best) -> Reads[bool]:
+    def begins_with(self, signs: Collection[str], pick: Callable[[Logits], int] = best) -> Reads[bool]:
         """Would the model begin with one of `signs`, such as the tag of a thought or of a call?"""
 
         def read(text: str, is_final: bool) -> Reading | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tuichat.decoding.budget import Budget
-from tuichat.decoding.context import Context, Step
+from tuichat.decoding.context import Context, Draw
 from tuichat.decoding.overrides import override_at
 from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.sampler import Sampler, best, log_total, penalize
@@ -40,17 +40,17 @@ class Decider:
         """Draws again after a false start, which keeps only the odds that the model would have gone on."""
         self._discounts, penalized = {}, self._penalized(logits)
         while True:
-            drawn, override = yield from self._draw(self._discounted(penalized))
+            chosen, override = yield from self._draw(self._discounted(penalized))
             if (
-                isinstance(drawn, Respelling)
-                or drawn in self._discounts
+                isinstance(chosen, Respelling)
+                or chosen in self._discounts
                 or len(self._discounts) == _FALSE_STARTS
             ):
                 break
-            if (discount := (yield from self.speller.goes_on(Step(drawn, logits)))) > _MEANT:
+            if (discount := (yield from self.speller.goes_on(Draw(chosen, logits)))) > _MEANT:
                 break
-            self._discounts[drawn] = discount
-        return self.described(drawn, logits, override)
+            self._discounts[chosen] = discount
+        return self.described(chosen, logits, override)
 
     def _draw(self, logits: Logits) -> Reads[tuple[int | Respelling, Override | None]]:
         request, sampler = self._request, self.sampler
@@ -98,37 +98,37 @@ class Decider:
         return Decision(token, (inspector.forced(token),) if inspector else (), is_forced=True)
 
     def described(
-        self, drawn: int | Respelling, logits: Logits, override: Override | None = None
+        self, chosen: int | Respelling, logits: Logits, override: Override | None = None
     ) -> Decision:
         """With what the inspector shows of it, and its log-probabilities, if the request asks for those."""
-        if isinstance(drawn, Respelling):
-            token, respelling, steps = best(logits), drawn._replace(steps=()), drawn.steps
+        if isinstance(chosen, Respelling):
+            token, respelling, draws = best(logits), chosen._replace(draws=()), chosen.draws
         else:
-            token, respelling, steps = drawn, None, (Step(drawn, logits),)
-        logprobs = self._logprobs(steps) if self._request.scored else ()
-        return Decision(token, self._seen(steps, respelling), respelling, logprobs, override)
+            token, respelling, draws = chosen, None, (Draw(chosen, logits),)
+        logprobs = self._logprobs(draws) if self._request.scored else ()
+        return Decision(token, self._seen(draws, respelling), respelling, logprobs, override)
 
-    def _seen(self, steps: tuple[Step, ...], respelling: Respelling | None) -> tuple[Token, ...]:
+    def _seen(self, draws: tuple[Draw, ...], respelling: Respelling | None) -> tuple[Token, ...]:
         plan = self._plan
-        if not (inspector := plan.inspector) or not steps:
+        if not (inspector := plan.inspector) or not draws:
             return ()
         allows = (lambda token: True) if respelling else self.sampler.allows
-        seen = tuple(inspector.sampled(*step, allows) for step in steps)
+        seen = tuple(inspector.sampled(*draw, allows) for draw in draws)
         if options := self._request.shape.options:
-            meant = [Step(steps[0].token, self._discounted(steps[0].logits)), *steps[1:]]
+            meant = [Draw(draws[0].token, self._discounted(draws[0].logits)), *draws[1:]]
             seen = inspector.in_choice(
                 seen, meant, options, plan.healed, self._context.tokens[len(plan.prompt) :]
             )
         if respelling:
-            last = "".join(map(inspector.text, respelling.tokens[len(steps) - 1 :]))  # it may be clipped
+            last = "".join(map(inspector.text, respelling.tokens[len(draws) - 1 :]))  # it may be clipped
             seen = (*seen[:-1], replace(seen[-1], text=last, read_as=respelling.read_as))
         return seen
 
-    def _logprobs(self, steps: tuple[Step, ...]) -> tuple[float, ...]:
+    def _logprobs(self, draws: tuple[Draw, ...]) -> tuple[float, ...]:
         """An end that the shape imposes says nothing of how likely the value is."""
         ends, is_free = self._plan.ends, self._request.shape.is_free_text
         return tuple(
             float(logits[token]) - log_total(logits)
-            for token, logits in steps
+            for token, logits in draws
             if token not in ends or is_free or best(logits) in ends
         )

@@ -13,13 +13,13 @@ from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.engines.base import Engine
 from tuichat.masks.vocabulary import Vocabulary
 
-Path = tuple[int, ...]
+TokenPath = tuple[int, ...]
 
 _ROWS = 32  # of logits in one read
 
 
 def score(
-    sequence: Sequence, engine: Engine, prompt: list[int], paths: Mapping[str, Path]
+    sequence: Sequence, engine: Engine, prompt: list[int], paths: Mapping[str, TokenPath]
 ) -> Reads[dict[str, float]]:
     """Each option's share, given the tokens that spell it after `prompt`. Shared starts are read once.
 
@@ -28,12 +28,12 @@ def score(
     logprobs: dict[str, list[float]] = {option: [] for option in paths}
     continuations = _continuations(paths, engine.vocabulary)
     # The options that need the logits after each run of tokens.
-    needs: dict[Path, list[str]] = {}
+    needs: dict[TokenPath, list[str]] = {}
     for option, path in paths.items():
         for length in range(len(path) + (option in continuations)):
             needs.setdefault(path[:length], []).append(option)
 
-    def read(descents: list[list[Path]], sequence: Sequence) -> Reads[None]:
+    def read(descents: list[list[TokenPath]], sequence: Sequence) -> Reads[None]:
         for nodes in descents:
             rows = yield Read([*prompt, *nodes[-1]], len(nodes), back_to=len(prompt))
             for node, logits in zip(nodes, rows, strict=True):
@@ -58,9 +58,9 @@ def score(
     return {option: weight / whole for option, weight in weights.items()}
 
 
-def _descents(nodes: list[Path]) -> list[list[Path]]:
+def _descents(nodes: list[TokenPath]) -> list[list[TokenPath]]:
     """Runs in which each node is a child of the one before, so that one read gives the logits of all."""
-    descents: list[list[Path]] = []
+    descents: list[list[TokenPath]] = []
     for node in nodes:
         if not descents or node[:-1] != descents[-1][-1] or len(descents[-1]) == _ROWS:
             descents.append([])

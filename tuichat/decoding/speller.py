@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tuichat.decoding.budget import Budget
-from tuichat.decoding.context import Ahead, Context, Step
+from tuichat.decoding.context import Ahead, Context, Draw
 from tuichat.decoding.overrides import LEAST_KEPT
 from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.sampler import Sampler, best, log_total, top
@@ -35,7 +35,7 @@ class Respelling(NamedTuple):
     tokens: tuple[int, ...]
     keep: int
     text: bytes
-    steps: tuple[Step, ...]  # as the model chose them: `tokens` may have only a part of the last
+    draws: tuple[Draw, ...]  # as the model chose them: `tokens` may have only a part of the last
     read_as: str | None = None  # for the inspector, where `text` is not what the model wrote
     is_last: bool = False
     is_restated: bool = False  # the model had to be asked what it meant
@@ -95,7 +95,7 @@ class Speller:
 
     def follow(self, logits: Logits) -> Reads[int | Respelling | None]:
         """What the model goes on with by itself. None leaves the choice to the mask."""
-        wanted = Step(best(logits), logits)
+        wanted = Draw(best(logits), logits)
         if (start := self._number_start) is not None and not self._ends_comma(wanted.token):
             return (yield from self._in_number(start, logits))
         if self._shape.reader:
@@ -116,7 +116,7 @@ class Speller:
         text, question = self._text(drawn), table.yes_or_no_question(self._shape)
         # The `t` of Indonesian's no, `tidak`, is allowed, but is no start of `true`.
         if question and text and not self._writing.data and text.decode("latin-1") not in self._shape.options:
-            first = Step(drawn, logits)
+            first = Draw(drawn, logits)
             own = self._respelled((yield from self._look_ahead(reader, first)))
             if own := own or (yield from self._restated(reader, first, question)):
                 return own
@@ -125,21 +125,21 @@ class Speller:
         for token in dict.fromkeys([drawn, *_likeliest(logits, _NEGLIGIBLE)]):
             if self._sampler.allows(token):
                 break
-            ahead = yield from self._look_ahead(reader, Step(token, logits))
+            ahead = yield from self._look_ahead(reader, Draw(token, logits))
             if respelling := self._respelled(ahead):
                 return respelling
-            if self._steered == 0 or len(ahead.steps) > _FALSE_START:
+            if self._steered == 0 or len(ahead.draws) > _FALSE_START:
                 break
         return None
 
-    def _restated(self, reader: Reader, first: Step, question: str) -> Reads[Respelling | None]:
+    def _restated(self, reader: Reader, first: Draw, question: str) -> Reads[Respelling | None]:
         """Lets the model say its own words for yes or no, and asks it which they were."""
         said = yield from self._look_ahead(table.read_sentence, first, table.MOST_OWN_WORDS)
-        tokens, words = tuple(step.token for step in said.steps), said.text.decode(errors="ignore").strip()
+        tokens, words = tuple(draw.token for draw in said.draws), said.text.decode(errors="ignore").strip()
         logits = yield from self._context.logits_after(
             [*tokens, *self._vocabulary.tokenize(question.encode())]
         )
-        own = Respelling(tokens, 0, words.encode(), tuple(said.steps), is_last=True, is_restated=True)
+        own = Respelling(tokens, 0, words.encode(), tuple(said.draws), is_last=True, is_restated=True)
         if logits is not None and (answer := self._likeliest_value(reader, logits)):
             return own._replace(text=answer.encode(), read_as=answer)
         if self._shape.takes_stops:
@@ -154,7 +154,7 @@ class Speller:
                 odds[self._shape.normalize(reading.text)] += math.exp(logits[token] - logits.max())
         return max(odds, key=odds.__getitem__, default=None)
 
-    def goes_on(self, first: Step) -> Reads[float]:
+    def goes_on(self, first: Draw) -> Reads[float]:
         """For a first token that is only a part of an option's word, the logprob that the model finishes it.
 
         The odds of the article ` a`, or of a lone space, are for other words, and would go to `angry`.
@@ -168,9 +168,9 @@ class Speller:
             lambda text, is_final: UNDECIDED, 2, first=first, skip=len(self._writing.owed)
         )
         reader, longer = self._shape.reader, ahead.text.decode(errors="ignore")
-        if len(ahead.steps) < 2 or (text and reader and reader(longer, False) is not None):
+        if len(ahead.draws) < 2 or (text and reader and reader(longer, False) is not None):
             return 0  # the context is full, or it may be another spelling
-        twin, logits = self._matcher.copy(), ahead.steps[1].logits
+        twin, logits = self._matcher.copy(), ahead.draws[1].logits
         twin.consume(first.token)
         return log_total(logits[twin.allowed()]) - log_total(logits)
 
@@ -185,12 +185,12 @@ class Speller:
         if start != self._finished and is_affordable and self._sampler.allows(token):
             return token
         if self._is_in_number and (reader := table.reader_for(self._shape, self._writing)):
-            return self._respelled((yield from self._look_ahead(reader, Step(token, logits))))
+            return self._respelled((yield from self._look_ahead(reader, Draw(token, logits))))
         if self._matcher.can_end:
             return self._sampler.end
         # Under the mask, a model that has moved on from a number would be made to add digits to it.
         pieces = self._vocabulary.tokens
-        clipped = self._clipped(Step(token, logits))
+        clipped = self._clipped(Draw(token, logits))
         return clipped or self._sampler.choose_other(
             logits, lambda other: pieces[other][0] in table.IN_NUMBER
         )
@@ -211,7 +211,7 @@ class Speller:
 
     # Tokens that lie across an edge of the value.
 
-    def _clipped(self, wanted: Step) -> Respelling | None:
+    def _clipped(self, wanted: Draw) -> Respelling | None:
         """The part that fits, of a token that closes something and runs on, as `"}` with a line feed does.
 
         The mask's next best would often go on with the string, or add a member.
@@ -225,7 +225,7 @@ class Speller:
                 return Respelling(self._without_end([wanted], len(text) - end), size, text[:end], (wanted,))
         return None
 
-    def _lead(self, wanted: Step, text: bytes) -> Respelling | None:
+    def _lead(self, wanted: Draw, text: bytes) -> Respelling | None:
         """Whitespace or an opening quotation mark, before a shape that has no place for it."""
         rest = text.lstrip() if self._layout else text.lstrip().lstrip(b"\"'`")
         if self._writing.data or len(self._skipped) == _MOST_SKIPPED or rest == text:
@@ -233,14 +233,14 @@ class Speller:
         skipping = Respelling((wanted.token,), 0, rest, (wanted,), rest.decode(errors="replace"))
         return skipping if self._writing.takes(0, rest) else None
 
-    def _without_end(self, steps: list[Step], size: int) -> tuple[int, ...]:
+    def _without_end(self, draws: list[Draw], size: int) -> tuple[int, ...]:
         """Their tokens, less the last `size` bytes of the last."""
-        *tokens, last = (step.token for step in steps)
+        *tokens, last = (draw.token for draw in draws)
         return (*tokens, *self._vocabulary.tokenize(self._vocabulary.tokens[last][:-size]))
 
     # From a look ahead to a respelling.
 
-    def _look_ahead(self, reader: Reader, first: Step, limit: int = _LOOKAHEAD) -> Reads[Ahead]:
+    def _look_ahead(self, reader: Reader, first: Draw, limit: int = _LOOKAHEAD) -> Reads[Ahead]:
         writing, sampler = self._writing, self._sampler
         if self._text(first.token) is None and first.token not in sampler.ends:
             return Ahead(None, [], b"")
@@ -257,26 +257,26 @@ class Speller:
         )
 
     def _respelled(self, ahead: Ahead) -> Respelling | None:
-        reading, steps, written = ahead
+        reading, draws, written = ahead
         if not reading or reading is UNDECIDED:
             return None
         start, text = table.unsettled(self._shape, self._writing), reading.text.encode()
         end = len(written.decode(errors="ignore")[: reading.end].encode())
-        while steps and len(shorter := written.removesuffix(self._vocabulary.tokens[steps[-1].token])) >= end:
-            steps, written = steps[:-1], shorter
-        tokens, overhang = tuple(step.token for step in steps), written[end:]
+        while draws and len(shorter := written.removesuffix(self._vocabulary.tokens[draws[-1].token])) >= end:
+            draws, written = draws[:-1], shorter
+        tokens, overhang = tuple(draw.token for draw in draws), written[end:]
         read_as = None if text == written[:end] else reading.text.lstrip(", \n\t")
-        own = Respelling(tokens, start, text, tuple(steps), read_as, is_last=not self._layout)
+        own = Respelling(tokens, start, text, tuple(draws), read_as, is_last=not self._layout)
         if not reading.fits:
             return self._misfit(own, reading.text.lstrip(", \n\t"))
         if own.is_last:
             return own
-        if not steps and read_as is None and not self._is_in_number:
+        if not draws and read_as is None and not self._is_in_number:
             return None  # it has been read before
         # A token may run past the spelling, as `",` does. The value gets the rest too, or nobody does.
         if self._writing.takes(start, text + overhang):
             return own._replace(text=text + overhang)
-        return own._replace(tokens=self._without_end(steps, len(overhang))) if steps and overhang else own
+        return own._replace(tokens=self._without_end(draws, len(overhang))) if draws and overhang else own
 
     def _misfit(self, own: Respelling, number: str) -> Respelling | None:
         """A number that is out of range from its first digit on is left for the mask to steer."""

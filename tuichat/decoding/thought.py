@@ -66,7 +66,7 @@ class Thinker:
         free = Request(
             hole.prompt, hole.name, as_shape(str), hole.sampling, max_tokens=budget, sample=hole.sample
         )
-        encoded = self._prompter.encode_opening(self._marked, is_choice)
+        encoded = self._prompter.encode_thought_start(self._marked, is_choice)
         plan = planner(free, encoded, self._sequence, (marks.closer, *self._prompter.template.stops))
         yield from (loop := TokenLoop(replace(plan, ends=plan.ends | self._ends), self._report)).run()
         self._prompter.remember(loop.context.tokens, hole.prompt.chat)
@@ -85,15 +85,15 @@ class Thinker:
         return self._prompter.size(self._hole.prompt, thought) - self._size
 
     def _wants_to(self) -> Reads[bool]:
-        """Do the model's likeliest tokens spell the opening of a thought?"""
+        """Do the model's likeliest tokens spell the start of a thought?"""
         hole, marks = self._hole, self._marked.marks
         if not (marks.is_shown or self._ends or hole.think or self._could_pass_for_the_value()):
             return False  # nothing suggests a thought, and to ask could cost a pass
         cued = self._prompter.reuse_tokens(self._prompter.encode_cue(self._marked).tokens, hole.prompt.chat)
-        signs = {marks.opening.rstrip(), marks.opening.strip()}
+        signs = {marks.start.rstrip(), marks.start.strip()}
         return (yield from Context(self._engine, self._sequence, cued).begins_with(signs))
 
     def _could_pass_for_the_value(self) -> bool:
         shape, vocabulary = self._hole.shape, self._engine.vocabulary
-        first = vocabulary.tokenize(self._marked.marks.opening[:1].encode())[0]
+        first = vocabulary.tokenize(self._marked.marks.start[:1].encode())[0]
         return shape.is_free_text or Matcher(vocabulary, shape.constraint).allows(first)

@@ -21,7 +21,7 @@ from tuichat.testing.order import TextOrder
 from tuichat.testing.toy import CHATML, ToyEngine
 from tuichat.threads import Job
 
-Text = str | Sequence[str | bytes]
+ScriptedText = str | Sequence[str | bytes]
 
 _WORD = re.compile(r" ?[^\W\d]+|.", re.DOTALL)
 
@@ -73,7 +73,7 @@ class ScriptedModel(LocalModel):
 
     def __init__(
         self,
-        script: Mapping[str, str | Sequence[Text]],
+        script: Mapping[str, str | Sequence[ScriptedText]],
         *,
         name: str = "scripted",
         context: int = 32768,
@@ -129,7 +129,7 @@ class ScriptedModel(LocalModel):
         marked = prompter.render(prompt)
         marks, thought = marked.marks, self._thought if marked.marks.is_shown else []
         own = re.match(
-            rf"(?s){re.escape(marks.opening.strip())}(.*?){re.escape(marks.closer)}\s*".encode(),
+            rf"(?s){re.escape(marks.start.strip())}(.*?){re.escape(marks.closer)}\s*".encode(),
             b"".join(text),
         )
         if own and not marked.opening:  # the text starts with a thought of its own
@@ -152,16 +152,16 @@ class ScriptedModel(LocalModel):
     def _predict(self, read: bytearray, slot: Slot) -> Logits:
         hole = next(self._holes[one.job] for one in self._scheduler.running if one.slot is slot)
         turn, ending = bytes(read[hole.turn :]), partial(self._ending, hole)
-        opening, closing = hole.marks.opening.encode(), hole.marks.closing.lstrip().rstrip(" ").encode()
+        start, end = hole.marks.start.encode(), hole.marks.end.lstrip().rstrip(" ").encode()
         if hole.thought is not None and not (hole.direct and turn.startswith(hole.direct)):
-            if turn.startswith(opening.rstrip()):
-                thought, is_closed, answer = turn[len(opening.rstrip()) :].partition(closing)
+            if turn.startswith(start.rstrip()):
+                thought, is_closed, answer = turn[len(start.rstrip()) :].partition(end)
                 if is_closed:
                     return hole.logits.logits(hole.target, answer, ending)
-                whole = Target([opening[len(opening.rstrip()) :], *hole.thought])
+                whole = Target([start[len(start.rstrip()) :], *hole.thought])
                 return hole.logits.logits(whole, thought, lambda written: [])
-            if hole.thought and opening.startswith(turn):
-                rest = self._decoder.prompter.template.pieces(opening[len(turn) :].decode())
+            if hole.thought and start.startswith(turn):
+                rest = self._decoder.prompter.template.pieces(start[len(turn) :].decode())
                 return hole.logits.only(self.engine.tokenize(rest)[0])
         return hole.logits.logits(hole.target, turn[len(hole.direct) :], ending)
 
@@ -176,6 +176,6 @@ class ScriptedModel(LocalModel):
         return [vocabulary.tokens[token] for token in matcher.ending(request.max_tokens) or ()]
 
 
-def _pieces(text: Text) -> list[bytes]:
+def _pieces(text: ScriptedText) -> list[bytes]:
     pieces = _WORD.findall(text) if isinstance(text, str) else text
     return [piece.encode() if isinstance(piece, str) else piece for piece in pieces]

@@ -72,7 +72,7 @@ class ToyEngine(Engine):
     def _read(self, feed: Feed) -> Logits:
         slot, tokens, rows = feed
         text = self.cache.texts.setdefault(slot, bytearray())
-        text += self.cache.spell(tokens[: len(tokens) - rows])
+        text += self.cache.text_of(tokens[: len(tokens) - rows])
         logits = np.empty((rows, self.vocabulary.size), np.float32)
         for row, token in enumerate(tokens[len(tokens) - rows :]):
             text += self.vocabulary.tokens[token]
@@ -91,7 +91,7 @@ class _TextCache(KVCache):
         self._pieces = vocabulary.tokens
         self._can_truncate = can_truncate
 
-    def spell(self, tokens: list[int]) -> bytes:
+    def text_of(self, tokens: list[int]) -> bytes:
         return b"".join(map(self._pieces.__getitem__, tokens))
 
     def shortest(self, slot: Slot) -> int:
@@ -102,7 +102,7 @@ class _TextCache(KVCache):
 
     def cut(self, slot: Slot, length: int, state: bytes | None) -> bool:
         text = self.texts[slot]
-        text[:] = text[: len(text) - len(self.spell(slot.tokens[length:]))] if state is None else state
+        text[:] = text[: len(text) - len(self.text_of(slot.tokens[length:]))] if state is None else state
         return True
 
     def save(self, slot: Slot) -> tuple[bytes, int]:

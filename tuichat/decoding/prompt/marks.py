@@ -23,7 +23,7 @@ _MIRRORS = (
     (r"^([<\[])(?=\w)", r"\1/"),
 )
 _USUAL = "<think>"
-_USUAL_CLOSING = "\n</think>\n\n"
+_USUAL_END = "\n</think>\n\n"
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Marks:
     """The forms of the assistant's turn. Each follows `cue`, which is as much as they have in common."""
 
     cue: str
-    opening: str  # before a thought
-    closing: str  # between a thought and the answer
+    start: str  # before a thought
+    end: str  # between a thought and the answer
     direct: str  # before an answer with no thought
     # As the template leaves the turn: a thought is begun, is ruled out, or is the model's choice.
     state: Literal["open", "closed", "free"] = "free"
@@ -42,11 +42,11 @@ class Marks:
     @property
     def closer(self) -> str:
         """What the model ends its thought with."""
-        return _closer(self.closing)
+        return _closer(self.end)
 
     def after(self, thought: str) -> str:
-        """`closing`, without a line break that the thought has already."""
-        return self.closing.lstrip() if thought.endswith("\n") else self.closing
+        """`end`, without a line break that the thought has already."""
+        return self.end.lstrip() if thought.endswith("\n") else self.end
 
 
 class MarkFinder:
@@ -61,8 +61,8 @@ class MarkFinder:
         thought = self._written_thought(on, on_cue) or self._tagged_thought(on_cue, off_cue, plain)
         answer_tag = self._answer_tag(plain)
         if answer_tag:  # the system message asks for it, and all before it is thought
-            before, closing = thought or (on_cue, "")
-            thought = before, f"{closing.rstrip()}\n{answer_tag}" + "\n" * answer_tag.startswith("[")
+            before, end = thought or (on_cue, "")
+            thought = before, f"{end.rstrip()}\n{answer_tag}" + "\n" * answer_tag.startswith("[")
         self._on = self._off = ""  # the ends of the template's cues, after what all forms share
         if thought:
             self._marks = self._split(*thought, on_cue, off_cue, plain)
@@ -70,7 +70,7 @@ class MarkFinder:
             opener = next((tag for tag in template.controls if self._is_control_pair(tag)), _USUAL)
             lead = plain[len(on_cue) :] if plain.startswith(on_cue) else ""
             bare = lead.rstrip(" ")
-            self._marks = Marks(bare, opener, _closing_for(opener), lead[len(bare) :], is_shown=False)
+            self._marks = Marks(bare, opener, _end_for(opener), lead[len(bare) :], is_shown=False)
         if answer_tag:
             self._marks = replace(self._marks, stops=("\n" + _mirror(answer_tag), _mirror(answer_tag)))
 
@@ -81,35 +81,35 @@ class MarkFinder:
             if cue.endswith(tail):
                 break
         is_closed = bool(tail.strip()) and tail == self._off
-        is_open = not marks.opening or (bool(tail.strip()) and tail == self._on)
+        is_open = not marks.start or (bool(tail.strip()) and tail == self._on)
         state: Literal["open", "closed", "free"] = "closed" if is_closed else "open" if is_open else "free"
         return replace(marks, cue=cue.removesuffix(tail) + marks.cue, state=state)
 
-    def _split(self, before: str, closing: str, on_cue: str, off_cue: str, plain: str) -> Marks:
+    def _split(self, before: str, end: str, on_cue: str, off_cue: str, plain: str) -> Marks:
         """Parts what the forms share from what is their own."""
-        closer = _closer(closing)
+        closer = _closer(end)
         cue = _shared(on_cue, before)
         for other in (plain, off_cue):  # switched off, a template may add to the user's message too
             cue = cue if cue in other or not other else _shared(cue, other)
         if (tags := TAG.findall(cue)) and _mirror(tags[-1]) == closer:
             cue = cue.rpartition(tags[-1])[0]
         cue = cue.rstrip(" ")  # a space belongs to the token after it
-        opening, on, off, plain = (
+        start, on, off, plain = (
             text.partition(cue)[2] if cue else text for text in (before, on_cue, off_cue, plain)
         )
         if on.strip() and closer not in on:
             # The template opens the thought itself, perhaps with a tag for the effort.
-            if (tag := on.strip()) != opening.strip() and _mirror(opening.strip()) == closer and _mirror(tag):
-                closing = closing.replace(closer, _mirror(tag))
-            opening = on
+            if (tag := on.strip()) != start.strip() and _mirror(start.strip()) == closer and _mirror(tag):
+                end = end.replace(closer, _mirror(tag))
+            start = on
         self._on, self._off = on, off if off != on or closer in off else ""
         if self._off.strip():
-            direct = plain if plain.startswith(off) else off + _rest(closing, off)
-        elif (on.strip() or not opening) and on == off and closer not in plain:
-            direct = opening + closing
+            direct = plain if plain.startswith(off) else off + _rest(end, off)
+        elif (on.strip() or not start) and on == off and closer not in plain:
+            direct = start + end
         else:
             direct = plain
-        return Marks("", opening, closing, direct)
+        return Marks("", start, end, direct)
 
     def _off_cue(self, on: Variables, off: Variables, on_cue: str) -> str:
         messages = self._asked
@@ -127,10 +127,10 @@ class MarkFinder:
         """What stands before and after a thought that the template is given."""
         for fields in self._ways_to_give_a_thought():
             before, found, after = self._answered(fields, on).partition(_THOUGHT)
-            closing, has_answer, _ = after.partition(_ANSWER)
+            end, has_answer, _ = after.partition(_ANSWER)
             # A template that does not know a form may print it as JSON.
-            if found and has_answer and TAG.match(closing.lstrip()):
-                return before, closing
+            if found and has_answer and TAG.match(end.lstrip()):
+                return before, end
         return None
 
     def _ways_to_give_a_thought(self) -> Iterator[dict[str, Any]]:
@@ -147,16 +147,16 @@ class MarkFinder:
         opener = next(self._openers(on_cue + off_cue + plain), None)
         if opener is None:
             return None
-        closer, closing, inner = _mirror(opener), _closing_for(opener), ""
+        closer, end, inner = _mirror(opener), _end_for(opener), ""
         empty = max((text for text in (off_cue, plain) if closer in text), key=len, default="")
         if empty:
-            start, _, gap = empty.rpartition(closer)
-            inner = start.rpartition(opener)[2] if opener in start else ""
-            closing = inner[-1:] * inner.isspace() + closer + gap
+            head, _, gap = empty.rpartition(closer)
+            inner = head.rpartition(opener)[2] if opener in head else ""
+            end = inner[-1:] * inner.isspace() + closer + gap
         cue = on_cue.partition(opener)[0]
         if closer not in plain and plain.startswith(cue) and opener not in plain:
-            closing += plain.removeprefix(cue).strip()  # such as a tag that starts every answer
-        return cue + opener + (inner if inner.strip() else inner[:-1]), closing
+            end += plain.removeprefix(cue).strip()  # such as a tag that starts every answer
+        return cue + opener + (inner if inner.strip() else inner[:-1]), end
 
     def _openers(self, turns: str) -> Iterator[str]:
         printed = TAG.findall(turns + self._preamble)
@@ -190,12 +190,12 @@ def _mirror(tag: str) -> str:
     return ""
 
 
-def _closing_for(opener: str) -> str:
-    return _USUAL_CLOSING if opener == _USUAL else _mirror(opener)
+def _end_for(opener: str) -> str:
+    return _USUAL_END if opener == _USUAL else _mirror(opener)
 
 
-def _closer(closing: str) -> str:
-    tag: str = TAG.findall(closing)[0]
+def _closer(end: str) -> str:
+    tag: str = TAG.findall(end)[0]
     return tag
 
 
@@ -205,7 +205,7 @@ def _shared(first: str, second: str) -> str:
     return "".join(units[: common_prefix(units, _UNIT.findall(second))])
 
 
-def _rest(closing: str, written: str) -> str:
-    """What is left of `closing` after text that ends with the start of it."""
-    closing = closing.lstrip()
-    return next((closing[end:] for end in range(len(closing), 0, -1) if written.endswith(closing[:end])), "")
+def _rest(end: str, written: str) -> str:
+    """What is left of `end` after text that ends with the start of it."""
+    end = end.lstrip()
+    return next((end[size:] for size in range(len(end), 0, -1) if written.endswith(end[:size])), "")

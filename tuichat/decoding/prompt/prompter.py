@@ -73,7 +73,7 @@ class Prompter:
         if thought is None:
             lead = marks.cue + marks.direct
         else:
-            before, lead = (*pieces(marks.cue + marks.opening), thought), marks.after(thought)
+            before, lead = (*pieces(marks.cue + marks.start), thought), marks.after(thought)
         lead += opener
         bare = lead.rstrip(" ")  # a space before the answer belongs to its first token
         encoded = self._encoded(marked, (*before, *pieces(bare)), lead[len(bare) :] + marked.opening)
@@ -90,9 +90,9 @@ class Prompter:
         """Up to where the model chooses between a thought and an answer."""
         return self._encoded(marked, self.template.pieces(marked.marks.cue))
 
-    def encode_opening(self, marked: Marked, heals: bool) -> Encoded:
+    def encode_thought_start(self, marked: Marked, heals: bool) -> Encoded:
         """Up to a thought. If it `heals`, the model writes the line break itself, and may leave it empty."""
-        lead = marked.marks.cue + marked.marks.opening
+        lead = marked.marks.cue + marked.marks.start
         bare = lead.rstrip() if heals else lead
         return self._encoded(marked, self.template.pieces(bare), lead[len(bare) :])
 

@@ -84,8 +84,8 @@ def overrides_in(shape: Shape[Any], logprobs: Sequence[Any], gap: str = "") -> t
         for entry in logprobs:
             value, wanted = written.removeprefix(gap).lstrip(), entry["top_logprobs"][0]["token"]
             # A preamble or a code fence before an opening bracket changes no value.
-            is_opening = not value and _is_json(shape) and entry["token"].strip()[:1] in "[{"
-            is_unlikely = entry["logprob"] < math.log(LEAST_KEPT) and not is_opening
+            is_bracket = not value and _is_json(shape) and entry["token"].strip()[:1] in "[{"
+            is_unlikely = entry["logprob"] < math.log(LEAST_KEPT) and not is_bracket
             if is_unlikely and not (
                 can_start(shape, (value + wanted).lstrip()) if wanted else _fits(shape, value)
             ):
