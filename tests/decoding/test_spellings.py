@@ -419,6 +419,12 @@ async def test_a_hole_is_marked_where_the_mask_kept_almost_nothing():
     assert (await fill(table_model({"": {"7": 0.6, "5": 0.4}}), integer(1, 5))).overrides[0].wanted == "7"
 
 
+@pytest.mark.parametrize(("odds", "is_marked"), [(0.001, True), (0.3, False)])
+async def test_a_spelling_that_the_model_hardly_wanted_is_marked(odds, is_marked):
+    result = await fill(table_model({"": {"Nobody": 1 - odds, "$": odds}, "$": {"5": 1}}), int)
+    assert (result.text, bool(result.overrides)) == ("5", is_marked)
+
+
 ADDRESSES = [
     ("https://a.org/München", "https://a.org/M%C3%BCnchen"),
     ("https://a.org/M\\u00fcnchen", "https://a.org/M%C3%BCnchen"),

@@ -56,9 +56,9 @@ class Decider:
         request, sampler = self._request, self.sampler
         is_judged = not request.shape.is_free_text and self._writing.spent >= request.min_tokens
         if is_judged and (own := (yield from self.speller.follow(logits))) is not None:
-            if not isinstance(own, Respelling) or not own.is_restated:
+            if not isinstance(own, Respelling) or not own.draws:
                 return own, None
-            return own, override_at(self._writing, sampler, logits, is_certain=True)
+            return own, override_at(self._writing, sampler, logits, own.draws[0].token, own.is_restated)
         token = sampler.choose(logits)
         if self.is_too_early(token):
             other = sampler.choose_other(logits, self.is_too_early)
@@ -69,7 +69,7 @@ class Decider:
             request, self._writing.matcher, self._writing.data, token, best(logits)
         ):
             return sampler.end, None
-        return token, override_at(self._writing, sampler, logits, self.speller.refused_number)
+        return token, override_at(self._writing, sampler, logits, token, self.speller.refused_number)
 
     def is_too_early(self, token: int) -> bool:
         """Would it leave the value shorter than `min_tokens`?"""

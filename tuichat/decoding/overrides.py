@@ -12,14 +12,19 @@ MOST_OVERRIDES = 3  # that a fill tells of
 SHOWN_BEFORE = 24  # bytes or characters of the value
 
 
-def override_at(writing: Writing, sampler: Sampler, logits: Logits, is_certain: bool) -> Override | None:
-    """`is_certain` says that the model was seen to want another value, whatever the mask kept."""
+def override_at(
+    writing: Writing, sampler: Sampler, logits: Logits, taken: int, is_certain: bool
+) -> Override | None:
+    """`taken` may start a spelling that the mask forbids. `is_certain` says that the model was seen to want
+    another value, whatever the mask kept."""
     wanted, data, matcher = best(logits), writing.data, writing.matcher
-    if not is_certain and sampler.allows(wanted):
+    if not is_certain and (taken == wanted or sampler.allows(wanted)):
         return None
     if not data and matcher.layout and matcher.forced_tail().strip():
         return None  # a preamble or a code fence before an opening bracket changes no value
-    kept = math.exp(log_total(sampler.masked(logits)) - log_total(logits))
+    masked = sampler.masked(logits)
+    masked[taken] = masked[taken] if taken == wanted else logits[taken]
+    kept = math.exp(log_total(masked) - log_total(logits))
     if kept >= LEAST_KEPT and not is_certain:
         return None
     text = b"" if wanted in sampler.ends else writing.vocabulary.tokens[wanted]
