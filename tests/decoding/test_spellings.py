@@ -421,8 +421,15 @@ async def test_a_hole_is_marked_where_the_mask_kept_almost_nothing():
 
 @pytest.mark.parametrize(("odds", "is_marked"), [(0.001, True), (0.3, False)])
 async def test_a_spelling_that_the_model_hardly_wanted_is_marked(odds, is_marked):
-    result = await fill(table_model({"": {"Nobody": 1 - odds, "$": odds}, "$": {"5": 1}}), int)
-    assert (result.text, bool(result.overrides)) == ("5", is_marked)
+    result = await fill(table_model({"": {"Nobody": 1 - odds, "Red": odds}}), choice("red", "blue"))
+    assert (result.text, bool(result.overrides)) == ("red", is_marked)
+
+
+@pytest.mark.parametrize("second", ["5", "$5"])
+async def test_a_number_in_place_of_a_sentence_is_marked_whatever_its_odds(second):
+    result = await fill(table_model({"": {"Nobody": 0.6, second: 0.4}}), int)
+    assert (result.text, len(result.overrides)) == ("5", 1)
+    assert not (await fill(table_model({"": {"Nobody": 0.4, second: 0.6}}), int)).overrides
 
 
 ADDRESSES = [

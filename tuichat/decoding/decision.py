@@ -58,7 +58,8 @@ class Decider:
         if is_judged and (own := (yield from self.speller.follow(logits))) is not None:
             if not isinstance(own, Respelling) or not own.draws:
                 return own, None
-            return own, override_at(self._writing, sampler, logits, own.draws[0].token, own.is_restated)
+            is_certain = own.is_restated or self.speller.refused_number
+            return own, override_at(self._writing, sampler, logits, own.draws[0].token, is_certain)
         token = sampler.choose(logits)
         if self.is_too_early(token):
             other = sampler.choose_other(logits, self.is_too_early)

@@ -52,6 +52,7 @@ class Speller:
         self._skipped: list[bytes] = []
         self._finished: int | None = None  # where the last number starts that the model is done with
         self._steered: int | None = None  # where the last one starts that the mask began for it
+        self._wanted_words = False  # at the latest token, where a bare number was to start
 
     @property
     def _number_start(self) -> int | None:
@@ -68,8 +69,8 @@ class Speller:
 
     @property
     def refused_number(self) -> bool:
-        """The model has just written a number that is out of range, and the mask is about to pick another."""
-        return self._steered is not None and self._steered >= len(self._writing.data)
+        """The model has just written words or a number out of range, and the mask is to pick a number."""
+        return self._wanted_words or (self._steered is not None and self._steered >= len(self._writing.data))
 
     @property
     def may_force(self) -> bool:
@@ -95,7 +96,7 @@ class Speller:
 
     def follow(self, logits: Logits) -> Reads[int | Respelling | None]:
         """What the model goes on with by itself. None leaves the choice to the mask."""
-        wanted = Draw(best(logits), logits)
+        wanted, self._wanted_words = Draw(best(logits), logits), False
         if (start := self._number_start) is not None and not self._ends_comma(wanted.token):
             return (yield from self._in_number(start, logits))
         if self._shape.reader:
@@ -128,6 +129,7 @@ class Speller:
             ahead = yield from self._look_ahead(reader, Draw(token, logits))
             if respelling := self._respelled(ahead):
                 return respelling
+            self._wanted_words = self._shape.is_number and not self._writing.data and text is not None
             if self._steered == 0 or len(ahead.draws) > _FALSE_START:
                 break
         return None
