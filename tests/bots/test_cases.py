@@ -9,9 +9,10 @@ import pytest
 from tuichat import evaluate, paths
 from tuichat.bots.resolve import find_bot, list_bots
 from tuichat.bots.script import load_script
-from tuichat.evaluation.cases import Case, CaseTurn, find_cases, read_cases
+from tuichat.evaluation.cases import Case, find_cases, read_cases
 from tuichat.evaluation.judging import HoleNames
 from tuichat.evaluation.pinning import pin
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.testing import ScriptedModel
 from tuichat.threads import Job
 from tuichat.tools import resemblance

@@ -8,8 +8,9 @@ import pytest
 from pydantic import BaseModel, Field, computed_field
 
 from tuichat import Call, ConstraintError, choice, tool
-from tuichat.evaluation.cases import CaseError, CaseTurn, read_cases
+from tuichat.evaluation.cases import CaseError, read_cases
 from tuichat.evaluation.cells import Ambiguous
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import same, text_of
 from tuichat.language.shapes import as_shape
 

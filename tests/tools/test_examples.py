@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tuichat import Chat, ToolError, evaluate
-from tuichat.evaluation.cases import Case, CaseTurn, read_cases
+from tuichat.evaluation.cases import Case, read_cases
 from tuichat.evaluation.pinning import case_from, pin
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.testing import ScriptedModel
 from tuichat.threads import Job
 from tuichat.tools import examples

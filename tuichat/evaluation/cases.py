@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,50 +14,20 @@ from tuichat.bots.resolve import is_copy_of_shipped, is_shipped
 from tuichat.evaluation.cache import digest
 from tuichat.evaluation.cells import in_column
 from tuichat.evaluation.rows import BadFile, Row, folded, read_rows
-from tuichat.evaluation.values import alternatives
+from tuichat.evaluation.turns import BadTurn, CaseTurn, Json, from_messages, read_calls, read_turn, read_turns
 from tuichat.language.errors import TuichatError
 
 SUFFIX = ".cases.jsonl"
 KEYS = ("id", "input", "holes", "reply", "calls", "results")
-TURN_KEYS = (*KEYS[1:], "given")
 LISTED = "The cases"  # the source of those that come from no file
 PRINTED = ("cut", "error", "overridden", "tokens", "seconds")
 PROBLEMS_SHOWN = 10
 # How the cells start in a column that holds one of a case's keys as JSON.
 _JSON_CELLS = {"holes": r"\{", "calls": r"\[\s*(\{|\]$)", "results": r"(?s)\[\s*\{.*(result|error)['\"]"}
 
-Json = dict[str, Any]
-
 
 class CaseError(TuichatError):
     """A file of cases cannot be read or written."""
-
-
-class _BadTurn(ValueError):
-    def __init__(self, number: int, problem: object) -> None:
-        super().__init__(problem)
-        self.number = number
-
-
-@dataclass(frozen=True)
-class CaseTurn:
-    """A message, and what its turn must give. Values are JSON, as the file has them."""
-
-    input: str | None  # None for the opening, before the first `listen`
-    holes: Json = field(default_factory=dict)
-    reply: str | Json | None = None
-    calls: list[Json] | None = None  # None: any calls will do
-    results: list[Json] = field(default_factory=list)  # that stand in for its tools
-    given: Json = field(default_factory=dict)  # holes that are set, and not judged
-
-    @property
-    def expects(self) -> bool:
-        return bool(self.holes) or self.reply is not None or self.calls is not None
-
-    def as_json(self) -> Json:
-        sent = [] if self.input is None else self.input
-        values = (sent, self.holes or None, self.reply, self.calls, self.results or None, self.given or None)
-        return {key: value for key, value in zip(TURN_KEYS, values, strict=True) if value is not None}
 
 
 @dataclass(frozen=True)
@@ -187,7 +157,7 @@ def cases_in(rows: Iterable[Row], column: str, source: str) -> list[Case]:
                 raise ValueError(f"line {lines[case.name]} has the id {case.name!r} too")
             cases.append(replace(case, source=source))
         except ValueError as error:
-            turn = f", turn {error.number}" if isinstance(error, _BadTurn) else ""
+            turn = f", turn {error.number}" if isinstance(error, BadTurn) else ""
             problems.append(f"{Path(source).name}, line {row.line}{turn}: {error}.")
     if len(problems) > PROBLEMS_SHOWN:
         problems[PROBLEMS_SHOWN:] = [f"{len(problems) - PROBLEMS_SHOWN:,} more lines are bad."]
@@ -226,20 +196,20 @@ def _case(row: Row, column: str, own_columns: Collection[str]) -> Case:
     own = _from_cells(fields, own_columns) if row.in_table else _from_object(fields)
     if not isinstance(own.get("id"), str | int | None):
         raise ValueError("'id' must be a text or a whole number")
-    results = _calls("results", own.pop("results", None)) or []
+    results = read_calls("results", own.pop("results", None)) or []
     name = own.pop("id", None)
     if form == "turns":
         if stray := next((key for key, value in own.items() if value is not None), None):
             raise ValueError(f"{stray!r} belongs in one of its 'turns'")
-        turns = _turns(listed)
+        turns = read_turns(listed)
     else:
         if _holds_objects(listed):
-            *earlier, last = _from_messages(listed)
+            *earlier, last = from_messages(listed)
         else:
             sent: list[Any] = [*messages_in(row, form)] or [[]]
             *earlier, last = ({"input": text} for text in sent)
         stated = {key: value for key, value in own.items() if value is not None}
-        turns = tuple(map(_turn, [*earlier, last | stated]))
+        turns = tuple(map(read_turn, [*earlier, last | stated]))
     return Case(turns, results, name, fields, row.line, row.in_table)
 
 
@@ -262,81 +232,6 @@ def _from_object(fields: Json) -> Json:
     return own
 
 
-def _turns(listed: Any) -> tuple[CaseTurn, ...]:
-    if not isinstance(listed, list) or not listed:
-        raise ValueError("""'turns' must be a list, such as [{"input": "Hi"}]""")
-    turns = []
-    for number, one in enumerate(listed, 1):
-        try:
-            turns.append(_turn(one))
-            if turns[-1].input is None and number > 1:
-                raise ValueError("only the first turn can be the opening")
-        except ValueError as error:
-            raise _BadTurn(number, error) from None
-    return tuple(turns)
-
-
-def _turn(own: Any) -> CaseTurn:
-    if not isinstance(own, dict):
-        raise ValueError("""it must be an object, such as {"input": "Hi"}""")
-    for key in (key for key in own if key not in TURN_KEYS):
-        near = get_close_matches(key.casefold(), TURN_KEYS, 1) or TURN_KEYS
-        raise ValueError(f"{key!r} is no key of a turn: write {' or '.join(map(repr, near))}")
-    if own.get("input") != [] and type(own.get("input")) not in (str, int, float):
-        raise ValueError("its 'input' must be a text")
-    message = None if own["input"] == [] else unicodedata.normalize("NFC", str(own["input"]))
-    if message is not None and not message.strip():
-        raise ValueError("'input' is empty")
-    for key in ("holes", "given"):
-        if not isinstance(own.get(key), dict | None):
-            raise ValueError(f"""{key!r} must be an object, such as {{"intent": "refund"}}""")
-    holes, given = own.get("holes") or {}, own.get("given") or {}
-    for name in (name for name in holes if name in given or name.partition(".")[0] in given):
-        raise ValueError(f"{name!r} is both given and expected")
-    calls, results = _calls("calls", own.get("calls")), _calls("results", own.get("results"))
-    _check_one_of(
-        [*holes.values(), *given.values(), own.get("reply"), [one.get("arguments") for one in calls or ()]]
-    )
-    return CaseTurn(message, holes, _reply(own.get("reply")), calls, results or [], given)
-
-
-def _check_one_of(value: Any) -> None:
-    if isinstance(value, dict) and value.keys() == {"one_of"} and alternatives(value) == [value]:
-        raise ValueError("'one_of' must be a list of at least one value")
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _check_one_of(inner)
-
-
-def _from_messages(messages: list[Any]) -> list[Json]:
-    """Chat messages, as turns. A system message is passed over, since the script writes its own."""
-    turns: list[Json] = []
-    for number, message in enumerate(messages, 1):
-        role, content = (
-            message.get(key) if isinstance(message, dict) else None for key in ("role", "content")
-        )
-        role = role.strip().casefold() if isinstance(role, str) else role
-        if isinstance(content, list):  # of parts
-            texts: list[Any] = [part.get("text") if isinstance(part, dict) else None for part in content]
-            content = "\n".join(texts) if all(isinstance(text, str) for text in texts) else None
-        if role in ("system", "developer"):
-            continue
-        if role not in ("user", "assistant") or message.get("tool_calls"):
-            fix = "For tools, write the case as 'turns', with 'calls' and 'results'"
-            raise ValueError(f"message {number} must be a text with the 'role' user or assistant. {fix}")
-        if not isinstance(content, str) or not content.strip():
-            raise ValueError(f"message {number} has no text as its 'content'")
-        if role == "user" or not turns:
-            turns.append({"input": content if role == "user" else []})
-        if role == "assistant":
-            given = turns[-1].setdefault("given", {})
-            given["answer"] = "\n".join([*given.values(), content])
-    if not turns:
-        raise ValueError("it has no message of the user or the assistant")
-    if "given" in turns[-1]:
-        turns[-1]["reply"] = turns[-1].pop("given")["answer"]
-    return turns
-
-
 def _is_own(column: str, cell: str) -> bool:
     """Does the cell show that its column is a key of a case? One named `results` is often the user's."""
     return folded(column) in KEYS and bool(re.match(_JSON_CELLS.get(folded(column), ""), cell.strip()))
@@ -354,36 +249,3 @@ def _from_cells(fields: Json, columns: Collection[str]) -> Json:
             except ValueError:
                 raise ValueError(f"the cell of {key!r} is not JSON") from None
     return own
-
-
-def _reply(reply: Any) -> str | Json | None:
-    if type(reply) in (int, float):
-        return str(reply)
-    if isinstance(reply, str | None):
-        return reply
-    if (options := alternatives(reply)) != [reply] and None not in options:
-        return {"one_of": list(map(_reply, options))}
-    is_test = isinstance(reply, Mapping) and reply and reply.keys() <= {"contains", "regex"}
-    if not is_test or not all(isinstance(text, str) for text in reply.values()):
-        raise ValueError("""'reply' must be a text, {"contains": TEXT} or {"regex": PATTERN}""")
-    try:
-        re.compile(reply.get("regex", ""))
-    except (re.error, OverflowError) as error:
-        raise ValueError(f"the reply's regex is invalid: {error}") from None
-    return dict(reply)
-
-
-def _calls(key: str, calls: Any) -> list[Json] | None:
-    def is_call(call: Any) -> bool:
-        return (
-            isinstance(call, dict)
-            and call.keys() <= {"name", "arguments", "result", "exact", "error", "types"}
-            and isinstance(call.get("name"), str)
-            and isinstance(call.get("arguments", {}), dict)
-            and isinstance(call.get("types", []), list)
-        )
-
-    if calls is None or (isinstance(calls, list) and all(map(is_call, calls))):
-        return calls
-    result = ', "result": ...' if key == "results" else ""
-    raise ValueError(f"""{key!r} must be a list of {{"name": TOOL, "arguments": {{...}}{result}}}""")

@@ -9,11 +9,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from tuichat.evaluation.cases import Case, CaseError, CaseTurn
+from tuichat.evaluation.cases import Case, CaseError
 from tuichat.evaluation.conversations import Output, output_of
 from tuichat.evaluation.judging import TurnResult, judged
 from tuichat.evaluation.kept import KeptResults
 from tuichat.evaluation.presets import Plan, Presets, Take
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import first_of
 from tuichat.language.errors import TuichatError
 from tuichat.runtime.chat import Chat

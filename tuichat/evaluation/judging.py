@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from tuichat.bots.script import script_error
-from tuichat.evaluation.cases import Case, CaseTurn
+from tuichat.evaluation.cases import Case
 from tuichat.evaluation.cells import Ambiguous
 from tuichat.evaluation.conversations import Output, listed
 from tuichat.evaluation.kept import HOUSEKEEPING
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import (
     alternatives,
     from_cell,

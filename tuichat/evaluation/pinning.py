@@ -13,11 +13,12 @@ from itertools import count, zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
-from tuichat.evaluation.cases import Case, CaseError, CaseTurn, Json, cases_in, cases_path, find_cases
+from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases
 from tuichat.evaluation.conversations import listed
 from tuichat.evaluation.judging import likeliest
 from tuichat.evaluation.kept import results_in
 from tuichat.evaluation.rows import BadFile, Row, read_rows
+from tuichat.evaluation.turns import CaseTurn, Json
 from tuichat.evaluation.values import alternatives, first_of, plain
 from tuichat.journal.records import HoleRecord, ToolRecord, Turn
 from tuichat.language.attachments import split_files

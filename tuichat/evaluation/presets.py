@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuichat.evaluation.cases import CaseError, CaseTurn, Json
+from tuichat.evaluation.cases import CaseError
 from tuichat.evaluation.conversations import Output
 from tuichat.evaluation.judging import likeliest
+from tuichat.evaluation.turns import CaseTurn, Json
 from tuichat.evaluation.values import first_of, from_cell, plain, text_of, with_field
 from tuichat.journal.records import HoleRecord, SayRecord
 from tuichat.language.errors import ConstraintError, TuichatError

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from tuichat.bots.script import load_file
-from tuichat.evaluation.cases import Case, CaseError, CaseTurn, cases_path, find_cases, read_cases
+from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases
 from tuichat.evaluation.dialogue import hold
 from tuichat.evaluation.gate import Gate
 from tuichat.evaluation.results import Result, problems, shown
 from tuichat.evaluation.run import Evaluation, Settings
 from tuichat.evaluation.trial import under_test
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.kernel import messages
 from tuichat.kernel.messages import CasesRun
 from tuichat.kernel.model_loader import described

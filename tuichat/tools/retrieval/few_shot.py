@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tuichat.evaluation.cases import LISTED, Case, CaseError, CaseTurn, find_cases, gist_of, read_cases
+from tuichat.evaluation.cases import LISTED, Case, CaseError, find_cases, gist_of, read_cases
 from tuichat.evaluation.judging import HoleNames
 from tuichat.evaluation.trial import Trial, current_trial
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import first_of
 from tuichat.language.errors import ToolError
 from tuichat.language.scope import BotFiles, current_scope
