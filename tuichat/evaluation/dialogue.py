@@ -6,7 +6,7 @@ its own with the expected values set, so that the next turn has a right past.
 
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tuichat.evaluation.cases import Case, CaseError
@@ -22,6 +22,18 @@ from tuichat.runtime.config import OpenHole
 from tuichat.runtime.turn import Outcome
 
 MOST_REDOS = 3  # of one turn: a value that is set may lead to a hole that needs another
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One run of a turn."""
+
+    output: Output
+    presets: Presets
+    kept: KeptResults
+
+    def judged(self, turn: CaseTurn) -> TurnResult:
+        return judged(turn, self.output, self.presets.shapes, self.kept.refusals)
 
 
 class Dialogue:
@@ -56,22 +68,18 @@ class Dialogue:
             for index in range(0 if case.turns[0].input is None else -1, len(case.turns)):
                 turn = self._turn(index, ())
                 plan = Plan.of(turn) if self._take else Plan(turn.given)
-                output, presets, kept = await self._run(index, plan, self._start(turn.input))
-                if index >= 0 or output.error:
-                    turn = self._turn(max(index, 0), output.holes)
-                    yield output, judged(turn, output, presets.shapes, kept.refusals)
+                run = await self._run(index, plan, self._start(turn.input))
+                if index >= 0 or run.output.error:
+                    turn = self._turn(max(index, 0), run.output.holes)
+                    yield run.output, run.judged(turn)
                 if index == len(case.turns) - 1 and not self._take:
                     return
-                for _ in range(MOST_REDOS if index >= 0 else 0):
-                    better = Plan.of(turn, output, presets.repeated)
-                    if better == plan or not output.last or self._is_right(turn, output, presets, kept):
-                        break
-                    plan = better
-                    output, presets, kept = await self._run(index, plan, chat.redo(output.last.id))
-                if not self._goes_on(index, turn, output, presets, kept):
+                if index >= 0:
+                    run = await self._corrected(index, turn, plan, run)
+                if not self._goes_on(index, turn, run):
                     return
-                self._kept = kept
-                self.taken += presets.taken.values()
+                self._kept = run.kept
+                self.taken += run.presets.taken.values()
         finally:
             await chat.close()
             chat.drop_cache()
@@ -86,9 +94,7 @@ class Dialogue:
         else:
             await self.chat.send(message)
 
-    async def _run(
-        self, index: int, plan: Plan, work: Awaitable[object]
-    ) -> tuple[Output, Presets, KeptResults]:
+    async def _run(self, index: int, plan: Plan, work: Awaitable[object]) -> _Run:
         chat, case, error = self.chat, self._case, None
         is_last = index == len(case.turns) - 1
         presets = chat.preset = Presets(plan, index, case.place(index), self._take, is_last)
@@ -100,19 +106,23 @@ class Dialogue:
             error = None if presets.is_done else str(failure)
         # A message that is refused starts no turn. A script may have caught the case's own error.
         output = output_of(chat, presets.error or error, self._started, chat.turns[-1:] != before)
-        return output, presets, kept
+        return _Run(output, presets, kept)
 
-    def _is_right(self, turn: CaseTurn, output: Output, presets: Presets, kept: KeptResults) -> bool:
-        """Did the model give the very values to go on with? A rehearsal wants them set, even so."""
-        first = replace(
-            turn, holes=first_of(turn.holes), reply=first_of(turn.reply), calls=first_of(turn.calls)
-        )
-        return not self._take and judged(first, output, presets.shapes, kept.refusals).passed
+    async def _corrected(self, index: int, turn: CaseTurn, plan: Plan, run: _Run) -> _Run:
+        """Runs the turn again until it has the very values to go on with, or no more of them can be set."""
+        first = replace(turn, **{key: first_of(getattr(turn, key)) for key in ("holes", "reply", "calls")})
+        for _ in range(MOST_REDOS):
+            better = Plan.of(turn, run.output, run.presets.repeated)
+            # A rehearsal wants its values set, even where the model gave them.
+            if better == plan or not run.output.last or (not self._take and run.judged(first).passed):
+                break
+            plan, run = better, await self._run(index, better, self.chat.redo(run.output.last.id))
+        return run
 
-    def _goes_on(
-        self, index: int, turn: CaseTurn, output: Output, presets: Presets, kept: KeptResults
-    ) -> bool:
-        place, is_refusal = self._case.place(index), output.error in kept.refusals
+    def _goes_on(self, index: int, turn: CaseTurn, run: _Run) -> bool:
+        """Can the next turn follow this run? Tells the user where its past is not what was expected."""
+        output, presets = run.output, run.presets
+        place, is_refusal = self._case.place(index), output.error in run.kept.refusals
         if presets.crash:
             raise presets.crash
         if self._take and output.error and not is_refusal:
@@ -135,9 +145,8 @@ def hold(chat: Chat, case: Case) -> None:
     def reached() -> list[str | None]:
         turns = chat.turns
         heard = [turn for turn in turns[:-1] if turn.status == "done"] + turns[-1:]
-        return [None] * (case.turns[0].input is None) + [
-            turn.message for turn in heard if not turn.is_opening
-        ]
+        opening = [None] if case.turns[0].input is None else []
+        return [*opening, *(turn.message for turn in heard if not turn.is_opening)]
 
     async def preset(hole: OpenHole) -> None:
         if (inputs := reached()) and inputs == [turn.input for turn in case.turns[: len(inputs)]]:

@@ -79,17 +79,13 @@ async def case_from(
     # A script forgets the turns that did not end, and an opening that was run again.
     heard = [turn for turn in path[:end] if turn.status == "done"]
     openings = [turn for turn in heard if turn.is_opening]
-    *earlier, last = [
-        *openings[: not path[end].is_opening],
-        *(one for one in heard if not one.is_opening),
-        path[end],
-    ]
+    last = path[end]
+    earlier = [] if last.is_opening else openings[:1] + [turn for turn in heard if not turn.is_opening]
     turns = [await _case_turn(chat, turn, set_by_hand(turn), gives_reply=True) for turn in earlier]
     own = await _case_turn(chat, last, set_by_hand(last) if holes is None else holes, gives_reply=False)
     made = listed([one for one in last.records if isinstance(one, ToolRecord)]) if calls else None
-    turns.append(
-        _combined(own, CaseTurn(own.input, {}, last.reply if reply is True else reply or None, made))
-    )
+    said = last.reply if reply is True else reply or None
+    turns.append(_combined(own, CaseTurn(own.input, reply=said, calls=made)))
     return _trimmed(Case(tuple(turns), results_in(openings[1:])))
 
 

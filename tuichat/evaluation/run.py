@@ -150,7 +150,8 @@ class Evaluation:
     def _check_given(self) -> None:
         """A misspelt name would leave the hole to the model. Any bot may be given an answer."""
         names = self._names.literal
-        for case in self.cases if self._names.is_complete else ():
+        # The helpers of a bot that is a function are not known, so they may have any hole.
+        for case in self.cases if self._names.is_complete and self.script.source is not None else ():
             for index, turn in enumerate(case.turns):
                 for name in sorted(turn.given.keys() - names - {"answer"}):
                     has = f"{self.script.path.name} has no such hole, but {', '.join(sorted(names))}"
