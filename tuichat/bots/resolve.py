@@ -24,6 +24,11 @@ def is_shipped(path: Path) -> bool:
     return path.resolve().parent == paths.SHIPPED_BOTS
 
 
+def beside(bot: Path, suffix: str) -> Path:
+    """Where a file of the bot's is written: beside it, or for a shipped bot among the user's own bots."""
+    return (paths.user_bots() if is_shipped(bot) else bot.parent) / f"{bot.stem}{suffix}"
+
+
 def is_copy_of_shipped(path: Path) -> bool:
     """Is it the shipped bot of its name, edited or not? A copy keeps the first line, or most others."""
     try:
@@ -39,7 +44,8 @@ def is_copy_of_shipped(path: Path) -> bool:
 def _named() -> dict[str, Path]:
     """The user's bots hide shipped ones. The current folder is never searched."""
     folders = (paths.SHIPPED_BOTS, paths.user_bots())
-    return {path.stem: path for folder in folders for path in sorted(folder.glob("[!._]*.[pP][yY]"))}
+    files = (path for folder in folders for path in sorted(folder.glob("[!._]*.[pP][yY]")))
+    return {path.stem: path for path in files if not path.name.lower().endswith(".score.py")}
 
 
 def find_bot(name: str | os.PathLike[str]) -> Path:

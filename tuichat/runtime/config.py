@@ -3,15 +3,18 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
+from tuichat.bots.resolve import beside
 from tuichat.journal.records import BranchPath, ToolRecord
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.generation import Prompt
-from tuichat.language.options import HoleOptions
+from tuichat.language.options import DefaultOptions, HoleOptions
 from tuichat.language.request import BranchPlace, Request
 from tuichat.language.steps import Distribution, Hole
 from tuichat.language.tools import Tool
+from tuichat.models.adapter import SUFFIX, Adapter, find_adapter
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelPool
 
@@ -37,6 +40,12 @@ class OpenHole:
 Preset = Callable[[OpenHole], Awaitable[None]]
 
 
+def adapter_of(bot: Path, defaults: DefaultOptions) -> Adapter | None:
+    """The trained model that a chat with these defaults uses now."""
+    trained = defaults.get("trained", True)
+    return find_adapter(beside(bot, SUFFIX) if trained is True else Path(trained)) if trained else None
+
+
 @dataclass(frozen=True)
 class Config:
     """What the caller gave `Chat`. It owns no state, and `Chat.configure` replaces it whole."""
@@ -48,6 +57,7 @@ class Config:
     approve: Approver | None
     stubs: Mapping[str, Callable[..., Any]]
     inspect: bool
+    variables: bool  # each turn reports the script's variables
     stand_in: Callable[[], StandIn | None]  # gives the chat's, as it is now
     preset: Callable[[], Preset | None]
 

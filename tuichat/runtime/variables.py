@@ -1,132 +1,121 @@
-"""Tells when a script's values change, in place too, within a bound on the work for each."""
+"""The script's variables as short texts, for the trace.
 
-import inspect
-import pickle
+No `__repr__` of a bot runs, so none can fail, hang or change what a replay does.
+"""
+
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from itertools import islice
-from types import FrameType, SimpleNamespace
+from types import FrameType
 from typing import Any
-from zlib import crc32
+
+from pydantic import BaseModel
 
 from tuichat.bots.script import Script
-from tuichat.language.scope import BOT_PREFIX
-from tuichat.language.tools import Tool
-from tuichat.runtime.exact import is_record
+from tuichat.language.events import Variable, VariablesRead
+from tuichat.runtime.changes import fingerprint, is_data, locals_of
 
-CALL_BYTES = 1_000_000  # of each value that a tool can reach, compared before and after its call
+MOST_VARIABLES = 100
+COMPARED_BYTES = 64_000  # of each; a change past them is seen only if it shows in its text or its length
+LENGTH = 500  # of a text, in characters, before escapes
+MOST_ITEMS = 20  # of one collection
 
-_COLLECTIONS = (list, tuple, set, frozenset, deque)
+_LEAST_ROOM = 40  # for an item that others follow
+_LEVEL_COST = 10  # of room, so that a cycle ends soon
+# Their values have a short repr that costs little.
+_PLAIN_MODULES = {"datetime", "decimal", "fractions", "ipaddress", "pathlib", "pydantic", "uuid"}
 
 
-def is_data(value: object, script: Script) -> bool:
-    """Is it a record, or an object of the bot's own class? A library's objects are not looked into."""
+class Variables:
+    """Owns what the variables were at the last `listen`, to tell which of them a turn has changed."""
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._before: dict[tuple[int, str, str], tuple[str, object]] = {}
+
+    def read(self, frames: Iterable[FrameType]) -> VariablesRead:
+        found = (
+            ((depth, frame.f_code.co_name, name), value)
+            for depth, frame in enumerate(frames)
+            for name, value in locals_of(frame).items()
+        )
+        now = {
+            key: (_preview(value, self._script), fingerprint(value, self._script, COMPARED_BYTES))
+            for key, value in islice(found, MOST_VARIABLES)
+        }
+        before, self._before = self._before, now
+        return VariablesRead(
+            tuple(Variable(*key[1:], seen[0], seen != before.get(key)) for key, seen in now.items())
+        )
+
+
+def _preview(value: object, script: Script) -> str:
+    text = _text(value, script, LENGTH)
+    return text if len(text) <= 2 * LENGTH else text[: 2 * LENGTH] + "…"
+
+
+def _text(value: object, script: Script, room: int) -> str:
+    if type(value) is str and len(value) <= room:
+        return repr(value)
+    try:
+        return _written(value, script, room)
+    except Exception:  # an object's attributes can still be the bot's code
+        return f"<{type(value).__name__}>"
+
+
+def _written(value: Any, script: Script, room: int) -> str:
     kind = type(value)
-    is_own = BOT_PREFIX.match(kind.__module__) or kind.__module__ == script.function.__module__
-    return bool(is_own or is_record(kind) or kind is SimpleNamespace)
+    if value is None or kind in (bool, complex, range):
+        return repr(value)
+    if isinstance(value, Enum):
+        return f"{kind.__name__}.{value.name}"
+    if isinstance(value, str):
+        return repr(str.__getitem__(value, slice(room))) + "…" * (len(value) > room)
+    if kind is bytes:
+        return repr(value[: room // 4]) + "…" * (len(value) > room // 4)
+    if isinstance(value, float):
+        return float.__repr__(value)
+    if isinstance(value, int) and value.bit_length() < LENGTH:
+        return int.__repr__(value)
+    if isinstance(value, dict):
+        labelled = ((f"{_text(key, script, room // 4)}: ", one) for key, one in dict.items(value))
+        return "{" + ", ".join(_items(labelled, len(value), script, room)) + "}"
+    if named := _fields(value, script):
+        labelled = ((f"{name}=", one) for name, one in named.items())
+        return f"{kind.__name__}({', '.join(_items(labelled, len(named), script, room))})"
+    if isinstance(value, list | tuple | deque):  # the newest are the ones to see
+        items = _items((("", one) for one in reversed(value)), len(value), script, room)
+        return ("({})" if isinstance(value, tuple) else "[{}]").format(", ".join([*items][::-1]))
+    if isinstance(value, set | frozenset):
+        items = _items((("", one) for one in value), len(value), script, room)
+        return "{" + ", ".join(items) + "}" if value else "set()"
+    if isinstance(value, BaseException):
+        return kind.__name__ + _text(value.args, script, room)
+    return repr(value)[:room] if kind.__module__.partition(".")[0] in _PLAIN_MODULES else f"<{kind.__name__}>"
 
 
-class _Digest(pickle.Pickler):
-    """Pickle walks plain data far faster than Python can. Nothing is ever unpickled."""
-
-    def __init__(self, script: Script, limit: int, has_cycles: bool) -> None:
-        super().__init__(SimpleNamespace(write=self._write))
-        self.fast = not has_cycles  # without the memo, equal values give equal bytes
-        self.crc = 0
-        self._script = script
-        self._room = limit
-
-    def _write(self, data: bytes) -> None:
-        self.crc = crc32(memoryview(data)[: self._room], self.crc)
-        self._room -= len(data)
-        if self._room <= 0:
-            raise EOFError
-
-    def reducer_override(self, value: Any) -> Any:
-        """Stands in for each object's own `__reduce__`, which could fail or do anything."""
-        if value is tuple:
-            return NotImplemented
-        state: Any = id(value)
-        if isinstance(value, (dict, *_COLLECTIONS)):
-            items = dict.items(value) if isinstance(value, dict) else value
-            state = len(value), list(islice(items, self._room))
-        elif is_data(value, self._script):
-            state = type(value).__name__, object.__getstate__(value)
-        else:
-            with suppress(Exception):
-                state = hash(value)
-        return tuple, (), state
+def _items(labelled: Iterable[tuple[str, object]], count: int, script: Script, room: int) -> Iterator[str]:
+    """As many as there is room for. A long one leaves half of that to those after it."""
+    room -= _LEVEL_COST
+    for index, (label, value) in enumerate(labelled):
+        if room <= 0 or index == MOST_ITEMS:
+            yield f"… {count - index:,} more"
+            return
+        own = room if index == count - 1 else max(room // 2, min(room, _LEAST_ROOM))
+        yield (text := label + _text(value, script, own))
+        room -= len(text) + 2
 
 
-def fingerprint(value: object, script: Script, limit: int) -> object:
-    """Differs once the value's length or its first `limit` bytes do."""
-    for has_cycles in (False, True):
-        digest = _Digest(script, limit, has_cycles)
-        with suppress(Exception):
-            with suppress(EOFError):
-                digest.dump(value)
-            return digest.crc, len(value) if isinstance(value, (dict, str, *_COLLECTIONS)) else 0
-    return id(value)
-
-
-def locals_of(frame: FrameType) -> dict[str, Any]:
-    """Without what it shares with an enclosing function, whose variables those are."""
-    return {name: value for name, value in frame.f_locals.items() if name not in frame.f_code.co_freevars}
-
-
-class CallWatch:
-    """Finds what a tool changes of its arguments and of the script's variables, which a replay would lose."""
-
-    def __init__(
-        self, tool: Tool, arguments: inspect.BoundArguments, script: Script, frames: Iterable[FrameType]
-    ) -> None:
-        self._script = script
-        self._arguments = arguments.arguments
-        self._frames = list(frames)
-        kept = {id(value) for _, value in (script.namespace.scope.kept or {}).values()}
-        reached = set(map(id, _reach(tool.function, set()))) - kept
-        self._before = {
-            key: fingerprint(value, script, CALL_BYTES)
-            for key, value in self._values().items()
-            if key[0] is None or id(value) in reached
-        }
-
-    def changed(self) -> list[str]:
-        now = self._values()
-        after = partial(fingerprint, script=self._script, limit=CALL_BYTES)
-        keys = (key for key, before in self._before.items() if key in now and after(now[key]) != before)
-        return list(dict.fromkeys(name for _, name in keys))
-
-    def _values(self) -> dict[tuple[FrameType | None, str], Any]:
-        values: dict[tuple[FrameType | None, str], Any] = {
-            (None, name): value for name, value in self._arguments.items()
-        }
-        for frame in self._frames:
-            names = frame.f_code.co_names if self._script.source else ()  # a reload resets a file's globals
-            read = {name: frame.f_globals[name] for name in names if name in frame.f_globals}
-            values |= {(frame, name): value for name, value in (read | locals_of(frame)).items()}
-        return values
-
-
-def _reach(function: Callable[..., Any], seen: set[int]) -> Iterator[object]:
-    """What it captures or names, also through the functions of its own module that it calls."""
-    if id(function) in seen:
-        return
-    seen.add(id(function))
-    yield function
-    if isinstance(function, partial):
-        yield from (*function.args, *function.keywords.values(), *_reach(function.func, seen))
-    elif inspect.ismethod(function):
-        yield from (function.__self__, *_reach(function.__func__, seen))
-    elif inspect.isfunction(function):
-        module = function.__globals__
-        values = [module[name] for name in function.__code__.co_names if name in module]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # not yet assigned
-                values.append(cell.cell_contents)
-        for value in values:
-            inner = value.function if isinstance(value, Tool) else value
-            is_near = inspect.isfunction(inner) and inner.__globals__ is module
-            yield from _reach(inner, seen) if is_near else [value]
+def _fields(value: Any, script: Script) -> dict[str, Any]:
+    """Those of a record, but for any that it keeps out of its own repr."""
+    kind = type(value)
+    if isinstance(value, BaseModel):
+        hidden = {name for name, field in type(value).model_fields.items() if not field.repr}
+        return {name: one for name, one in value if name not in hidden}
+    if is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in fields(kind) if field.repr}
+    if isinstance(value, tuple):
+        return dict(zip(getattr(kind, "_fields", ()), value, strict=False))
+    return getattr(value, "__dict__", {}) if is_data(value, script) else {}
