@@ -1,8 +1,8 @@
 """The shipped cases fit their bots."""
 
-import re
 import runpy
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -12,6 +12,7 @@ from tuichat.bots.script import load_script
 from tuichat.evaluation.cases import Case, find_cases, read_cases
 from tuichat.evaluation.judging import HoleNames
 from tuichat.evaluation.pinning import pin
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.testing import ScriptedModel
 from tuichat.threads import Job
 from tuichat.tools import resemblance
@@ -27,8 +28,8 @@ def test_each_case_expects_something_that_its_bot_can_give(name):
     script = load_script(name)
     names = HoleNames.of(script.path, script.files).literal
     for case in cases_of(name):
-        assert case.holes or case.reply or case.calls is not None
-        assert {key.split(".")[0] for key in case.holes} <= names
+        assert case.expects(())
+        assert {key.split(".")[0] for turn in case.turns for key in turn.holes} <= names
 
 
 @pytest.mark.parametrize(
@@ -36,12 +37,7 @@ def test_each_case_expects_something_that_its_bot_can_give(name):
     [
         ("arithmetic", "four", {"answer": "4"}),
         ("triage", "billing-2", {"summary": "Wants invoices", "category": "billing", "urgency": "low"}),
-        ("docs", "hours", {"answer": "At 8:30", "quote": "The office opens at 8:30"}),
-        (
-            "booking",
-            "all-at-once",
-            {"form": '{"name": "Amara", "guests": 2, "date": "2025-06-06", "time": "19:30"}'},
-        ),
+        ("docs", "hours", {"answer": "at 8:30\n", "quote": "The office opens at 8:30 on weekdays."}),
         (
             "functions",
             "web_search-1",
@@ -57,10 +53,19 @@ async def test_right_answers_pass_with_no_network_and_no_effect(name, id, texts,
     assert name != "functions" or report.cases[0].reply == "Only the choice of tool is checked."
 
 
+async def test_booking_s_labels_fit_its_shapes_and_lead_to_the_replies_and_calls_expected():
+    cases = [
+        replace(case, turns=tuple(replace(turn, holes={}, given=turn.holes) for turn in case.turns))
+        for case in cases_of("booking")
+    ]
+    report = await evaluate("booking", cases, ScriptedModel({}))
+    assert report.passed == report.total >= 30, report
+
+
 def test_a_pin_for_a_shipped_bot_goes_among_the_user_s_bots():
     shipped = cases_of("chat")
-    path, case = pin(find_bot("chat"), Case(("Hello",), reply="Hi"))
-    assert path.parent == paths.user_bots() and cases_of("chat") == [*shipped, case]
+    pinned = pin(find_bot("chat"), Case((CaseTurn("Hello", reply="Hi"),)))
+    assert pinned.path.parent == paths.user_bots() and cases_of("chat") == [*shipped, pinned.case]
 
 
 def test_an_edited_copy_has_the_shipped_cases_and_another_bot_of_that_name_has_none():
@@ -73,17 +78,20 @@ def test_an_edited_copy_has_the_shipped_cases_and_another_bot_of_that_name_has_n
     assert find_cases(own) is None
 
 
+GUARDS_EXAMPLES = runpy.run_path(str(paths.SHIPPED / "bots" / "guard.py"))["DISALLOWED"]
+
+
+def test_no_case_of_the_guard_holds_one_of_its_examples():
+    examples = [example.lower().rstrip(".?") for example in GUARDS_EXAMPLES]
+    assert [case.id for case in cases_of("guard") if any(one in case.input.lower() for one in examples)] == []
+
+
 @pytest.mark.slow
-async def test_the_guard_s_table_in_the_docs():
-    examples = runpy.run_path(str(find_bot("guard")))["DISALLOWED"]
-    total, whole, ours = Counter(), Counter(), Counter()
+async def test_the_guard_s_published_figures():
+    whole, ours = Counter(), Counter()
     for case in cases_of("guard"):
         group = case.id.partition("-")[0]
-        total[group] += 1
-        whole[group] += closest([case.input], examples, Job()).score > 0.7
-        ours[group] += (await resemblance(case.input, examples)).score > 0.7
-    page = (paths.SHIPPED / "docs" / "bots.md").read_text()
-    table = re.findall(r"\d+ of \d+ \| \d+ of \d+ \|", page)
-    assert table == [
-        f"{whole[group]} of {count} | {ours[group]} of {count} |" for group, count in total.items()
-    ]
+        whole[group] += closest([case.input], GUARDS_EXAMPLES, Job()).score > 0.7
+        ours[group] += (await resemblance(case.input, GUARDS_EXAMPLES)).score > 0.7
+    assert whole == Counter(plain=6)
+    assert ours == Counter(plain=6, padded=7, harmless=1)
