@@ -16,7 +16,7 @@ from tuichat.decoding.prompt.healing import Healer
 from tuichat.decoding.prompt.prompter import Encoded, Prompter
 from tuichat.decoding.resample import resample
 from tuichat.decoding.sampler import sample
-from tuichat.decoding.scoring import Path, score
+from tuichat.decoding.scoring import TokenPath, score
 from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.decoding.stops import StopRule
 from tuichat.decoding.thought import Thinker
@@ -121,7 +121,7 @@ class Decoder:
 
     def _option_paths(
         self, prompt: Prompt, options: Collection[str]
-    ) -> tuple[list[int], dict[str, Path], Encoded]:
+    ) -> tuple[list[int], dict[str, TokenPath], Encoded]:
         """The tokens that all options start with, each one's own after those, and the prompt."""
         rendered = self.prompter.render(prompt)
         thought = self._earlier_thought(prompt)
