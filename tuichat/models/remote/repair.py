@@ -36,9 +36,7 @@ class Repaired:
     closing: str = ""  # added here, to a value that was cut
     fits: bool = True
     misfit: str | None = None
-    restate: str = (
-        ""  # for a yes or no in other words: those, and the question that the model is to answer next
-    )
+    restate: str = ""  # a yes or no in other words, and the question that the model is to answer next
 
 
 def repair(request: Request, reply: str, ending: Ending, spent: int, is_masked: bool) -> Repaired:
