@@ -1,9 +1,10 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.scripts import edit
-from tuichat import Chat, ModelError, answer, evaluate, hole, listen
+from tuichat import Chat, ModelError, TuichatError, answer, evaluate, hole, listen
 from tuichat.evaluation.cases import CaseError, find_cases, read_cases
 from tuichat.evaluation.conversations import WINDOW, in_order
 from tuichat.evaluation.gate import Gate
@@ -157,6 +158,23 @@ async def test_a_value_that_the_mask_chose_is_told_of_also_from_the_cache(shop):
         report = await evaluate(shop, [{"input": "a"}, {"input": "b"}], scripted)
         assert [case["overridden"] for case in report.as_json()["cases"]] == [[], ["intent"]]
         assert report.as_json()["overridden"] == [2] and "against the model: 2 (intent)." in repr(report)
+
+
+async def test_only_a_trained_bot_has_unseen_cases_or_an_untrained_rival(shop):
+    assert (await evaluate(shop, [{"input": "a"}], model())).as_json()["unseen"] is None
+    with pytest.raises(TuichatError, match="no trained model"):
+        await evaluate(shop, [{"input": "a"}], "no-such-model", against="untrained")
+
+
+async def test_a_duplicate_or_a_sequel_of_a_learnt_case_counts_as_trained_on(shop, write_cases, monkeypatch):
+    learnt, *_ = read_cases(
+        write_cases(*({"input": one} for one in ("Hi you", "HI, you!", ["Hi you", "b"], "b")))
+    )
+    adapter = SimpleNamespace(training=SimpleNamespace(trained_on=[learnt.digest]))
+    monkeypatch.setattr("tuichat.evaluation.run.adapter_of", lambda bot, defaults: adapter)
+    printed = (await evaluate(shop, model=model())).as_json()
+    assert [case["trained_on"] for case in printed["cases"]] == [True, True, True, False]
+    assert printed["unseen"] == {"passed": 1, "total": 1, "turns_passed": 0, "turns_total": 0}
 
 
 async def test_a_model_that_cannot_load_is_one_error(shop):

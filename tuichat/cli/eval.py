@@ -28,7 +28,12 @@ def _share(context: click.Context, parameter: click.Parameter, value: float | No
 @click.argument("bot", shell_complete=complete_bot)
 @click.argument("cases", required=False, type=click.Path())
 @click.option("--input", "column", default="input", metavar="COLUMN", help="The column that has the message.")
-@click.option("--against", metavar="OTHER.py", shell_complete=complete_bot, help="Compares with this bot.")
+@click.option(
+    "--against",
+    metavar="OTHER.py",
+    shell_complete=complete_bot,
+    help='Compares with this bot, or "untrained".',
+)
 @click.option("--min", "least", type=float, callback=_share, metavar="SHARE", help="Fails below this share.")
 @click.option("--repeat", type=click.IntRange(min=1), default=1, metavar="N", help="Runs each case N times.")
 @click.option(

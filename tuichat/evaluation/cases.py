@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tuichat import paths
-from tuichat.bots.resolve import is_copy_of_shipped, is_shipped
+from tuichat.bots.resolve import beside, is_copy_of_shipped
 from tuichat.evaluation.cache import digest
 from tuichat.evaluation.cells import in_column
 from tuichat.evaluation.rows import BadFile, Row, folded, read_rows
 from tuichat.evaluation.turns import BadTurn, CaseTurn, Json, from_messages, read_calls, read_turn, read_turns
 from tuichat.language.errors import TuichatError
 
-SUFFIX = ".cases.jsonl"
 KEYS = ("id", "input", "holes", "reply", "calls", "results")
 LISTED = "The cases"  # the source of those that come from no file
 PRINTED = ("cut", "error", "overridden", "tokens", "seconds")
@@ -55,7 +54,14 @@ class Case:
 
     @property
     def digest(self) -> str:
-        return digest(self.messages).hex()[:20]
+        """The same for duplicates."""
+        return self.digests[-1]
+
+    @property
+    def digests(self) -> list[str]:
+        """That of each of its starts, and then its own."""
+        gist = self.gist
+        return [digest(gist[: end + 1]).hex()[:20] for end in range(len(gist) or 1)]
 
     @property
     def gist(self) -> tuple[str, ...]:
@@ -116,7 +122,7 @@ def gist_of(message: str) -> str:
 
 def cases_path(bot: Path) -> Path:
     """Where the bot's cases are pinned: beside it, or for a shipped bot among the user's own bots."""
-    return (paths.user_bots() if is_shipped(bot) else bot.parent) / f"{bot.stem}{SUFFIX}"
+    return beside(bot, ".cases.jsonl")
 
 
 def score_path(bot: Path) -> Path:

@@ -35,6 +35,7 @@ from tuichat.language.shapes import Shape
 from tuichat.language.tools import Call
 
 Score = Callable[[Case, Output], Any]
+Shapes = Mapping[str, Shape[Any] | None]  # of the holes that ran; None for a distribution
 
 
 @dataclass(frozen=True)
@@ -125,9 +126,7 @@ def likeliest(shares: Any) -> Any:
     return shares
 
 
-def judged(
-    turn: CaseTurn, output: Output, shapes: Mapping[str, Shape[Any]], refusals: Collection[str] = ()
-) -> TurnResult:
+def judged(turn: CaseTurn, output: Output, shapes: Shapes, refusals: Collection[str] = ()) -> TurnResult:
     """`refusals` has the errors with which effects were withheld."""
     checks = tuple(_checks(turn, output, shapes))
     # A turn may expect the very call that is refused, of a script that lets the refusal end the turn.
@@ -148,7 +147,7 @@ def judged(
     )
 
 
-def _checks(turn: CaseTurn, output: Output, shapes: Mapping[str, Shape[Any]]) -> Iterator[Check]:
+def _checks(turn: CaseTurn, output: Output, shapes: Shapes) -> Iterator[Check]:
     values = settled(output) if output.last else {}
     order = {name: place for place, name in enumerate(values)}
     for name in sorted(turn.holes, key=lambda name: order.get(name.partition(".")[0], len(order))):

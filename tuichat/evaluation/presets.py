@@ -82,7 +82,7 @@ class Presets:
     def __init__(
         self, plan: Plan, index: int, place: str, take: Take | None = None, is_last: bool = False
     ) -> None:
-        self.shapes: dict[str, Shape[Any]] = {}
+        self.shapes: dict[str, Shape[Any] | None] = {}  # None for a distribution
         self.taken: dict[tuple[str, Position], Any] = {}  # the samples of a vote count as one
         self.misfits: list[str] = []  # expected values that were left to the model
         self.error: str | None = None  # a value that had to be set, and could not be
@@ -101,7 +101,8 @@ class Presets:
 
     async def __call__(self, hole: OpenHole) -> None:
         step, plan, name = hole.step, self._plan, hole.step.name
-        shape = self.shapes[name] = step.shape if isinstance(step, Hole) else choice(*step.options)
+        shape = step.shape if isinstance(step, Hole) else None
+        self.shapes[name] = shape
         self._counts[name, hole.branch] += 1
         position = (
             tuple(one.index for one in hole.places if not one.is_sample),
@@ -117,7 +118,7 @@ class Presets:
         if isinstance(shape, CallShape) and name not in plan.given:
             value = _whole_call(shape, value)
         if value is not _UNSET:
-            await self._set(hole, shape, value if isinstance(step, Hole) else likeliest(value), position)
+            await self._set(hole, value, position)
         elif self._may_end and isinstance(step, Hole) and step.visible and not self._has_more():
             self.is_done = True
             raise TuichatError("The rehearsal needs no last answer.")
@@ -133,8 +134,11 @@ class Presets:
                 return {key: call[key] for key in ("name", "arguments") if key in call}
         return None if shape.optional and self._plan.calls is not None else _UNSET
 
-    async def _set(self, hole: OpenHole, shape: Shape[Any], value: Any, position: Position) -> None:
-        name, plan = hole.step.name, self._plan
+    async def _set(self, hole: OpenHole, value: Any, position: Position) -> None:
+        step, name, plan = hole.step, hole.step.name, self._plan
+        shape, value = (
+            (step.shape, value) if isinstance(step, Hole) else (choice(*step.options), likeliest(value))
+        )
         source = "given" if name in plan.given else "expected"
         try:
             await hole.set(text := text_of(value, shape), source)
@@ -149,7 +153,7 @@ class Presets:
             raise CaseError(problem) from None
         if self._take and (name, position) not in self.taken:
             is_expected = source == "expected" and (name in plan.expected or name not in plan.patched)
-            found = SetHole(hole.step, text, is_expected, self._index, hole.prompt, hole.request)
+            found = SetHole(step, text, is_expected, self._index, hole.prompt, hole.request)
             try:
                 self.taken[name, position] = await self._take(found)
             except Exception as error:

@@ -103,6 +103,12 @@ class Report:
             found.setdefault(hole, []).append(model)
         return found
 
+    @property
+    def unseen(self) -> "Report | None":
+        """Of the cases that the trained model did not learn from. None if there is no such model."""
+        cases = [case for case in self.cases if case.trained_on is False]
+        return Report(self.label, cases) if any(case.trained_on is not None for case in self.cases) else None
+
     def as_baseline(self) -> Baseline:
         return Baseline(self.label, {case.key: case.mark for case in self.cases})
 
@@ -115,14 +121,21 @@ class Report:
         )
 
     def as_json(self) -> dict[str, Any]:
-        names = ("passed", "total", "interval", "fixed", "broken", "changed", "flaky", "p", "forward_passes")
-        return {
-            **{name: getattr(self, name) for name in names},
-            "turns_passed": self.turns_passed,
-            "turns_total": self.turns_total,
+        counts, unseen = ("passed", "total", "turns_passed", "turns_total"), self.unseen
+        others = (
+            "interval",
+            "fixed",
+            "broken",
+            "changed",
+            "flaky",
+            "overridden",
+            "p",
+            "forward_passes",
+            "models",
+        )
+        return {name: getattr(self, name) for name in counts + others} | {
+            "unseen": unseen and {name: getattr(unseen, name) for name in counts},
             "run": self.label,
-            "overridden": self.overridden,
-            "models": self.models,
             "against": self.baseline,
             "accuracy": {name: {"passed": one[0], "total": one[1]} for name, one in self.accuracy.items()},
             "tokens": {"prompt": self.usage.prompt_tokens, "generated": self.usage.generated_tokens},
@@ -180,15 +193,25 @@ def _confusions(report: Report) -> Iterator[str]:
     yield from (f"  {count:,} times  {pair}" for pair, count in commonest)
 
 
-def _totals(report: Report) -> Iterator[str]:
+def _shares(report: Report, title: str = "") -> Iterator[str]:
     low, high = report.interval
     yield (
-        f"{report.passed:,} of {report.total:,} passed: {percent(report.share)} "
+        f"{title}{report.passed:,} of {report.total:,} passed: {percent(report.share)} "
         f"(95% interval {percent(low)} to {percent(high)}). {report.label}."
     )
     if any(turn.checks for case in report.cases for turn in case.turns[:-1]):
         right, count = report.turns_passed, report.turns_total
         yield f"{right:,} of {count:,} turns passed: {percent(right / count)}."
+
+
+def _totals(report: Report) -> Iterator[str]:
+    unseen = report.unseen
+    if unseen is None or unseen.total == report.total:
+        yield from _shares(report)
+    else:
+        yield from _shares(unseen, "Not trained on: ") if unseen.cases else ["Every case was trained on."]
+        right, count = report.passed - unseen.passed, report.total - unseen.total
+        yield f"Trained on, which says little of new messages: {right:,} of {count:,} passed."
     if report.flaky:
         yield f"Flaky: {_ids(report.flaky)}."
     if empty := sum(not case.checks for case in report.cases):

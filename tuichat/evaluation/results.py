@@ -52,6 +52,7 @@ class Result:
     passes: int = 0
     before: Mark | None = None  # in the baseline
     models: tuple[tuple[str, str], ...] = ()  # each hole, with a model that filled it
+    trained_on: bool | None = None  # it, a duplicate or its start was learnt. None with no trained model
 
     @property
     def passed(self) -> bool:
@@ -122,6 +123,7 @@ class Result:
             },
             "failures": [check.as_json() for check in self.failures],
             "turns": [turn.as_json() for turn in self.turns],
+            "trained_on": bool(self.trained_on),
             "passes": self.passes,
             "tries": self.tries,
         }

@@ -36,7 +36,6 @@ from tuichat.evaluation.cases import (
     LISTED,
     Case,
     CaseError,
-    CaseTurn,
     cases_in,
     cases_path,
     find_cases,
@@ -46,20 +45,23 @@ from tuichat.evaluation.cases import (
 from tuichat.evaluation.conversations import Output, in_order, listed
 from tuichat.evaluation.dialogue import Dialogue
 from tuichat.evaluation.gate import Gate
-from tuichat.evaluation.judging import HoleNames, Score, judged
+from tuichat.evaluation.judging import HoleNames, Score, TurnResult, judged
 from tuichat.evaluation.kept import KeptResults
 from tuichat.evaluation.presets import SetHole, Take
 from tuichat.evaluation.report import Report
 from tuichat.evaluation.results import Baseline, Mark, Result, last_run, remember, total_usage
 from tuichat.evaluation.rows import Row
 from tuichat.evaluation.trial import under_test
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import plain
+from tuichat.language.errors import TuichatError
 from tuichat.language.events import Event, Notice, Progress
 from tuichat.language.generation import ModelOptions
 from tuichat.language.options import DefaultOptions, checked_defaults
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.chat import Chat
+from tuichat.runtime.config import adapter_of
 
 T = TypeVar("T")
 
@@ -117,6 +119,8 @@ class Evaluation:
         )
         if self._names.is_complete and not any(case.expects(self._names.literal) for case in self.cases):
             self._refuse_unchecked(())
+        adapter = adapter_of(self.script.path, settings.defaults)
+        self._learnt = set(adapter.training.trained_on) if adapter else None
         self._models = models
         self._on_event = on_event
         self._gate = gate or Gate()
@@ -133,8 +137,12 @@ class Evaluation:
             self.cases, self._subject = [case for case, _ in self._keyed], None
 
     def with_another(self, bot: Bot | None, models: ModelPool) -> "Evaluation":
-        """A run of the same cases, to compare with: by another bot, on other models, or both."""
+        """A run of the same cases, to compare with: by another bot or "untrained", or on other models."""
         settings = replace(self._settings, score=self._score, only=(), failed=False)
+        if bot == "untrained":
+            if self._learnt is None:
+                raise TuichatError(f"This run of {self.script.path.name} has no trained model to leave out.")
+            bot, settings = None, replace(settings, defaults={**settings.defaults, "trained": False})
         other = Evaluation(bot or self.script, self.cases, models, settings, self._on_event)
         other._original, other._keyed, other._score = self.script.path, self._keyed, self._score
         return other
@@ -201,12 +209,15 @@ class Evaluation:
         assert self.report
         return self.report
 
-    async def save_conversation(self, case: Case) -> str:
+    async def save_conversation(
+        self, case: Case, on_turn: Callable[[TurnResult], None] = lambda turn: None
+    ) -> str:
         """Runs the case into the history, up to the first turn that fails. Returns the id to resume."""
         with closing(HoleCache(self._warn)) as cache, under_test(case):
             dialogue = self._dialogue(case, CachedPool(self._models, cache, Gate()), history=True)
             async with aclosing(dialogue.turns()) as turns:
                 async for _, turn in turns:
+                    on_turn(turn)
                     if not turn.passed:
                         break
         return dialogue.chat.id
@@ -232,6 +243,7 @@ class Evaluation:
             tries=len(tries),
             passes=sum(one.passed for one in tries),
             before=self.baseline.marks.get(key) if self.baseline else None,
+            trained_on=None if self._learnt is None else not self._learnt.isdisjoint(case.digests),
         )
 
     async def _try(self, models: CachedPool, case: Case, key: str, number: int) -> Result:
