@@ -83,7 +83,7 @@ def test_the_nearest_cases_are_those_of_a_full_sort(tmp_path, monkeypatch):
     monkeypatch.setattr(few_shot, "indexed", lambda *arguments: vectors)
     path = tmp_path / "cases.csv"
     path.write_text("input,n\n" + "".join(f"{number},1\n" for number in range(len(vectors))))
-    library = few_shot._Library(read_cases(path), path, Job())
+    library = few_shot._Library(read_cases(path), path)
     for place, vector in enumerate(vectors):
         found = [int(one.case.input) for one in islice(library.by_likeness(str(place), Job()), 4)]
         assert found == list(np.argsort(-(vectors @ vector))[:4])

@@ -24,11 +24,11 @@ from tuichat.evaluation.values import (
     paired,
     plain,
     same,
-    same_arguments,
+    same_call,
     text_of,
     tidy,
 )
-from tuichat.journal.records import HoleRecord
+from tuichat.journal.records import HoleRecord, Turn
 from tuichat.language.errors import ScriptError
 from tuichat.language.scope import BotFiles
 from tuichat.language.shapes import Shape
@@ -111,13 +111,11 @@ class HoleNames:
         return cls(frozenset(text for text in texts if isinstance(text, str)), is_complete and bool(names))
 
 
-def settled(output: Output) -> dict[str, Any]:
-    """The holes' values, with the likeliest option for a distribution."""
-    records = output.last.records if output.last else ()
-    scored = {
-        one.name for one in records if isinstance(one, HoleRecord) and one.shape.startswith("distribution")
-    }
-    return {name: likeliest(value) if name in scored else value for name, value in output.holes.items()}
+def settled(turn: Turn | None, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of the turn's holes, with the likeliest option for a distribution."""
+    holes = (one for one in (turn.records if turn else ()) if isinstance(one, HoleRecord))
+    scored = {hole.name for hole in holes if hole.shape.startswith("distribution")}
+    return {name: likeliest(value) if name in scored else value for name, value in values.items()}
 
 
 def likeliest(shares: Any) -> Any:
@@ -133,22 +131,14 @@ def judged(turn: CaseTurn, output: Output, shapes: Shapes, refusals: Collection[
     is_sound = output.error is None or (turn.calls is not None and output.error in refusals)
     passed = is_sound and output.last is not None and all(check.passed for check in checks)
     holes = {name: plain(value) for name, value in output.holes.items()}
-    was_reached = bool(output.last or output.error)
+    calls, was_reached = listed(output.calls), bool(output.last or output.error)
     return TurnResult(
-        turn.input,
-        passed,
-        output.reply,
-        holes,
-        listed(output.calls),
-        output.error,
-        checks,
-        output.overridden,
-        was_reached,
+        turn.input, passed, output.reply, holes, calls, output.error, checks, output.overridden, was_reached
     )
 
 
 def _checks(turn: CaseTurn, output: Output, shapes: Shapes) -> Iterator[Check]:
-    values = settled(output) if output.last else {}
+    values = settled(output.last, output.holes) if output.last else {}
     order = {name: place for place, name in enumerate(values)}
     for name in sorted(turn.holes, key=lambda name: order.get(name.partition(".")[0], len(order))):
         expected, is_scored = turn.holes[name], name in values and values[name] is not output.holes[name]
@@ -203,22 +193,14 @@ def _shape_reads(shape: Shape[Any] | None, expected: Any, got: Any) -> bool:
 def _reply_fits(expected: str | Mapping[str, str], reply: str) -> bool:
     if isinstance(expected, str):
         return tidy(expected) == reply
-    return tidy(f"|{expected.get('contains', '')}|")[1:-1] in reply and bool(
-        re.search(expected.get("regex", ""), reply)
-    )
+    part = tidy(f"|{expected.get('contains', '')}|")[1:-1]  # the bars keep its outer spaces
+    return part in reply and bool(re.search(expected.get("regex", ""), reply))
 
 
 def _calls(expected: list[dict[str, Any]], output: Output) -> Check:
     ignored = set(HOUSEKEEPING) - {call["name"] for call in expected}
     made = listed(output.calls, ignored) if output.last else []
-    passed = (
-        output.last is not None
-        and [call["name"] for call in made] == [call["name"] for call in expected]
-        and all(
-            same_arguments(wanted.get("arguments", {}), call["arguments"])
-            for wanted, call in zip(expected, made, strict=True)
-        )
-    )
+    passed = output.last is not None and len(made) == len(expected) and all(map(same_call, expected, made))
     return Check("calls", "calls", passed, expected, made)
 
 

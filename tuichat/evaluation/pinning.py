@@ -4,8 +4,6 @@ import fcntl
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,8 +13,9 @@ from typing import Any, Literal
 
 from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases
 from tuichat.evaluation.conversations import listed
-from tuichat.evaluation.judging import likeliest
+from tuichat.evaluation.judging import settled
 from tuichat.evaluation.kept import results_in
+from tuichat.evaluation.results import replace_file
 from tuichat.evaluation.rows import BadFile, Row, read_rows
 from tuichat.evaluation.turns import CaseTurn, Json
 from tuichat.evaluation.values import alternatives, first_of, plain
@@ -40,11 +39,8 @@ def hole_values(turn: Turn, values: Mapping[str, Any]) -> dict[str, Any]:
 
     A distribution gives its likeliest option, and a hole that has no value there gives its text.
     """
-    found = {}
-    for hole in _holes(turn):
-        value = values.get(hole.name, hole.text)
-        found[hole.name] = plain(likeliest(value) if hole.shape.startswith("distribution") else value)
-    return {name: value.strip() if isinstance(value, str) else value for name, value in found.items()}
+    found = settled(turn, {hole.name: values.get(hole.name, hole.text) for hole in _holes(turn)})
+    return {name: one.strip() if isinstance(one, str) else plain(one) for name, one in found.items()}
 
 
 def set_by_hand(turn: Turn) -> list[str]:
@@ -193,7 +189,7 @@ def pin(bot: Path, case: Case) -> Pin:
             source = find_cases(bot)
             content, pinned = _with_case(source.read_bytes() if source else b"", case, path)
             if pinned.change != "unchanged":
-                _replace(path.resolve(), content)
+                replace_file(path.resolve(), content)
     except OSError as error:
         raise CaseError(f"Cannot write {path}: {error.strerror}.") from None
     return pinned
@@ -208,21 +204,6 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """All at once, so that a full disk or a kill leaves the old file whole. A new one is private."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        written = Path(folder, path.name)
-        written.touch(0o600)
-        with written.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            path.open("ab").close()  # which fails if the user has made it read-only
-            shutil.copymode(path, written)
-        written.replace(path)
 
 
 def _with_case(content: bytes, case: Case, path: Path) -> tuple[bytes, Pin]:

@@ -1,6 +1,8 @@
 """The result of a case, and what is remembered of it for the next run to compare with."""
 
 import json
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -47,7 +49,6 @@ class Result:
     turns: tuple[TurnResult, ...]  # one for each of the case's
     cut: bool
     usage: Usage = field(default_factory=Usage)
-    seconds: float = 0.0
     tries: int = 1
     passes: int = 0
     before: Mark | None = None  # in the baseline
@@ -57,10 +58,6 @@ class Result:
     @property
     def passed(self) -> bool:
         return self.mark.passed
-
-    @property
-    def messages(self) -> tuple[str, ...]:
-        return tuple(turn.input for turn in self.turns if turn.input is not None)
 
     @property
     def reply(self) -> str | None:
@@ -112,15 +109,10 @@ class Result:
         return "changed" if self.before and self.before != self.mark else "pass"
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "id": self.id,
-            "passed": self.passed,
-            "status": self.status,
-            "input": self.messages[0] if len(self.messages) == 1 else list(self.messages),
-            **{
-                name: getattr(self, name)
-                for name in ("holes", "reply", "calls", "error", "cut", "overridden")
-            },
+        sent = [turn.input for turn in self.turns if turn.input is not None]
+        names = ("id", "passed", "status", "holes", "reply", "calls", "error", "cut", "overridden")
+        return {name: getattr(self, name) for name in names} | {
+            "input": sent[0] if len(sent) == 1 else sent,
             "failures": [check.as_json() for check in self.failures],
             "turns": [turn.as_json() for turn in self.turns],
             "trained_on": bool(self.trained_on),
@@ -170,7 +162,19 @@ def last_run(bot: Path, cases: Path) -> Baseline | None:
 def remember(bot: Path, cases: Path, run: Baseline) -> None:
     path = _path(bot, cases)
     paths.private_folder(paths.data_folder())
-    with tempfile.TemporaryDirectory(dir=paths.private_folder(path.parent)) as folder:
+    replace_file(paths.private_folder(path.parent) / path.name, encoding.encode(run).encode())
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """All at once, so that a full disk or a kill leaves the old file whole. A new one is private."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         written = Path(folder, path.name)
-        written.write_text(encoding.encode(run), encoding="ascii")
+        written.touch(0o600)
+        with written.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            path.open("ab").close()  # which fails if the user has made it read-only
+            shutil.copymode(path, written)
         written.replace(path)

@@ -51,7 +51,7 @@ from tuichat.evaluation.presets import SetHole, Take
 from tuichat.evaluation.report import Report
 from tuichat.evaluation.results import Baseline, Mark, Result, last_run, remember, total_usage
 from tuichat.evaluation.rows import Row
-from tuichat.evaluation.trial import under_test
+from tuichat.evaluation.trial import Listed, under_test
 from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import plain
 from tuichat.language.errors import TuichatError
@@ -99,11 +99,8 @@ class Evaluation:
         on_event: Callable[[Event], None] | None = None,
         gate: Gate | None = None,
     ) -> None:
-        settings = settings or Settings()
-        # `examples()` knows a list by its identity, so each run has its own.
-        self._settings = replace(
-            settings, examples=None if settings.examples is None else list(settings.examples)
-        )
+        self._settings = settings = settings or Settings()
+        self._examples = None if settings.examples is None else Listed(tuple(settings.examples))
         if settings.repeat < 1:
             raise ValueError(f"repeat must be a whole number from 1, not {settings.repeat!r}")
         checked_defaults(settings.defaults)
@@ -180,9 +177,7 @@ class Evaluation:
         with closing(HoleCache(self._warn, self._settings.fresh)) as cache:
             models = CachedPool(self._models, cache, self._gate)
             main = await models.get()
-            stream = in_order(
-                _one_by_one(self._keyed), lambda keyed: self._result(models, *keyed), main.concurrency
-            )
+            stream = in_order(self._in_turn(), lambda keyed: self._result(models, *keyed), main.concurrency)
             async with aclosing(stream):
                 async for result in stream:
                     results.append(result)
@@ -228,18 +223,21 @@ class Evaluation:
         A turn may run more than once, and only its last run counts. The model fills the other holes.
         A value that does not fit, or a turn that fails, raises `CaseError`.
         """
-        with closing(HoleCache(self._warn)) as cache, under_test(case, examples=self._settings.examples):
+        with closing(HoleCache(self._warn)) as cache, under_test(case, examples=self._examples):
             dialogue = self._dialogue(case, CachedPool(self._models, cache, self._gate), take=take)
             async for _ in dialogue.turns():
                 pass
         return dialogue.taken
+
+    async def _in_turn(self) -> AsyncIterator[tuple[Case, str]]:
+        for keyed in self._keyed:
+            yield keyed
 
     async def _result(self, models: CachedPool, case: Case, key: str) -> Result:
         tries = [await self._try(models, case, key, number) for number in range(self._settings.repeat)]
         return replace(
             next((one for one in tries if not one.passed), tries[0]),
             usage=total_usage([one.usage for one in tries]),
-            seconds=sum(one.seconds for one in tries),
             tries=len(tries),
             passes=sum(one.passed for one in tries),
             before=self.baseline.marks.get(key) if self.baseline else None,
@@ -247,7 +245,7 @@ class Evaluation:
         )
 
     async def _try(self, models: CachedPool, case: Case, key: str, number: int) -> Result:
-        with under_test(case, self._original, self._settings.examples):
+        with under_test(case, self._original, self._examples):
             played = [pair async for pair in self._dialogue(case, models, number).turns()]
         if failure := (await models.get()).failure:
             raise failure
@@ -262,7 +260,7 @@ class Evaluation:
         mark = Mark(all(turn.passed for turn in turns), digest(*map(_as_text, watched)).hex()[:16])
         used = tuple(dict.fromkeys(pair for one in watched for pair in one.models))
         cut = any(one.cut for one in watched)
-        return Result(case.id, key, mark, tuple(turns), cut, output.usage, output.seconds, models=used)
+        return Result(case.id, key, mark, tuple(turns), cut, output.usage, models=used)
 
     def _dialogue(
         self, case: Case, models: ModelPool, number: int = 0, history: bool = False, take: Take | None = None
@@ -340,13 +338,8 @@ def _keyed(cases: Sequence[Case]) -> list[tuple[Case, str]]:
     return keyed
 
 
-async def _one_by_one(items: Iterable[T]) -> AsyncIterator[T]:
-    for item in items:
-        yield item
-
-
 def _as_text(output: Output) -> str:
-    holes = {name: plain(value) for name, value in judging.settled(output).items()}
+    holes = {name: plain(value) for name, value in judging.settled(output.last, output.holes).items()}
     return json.dumps([output.reply, holes, listed(output.calls)], sort_keys=True)
 
 

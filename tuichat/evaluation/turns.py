@@ -139,6 +139,7 @@ def read_calls(key: str, calls: Any) -> list[Json] | None:
             isinstance(call, dict)
             and call.keys() <= {"name", "arguments", "result", "exact", "error", "types"}
             and isinstance(call.get("name"), str)
+            and bool(call["name"])
             and isinstance(call.get("arguments", {}), dict)
             and isinstance(call.get("types", []), list)
         )

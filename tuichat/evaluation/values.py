@@ -89,7 +89,8 @@ def _same(expected: Any, got: Any) -> bool:
     if isinstance(got, date | time):
         return text is not None and is_time(expected, got)
     if isinstance(got, Call):
-        return _same_call(from_cell(expected), got)
+        defaults = {name: got.tool.parameter(name).default for name in got.tool.parameter_names}
+        return same_call(from_cell(expected), {"name": got.name, "arguments": defaults | got.arguments})
     if isinstance(expected, dict | list) and json.dumps(expected) == json.dumps(plain(got)):
         return True  # as a row prints it, whatever its type's own serializer does
     if (members := members_of(got)) is not None:
@@ -172,16 +173,11 @@ def _same_as_text(expected: Any, got: str) -> bool:
     return False
 
 
-def _same_call(expected: Any, got: Call) -> bool:
-    if not isinstance(expected, dict):
-        return isinstance(expected, str) and expected.strip() == got.name
-    arguments = expected.get("arguments", {})
-    defaults = {name: got.tool.parameter(name).default for name in got.tool.parameter_names}
-    return (
-        expected.get("name", expected.get("function")) == got.name
-        and isinstance(arguments, dict)
-        and same_arguments(arguments, defaults | got.arguments)
-    )
+def same_call(expected: Any, got: Mapping[str, Any]) -> bool:
+    """`got` has a name and arguments. `expected` may be the name alone."""
+    call = {"name": expected.strip()} if isinstance(expected, str) else expected
+    is_named = isinstance(call, dict) and call.get("name", call.get("function")) == got["name"]
+    return is_named and same_arguments(call.get("arguments", {}), got["arguments"])
 
 
 def paired(expected: Mapping[str, Any], members: list[Member]) -> Iterator[tuple[str, Any, Any, bool]]:
