@@ -175,7 +175,7 @@ def _same_as_text(expected: Any, got: str) -> bool:
 
 def same_call(expected: Any, got: Mapping[str, Any]) -> bool:
     """`got` has a name and arguments. `expected` may be the name alone."""
-    call = {"name": expected.strip()} if isinstance(expected, str) else expected
+    call: Any = {"name": expected.strip()} if isinstance(expected, str) else expected
     is_named = isinstance(call, dict) and call.get("name", call.get("function")) == got["name"]
     return is_named and same_arguments(call.get("arguments", {}), got["arguments"])
 
