@@ -42,6 +42,7 @@ BY_GRAMMAR = [
     (Pet, '{\n  "age": 3,\n  "name": "Jos\\u00e9",\n  "tame": true\n}', Pet("José", True, 3)),
     (Pet, '{"name":"Rex","tame":true,"age":48,500}', Pet("Rex", True, 48500)),
     (list[int], "[48,500]", [48, 500]),
+    (LINK, '{"url": "https://a.org/München?a[b]=c"}', {"url": "https://a.org/M%C3%BCnchen?a%5Bb%5D=c"}),
 ]
 BY_SCHEMA = [
     (int, "48,500", 48500),

@@ -98,7 +98,7 @@ class RemoteFill:
         spans = (Span(streamed.thought, "thought"), Span(repaired.written), Span(repaired.closing, "forced"))
         logprobs = _logprobs(reply) if request.scored else []
         overrides = [overruled(self._wanted)] if is_enforced and self._wanted is not None else []
-        if self._shows_overrides(encoding) and not reply.thought:
+        if not overrides and self._shows_overrides(encoding) and not reply.thought:
             overrides += overrides_in(request.shape, reply.logprobs, gap_of(request.prompt.opening))
         return Fill(
             repaired.written + repaired.closing,

@@ -5,6 +5,7 @@ the reply is read here.
 """
 
 import string
+from functools import reduce
 
 from tuichat.language.shapes import Shape
 from tuichat.language.shapes.spelling_table import yes_or_no_question
@@ -12,6 +13,7 @@ from tuichat.masks.derivatives import derive
 from tuichat.masks.expressions import (
     ANY,
     ANYTHING,
+    EMPTY,
     NOTHING,
     Either,
     Expression,
@@ -20,6 +22,7 @@ from tuichat.masks.expressions import (
     Text,
     chain,
     either,
+    lexeme,
     one_of,
     optional,
 )
@@ -37,13 +40,15 @@ _GROUP_RULES = {
     _AFTER.name: either(_GROUPS, _FRACTION),
 }
 _QUOTE = Text('"')
+_SCHEME = whole_match("[A-Za-z][A-Za-z0-9+.-]*:")
+_REST_OF_STRING = whole_match(r'[^"\\\x00-\x1f]*"')
 
 
 def widened(shape: Shape[object]) -> Grammar:
     """A number may go on as the model likes, so 48,500 and 4.5 never end at 48 and 4."""
     grammar = shape.constraint.grammar
     if shape.constraint.json_schema is not None:
-        return Grammar.of(chain(optional(one_of(" \n")), grammar.start), _with_any_number(grammar))
+        return Grammar.of(chain(optional(one_of(" \n")), grammar.start), _with_wider_scalars(grammar))
     if shape.reader:
         number = chain(_number_start(grammar.start), ANYTHING) if shape.is_number else NOTHING
         return Grammar(either(grammar.start, number), grammar.definitions)
@@ -65,16 +70,27 @@ def other_spellings(shape: Shape[object]) -> Expression:
     return chain(one_of("".join(starts)), ANYTHING)
 
 
-def _with_any_number(grammar: Grammar) -> dict[str, Expression]:
+def _with_wider_scalars(grammar: Grammar) -> dict[str, Expression]:
     """JSON's scalars are one lexeme among the options of a value's rule."""
     rules = dict(_GROUP_RULES)
     for name, body in grammar.definitions:
         options = body.parts if isinstance(body, Either) else (body,)
-        start = either(*(_number_start(option.body) for option in options if isinstance(option, Lexeme)))
+        scalars = either(*(option.body for option in options if isinstance(option, Lexeme)))
         number = Ref(f"any number in {name}")
-        rules[number.name] = chain(start, _DIGITS, _FRACTION)
-        rules[name] = either(body, chain(number, optional(_GROUPS)))
+        rules[number.name] = chain(_number_start(scalars), _DIGITS, _FRACTION)
+        rules[name] = either(body, chain(number, optional(_GROUPS)), _any_address(scalars))
     return rules
+
+
+def _any_address(scalars: Expression) -> Expression:
+    """Where a URI fits, one with any characters. Made to encode them, a model changes the address."""
+
+    def starts(text: str) -> bool:
+        return reduce(derive, text, scalars) != NOTHING
+
+    if not starts('"a:%00') or starts('"a:%_'):
+        return NOTHING
+    return lexeme(chain(_QUOTE, EMPTY if starts('"/') else _SCHEME, _REST_OF_STRING))
 
 
 def _number_start(standard: Expression) -> Expression:
