@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tuichat import Chat, ToolError, evaluate
-from tuichat.evaluation.cases import Case, CaseTurn, read_cases
+from tuichat.evaluation.cases import Case, read_cases
 from tuichat.evaluation.pinning import case_from, pin
+from tuichat.evaluation.turns import CaseTurn
 from tuichat.testing import ScriptedModel
 from tuichat.threads import Job
 from tuichat.tools import examples
@@ -82,7 +83,7 @@ def test_the_nearest_cases_are_those_of_a_full_sort(tmp_path, monkeypatch):
     monkeypatch.setattr(few_shot, "indexed", lambda *arguments: vectors)
     path = tmp_path / "cases.csv"
     path.write_text("input,n\n" + "".join(f"{number},1\n" for number in range(len(vectors))))
-    library = few_shot._Library(read_cases(path), path, Job())
+    library = few_shot._Library(read_cases(path), path)
     for place, vector in enumerate(vectors):
         found = [int(one.case.input) for one in islice(library.by_likeness(str(place), Job()), 4)]
         assert found == list(np.argsort(-(vectors @ vector))[:4])

@@ -4,8 +4,6 @@ import fcntl
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -13,11 +11,13 @@ from itertools import count, zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
-from tuichat.evaluation.cases import Case, CaseError, CaseTurn, Json, cases_in, cases_path, find_cases
+from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases
 from tuichat.evaluation.conversations import listed
-from tuichat.evaluation.judging import likeliest
+from tuichat.evaluation.judging import settled
 from tuichat.evaluation.kept import results_in
+from tuichat.evaluation.results import replace_file
 from tuichat.evaluation.rows import BadFile, Row, read_rows
+from tuichat.evaluation.turns import CaseTurn, Json
 from tuichat.evaluation.values import alternatives, first_of, plain
 from tuichat.journal.records import HoleRecord, ToolRecord, Turn
 from tuichat.language.attachments import split_files
@@ -39,11 +39,8 @@ def hole_values(turn: Turn, values: Mapping[str, Any]) -> dict[str, Any]:
 
     A distribution gives its likeliest option, and a hole that has no value there gives its text.
     """
-    found = {}
-    for hole in _holes(turn):
-        value = values.get(hole.name, hole.text)
-        found[hole.name] = plain(likeliest(value) if hole.shape.startswith("distribution") else value)
-    return {name: value.strip() if isinstance(value, str) else value for name, value in found.items()}
+    found = settled(turn, {hole.name: values.get(hole.name, hole.text) for hole in _holes(turn)})
+    return {name: one.strip() if isinstance(one, str) else plain(one) for name, one in found.items()}
 
 
 def set_by_hand(turn: Turn) -> list[str]:
@@ -78,17 +75,13 @@ async def case_from(
     # A script forgets the turns that did not end, and an opening that was run again.
     heard = [turn for turn in path[:end] if turn.status == "done"]
     openings = [turn for turn in heard if turn.is_opening]
-    *earlier, last = [
-        *openings[: not path[end].is_opening],
-        *(one for one in heard if not one.is_opening),
-        path[end],
-    ]
+    last = path[end]
+    earlier = [] if last.is_opening else openings[:1] + [turn for turn in heard if not turn.is_opening]
     turns = [await _case_turn(chat, turn, set_by_hand(turn), gives_reply=True) for turn in earlier]
     own = await _case_turn(chat, last, set_by_hand(last) if holes is None else holes, gives_reply=False)
     made = listed([one for one in last.records if isinstance(one, ToolRecord)]) if calls else None
-    turns.append(
-        _combined(own, CaseTurn(own.input, {}, last.reply if reply is True else reply or None, made))
-    )
+    said = last.reply if reply is True else reply or None
+    turns.append(_combined(own, CaseTurn(own.input, reply=said, calls=made)))
     return _trimmed(Case(tuple(turns), results_in(openings[1:])))
 
 
@@ -196,7 +189,7 @@ def pin(bot: Path, case: Case) -> Pin:
             source = find_cases(bot)
             content, pinned = _with_case(source.read_bytes() if source else b"", case, path)
             if pinned.change != "unchanged":
-                _replace(path.resolve(), content)
+                replace_file(path.resolve(), content)
     except OSError as error:
         raise CaseError(f"Cannot write {path}: {error.strerror}.") from None
     return pinned
@@ -211,21 +204,6 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """All at once, so that a full disk or a kill leaves the old file whole. A new one is private."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        written = Path(folder, path.name)
-        written.touch(0o600)
-        with written.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            path.open("ab").close()  # which fails if the user has made it read-only
-            shutil.copymode(path, written)
-        written.replace(path)
 
 
 def _with_case(content: bytes, case: Case, path: Path) -> tuple[bytes, Pin]:
