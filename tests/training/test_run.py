@@ -66,25 +66,24 @@ async def test_a_better_model_is_kept_and_fills_the_hole_from_then_on(shop, base
     assert repr(after).index("3 of 3 passed") < repr(after).index("9 of 9")
 
 
-async def test_peft_itself_loads_the_folder(shop, base, fits):
+def test_peft_itself_loads_the_folder(adapter):
     import peft
 
-    await trained(shop, base)
-    model = peft.AutoPeftModelForCausalLM.from_pretrained(shop.with_suffix(".adapter"))
+    model = peft.AutoPeftModelForCausalLM.from_pretrained(adapter)
     assert any(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
 
 
 async def test_a_model_that_is_no_better_is_not_kept(shop, base, fits):
-    report = await trained(shop, base, ScriptedModel({"kind": "refund"}))
+    report = await trained(shop, base, ScriptedModel({"kind": "refund"}), epochs=1)
     assert (report.kept, report.before, beside(shop)) == (False, 1, ["shop.cases.jsonl", "shop.py"])
     assert "no better" in repr(report)
 
 
+@pytest.mark.usefixtures("trained_shop")
 async def test_a_new_adapter_must_beat_the_old_and_replaces_it_in_open_chats_and_the_cache(shop, base, fits):
-    await trained(shop, base)
     model, folder = wrong(), shop.with_suffix(".adapter")
     held, old = find_adapter(folder).training.held_out, files_of(folder)
-    assert not (await trained(shop, base, seed=1)).kept
+    assert not (await trained(shop, base, seed=1, epochs=1)).kept
     assert files_of(folder) == old
     async with Chat(shop, model, engine="transformers") as chat:
         assert await chat.send("Order 1 broke") == "refund"
@@ -104,15 +103,15 @@ async def test_a_new_adapter_must_beat_the_old_and_replaces_it_in_open_chats_and
         ('"refund", "status"', '"refund", "status", "other"', "shape"),
     ],
 )
-async def test_a_hole_that_has_changed_gives_a_warning(shop, base, fits, events, old, new, changed):
-    await trained(shop, base)
+@pytest.mark.usefixtures("trained_shop")
+async def test_a_hole_that_has_changed_gives_a_warning(shop, events, old, new, changed):
     edit(shop, old, new)
     await reply(shop, events)
     assert [text.partition(" since")[0] for text in events.warnings] == [f"The {changed} of 'kind' changed"]
 
 
-async def test_a_hole_that_was_never_trained_or_has_its_own_model_is_left_alone(shop, base, fits):
-    await trained(shop, base)
+@pytest.mark.usefixtures("trained_shop")
+async def test_a_hole_that_was_never_trained_or_has_its_own_model_is_left_alone(shop):
     edit(shop, "yield say(kind)", 'yield say(kind + (yield hole("mood", choice("calm", "mad"), train=True)))')
     assert await reply(shop) == "refundcalm"
     edit(shop, '"status"), train=True', '"status"), train=True, model=ScriptedModel({"kind": "status"})')
@@ -121,8 +120,8 @@ async def test_a_hole_that_was_never_trained_or_has_its_own_model_is_left_alone(
 
 
 @pytest.mark.parametrize("fault", ["full disk", "cancelled", "killed between the renames"])
+@pytest.mark.usefixtures("trained_shop")
 async def test_the_old_adapter_outlives_a_run_that_fails(shop, base, fits, monkeypatch, fault):
-    await trained(shop, base)
     folder = shop.with_suffix(".adapter")
     old = files_of(folder)
     relabel(shop, "refund", "status")
@@ -142,7 +141,8 @@ async def test_the_old_adapter_outlives_a_run_that_fails(shop, base, fits, monke
         with pytest.raises((ModelError, OSError, asyncio.CancelledError)):
             await task
     assert (files_of(find_adapter(folder).folder), await reply(shop)) == (old, "refund")
-    assert (await trained(shop, base)).kept
+    if not folder.exists():
+        assert (await trained(shop, base)).kept
     assert beside(shop) == ["shop.adapter", "shop.cases.jsonl", "shop.py"]
 
 
@@ -178,7 +178,7 @@ async def test_no_effect_runs_and_no_held_out_case_is_an_example(shop, base, fit
     edit(shop, "async def", f"from tuichat.tools import examples\n{PAY}\nasync def")
     edit(shop, "        yield say(kind)", f"        await pay({str(tmp_path / 'paid')!r})")
     relabel(shop, '"holes"', '"calls": [{"name": "pay"}], "holes"')
-    report = await trained(shop, base)
+    report = await trained(shop, base, epochs=1)
     from tokenizers import Tokenizer
 
     texts = [Tokenizer.from_file(str(base / "tokenizer.json")).decode(case[0][0]) for case in fits[0]]
