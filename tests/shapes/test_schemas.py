@@ -62,6 +62,7 @@ def test_the_check_takes_any_json_and_only_json():
 
 
 MASKED = [
+    ({"type": "string", "pattern": r"^[\p{Script=Greek}]\P{Letter}$"}, "λ1", "l1"),
     ({"type": "string", "pattern": r'^\p{Lu}"\d$'}, 'É"1', 'é"1'),
     ({"type": "string", "pattern": "b", "maxLength": 2}, "\nb", "aab"),
     ({"type": "string", "not": {"enum": ["a"]}}, "ab", "a"),

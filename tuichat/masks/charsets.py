@@ -2,10 +2,11 @@
 
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
+import regex  # type: ignore[import-untyped, unused-ignore]
 
 Ranges = tuple[tuple[int, int], ...]
 
@@ -57,5 +58,8 @@ def every_character() -> str:
     return np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
-def ranges_where(test: Callable[[str], object]) -> Ranges:
-    return ranges_of(filter(test, every_character()))
+@cache
+def unicode_set(members: str) -> Ranges:
+    """What `[members]` holds, where that uses Unicode's properties, which `re` does not know."""
+    runs = regex.finditer(f"[{members}]+", every_character(), regex.V1)
+    return normalized((run.start(), run.end() - 1) for run in runs)

@@ -1,10 +1,8 @@
 """Words, sentences and quotations."""
 
-from functools import cache
-
 import regex  # type: ignore[import-untyped, unused-ignore]
 
-from tuichat.masks.charsets import every_character
+from tuichat.masks.charsets import unicode_set
 from tuichat.masks.expressions import Excerpt, Expression, both, chain, chars, either, optional, repeat
 from tuichat.masks.limits import MAX_QUOTED, check_limit
 from tuichat.masks.regex import whole_match
@@ -24,11 +22,8 @@ _WORD = regex.compile(
 )
 
 
-@cache
 def _unicode(members: str) -> Expression:
-    """One character of a set that is written with Unicode's properties, which `re` does not know."""
-    runs = regex.finditer(f"[{members}]+", every_character(), regex.V1)
-    return chars((run.start(), run.end() - 1) for run in runs)
+    return chars(unicode_set(members))
 
 
 def word_count(low: int, high: int | None) -> Expression:

@@ -1,27 +1,14 @@
 """Rewrites the JavaScript regexes of a schema where Python's `re` cannot read them."""
 
 import re
-import unicodedata
-from functools import cache
+from contextlib import suppress
 
-from tuichat.masks.charsets import complement, ranges_where
+import regex  # type: ignore[import-untyped, unused-ignore]
+
+from tuichat.masks.charsets import unicode_set
 from tuichat.masks.errors import MaskError
 
 _PIECE = re.compile(r"\\[pP]\{[^}]*\}|\\u\{\w+\}|\\c[A-Za-z]|\\k<\w+>|\\.|\(\?<(?=\w)|\[\^\]|.", re.DOTALL)
-_LONG_NAMES = {
-    "Letter": "L",
-    "Alpha": "L",
-    "Alphabetic": "L",
-    "Uppercase_Letter": "Lu",
-    "Lowercase_Letter": "Ll",
-    "Mark": "M",
-    "Number": "N",
-    "Decimal_Number": "Nd",
-    "digit": "Nd",
-    "Punctuation": "P",
-    "Symbol": "S",
-    "Separator": "Z",
-}
 
 
 def for_python(pattern: str) -> str:
@@ -36,7 +23,7 @@ def _rewritten(piece: str, in_class: bool) -> str:
     if len(piece) <= 2:
         return piece
     if piece[:2] in (r"\p", r"\P"):
-        members = _members(piece[3:-1].rpartition("=")[2], piece[1] == "P")
+        members = _members(piece)
         return members if in_class else f"[{members}]"
     if piece.startswith(r"\u"):
         return f"\\U{piece[3:-1]:0>8}"
@@ -47,14 +34,8 @@ def _rewritten(piece: str, in_class: bool) -> str:
     return piece if in_class else "(?P<" if piece == "(?<" else r"[\s\S]"
 
 
-@cache
-def _members(name: str, negate: bool) -> str:
-    category = _LONG_NAMES.get(name, name)
-    if not re.fullmatch("[LMNPSZC][a-z]?", category):
-        raise MaskError(
-            f"a pattern uses \\p{{{name}}}, and only general categories such as \\p{{L}} are known"
-        )
-    ranges = ranges_where(lambda character: unicodedata.category(character).startswith(category))
-    return "".join(
-        f"\\U{first:08x}-\\U{last:08x}" for first, last in (complement(ranges) if negate else ranges)
-    )
+def _members(escape: str) -> str:
+    with suppress(regex.error):
+        if re.fullmatch(r"[\w=]+", escape[3:-1]):
+            return "".join(f"\\U{first:08x}-\\U{last:08x}" for first, last in unicode_set(escape))
+    raise MaskError(f"a pattern uses {escape}, which is no property of Unicode")
