@@ -29,7 +29,7 @@ from tuichat.language.shapes import (
     starts_with,
     words,
 )
-from tuichat.models.remote.constraints import encode_constraint
+from tuichat.models.remote.constraints import encodings
 from tuichat.models.remote.dialects import LLAMA_SERVER
 from tuichat.tools import create_event, web_search
 
@@ -101,7 +101,7 @@ def test_servers_enforce_the_gbnf_as_we_do(shape, judge):
 
 def sent(shape):
     """With the wider spellings, after an open message that ends in a space."""
-    return encode_constraint("grammar", LLAMA_SERVER, Request(Prompt(()), "x", shape), " ").fields["grammar"]
+    return next(encodings(LLAMA_SERVER, Request(Prompt((), "Say: "), "x", shape), True)).fields["grammar"]
 
 
 @pytest.mark.parametrize("shape", EXACT + ONLY_IN_GBNF, ids=lambda shape: repr(shape)[:30])
