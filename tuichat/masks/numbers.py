@@ -55,7 +55,7 @@ def decimals(low: Bound, high: Bound) -> Expression:
     return either(positive, chain(Text("-"), _magnitudes(max(-(high or 0), 0), low and -low)))
 
 
-def spellings(value: int | float) -> Expression:
+def equal_to(value: int | float) -> Expression:
     """The ways to write `value` without an exponent."""
     whole, fraction = _split(value)
     sign = Text("-") if value < 0 else EMPTY if value else optional(Text("-"))
@@ -63,7 +63,7 @@ def spellings(value: int | float) -> Expression:
 
 
 def excluding(numbers: Expression, value: int | float) -> Expression:
-    return both(numbers, negated(spellings(value)))
+    return both(numbers, negated(equal_to(value)))
 
 
 def _split(value: int | float) -> tuple[int, str]:

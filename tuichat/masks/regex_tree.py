@@ -30,8 +30,8 @@ _parser = import_module("re._parser")  # has no type stubs
 
 # To JavaScript \d, \w and \b are ASCII, and $ is the very end. What both languages allow passes any validator
 # of a schema. Inside a negative assertion, that takes what either allows.
-Reading = Literal["python", "both", "either"]
-_NEGATED: dict[Reading, Reading] = {"python": "python", "both": "either", "either": "both"}
+Flavour = Literal["python", "both", "either"]
+_NEGATED: dict[Flavour, Flavour] = {"python": "python", "both": "either", "either": "both"}
 
 _CATEGORIES = {
     "CATEGORY_DIGIT": r"\d",
@@ -164,12 +164,12 @@ def inexpressible(what: str) -> MaskError:
     return MaskError(f"a mask cannot express {what}: leave it out, and use &, ~ or check= instead")
 
 
-def read_regex(pattern: str, flags: int = 0, reading: Reading = "python") -> Nodes:
+def read_regex(pattern: str, flags: int = 0, flavour: Flavour = "python") -> Nodes:
     check_limit("the length of the regex", len(pattern), MAX_PATTERN)
     tree = _parsed(pattern, flags)
     sets = set(re.findall(r"\\.|(\[(?:\\.|[^\]\\])*+)", pattern)) - {""}
     check_limit("the number of different sets in the regex", len(sets), MAX_SETS)
-    return _sequence(tree, tree.state.flags, reading, 0)
+    return _sequence(tree, tree.state.flags, flavour, 0)
 
 
 def _parsed(pattern: str, flags: int = 0) -> Any:
@@ -182,56 +182,56 @@ def _parsed(pattern: str, flags: int = 0) -> Any:
         raise MaskError(f"the regex is invalid: {error}") from None
 
 
-def _sequence(tree: Any, flags: int, reading: Reading, depth: int) -> Nodes:
+def _sequence(tree: Any, flags: int, flavour: Flavour, depth: int) -> Nodes:
     check_limit("the nesting of the regex", depth, 2 * MAX_NESTING)  # a group and its quantifier
     varying = sum(kind.name != "LITERAL" for kind, _ in tree)
     check_limit("the number of sets and groups in a row", varying, MAX_SEQUENCE)
-    return tuple(node for kind, value in tree for node in _nodes(kind.name, value, flags, reading, depth + 1))
+    return tuple(node for kind, value in tree for node in _nodes(kind.name, value, flags, flavour, depth + 1))
 
 
-def _nodes(kind: str, value: Any, flags: int, reading: Reading, depth: int) -> Nodes:
+def _nodes(kind: str, value: Any, flags: int, flavour: Flavour, depth: int) -> Nodes:
     match kind:
         case "LITERAL" | "NOT_LITERAL" | "IN":
-            return (_letter(kind, tuple(value) if kind == "IN" else value, flags, reading),)
+            return (_letter(kind, tuple(value) if kind == "IN" else value, flags, flavour),)
         case "ANY":
             return (ANY_LETTER if flags & re.DOTALL else _IN_LINE,)
         case "FAILURE":
             return (Letter(()),)
         case "BRANCH":
-            return (Alternation(tuple(_sequence(option, flags, reading, depth) for option in value[1])),)
+            return (Alternation(tuple(_sequence(option, flags, flavour, depth) for option in value[1])),)
         case "SUBPATTERN":
             _, added, removed, body = value
             kept = flags & ~(re.ASCII | re.UNICODE) if added & (re.ASCII | re.UNICODE) else flags
-            return _sequence(body, (kept | added) & ~removed, reading, depth)
+            return _sequence(body, (kept | added) & ~removed, flavour, depth)
         case "MAX_REPEAT" | "MIN_REPEAT":
             low, high = value[0], None if value[1] == _parser.MAXREPEAT else value[1]
             check_limit("a count in the regex", high or low, MAX_REPEAT)
-            body = _sequence(value[2], flags, reading, depth)
+            body = _sequence(value[2], flags, flavour, depth)
             return () if high == 0 else (Loop(body, low, high, kind == "MIN_REPEAT"),)
         case "ASSERT" | "ASSERT_NOT":
             ahead, negative = value[0] > 0, kind == "ASSERT_NOT"
-            body = _sequence(value[1], flags, _NEGATED[reading] if negative else reading, depth)
+            body = _sequence(value[1], flags, _NEGATED[flavour] if negative else flavour, depth)
             return (Look(body, ahead, negative, "a lookahead" if ahead else "a lookbehind"),)
         case "AT":
-            return _anchor(value.name, flags, reading)
+            return _anchor(value.name, flags, flavour)
     return (Irregular(_IRREGULAR.get(kind, kind.lower())),)
 
 
-def _anchor(kind: str, flags: int, reading: Reading) -> Nodes:
+def _anchor(kind: str, flags: int, flavour: Flavour) -> Nodes:
     if kind.endswith("BOUNDARY"):
         wanted = kind == "AT_BOUNDARY"
         own = _boundary(wanted, flags & re.ASCII)
-        if reading == "python":
+        if flavour == "python":
             return (own,)
         other = _boundary(wanted, re.ASCII)
-        return (own, other) if reading == "both" else (Alternation(((own,), (other,))),)
+        return (own, other) if flavour == "both" else (Alternation(((own,), (other,))),)
     ahead = kind.startswith("AT_END")
     anchor = Look((ANY_LETTER,), ahead, True, "an anchor")
     if kind.endswith("STRING"):
         return (anchor,)
     if flags & re.MULTILINE:
         return (replace(anchor, body=(_IN_LINE,)),)
-    if ahead and reading != "both":
+    if ahead and flavour != "both":
         return (Look((Loop((_LINE_FEED,), 0, 1), anchor), True, False, anchor.name),)
     return (anchor,)
 
@@ -252,15 +252,15 @@ def _boundary(wanted: bool, flags: int) -> Alternation:
 
 
 @lru_cache(maxsize=1_024)
-def _letter(kind: str, value: Any, flags: int, reading: Reading) -> Letter:
+def _letter(kind: str, value: Any, flags: int, flavour: Flavour) -> Letter:
     members = [(code.name, item) for code, item in value] if kind == "IN" else [("LITERAL", value)]
     negate = kind == "NOT_LITERAL" or members[0][0] == "NEGATE"
     ranges = _members(members, flags)
-    if reading != "python":
+    if flavour != "python":
         spaces = [member for member in members if member[0] == "CATEGORY" and "SPACE" in member[1].name]
         others = [member for member in members if member not in spaces]
         theirs = normalized(_members(spaces, flags) + _members(others, flags | re.ASCII))
-        ranges = normalized(ranges + theirs) if negate == (reading == "both") else common(ranges, theirs)
+        ranges = normalized(ranges + theirs) if negate == (flavour == "both") else common(ranges, theirs)
     return Letter(complement(ranges) if negate else ranges)
 
 

@@ -33,7 +33,7 @@ class Vocabulary:
 
     def tokenize(self, data: bytes) -> list[int]:
         """Plain tokens that spell exactly `data`: the model's usual ones, wherever it is whole characters."""
-        tokens = self._spell(data)
+        tokens = self._split(data)
         if any(token >= self.size for token in tokens):
             raise MaskError(f"the model has no tokens for {data.decode(errors='replace')!r}")
         return tokens
@@ -76,10 +76,10 @@ class Vocabulary:
     @cached_property
     def _tokenizer(self) -> LLTokenizer:
         # The garbage collector cannot see into Rust, so a strong reference from there would never be freed.
-        spell = WeakMethod(self._spell)
-        return guidance.make_tokenizer(self._pieces, lambda data: (spell() or list)(data))
+        split = WeakMethod(self._split)
+        return guidance.make_tokenizer(self._pieces, lambda data: (split() or list)(data))
 
-    def _spell(self, data: bytes) -> list[int]:
+    def _split(self, data: bytes) -> list[int]:
         text = data.decode(errors="ignore")
         before, whole, after = data.partition(text.encode()) if text else (data, b"", b"")
         usual = self.encode(text) if whole else []

@@ -37,10 +37,10 @@ def as_shape(kind: Any) -> Shape[Any]:
 
 
 @lru_cache(maxsize=REMEMBERED)
-def _shape_of(kind: Any, spelling: str, day: date) -> Shape[Any]:
-    # The spelling is part of the key because types that differ only in order compare equal.
+def _shape_of(kind: Any, written: str, day: date) -> Shape[Any]:
+    # How it is `written` is part of the key because types that differ only in order compare equal.
     # So is the day, on which the mask of a past or future date depends.
-    name = kind.__name__ if isinstance(kind, type) or is_alias(kind) else spelling.replace("typing.", "")
+    name = kind.__name__ if isinstance(kind, type) or is_alias(kind) else written.replace("typing.", "")
     if single := bare(unaliased(kind), name):
         return single
     try:

@@ -19,7 +19,7 @@ from tuichat.masks.expressions import (
 from tuichat.masks.json.document import Document, Subschema
 from tuichat.masks.json.variants import Variant, Variants, values_of
 from tuichat.masks.limits import MAX_RULES, check_limit
-from tuichat.masks.numbers import spellings
+from tuichat.masks.numbers import equal_to
 from tuichat.masks.regex import whole_match
 
 # Room for any usual layout, yet too little for a model to spend its budget on. Each gap between two tokens
@@ -81,7 +81,7 @@ class Builder:
         if isinstance(value, list):
             return within("[]", joined((item(self.constant(one)) for one in value), COMMA))
         if self.exact and isinstance(value, int | float) and not isinstance(value, bool):
-            return Lexeme(either(_dumped(value), spellings(value)))
+            return Lexeme(either(_dumped(value), equal_to(value)))
         return Lexeme(_dumped(value))
 
 

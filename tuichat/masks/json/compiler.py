@@ -11,8 +11,7 @@ from tuichat.masks.json.arrays import array
 from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.escapes import quoted
 from tuichat.masks.json.objects import object_
-from tuichat.masks.json.scalars import number
-from tuichat.masks.json.strings import string_content
+from tuichat.masks.json.scalars import number, string_content
 from tuichat.masks.json.variants import TYPES, Variant, values_of
 from tuichat.masks.rules import Grammar
 

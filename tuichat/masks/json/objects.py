@@ -18,8 +18,7 @@ from tuichat.masks.expressions import (
 from tuichat.masks.json.builder import COMMA, Builder, key_named, member, within
 from tuichat.masks.json.document import Subschema
 from tuichat.masks.json.escapes import quoted
-from tuichat.masks.json.scalars import counts
-from tuichat.masks.json.strings import string_content
+from tuichat.masks.json.scalars import counts, string_content
 from tuichat.masks.json.variants import Variant, values_of
 from tuichat.masks.regex import found_anywhere
 

@@ -1,14 +1,27 @@
-"""JSON's numbers and counts, under the keywords of one variant."""
+"""JSON's numbers, strings and counts, under the keywords of one variant."""
 
 import math
 from fractions import Fraction
 
 from tuichat.masks import numbers
-from tuichat.masks.expressions import NOTHING, Expression, Text, both, chain, either
+from tuichat.masks.expressions import (
+    ANY,
+    NOTHING,
+    Expression,
+    Text,
+    both,
+    chain,
+    either,
+    literal,
+    negated,
+    repeat,
+)
 from tuichat.masks.json.escapes import is_possible
+from tuichat.masks.json.formats import FORMATS
+from tuichat.masks.json.keywords import CONTENTS
 from tuichat.masks.json.variants import Variant, values_of
 from tuichat.masks.limits import MAX_REPEAT, check_limit
-from tuichat.masks.regex import whole_match
+from tuichat.masks.regex import found_anywhere, whole_match
 
 _MAX_LISTED = 1_000  # multiples in a range
 _MANTISSA = whole_match(r"-?[1-9](?:\.[0-9]+)?")
@@ -86,3 +99,26 @@ def _with_exponent(low: numbers.Bound, high: numbers.Bound, whole: bool) -> Expr
         if far >= _PLAIN_TO:
             options.append(start + r"\+?(?:1[6-9]|[2-9][0-9]|[1-3][0-9]{2})")
     return either(*map(whole_match, options))
+
+
+def string_content(variant: Variant) -> Expression:
+    """What the string may hold, before it is escaped."""
+    rules = [repeat(ANY, *counts(variant, "Length"))]
+    rules += [found_anywhere(pattern)[0] for pattern in values_of(variant, "pattern")]
+    rules += [whole_match(FORMATS[name]) for name in values_of(variant, "format") if name in FORMATS]
+    rules += [content.expression for contents in values_of(variant, CONTENTS) for content in contents]
+    for banned in values_of(variant, "not"):
+        if isinstance(banned, dict):
+            rules.append(negated(_strings_surely_matching(banned)))
+    return both(*rules)
+
+
+def _strings_surely_matching(schema: dict[str, object]) -> Expression:
+    match list(schema.items()):
+        case [("const", str(text))]:
+            return literal(text)
+        case [("enum", list(values))]:
+            return either(*(literal(value) for value in values if isinstance(value, str)))
+        case [("pattern", str(pattern))] if found_anywhere(pattern)[1]:
+            return found_anywhere(pattern)[0]
+    return NOTHING

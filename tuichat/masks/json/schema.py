@@ -15,8 +15,7 @@ from tuichat.masks.json.builder import Builder
 from tuichat.masks.json.compiler import compile_schema
 from tuichat.masks.json.document import Document, Subschema, read_json
 from tuichat.masks.json.keywords import NOTES, Content, Omit, subschemas
-from tuichat.masks.json.scalars import number
-from tuichat.masks.json.strings import string_content
+from tuichat.masks.json.scalars import number, string_content
 from tuichat.masks.json.variants import values_of
 from tuichat.masks.json.writer import Unpack, Writer
 

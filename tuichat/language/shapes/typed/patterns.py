@@ -53,9 +53,9 @@ class _RustReader:
             elif count := self._take(_COUNT):
                 self._at += self._peek(flags) == "?"  # whether it is lazy makes no difference to a search
                 options[-1].append((Loop(options[-1].pop(), *_bounds(count)),))
-            elif opening := self._take(_GROUP):
-                changed = flags.union(opening[1] or "").difference(opening[2] or "")
-                if opening[3] == ")":
+            elif bracket := self._take(_GROUP):
+                changed = flags.union(bracket[1] or "").difference(bracket[2] or "")
+                if bracket[3] == ")":
                     flags = changed
                 else:
                     options[-1].append(self.group(changed, depth + 1))

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
+from pydantic.json_schema import JsonSchemaValue
+
 from tuichat.language.shapes.json_text import dumped
 from tuichat.language.shapes.typed.value_writer import SchemaNote, without
 from tuichat.masks.json.keywords import NOTES, subschemas
-
-Schema = dict[str, Any]
 
 _BOUNDS = {
     "minimum": "minimum",
@@ -25,10 +25,10 @@ _FORMATS |= {"binary": "string", "password": "string"}
 
 
 class Sketch:
-    def __init__(self, whole: Schema, notes: Mapping[str, SchemaNote]) -> None:
+    def __init__(self, whole: JsonSchemaValue, notes: Mapping[str, SchemaNote]) -> None:
         self._whole = whole
         self._notes = notes
-        self._definitions: Schema = whole.get("$defs", {})
+        self._definitions: JsonSchemaValue = whole.get("$defs", {})
         self._uses = Counter(_name(part) for part in subschemas(whole) if isinstance(part.get("$ref"), str))
         self._named: dict[str, None] = {}  # the records that are used twice, and so told of once, at the end
 
@@ -36,7 +36,7 @@ class Sketch:
         noun, phrases = self._words(self._whole)
         return ", ".join([noun, *phrases])
 
-    def _fields(self, record: Schema) -> str:
+    def _fields(self, record: JsonSchemaValue) -> str:
         required = record.get("required", ())
         listed = record.get("properties", {})
         members = [
@@ -110,7 +110,7 @@ class Sketch:
             return without(part, "oneOf") | {"anyOf": options}
         return part
 
-    def _inlined(self, part: Schema) -> Schema:
+    def _inlined(self, part: JsonSchemaValue) -> JsonSchemaValue:
         """A definition that leads back to itself stays a name."""
         if "$ref" not in part or not isinstance(found := self._definitions.get(_name(part)), dict):
             return part
@@ -129,7 +129,7 @@ class Sketch:
             self._named[name] = None
         return is_named or name not in self._definitions
 
-    def _noun(self, part: Schema) -> str:
+    def _noun(self, part: JsonSchemaValue) -> str:
         kind = part.get("type") or (
             "object" if part.keys() & _FIELDS else "array" if "items" in part else "any"
         )
@@ -154,7 +154,7 @@ class Sketch:
         return str(_FORMATS.get(part.get("format", "")) or part.get("format") or kind)
 
 
-def _both(first: Schema, second: Schema) -> Schema:
+def _both(first: JsonSchemaValue, second: JsonSchemaValue) -> JsonSchemaValue:
     """One schema for what fits the two. Of other keywords that clash, the first one's stands."""
     joined = second | first
     for key in first.keys() & second.keys():
@@ -172,7 +172,7 @@ def _both(first: Schema, second: Schema) -> Schema:
     return joined
 
 
-def _options(part: Schema) -> list[Any]:
+def _options(part: JsonSchemaValue) -> list[Any]:
     return list(part.get("anyOf") or part.get("oneOf") or ())
 
 
@@ -180,7 +180,7 @@ def _is_constant(part: Any) -> bool:
     return isinstance(part, dict) and "const" in part
 
 
-def _rules(part: Schema) -> list[str]:
+def _rules(part: JsonSchemaValue) -> list[str]:
     phrases = [f"{words} {part[keyword]}" for keyword, words in _BOUNDS.items() if keyword in part]
     for counted, unit in _COUNTED.items():
         low, high = part.get(f"min{counted}"), part.get(f"max{counted}")
@@ -191,5 +191,5 @@ def _rules(part: Schema) -> list[str]:
     return phrases + ["none twice"] * bool(part.get("uniqueItems"))
 
 
-def _name(part: Schema) -> str:
+def _name(part: JsonSchemaValue) -> str:
     return str(part["$ref"]).rpartition("/")[2]
