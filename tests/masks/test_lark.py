@@ -106,6 +106,7 @@ def test_errors_name_the_line_and_the_cause(source, message):
         (r"start: /(?!admin)[a-z]+/", "adam", "admins"),
         (r"start: /^(?=.*\d)[a-z\d]{4,}$/", "abc1", "abcd"),
         (r'start: "(" start ")" | /(?!if\b)[a-z]+/', "((iffy))", "((if))"),
+        ('start: "a" NL "b"\nNL: "\\n"\n%ignore NL\n%ignore /#[^\\n]*/', "a# c\nb", "a# cb"),
         (r"start: /in\b/ /[a-z(]/", "in(", "ina"),
         (r"start: /[a-z-]/ /\b\d/", "-1", "a1"),
         (r"start: /a(?=b)/ /[bc]/ /(?<!c)d/", "abd", "acd"),

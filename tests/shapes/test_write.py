@@ -162,6 +162,7 @@ def test_a_call():
         (Slots, {"gusts": 2}, "no field 'gusts'"),
         (Slots | None, {"gusts": 2}, "no field 'gusts'"),
         (Slots, {"hour": "noon"}, "hour"),
+        (list[bytes], [b"\xff"], "does not fit"),
         (Order, {}, "'itemName' is a required"),
         (Cents, 300, "read as 30000"),
         (list[Cents], [300], r"read as \[30000\]"),

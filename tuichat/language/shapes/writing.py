@@ -37,7 +37,11 @@ def unpacked(value: Any) -> Any:
             return Members(value)
         case list():
             return value
-        case Sequence() if not isinstance(value, bytes):
+        case bytes():
+            return Formatted(
+                value.decode(errors="surrogateescape")
+            )  # which no mask takes, unless it is UTF-8
+        case Sequence():
             return list(value)
     return Formatted(to_jsonable_python(value, fallback=str))
 

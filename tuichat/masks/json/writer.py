@@ -22,6 +22,8 @@ Unpack = Callable[[Any, list[str]], Any]
 
 
 class Writer:
+    """Follows the same variants and names as the compiler, so that the two agree on the order of keys."""
+
     def __init__(self, builder: Builder, unpack: Unpack, omit: Omit) -> None:
         self._builder = builder
         self._unpack = unpack
@@ -80,21 +82,20 @@ class Writer:
             elif name in given or name in required:
                 data = self.arranged(parts, given.get(name))
                 is_absent = data is None and name not in others and not self._allows(parts, None)
-                if not is_absent and not (is_optional and self._leaves_out(parts, given[name])):
+                if not is_absent and not (is_optional and self._leaves_out(parts, given[name], data)):
                     found[name] = data
         return found
 
-    def _leaves_out(self, parts: list[Subschema], value: Any) -> bool:
+    def _leaves_out(self, parts: list[Subschema], value: Any, data: Any) -> bool:
         if self._omit is Omit.NONE:
             return False
         stated = values_of(tuple(part for part in parts if isinstance(part.schema, dict)), "default")
         if not stated:
-            return self._omit is Omit.EMPTY and self._unpack(value, []) in ([], {})
+            return self._omit is Omit.EMPTY and data in ([], {})
         full = Writer(self._builder, self._unpack, Omit.NONE)
         with suppress(MaskError):
-            return standard_json(full.arranged(parts, value)) == standard_json(
-                full.arranged(parts, stated[0])
-            )
+            given, default = (standard_json(full.arranged(parts, one)) for one in (value, stated[0]))
+            return given == default
         return False
 
 

@@ -95,7 +95,8 @@ def _grammar(parser: Lark, text: str, is_greedy: bool) -> Grammar:
         return either(*(_starting(pieces[name], edges[name].first, others) for name in pieces))
 
     # A comment that runs to the end of its line needs a line break after it, unless it ends the text.
-    firsts = normalized(span for name in edges if name not in ignored for span in edges[name].first)
+    used = {name for options in rules.values() for option in options for name in option}
+    firsts = normalized(span for name in used & edges.keys() for span in edges[name].first)
     ends = {name: between(edges[name].swallowed, firsts, ignored) for name in ignored}
     ends = {name: end for name, end in ends.items() if end not in (EMPTY, NOTHING)}
     ended = {name: chain(ignored[name], ends.get(name, EMPTY)) for name in ignored}
