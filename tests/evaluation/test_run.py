@@ -1,9 +1,10 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.scripts import edit
-from tuichat import Chat, ModelError, answer, evaluate, hole, listen
+from tuichat import Chat, ModelError, TuichatError, answer, evaluate, hole, listen
 from tuichat.evaluation.cases import CaseError, find_cases, read_cases
 from tuichat.evaluation.conversations import WINDOW, in_order
 from tuichat.evaluation.gate import Gate
@@ -159,6 +160,23 @@ async def test_a_value_that_the_mask_chose_is_told_of_also_from_the_cache(shop):
         assert report.as_json()["overridden"] == [2] and "against the model: 2 (intent)." in repr(report)
 
 
+async def test_only_a_trained_bot_has_unseen_cases_or_an_untrained_rival(shop):
+    assert (await evaluate(shop, [{"input": "a"}], model())).as_json()["unseen"] is None
+    with pytest.raises(TuichatError, match="no trained model"):
+        await evaluate(shop, [{"input": "a"}], "no-such-model", against="untrained")
+
+
+async def test_a_duplicate_or_a_sequel_of_a_learnt_case_counts_as_trained_on(shop, write_cases, monkeypatch):
+    learnt, *_ = read_cases(
+        write_cases(*({"input": one} for one in ("Hi you", "HI, you!", ["Hi you", "b"], "b")))
+    )
+    adapter = SimpleNamespace(training=SimpleNamespace(trained_on=[learnt.digest]))
+    monkeypatch.setattr("tuichat.evaluation.run.adapter_of", lambda bot, defaults: adapter)
+    printed = (await evaluate(shop, model=model())).as_json()
+    assert [case["trained_on"] for case in printed["cases"]] == [True, True, True, False]
+    assert printed["unseen"] == {"passed": 1, "total": 1, "turns_passed": 0, "turns_total": 0}
+
+
 async def test_a_model_that_cannot_load_is_one_error(shop):
     with pytest.raises(ModelError, match="no-such-model"):
         await evaluate(shop, [{"input": "a"}], "no-such-model")
@@ -169,10 +187,14 @@ async def test_a_pinned_turn_keeps_its_results_and_what_was_set_by_hand(shop, ev
         await chat.send("Hi")
         await chat.send("Money back, please")
         await chat.set_hole(events.of(HoleEnded)[-2].hole, "refund")
-        values = await chat.values(chat.turns[-1].id)
-        assert case_from(chat.turns, values).holes == {"intent": "refund"}
-        path, case = pin(shop, case_from(chat.turns, values, ["intent", "order"], reply=True, calls=True))
-    assert read_cases(path) == [case] and (case.id, case.holes["order"]) == ("money-back-please", 1001)
+        turn = chat.turns[-1].id
+        assert (await case_from(chat, turn)).turns[-1].holes == {"intent": "refund"}
+        pinned = pin(shop, await case_from(chat, turn, ["intent", "order"], reply=True, calls=True))
+    path, case = pinned.path, pinned.case
+    assert read_cases(path) == [case] and (case.id, case.turns[-1].holes["order"]) == (
+        "money-back-please",
+        1001,
+    )
     assert path.stat().st_mode & 0o777 == 0o600
     shop.with_name("refunded").unlink()
     assert (await evaluate(shop, model=model(["other", "refund"]))).passed == 1
@@ -192,8 +214,8 @@ def test_pinning_only_appends(shop, write_cases, content):
     (case,) = read_cases(write_cases({"input": "b\u2028é", "holes": {"n": 1}}))
     path = find_cases(shop)
     path.write_bytes(content)
-    _, pinned = pin(shop, case)
-    assert pin(shop, case)[1] == pinned
+    pinned = pin(shop, case).case
+    assert pin(shop, case).case == pinned
     after = path.read_bytes()
     assert after.startswith(content) and after.endswith(b"}\r\n" if b"\r" in content else b"}\n")
     path.write_bytes(after.replace(b"bad", b'"mended"}'))
