@@ -69,8 +69,9 @@ def test_a_named_time(text, times):
 @pytest.mark.parametrize(
     "text",
     [
-        "for 4 amigos", "2027-01-05", "at 25:00", "at 7:75", "at 7 30", "at seven thirty", "at ten past seven",
-        "five to eight pm", "ten minutes past 7pm", "seven thirty pm", "7 15 pm", "this afternoon",
+        "for 4 amigos", "2027-01-05", "at 25:00", "at 7:75", "at 7 30", "at seven thirty",
+        "at ten past seven", "five to eight pm", "ten minutes past 7pm", "seven thirty pm", "7 15 pm",
+        "this afternoon",
     ],
 )  # fmt: skip
 def test_no_time_is_guessed(text):
