@@ -1,6 +1,8 @@
 """The result of a case, and what is remembered of it for the next run to compare with."""
 
 import json
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,7 +12,7 @@ from typing import Any, Literal
 
 from tuichat import paths
 from tuichat.evaluation.cache import digest
-from tuichat.evaluation.judging import Check
+from tuichat.evaluation.judging import Check, TurnResult
 from tuichat.journal import encoding
 from tuichat.language.generation import Usage
 
@@ -43,25 +45,52 @@ class Result:
 
     id: Id
     key: str  # the same after lines are added above it
-    messages: tuple[str, ...]
     mark: Mark
-    reply: str | None
-    holes: dict[str, Any]  # as JSON
-    calls: list[dict[str, Any]]
-    error: str | None
+    turns: tuple[TurnResult, ...]  # one for each of the case's
     cut: bool
-    checks: tuple[Check, ...]
     usage: Usage = field(default_factory=Usage)
-    seconds: float = 0.0
     tries: int = 1
     passes: int = 0
     before: Mark | None = None  # in the baseline
-    overridden: tuple[str, ...] = ()
     models: tuple[tuple[str, str], ...] = ()  # each hole, with a model that filled it
+    trained_on: bool | None = None  # it, a duplicate or its start was learnt. None with no trained model
 
     @property
     def passed(self) -> bool:
         return self.mark.passed
+
+    @property
+    def reply(self) -> str | None:
+        return self._last.reply
+
+    @property
+    def holes(self) -> dict[str, Any]:
+        return self._last.holes
+
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        return self._last.calls
+
+    @property
+    def _last(self) -> TurnResult:
+        return next(turn for turn in reversed(self.turns) if turn.was_reached)
+
+    @property
+    def error(self) -> str | None:
+        return next((turn.error for turn in self.turns if turn.error), None)
+
+    @property
+    def overridden(self) -> list[str]:
+        return list(dict.fromkeys(name for turn in self.turns for name in turn.overridden))
+
+    @property
+    def failed_turn(self) -> int | None:
+        """The index of the first."""
+        return next((index for index, turn in enumerate(self.turns) if not turn.passed), None)
+
+    @property
+    def checks(self) -> list[Check]:
+        return [check for turn in self.turns for check in turn.checks]
 
     @property
     def failures(self) -> list[Check]:
@@ -80,17 +109,13 @@ class Result:
         return "changed" if self.before and self.before != self.mark else "pass"
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "id": self.id,
-            "passed": self.passed,
-            "status": self.status,
-            "input": self.messages[0] if len(self.messages) == 1 else list(self.messages),
-            **{name: getattr(self, name) for name in ("holes", "reply", "calls", "error", "cut")},
-            "overridden": list(self.overridden),
-            "failures": [
-                {key: value for key, value in asdict(check).items() if key != "passed"}
-                for check in self.failures
-            ],
+        sent = [turn.input for turn in self.turns if turn.input is not None]
+        names = ("id", "passed", "status", "holes", "reply", "calls", "error", "cut", "overridden")
+        return {name: getattr(self, name) for name in names} | {
+            "input": sent[0] if len(sent) == 1 else sent,
+            "failures": [check.as_json() for check in self.failures],
+            "turns": [turn.as_json() for turn in self.turns],
+            "trained_on": bool(self.trained_on),
             "passes": self.passes,
             "tries": self.tries,
         }
@@ -105,16 +130,22 @@ def shown(value: Any) -> str:
     return text if len(text) <= VALUE_WIDTH else text[: VALUE_WIDTH - 1] + "…"
 
 
-def problems(case: Result) -> Iterator[str]:
-    """Why the case failed: a line for each reason."""
-    if case.error:
-        yield f"error: {case.error}"
-    for check in case.failures:
+def problems(failed: Result | TurnResult) -> Iterator[str]:
+    """Why it failed: a line for each reason."""
+    if failed.error:
+        yield f"error: {failed.error}"
+    for check in wrong_parts(failed.failures):
         if check.kind == "score":
             yield f"score: {check.note}"
         else:
             got = f"but {check.note}" if check.note else f"got {shown(check.got)}"
             yield f"{check.name}: expected {shown(check.expected)}, {got}"
+
+
+def wrong_parts(failures: Sequence[Check]) -> Iterator[Check]:
+    """The failures, each record's by its wrong fields."""
+    for check in failures:
+        yield from [one for one in check.fields if not (one.passed or check.note)] or [check]
 
 
 def _path(bot: Path, cases: Path) -> Path:
@@ -131,7 +162,19 @@ def last_run(bot: Path, cases: Path) -> Baseline | None:
 def remember(bot: Path, cases: Path, run: Baseline) -> None:
     path = _path(bot, cases)
     paths.private_folder(paths.data_folder())
-    with tempfile.TemporaryDirectory(dir=paths.private_folder(path.parent)) as folder:
+    replace_file(paths.private_folder(path.parent) / path.name, encoding.encode(run).encode())
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """All at once, so that a full disk or a kill leaves the old file whole. A new one is private."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         written = Path(folder, path.name)
-        written.write_text(encoding.encode(run), encoding="ascii")
+        written.touch(0o600)
+        with written.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            path.open("ab").close()  # which fails if the user has made it read-only
+            shutil.copymode(path, written)
         written.replace(path)
