@@ -29,7 +29,7 @@ EXAMPLES = [  # what the host and the guest say, with its name, guests, date and
 
 
 async def read(question, message, today):
-    """The fields that a message gives, and its intent. A name, a day or a time must stand in the message."""
+    """The fields that a message gives, and its intent. Each value must stand in the message."""
     days = {phrase: day for phrase, day in days_named(message, today).items() if day >= today}
     times, numbers = times_named(message), numbers_named(message)
 
@@ -41,8 +41,8 @@ async def read(question, message, today):
         time: Annotated[str, choice(*times)] | None if times else None
 
     yield user(f"Host: {question}\nGuest: {message}")
-    form = yield hole("form", Form, max_tokens=80, temperature=0)
-    intent = yield assistant("\nIntent: ", hole("intent", INTENT, max_tokens=9, temperature=0))
+    form = yield hole("form", Form, max_tokens=80, temperature=0, train=True)
+    intent = yield assistant("\nIntent: ", hole("intent", INTENT, max_tokens=9, temperature=0, train=True))
     fields = vars(form) | {"date": days.get(form.date), "time": times.get(form.time)}
     yield done(({name: value for name, value in fields.items() if value is not None}, intent))
 

@@ -35,8 +35,8 @@ class Slots:
 
 
 async def track():
-    yield assistant("Intent: ", hole("intent", choice("find", "reserve", "none")))
-    yield assistant("\nSlots: ", hole("slots", Slots, max_tokens=120))
+    yield assistant("Intent: ", hole("intent", choice("find", "reserve", "none"), train=True))
+    yield assistant("\nSlots: ", hole("slots", Slots, max_tokens=120, train=True))
 
 
 async def track_by_examples(reply, message, count, train):

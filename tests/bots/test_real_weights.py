@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 GRANITE, SMOLLM = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 FRIDAY = {"now": lambda: datetime(2027, 1, 1, 9)}
-# How many of a bot's cases must pass. Each is a little below what does, since rounding differs between CPUs.
+# How many judged turns must pass: a little below what does, since rounding differs between CPUs.
 FLOORS = {
     "agent": 4, "arithmetic": 1, "article": 1, "booking": 6, "chat": 5, "docs": 7, "functions": 33,
     "guard": 32, "reflect": 7, "solve": 5, "triage": 6,
@@ -34,7 +34,7 @@ def needs_llama():
 async def test_most_shipped_cases_pass(name):
     options = {"temperature": 0, "max_tokens": 30} | OPTIONS.get(name, {})
     report = await evaluate(name, model=GRANITE, fresh=True, **options)
-    assert report.passed >= FLOORS[name], report
+    assert report.turns_passed >= FLOORS[name], report
 
 
 async def test_functions_puts_an_event_on_the_day_named():
