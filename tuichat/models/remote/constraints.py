@@ -91,7 +91,3 @@ def _words(count: int, phrases: tuple[str, ...]) -> Expression:
     space = one_of("".join(character for character in " \n" if character not in stops))
     word = repeat(chars(complement(ranges_of(" \n\r\t" + stops))), 1)
     return chain(optional(space), word, repeat(chain(repeat(space, 1, 2), word), count - 1, count - 1))
-
-
-def encode_constraint(notation: Notation, dialect: Dialect, request: Request, gap: str) -> Encoding:
-    return Encoding(notation, dialect.notations[notation](_as_gbnf(request, dialect, gap)[0]))
