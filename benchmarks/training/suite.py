@@ -26,6 +26,7 @@ from tuichat.models.pool import ModelPool
 from tuichat.tools import examples
 
 HERE = Path(__file__).parent
+CHAT = "smollm2-135m"  # the chat's model, which fills no hole once they are trained
 Rows = list[dict[str, Any]]
 
 
@@ -90,14 +91,14 @@ def copied(task: Task) -> Iterator[Path]:
 
 
 async def measure(task: Task, base: str, epochs: int | None, rivals: Sequence[str], rows: int) -> None:
-    """The `rivals` are slow, so they get only `rows` of the test rows. The base is also the chat's model."""
+    """The `rivals` are slow, so they get only `rows` of the test rows."""
     test, show = random.Random(0).sample(task.test, len(task.test)), Console().show
     with copied(task) as bot:
         training = await train(
-            bot, None, base, base=base, epochs=epochs, parameters=task.parameters, on_event=show
+            bot, None, CHAT, base=base, epochs=epochs, parameters=task.parameters, on_event=show
         )
         print(f"\n{task.title}: {training!r}")
-        ours = await _run(bot, test, base, task.parameters)
+        ours = await _run(bot, test, CHAT, task.parameters)
         _line("Trained", ours)
         for model in rivals if task.examples else ():
             theirs = await _run(

@@ -225,7 +225,7 @@ def test_the_command_teaches_real_weights_a_code_that_they_cannot_guess(script, 
         assert done.returncode == 0, done.stderr
         return done
 
-    done = tuichat("train", bot, cases, "--input", "text", "--epochs", 3, "--json")
+    done = tuichat("train", bot, cases, "--input", "text", "--base", model_folder, "--epochs", 3, "--json")
     report = json.loads(done.stdout)
     assert (report["kept"], report["after"], "tuichat:" in done.stderr) == (True, 1, False), done.stderr
 

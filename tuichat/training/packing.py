@@ -13,7 +13,7 @@ from tuichat.text import common_prefix
 
 BATCH = 4  # samples in a step, at least
 SIDE_TOKENS = 512
-_STEPS, _EPOCHS = 200, (3, 10)
+_STEPS, _EPOCHS = 200, (2, 8)
 
 
 class Sample(NamedTuple):

@@ -18,10 +18,10 @@ from tuichat.models.store.resolve import Resolver
 from tuichat.models.store.sources import HubSource
 from tuichat.threads import Job
 
-DEFAULT_BASE = "smollm2-135m"
+DEFAULT_BASE = "smollm2-360m"
 RANK, ALPHA, LEARNING_RATE = 16, 32, 1e-3
 
-_RUNTIME_BYTES = 1 << 30  # torch itself, or its CUDA context
+_RUNTIME_BYTES = 2 << 30  # torch itself, with its CUDA context or its CPU kernels' caches
 _LOGIT_BYTES = 14  # a logit, its float32 copy, and their softmax and gradient
 
 
