@@ -58,6 +58,13 @@ async def test_a_refill_changes_the_choice_of_which_the_model_was_least_sure():
     assert json.loads(second) == {"a": True, "b": False}
 
 
+@pytest.mark.parametrize(("odds", "is_marked"), [(1e-4, True), (0.03, False)])
+async def test_a_second_choice_that_the_model_hardly_wanted_is_marked(odds, is_marked):
+    model = table_model({"": {"red": 1 - odds, "blue": odds}})
+    result = await fill(model, choice("red", "blue"), rejected=("red",))
+    assert (result.text, bool(result.overrides)) == ("blue", is_marked)
+
+
 async def test_a_scripted_refill_may_share_its_start_with_the_rejected_text():
     model = ScriptedModel({"x": ["code 12", "code 13", "code 1"]})
     assert await exhaust(model, str, 3) == ("code 12", "code 13", "code 1")

@@ -432,6 +432,36 @@ async def test_a_number_in_place_of_a_sentence_is_marked_whatever_its_odds(secon
     assert not (await fill(table_model({"": {"Nobody": 0.4, second: 0.6}}), int)).overrides
 
 
+@pytest.mark.parametrize(
+    ("shape", "written", "dropped"),
+    [
+        (int, "12 grand", " grand"),
+        (int, "**12** elfu", " elfu"),
+        (int, "12\u00a0Mio", "\u00a0Mio"),
+        (int, "12-20", "-"),
+        (float, "12:30", ":"),
+        (int, "3 x 4 = 12 score", " score"),
+        (record(n="integer"), '{"n": 12 grand}', " grand"),
+        (record(n="integer"), '{"n": "12 grand"}', " grand"),
+    ],
+    ids=str,
+)
+async def test_a_number_is_marked_if_what_followed_it_was_dropped(shape, written, dropped):
+    result = await fill(ScriptedModel({"x": written}), shape)
+    assert re.search(r"\b12\b", result.text) and result.overrides[0].wanted == dropped
+
+
+@pytest.mark.parametrize("written", ["12", "12.", "12, I think", "**12**", '"12"', "12 \nSo", "12 apples"])
+async def test_a_number_that_ends_plainly_or_as_the_script_goes_on_is_not_marked(written):
+    result = await fill(ScriptedModel({"x": written}), integer().before(" apples a day"))
+    assert (result.text, result.overrides) == ("12", ())
+
+
+async def test_the_mask_is_watched_before_min_tokens_too():
+    table = {"": {"Nobody": 0.999, "5": 0.001}}
+    assert (await fill(table_model(table), regex("[0-9]"), min_tokens=1)).overrides
+
+
 ADDRESSES = [
     ("https://a.org/München", "https://a.org/M%C3%BCnchen"),
     ("https://a.org/M\\u00fcnchen", "https://a.org/M%C3%BCnchen"),

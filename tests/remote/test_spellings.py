@@ -145,6 +145,13 @@ async def test_a_word_that_only_starts_like_a_spelling_is_not_finished_for_the_m
     assert len(server.requests) == 2
 
 
+@pytest.mark.parametrize("kind", ["llama-server", "careless"])
+async def test_a_number_is_marked_if_what_followed_it_was_dropped(remote, kind):
+    model, _ = await remote(kind, "12 grand", "12.")
+    assert (await run(model, int)).hole.overrides == (Override("12", " grand", None),)
+    assert (await run(model, int)).hole.overrides == ()
+
+
 async def test_the_stream_is_closed_once_the_value_is_plain(remote):
     model, _ = await remote("llama-server", ["48", ",", "500", " people", HANG])
     assert (await run(model, int)).value == 48500

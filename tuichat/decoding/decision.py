@@ -1,4 +1,7 @@
-"""Decides what comes next in a hole: a token under the mask, the end, or a spelling of the model's own."""
+"""Decides what comes next in a hole: a token under the mask, the end, or a spelling of the model's own.
+
+Where that goes against the model, the decision has an `Override`.
+"""
 
 import math
 from dataclasses import replace
@@ -6,14 +9,14 @@ from typing import NamedTuple
 
 from tuichat.decoding.budget import Budget
 from tuichat.decoding.context import Context, Draw
-from tuichat.decoding.overrides import override_at
 from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.sampler import Sampler, best, log_total, penalize
 from tuichat.decoding.sequence import Reads
 from tuichat.decoding.speller import Respelling, Speller
+from tuichat.decoding.stops import StopRule
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
-from tuichat.language.generation import Override, Token
+from tuichat.language.generation import LEAST_KEPT, OVERRIDE_TEXT, Override, Token
 
 _PENALTY_WINDOW = 64
 _FALSE_STARTS = 4  # that are looked into, for one option
@@ -34,6 +37,7 @@ class Decider:
         self._plan, self._request, self._writing, self._context = plan, plan.request, writing, context
         self.sampler = Sampler(writing.matcher, plan.ends, plan.request.sampling, plan.random)
         self.speller = Speller(plan, writing, context, budget, self.sampler)
+        self._stop_rule = StopRule(plan.request, writing.matcher, writing.vocabulary)
         self._discounts: dict[int, float] = {}  # the false starts at the latest decision
 
     def decide(self, logits: Logits) -> Reads[Decision]:
@@ -53,24 +57,44 @@ class Decider:
         return self.described(chosen, logits, override)
 
     def _draw(self, logits: Logits) -> Reads[tuple[int | Respelling, Override | None]]:
-        request, sampler = self._request, self.sampler
-        is_judged = not request.shape.is_free_text and self._writing.spent >= request.min_tokens
-        if is_judged and (own := (yield from self.speller.follow(logits))) is not None:
-            if not isinstance(own, Respelling) or not own.draws:
-                return own, None
-            is_certain = own.is_restated or self.speller.refused_number
-            return own, override_at(self._writing, sampler, logits, own.draws[0].token, is_certain)
+        request, sampler, writing = self._request, self.sampler, self._writing
+        is_free = request.shape.is_free_text
+        may_stray = not is_free and writing.spent >= request.min_tokens
+        if may_stray and (own := (yield from self.speller.follow(logits))) is not None:
+            return own, self._override_in(own, logits) if isinstance(own, Respelling) else None
         token = sampler.choose(logits)
         if self.is_too_early(token):
             other = sampler.choose_other(logits, self.is_too_early)
-            return token if other is None else other, None
-        if not is_judged:
-            return token, None
-        if self._plan.stop_rule.has_left(
-            request, self._writing.matcher, self._writing.data, token, best(logits)
-        ):
+            token = token if other is None else other
+        elif may_stray and self._stop_rule.has_left(writing.data, token, best(logits)):
             return sampler.end, None
-        return token, override_at(self._writing, sampler, logits, token, self.speller.refused_number)
+        return token, None if is_free else self._override_at(token, logits, self.speller.refused_number)
+
+    def _override_in(self, own: Respelling, logits: Logits) -> Override | None:
+        is_certain = own.is_restated or self.speller.refused_number
+        if own.draws and (override := self._override_at(own.draws[0].token, logits, is_certain)):
+            return override
+        value = (self._writing.data[: own.keep] + own.text).decode(errors="ignore")
+        return Override(value[-OVERRIDE_TEXT:], own.dropped, None) if own.dropped else None
+
+    def _override_at(self, taken: int, logits: Logits, is_certain: bool) -> Override | None:
+        """`taken` may start a spelling that the mask forbids. `is_certain` says that the model was seen to
+        want another value, whatever the mask kept."""
+        wanted, matcher = best(logits), self._writing.matcher
+        if not is_certain and (taken == wanted or self.sampler.allows(wanted)):
+            return None
+        if not self._writing.data and matcher.layout and matcher.forced_tail().strip():
+            return None  # a preamble or a code fence before an opening bracket changes no value
+        masked = self.sampler.masked(logits)
+        masked[taken] = masked[taken] if taken == wanted else logits[taken]
+        kept = math.exp(log_total(masked) - log_total(logits))
+        return self.against(wanted, kept) if is_certain or kept < LEAST_KEPT else None
+
+    def against(self, wanted: int, kept: float) -> Override:
+        """At the end of the value so far."""
+        text = b"" if wanted in self._plan.ends else self._writing.vocabulary.tokens[wanted]
+        value = self._writing.data.decode(errors="ignore")
+        return Override(value[-OVERRIDE_TEXT:], text.decode(errors="replace"), kept)
 
     def is_too_early(self, token: int) -> bool:
         """Would it leave the value shorter than `min_tokens`?"""

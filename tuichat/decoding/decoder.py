@@ -10,7 +10,6 @@ from tuichat.decoding.context import Context
 from tuichat.decoding.dictation import dictated
 from tuichat.decoding.inspector import Inspector
 from tuichat.decoding.loop import TokenLoop
-from tuichat.decoding.overrides import MOST_OVERRIDES
 from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.prompt.healing import Healer
 from tuichat.decoding.prompt.prompter import Encoded, Prompter
@@ -18,12 +17,11 @@ from tuichat.decoding.resample import resample
 from tuichat.decoding.sampler import sample
 from tuichat.decoding.scoring import TokenPath, score
 from tuichat.decoding.sequence import Read, Reads, Sequence
-from tuichat.decoding.stops import StopRule
 from tuichat.decoding.thought import Thinker
 from tuichat.decoding.tool_calls import Posed, pose
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ConstraintError, ContextError
-from tuichat.language.generation import NO_CALL, Fill, FillStarted, Prompt, Span, Usage
+from tuichat.language.generation import MOST_OVERRIDES, NO_CALL, Fill, FillStarted, Prompt, Span, Usage
 from tuichat.language.request import Request
 from tuichat.language.shapes import as_shape
 from tuichat.masks.errors import MaskError
@@ -37,7 +35,6 @@ class Decoder:
         self._engine = engine
         self._speculates = speculates and engine.can_truncate
         self._healer = Healer(engine.vocabulary)
-        self._stop_rule = StopRule(engine.vocabulary)
         self._inspector = Inspector(engine)
         self.ends = frozenset(engine.vocabulary.end) | self.prompter.template.ends
         # The first mask indexes the vocabulary. That belongs to loading, not to the wait for a first token.
@@ -164,16 +161,7 @@ class Decoder:
         inspector = self._inspector if request.inspect else None
         random = _random(request, encoded.text)
         return FillPlan(
-            request,
-            self._engine,
-            sequence,
-            prompt,
-            healed,
-            self.ends,
-            random,
-            inspector,
-            self._speculates,
-            self._stop_rule,
+            request, self._engine, sequence, prompt, healed, self.ends, random, inspector, self._speculates
         )
 
     def _start(self, encoded: Encoded, chat: str) -> tuple[list[int], bytes]:

@@ -5,7 +5,6 @@ from random import Random
 
 from tuichat.decoding.inspector import Inspector
 from tuichat.decoding.sequence import Sequence
-from tuichat.decoding.stops import StopRule
 from tuichat.engines.base import Engine
 from tuichat.language.request import Request
 
@@ -21,4 +20,3 @@ class FillPlan:
     random: Random
     inspector: Inspector | None
     speculates: bool
-    stop_rule: StopRule

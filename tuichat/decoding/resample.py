@@ -5,15 +5,17 @@ same, it is sent back to the choice of which it was least sure, and takes its se
 """
 
 import json
+import math
 from dataclasses import dataclass, replace
 
 from tuichat.decoding.decision import Decision
 from tuichat.decoding.loop import TokenLoop
 from tuichat.decoding.plan import FillPlan
-from tuichat.decoding.sampler import top
+from tuichat.decoding.sampler import log_total, top
 from tuichat.decoding.sequence import Reads
 from tuichat.engines.base import Logits
 from tuichat.language.errors import ConstraintError
+from tuichat.language.generation import LEAST_KEPT
 from tuichat.language.shapes.json_text import unspaced
 
 _RUNS = 16
@@ -78,10 +80,10 @@ class _Resampler:
         for token in (leaving, *shortest.values()):
             if token is not None and token != chosen and (loop.writing.data, token) not in self._tried:
                 self._tried.add((loop.writing.data, token))
-                odds, decision = (
-                    float(logits[token] - logits[chosen]),
-                    decider.described(token, logits, made.override),
-                )
+                chance = math.exp(logits[token] - log_total(logits))
+                override = made.override or (decider.against(chosen, chance) if chance < LEAST_KEPT else None)
+                odds = float(logits[token] - logits[chosen])
+                decision = decider.described(token, logits, override)
                 before = tuple(one for one in loop.decisions if not one.is_forced)
                 self._detours.append(_Detour(token == leaving, odds, before, decision))
 

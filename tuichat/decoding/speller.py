@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from tuichat.decoding.budget import Budget
 from tuichat.decoding.context import Ahead, Context, Draw
-from tuichat.decoding.overrides import LEAST_KEPT
 from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.sampler import Sampler, best, log_total, top
 from tuichat.decoding.sequence import Reads
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
+from tuichat.language.generation import LEAST_KEPT
 from tuichat.language.shapes import spelling_table as table
 from tuichat.language.shapes.spellings import UNDECIDED, Reader
 
@@ -39,6 +39,7 @@ class Respelling(NamedTuple):
     read_as: str | None = None  # for the inspector, where `text` is not what the model wrote
     is_last: bool = False
     is_restated: bool = False  # the model had to be asked what it meant
+    dropped: str = ""  # as in its `Reading`
     misfit: str | None = None  # why what the model wrote is no value
 
 
@@ -268,7 +269,9 @@ class Speller:
             draws, written = draws[:-1], shorter
         tokens, overhang = tuple(draw.token for draw in draws), written[end:]
         read_as = None if text == written[:end] else reading.text.lstrip(", \n\t")
-        own = Respelling(tokens, start, text, tuple(draws), read_as, is_last=not self._layout)
+        own = Respelling(
+            tokens, start, text, tuple(draws), read_as, not self._layout, dropped=reading.dropped
+        )
         if not reading.fits:
             return self._misfit(own, reading.text.lstrip(", \n\t"))
         if own.is_last:

@@ -45,6 +45,7 @@ class Stops(Generic[AnyStr]):
         return len(text) - max(held, default=0)
 
 
+@dataclass(frozen=True)
 class StopRule:
     r"""Notices a model that wants to go on past the end of its shape.
 
@@ -53,45 +54,47 @@ class StopRule:
     model that wants " people" would be made to add more digits.
     """
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._visible = np.array([not _is_blank(text) for text in vocabulary.tokens])
-        self._visible[list(vocabulary.end)] = False
+    request: Request
+    matcher: Matcher
+    vocabulary: Vocabulary
 
-    def has_left(self, request: Request, matcher: Matcher, value: bytes, drawn: int, wanted: int) -> bool:
+    def has_left(self, value: bytes, drawn: int, wanted: int) -> bool:
         """`drawn` is the token under the mask, and `wanted` the model's likeliest."""
-        if not matcher.can_end:
+        if not self.matcher.can_end:
             return False
+        shape = self.request.shape
         # A shape with `~` forbids a thing so that the model goes round it.
-        is_positive = isinstance(request.shape, TextShape) and Not not in request.shape.expression.kinds
-        if is_positive and not matcher.allows(wanted) and self._moves_on(wanted, matcher, value):
+        is_positive = isinstance(shape, TextShape) and Not not in shape.expression.kinds
+        if is_positive and not self.matcher.allows(wanted) and self._moves_on(wanted, value):
             return True
-        return any(self._trails_off(one, matcher, request.stop + request.stop_at) for one in {drawn, wanted})
+        return any(map(self._trails_off, {drawn, wanted}))
 
-    def _moves_on(self, token: int, matcher: Matcher, value: bytes) -> bool:
+    def _moves_on(self, token: int, value: bytes) -> bool:
         """Does `token` start a new word, line or sentence, with nothing in it that the mask could use?"""
-        text = self._vocabulary.tokens[token]
+        text = self.vocabulary.tokens[token]
         is_point = text.startswith(b".") and value[-1:].isdigit()
         if not value or is_point or not text.startswith((b" ", b"\n", b"\t", b".", b'"')):
             return False
         firsts = filter(None, {text[:1], text.lstrip()[:1]})
-        return not any(matcher.takes(self._vocabulary.tokenize(first)) for first in firsts)
+        return not any(self.matcher.takes(self.vocabulary.tokenize(first)) for first in firsts)
 
-    def _trails_off(self, token: int, matcher: Matcher, stops: Sequence[str]) -> bool:
+    def _trails_off(self, token: int) -> bool:
         """Does `token` start with whitespace, after which the value could only have more of it?"""
-        pieces = self._vocabulary.tokens
-        if not pieces[token][:1].isspace() or (self._visible[token] and matcher.allows(token)):
+        pieces = self.vocabulary.tokens
+        if not pieces[token][:1].isspace() or (not _is_blank(pieces[token]) and self.matcher.allows(token)):
             return False
-        twin = matcher.copy()
-        [space] = self._vocabulary.tokenize(pieces[token][:1])
+        twin = self.matcher.copy()
+        [space] = self.vocabulary.tokenize(pieces[token][:1])
         if not twin.allows(space):
             return False
         twin.consume(space)
         if not twin.can_end or not twin.allows(space):  # then it is the shape's own, as a last line feed is
             return False
-        firsts = [stop.encode()[:1] for stop in stops]
-        visible = map(int, np.flatnonzero(twin.allowed() & self._visible))
-        return all(any(first in pieces[other] for first in firsts) for other in visible)
+        firsts = [stop.encode()[:1] for stop in self.request.stop + self.request.stop_at]
+        later = (
+            pieces[other] for other in np.flatnonzero(twin.allowed()) if other not in self.vocabulary.end
+        )
+        return all(_is_blank(piece) or any(first in piece for first in firsts) for piece in later)
 
 
 def _is_blank(text: bytes) -> bool:

@@ -65,9 +65,7 @@ class Prompt:
     opening: str = ""
     # Fixed for a conversation, so that a template that prints the date keeps its cached prefix.
     date: datetime = field(default_factory=datetime.now)
-    thought: str = (
-        ""  # what this model thought before the open message: the `Fill.thought` of one of its holes
-    )
+    thought: str = ""  # what this model thought before the open message, as a `Fill.thought`
     # The conversation's id. A model reuses its own tokens only for text that it wrote in this one.
     chat: str = ""
     think: Think | None = None  # None leaves it to the model. It is here because templates print it.
@@ -136,9 +134,12 @@ class Token:
     forced: bool = False
     alternatives: tuple[Alternative, ...] = ()
     shares: tuple[Share, ...] = ()  # in a choice; they sum to 1, and one is taken
-    read_as: str | None = (
-        None  # on the last token of a spelling of the model's own: what the value got for it
-    )
+    read_as: str | None = None  # on the last token of the model's own spelling: what the value got
+
+
+LEAST_KEPT = 0.01  # of the model's probability; a mask that keeps less has overridden it
+MOST_OVERRIDES = 3  # that a fill tells of
+OVERRIDE_TEXT = 24  # the most characters in an override's `after`, or in its `wanted`
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +148,7 @@ class Override:
 
     after: str  # the end of the hole's text so far
     wanted: str  # the model's likeliest token, or its first words; empty for the end of its message
-    kept: float | None  # the share of the model's probability that the mask allowed; a server does not tell
+    kept: float | None  # the share of the model's probability that the mask allowed, where that is known
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import MOST_OPTIONS, REMEMBERED, Shape, listed_texts
 from tuichat.language.shapes.errors import refusing
 from tuichat.language.shapes.spellings import NO_VALUE, Reader, Reading, Words, first_of, read_number
-from tuichat.language.shapes.worked_numbers import read_operand, read_result, starts_with_operator
+from tuichat.language.shapes.worked_numbers import read_bare_number
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Expression, Text, either, literal
 from tuichat.masks.json.formats import FORMATS
@@ -36,7 +36,7 @@ class Scalar(Shape[T]):
     is_number: bool = False
     words: tuple[str, ...] = ()
     synonyms: Mapping[str, str] = field(default_factory=dict)
-    is_operand: bool = False
+    follows: str = ""  # the script's own text after a number
 
     @cached_property
     def constraint(self) -> Constraint:
@@ -44,7 +44,7 @@ class Scalar(Shape[T]):
 
     @cached_property
     def reader(self) -> Reader | None:
-        return self._reader_with(read_operand if self.is_operand else read_result)
+        return self._reader_with(partial(read_bare_number, follows=self.follows))
 
     def _reader_with(self, read: Callable[..., Reading | None]) -> Reader | None:
         readers: list[Reader] = [partial(read, fits=self.constraint.matches)] if self.is_number else []
@@ -64,7 +64,7 @@ class Scalar(Shape[T]):
         return self._words is not None and self._words.is_shared(start)
 
     def before(self, text: str) -> "Scalar[T]":
-        return replace(self, is_operand=True) if self.is_number and starts_with_operator(text) else self
+        return replace(self, follows=text) if self.is_number and text.strip() else self
 
     def normalize(self, text: str) -> str:
         if not self.constraint.matches(text) and (read := self._reader_with(read_number)):

@@ -20,6 +20,7 @@ class Reading:
     text: str  # the value in its standard spelling
     end: int  # where the model's own spelling ends
     fits: bool = True
+    dropped: str = ""  # what the model went on with after a number, which may change its meaning
 
 
 UNDECIDED = Reading("", -1, fits=False)  # it depends on what the model writes next
@@ -67,6 +68,8 @@ _UNREAD = (
     rf"|(?i: ?(?:{'|'.join(_CHANGERS)}))(?!\w)"
     rf"|(?(scale)(?:(?: [0-9]{{1,3}})?(?:{_SCALE})|(?<=[{''.join(_MYRIADS)}])[0-9]+)|(?!))"
 )
+# What follows a number, unless that is punctuation or the end of its line.
+_ADDED = re.compile(rf"[{WRAPPERS}]*+[^\S\n]*+(?:\w+|[^\n.,;!?。)\]}}])")
 
 
 def _numeral(joiners: str) -> re.Pattern[str]:
@@ -116,10 +119,13 @@ def read_number(text: str, is_final: bool, fits: Fits, in_list: bool = False) ->
             return UNDECIDED
     if not found:
         return None
-    forms = () if in_list and " " in found["digits"] else _standard_forms(found, fits)
-    fitting = next(filter(fits, forms), None)
     end = found.end() + len(lead["opener"]) * text.startswith(lead["opener"], found.end())
-    return Reading(fitting or text[found.start() : found.end()], end, fitting is not None)
+    if not is_final and not text[end:].strip(WRAPPERS + " "):
+        return UNDECIDED
+    forms = () if in_list and " " in found["digits"] else _standard_forms(found, fits)
+    if fitting := next(filter(fits, forms), None):
+        return Reading(fitting, end, dropped=added[0] if (added := _ADDED.match(text, end)) else "")
+    return Reading(text[found.start() : found.end()], end, fits=False)
 
 
 def _plain(character: str) -> str:

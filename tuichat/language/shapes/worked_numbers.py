@@ -27,7 +27,15 @@ _UNFINISHED = re.compile(
 )
 
 
-def read_result(text: str, is_final: bool, fits: Fits) -> Reading | None:
+def read_bare_number(text: str, is_final: bool, fits: Fits, follows: str) -> Reading | None:
+    """`follows` is the script's own text after the hole. What that says anyway is not dropped."""
+    is_operand = re.match(rf" ?[{_SIGNS}^=](?![a-z*])", follows)
+    reading = (_read_operand if is_operand else _read_result)(text, is_final, fits)
+    is_said = reading and reading.dropped and follows.startswith(reading.dropped)
+    return replace(reading, dropped="") if reading and is_said else reading
+
+
+def _read_result(text: str, is_final: bool, fits: Fits) -> Reading | None:
     """A number, or the result of the sum that the text starts with."""
     worked = _WORKED.match(text)
     start = worked.end() if worked else 0
@@ -44,19 +52,15 @@ def read_result(text: str, is_final: bool, fits: Fits) -> Reading | None:
         if not is_final and re.fullmatch(r"\n+[-($]*[0-9.,]* ?", rest):
             return UNDECIDED
         if _WORKED.match(rest) or (not is_final and _UNFINISHED.fullmatch(rest)):
-            later = read_result(rest, is_final, fits)
+            later = _read_result(rest, is_final, fits)
             return _moved(later, end) if later and later is not UNDECIDED else later
     return _moved(reading, start)
 
 
-def read_operand(text: str, is_final: bool, fits: Fits) -> Reading | None:
+def _read_operand(text: str, is_final: bool, fits: Fits) -> Reading | None:
     """A number that the script itself follows with an operator, as in `2 + 3` or `12/25`."""
     before = re.match(rf"(\D*[0-9][^{_SIGNS}^]*)[{_SIGNS}^]", text)
     return read_number(before[1], True, fits) if before else read_number(text, is_final, fits)
-
-
-def starts_with_operator(text: str) -> bool:
-    return bool(re.match(rf" ?[{_SIGNS}^=](?![a-z*])", text))
 
 
 def _moved(reading: Reading, start: int) -> Reading:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tuichat.decoding.prompt.roles import alternate
 from tuichat.decoding.stops import Stops
-from tuichat.language.generation import Fill, Prompt, Sampling, Span, Usage
+from tuichat.language.generation import OVERRIDE_TEXT, Fill, Override, Prompt, Sampling, Span, Usage
 from tuichat.language.request import Request
 from tuichat.models.remote import numbers
 from tuichat.models.remote.body import CompletionRequest
@@ -22,7 +22,7 @@ from tuichat.models.remote.constraints import Encoding, encodings, gap_of
 from tuichat.models.remote.dialects import Json
 from tuichat.models.remote.prefill import phrased
 from tuichat.models.remote.probes import Probes
-from tuichat.models.remote.repair import Repaired, out_of_tokens, overrides_in, overruled, repair
+from tuichat.models.remote.repair import Repaired, out_of_tokens, overrides_in, repair
 from tuichat.models.remote.stream import CompletionResult
 from tuichat.models.remote.text import StreamedText
 from tuichat.models.remote.tokenizer import estimate_text
@@ -49,7 +49,7 @@ class RemoteFill:
         self._request = replace(request, prompt=alternate(request.prompt))
         self._on_span = on_span
         self._streamed: StreamedText | None = None  # the latest reply's
-        self._wanted: str | None = None  # what the model wrote in a trial that gave no value
+        self._overruled: Override | None = None  # what the model wrote in a trial that gave no value
         self._notes: list[str] = []
         self._usage = Usage()
 
@@ -74,7 +74,7 @@ class RemoteFill:
             restate = written.repaired.restate
             if written.repaired.fits or not encoding.is_trial or (restate and not await probes.continues()):
                 return self._result(written)
-            self._wanted = written.streamed.text
+            self._overruled = Override("", written.streamed.text.strip()[:OVERRIDE_TEXT], None)
             if restate:  # the next encoding has the model say what its own words meant
                 self._request = replace(request, prompt=replace(request.prompt, opening=opening + restate))
                 listed = (one for one in encodings(dialect, self._request, True) if not one.is_trial)
@@ -97,7 +97,9 @@ class RemoteFill:
         is_enforced = encoding.notation and not request.shape.is_free_text
         spans = (Span(streamed.thought, "thought"), Span(repaired.written), Span(repaired.closing, "forced"))
         logprobs = _logprobs(reply) if request.scored else []
-        overrides = [overruled(self._wanted)] if is_enforced and self._wanted is not None else []
+        overrides = [self._overruled] if self._overruled else []
+        if repaired.dropped:
+            overrides.append(Override(repaired.written, repaired.dropped, None))
         if not overrides and self._shows_overrides(encoding) and not reply.thought:
             overrides += overrides_in(request.shape, reply.logprobs, gap_of(request.prompt.opening))
         return Fill(

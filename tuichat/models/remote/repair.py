@@ -11,10 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tuichat.decoding.overrides import LEAST_KEPT, MOST_OVERRIDES, SHOWN_BEFORE
 from tuichat.decoding.writing import Writing
 from tuichat.language.errors import ConstraintError
-from tuichat.language.generation import Ending, Override
+from tuichat.language.generation import LEAST_KEPT, MOST_OVERRIDES, OVERRIDE_TEXT, Ending, Override
 from tuichat.language.request import Request
 from tuichat.language.shapes import Shape
 from tuichat.language.shapes import spelling_table as table
@@ -36,6 +35,7 @@ class Repaired:
     closing: str = ""  # added here, to a value that was cut
     fits: bool = True
     misfit: str | None = None
+    dropped: str = ""  # as in its `Reading`
     restate: str = ""  # a yes or no in other words, and the question that the model is to answer next
 
 
@@ -49,7 +49,9 @@ def repair(request: Request, reply: str, ending: Ending, spent: int, is_masked: 
             reading = shape.reader(text, not is_cut)
             if reading and reading is not UNDECIDED:
                 misfit = None if reading.fits else table.misfit(shape, reading.text)
-                return Repaired(reading.text, "shape" if is_cut else ending, misfit=misfit)
+                return Repaired(
+                    reading.text, "shape" if is_cut else ending, misfit=misfit, dropped=reading.dropped
+                )
         if _fits(shape, text):
             return Repaired(text, "shape" if is_cut and _is_whole(shape, text, is_masked) else ending)
     for text in dict.fromkeys(texts):
@@ -67,11 +69,6 @@ def repair(request: Request, reply: str, ending: Ending, spent: int, is_masked: 
     return Repaired(reply, "model" if is_cut and request.may_cut else ending, fits=False, restate=restate)
 
 
-def overruled(reply: str) -> Override:
-    """For a value that came only under a narrower mask, after `reply` had held none."""
-    return Override("", reply.strip()[:SHOWN_BEFORE], None)
-
-
 def overrides_in(shape: Shape[Any], logprobs: Sequence[Any], gap: str = "") -> tuple[Override, ...]:
     """Where the server took a most unlikely token, and the shape forbids the likeliest.
 
@@ -87,7 +84,7 @@ def overrides_in(shape: Shape[Any], logprobs: Sequence[Any], gap: str = "") -> t
             if is_unlikely and not (
                 can_start(shape, (value + wanted).lstrip()) if wanted else _fits(shape, value)
             ):
-                found.append(Override(value[-SHOWN_BEFORE:], wanted, None))
+                found.append(Override(value[-OVERRIDE_TEXT:], wanted, None))
             written += entry["token"]
     return tuple(found[:MOST_OVERRIDES])
 
