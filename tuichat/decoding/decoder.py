@@ -11,7 +11,7 @@ from tuichat.decoding.dictation import dictated
 from tuichat.decoding.inspector import Inspector
 from tuichat.decoding.loop import TokenLoop
 from tuichat.decoding.plan import FillPlan
-from tuichat.decoding.prompt.healing import Healer
+from tuichat.decoding.prompt.encoding import heal
 from tuichat.decoding.prompt.prompter import Encoded, Prompter
 from tuichat.decoding.resample import resample
 from tuichat.decoding.sampler import sample
@@ -34,11 +34,11 @@ class Decoder:
         self.prompter = Prompter(engine)
         self._engine = engine
         self._speculates = speculates and engine.can_truncate
-        self._healer = Healer(engine.vocabulary)
         self._inspector = Inspector(engine)
         self.ends = frozenset(engine.vocabulary.end) | self.prompter.template.ends
-        # The first mask indexes the vocabulary. That belongs to loading, not to the wait for a first token.
+        # These two index the vocabulary. That belongs to loading, not to the wait for a first token.
         Matcher(engine.vocabulary, as_shape(str).constraint)
+        engine.vocabulary.starting_with(b"")
 
     def count(self, prompt: Prompt) -> int:
         return self.prompter.size(prompt, None)
@@ -166,7 +166,7 @@ class Decoder:
 
     def _start(self, encoded: Encoded, chat: str) -> tuple[list[int], bytes]:
         """The tokens that the model reads before the hole, and the text that it must write again."""
-        tokens, healed = self._healer.heal(encoded.tokens, encoded.healable)
+        tokens, healed = heal(encoded.tokens, encoded.healable, self._engine.vocabulary)
         return self.prompter.reuse_tokens(tokens, chat), healed
 
     def _past_gap(self, plan: FillPlan) -> Reads[FillPlan]:

@@ -1,12 +1,11 @@
 """The probability of each of several whole options."""
 
 import math
-from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Mapping
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tuichat.decoding.sampler import log_total
 from tuichat.decoding.sequence import Read, Reads, Sequence
@@ -68,34 +67,15 @@ def _descents(nodes: list[TokenPath]) -> list[list[TokenPath]]:
     return descents
 
 
-def _continuations(options: Collection[str], vocabulary: Vocabulary) -> dict[str, NDArray[np.intp]]:
+def _continuations(options: Collection[str], vocabulary: Vocabulary) -> dict[str, list[int]]:
     """For each option that begins a longer one, the tokens that lead on towards that."""
-    ordered, found = sorted(option.encode() for option in options), {}
-    for option in ordered:
-        if len(longer := _starting_with(option, ordered)) == 1:
-            continue
-        texts, tokens = _sorted_tokens(vocabulary)
-        leading: set[int] = set()
-        index = longer.start + 1
-        while index < longer.stop:
-            rest = ordered[index][len(option) :]
-            for length in range(1, len(rest)):
-                if not (alike := _starting_with(rest[:length], texts)):
-                    break
-                leading.update(range(alike.start, bisect_right(texts, rest[:length], alike.start)))
-            leading.update(_starting_with(rest, texts))
-            index = _starting_with(ordered[index], ordered).stop  # those that it begins add no token
-        found[option.decode()] = tokens[list(leading)]
-    return found
-
-
-def _starting_with(start: bytes, ordered: list[bytes]) -> range:
-    first = bisect_left(ordered, start)
-    return range(first, bisect_right(ordered, start, first, key=lambda text: text[: len(start)]))
-
-
-@lru_cache(maxsize=2)
-def _sorted_tokens(vocabulary: Vocabulary) -> tuple[list[bytes], NDArray[np.intp]]:
-    plain = (token for token in range(vocabulary.size) if token not in vocabulary.special)
-    tokens = sorted(plain, key=vocabulary.tokens.__getitem__)
-    return [vocabulary.tokens[token] for token in tokens], np.array(tokens)
+    leading: defaultdict[str, set[int]] = defaultdict(set)
+    begun: list[str] = []  # the options that begin the latest one, and that one
+    for option in sorted(options):
+        while begun and not option.startswith(begun[-1]):
+            begun.pop()
+        if begun:  # the way to this one from a shorter option leads through the last
+            rest = option.removeprefix(begun[-1]).encode()
+            leading[begun[-1]].update(vocabulary.starts_of(rest), vocabulary.starting_with(rest).tolist())
+        begun.append(option)
+    return {option: list(tokens) for option, tokens in leading.items()}

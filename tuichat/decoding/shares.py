@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from tuichat.language.shapes.spellings import WRAPPERS
 from tuichat.masks.errors import MaskError
 from tuichat.masks.vocabulary import Vocabulary
 
-_LONGEST_TOKEN = 32  # bytes that are tried
 _LEAD = b" \n" + WRAPPERS.encode("ascii", "ignore")
 _WORD = re.compile(rb"[ _-]?[A-Za-z0-9\x80-\xff]+")
 _SPACES = bytes.maketrans(b"_-", b"  ")
@@ -29,11 +28,6 @@ class Shares:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._next_tokens = lru_cache(maxsize=4096)(self._find_next_tokens)
-
-    @cached_property
-    def _ids(self) -> dict[bytes, int]:
-        special = self._vocabulary.special
-        return {text: token for token, text in enumerate(self._vocabulary.tokens) if token not in special}
 
     def at(
         self,
@@ -75,14 +69,16 @@ class Shares:
 
     def _find_next_tokens(self, owed: bytes, rest: bytes, is_first: bool) -> list[tuple[int, bool]]:
         """Those that lead on into `rest`, each with whether it is sure to: " The" may not become " Theft"."""
-        starts = (owed + rest[:size] for size in range(1, min(len(rest), _LONGEST_TOKEN) + 1))
-        tokens = [(self._ids[start], True) for start in starts if start in self._ids]
+        pieces = self._vocabulary.tokens
+        tokens = [
+            (one, True) for one in self._vocabulary.starts_of(owed + rest) if len(pieces[one]) > len(owed)
+        ]
         word = found[0] if (found := _WORD.match(rest)) else b""
         cases = {word, word.lower(), word.title(), word.upper()} - {b""}
         for text in {owed + gap + case for case in cases for gap in (b"", b" " * is_first)}:
             with suppress(MaskError):
                 first = self._vocabulary.tokenize(text)[0]
-                if len(start := self._vocabulary.tokens[first]) > len(owed) and start.strip():
+                if len(start := pieces[first]) > len(owed) and start.strip():
                     tokens.append((first, start == text))
         return tokens
 

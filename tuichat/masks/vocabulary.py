@@ -1,10 +1,14 @@
 """A model's tokens, as the masks see them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from weakref import WeakMethod
 
+import numpy as np
 from llguidance import LLTokenizer
+from numpy.typing import NDArray
 
 from tuichat.masks import guidance
 from tuichat.masks.errors import MaskError
@@ -41,6 +45,23 @@ class Vocabulary:
     def settled(self, data: bytes) -> list[int]:
         """The tokens of `data`, without a tail that could merge with what follows it."""
         return self._tokenizer.tokenize_partial(data)[0] if data else []
+
+    def starting_with(self, data: bytes, *, is_all: bool = False) -> NDArray[np.intp]:
+        """The plain tokens whose text starts with `data`, or `is_all` of it, in the order of their texts."""
+        size = None if is_all else len(data)
+        first = bisect_left(self._ordered, data, key=self.tokens.__getitem__)
+        last = bisect_right(self._ordered, data, first, key=lambda token: self.tokens[token][:size])
+        return self._ordered[first:last]
+
+    def starts_of(self, data: bytes) -> list[int]:
+        """The plain tokens that `data` starts with."""
+        sizes = takewhile(lambda size: len(self.starting_with(data[:size])), range(1, len(data) + 1))
+        return [int(token) for size in sizes for token in self.starting_with(data[:size], is_all=True)]
+
+    @cached_property
+    def _ordered(self) -> NDArray[np.intp]:
+        plain = (token for token in range(self.size) if token not in self.special)
+        return np.array(sorted(plain, key=self.tokens.__getitem__))
 
     def guide(self, grammar: Grammar, healed: bytes) -> guidance.Guide:
         """Its tokens from `size` on are not the model's."""

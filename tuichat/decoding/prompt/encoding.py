@@ -1,4 +1,4 @@
-"""Turns a rendered prompt into tokens, doing again as little as it can."""
+"""Turns a rendered prompt into tokens, doing again as little as it can, and heals its end."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from tuichat.masks.vocabulary import Vocabulary
 
 _Stretch = tuple[int | None, str, int | None]  # text, and the control tokens on either side
 _CONTEXTS = 8  # the size of a generation
+_MOST_HEALED = 3  # tokens
 _ENTRY_COST = 32  # in tokens: short stretches cost more to keep than their tokens do
 
 
@@ -59,6 +60,24 @@ class Encoder:
         before, _, after = stretch
         tokens = self._engine.tokenize([piece for piece in stretch if piece is not None])
         return tokens[before is not None : len(tokens) - (after is not None)]
+
+
+def heal(tokens: list[int], opening: str, vocabulary: Vocabulary) -> tuple[list[int], bytes]:
+    """The tokens that stay, and the text taken off: the longest end of `opening` that a token extends.
+
+    A prompt that stops inside what the model knows as one token would rule that token out. So the mask makes
+    the model write that text again, in tokens of its own choice.
+    """
+    healable = opening.encode()
+    keep, healed, tail = len(tokens), b"", b""
+    for start in range(len(tokens) - 1, max(0, len(tokens) - 1 - _MOST_HEALED), -1):
+        tail = vocabulary.tokens[tokens[start]] + tail
+        if tokens[start] in vocabulary.special or not healable.endswith(tail):
+            break
+        starts_character = tail and tail[0] & 0xC0 != 0x80
+        if starts_character and any(vocabulary.tokens[one] != tail for one in vocabulary.starting_with(tail)):
+            keep, healed = start, tail
+    return tokens[:keep], healed
 
 
 def reuse_tokens(tokens: list[int], earlier: list[int], vocabulary: Vocabulary) -> list[int]:
