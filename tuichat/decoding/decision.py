@@ -36,7 +36,7 @@ class Decider:
     def __init__(self, plan: FillPlan, writing: Writing, context: Context, budget: Budget) -> None:
         self._plan, self._request, self._writing, self._context = plan, plan.request, writing, context
         self.sampler = Sampler(writing.matcher, plan.ends, plan.request.sampling, plan.random)
-        self.speller = Speller(plan, writing, context, budget, self.sampler)
+        self.speller = Speller(plan.request.shape, writing, context, budget, self.sampler)
         self._stop_rule = StopRule(plan.request, writing.matcher, writing.vocabulary)
         self._discounts: dict[int, float] = {}  # the false starts at the latest decision
 
@@ -141,9 +141,10 @@ class Decider:
         seen = tuple(inspector.sampled(*draw, allows) for draw in draws)
         if options := self._request.shape.options:
             meant = [Draw(draws[0].token, self._discounted(draws[0].logits)), *draws[1:]]
-            seen = inspector.in_choice(
-                seen, meant, options, plan.healed, self._context.tokens[len(plan.prompt) :]
+            shares = inspector.shares.along(
+                options, plan.healed, self._context.tokens[len(plan.prompt) :], meant
             )
+            seen = tuple(replace(one, shares=own) for one, own in zip(seen, shares, strict=True))
         if respelling:
             last = "".join(map(inspector.text, respelling.tokens[len(draws) - 1 :]))  # it may be clipped
             seen = (*seen[:-1], replace(seen[-1], text=last, read_as=respelling.read_as))

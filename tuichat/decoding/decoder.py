@@ -13,7 +13,7 @@ from tuichat.decoding.loop import TokenLoop
 from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.prompt.encoding import heal
 from tuichat.decoding.prompt.prompter import Encoded, Prompter
-from tuichat.decoding.resample import resample
+from tuichat.decoding.resample import Resampler
 from tuichat.decoding.sampler import sample
 from tuichat.decoding.scoring import TokenPath, score
 from tuichat.decoding.sequence import Read, Reads, Sequence
@@ -61,7 +61,7 @@ class Decoder:
                 if encoded.is_spaced or (encoded.follows_thought and request.shape.is_free_text):
                     plan = yield from self._past_gap(plan)
                 if request.rejected:
-                    loop = yield from resample(plan)
+                    loop = yield from Resampler(plan).run()
                     emit(*loop.spans())
                 else:
                     yield from (loop := TokenLoop(plan, emit)).run()

@@ -1,8 +1,7 @@
 """Describes tokens for the hole inspector."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +15,7 @@ _ALTERNATIVES = 5
 
 class Inspector:
     def __init__(self, engine: Engine) -> None:
-        self._shares = Shares(engine.vocabulary)
+        self.shares = Shares(engine.vocabulary)
         self._pieces = engine.vocabulary.tokens
         self._names = {token: text for text, token in engine.control_tokens.items()}
 
@@ -41,21 +40,6 @@ class Inspector:
         )
         weight = likeliest.get(token) or math.exp(logits.item(token) - highest)
         return Token(self.text(token), weight / total, alternatives=alternatives)
-
-    def in_choice(
-        self,
-        seen: Sequence[Token],
-        steps: Sequence[tuple[int, Logits]],
-        options: Mapping[str, str],
-        healed: bytes,
-        before: Sequence[int],
-    ) -> tuple[Token, ...]:
-        """Adds the options' shares to what was `seen` at each step. `before` is the hole's earlier tokens."""
-        written, tokens = b"".join(self._pieces[token] for token in before), []
-        for one, (token, logits) in zip(seen, steps, strict=True):
-            tokens.append(replace(one, shares=self._shares.at(options, healed, written, token, logits)))
-            written += self._pieces[token]
-        return tuple(tokens)
 
     def text(self, token: int) -> str:
         return self._names.get(token) or self._pieces[token].decode(errors="backslashreplace")

@@ -30,14 +30,9 @@ class _Detour:
     decision: Decision
 
 
-def resample(plan: FillPlan) -> Reads[TokenLoop]:
-    warmer = replace(plan.request, sampling=plan.request.warmed)
-    return _Resampler(replace(plan, request=warmer)).run()
-
-
-class _Resampler:
+class Resampler:
     def __init__(self, plan: FillPlan) -> None:
-        self._plan = plan
+        self._plan = replace(plan, request=replace(plan.request, sampling=plan.request.warmed))
         self._is_json = plan.request.shape.constraint.json_schema is not None
         self._rejected = {self._plain(text.encode()) for text in plan.request.rejected}
         self._values = set(map(self._value, plan.request.rejected))

@@ -48,7 +48,7 @@ class Sampler:
         candidates = self._allowed_shortlist(logits)
         if candidates is None:
             candidates = shortlist(self.masked(logits), self._sampling)
-        return self._draw(logits, candidates)
+        return draw(logits, candidates, self._sampling, self._random.random())
 
     def choose_unmasked(self, logits: Logits) -> int:
         return sample(logits, self._sampling, self._random)
@@ -68,9 +68,6 @@ class Sampler:
         if len(candidates) == self._sampling.top_k and not all(allowed):
             return None  # tokens from further down would move up
         return candidates[allowed]
-
-    def _draw(self, logits: Logits, candidates: Tokens) -> int:
-        return draw(logits, candidates, self._sampling, self._random.random())
 
 
 def sample(logits: Logits, sampling: Sampling, random: Random) -> int:

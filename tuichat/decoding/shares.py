@@ -6,12 +6,13 @@ space. An option that begins a longer one gets every token that does not lead on
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 
+from tuichat.decoding.context import Draw
 from tuichat.decoding.sampler import log_total
 from tuichat.engines.base import Logits
 from tuichat.language.generation import Share
@@ -29,15 +30,18 @@ class Shares:
         self._vocabulary = vocabulary
         self._next_tokens = lru_cache(maxsize=4096)(self._find_next_tokens)
 
-    def at(
-        self,
-        options: Mapping[str, str],
-        healed: bytes,
-        written: bytes,
-        token: int,
-        logits: Logits,
+    def along(
+        self, options: Mapping[str, str], healed: bytes, before: list[int], draws: list[Draw]
+    ) -> Iterator[tuple[Share, ...]]:
+        """At each of `draws`. `options` is as in `Shape`, and `before` is the hole's earlier tokens."""
+        written = b"".join(self._vocabulary.tokens[token] for token in before)
+        for draw in draws:
+            yield self._at(options, healed, written, *draw)
+            written += self._vocabulary.tokens[draw.token]
+
+    def _at(
+        self, options: Mapping[str, str], healed: bytes, written: bytes, token: int, logits: Logits
     ) -> tuple[Share, ...]:
-        """`options` is as in `Shape`. `written` is the model's text before `token`, `healed` included."""
         owed, value = healed[len(written) :], written[len(healed) :]
         rests = _rests(options, value)
         leads: dict[int, set[str]] = defaultdict(set)

@@ -9,16 +9,16 @@ decides. So another spelling counts only if the model itself writes it, and cann
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tuichat.decoding.budget import Budget
 from tuichat.decoding.context import Ahead, Context, Draw
-from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.sampler import Sampler, best, log_total, top
 from tuichat.decoding.sequence import Reads
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
 from tuichat.language.generation import LEAST_KEPT
+from tuichat.language.shapes import Shape
 from tuichat.language.shapes import spelling_table as table
 from tuichat.language.shapes.spellings import UNDECIDED, Reader
 
@@ -45,9 +45,9 @@ class Respelling(NamedTuple):
 
 class Speller:
     def __init__(
-        self, plan: FillPlan, writing: Writing, context: Context, budget: Budget, sampler: Sampler
+        self, shape: Shape[Any], writing: Writing, context: Context, budget: Budget, sampler: Sampler
     ) -> None:
-        self._shape, self._vocabulary = plan.request.shape, plan.engine.vocabulary
+        self._shape, self._vocabulary = shape, writing.vocabulary
         self._writing, self._context, self._budget, self._sampler = writing, context, budget, sampler
         self._matcher, self._layout = writing.matcher, writing.layout
         self._skipped: list[bytes] = []

@@ -11,7 +11,6 @@ from itertools import accumulate
 from tuichat.decoding.stops import Stops
 from tuichat.language.generation import Span
 from tuichat.masks.constraint import Constraint
-from tuichat.masks.json.layout import Layout
 from tuichat.masks.matcher import Matcher
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -29,6 +28,7 @@ class Writing:
     ) -> None:
         self.vocabulary = vocabulary
         self.matcher = Matcher(vocabulary, constraint, healed=healed, stop=stop, stop_at=stop_at)
+        self.layout = self.matcher.layout
         self._pieces = vocabulary.tokens
         self._healed = healed
         self._start = -len(healed)
@@ -56,10 +56,6 @@ class Writing:
     @property
     def value(self) -> bytes:
         return self.data[: self.stopped_at]
-
-    @property
-    def layout(self) -> Layout | None:
-        return self.matcher.layout
 
     @property
     def is_narrow(self) -> bool:

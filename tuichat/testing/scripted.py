@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -43,24 +43,16 @@ class _OpenHole:
 class _ScriptedEngine(ToyEngine):
     """Its logits depend on the slot, since two holes with one prompt may have different texts."""
 
-    def __init__(
-        self,
-        predict: Callable[[bytearray, Slot], Logits],
-        words: Iterable[bytes],
-        template: str | None,
-        context: int,
-        delay: float,
-    ) -> None:
-        super().__init__(None, words, template=template, context=context)
-        self._predict_for, self._delay = predict, delay
+    predict_for: Callable[[bytearray, Slot], Logits]
+    delay: float
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
-        if self._delay:
-            time.sleep(self._delay * max(feed.rows for feed in feeds))
+        if self.delay:
+            time.sleep(self.delay * max(feed.rows for feed in feeds))
         return super()._forward(feeds)
 
     def _logits_after(self, text: bytearray, slot: Slot) -> Logits:
-        return self._predict_for(text, slot)
+        return self.predict_for(text, slot)
 
 
 class ScriptedModel(LocalModel):
@@ -91,9 +83,8 @@ class ScriptedModel(LocalModel):
         self._thought = _pieces(thought)
         self._holes: WeakKeyDictionary[Job, _OpenHole] = WeakKeyDictionary()
         words = [piece for texts in self._script.values() for text in texts for piece in text]
-        engine = self._toy = _ScriptedEngine(
-            self._predict, words + _pieces(thought), template, context, delay
-        )
+        engine = self._toy = _ScriptedEngine(None, words + self._thought, template=template, context=context)
+        engine.predict_for, engine.delay = self._predict, delay
         super().__init__(engine, name, speculates=False)
         self._decoder.prompter.tool_format = None  # its calls are given in tuichat's form
 

@@ -58,7 +58,7 @@ class MarkFinder:
         self._preamble, _, on_cue = template.probe(self._asked, on).rpartition(_QUESTION)
         off_cue = self._off_cue(on, off, on_cue)
         plain = self._answered({}, {**on, **off}).partition(_ANSWER)[0]
-        thought = self._written_thought(on, on_cue) or self._tagged_thought(on_cue, off_cue, plain)
+        thought = self._written_thought(on) or self._tagged_thought(on_cue, off_cue, plain)
         answer_tag = self._answer_tag(plain)
         if answer_tag:  # the system message asks for it, and all before it is thought
             before, end = thought or (on_cue, "")
@@ -123,7 +123,7 @@ class MarkFinder:
         text = self._template.probe([*self._asked, answer], variables, cue=False).rpartition(_QUESTION)[2]
         return text if _ANSWER in text else ""
 
-    def _written_thought(self, on: Variables, on_cue: str) -> tuple[str, str] | None:
+    def _written_thought(self, on: Variables) -> tuple[str, str] | None:
         """What stands before and after a thought that the template is given."""
         for fields in self._ways_to_give_a_thought():
             before, found, after = self._answered(fields, on).partition(_THOUGHT)

@@ -37,24 +37,6 @@ def merge(messages: Sequence[Message]) -> Messages:
     )
 
 
-def fold_system(messages: Sequence[Message], *, keep_first: bool) -> Messages:
-    """Gives system text the user's role; with `keep_first`, the text at the very start keeps its own."""
-    kept = list(takewhile(lambda message: message.role == "system", messages)) if keep_first else []
-    rest = (
-        Message("user", message.text) if message.role == "system" else message
-        for message in messages[len(kept) :]
-    )
-    return (*merge(kept), *rest)
-
-
-def start_with_user(messages: Sequence[Message]) -> Messages:
-    """Puts an empty user message in, if the assistant would otherwise speak first."""
-    start = sum(1 for _ in takewhile(lambda message: message.role == "system", messages))
-    if start < len(messages) and messages[start].role == "user":
-        return tuple(messages)
-    return (*messages[:start], Message("user", ""), *messages[start:])
-
-
 def alternate(prompt: Prompt) -> Prompt:
     """Joins neighbours of one role. The open message is the assistant's, so it counts as a neighbour."""
     messages = merge(prompt.messages)
@@ -68,23 +50,25 @@ def adapt(prompt: Prompt, rules: RoleRules) -> tuple[Prompt, tuple[str, ...]]:
     """The prompt under `rules`, and a note for the trace on each kind of change."""
     notes = []
     if rules.system != "anywhere":
-        folded = fold_system(prompt.messages, keep_first=rules.system == "first")
-        if _user_messages(folded) > _user_messages(prompt.messages):
+        kept = _leading_system(prompt.messages) if rules.system == "first" else ()
+        rest = prompt.messages[len(kept) :]
+        folded = tuple(Message("user", one.text) if one.role == "system" else one for one in rest)
+        if folded != rest:
             where = " after the start" if rules.system == "first" else ""
             notes.append(f"System text was folded into a user turn: the model takes none{where}")
-        prompt = replace(prompt, messages=folded)
+        prompt = replace(prompt, messages=merge(kept) + folded)
     if rules.alternate:
         joined = alternate(prompt)
         if len(joined.messages) < len(prompt.messages):
             notes.append("Neighbouring messages of one role were joined: the model needs roles to alternate")
         prompt = joined
-    if rules.user_first:
-        started = start_with_user(prompt.messages)
-        if len(started) > len(prompt.messages):
-            notes.append("An empty user turn was put first: the model needs the user to speak first")
-        prompt = replace(prompt, messages=started)
+    system = _leading_system(prompt.messages)
+    rest = prompt.messages[len(system) :]
+    if rules.user_first and not (rest and rest[0].role == "user"):
+        notes.append("An empty user turn was put first: the model needs the user to speak first")
+        prompt = replace(prompt, messages=(*system, Message("user", ""), *rest))
     return prompt, tuple(notes)
 
 
-def _user_messages(messages: Messages) -> int:
-    return sum(message.role == "user" for message in messages)
+def _leading_system(messages: Messages) -> Messages:
+    return tuple(takewhile(lambda message: message.role == "system", messages))
