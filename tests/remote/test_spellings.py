@@ -114,19 +114,18 @@ async def test_a_number_that_a_schema_may_have_ended_is_asked_for_without_one(
 
 
 @pytest.mark.parametrize(
-    ("masked", "free", "whole"),
+    ("masked", "rests", "whole"),
     [
-        ('[{"n": 48}, {"n": -48}]', '[{"n": 48}, {"n": -48,500.5}]', '[{"n": 48}, {"n": -48,500.5}]'),
-        ('{"n": 48, "m": 7}', 'Here: {"n": "48500", "m": 7,000}', '{"n": 48500, "m": 7}'),
-        ('{"n": 48}', '{"n": 485}', '{"n": 48}'),
-        ('{"n": 48}', '{"seats": 48,500}', None),
-        ('{"n": 48}', '{"n": 48,500', None),
-        ('{"n": 1234567890123456}', '{"n": 12345678901234567}', '{"n": 12345678901234567}'),
+        ('{"n": 48, "m": -48}', ["}", ",500.5}"], {"n": 48, "m": -48500.5}),
+        ('{"n": 48, "m": 7}', ['500, "m": 7,000}'], {"n": 48500, "m": 7}),
+        ('{"n": 48}', ["5}"], {"n": 48}),
+        ('{"n": 1234567890123456}', ["7}"], {"n": 12345678901234567}),
     ],
 )
-def test_only_the_number_is_taken_from_the_second_reply(masked, free, whole):
-    starts = numbers.doubted(CompletionResult("", (), 0, text=masked), prompt_of("u:48,500"))
-    assert numbers.completed(starts, masked, free) == whole
+async def test_only_the_number_is_taken_from_a_reply_that_goes_on_from_it(remote, masked, rests, whole):
+    model, _ = await remote("ollama", masked, *rests)
+    written = await filled(model, request_for(dict[str, int | float], prompt=prompt_of("u:48,500")))
+    assert json.loads(written.text) == whole
 
 
 def test_a_number_is_doubted_where_the_server_overrode_the_model():
@@ -134,7 +133,8 @@ def test_a_number_is_doubted_where_the_server_overrode_the_model():
         tokens = [('{"n": ', 0), ("48", -5), (",", 0), (' "m": ', comma), ("7", 0), ("}", 0)]
         logprobs = [{"token": token, "logprob": logprob} for token, logprob in tokens]
         text = "".join(token for token, _ in tokens)
-        return numbers.doubted(CompletionResult("", (), 0, text=text, logprobs=logprobs), prompt_of("u:Hi"))
+        reply = CompletionResult("", (), 0, text=text, logprobs=logprobs)
+        return {number[1] for number in numbers.doubted(reply, prompt_of("u:Hi"))}
 
     assert (doubted(-0.1), doubted(-9)) == (set(), {"48"})
 

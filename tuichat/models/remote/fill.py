@@ -5,6 +5,7 @@ else is wrong with a reply is for the runtime, which alone tries a value again.
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -28,6 +29,7 @@ from tuichat.models.remote.text import StreamedText
 from tuichat.models.remote.tokenizer import estimate_text
 
 _SPARE_TOKENS = 12  # for the JSON around a value, or to see that a bare one has ended
+_NUMBER_TOKENS = 24  # for the rest of a number
 _SEEDS_A_SAMPLE = 1009  # more than a hole has rejections, so that no two samples share a seed
 
 
@@ -85,8 +87,10 @@ class RemoteFill:
 
     async def _write(self, encoding: Encoding) -> _Written:
         prompt, streamed, reply = await self._ask(encoding)
-        if encoding.ends_numbers and (starts := numbers.doubted(reply, self._request.prompt)):
-            streamed.text = await self._with_whole_numbers(streamed.text, prompt, reply, starts)
+        if encoding.ends_numbers and (doubted := numbers.doubted(reply, self._request.prompt)):
+            if (whole := await self._with_whole_numbers(reply.text, prompt, doubted)) != reply.text:
+                self._notes.append("The schema ended a number early, so the model was asked without it")
+                streamed.text = whole
         repaired = await asyncio.to_thread(_read, self._request, encoding, streamed, reply)
         return _Written(encoding, streamed, reply, repaired)
 
@@ -148,21 +152,21 @@ class RemoteFill:
         streamed.finish(at_limit=reply.finish == "length")
         return prompt, streamed, reply
 
-    async def _with_whole_numbers(
-        self, text: str, prompt: Prompt, reply: CompletionResult, starts: set[str]
-    ) -> str:
-        """`text`, in which a schema may have ended numbers at `starts`, as the model writes it with none."""
-        if await self._probes.continues():
-            written = numbers.up_to(starts, reply.text)
-            prompt = replace(prompt, opening=prompt.opening + written, think=None)
-            budget = len(reply.text) - len(written) + _SPARE_TOKENS
-            rest = await self._endpoint.complete(CompletionRequest(prompt, budget, {"temperature": 0}))
-            self._usage, free = self._usage.then(rest.usage), written + rest.text
-        else:
+    async def _with_whole_numbers(self, text: str, prompt: Prompt, doubted: list[re.Match[str]]) -> str:
+        """`text`, in which a schema may have ended the `doubted` numbers, as the model writes it with none."""
+        if not await self._probes.continues():
             free = (await self._ask(Encoding()))[1].text
-        if (whole := numbers.completed(starts, text, free)) != text:
-            self._notes.append("The schema ended a number early, so the model was asked without it")
-        return whole or free
+            longer = "|".join(number[1] + numbers.rest_of(number[1]) for number in doubted)
+            return free if re.search(rf'(?:^|":)\s*"?-?(?:{longer})', free) else text
+        whole, at = "", 0
+        for number in doubted:
+            whole, at = whole + text[at : number.end()], number.end()
+            begun = replace(prompt, opening=prompt.opening + whole, think=None)
+            rest = await self._endpoint.complete(CompletionRequest(begun, _NUMBER_TOKENS, {"temperature": 0}))
+            self._usage = self._usage.then(rest.usage)
+            if found := re.match(numbers.rest_of(number[1]), rest.text):
+                whole += found[0]
+        return whole + text[at:]
 
 
 def _read(request: Request, encoding: Encoding, streamed: StreamedText, reply: CompletionResult) -> Repaired:
