@@ -4,6 +4,7 @@ Invariant: text that was released stays, so what could be the start of a `stop` 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from tuichat.decoding.stops import Stops
 from tuichat.language.generation import Ending, Span
@@ -16,42 +17,33 @@ from tuichat.models.remote.repair import can_start
 _LONGEST_GAP = 40  # characters, which is more than any indentation
 
 
+@dataclass
 class StreamedText:
     """Counts the stream's chunks as tokens. A chunk is at least one, so the budget never cuts too early."""
 
-    def __init__(
-        self,
-        request: Request,
-        preamble: Preamble,
-        budget: int,
-        on_span: Callable[[Span], None],
-        may_stray: bool = False,
-    ) -> None:
-        """With `may_stray`, the server's grammar lets the model write on after a start that is no value."""
-        self._may_stray = may_stray
-        self.text = ""
-        self.pieces = 0
-        self.thought = ""
-        self.ending: Ending = "model"
-        self._request = request
-        self._stops = Stops(request.stop, request.stop_at)
-        self._preamble: Preamble | None = preamble  # None once it has been passed
-        self._before = ""
-        self._budget = budget
-        self._on_span = on_span
-        self._released = 0
+    request: Request
+    preamble: Preamble | None  # None once it has been passed
+    budget: int
+    on_span: Callable[[Span], None]
+    may_stray: bool  # the server's grammar lets the model write on after a start that is no value
+    text: str = ""
+    pieces: int = 0
+    thought: str = ""
+    ending: Ending = "model"
+    _before: str = ""
+    _released: int = 0
 
     @property
     def is_long_enough(self) -> bool:
-        least = self._request.min_tokens
+        least = self.request.min_tokens
         return self.pieces >= least or len(self.text.split()) >= least
 
     def add(self, span: Span) -> bool:
         """Returns whether the value has ended."""
         if span.kind == "thought":
             self.thought += span.text
-            self._on_span(span)
-        elif self.pieces >= self._budget:
+            self.on_span(span)
+        elif self.pieces >= self.budget:
             self.ending = "cut"
         elif piece := self._past_preamble(span.text, last=False):
             self._append(piece)
@@ -64,18 +56,18 @@ class StreamedText:
             self.ending = "cut"
 
     def _past_preamble(self, piece: str, last: bool) -> str | None:
-        if self._preamble is None:
+        if self.preamble is None:
             return piece
         self._before += piece
-        rest = self._preamble.strip(self._before, last or len(self._before) > self._preamble.longest)
+        rest = self.preamble.strip(self._before, last or len(self._before) > self.preamble.longest)
         if rest is not None:
-            self._preamble = None
+            self.preamble = None
         return rest
 
     def _append(self, piece: str) -> None:
-        start = len(self.text)
+        start, stops = len(self.text), Stops(self.request.stop, self.request.stop_at)
         self.text += piece
-        end = self._stops.find(self.text, start)
+        end = stops.find(self.text, start)
         if end is not None:
             self.text, self.ending = self.text[:end], "stop"
         elif self._runs_on():
@@ -83,16 +75,16 @@ class StreamedText:
         elif self._is_read():
             self.ending = "shape"
         self.pieces += len(self.text) > start
-        sure = self._stops.settled(self.text) if end is None else end
-        if self._request.shape.is_free_text and sure > self._released and self.is_long_enough:
-            self._on_span(Span(self.text[self._released : sure]))
+        sure = stops.settled(self.text) if end is None else end
+        if self.request.shape.is_free_text and sure > self._released and self.is_long_enough:
+            self.on_span(Span(self.text[self._released : sure]))
             self._released = sure
 
     def _is_read(self) -> bool:
         """Has enough arrived to tell which bare value, if any, the text starts with?"""
-        shape = self._request.shape
+        shape = self.request.shape
         reading = shape.reader(self.text, False) if shape.reader else UNDECIDED
-        if reading is None and not self._may_stray:
+        if reading is None and not self.may_stray:
             return False
         if reading is None and yes_or_no_question(shape) and self.pieces < MOST_OWN_WORDS:
             reading = read_sentence(self.text, False)  # the model will be asked about these words
@@ -100,5 +92,5 @@ class StreamedText:
 
     def _runs_on(self) -> bool:
         """Past its last word, a shape may allow only whitespace, which a model then writes without end."""
-        shape, value = self._request.shape, self.text.rstrip()
+        shape, value = self.request.shape, self.text.rstrip()
         return not shape.is_free_text and len(self.text) - len(value) > _LONGEST_GAP and shape.accepts(value)
