@@ -175,7 +175,9 @@ def test_stops_do_not_depend_on_the_pieces_and_released_text_stays(pieces, stop,
         if ended := [phrase for phrase in stop + stop_at if whole[:end].endswith(phrase)]:
             expected = whole[: min(end - len(phrase) * (phrase in stop) for phrase in ended)]
     spans = []
-    draft = StreamedText(request_for(stop=tuple(stop), stop_at=tuple(stop_at)), Preamble(), 99, spans.append)
+    draft = StreamedText(
+        request_for(stop=tuple(stop), stop_at=tuple(stop_at)), Preamble(), 99, spans.append, False
+    )
     any(draft.add(Span(piece)) for piece in pieces)
     draft.finish(at_limit=False)
     assert draft.text == expected

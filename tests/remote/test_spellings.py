@@ -128,6 +128,12 @@ async def test_only_the_number_is_taken_from_a_reply_that_goes_on_from_it(remote
     assert json.loads(written.text) == whole
 
 
+async def test_a_number_that_has_not_ended_without_the_schema_either_is_no_value(remote):
+    model, _ = await remote("ollama", '{"n": 48}', [",000"] * 30)
+    written = await filled(model, request_for(dict[str, int], prompt=prompt_of("u:48,500")))
+    assert not as_shape(dict[str, int]).accepts(written.text)
+
+
 def test_a_number_is_doubted_where_the_server_overrode_the_model():
     def doubted(comma):
         tokens = [('{"n": ', 0), ("48", -5), (",", 0), (' "m": ', comma), ("7", 0), ("}", 0)]

@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
-from itertools import takewhile
 from weakref import WeakMethod
 
 import numpy as np
@@ -46,17 +45,16 @@ class Vocabulary:
         """The tokens of `data`, without a tail that could merge with what follows it."""
         return self._tokenizer.tokenize_partial(data)[0] if data else []
 
-    def starting_with(self, data: bytes, *, is_all: bool = False) -> NDArray[np.intp]:
-        """The plain tokens whose text starts with `data`, or `is_all` of it, in the order of their texts."""
-        size = None if is_all else len(data)
+    def starting_with(self, data: bytes) -> NDArray[np.intp]:
+        """The plain tokens whose text starts with `data`, in the order of their texts."""
         first = bisect_left(self._ordered, data, key=self.tokens.__getitem__)
-        last = bisect_right(self._ordered, data, first, key=lambda token: self.tokens[token][:size])
+        last = bisect_right(self._ordered, data, first, key=lambda token: self.tokens[token][: len(data)])
         return self._ordered[first:last]
 
     def starts_of(self, data: bytes) -> list[int]:
         """The plain tokens that `data` starts with."""
-        sizes = takewhile(lambda size: len(self.starting_with(data[:size])), range(1, len(data) + 1))
-        return [int(token) for size in sizes for token in self.starting_with(data[:size], is_all=True)]
+        tokens = (self._by_piece.get(data[:size], self.size) for size in range(1, min(len(data), 32) + 1))
+        return [token for token in tokens if token < self.size]
 
     @cached_property
     def _ordered(self) -> NDArray[np.intp]:

@@ -87,10 +87,10 @@ class RemoteFill:
 
     async def _write(self, encoding: Encoding) -> _Written:
         prompt, streamed, reply = await self._ask(encoding)
-        if encoding.ends_numbers and (doubted := numbers.doubted(reply, self._request.prompt)):
-            if (whole := await self._with_whole_numbers(reply.text, prompt, doubted)) != reply.text:
-                self._notes.append("The schema ended a number early, so the model was asked without it")
-                streamed.text = whole
+        doubted = numbers.doubted(reply, self._request.prompt) if encoding.ends_numbers else []
+        if doubted and (whole := await self._with_whole_numbers(reply.text, prompt, doubted)) != reply.text:
+            self._notes.append("The schema ended a number early, so the model was asked without it")
+            streamed.text = whole
         repaired = await asyncio.to_thread(_read, self._request, encoding, streamed, reply)
         return _Written(encoding, streamed, reply, repaired)
 
@@ -153,7 +153,7 @@ class RemoteFill:
         return prompt, streamed, reply
 
     async def _with_whole_numbers(self, text: str, prompt: Prompt, doubted: list[re.Match[str]]) -> str:
-        """`text`, in which a schema may have ended the `doubted` numbers, as the model writes it with none."""
+        """`text`, with the numbers that a schema may have ended as the model writes them with none."""
         if not await self._probes.continues():
             free = (await self._ask(Encoding()))[1].text
             longer = "|".join(number[1] + numbers.rest_of(number[1]) for number in doubted)
@@ -164,6 +164,8 @@ class RemoteFill:
             begun = replace(prompt, opening=prompt.opening + whole, think=None)
             rest = await self._endpoint.complete(CompletionRequest(begun, _NUMBER_TOKENS, {"temperature": 0}))
             self._usage = self._usage.then(rest.usage)
+            if rest.finish == "length" and re.fullmatch("[0-9,.]+", rest.text):
+                return whole + rest.text  # which is no value, since the number has not ended
             if found := re.match(numbers.rest_of(number[1]), rest.text):
                 whole += found[0]
         return whole + text[at:]
