@@ -200,6 +200,7 @@ async def test_a_value_after_healed_text():
         (record(n="number", m="integer"), '{"n": 4,5, "m": 1}'),
         (record(n={"type": "integer", "minimum": 1, "maximum": 5}, m="integer"), '{"n": 10, "m": 1}'),
         (list[int], "[1, 2.5]"),
+        (list[int], "[1,000, 2,500]"),
     ],
     ids=str,
 )
@@ -439,9 +440,12 @@ async def test_a_number_in_place_of_a_sentence_is_marked_whatever_its_odds(secon
         (int, "**12** elfu", " elfu"),
         (int, "12\u00a0Mio", "\u00a0Mio"),
         (int, "12-20", "-"),
+        (int, "12, 500", ", 5"),
+        (int, "12\tgrand", "\tgrand"),
         (float, "12:30", ":"),
         (int, "3 x 4 = 12 score", " score"),
         (record(n="integer"), '{"n": 12 grand}', " grand"),
+        (record(n="integer", s="null"), '{"n": 12, 500, "s": null}', ", 5"),
         (record(n="integer"), '{"n": "12 grand"}', " grand"),
     ],
     ids=str,
@@ -455,6 +459,11 @@ async def test_a_number_is_marked_if_what_followed_it_was_dropped(shape, written
 async def test_a_number_that_ends_plainly_or_as_the_script_goes_on_is_not_marked(written):
     result = await fill(ScriptedModel({"x": written}), integer().before(" apples a day"))
     assert (result.text, result.overrides) == ("12", ())
+
+
+async def test_the_next_number_of_a_list_is_not_dropped():
+    result = await fill(ScriptedModel({"x": "[12万, 05]"}), list[int])
+    assert (json.loads(result.text), result.overrides) == ([120000, 5], ())
 
 
 async def test_the_mask_is_watched_before_min_tokens_too():

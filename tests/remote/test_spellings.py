@@ -125,7 +125,7 @@ async def test_a_number_that_a_schema_may_have_ended_is_asked_for_without_one(
 async def test_only_the_number_is_taken_from_a_reply_that_goes_on_from_it(remote, masked, rests, whole):
     model, _ = await remote("ollama", masked, *rests)
     written = await filled(model, request_for(dict[str, int | float], prompt=prompt_of("u:48,500")))
-    assert json.loads(written.text) == whole
+    assert as_shape(dict[str, int | float]).parse(written.text) == whole
 
 
 async def test_a_number_that_has_not_ended_without_the_schema_either_is_no_value(remote):

@@ -161,6 +161,8 @@ def _read_number(text: str, is_final: bool, place: _Place) -> Reading | None:
 
     if not any(place.fits(gap + first) for first in "-0123456789"):
         return None
+    if re.match("0[0-9]", text) and re.search(rb"[0-9],\Z", place.draft.data[: place.start][-2:]):
+        return Reading(text, len(text), fits=False)  # [1,050] holds no 50
     reading = read_number(text, is_final, fits, place.layout.in_array)
     return replace(reading, text=gap + reading.text) if reading and reading is not UNDECIDED else reading
 

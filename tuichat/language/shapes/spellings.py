@@ -68,8 +68,10 @@ _UNREAD = (
     rf"|(?i: ?(?:{'|'.join(_CHANGERS)}))(?!\w)"
     rf"|(?(scale)(?:(?: [0-9]{{1,3}})?(?:{_SCALE})|(?<=[{''.join(_MYRIADS)}])[0-9]+)|(?!))"
 )
-# What follows a number, unless that is punctuation or the end of its line.
-_ADDED = re.compile(rf"[{WRAPPERS}]*+[^\S\n]*+(?:\w+|[^\n.,;!?。)\]}}])")
+# After a number: what is no plain ending, as a word or a second number is, and what does not tell yet.
+_GAP = rf"[{WRAPPERS}]*+[^\S\n]*+"
+_ADDED = re.compile(rf"{_GAP}(?:\w+|[,;] ?[0-9]|[^\n.,;!?。)\]}}])")
+_UNTOLD = re.compile(rf"{_GAP}(?:[,;] ?)?")
 
 
 def _numeral(joiners: str) -> re.Pattern[str]:
@@ -120,11 +122,12 @@ def read_number(text: str, is_final: bool, fits: Fits, in_list: bool = False) ->
     if not found:
         return None
     end = found.end() + len(lead["opener"]) * text.startswith(lead["opener"], found.end())
-    if not is_final and not text[end:].strip(WRAPPERS + " "):
+    if not is_final and _UNTOLD.fullmatch(text, end):
         return UNDECIDED
     forms = () if in_list and " " in found["digits"] else _standard_forms(found, fits)
     if fitting := next(filter(fits, forms), None):
-        return Reading(fitting, end, dropped=added[0] if (added := _ADDED.match(text, end)) else "")
+        added = None if in_list and text.startswith(",", end) else _ADDED.match(text, end)
+        return Reading(fitting, end, dropped=added[0] if added else "")
     return Reading(text[found.start() : found.end()], end, fits=False)
 
 
