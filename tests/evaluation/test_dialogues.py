@@ -117,10 +117,54 @@ async def test_a_value_that_does_not_fit_is_named(bot):
         await evaluate(bot, [{"turns": [FIRST, {"input": "a", "given": {"slot": {}}}]}], "no-such-model")
 
 
-async def test_a_turn_that_a_refused_effect_ends_is_told_of(bot):
-    turns = [FIRST, SECOND | {"results": []}, THIRD]
-    with pytest.warns(RuntimeWarning, match="turn 2: reserve did not run.*forgets that turn"):
-        assert (await evaluate(bot, [{"turns": turns}], model(ANCHOR, NOON, "{}"))).turns_passed == 3
+BOOKINGS = """
+    from dataclasses import dataclass
+
+    @dataclass
+    class Receipt:
+        number: int
+
+    @tool
+    def reserve(place: str) -> KIND:
+        raise SystemExit("It ran")
+
+    async def bot():
+        booked = []
+        while True:
+            yield listen()
+            if (place := (yield hole("place"))) != "none":
+                booked.append((place, await reserve(place)))
+            yield say(str(booked))
+"""
+BOOKING = {"input": "a", "holes": {"place": "Anchor"}, "calls": [{"name": "reserve"}]}
+AFTER = {"input": "b", "given": {"place": "none"}}
+
+
+@pytest.mark.parametrize(("kind", "result"), [("str", ""), ("None", None), ("dict", {}), ("bool", True)])
+@pytest.mark.parametrize("place", ["Anchor", "Bell", "none"])
+async def test_the_next_turn_starts_after_an_effect_that_has_no_result(script, kind, result, place):
+    bot = script(BOOKINGS.replace("KIND", kind))
+    case = {"turns": [BOOKING, AFTER | {"reply": str([("Anchor", result)])}]}
+    with pytest.warns(RuntimeWarning, match="no 'results' for reserve"):
+        (judged,) = (await evaluate(bot, [case], ScriptedModel({"place": place}))).cases
+    assert [turn.passed for turn in judged.turns] == [place == "Anchor", True]
+
+
+async def test_a_turn_is_forgotten_and_told_of_if_no_plain_result_fits_its_effect(script):
+    bot, case = script(BOOKINGS.replace("KIND", "Receipt")), {"turns": [BOOKING, AFTER | {"reply": "[]"}]}
+    with pytest.warns(RuntimeWarning, match="turn 1: reserve did not run.*forgets that turn"):
+        assert (await evaluate(bot, [case], ScriptedModel({"place": "Anchor"}))).turns_passed == 2
+
+
+async def test_an_opening_that_a_refused_effect_ends_is_judged_once(script):
+    bot = script(BOOKINGS.replace("KIND", "str").replace("booked = []", "booked = [await reserve('x')]"))
+    (judged,) = (await evaluate(bot, [{"turns": [BOOKING, AFTER]}], ScriptedModel({}))).cases
+    assert [(turn.passed, turn.was_reached) for turn in judged.turns] == [(False, True), (False, False)]
+
+
+async def test_one_of_may_stand_in_a_test_of_the_reply(bot):
+    cases = [{"input": "a", "reply": {"contains": {"one_of": ["When", word]}}} for word in ("Go", "Stop")]
+    assert [case.passed for case in (await evaluate(bot, cases, model("{}"))).cases] == [True, False]
 
 
 async def test_a_turn_s_results_are_its_own_also_when_it_runs_again(script):

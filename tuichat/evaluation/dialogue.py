@@ -1,7 +1,8 @@
 """Plays one case on a chat, turn by turn.
 
 A turn is judged on what the model gave. If that is not what was expected, the turn runs again on a branch of
-its own with the expected values set, so that the next turn has a right past.
+its own with the expected values set, so that the next turn has a right past. So does a turn that a
+refused effect ended, which the script would forget: that effect then counts as done.
 """
 
 import time
@@ -21,16 +22,21 @@ from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import OpenHole
 from tuichat.runtime.turn import Outcome
 
-MOST_REDOS = 3  # of one turn: a value that is set may lead to a hole that needs another
+MOST_REDOS = 4  # of one turn: a value that is set may lead to another hole, or to an effect
 
 
 @dataclass(frozen=True)
 class _Run:
     """One run of a turn."""
 
+    plan: Plan
     output: Output
     presets: Presets
     kept: KeptResults
+
+    @property
+    def is_refused(self) -> bool:
+        return self.output.error in self.kept.refusals
 
     def judged(self, turn: CaseTurn) -> TurnResult:
         return judged(turn, self.output, self.presets.shapes, self.kept.refusals)
@@ -67,7 +73,7 @@ class Dialogue:
             # -1 stands for an opening that the case does not mention.
             for index in range(0 if case.turns[0].input is None else -1, len(case.turns)):
                 turn = self._turn(index, ())
-                plan = Plan.of(turn) if self._take else Plan(turn.given)
+                plan = Plan.of(turn, Output(), {}, False) if self._take else Plan(turn.given)
                 run = await self._run(index, plan, self._start(turn.input))
                 if index >= 0 or run.output.error:
                     turn = self._turn(max(index, 0), run.output.holes)
@@ -75,7 +81,7 @@ class Dialogue:
                 if index == len(case.turns) - 1 and not self._take:
                     return
                 if index >= 0:
-                    run = await self._corrected(index, turn, plan, run)
+                    run = await self._corrected(index, turn, run)
                 if not self._goes_on(index, turn, run):
                     return
                 self._kept = run.kept
@@ -96,47 +102,54 @@ class Dialogue:
 
     async def _run(self, index: int, plan: Plan, work: Awaitable[object]) -> _Run:
         chat, case, error = self.chat, self._case, None
-        is_last = index == len(case.turns) - 1
-        presets = chat.preset = Presets(plan, index, case.place(index), self._take, is_last)
-        kept = chat.stand_in = self._kept.during(*case.results_for(index))
+        presets = chat.preset = Presets(plan, case, index, self._take)
+        kept = chat.stand_in = self._kept.during(*case.results_for(index), presumes=plan.presumes)
         before, chat.last = chat.turns[-1:], Outcome()
         try:
             await work
         except TuichatError as failure:
             error = None if presets.is_done else str(failure)
-        # A message that is refused starts no turn. A script may have caught the case's own error.
-        output = output_of(chat, presets.error or error, self._started, chat.turns[-1:] != before)
-        return _Run(output, presets, kept)
+        if presets.failure:  # which the script may have caught
+            if self._take:
+                raise presets.failure
+            error = str(presets.failure)
+        has_turn = chat.turns[-1:] != before  # a message that is refused starts none
+        return _Run(plan, output_of(chat, error, self._started, has_turn), presets, kept)
 
-    async def _corrected(self, index: int, turn: CaseTurn, plan: Plan, run: _Run) -> _Run:
+    async def _corrected(self, index: int, turn: CaseTurn, run: _Run) -> _Run:
         """Runs the turn again until it has the very values to go on with, or no more of them can be set."""
         first = replace(turn, **{key: first_of(getattr(turn, key)) for key in ("holes", "reply", "calls")})
+        may_presume = index < len(self._case.turns) - 1 and bool(self._take or turn.expects)
         for _ in range(MOST_REDOS):
-            better = Plan.of(turn, run.output, run.presets.repeated)
+            presumes = run.plan.presumes or (may_presume and run.is_refused)
+            better = Plan.of(turn, run.output, run.presets.repeated, presumes)
             # A rehearsal wants its values set, even where the model gave them.
-            if better == plan or not run.output.last or (not self._take and run.judged(first).passed):
+            is_right = not (self._take or run.is_refused) and run.judged(first).passed
+            if is_right or better == run.plan or not run.output.last:
                 break
-            plan, run = better, await self._run(index, better, self.chat.redo(run.output.last.id))
+            run = await self._run(index, better, self.chat.redo(run.output.last.id))
         return run
 
     def _goes_on(self, index: int, turn: CaseTurn, run: _Run) -> bool:
         """Can the next turn follow this run? Tells the user where its past is not what was expected."""
-        output, presets = run.output, run.presets
-        place, is_refusal = self._case.place(index), output.error in run.kept.refusals
-        if presets.crash:
-            raise presets.crash
-        if self._take and output.error and not is_refusal:
-            raise CaseError(presets.error or f"{place}: {output.error}")
-        for misfit in presets.misfits:
-            self._warn(f"{misfit} The next turn goes on from the model's value.")
+        place, error = self._case.place(index), run.output.error
+        for misfit in run.presets.misfits:
+            self._warn(f"{misfit}. The next turn goes on from the model's value.")
         for name in turn.holes if self._take else ():
-            if not {name, name.partition(".")[0]} & output.holes.keys():
+            if not {name, name.partition(".")[0]} & run.output.holes.keys():
                 self._warn(f"{place}: {name!r} is expected, but no hole of that name ran.")
-        if not (is_refusal and (self._take or turn.calls is not None)):
-            return not output.error
-        if index < len(self._case.turns) - 1:
-            self._warn(f"{place}: {output.error} So the script forgets that turn. Add the call to 'results'.")
-        return True
+        if error and run.plan.presumes:
+            self._warn(f"{place}: {error} So the script forgets that turn. Add the call to 'results'.")
+            return True
+        for name, result in run.kept.presumed.items():
+            self._warn(
+                f"With no 'results' for {name}, a case goes on as if it gave {result!r}."
+            )
+        if error and self._take and not (run.is_refused and index >= 0):
+            raise CaseError(f"{place}: {error}")
+        if error and not self._take and run.plan.expected:
+            self._warn(f"{place}: it fails with the expected values too, so the case ends there: {error}")
+        return not error or bool(self._take)
 
 
 def hold(chat: Chat, case: Case) -> None:
@@ -151,7 +164,7 @@ def hold(chat: Chat, case: Case) -> None:
     async def preset(hole: OpenHole) -> None:
         if (inputs := reached()) and inputs == [turn.input for turn in case.turns[: len(inputs)]]:
             index = len(inputs) - 1
-            await Presets(Plan(case.turns[index].given), index, case.place(index))(hole)
+            await Presets(Plan(case.turns[index].given), case, index)(hole)
 
     chat.preset = preset
     chat.stand_in = KeptResults(()).during(*case.results_for(min(len(reached()), len(case.turns)) - 1))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tuichat.evaluation.cells import Ambiguous
+from tuichat.evaluation.turns import Json
 from tuichat.evaluation.values import plain, same_arguments
 from tuichat.journal.records import Failure, ToolRecord, Turn
 from tuichat.language.errors import Denied, ToolError
@@ -17,8 +18,7 @@ from tuichat.runtime.tool_json import result_value
 
 EXAMPLES = "examples"  # never kept: its result follows the file of cases
 HOUSEKEEPING = (now.name, random_seed.name, EXAMPLES, LISTING)  # no part of a turn's `calls`
-
-Json = dict[str, Any]
+PLAINEST: tuple[Any, ...] = ("", [], {}, True, None)  # results that say no more than that an effect ran
 
 
 def results_in(turns: Iterable[Turn], private: bool = False) -> list[Json]:
@@ -55,12 +55,18 @@ class KeptResults:
         self._used: set[int] = set()  # the ids of results
         self._stubs = stubs
         self._chance = None if seed is None else random.Random(seed)
+        self._presumes = False
         self.refusals: list[str] = []  # the message of each `Denied` that it raised
+        self.presumed: dict[str, Any] = {}  # the result that it made up for each effect
 
-    def during(self, *sources: Sequence[Json]) -> "KeptResults":
-        """A copy for one run of a turn, which goes on from what this one has given."""
+    def during(self, *sources: Sequence[Json], presumes: bool = False) -> "KeptResults":
+        """A copy for one run of a turn, which goes on from what this one has given.
+
+        If it `presumes`, an effect with no result gives the plainest value that its annotation allows.
+        """
         other = copy(self)
         other._sources, other._used, other._chance = list(sources), set(self._used), copy(self._chance)
+        other._presumes, other.presumed = presumes, {}
         return other
 
     def __call__(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
@@ -76,12 +82,14 @@ class KeptResults:
             return None
         if tool is random_seed and self._chance:
             return replace(call, finished=True, result=self._chance.getrandbits(48))
-        if not tool.read_only:
-            self.refusals.append(
-                f"{tool.name} did not run: it has effects, and no result is kept for this call."
-            )
-            raise Denied(self.refusals[-1])
-        return None
+        if tool.read_only:
+            return None
+        for result in PLAINEST if self._presumes else ():
+            if _fits({"name": tool.name, "result": result}, tool, call):
+                self.presumed[tool.name] = result
+                return replace(call, finished=True, result=result)
+        self.refusals.append(f"{tool.name} did not run: it has effects, and no result is kept for this call.")
+        raise Denied(self.refusals[-1])
 
 
 def _fits(kept: Json, tool: Tool, call: ToolRecord) -> bool:

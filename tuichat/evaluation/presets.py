@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuichat.evaluation.cases import CaseError
+from tuichat.evaluation.cases import Case, CaseError
 from tuichat.evaluation.conversations import Output
 from tuichat.evaluation.judging import likeliest
 from tuichat.evaluation.turns import CaseTurn, Json
-from tuichat.evaluation.values import first_of, from_cell, plain, text_of, with_field
+from tuichat.evaluation.values import as_call, first_of, from_cell, plain, text_of, with_field
 from tuichat.journal.records import HoleRecord, SayRecord
 from tuichat.language.errors import ConstraintError, TuichatError
 from tuichat.language.generation import Prompt
@@ -51,45 +51,37 @@ class Plan:
     patched: Json = field(default_factory=dict)  # the model's records, with their expected fields put in
     calls: list[Json] | None = None
     last: Mapping[str, Position] = field(default_factory=dict)  # where a name is filled more than once
+    presumes: bool = False  # an effect with no result counts as done
 
     @classmethod
-    def of(
-        cls, turn: CaseTurn, earlier: Output | None = None, last: Mapping[str, Position] | None = None
-    ) -> "Plan":
+    def of(cls, turn: CaseTurn, earlier: Output, last: Mapping[str, Position], presumes: bool) -> "Plan":
         """For all that the turn expects. Some of it only an `earlier` run of the turn can place."""
         expected, patched = first_of(turn.holes), Json()
-        records = earlier.last.records if earlier and earlier.last else []
-        shown = [
-            one
-            for one in records
-            if isinstance(one, SayRecord) or (isinstance(one, HoleRecord) and one.visible)
-        ]
-        is_answer_alone = len(shown) < 2 and not any(isinstance(one, SayRecord) for one in shown)
+        records = earlier.last.records if earlier.last else []
+        answers = sum(isinstance(one, HoleRecord) and one.visible for one in records)
+        is_answer_alone = answers < 2 and not any(isinstance(one, SayRecord) for one in records)
         if isinstance(reply := first_of(turn.reply), str) and is_answer_alone:
             expected = {"answer": reply} | expected
         for name, value in expected.items():
             hole, *path = name.split(".")
-            if earlier and hole in earlier.holes and name not in earlier.holes:
+            if hole in earlier.holes and name not in earlier.holes:
                 got = earlier.holes[hole]
                 patched[hole] = with_field(patched.get(hole, plain(got)), got, path, value)
-        judged = {name: one for name, one in (last or {}).items() if name in expected or name in patched}
-        return cls(turn.given, expected, patched, first_of(turn.calls), judged)
+        judged = {name: one for name, one in last.items() if name in expected or name in patched}
+        return cls(turn.given, expected, patched, first_of(turn.calls), judged, presumes)
 
 
 class Presets:
     """A `Chat.preset` for one run of a turn. It notes what it saw, since a script may catch its errors."""
 
-    def __init__(
-        self, plan: Plan, index: int, place: str, take: Take | None = None, is_last: bool = False
-    ) -> None:
+    def __init__(self, plan: Plan, case: Case, index: int, take: Take | None = None) -> None:
         self.shapes: dict[str, Shape[Any] | None] = {}  # None for a distribution
         self.taken: dict[tuple[str, Position], Any] = {}  # the samples of a vote count as one
         self.misfits: list[str] = []  # expected values that were left to the model
-        self.error: str | None = None  # a value that had to be set, and could not be
-        self.crash: Exception | None = None  # from `take`
+        self.failure: Exception | None = None  # a value had to be set and could not be, or `take` raised
         self.is_done = False  # it ended the turn, since nothing was left to rehearse
-        self._plan, self._index, self._place, self._take = plan, index, place, take
-        self._may_end = is_last and take is not None
+        self._plan, self._index, self._place, self._take = plan, index, case.place(index), take
+        self._may_end = take is not None and index == len(case.turns) - 1
         self._calls = list(plan.calls or ())
         self._counts: Counter[object] = Counter()
         self._positions: dict[str, set[Position]] = defaultdict(set)
@@ -104,10 +96,8 @@ class Presets:
         shape = step.shape if isinstance(step, Hole) else None
         self.shapes[name] = shape
         self._counts[name, hole.branch] += 1
-        position = (
-            tuple(one.index for one in hole.places if not one.is_sample),
-            self._counts[name, hole.branch],
-        )
+        branches = tuple(one.index for one in hole.places if not one.is_sample)
+        position = branches, self._counts[name, hole.branch]
         self._positions[name].add(position)
         is_judged = position == plan.last[name] if name in plan.last else position[1] == 1
         value = self._next_call(shape) if isinstance(shape, CallShape) else _UNSET
@@ -118,7 +108,11 @@ class Presets:
         if isinstance(shape, CallShape) and name not in plan.given:
             value = _whole_call(shape, value)
         if value is not _UNSET:
-            await self._set(hole, value, position)
+            try:
+                await self._set(hole, value, position)
+            except Exception as error:
+                self.failure = error
+                raise
         elif self._may_end and isinstance(step, Hole) and step.visible and not self._has_more():
             self.is_done = True
             raise TuichatError("The rehearsal needs no last answer.")
@@ -136,39 +130,29 @@ class Presets:
 
     async def _set(self, hole: OpenHole, value: Any, position: Position) -> None:
         step, name, plan = hole.step, hole.step.name, self._plan
-        shape, value = (
-            (step.shape, value) if isinstance(step, Hole) else (choice(*step.options), likeliest(value))
-        )
+        shape = step.shape if isinstance(step, Hole) else choice(*step.options)
+        value = value if isinstance(step, Hole) else likeliest(value)
         source = "given" if name in plan.given else "expected"
         try:
             await hole.set(text := text_of(value, shape), source)
         except (ConstraintError, Misfit) as misfit:
-            problem = (
-                f"{self._place}: the {source} value of {name!r} does not fit: {str(misfit).rstrip('.')}."
-            )
-            if source == "expected" and not self._take:
-                self.misfits.append(problem)
-                return
-            self.error = problem
-            raise CaseError(problem) from None
+            problem = f"{self._place}: the {source} value of {name!r} does not fit: {misfit}".rstrip(".")
+            if source == "given" or self._take:
+                raise CaseError(f"{problem}.") from None
+            self.misfits.append(problem)
         if self._take and (name, position) not in self.taken:
             is_expected = source == "expected" and (name in plan.expected or name not in plan.patched)
             found = SetHole(step, text, is_expected, self._index, hole.prompt, hole.request)
-            try:
-                self.taken[name, position] = await self._take(found)
-            except Exception as error:
-                self.crash = error
-                raise
+            self.taken[name, position] = await self._take(found)
 
 
 def _whole_call(shape: CallShape, written: Any) -> Any:
     """An expected call may leave its arguments open, and then the model writes it."""
-    call = from_cell(written)
-    call = {"name": call} if isinstance(call, str) else call
-    if isinstance(call, dict) and (
-        signature := shape.signatures.get(str(call.get("name", call.get("function"))))
-    ):
+    call = as_call(from_cell(written))
+    if call and (signature := shape.signatures.get(str(call["name"]))):
         schema, arguments = signature.schema, call.get("arguments")
         needed = schema.get("properties" if arguments is None else "required", ())
-        return call if all(name in (arguments or ()) for name in needed) else _UNSET
+        if not all(name in (arguments or ()) for name in needed):
+            return _UNSET
+        return {"name": call["name"], "arguments": arguments or {}}
     return written

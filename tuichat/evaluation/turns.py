@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import product
 from typing import Any
 
 from tuichat.evaluation.values import alternatives
@@ -124,6 +125,9 @@ def _reply(reply: Any) -> str | Json | None:
     if (options := alternatives(reply)) != [reply] and None not in options:
         return {"one_of": list(map(_reply, options))}
     is_test = isinstance(reply, Mapping) and reply and reply.keys() <= {"contains", "regex"}
+    if is_test and any(alternatives(text) != [text] for text in reply.values()):
+        tests = product(*map(alternatives, reply.values()))
+        return {"one_of": [_reply(dict(zip(reply, texts, strict=True))) for texts in tests]}
     if not is_test or not all(isinstance(text, str) for text in reply.values()):
         raise ValueError("""'reply' must be a text, {"contains": TEXT} or {"regex": PATTERN}""")
     try:

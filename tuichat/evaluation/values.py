@@ -173,11 +173,17 @@ def _same_as_text(expected: Any, got: str) -> bool:
     return False
 
 
+def as_call(written: Any) -> dict[str, Any] | None:
+    """An expected call, which may be its name alone, or have `function` as a model writes it."""
+    if isinstance(written, str):
+        return {"name": written.strip()}
+    return {"name": written.get("function"), **written} if isinstance(written, dict) else None
+
+
 def same_call(expected: Any, got: Mapping[str, Any]) -> bool:
-    """`got` has a name and arguments. `expected` may be the name alone."""
-    call: Any = {"name": expected.strip()} if isinstance(expected, str) else expected
-    is_named = isinstance(call, dict) and call.get("name", call.get("function")) == got["name"]
-    return is_named and same_arguments(call.get("arguments", {}), got["arguments"])
+    """`got` has a name and arguments."""
+    call = as_call(expected) or {}
+    return call.get("name") == got["name"] and same_arguments(call.get("arguments", {}), got["arguments"])
 
 
 def paired(expected: Mapping[str, Any], members: list[Member]) -> Iterator[tuple[str, Any, Any, bool]]:
