@@ -162,11 +162,10 @@ def test_the_file_is_private_bounded_and_shared(monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 200_000)
     one, other = HoleCache(pytest.fail), HoleCache(pytest.fail)
     for number in range(200):
-        (one if number % 2 else other).put(bytes([number]), value := os.urandom(5000))
-    assert other.get(bytes([199])) == value and one.get(bytes([0])) is None
+        (one if number % 2 else other).write(bytes([number]), value := os.urandom(5000).hex())
+    assert other.read(bytes([199]), str) == value and one.read(bytes([0]), str) is None
     assert one.path.stat().st_size < 250_000
     assert [stat.S_IMODE(path.stat().st_mode) for path in (one.path, one.path.parent)] == [0o600, 0o700]
-    one.close(), other.close()
 
 
 async def test_a_damaged_cache_is_replaced_and_an_unusable_one_is_passed_by(shop):

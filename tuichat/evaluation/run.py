@@ -21,7 +21,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack
@@ -174,14 +174,13 @@ class Evaluation:
     async def results(self) -> AsyncGenerator[Result]:
         """In the order of the cases. Closing the generator, or cancelling its task, stops the run."""
         started, results = time.perf_counter(), []
-        with closing(HoleCache(self._warn, self._settings.fresh)) as cache:
-            models = CachedPool(self._models, cache, self._gate)
-            main = await models.get()
-            stream = in_order(self._in_turn(), lambda keyed: self._result(models, *keyed), main.concurrency)
-            async with aclosing(stream):
-                async for result in stream:
-                    results.append(result)
-                    yield result
+        models = CachedPool(self._models, HoleCache(self._warn, self._settings.fresh), self._gate)
+        main = await models.get()
+        stream = in_order(self._in_turn(), lambda keyed: self._result(models, *keyed), main.concurrency)
+        async with aclosing(stream):
+            async for result in stream:
+                results.append(result)
+                yield result
         if not (self._settings.only or self._settings.failed or any(result.checks for result in results)):
             self._refuse_unchecked(results)
         used = dict.fromkeys(model for result in results for _, model in result.models) or [main.info.name]
@@ -208,8 +207,9 @@ class Evaluation:
         self, case: Case, on_turn: Callable[[TurnResult], None] = lambda turn: None
     ) -> str:
         """Runs the case into the history, up to the first turn that fails. Returns the id to resume."""
-        with closing(HoleCache(self._warn)) as cache, under_test(case):
-            dialogue = self._dialogue(case, CachedPool(self._models, cache, Gate()), history=True)
+        models = CachedPool(self._models, HoleCache(self._warn), Gate())
+        with under_test(case):
+            dialogue = self._dialogue(case, models, history=True)
             async with aclosing(dialogue.turns()) as turns:
                 async for _, turn in turns:
                     on_turn(turn)
@@ -223,8 +223,9 @@ class Evaluation:
         A turn may run more than once, and only its last run counts. The model fills the other holes.
         A value that does not fit, or a turn that fails, raises `CaseError`.
         """
-        with closing(HoleCache(self._warn)) as cache, under_test(case, examples=self._examples):
-            dialogue = self._dialogue(case, CachedPool(self._models, cache, self._gate), take=take)
+        models = CachedPool(self._models, HoleCache(self._warn), self._gate)
+        with under_test(case, examples=self._examples):
+            dialogue = self._dialogue(case, models, take=take)
             async for _ in dialogue.turns():
                 pass
         return dialogue.taken
