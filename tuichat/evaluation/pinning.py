@@ -1,16 +1,17 @@
 """Makes a case of a conversation, and puts it among a bot's cases."""
 
-import fcntl
 import json
-import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count, zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
+from filelock import FileLock
+
+from tuichat import paths
 from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases
 from tuichat.evaluation.conversations import listed
 from tuichat.evaluation.judging import settled
@@ -109,10 +110,8 @@ def _trimmed(case: Case) -> Case:
     return replace(case, turns=tuple(rest), results=first.results + case.results)
 
 
-def _combined(old: CaseTurn | None, new: CaseTurn | None) -> CaseTurn:
+def _combined(old: CaseTurn, new: CaseTurn) -> CaseTurn:
     """What either expects, and `new` where they differ. Nothing that is judged is given as well."""
-    if not (old and new):
-        return old or new or CaseTurn(None)
 
     def newer(before: Any, after: Any) -> Any:
         """A `one_of` that holds the new value stays."""
@@ -139,7 +138,7 @@ def _combined(old: CaseTurn | None, new: CaseTurn | None) -> CaseTurn:
 
 def _extended(old: Case, new: Case) -> Case:
     both = ((CaseTurn(None),) * (case.turns[0].input is not None) + case.turns for case in (old, new))
-    turns = tuple(_combined(*pair) for pair in zip_longest(*both))
+    turns = tuple(_combined(*pair) if all(pair) else pair[0] or pair[1] for pair in zip_longest(*both))
     kept = _results(new)
     return _trimmed(
         replace(old, turns=turns, results=new.results + [one for one in old.results if one not in kept])
@@ -154,12 +153,10 @@ def _same_chat(new: Case, cases: Sequence[Case]) -> Case | None:
     """The case that was pinned from this chat: one's messages start the other's, and their tools agree."""
 
     def agrees(old: Case) -> bool:
-        def call(result: Json) -> str:
-            return json.dumps([result["name"], result.get("arguments")], sort_keys=True)
-
         known = _results(old)
+        calls = [(one["name"], one.get("arguments")) for one in known]
         others = (one for one in _results(new, len(old.turns)) if one not in known)
-        return set(map(call, known)).isdisjoint(map(call, others))
+        return not any((one["name"], one.get("arguments")) in calls for one in others)
 
     sent = new.messages
     along = [
@@ -185,7 +182,7 @@ def pin(bot: Path, case: Case) -> Pin:
     path = cases_path(bot)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(path.parent):
+        with FileLock(paths.private_folder(paths.data_folder()) / "pins.lock"):
             source = find_cases(bot)
             content, pinned = _with_case(source.read_bytes() if source else b"", case, path)
             if pinned.change != "unchanged":
@@ -195,24 +192,11 @@ def pin(bot: Path, case: Case) -> Pin:
     return pinned
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _with_case(content: bytes, case: Case, path: Path) -> tuple[bytes, Pin]:
     lines = content.splitlines(keepends=True)
+    texts = (line.decode("utf-8-sig", "surrogateescape") for line in lines)
     try:
-        rows = {
-            row.line: row
-            for row in read_rows((one.decode("utf-8-sig", "surrogateescape") for one in lines), "input")
-        }
+        rows = {row.line: row for row in read_rows(texts, "input")}
     except BadFile as error:
         raise CaseError(f"Nothing was pinned: {path.name}, {error}.") from None
     if any(row.in_table for row in rows.values()):
