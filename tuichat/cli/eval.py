@@ -86,14 +86,12 @@ def evaluate(
             if choice.rival and models.name:
                 load_catalogue(choice.options).entry(models.name)  # a wrong name is told before any run
             try:
-                rival = await _shown(
-                    own.with_another(against, others), console, "Cases, to compare with", False
-                )
+                rival = await _shown(own.with_another(against, others), console, "Cases, to compare with")
             finally:
                 if others is not models:
                     await others.close()  # two models seldom fit on one GPU
             own.baseline = rival.as_baseline()
-        report = await _shown(own, console, "Cases", not as_json)
+        report = await _shown(own, console, "Cases", prints=not as_json)
         report = report.against(rival) if rival else report
         console.write((json_line(report.as_json()) if as_json else printable(summary(report))) + "\n")
         if least is not None and report.share < least:
@@ -104,7 +102,7 @@ def evaluate(
     run_with_models(choice, console, work)
 
 
-async def _shown(evaluation: Evaluation, console: Console, title: str, prints: bool) -> Report:
+async def _shown(evaluation: Evaluation, console: Console, title: str, prints: bool = False) -> Report:
     done = 0
 
     def count(result: Result) -> None:

@@ -1,9 +1,10 @@
 """A case, and the files that hold a bot's cases."""
 
 import json
+import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +16,7 @@ from tuichat.evaluation.cache import digest
 from tuichat.evaluation.cells import in_column
 from tuichat.evaluation.rows import BadFile, Row, folded, read_rows
 from tuichat.evaluation.turns import BadTurn, CaseTurn, Json, from_messages, read_calls, read_turn, read_turns
+from tuichat.evaluation.values import plain
 from tuichat.language.errors import TuichatError
 
 KEYS = ("id", "input", "holes", "reply", "calls", "results")
@@ -114,6 +116,10 @@ class Case:
         return named | own | ({"results": results} if results else {}) | self.fields
 
 
+# A file; or cases, each a `Case` or an object as a file has it; or None for the bot's own.
+Cases = str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]] | None
+
+
 def gist_of(message: str) -> str:
     """The message without its case, its spacing, and the marks that end a word, as in "Well, hello!"."""
     text = unicodedata.normalize("NFC", message).casefold().replace("’", "'")
@@ -149,6 +155,24 @@ def read_cases(path: Path, column: str = "input") -> list[Case]:
         raise CaseError(f"Cannot read {path}: {error.strerror}.") from None
     except BadFile as error:
         raise CaseError(f"{path.name}, {error}.") from None
+
+
+def load_cases(given: Cases, bot: Path, column: str) -> tuple[Path | None, list[Case]]:
+    """Their file, if they have one, and at least one case. In a list, a case's place stands for its line."""
+    if given is None or isinstance(given, str | os.PathLike):
+        if not (path := find_cases(bot) if given is None else Path(given).expanduser().absolute()):
+            raise CaseError(f"{bot.name} has no cases. Write them in {cases_path(bot)}, or name a file.")
+        found = read_cases(path, column)
+    else:
+        path, listed = None, list(enumerate(given, 1))
+        rows = (Row(at, plain(dict(one))) for at, one in listed if not isinstance(one, Case))
+        read = iter(cases_in(rows, column, LISTED))
+        found = [
+            replace(one, line=one.line or at) if isinstance(one, Case) else next(read) for at, one in listed
+        ]
+    if not found:
+        raise CaseError(f"There are no cases in {path or 'the list'}.")
+    return path, found
 
 
 def cases_in(rows: Iterable[Row], column: str, source: str) -> list[Case]:

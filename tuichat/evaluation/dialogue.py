@@ -142,9 +142,7 @@ class Dialogue:
             self._warn(f"{place}: {error} So the script forgets that turn. Add the call to 'results'.")
             return True
         for name, result in run.kept.presumed.items():
-            self._warn(
-                f"With no 'results' for {name}, a case goes on as if it gave {result!r}."
-            )
+            self._warn(f"With no 'results' for {name}, a case goes on as if it gave {result!r}.")
         if error and self._take and not (run.is_refused and index >= 0):
             raise CaseError(f"{place}: {error}")
         if error and not self._take and run.plan.expected:

@@ -101,7 +101,7 @@ class HoleNames:
             function = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
             keyword = next((one.value for one in call.keywords if one.arg == "name"), None)
             if function == "answer":
-                names.append(keyword or ast.Constant("answer"))
+                names.append(ast.Constant("answer"))
             elif function in ("hole", "distribution"):
                 names.append(call.args[0] if call.args else keyword)
         is_complete = all(isinstance(name, ast.Constant) for name in names)

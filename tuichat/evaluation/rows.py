@@ -65,7 +65,7 @@ def _is_comment(line: str) -> bool:
 def _objects(lines: Lines) -> Iterator[Row]:
     """An object that its line leaves open goes on over the lines that are indented, or close a bracket."""
     start, held = 0, list[str]()
-    for number, line in lines:
+    for number, line in chain(lines, [(0, "#")]):  # a last comment ends the last object
         line = line.lstrip("\ufeff").rstrip()  # files that were joined each bring their BOM
         if held and re.match(r'[\s"\]}]|$', line):
             held.append(line)
@@ -79,8 +79,6 @@ def _objects(lines: Lines) -> Iterator[Row]:
                 start, held = number, [line]
             else:
                 yield row
-    if held:
-        yield _object(start, "\n".join(held).strip())[0]
 
 
 def _object(number: int, text: str) -> tuple[Row, bool]:

@@ -7,20 +7,10 @@ Invariants:
 """
 
 import json
-import os
 import time
 import warnings
 from collections import Counter
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Collection,
-    Iterable,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -32,16 +22,8 @@ from tuichat.bots.script import Bot, load_script
 from tuichat.evaluation import judging
 from tuichat.evaluation.cache import HoleCache, digest
 from tuichat.evaluation.cached import CachedPool
-from tuichat.evaluation.cases import (
-    LISTED,
-    Case,
-    CaseError,
-    cases_in,
-    cases_path,
-    find_cases,
-    read_cases,
-    score_path,
-)
+from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, load_cases, score_path
+from tuichat.evaluation.cases import Cases as Cases
 from tuichat.evaluation.conversations import Output, in_order, listed
 from tuichat.evaluation.dialogue import Dialogue
 from tuichat.evaluation.gate import Gate
@@ -50,7 +32,6 @@ from tuichat.evaluation.kept import KeptResults
 from tuichat.evaluation.presets import SetHole, Take
 from tuichat.evaluation.report import Report
 from tuichat.evaluation.results import Baseline, Mark, Result, last_run, remember, total_usage
-from tuichat.evaluation.rows import Row
 from tuichat.evaluation.trial import Listed, under_test
 from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import plain
@@ -64,9 +45,6 @@ from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import adapter_of
 
 T = TypeVar("T")
-
-# A file; or cases, each a `Case` or an object as a file has it; or None for the bot's own.
-Cases = str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]] | None
 
 
 @dataclass(frozen=True)
@@ -107,20 +85,19 @@ class Evaluation:
         self.script = load_script(bot)
         check_names(self.script, settings.parameters)
         arguments_for(self.script, settings.parameters)
-        self.path, self.cases = _read(cases, self.script.path, settings.column)
+        self.path, self.cases = load_cases(cases, self.script.path, settings.column)
         self._names = HoleNames.of(self.script.path, self.script.files)
-        self._check_given()
-        is_file, own_score = self.script.source is not None, score_path(self.script.path)
-        self._score = settings.score or (
-            judging.score_in(own_score) if is_file and own_score.is_file() else None
-        )
+        is_file, self._score = self.script.source is not None, settings.score
+        if is_file and self._names.is_complete:  # a function's helpers are unknown, and may have any hole
+            self._check_given()
+        if is_file and not self._score and (own_score := score_path(self.script.path)).is_file():
+            self._score = judging.score_in(own_score)
         if self._names.is_complete and not any(case.expects(self._names.literal) for case in self.cases):
             self._refuse_unchecked(())
         adapter = adapter_of(self.script.path, settings.defaults)
         self._learnt = set(adapter.training.trained_on) if adapter else None
-        self._models = models
+        self._models = CachedPool(models, HoleCache(self._warn, settings.fresh), gate or Gate())
         self._on_event = on_event
-        self._gate = gate or Gate()
         self._warned: set[str] = set()
         self._original: Path | None = None
         # A shipped bot's cases move when the first is pinned, so its own go by where they are pinned.
@@ -128,10 +105,10 @@ class Evaluation:
         self._subject = (bot_today(self.script.path), where.resolve()) if where and is_file else None
         self.baseline = last_run(*self._subject) if self._subject else None
         self.report: Report | None = None  # once `results` has ended
-        self._keyed = _keyed(self.cases)
+        self._by_key = _by_key(self.cases)
         if settings.only or settings.failed:
-            self._keyed = self._chosen(settings.only, settings.failed, self.baseline)
-            self.cases, self._subject = [case for case, _ in self._keyed], None
+            self._by_key, self._subject = self._chosen(settings.only, settings.failed, self.baseline), None
+            self.cases = list(self._by_key.values())
 
     def with_another(self, bot: Bot | None, models: ModelPool) -> "Evaluation":
         """A run of the same cases, to compare with: by another bot or "untrained", or on other models."""
@@ -141,22 +118,21 @@ class Evaluation:
                 raise TuichatError(f"This run of {self.script.path.name} has no trained model to leave out.")
             bot, settings = None, replace(settings, defaults={**settings.defaults, "trained": False})
         other = Evaluation(bot or self.script, self.cases, models, settings, self._on_event)
-        other._original, other._keyed, other._score = self.script.path, self._keyed, self._score
+        other._original, other._by_key, other._score = self.script.path, self._by_key, self._score
         return other
 
-    def _chosen(self, ids: Collection[str], failed: bool, last: Baseline | None) -> list[tuple[Case, str]]:
+    def _chosen(self, ids: Collection[str], failed: bool, last: Baseline | None) -> dict[str, Case]:
         if unknown := set(ids) - {str(case.id) for case in self.cases}:
             raise CaseError(f"No case has the id {' or '.join(map(repr, sorted(unknown)))}.")
         if failed and last is None:
             raise CaseError("These cases have had no whole run yet, so none is known to have failed.")
         keys = {key for key, mark in last.marks.items() if not mark.passed} if failed and last else set()
-        return [(case, key) for case, key in self._keyed if str(case.id) in ids or key in keys]
+        return {key: case for key, case in self._by_key.items() if str(case.id) in ids or key in keys}
 
     def _check_given(self) -> None:
         """A misspelt name would leave the hole to the model. Any bot may be given an answer."""
         names = self._names.literal
-        # The helpers of a bot that is a function are not known, so they may have any hole.
-        for case in self.cases if self._names.is_complete and self.script.source is not None else ():
+        for case in self.cases:
             for index, turn in enumerate(case.turns):
                 for name in sorted(turn.given.keys() - names - {"answer"}):
                     has = f"{self.script.path.name} has no such hole, but {', '.join(sorted(names))}"
@@ -174,10 +150,8 @@ class Evaluation:
     async def results(self) -> AsyncGenerator[Result]:
         """In the order of the cases. Closing the generator, or cancelling its task, stops the run."""
         started, results = time.perf_counter(), []
-        models = CachedPool(self._models, HoleCache(self._warn, self._settings.fresh), self._gate)
-        main = await models.get()
-        stream = in_order(self._in_turn(), lambda keyed: self._result(models, *keyed), main.concurrency)
-        async with aclosing(stream):
+        main = await self._models.get()
+        async with aclosing(in_order(self._in_turn(), self._result, main.concurrency)) as stream:
             async for result in stream:
                 results.append(result)
                 yield result
@@ -186,9 +160,8 @@ class Evaluation:
         used = dict.fromkeys(model for result in results for _, model in result.models) or [main.info.name]
         label = f"{self.script.path.name} on {' and '.join(Path(model).name for model in used)}"
         baseline = f"the last run ({self.baseline.label})" if self.baseline else None
-        self.report = Report(
-            label, results, time.perf_counter() - started, baseline, self._unchecked(results)
-        )
+        seconds = time.perf_counter() - started
+        self.report = Report(label, results, seconds, baseline, self._unchecked(results))
         if self._subject:
             try:
                 remember(*self._subject, self.report.as_baseline())
@@ -207,9 +180,8 @@ class Evaluation:
         self, case: Case, on_turn: Callable[[TurnResult], None] = lambda turn: None
     ) -> str:
         """Runs the case into the history, up to the first turn that fails. Returns the id to resume."""
-        models = CachedPool(self._models, HoleCache(self._warn), Gate())
         with under_test(case):
-            dialogue = self._dialogue(case, models, history=True)
+            dialogue = self._dialogue(case, history=True)
             async with aclosing(dialogue.turns()) as turns:
                 async for _, turn in turns:
                     on_turn(turn)
@@ -223,19 +195,19 @@ class Evaluation:
         A turn may run more than once, and only its last run counts. The model fills the other holes.
         A value that does not fit, or a turn that fails, raises `CaseError`.
         """
-        models = CachedPool(self._models, HoleCache(self._warn), self._gate)
         with under_test(case, examples=self._examples):
-            dialogue = self._dialogue(case, models, take=take)
+            dialogue = self._dialogue(case, take=take)
             async for _ in dialogue.turns():
                 pass
         return dialogue.taken
 
-    async def _in_turn(self) -> AsyncIterator[tuple[Case, str]]:
-        for keyed in self._keyed:
-            yield keyed
+    async def _in_turn(self) -> AsyncGenerator[str]:
+        for key in self._by_key:
+            yield key
 
-    async def _result(self, models: CachedPool, case: Case, key: str) -> Result:
-        tries = [await self._try(models, case, key, number) for number in range(self._settings.repeat)]
+    async def _result(self, key: str) -> Result:
+        case = self._by_key[key]
+        tries = [await self._try(case, key, number) for number in range(self._settings.repeat)]
         return replace(
             next((one for one in tries if not one.passed), tries[0]),
             usage=total_usage([one.usage for one in tries]),
@@ -245,13 +217,12 @@ class Evaluation:
             trained_on=None if self._learnt is None else not self._learnt.isdisjoint(case.digests),
         )
 
-    async def _try(self, models: CachedPool, case: Case, key: str, number: int) -> Result:
+    async def _try(self, case: Case, key: str, number: int) -> Result:
         with under_test(case, self._original, self._examples):
-            played = [pair async for pair in self._dialogue(case, models, number).turns()]
-        if failure := (await models.get()).failure:
+            played = [pair async for pair in self._dialogue(case, number).turns()]
+        if failure := (await self._models.get()).failure:
             raise failure
-        outputs, turns = [output for output, _ in played], [turn for _, turn in played]
-        output, last = outputs[-1], turns[-1]
+        turns, (output, last) = [turn for _, turn in played], played[-1]
         if self._score and len(turns) == len(case.turns) and (last.passed or not last.error):
             check = await judging.scored(self._score, case, output)
             turns[-1] = replace(last, passed=last.passed and check.passed, checks=(*last.checks, check))
@@ -264,7 +235,7 @@ class Evaluation:
         return Result(case.id, key, mark, tuple(turns), cut, output.usage, models=used)
 
     def _dialogue(
-        self, case: Case, models: ModelPool, number: int = 0, history: bool = False, take: Take | None = None
+        self, case: Case, number: int = 0, history: bool = False, take: Take | None = None
     ) -> Dialogue:
         settings = self._settings
         defaults = settings.defaults.copy()
@@ -273,7 +244,7 @@ class Evaluation:
         seed = defaults["seed"] = number + (own if (given := defaults.get("seed")) is None else given)
         chat = Chat(
             self.script,
-            models,
+            self._models,
             parameters=settings.parameters,
             approve=lambda approval: approval.kind == "tool" and approval.name in settings.tools,
             tools=settings.tools,
@@ -288,10 +259,7 @@ class Evaluation:
         """The fields that name no hole, where they may have been meant to."""
         bare = (case for case in self.cases if case.in_table or not case.expects(()))
         keys = {} if self._score else dict.fromkeys(key for case in bare for key in case.fields)
-        names = {
-            *self._names.literal,
-            *(name for result in results for turn in result.turns for name in turn.holes),
-        }
+        names = self._names.literal.union(*(turn.holes for result in results for turn in result.turns))
         return tuple(key for key in keys if not Case((CaseTurn(None),), fields={key: "-"}).expected(names))
 
     def _forward(self, event: Event) -> None:
@@ -309,33 +277,13 @@ class Evaluation:
                 warnings.warn(text, RuntimeWarning, stacklevel=1)
 
 
-def _read(cases: Cases, bot: Path, column: str) -> tuple[Path | None, list[Case]]:
-    path = None
-    if cases is None or isinstance(cases, str | os.PathLike):
-        path = find_cases(bot) if cases is None else Path(cases).expanduser().absolute()
-        if path is None:
-            raise CaseError(f"{bot.name} has no cases. Write them in {cases_path(bot)}, or name a file.")
-        found = read_cases(path, column)
-    else:
-        given = list(enumerate(cases, 1))
-        rows = (Row(line, plain(dict(one))) for line, one in given if not isinstance(one, Case))
-        read = iter(cases_in(rows, column, LISTED))
-        found = [
-            replace(one, line=one.line or line) if isinstance(one, Case) else next(read)
-            for line, one in given
-        ]
-    if not found:
-        raise CaseError(f"There are no cases in {path or 'the list'}.")
-    return path, found
-
-
-def _keyed(cases: Sequence[Case]) -> list[tuple[Case, str]]:
-    """Each with what pairs it with its result in another run."""
+def _by_key(cases: Sequence[Case]) -> dict[str, Case]:
+    """A case's key pairs it with its result in another run."""
     seen: Counter[object] = Counter()
-    keyed = []
+    keyed = {}
     for case in cases:
         seen[case.name, case.messages] += 1
-        keyed.append((case, digest(case.name, case.messages, seen[case.name, case.messages]).hex()[:20]))
+        keyed[digest(case.name, case.messages, seen[case.name, case.messages]).hex()[:20]] = case
     return keyed
 
 
