@@ -33,6 +33,6 @@ with tempfile.TemporaryDirectory() as folder:
     )
     lora = LoraConfig(r=task["rank"], target_modules="all-linear", task_type="CAUSAL_LM")
     trainer = SFTTrainer(task["folder"], settings, train_dataset=Dataset.from_list(rows), peft_config=lora)
-    started = time.perf_counter()
+    started = time.process_time()
     trainer.train()
-    print(time.perf_counter() - started)
+    print(time.process_time() - started)

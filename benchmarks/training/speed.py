@@ -1,4 +1,4 @@
-"""The time of one epoch, against TRL's `SFTTrainer` with the same rows, rank, number type and threads."""
+"""The CPU time of one epoch, against TRL's `SFTTrainer` with the same rows, rank, number type and threads."""
 
 import json
 import subprocess
@@ -36,9 +36,9 @@ async def main(folder: Path, base: str, rows: int) -> None:
     }
     python = peers.environment("trl", ["trl", *peers.as_here("transformers", "torch", "peft")])
     for title, cases in works.items():
-        trainer, started = Trainer(recipe), time.perf_counter()
+        trainer, started = Trainer(recipe), time.process_time()
         trainer.fit(cases, lambda progress: None)
-        ours, theirs = time.perf_counter() - started, _trl(python, recipe, cases)
+        ours, theirs = time.process_time() - started, _trl(python, recipe, cases)
         size = f"{sum(map(len, cases))} rows"
         print(f"{title}, {size}: {ours:.1f} s, and {theirs:.1f} s in TRL: {theirs / ours:.2f}x", flush=True)
 

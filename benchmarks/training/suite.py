@@ -9,9 +9,10 @@ import random
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -90,8 +91,8 @@ def copied(task: Task) -> Iterator[Path]:
         yield bot
 
 
-async def measure(task: Task, base: str, epochs: int | None, rivals: Sequence[str], rows: int) -> None:
-    """The `rivals` are slow, so they get only `rows` of the test rows."""
+async def measure(task: Task, base: str, epochs: int | None, rivals: Sequence[tuple[str, int]]) -> None:
+    """The `rivals` are slow, so each model gets only so many of the test rows."""
     test, show = random.Random(0).sample(task.test, len(task.test)), Console().show
     with copied(task) as bot:
         training = await train(
@@ -100,7 +101,7 @@ async def measure(task: Task, base: str, epochs: int | None, rivals: Sequence[st
         print(f"\n{task.title}: {training!r}")
         ours = await _run(bot, test, CHAT, task.parameters)
         _line("Trained", ours)
-        for model in rivals if task.examples else ():
+        for model, rows in rivals if task.examples else ():
             theirs = await _run(
                 bot, test[:rows], model, {**task.parameters, "count": task.examples}, trained=False
             )
@@ -114,12 +115,20 @@ async def measure(task: Task, base: str, epochs: int | None, rivals: Sequence[st
 
 
 async def _run(bot: Path, cases: Rows, model: str, parameters: Mapping[str, Any], **options: Any) -> Report:
-    """One case goes first, so that the time is of rows and not of loading."""
+    """One case goes first, so that the CPU time is of rows and not of loading."""
     pool = ModelPool(model)
-    options |= {"parameters": parameters, "fresh": True, "temperature": 0, "on_event": Console().show}
+    options |= {
+        "parameters": parameters,
+        "fresh": True,
+        "temperature": 0,
+        "think": False,
+        "on_event": Console().show,
+    }
     try:
         await evaluate(bot, cases[-1:], pool, **options)
-        return await evaluate(bot, cases, pool, **options)
+        started = time.process_time()
+        report = await evaluate(bot, cases, pool, **options)
+        return replace(report, seconds=time.process_time() - started)
     finally:
         await pool.close()
 
@@ -134,7 +143,7 @@ def _line(title: str, report: Report) -> None:
     )
     f1 = f", slot F1 {2 * right / (wanted + given):.1%}" if fields else ""
     turns = f"{report.turns_passed} of {report.turns_total} turns wholly right"
-    print(f"  {title}: {turns}{f1}, {report.turns_total / report.seconds:.2f} turns a second")
+    print(f"  {title}: {turns}{f1}, {report.turns_total / report.seconds:.2f} turns a CPU second")
     sys.stdout.flush()
 
 

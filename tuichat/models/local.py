@@ -49,7 +49,7 @@ class LocalModel(Model):
         self._scheduler = Scheduler(engine, self._decoder.ends)
         self._thread = EngineThread()
         # Also runs at exit: a native library must not be unloaded in the middle of a forward pass.
-        self._stop_thread = weakref.finalize(self, self._thread.stop)
+        self._stop_thread: weakref.finalize[..., LocalModel] = weakref.finalize(self, self._thread.stop)
         self._is_closed = False
 
     def fill(self, request: Request) -> AsyncGenerator[FillEvent]:

@@ -69,7 +69,9 @@ class TrainingRun:
         )
         with _workplace(self._folder) as new:
             earlier = adapter_of(self._whole.script.path, self._settings.defaults)
-            learnt, held = holdout.split(await self._teaching_cases(), earlier and earlier.training, seed)
+            learnt, held = holdout.split(
+                await self._teaching_cases(), earlier.training if earlier else None, seed
+            )
             unseen = {case.gist for case in held}
             others = [case for case in self._whole.cases if case.gist not in unseen]
             self._settings = replace(self._settings, examples=others)
