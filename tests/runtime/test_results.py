@@ -53,6 +53,17 @@ SOURCE = """
         def upper(self) -> str:
             return self.name.upper()
 
+    class Login(Price):
+        password: str = "hunter2"
+
+    class Card(BaseModel):
+        number: Annotated[str, PlainSerializer(lambda number: number[-2:])] = "hunter2"
+
+    @dataclass
+    class Session:
+        def __post_init__(self):
+            self.token = "hunter2"
+
     class Host(BaseModel):
         address: IPv4Network
 
@@ -191,10 +202,12 @@ async def test_a_case_keeps_the_value_until_its_result_is_edited(script):
     assert [case.reply for case in report.cases] == ["Price(cents=300)", "Price(cents=400)"]
 
 
-async def test_a_case_and_an_export_hold_no_secret_or_excluded_field(script):
-    async with Chat(
-        bot(script, "Account", "Account(Name='a', pin=1)"), ScriptedModel({}), history=True
-    ) as chat:
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [("Account", ACCOUNT), ("list[Price]", "[Login(cents=3)]"), ("Card", "Card()"), ("Any", "Session()")],
+)
+async def test_a_case_and_an_export_hold_nothing_that_a_result_s_json_hides(script, hint, value):
+    async with Chat(bot(script, hint, value), ScriptedModel({}), history=True) as chat:
         await chat.send("Hi")
         assert "hunter2" in str(results_in(chat.turns, private=True))
         assert "hunter2" not in str(results_in(chat.turns))
@@ -203,9 +216,26 @@ async def test_a_case_and_an_export_hold_no_secret_or_excluded_field(script):
 
 
 @pytest.mark.parametrize(
+    ("hint", "value"), [("dict", "{1: (inf, Colour.RED, date.min, Size(3))}"), ("bytes", "bytes([255])")]
+)
+async def test_a_case_keeps_the_very_value_if_its_json_hides_nothing(script, hint, value):
+    async with Chat(bot(script, hint, value), ScriptedModel({})) as chat:
+        await chat.send("Hi")
+    assert "exact" in results_in(chat.turns)[0]
+
+
+@pytest.mark.parametrize("name", ["KeyboardInterrupt", "SystemExit", "str", "eval", "ExceptionGroup"])
+async def test_a_kept_failure_is_only_ever_an_ordinary_error(script, name):
+    case = {"input": "Hi", "results": [{"name": "fetch", "error": "down", "types": [name]}]}
+    report = await evaluate(bot(script, "int", "1"), [case], ScriptedModel({}))
+    assert report.cases[0].error == "down"
+
+
+@pytest.mark.parametrize(
     ("hint", "value"),
     [
         ("Price", "'3'"),
+        ("Annotated[int, AfterValidator(len)]", "3"),
         ("Any", "object()"),
         ("str", "chr(0xD800)"),
         ("Booking", "Booking(seats=2, price=Price(cents=3))"),

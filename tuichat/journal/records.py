@@ -24,6 +24,13 @@ Key = tuple[object, ...]
 # branch's index in it. () is outside any branch.
 BranchPath = tuple[int, ...]
 
+# Those that a message alone can build. A failure's names may come from a file of cases.
+_BUILTIN_ERRORS: dict[str, type[Exception]] = {
+    name: kind
+    for name, kind in vars(builtins).items()
+    if isinstance(kind, type) and issubclass(kind, Exception) and kind is not ExceptionGroup
+}
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -63,10 +70,8 @@ class Failure:
         visible = [kind for kind in _family(TuichatError) if namespace.sees(kind.__module__)]
         # Of two classes with one name, the one from the recorded module wins.
         visible.sort(key=lambda kind: local_name(kind.__module__) == self.module)
-        known = {kind.__qualname__: kind for kind in visible}
-        kind = next(
-            filter(None, (known.get(name) or vars(builtins).get(name) for name in self.types)), Exception
-        )
+        known = _BUILTIN_ERRORS | {kind.__qualname__: kind for kind in visible}
+        kind = next((known[name] for name in self.types if name in known), Exception)
         return kind.__new__(kind, self.message)  # a script's subclass may have any __init__
 
 

@@ -6,7 +6,7 @@ since the JSON may come from a file of cases.
 
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import MISSING, fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,6 +18,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, PydanticUserError, SecretBytes, SecretStr, TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from tuichat.bots.namespace import local_name
 
@@ -50,7 +51,6 @@ class ExactJson:
     def __init__(self, classes: list[type]) -> None:
         known = (*_SCALARS, *_COLLECTIONS, *_MAPPINGS, *_SECRETS, *classes)
         self._classes: dict[str, Any] = {_name(kind): kind for kind in known}
-        self.is_private = False  # it has written a secret, or a field that its record keeps out of JSON
 
     def write(self, value: Any) -> Any:
         kind = dict if type(value) is defaultdict else type(value)
@@ -64,20 +64,13 @@ class ExactJson:
 
     def _state(self, kind: type, value: Any) -> Any:
         if isinstance(value, BaseModel):
-            declared, private = type(value).model_fields, value.__pydantic_private__
-            self.is_private |= bool(private) or any(field.exclude for field in declared.values())
-            own = {name: one for name, one in vars(value).items() if name in declared}
-            return [own, sorted(value.model_fields_set), value.__pydantic_extra__, private]
+            own = {name: one for name, one in vars(value).items() if name in type(value).model_fields}
+            return [own, sorted(value.model_fields_set), value.__pydantic_extra__, value.__pydantic_private__]
         if is_dataclass(kind):
-            declared = getattr(kind, "__pydantic_fields__", {})
-            self.is_private |= any(field.exclude for field in declared.values())
-            return getattr(value, "__dict__", {}) | {
-                one.name: getattr(value, one.name) for one in fields(kind)
-            }
+            return _attributes(value)
         if isinstance(value, Enum):
             return value.value
         if isinstance(value, _SECRETS):
-            self.is_private = True
             return value.get_secret_value()
         if isinstance(value, datetime):
             return [value.isoformat(), value.fold, getattr(value.tzinfo, "key", None)]
@@ -103,8 +96,40 @@ class ExactJson:
         [(name, state)] = written.items()
         try:
             return _built(self._classes[name], self.read(state))
-        except (LookupError, TypeError, AttributeError) as error:
+        except Exception as error:  # a class, or an edit of a case, can make it any error
             raise ValueError(f"{name} has changed") from error
+
+
+def hides(plain: Any, value: Any) -> bool:
+    """Does `value` hold anything that its JSON, `plain`, does not?
+
+    That may be a secret, an excluded field, a field of a subclass, or what a serializer masks.
+    """
+    return not Counter(_leaves(value)) <= Counter(_leaves(plain))
+
+
+def _leaves(value: Any) -> Iterator[object]:
+    if isinstance(value, BaseModel):
+        value = [vars(value), value.__pydantic_extra__ or {}, value.__pydantic_private__ or {}]
+    elif is_dataclass(type(value)):
+        value = _attributes(value)
+    elif isinstance(value, _SECRETS):
+        value = value.get_secret_value()
+    if not isinstance(value, (dict, list, *_COLLECTIONS)):
+        is_binary = isinstance(value, bytes) and not value.isascii()
+        value = to_jsonable_python(
+            value, bytes_mode="base64" if is_binary else "utf8", inf_nan_mode="null", fallback=id
+        )
+    if isinstance(value, (dict, list, *_COLLECTIONS)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    """A dataclass's fields, and any others that it has set."""
+    return getattr(record, "__dict__", {}) | {one.name: getattr(record, one.name) for one in fields(record)}
 
 
 def _built(kind: Any, state: Any) -> Any:

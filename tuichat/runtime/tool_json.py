@@ -17,7 +17,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from tuichat.language.errors import ToolError
 from tuichat.language.scope import BOT_PREFIX
 from tuichat.language.tools import Tool
-from tuichat.runtime.exact import ExactJson, UnknownClass, is_record
+from tuichat.runtime.exact import ExactJson, UnknownClass, hides, is_record
 
 
 def recorded_arguments(arguments: inspect.BoundArguments) -> dict[str, Any]:
@@ -77,18 +77,18 @@ def recorded_result(tool: Tool, value: Any) -> tuple[Any, dict[str, Any] | None]
     codec = ExactJson(_classes(tool))
     try:
         valid = _conformed(tool, value, codec)
+        result = _as_json(tool, valid)
         try:
             written = codec.write(valid)
         except UnknownClass:
-            result = _as_json(tool, valid)
             if _as_json(tool, result_value(tool, result)) != result:
                 raise ValueError("its validators change what it wrote as JSON") from None
             return result, None
-        result, is_private = _as_json(tool, valid), codec.is_private
         with suppress(Exception):  # a validator may raise anything at what it has already converted
             if json.dumps(codec.write(result_value(tool, result))) == json.dumps(written):
                 return result, None
-    except (ValueError, RecursionError) as error:
+        is_private = hides(result, valid)
+    except Exception as error:  # validators and serializers are the bot's own code
         reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise ToolError(f"{tool.name} returned what does not fit its return annotation: {reason}") from None
     return result, {"value": written, "of": _digest(result), "as": _annotation(tool), "private": is_private}
