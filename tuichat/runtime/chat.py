@@ -1,6 +1,6 @@
 """A conversation with a bot. The app, every command and programs all run on this one class.
 
-It has the operations, which run one at a time. The `Playhead` does the replays and turns that they need.
+It adds the operations, which run one at a time, to a `Playhead`, which does their replays and turns.
 """
 
 import asyncio
@@ -28,12 +28,12 @@ from tuichat.runtime.playhead import Playhead
 from tuichat.runtime.replay import Replayed, dry_run, replay
 from tuichat.runtime.reuse import reusable, with_change
 from tuichat.runtime.transcript import Part
-from tuichat.runtime.turn import Diverged, Outcome
+from tuichat.runtime.turn import Diverged
 from tuichat.runtime.window import MESSAGE_LIMIT, check_message
 from tuichat.text import as_text
 
 
-class Chat:
+class Chat(Playhead):
     """Owns what a conversation holds open: its models and its place in the history.
 
     Use it as `async with Chat(bot, model=...) as chat`. Cancelling a call stops its turn.
@@ -76,7 +76,7 @@ class Chat:
             lambda: self.stand_in,
             lambda: self.preset,
         )
-        self._playhead = Playhead(config, Journal(past))
+        super().__init__(config, Journal(past))
         # Set for a case or a rerun. It decides on every effect of the bot and of all that the bot starts.
         self.stand_in: StandIn | None = None
         self.preset: Preset | None = None  # set for a case, which gives some holes their values
@@ -106,29 +106,29 @@ class Chat:
             self._cleanup.push_async_callback(config.models.close)
         history = self._cleanup.enter_context(History()) if self._saves else None
         if history and self._resume:
-            self._playhead.journal = history.resume(self._resume)
+            self._journal = history.resume(self._resume)
             self._cleanup.callback(history.release, self._journal)
             setup = self._journal.setup
             config.models.prefer(setup.model, setup.model_options)
             defaults = cast(HoleOptions, {**setup.options, **config.defaults})
-            self._playhead.config = replace(
+            self.config = replace(
                 config, defaults=defaults, parameters={**setup.parameters, **config.parameters}
             )
         try:
             script = load_script(self._bot)
         except ScriptError as error:
-            script = await self._playhead.stored_script(error)
+            script = await self._stored_script(error)
         check_names(script, config.parameters)
         arguments = arguments_for(script, self.config.parameters)
         if history:
-            self._playhead.note_arguments(arguments)
+            self._note_arguments(arguments)
             if not self._resume:
                 history.start(self._journal)
                 self._cleanup.callback(history.release, self._journal)
         folder = script.path.parent if script.source is None else None
         self._cleanup.enter_context(chat_is_open(folder, lambda: self.stand_in is not None))
-        self._playhead.loaded = script
-        self._cleanup.push_async_callback(self._playhead.close_interpreter)
+        self._loaded = script
+        self._cleanup.push_async_callback(self._close_interpreter)
 
     async def start(self) -> None:
         """The second half of entering: replays the journal, or runs the script to its first `listen`."""
@@ -136,39 +136,19 @@ class Chat:
             script = self.script
             if head := self._journal.head:
                 try:
-                    await self._playhead.move(script, head)
+                    await self._move(script, head)
                 except (ScriptError, Denied) as error:
-                    self._playhead.announce(Replayed())
-                    await self._playhead.move(await self._playhead.stored_script(error), head)
-            await self._playhead.ready()
+                    self._announce(Replayed())
+                    await self._move(await self._stored_script(error), head)
+            await self._ready()
 
     async def close(self) -> None:
-        self._playhead.loaded = None
+        self._loaded = None
         await self._cleanup.aclose()
 
     @property
     def id(self) -> str:
         return self._journal.id
-
-    @property
-    def script(self) -> Script:
-        return self._playhead.script
-
-    @property
-    def config(self) -> Config:
-        return self._playhead.config
-
-    @property
-    def _journal(self) -> Journal:
-        return self._playhead.journal
-
-    @property
-    def last(self) -> Outcome:
-        return self._playhead.last
-
-    @last.setter
-    def last(self, outcome: Outcome) -> None:
-        self._playhead.last = outcome
 
     @property
     def turns(self) -> list[Turn]:
@@ -187,8 +167,8 @@ class Chat:
 
     @property
     def ended(self) -> bool:
-        if self._playhead.interpreter:
-            return self._playhead.interpreter.listening is None
+        if self._interpreter:
+            return self._interpreter.listening is None
         return bool(self._journal.head and self._journal.turns[self._journal.head].ended)
 
     async def send(self, message: str) -> str:
@@ -196,7 +176,7 @@ class Chat:
         async with self._lock:
             await self._check_size(message)
             ended = "The bot has returned, so this conversation has ended."
-            return await self._playhead.run_turn(*await self._playhead.add_message(message, ended))
+            return await self._run_turn(*await self._add_message(message, ended))
 
     async def reload(self, script: Script | None = None, *, redo: bool = False) -> str | None:
         """Reads the script again and replays it. If it is broken, raises, and the old one goes on.
@@ -214,9 +194,9 @@ class Chat:
                 and (self.stand_in or not any(turn.effects for turn in journal.alternatives(last)))
             ):
                 await dry_run(script, self.config, journal, last, reusable(last))
-                await self._playhead.redo(script, last)
+                await self._run_again(script, last)
                 return None
-            reason = await self._playhead.move(script, journal.head)
+            reason = await self._move(script, journal.head)
             journal.save()
             return reason
 
@@ -226,14 +206,12 @@ class Chat:
         """Goes on with these in place of its parameters and default options. It replays, as a reload does."""
         async with self._lock:
             config, setup = self.config, self._journal.setup
-            self._playhead.config = replace(
-                config, parameters=dict(parameters), defaults=checked_defaults(defaults)
-            )
+            self.config = replace(config, parameters=dict(parameters), defaults=checked_defaults(defaults))
             try:
-                self._playhead.note_arguments(arguments_for(script, parameters))
-                await self._playhead.move(script, self._journal.head)
+                self._note_arguments(arguments_for(script, parameters))
+                await self._move(script, self._journal.head)
             except BaseException:
-                self._playhead.config, self._journal.setup = config, setup
+                self.config, self._journal.setup = config, setup
                 raise
             self._journal.save()
 
@@ -245,7 +223,7 @@ class Chat:
                 raise TuichatError("There is no turn to redo yet.")
             if message is not None and not found.is_opening:
                 await self._check_size(message)
-            return await self._playhead.redo(self.script, found, message)
+            return await self._run_again(self.script, found, message)
 
     async def redo_all(self) -> list[tuple[Turn, Turn]]:
         """Sends every message again, on a new path. Returns each old turn with its new one.
@@ -259,13 +237,13 @@ class Chat:
             pairs: list[tuple[Turn, Turn]] = []
             for turn in old:
                 interpreter, again = await (
-                    self._playhead.add_message(turn.message or "")
+                    self._add_message(turn.message or "")
                     if pairs
-                    else self._playhead.add_alternative(self.script, turn)
+                    else self._add_alternative(self.script, turn)
                 )
                 pairs.append((turn, again))
                 try:
-                    await self._playhead.run_turn(interpreter, again, previous_reply=turn.reply)
+                    await self._run_turn(interpreter, again, previous_reply=turn.reply)
                 except TuichatError as error:
                     if isinstance(error, ModelError) or again.status != "failed":
                         raise
@@ -298,7 +276,7 @@ class Chat:
     async def switch(self, turn: str) -> None:
         """Moves to the newest path through that turn."""
         async with self._lock:
-            await self._playhead.move(self.script, self._journal.newest_below(self._journal.turn(turn)).id)
+            await self._move(self.script, self._journal.newest_below(self._journal.turn(turn)).id)
             self._journal.save()
 
     async def values(self, turn: str) -> dict[str, Any]:
@@ -314,7 +292,7 @@ class Chat:
 
     async def read_ahead(self, draft: str) -> None:
         """Has the model read the prompt so far, and a message that is still being typed."""
-        model, interpreter = self.config.models.ready, self._playhead.interpreter
+        model, interpreter = self.config.models.ready, self._interpreter
         if model and interpreter and interpreter.listening and len(draft) <= MESSAGE_LIMIT:
             # A bot that screens messages must see one before the model does.
             part = Part("user", as_text(draft) if interpreter.listening.add else "", heard=True)
@@ -336,14 +314,14 @@ class Chat:
     async def _change(self, turn: Turn, index: int, record: Record) -> str:
         given = with_change(turn, index, record)
         await dry_run(self.script, self.config, self._journal, turn, given)
-        return await self._playhead.redo(self.script, turn, given=given)
+        return await self._run_again(self.script, turn, given=given)
 
     async def _check_size(self, message: str) -> None:
         if isinstance(message, str) and split_files(message)[0]:
             # Files are measured before they become a turn, even if that means waiting for the model.
             await self.config.models.get()
-            await self._playhead.ready()
-        interpreter = self._playhead.interpreter
+            await self._ready()
+        interpreter = self._interpreter
         is_added = interpreter and interpreter.listening and interpreter.listening.add
         transcript = interpreter.transcript if interpreter and is_added else None
         await check_message(message, self.config.models.ready, transcript)
