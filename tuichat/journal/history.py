@@ -1,7 +1,8 @@
 """Saved conversations. Several instances share the store; each conversation has one writer at a time."""
 
 from bisect import bisect_right
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Self
 
 from tuichat.bots.resolve import bot_today
 from tuichat.journal.database import Database
-from tuichat.journal.locks import Locks
+from tuichat.journal.locks import locked
 from tuichat.journal.store import Store
 from tuichat.journal.tree import Journal
 from tuichat.language.errors import HistoryError
@@ -30,7 +31,7 @@ class History:
 
     def __init__(self) -> None:
         self._database = Database()
-        self._locks = Locks(self._database.path.parent / "locks")
+        self._locks = self._database.path.parent / "locks"
 
     def __enter__(self) -> Self:
         return self
@@ -85,29 +86,25 @@ class History:
         """A copy that saves nothing."""
         return Store(self._database, self.find(prefix).id).read()
 
-    def start(self, journal: Journal) -> None:
-        self._locks.take(journal.id)
-        journal.writer = Store(self._database, journal.id)
-        for turn in journal.turns.values():
-            journal.save(turn, range(len(turn.records)))
+    @contextmanager
+    def saving(self, conversation: Journal | str) -> Iterator[Journal]:
+        """Makes this process the one writer of a new journal, or of the saved one whose id starts so.
 
-    def resume(self, prefix: str) -> Journal:
-        id = self.find(prefix).id
-        self._locks.take(id)
-        try:
-            journal = self.read(id)
-        except BaseException:
-            self._locks.drop(id)
-            raise
-        journal.writer = Store(self._database, id)
-        return journal
-
-    def release(self, journal: Journal) -> None:
-        """Lets others write it. One in which nothing happened is removed."""
-        journal.writer = None
-        with suppress(HistoryError):
-            self._database.rows("DELETE FROM conversations WHERE id = ? AND title IS NULL", journal.id)
-        self._locks.drop(journal.id)
+        One in which nothing has happened is removed at the end.
+        """
+        id = conversation.id if isinstance(conversation, Journal) else self.find(conversation).id
+        with locked(self._locks, id):
+            journal = conversation if isinstance(conversation, Journal) else self.read(id)
+            journal.writer = Store(self._database, id)
+            try:
+                if journal is conversation:
+                    for turn in journal.turns.values():
+                        journal.save(turn, range(len(turn.records)))
+                yield journal
+            finally:
+                journal.writer = None
+                with suppress(HistoryError):
+                    self._database.rows("DELETE FROM conversations WHERE id = ? AND title IS NULL", id)
 
     def rename(self, prefix: str, title: str) -> None:
         title = " ".join(as_text(title).split())
@@ -117,11 +114,8 @@ class History:
 
     def delete(self, prefix: str) -> None:
         id = self.find(prefix).id
-        self._locks.take(id)
-        try:
+        with locked(self._locks, id):
             self._database.delete(id)
-        finally:
-            self._locks.drop(id)
 
 
 def _around(text: str, words: list[str]) -> str:

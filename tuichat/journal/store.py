@@ -9,7 +9,7 @@ import json
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -17,7 +17,7 @@ from typing import Any
 
 from tuichat.journal import encoding
 from tuichat.journal.database import Database
-from tuichat.journal.records import Details, Record, SayRecord, Setup, Turn
+from tuichat.journal.records import Details, Record, SayRecord, Setup, Turn, new_id
 from tuichat.journal.tree import Journal
 from tuichat.language.attachments import split_files
 from tuichat.language.errors import HistoryError
@@ -39,6 +39,7 @@ class Store:
     def __init__(self, database: Database, id: str) -> None:
         self._database = database
         self._id = id
+        self._unsaved: dict[str, Details] = {}
         # What the last save wrote, and the next need not.
         self._setup: tuple[Setup, str] | None = None
         self._row: tuple[object, ...] = ()
@@ -86,7 +87,14 @@ class Store:
             return row
         raise LookupError("a row is missing")
 
+    def add_details(self, details: Details) -> str:
+        """Returns their key. The next save writes them."""
+        self._unsaved[key := new_id()] = details
+        return key
+
     def details(self, key: str) -> Details:
+        if key in self._unsaved:
+            return self._unsaved[key]
         with self._reporting_damage():
             query = "SELECT prefix, body FROM details WHERE conversation = ? AND key = ?"
             block, body = self._row_of(query, key)
@@ -107,14 +115,7 @@ class Store:
                 f"The others are not affected; `tuichat history --delete {self._id}` removes it."
             ) from error
 
-    def save(
-        self,
-        journal: Journal,
-        turn: Turn | None,
-        changed: Iterable[int],
-        shown: str,
-        details: Mapping[str, Details],
-    ) -> None:
+    def save(self, journal: Journal, turn: Turn | None, changed: Iterable[int], shown: str) -> None:
         records = {index: turn.records[index] for index in changed} if turn else {}
         is_progress = turn is not None and turn.status == "running" and turn.id == self._turn
         blobs: dict[str, bytes] = {}
@@ -135,9 +136,9 @@ class Store:
                 connection.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", values)
             for digest, body in blobs.items():
                 connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", (self._id, digest, body))
-            for key, value in details.items():
+            for key, value in self._unsaved.items():
                 self._write_details(connection, key, value)
-        self._setup, self._row = (journal.setup, setup), row
+        self._setup, self._row, self._unsaved = (journal.setup, setup), row, {}
         if turn and turn.status == "running":
             self._turn = turn.id
 

@@ -7,7 +7,7 @@ changes only to take the result of a call that outlived it.
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from tuichat.journal.records import Details, ForkRecord, HoleRecord, Setup, ToolRecord, Turn, new_id
@@ -18,14 +18,9 @@ from tuichat.language.events import branch_id
 class Writer(Protocol):
     """Where a journal is saved."""
 
-    def save(
-        self,
-        journal: "Journal",
-        turn: Turn | None,
-        changed: Iterable[int],
-        shown: str,
-        details: Mapping[str, Details],
-    ) -> None: ...
+    def save(self, journal: "Journal", turn: Turn | None, changed: Iterable[int], shown: str) -> None: ...
+
+    def add_details(self, details: Details) -> str: ...
 
     def details(self, key: str) -> Details: ...
 
@@ -48,7 +43,6 @@ class Journal:
         self.head: str | None = None
         self.writer: Writer | None = None
         self._children: dict[str | None, list[Turn]] = defaultdict(list)
-        self._unsaved_details: dict[str, Details] = {}
         for turn in turns:
             self._attach(turn)
 
@@ -72,19 +66,11 @@ class Journal:
     def save(self, turn: Turn | None = None, changed: Iterable[int] = (), shown: str = "") -> None:
         """`changed` has the indexes of the records to write, and `shown` the end of the reply that is new."""
         if self.writer:
-            self.writer.save(self, turn, changed, shown, self._unsaved_details)
-            self._unsaved_details = {}
+            self.writer.save(self, turn, changed, shown)
 
     def add_details(self, details: Details) -> str | None:
         """Returns their key. They are kept only where there is a history to keep them in."""
-        if not self.writer:
-            return None
-        key = new_id()
-        self._unsaved_details[key] = details
-        return key
-
-    def details(self, key: str) -> Details | None:
-        return self._unsaved_details.get(key) or (self.writer.details(key) if self.writer else None)
+        return self.writer.add_details(details) if self.writer else None
 
     def ancestry(self, turn_id: str | None) -> Iterator[Turn]:
         """That turn, its parent, and so on up."""

@@ -106,8 +106,7 @@ class Chat(Playhead):
             self._cleanup.push_async_callback(config.models.close)
         history = self._cleanup.enter_context(History()) if self._saves else None
         if history and self._resume:
-            self._journal = history.resume(self._resume)
-            self._cleanup.callback(history.release, self._journal)
+            self._journal = self._cleanup.enter_context(history.saving(self._resume))
             setup = self._journal.setup
             config.models.prefer(setup.model, setup.model_options)
             defaults = cast(HoleOptions, {**setup.options, **config.defaults})
@@ -123,8 +122,7 @@ class Chat(Playhead):
         if history:
             self._note_arguments(arguments)
             if not self._resume:
-                history.start(self._journal)
-                self._cleanup.callback(history.release, self._journal)
+                self._cleanup.enter_context(history.saving(self._journal))
         folder = script.path.parent if script.source is None else None
         self._cleanup.enter_context(chat_is_open(folder, lambda: self.stand_in is not None))
         self._loaded = script
@@ -309,7 +307,7 @@ class Chat(Playhead):
     def details(self, hole: str) -> Details:
         """A hole's exact prompt and tokens. Only a saved conversation keeps them."""
         key = self._journal.hole(hole)[2].details
-        return (self._journal.details(key) if key else None) or Details("")
+        return self._journal.writer.details(key) if key and self._journal.writer else Details("")
 
     async def _change(self, turn: Turn, index: int, record: Record) -> str:
         given = with_change(turn, index, record)
