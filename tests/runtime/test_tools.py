@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from tuichat import Chat, Denied, ToolError, call, hole, listen, say, tool
+from tuichat import Chat, Denied, ToolError, call, done, hole, listen, parallel, say, tool
 from tuichat.testing import ScriptedModel
 
 
@@ -292,3 +292,19 @@ async def test_a_tool_that_changes_the_script_s_state_is_told_of_at_its_line(scr
     line = len(path.read_text().splitlines()) - 1
     told = sorted(text.partition(" changed while")[0] for text in events.warnings)
     assert told == [f"bot.py, line {line}: {name}" for name in changed.split()]
+
+
+async def test_a_change_to_a_branch_s_own_variable_is_told_of_too(events):
+    async def branch():
+        found = []
+        await tool(lambda: found.append(1), read_only=True)()
+        yield done(found)
+
+    async def bot():
+        yield listen()
+        yield parallel(branch())
+
+    async with Chat(bot, ScriptedModel({}), on_event=events.append) as chat:
+        await chat.send("Hi")
+    [warning] = events.warnings
+    assert "found changed while" in warning

@@ -8,7 +8,8 @@ from tuichat.language.events import branch_id
 from tuichat.language.generation import Sampling
 from tuichat.language.options import HoleOptions
 from tuichat.language.request import BranchPlace
-from tuichat.language.steps import Branches
+from tuichat.language.steps import Branches, Steps
+from tuichat.runtime.stack import Stack
 from tuichat.runtime.turn import Outcome
 
 # Primes, for a random stream of each branch's own that is small enough to add to a server's seed.
@@ -19,6 +20,7 @@ _STREAM_STEP, _STREAMS = 1_009, 1_000_003
 class Branch:
     """Owns what its steps have given so far. With the defaults, it is the main line."""
 
+    stack: Stack
     outcome: Outcome = field(default_factory=Outcome)
     path: BranchPath = ()
     id: str | None = None  # in the events
@@ -33,10 +35,11 @@ class Branch:
     holes: list[HoleRecord] = field(default_factory=list)  # that gave a value
     hidden: "hashlib._Hash" = field(default_factory=hashlib.sha256)  # of its hidden text
 
-    def child(self, step: Branches, fork: str, index: int, count: int) -> "Branch":
+    def child(self, step: Branches, fork: str, index: int, count: int, generator: Steps) -> "Branch":
         """One of the `count` branches of its latest fork, which has that id."""
         is_sample = step.kind != "parallel"
         return Branch(
+            self.stack.fork(generator),
             path=(*self.path, self.forks, index),
             id=branch_id(fork, index),
             stream=(self.stream * _STREAM_STEP + index) % _STREAMS,
@@ -47,8 +50,9 @@ class Branch:
             is_spare=self.is_spare,
         )
 
-    def adopt(self, child: "Branch") -> None:
+    def adopt(self, child: "Branch", keeps_text: bool) -> None:
         """Takes a finished branch's values as its own."""
+        self.stack.window.join(child.stack.window, keeps_text)
         self.outcome.holes.update(child.outcome.holes)
         self.outcome.prompt = child.outcome.prompt or self.outcome.prompt
         self.holes += child.holes

@@ -17,8 +17,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, copy_context
 from dataclasses import replace
 from functools import partial
@@ -51,10 +50,9 @@ class NoResult(ToolError):
 class ToolHost:
     """Owns the tool calls of one turn."""
 
-    def __init__(self, config: Config, run: TurnRun, stack: Stack) -> None:
+    def __init__(self, config: Config, run: TurnRun) -> None:
         self.config = config
         self.run = run
-        self.stack = stack  # of the script's main line
         self.approvals = Approvals(config, run)
         self.stand_in = config.stand_in()  # for good: what a rerun starts may outlive the rerun
         self.loop = asyncio.get_running_loop()
@@ -138,7 +136,7 @@ class ToolHost:
             if step.known:
                 await self._replay_ending(step.record)
             else:
-                await _LiveCall(self, step, line).run(tool, arguments)
+                await _LiveCall(self, step, line).run(tool, arguments, branch.stack)
                 await self._queue.join(math.inf)
         except asyncio.CancelledError:
             cancelled = True
@@ -205,7 +203,7 @@ class _LiveCall:
         self._reported = False
         self._is_over = False
 
-    async def run(self, tool: Tool, arguments: inspect.BoundArguments) -> None:
+    async def run(self, tool: Tool, arguments: inspect.BoundArguments, stack: Stack) -> None:
         run, step = self._run, self._step
         started = time.perf_counter()
         try:
@@ -214,8 +212,12 @@ class _LiveCall:
                 return
             await self._permit(tool, step.record)
             started = time.perf_counter()
-            with in_scope(self._scope), self._telling_of_changes(tool, arguments):
-                value = await self._host.run_tool(tool, arguments)
+            watch = CallWatch(tool, arguments, run.script, stack.frames())
+            try:
+                with in_scope(self._scope):
+                    value = await self._host.run_tool(tool, arguments)
+            finally:
+                self._tell_of_changes(tool, watch)
             result, exact = recorded_result(tool, value)
             run.update(step, finished=True, result=result, exact=exact)
         except ToolError as error:
@@ -229,20 +231,15 @@ class _LiveCall:
         if run.record(step).effect:
             run.save()
 
-    @contextmanager
-    def _telling_of_changes(self, tool: Tool, arguments: inspect.BoundArguments) -> Iterator[None]:
+    def _tell_of_changes(self, tool: Tool, watch: CallWatch) -> None:
         run = self._run
-        watch = CallWatch(tool, arguments, run.script, self._host.stack.frames())
-        try:
-            yield
-        finally:
-            if not run.over.is_set() and (names := watch.changed()):
-                text = (
-                    f"{place(run.script.path, self._line)}: {', '.join(names)} changed while {tool.name} "
-                    "ran. What a tool changes is lost after a failed turn, a reload or a resume: "
-                    "return the new value instead."
-                )
-                run.notify(Notice(text, warning=True, line=self._line))
+        if not run.over.is_set() and (names := watch.changed()):
+            text = (
+                f"{place(run.script.path, self._line)}: {', '.join(names)} changed while {tool.name} ran. "
+                "What a tool changes is lost after a failed turn, a reload or a resume: "
+                "return the new value instead."
+            )
+            run.notify(Notice(text, warning=True, line=self._line))
 
     def _stand_in(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
         """A kept result, if the chat has one. Marks an effect that is answered or refused as withheld."""

@@ -26,7 +26,6 @@ from tuichat.language.events import BranchEnded, BranchResult, ForkEnded, ForkSt
 from tuichat.language.steps import Branches, Steps, Vote, done
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.ranking import Tally, agreement, mean_logprob
-from tuichat.runtime.stack import Stack
 from tuichat.runtime.turn import Mode, TurnRun
 from tuichat.text import as_text
 
@@ -40,7 +39,6 @@ LABEL_LIMIT = 200  # characters of a value in the trace
 class _Child:
     index: int
     branch: Branch
-    stack: Stack
     task: asyncio.Task[None] = field(init=False)
     has_ended: bool = False  # by itself, with a value or an error
     is_counted: bool = False
@@ -55,17 +53,11 @@ class Fork:
     """Owns the branches of one step, from their start to its value."""
 
     def __init__(
-        self,
-        run: TurnRun,
-        parent: Branch,
-        stack: Stack,
-        step: Branches,
-        run_branch: Callable[[Branch, Stack], Awaitable[Any]],
+        self, run: TurnRun, parent: Branch, step: Branches, run_branch: Callable[[Branch], Awaitable[Any]]
     ) -> None:
         self._run = run
         self._parent = parent
-        self._window = stack.window
-        self._line = stack.line()
+        self._line = parent.stack.line()
         self._step = step
         self._run_branch = run_branch
         self._children: list[_Child] = []
@@ -113,23 +105,22 @@ class Fork:
         if len(self._parent.path) // 2 >= MAX_NESTING:
             run.refuse(f"branches are nested more than {MAX_NESTING} deep", self._line)
         for index, made in enumerate(self._step.make(count)):
-            branch = self._parent.child(self._step, fork, index, count)
+            branch = self._parent.child(self._step, fork, index, count, _steps(made, self._step.key))
             branch.is_spare |= counted is not None and index not in counted
-            stack = Stack(run.script, _steps(made, self._step.key), self._window.fork(), self._line)
-            child = _Child(index, branch, stack)
+            child = _Child(index, branch)
             child.task = asyncio.create_task(self._run_child(child))
             self._children.append(child)
 
     async def _run_child(self, child: _Child) -> None:
         try:
-            child.value, child.score = await self._run_branch(child.branch, child.stack)
+            child.value, child.score = await self._run_branch(child.branch)
         except BaseException as error:  # a task would let SystemExit end the event loop
             child.error = None if child.branch.is_over else error
         child.has_ended, child.branch.is_over = not child.branch.is_over, True
         if child.has_ended:
             self._endings.put_nowait(child)
             self._run.emit(BranchEnded(child.branch.id or "", _result(child)))
-        await child.stack.close()
+        await child.branch.stack.close()
 
     async def _stop(self) -> None:
         """Cancels the branches that are running, and waits for them even through another cancellation."""
@@ -246,8 +237,7 @@ class Fork:
         for child in counted:
             self._parent.hidden.update(child.branch.hidden.digest())
         for child in [winner] if winner else counted:
-            self._parent.adopt(child.branch)
-            self._window.join(child.stack.window, keeps_text=child is winner)
+            self._parent.adopt(child.branch, keeps_text=child is winner)
         values = [child.value for child in counted if not child.error]
         if winner is None:
             return values

@@ -62,7 +62,7 @@ class Interpreter:
     async def advance(self, run: TurnRun) -> None:
         """Runs one turn: gives the script the message, and steps it to its next `listen`."""
         try:
-            host = ToolHost(self._config, run, self._stack)  # here, in the scope of whoever sent the message
+            host = ToolHost(self._config, run)  # here, in the scope of whoever sent the message
             await run.supervise(partial(self._run_turn, run, host), self._context)
         except BaseException:
             await self.close()
@@ -71,7 +71,7 @@ class Interpreter:
     async def _run_turn(self, run: TurnRun, host: ToolHost) -> None:
         message, listening, self.listening = run.turn.message, self.listening, None
         self.transcript.chat = self.transcript.chat or run.turn.id
-        stepper = Stepper(host, Branch(run.outcome, hidden=run.hidden), self._stack)
+        stepper = Stepper(host, Branch(self._stack, run.outcome, hidden=run.hidden))
         if message is not None:
             if listening is None:
                 run.diverge("the bot has already returned")

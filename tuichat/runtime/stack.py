@@ -26,13 +26,15 @@ class _Frame:
 
 
 class Stack:
-    """Owns the running generators. `line` is that of the step which started them, if they are a branch."""
+    """Owns the running generators. Those of a branch have a `parent`: the stack that forked."""
 
-    def __init__(self, script: Script, generator: Steps, window: Window, line: int | None = None) -> None:
+    def __init__(
+        self, script: Script, generator: Steps, window: Window, parent: "Stack | None" = None
+    ) -> None:
         self._script = script
         self._frames = [_Frame(generator)]
         self._windows = [window]  # and one more for each fresh aside
-        self._line = line
+        self._parent = parent
 
     def __bool__(self) -> bool:
         return bool(self._frames)
@@ -48,6 +50,9 @@ class Stack:
     @property
     def is_aside(self) -> bool:
         return self._frames[-1].aside is not None
+
+    def fork(self, generator: Steps) -> "Stack":
+        return Stack(self._script, generator, self.window.fork(), self)
 
     def start_turn(self) -> None:
         for window in self._windows:
@@ -72,8 +77,9 @@ class Stack:
         await frame.generator.aclose()
 
     def frames(self) -> list[FrameType]:
-        """Those of its generators, the outermost first."""
-        return [found for frame in self._frames if (found := getattr(frame.generator, "ag_frame", None))]
+        """Those of its generators and its parent's, the outermost first."""
+        own = [found for frame in self._frames if (found := getattr(frame.generator, "ag_frame", None))]
+        return self._parent.frames() + own if self._parent else own
 
     def line(self) -> int | None:
         """The line of the bot's own file that is running."""
@@ -81,7 +87,7 @@ class Stack:
             running = getattr(frame.generator, "ag_frame", None)
             if running and running.f_code.co_filename == str(self._script.path):
                 return int(running.f_lineno)
-        return self._line
+        return self._parent.line() if self._parent else None
 
     async def close(self) -> None:
         """Runs the script's `finally` blocks, with tools disabled."""

@@ -14,7 +14,6 @@ from tuichat.runtime.branch import Branch
 from tuichat.runtime.calls import ToolHost
 from tuichat.runtime.fork import Fork
 from tuichat.runtime.holes import HoleFiller
-from tuichat.runtime.stack import Stack
 from tuichat.runtime.transcript import Part
 from tuichat.runtime.turn import Raised
 
@@ -22,13 +21,13 @@ MAX_STEPS = 100_000  # in one turn
 
 
 class Stepper:
-    """Owns no state: it drives a `Stack`, and `branch` says where in the turn that runs."""
+    """Owns no state: it drives the stack of `branch`."""
 
-    def __init__(self, host: ToolHost, branch: Branch, stack: Stack) -> None:
+    def __init__(self, host: ToolHost, branch: Branch) -> None:
         self._host = host
         self._run = host.run
         self._branch = branch
-        self._stack = stack
+        self._stack = branch.stack
 
     async def run(self, value: Any = None) -> Any:
         """Returns the `Listen` that it stops at, or else what the outermost generator gave to `done`."""
@@ -97,7 +96,7 @@ class Stepper:
                 self._stack.push(step)
                 self._run.emit(AsideStarted(step.fresh, branch=self._branch.id))
             case steps.Branches():
-                return await Fork(self._run, self._branch, self._stack, step, self._run_branch).run()
+                return await Fork(self._run, self._branch, step, self._run_branch).run()
             case steps.Done(value):
                 await self._leave()
                 return value
@@ -127,8 +126,8 @@ class Stepper:
             self.add(Part("assistant", text))
         self._run.show(text)
 
-    async def _run_branch(self, branch: Branch, stack: Stack) -> Any:
-        return await Stepper(self._host, branch, stack).run()
+    async def _run_branch(self, branch: Branch) -> Any:
+        return await Stepper(self._host, branch).run()
 
     async def _leave(self) -> None:
         if self._stack.is_aside:
