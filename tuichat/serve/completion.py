@@ -4,8 +4,10 @@ import asyncio
 import json
 import secrets
 import time
+from collections.abc import AsyncIterator
 from typing import Any
 
+from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from tuichat.language.errors import TuichatError
@@ -15,6 +17,7 @@ from tuichat.serve.request import ChatRequest
 from tuichat.serve.service import Service
 
 JOURNAL_HEADER = "x-tuichat-journal"
+_STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 Json = dict[str, Any]
 
@@ -43,14 +46,15 @@ class Completion:
         leaving = asyncio.create_task(_client_leaves(receive))
         leaving.add_done_callback(lambda _: turn.cancel())
         try:
-            if (first := await self._texts.get()) is not None:
-                await self._stream(first, turn, send)
-            elif error := _outcome(turn):
+            first = await self._texts.get()
+            headers: dict[str, str] = {JOURNAL_HEADER: self._reply.journal}
+            if first is None and (error := _outcome(turn)):
                 await error.response()(scope, receive, send)
             elif self._request.stream:
-                await self._stream(None, turn, send)
+                lines = (f"data: {event}\n\n" async for event in self._events(first, turn))
+                response = StreamingResponse(lines, 200, _STREAM_HEADERS | headers, "text/event-stream")
+                await response.stream_response(send)  # a call of it would also listen, beside `leaving`
             else:
-                headers: dict[str, str] = {JOURNAL_HEADER: self._reply.journal}
                 await json_response(self._whole(), headers=headers)(scope, receive, send)
         finally:
             leaving.cancel()
@@ -65,30 +69,18 @@ class Completion:
             return ApiError.of(error)
         return None
 
-    async def _stream(self, text: str | None, turn: asyncio.Task[ApiError | None], send: Send) -> None:
-        async def write(*events: Json | str, more: bool = True) -> None:
-            lines = (event if isinstance(event, str) else json.dumps(event) for event in events)
-            body = "".join(f"data: {line}\n\n" for line in lines).encode()
-            await send({"type": "http.response.body", "body": body, "more_body": more})
-
-        headers = {
-            "content-type": "text/event-stream; charset=utf-8",
-            "cache-control": "no-cache",
-            "x-accel-buffering": "no",
-            JOURNAL_HEADER: self._reply.journal,
-        }
-        raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-        await send({"type": "http.response.start", "status": 200, "headers": raw})
-        await write(self._chunk({"role": "assistant", "content": ""}))
+    async def _events(self, text: str | None, turn: asyncio.Task[ApiError | None]) -> AsyncIterator[str]:
+        yield json.dumps(self._chunk({"role": "assistant", "content": ""}))
         while text is not None:
-            await write(self._chunk({"content": text}))
+            yield json.dumps(self._chunk({"content": text}))
             text = await self._texts.get()
         if error := _outcome(turn):
-            await write(error.body(), more=False)
+            yield json.dumps(error.body())
             return
-        usage = [self._chunk({}) | {"choices": [], "usage": self._usage()}] * self._request.include_usage
-        last = self._chunk({}, self._finish_reason()) | {"overridden": self._reply.overridden}
-        await write(last, *usage, "[DONE]", more=False)
+        yield json.dumps(self._chunk({}, self._finish_reason()) | {"overridden": self._reply.overridden})
+        if self._request.include_usage:
+            yield json.dumps(self._chunk({}) | {"choices": [], "usage": self._usage()})
+        yield "[DONE]"
 
     def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
