@@ -12,13 +12,20 @@ from typing import Any, NoReturn
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete
 
-from tuichat.cli.options import complete_bot
+from tuichat.cli.options import (
+    ModelChoice,
+    bot_and_conversation,
+    complete_bot,
+    model_options,
+    parameters_option,
+    resume_options,
+)
 from tuichat.language.errors import ParameterError, TuichatError
 from tuichat.terminal import printable
 
 # Each is imported when it is used, so that the app's first frame waits for none of the others.
 _MODULES = {
-    "open": "app",
+    "open": "main",
     "run": "run",
     "eval": "eval",
     "train": "train",
@@ -91,6 +98,24 @@ def tuichat() -> None:
 
     With no command, opens the app: `tuichat BOT` is short for `tuichat open BOT`.
     """
+
+
+@click.command("open")
+@click.argument("bot", required=False, shell_complete=complete_bot)
+@resume_options
+@parameters_option
+@model_options
+def open_app(
+    bot: str | None, latest: bool, resume: str | None, parameters: dict[str, str], choice: ModelChoice
+) -> None:
+    """Open the app on a bot, by name or path."""
+    path, conversation = bot_and_conversation(bot, latest, resume)
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        raise click.UsageError("The app needs a terminal. In a pipe use `tuichat run`; over SSH, `ssh -t`.")
+    from tuichat.kernel.messages import Launch
+    from tuichat.ui.app import run
+
+    sys.exit(run(Launch(str(path), conversation, choice.model, choice.options, parameters, choice.defaults)))
 
 
 @click.command()
