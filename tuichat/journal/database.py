@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tuichat import paths
 from tuichat.journal import migration
@@ -60,7 +60,7 @@ class Database:
         self._connection.create_function("casefold", 1, lambda text: str(text or "").casefold())
         self.rows("PRAGMA secure_delete = ON")
         if self._version() < FORMAT_VERSION:
-            with self.writing() as connection:
+            with self.transaction("IMMEDIATE") as connection:
                 if (version := self._version()) < FORMAT_VERSION:  # another instance may have come first
                     for table in _TABLES:
                         connection.execute(f"CREATE TABLE IF NOT EXISTS {table}")
@@ -92,22 +92,15 @@ class Database:
             raise HistoryError(f"Cannot use the history in {self.path}: {error}. {fix}") from error
 
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
-        """Runs one statement. Outside `reading` and `writing`, it is a transaction of its own."""
+        """Runs one statement. Outside `transaction`, it is one of its own."""
         with self.explained():
             return self._connection.execute(query, values).fetchall()
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        """All that is read inside is of one moment."""
+    def transaction(self, kind: Literal["DEFERRED", "IMMEDIATE"]) -> Iterator[sqlite3.Connection]:
+        """Reads are of one moment, and writes all or nothing. IMMEDIATE takes the write lock at once."""
         with self.explained(), self._connection:
-            self._connection.execute("BEGIN")
-            yield
-
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
-        """All or nothing."""
-        with self.explained(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
+            self._connection.execute(f"BEGIN {kind}")
             yield self._connection
 
     def delete(self, conversation: str) -> None:

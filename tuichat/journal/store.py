@@ -46,7 +46,7 @@ class Store:
         self._turn: str | None = None
 
     def read(self) -> Journal:
-        with self._database.reading(), self._reporting_damage():
+        with self._database.transaction("DEFERRED"), self._reporting_damage():
             return self._read()
 
     def _read(self) -> Journal:
@@ -122,7 +122,7 @@ class Store:
         setup = self._digest(journal.setup, blobs)
         title = _title(turn, records.values()) if turn else None
         row = (as_text(journal.setup.bot), title, journal.head, setup, json.dumps(journal.approved))
-        with self._database.writing() as connection:
+        with self._database.transaction("IMMEDIATE") as connection:
             if not is_progress or row != self._row:
                 connection.execute(
                     _WRITE_CONVERSATION, (self._id, time.time(), journal.created, *row, UNTITLED)

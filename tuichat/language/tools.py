@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import Any, ClassVar, NoReturn, TypeVar, overload
+from typing import Any, ClassVar, NoReturn, TypedDict, TypeVar, Unpack, overload
 from weakref import WeakSet
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -222,24 +222,17 @@ class ToolTimeout(ToolError):
     """The tool ran out of time. If it has effects, they may still have happened."""
 
 
+class _ToolOptions(TypedDict, total=False):
+    name: str | None
+    read_only: bool
+    confirm: bool
+    timeout: float
+
+
 @overload
-def tool(
-    function: Callable[..., Any],
-    /,
-    *,
-    name: str | None = None,
-    read_only: bool = False,
-    confirm: bool = True,
-    timeout: float = DEFAULT_TIMEOUT,
-) -> Tool: ...
+def tool(function: Callable[..., Any], /, **options: Unpack[_ToolOptions]) -> Tool: ...
 @overload
-def tool(
-    *,
-    name: str | None = None,
-    read_only: bool = False,
-    confirm: bool = True,
-    timeout: float = DEFAULT_TIMEOUT,
-) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(**options: Unpack[_ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,

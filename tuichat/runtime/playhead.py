@@ -144,7 +144,7 @@ class Playhead:
         return interpreter
 
     def _add(self, turn: Turn) -> Turn:
-        turn = replace(turn, setup=self._update_setup())
+        turn.setup = self._update_setup()
         self._journal.add(turn)
         return turn
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel
 
 from tuichat.journal.records import HoleRecord
+from tuichat.language.fingerprints import compared_fields
 
 
 class Tally:
@@ -56,8 +57,7 @@ def _comparable(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return kind.__qualname__, _comparable(dict(value))
     if is_dataclass(kind):
-        compared = [getattr(value, one.name) for one in fields(kind) if one.compare]
-        return kind.__qualname__, _comparable(compared)
+        return kind.__qualname__, _comparable(compared_fields(value))
     return value
 
 

@@ -60,24 +60,17 @@ class Window:
         self, model: Model, option: object, budget: int, think: Think | None, run: TurnRun, line: int | None
     ) -> Prompt:
         """What fits beside `budget` new tokens. `option` is the hole's `model`. A loss is reported."""
-        async with self._fitting:
-            return await self._prompt(model, option, budget, think, run, line)
-
-    async def _prompt(
-        self, model: Model, option: object, budget: int, think: Think | None, run: TurnRun, line: int | None
-    ) -> Prompt:
         info = model.info
+        async with self._fitting:
+            before = self.dropped if option is None else max(self.dropped, self._dropped_for.get(info, 0))
+            least = self.dropped_in(info.context) if option is None else before
+            dropped, clip = await self._fit(model, budget, think, least)
         if option is None:
-            before = self.dropped
-            dropped, clip = await self._fit(model, budget, think, self.dropped_in(info.context))
             self.dropped, self.context = dropped, info.context
             if dropped and dropped != before:
                 run.emit(TurnsDropped(dropped))
-        else:
-            before = max(self.dropped, self._dropped_for.get(info, 0))
-            dropped, clip = await self._fit(model, budget, think, before)
-            if dropped > before:
-                self._dropped_for[info] = dropped
+        elif dropped > before:
+            self._dropped_for[info] = dropped
         full = f"The context of {info.name} is full ({info.context:,} tokens)"
         if dropped > before:
             oldest = "turn" if dropped == 1 else f"{dropped} turns"
