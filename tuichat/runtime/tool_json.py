@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import marshal
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -74,6 +75,10 @@ def _sort_sets(value: Any, plain: Any) -> None:
 
 def recorded_result(tool: Tool, value: Any) -> tuple[Any, dict[str, Any] | None]:
     """A `ToolRecord`'s `result` and `exact`."""
+    with suppress(Exception):  # most results are plain JSON, and need no walk in Python
+        given, result = _image(value), _as_json(tool, value)
+        if given == _image(result) == _image(result_value(tool, result)):
+            return result, None
     codec = ExactJson(_classes(tool))
     try:
         valid = _conformed(tool, value, codec)
@@ -104,6 +109,11 @@ def result_value(tool: Tool, result: Any, exact: dict[str, Any] | None = None) -
     codec = ExactJson(_classes(tool))
     value = codec.read(exact.get("value"))
     return value if exact.get("as") == _annotation(tool) else _conformed(tool, value, codec)
+
+
+def _image(plain: Any) -> bytes:
+    """Equal only for equal values of the same built-in types. Any other class raises. It is never read."""
+    return marshal.dumps(plain, 2)  # later versions also write which objects are shared
 
 
 def _conformed(tool: Tool, value: Any, codec: ExactJson) -> Any:
