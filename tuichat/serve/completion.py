@@ -77,7 +77,7 @@ class Completion:
         if error := _outcome(turn):
             yield json.dumps(error.body())
             return
-        yield json.dumps(self._chunk({}, self._finish_reason()) | {"overridden": self._reply.overridden})
+        yield json.dumps({"overridden": self._reply.overridden} | self._chunk({}, self._finish_reason()))
         if self._request.include_usage:
             yield json.dumps(self._chunk({}) | {"choices": [], "usage": self._usage()})
         yield "[DONE]"
