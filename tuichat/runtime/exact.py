@@ -53,7 +53,7 @@ class ExactJson:
         self._classes: dict[str, Any] = {_name(kind): kind for kind in known}
 
     def write(self, value: Any) -> Any:
-        kind = dict if type(value) is defaultdict else type(value)
+        kind: type = dict if type(value) is defaultdict else type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
         if kind is list:
@@ -142,8 +142,11 @@ def _built(kind: Any, state: Any) -> Any:
         state |= {"__pydantic_fields_set__": set(given), "__pydantic_private__": private}
     elif is_dataclass(kind):
         for one in fields(kind):
-            if one.name not in state:
-                state[one.name] = one.default_factory() if one.default is MISSING else one.default  # type: ignore[misc]
+            if one.name in state:
+                continue
+            if one.default is MISSING and one.default_factory is MISSING:
+                raise KeyError(one.name)
+            state[one.name] = one.default if one.default_factory is MISSING else one.default_factory()
     else:
         return _plain(kind, state)
     made = object.__new__(kind)
