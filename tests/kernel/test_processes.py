@@ -68,3 +68,23 @@ async def test_a_kernel_deep_in_c_code_ends_when_the_app_is_killed(bot, request)
     finally:
         for pid in filter(is_running, pids):
             os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("ending", ["the app quits", "the kernel is killed"])
+async def test_training_never_outlives_the_kernel(tmp_path, ending):
+    source = """
+        from tuichat.kernel import training
+
+        training.COMMAND = ("sh", "-c", "trap '' INT; echo $$ >&2; exec sleep 600")
+
+        async def bot():
+            yield listen()
+    """
+    async with kernel(write_bot(tmp_path / "bot.py", source)) as screen:
+        await screen.do(m.Train(), until=m.Training)
+        pid = int((await screen.until(m.Training))[-1].progress)
+        assert is_running(pid)
+        if ending == "the kernel is killed":
+            os.kill(screen.client.pid, signal.SIGKILL)
+            await until(lambda: not is_running(pid))
+    await until(lambda: not is_running(pid))

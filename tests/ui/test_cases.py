@@ -145,11 +145,11 @@ async def test_the_list_says_why_and_opens_a_case_in_the_debugger(shop):
         assert "cases" not in user.screen.splitlines()[-1]
         await user.press("f10")
         await user.until("2/3")
-        assert '✗ fail [b]money[/b] [2J 9 intent: "status", not "refund"' in user.words
+        assert '✗ fail back [b]money[/b] [2J 9 intent: expected "refund"' in user.words
         edit(shop, "It is ", "It's ")
         edit(shop, "Hello.", "Hi.")
         await user.until("1/3, 1 broken, 1 changed")
-        assert '~ changed hi reply: was "Hello.", now "Hi."' in user.words
+        assert '~ changed greets hi reply: was "Hello.", now "Hi."' in user.words
         await user.press("tab")
         assert "line 2" in user.words and "Got intent" in user.words
         await user.do(*"fail money", "enter")
@@ -208,6 +208,105 @@ async def test_an_opened_case_is_never_its_own_example(script, shop, monkeypatch
         await user.do("ctrl+n")
         await user.say("own")
         assert "Bot As other and own." in user.words
+
+
+TABLE = """
+    from dataclasses import dataclass
+
+    @dataclass
+    class Slots:
+        time: str
+
+    async def read():
+        slots = yield assistant("Slots: ", hole("slots", Slots))
+        yield assistant(" Mood: ", hole("mood", choice("calm", "cross")))
+        yield done(slots)
+
+    async def bot():
+        while True:
+            yield listen()
+            slots = yield aside(read())
+            yield answer()
+"""
+
+
+def table_model():
+    return ScriptedModel({"slots": '{"time": "noon"}', "mood": "calm", "answer": "Its own words."})
+
+
+def turn_at(message, time):
+    return {"input": message, "holes": {"slots": {"time": time}}, "given": {"answer": f"At {time}?"}}
+
+
+async def test_seven_keys_go_from_a_failed_run_to_the_wrong_hole_a_correction_and_a_pin(script, shop):
+    script(TABLE, "shop.py")
+    turns = [turn_at("A table", "noon"), turn_at("No, at one", "one"), turn_at("Thanks", "noon")]
+    write_cases(shop, {"id": "fine", "turns": turns[:1]}, {"id": "mind", "turns": turns})
+    async with running(shop, table_model(), (120, 40)) as user:
+        await user.press(*"/run the cases", "enter")
+        await user.until("1/2")
+        await user.press("f10")
+        assert '▸ ✗ fail mind A table turn 2: slots.time: expected "one", got "noon"' in user.words
+        assert (
+            "3 of 4 turns right" in user.words
+            and "Turn 1 ✓ A table Turn 2 ✗ No, at one ✗ slots.time" in user.words
+        )
+        await user.do("enter")
+        assert "At noon?" in user.chat and "No, at one" in user.chat and "Thanks" not in user.chat
+        assert user.app.session.timeline.holes[user.app.bench.trace.view.selected].start.name == "slots"
+        await user.press("ctrl+l")
+        assert "⟦slots⟧" in user.words and 'slots.time: expected "one", got "noon"' in user.words
+        await user.press("s")
+        await user.paste('{"time": "at one"}')
+        await user.do("enter")
+        await user.do("ctrl+down")
+        await user.do("enter")
+        assert "Updated the case mind" in user.chat
+    turns[1]["holes"]["slots"]["time"] = "at one"
+    assert saved_cases(shop)[1:] == [{"id": "mind", "turns": turns}]
+
+
+async def test_the_trace_of_an_opened_case_starts_on_its_wrong_hole_which_has_only_its_own_faults(
+    script, shop
+):
+    script(TABLE, "shop.py")
+    write_cases(shop, {"input": "Hi", "holes": {"slots": {"time": "one"}, "mood": "cross"}})
+    async with running(shop, table_model()) as user:
+        await user.do("f10", "enter")
+        await user.press("f4")
+        await user.press("enter")
+        assert "⟦slots⟧" in user.words
+        assert user.app.screen.hole.problems == ('slots.time: expected "one", got "noon"',)
+
+
+async def test_a_pin_keeps_earlier_corrections_and_a_later_pin_extends_its_case(script, shop):
+    script(TABLE, "shop.py")
+    async with running(shop, table_model(), (120, 40)) as user:
+        await user.say("one")
+        await user.do("f4", "up", "up", "right", "down", "down", "s", *"cross", "enter")
+        for message in ("two", "three"):
+            await user.say(message)
+            await user.do("ctrl+down")
+            assert "earlier turns must hold too: mood." in user.words
+            await user.do("enter")
+    [case] = saved_cases(shop)
+    assert [turn["input"] for turn in case["turns"]] == ["one", "two", "three"]
+    assert case["turns"][0] == {
+        "input": "one",
+        "holes": {"mood": "cross"},
+        "given": {"answer": "Its own words."},
+    }
+
+
+async def test_the_score_beside_the_script_judges_and_its_save_runs_the_cases(shop):
+    write_cases(shop, {"input": "hi"})
+    async with running(shop, model()) as user:
+        await user.press("f10")
+        await user.until("1/1")
+        shop.with_name("shop.score.py").write_text("def score(case, output):\n    return False\n")
+        await user.until("0/1, 1 broken")
+        await user.do("enter")
+        assert "No effect runs in it. score:" in user.words
 
 
 async def test_cases_run_while_the_chat_waits_for_an_approval(shop):

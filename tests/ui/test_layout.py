@@ -9,9 +9,10 @@ from tuichat.ui.keys import Keymap
 from tuichat.ui.layout.markdown import MarkdownStream, code_blocks, markdown_rows
 from tuichat.ui.layout.rows import Fragment, fit, width_of, wrap_text
 from tuichat.ui.layout.status import status_row
+from tuichat.ui.layout.trace import Surroundings, trace_rows
 from tuichat.ui.layout.viewport import Viewport
 from tuichat.ui.state.status import Status
-from tuichat.ui.state.timeline import Note
+from tuichat.ui.state.timeline import Note, PassageBlock
 
 FRAGMENTS = [
     "\n",
@@ -141,3 +142,8 @@ def test_a_download_shows_its_size():
     status = Status(progress=Progress("Downloading x", 500_000_000, 2_100_000_000, "bytes"))
     [line] = lines([status_row(status, Keymap({}), 78)])
     assert line.startswith("Downloading x") and line.endswith("0.50/2.10 GB")
+
+
+def test_a_folded_text_without_spaces_keeps_its_start_and_end():
+    passage = PassageBlock("user", ["请 " + "读" * 500 + " 完"], id="text")
+    assert "".join(lines(trace_rows(passage, 80, Surroundings(True, None)))).count("读") > 150

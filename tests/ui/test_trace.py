@@ -1,8 +1,12 @@
+from dataclasses import replace
+
+import pytest
+
 from tests.support.screen import running, turn, using
 from tuichat import Chat, assistant, done, hole, listen, parallel, vote
 from tuichat.kernel.messages import Asked, Busy, Inspect, Inspected, Pick, Printed, SetHole
 from tuichat.language import events
-from tuichat.language.generation import Alternative, Override, Share, Span, Token
+from tuichat.language.generation import Alternative, ModelInfo, Override, Share, Span, Token
 from tuichat.testing import ScriptedModel
 
 SPANS = (Span("hm", "thought"), Span("ra"), Span("dar", "forced"))
@@ -213,7 +217,7 @@ async def test_a_choice_has_bars_and_is_set_from_a_list(bot):
 
 
 async def test_a_tool_that_waits_for_approval_says_so(bot):
-    async with using(bot) as user:
+    async with using(bot, (200, 40)) as user:
         await user.emit(Busy(), WORK[0], WORK[9], Asked(1, events.Approval("look", {"term": "radar"})))
         assert "look waits for your approval" in user.chat and "calling" not in user.screen
         assert 'look(term="radar") waits for approval' in user.words
@@ -253,3 +257,85 @@ async def test_a_tools_exception_shows_its_traceback_and_marks_its_line(bot):
         assert user.editor.cursor_location == (3, 4)
         await user.press("enter")
         assert user.editor.signs == {12: "error"}
+
+
+async def test_a_folded_aside_shows_its_values_before_its_tools_and_despite_a_long_one(bot):
+    def filled(name, text):
+        return events.HoleStarted(name, name, "str", False), events.HoleEnded(
+            name, name, text, (), "model", 1, "mask"
+        )
+
+    steps = (*WORK[9:11], *filled("why", "because " * 200), *filled("slots", '{\n  "time": "noon"\n}'))
+    async with using(bot, (50, 24)) as user:
+        await user.work(WORK[0], WORK[5], *steps, WORK[8])
+        await user.press("f4")
+        assert "aside ▸ why: because" in user.words and 'slots: { "time": "noon" } · look()' in user.words
+
+
+async def test_a_tools_result_shows_once_whether_or_not_it_joins_the_prompt(script):
+    source = """
+        @tool(read_only=True)
+        def look(key: str) -> object:
+            return {"record": {"é": ["marker"]}}.get(key, "a marker")
+
+        async def bot():
+            while True:
+                key = yield listen()
+                found = await look(key)
+                if key != "kept out":
+                    yield result(found)
+                del found
+    """
+    async with running(script(source), ScriptedModel({}), (80, 40)) as user:
+        for count, message in enumerate(["text", "record", "kept out"], 1):
+            await user.say(message)
+            await user.press("f4")
+            assert user.words.count("marker") == count
+
+
+async def test_each_turn_shows_the_variables_that_it_changed_and_enter_shows_all(script):
+    source = """
+        async def bot():
+            state, tone = {}, "\\x1b[2J[b]dry"
+            while True:
+                state["last"] = yield listen()
+    """
+    async with running(script(source), ScriptedModel({}), (80, 40)) as user:
+        for message in ("one", "two", "two"):
+            await user.say(message)
+        await user.do("ctrl+s")
+        await user.press("f4")
+        assert "user one vars ▸ state = {'last': 'one'} ── turn 2" in user.words
+        assert "vars ▸ none changed" in user.words
+        await user.press("up", "up", "enter")
+        assert r"after this turn state = {'last': 'one'} tone = '\x1b[2J[b]dry'" in user.words
+
+
+async def test_the_trace_names_a_holes_model_unless_it_is_the_chats(bot):
+    async with using(bot, (80, 24)) as user:
+        await user.emit(events.ModelReady(ModelInfo("/models/big.gguf", "llama.cpp", "cpu", 2048)))
+        own, trained = (
+            replace(WORK[3], model="/models/big.gguf"),
+            replace(WORK[7], model="/bots/shop.adapter"),
+        )
+        await user.work(*WORK[:3], own, *WORK[5:7], trained, WORK[8])
+        await user.press("f4")
+        assert "radar⟧" in user.words and "mood: calm by shop.adapter" in user.words
+        assert user.screen.splitlines()[-1].startswith(" big.gguf · llama.cpp")
+        await user.press("right")
+        assert "⟦mood: calm by shop.adapter⟧" in user.words
+
+
+@pytest.mark.parametrize("lines", [2, 200])
+async def test_the_inspector_is_as_tall_as_what_it_shows(bot, lines):
+    async with using(bot, (160, 45)) as user:
+        await user.work(*WORK[:4])
+        await user.press("ctrl+l")
+        await user.emit(Inspected("h", "prompt\n" * lines + "last line", (Token("radar", 0.5),)))
+        await user.until(lambda: "last line" in user.screen and "token 1 of 1" in user.screen)
+        inside = [
+            row.strip(" │")
+            for row in user.app.screen.frame.region.line_range
+            for row in [user.screen.split("\n")[row][26:134]]
+        ]
+        assert inside.count("") == 0 and (len(inside) == 45) == (lines == 200)

@@ -1,11 +1,17 @@
+import asyncio
+import re
 import subprocess
 import sys
 
-from tests.support.screen import turn, using
+from textual.events import AppBlur
+
+from tests.support.screen import running, turn, using
 from tuichat import paths
-from tuichat.kernel import messages
+from tuichat.kernel import messages, model_loader
 from tuichat.language import events
 from tuichat.language.generation import ModelListing
+from tuichat.models import pool
+from tuichat.testing import ScriptedModel
 from tuichat.ui.keys import ACTIONS
 
 
@@ -96,3 +102,48 @@ def test_the_screen_imports_nothing_heavy():
     code = "import sys, tuichat.ui.app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "pydantic", "llguidance", "torch", "tuichat.api"} & set(loaded.split())
+
+
+async def test_the_pane_in_use_is_the_wide_one_and_the_script_keeps_its_place(bot):
+    bot.write_text("".join(f"            x{n} = [" + "word, " * 15 + "]\n" for n in range(100)))
+    async with using(bot, (160, 45)) as user:
+        panes = user.app.bench.panes.all
+        assert panes["chat"].region.width >= 80 and user.editor.wrapped_document.height == 101
+        await user.press("f4")
+        assert panes["trace"].region.width >= 80
+        await user.press("alt+g", *"60", "enter")
+        assert panes["script"].region.width >= 80 and user.editor.wrapped_document.height == 201
+        user.app.post_message(AppBlur())
+        await user.settle()
+        assert "x59 =" in user.screen and panes["script"].region.width >= 80
+        top = re.search(r"x\d+", user.screen)[0]
+        await user.press("f3")
+        assert abs(int(re.search(r"x(\d+)", user.screen)[1]) - int(top[1:])) <= 1
+        await user.press("f2")
+        assert "x59 =" in user.screen
+
+
+async def test_the_list_of_models_completes_paths(bot, tmp_path):
+    (folder := tmp_path / "my models").mkdir()
+    for name in ("a.gguf", "b.GGUF", "notes.txt"):
+        (folder / name).touch()
+    async with using(bot, (80, 24)) as user:
+        await user.press("f7")
+        await user.paste(f"{tmp_path}/my m")
+        await user.press("tab")
+        assert "a.gguf b.GGUF" in user.words and "notes" not in user.words
+        await user.press("b", "tab", "enter")
+        assert user.sent(messages.SwitchModel) == [messages.SwitchModel(str(folder / "b.GGUF"))]
+
+
+async def test_the_list_of_models_starts_with_those_lately_used(bot, monkeypatch):
+    monkeypatch.setattr(pool, "open_model", lambda *args: asyncio.sleep(0, ScriptedModel({})))
+    monkeypatch.setattr(model_loader, "list_models", lambda options: [ModelListing("listed", "a/b", True)])
+    for name in ("/models/old.gguf", "http://me:secret@localhost/v1"):
+        async with running(bot, name) as user:
+            await user.until(lambda: user.app.session.status.model)
+    async with running(bot, ScriptedModel({})) as user:
+        await user.press("f7")
+        await user.until("listed")
+        assert re.search("localhost/v1 used lately old.gguf /models/old.gguf used lately listed", user.words)
+        assert "secret" not in user.words

@@ -9,14 +9,16 @@ Invariants:
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, aclosing, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from tuichat.bots.script import load_file
-from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases
+from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases, score_path
 from tuichat.evaluation.dialogue import hold
 from tuichat.evaluation.gate import Gate
+from tuichat.evaluation.judging import TurnResult
 from tuichat.evaluation.results import Result, problems, shown
 from tuichat.evaluation.run import Evaluation, Settings
 from tuichat.evaluation.trial import under_test
@@ -55,6 +57,7 @@ class CaseRunner:
         self._version: str | None = None  # of the script, at that time
         self._listed: tuple[Path, list[Case]] | None = None
         self._opened: tuple[Chat, Case] | None = None  # a chat, and the case that it is
+        self._by_training: dict[str | int, str] = {}  # what training said of held-out cases, by id
         self._is_wanted = False  # a run was started or held for this bot, so a new model starts another
 
     def hear(self, event: Event) -> None:
@@ -71,6 +74,11 @@ class CaseRunner:
     def run(self, asked: bool = False) -> None:
         self._start("run" if asked else "run if cheap")
 
+    def run_trained(self, bot: Path, fixed: list[str | int], broken: list[str | int]) -> None:
+        if bot == self._workspace.bot:
+            self._by_training = dict.fromkeys(fixed, "fixed") | dict.fromkeys(broken, "broken")
+            self.run(asked=True)
+
     def run_if_wanted(self) -> None:
         if self._is_wanted:
             self.run()
@@ -86,7 +94,7 @@ class CaseRunner:
             await asyncio.wait(self._tasks, timeout=LEAVE_SECONDS)
 
     async def watch(self) -> NoReturn:
-        """Notices a save of the file by its size and time, since it may be too large to read so often."""
+        """Notices a save of the cases or their score by size and time: a file may be too long to read."""
         await watch(self._unseen, self.run, 2 * POLL_SECONDS)
 
     def _unseen(self) -> object:
@@ -99,20 +107,26 @@ class CaseRunner:
         case = next((case for case in evaluation.cases if case.id == id), None)
         if case is None:
             raise CaseError(f"The file no longer has a case {id!r}.")
-        conversation = await evaluation.save_conversation(case)
+        turns: list[TurnResult] = []
+        conversation = await evaluation.save_conversation(case, turns.append)
         with under_test(case):
             await self._workspace.open(self._workspace.bot, conversation)
         chat = await self._workspace.open_chat()
         self._opened = chat, case
         # A save redoes its last turn, and must not turn a test into a real effect.
         hold(chat, case)
-        self._emit(messages.CaseOpened(id))
+        hole = next((check.hole for check in turns[-1].failures if check.kind == "hole"), None)
+        self._emit(messages.CaseOpened(id, tuple(problems(turns[-1])), hole))
+
+    @property
+    def opened(self) -> Case | None:
+        """The case that the open conversation is."""
+        return self._opened[1] if self._opened and self._opened[0] is self._workspace.chat else None
 
     def around(self, command: messages.Command) -> AbstractContextManager[None]:
         """While the open conversation is a case, every command on it runs as that case's test does."""
-        chat, case = self._opened or (None, None)
         leaves = isinstance(command, messages.Open | messages.Delete)
-        return under_test(case) if case and chat is self._workspace.chat and not leaves else nullcontext()
+        return under_test(self.opened) if self.opened and not leaves else nullcontext()
 
     def _running(self) -> asyncio.Task[None] | None:
         return next((task for task in self._tasks if not (task.done() or task.cancelling())), None)
@@ -177,7 +191,12 @@ class CaseRunner:
         index = 0
         async with aclosing(evaluation.results()) as results:
             async for result in results:
-                self._emit(_checked(index, result))
+                checked = _checked(index, result)
+                # With no run before this one, only training knows how the case went then.
+                change: messages.CaseStatus = "fixed" if result.passed else "broken"
+                if self._by_training.pop(result.id, None) == change and not result.before:
+                    checked = replace(checked, status=change)
+                self._emit(checked)
                 index += 1
         return CasesRun("done", "\n".join(warnings))
 
@@ -215,8 +234,8 @@ def _is_remote(model: Model) -> bool:
 def _stamp(bot: Path) -> object:
     with suppress(OSError):
         if path := find_cases(bot):
-            status = path.stat()
-            return path, status.st_ino, status.st_size, status.st_mtime_ns
+            found = (one.stat() for one in (path, score_path(bot)) if one.exists())
+            return path, [(status.st_ino, status.st_size, status.st_mtime_ns) for status in found]
     return None
 
 
@@ -229,35 +248,29 @@ def written_calls(calls: Sequence[dict[str, Any]]) -> str:
 
 
 def _listing(case: Case) -> messages.CaseListing:
-    return messages.CaseListing(case.id, case.line, case.messages, tuple(_expected(case.turns[-1])))
+    said = tuple("(no message)" if turn.input is None else turn.input for turn in case.turns)
+    expected = tuple("; ".join(_expected(turn)) for turn in case.turns)
+    return messages.CaseListing(case.id, case.line, said, expected)
 
 
 def _expected(turn: CaseTurn) -> Iterator[str]:
     yield from (f"{name} = {shown(value)}" for name, value in turn.holes.items())
     if turn.calls is not None:
         yield f"calls {written_calls(turn.calls) or 'no tool'}"
-    if isinstance(turn.reply, str):
+    if turn.reply is not None:
         yield f"reply = {shown(turn.reply)}"
-    elif turn.reply:
-        yield from (f"reply {test} {shown(text)}" for test, text in turn.reply.items())
 
 
 def _checked(index: int, result: Result) -> messages.CaseChecked:
-    why = tuple(problems(result))
-    brief = why[0] if why else ""
-    if (
-        result.failures
-        and not result.error
-        and (check := result.failures[0]).kind == "hole"
-        and not check.note
-    ):
-        brief = f"{check.name}: {shown(check.got)}, not {shown(check.expected)}"
-    return messages.CaseChecked(index, result.status, why, _got(result), brief)
+    turn = result.turns[-1 if result.failed_turn is None else result.failed_turn]
+    why = tuple((number, text) for number, one in enumerate(result.turns, 1) for text in problems(one))
+    passed = tuple(one.passed if one.checks else None for one in result.turns)
+    return messages.CaseChecked(index, result.status, why, _got(turn), passed)
 
 
-def _got(result: Result) -> dict[str, str]:
+def _got(turn: TurnResult) -> dict[str, str]:
     """A hole that is the whole reply is given once."""
-    got = {name: shown(value) for name, value in result.holes.items() if value != result.reply}
-    if result.calls:
-        got["calls"] = written_calls(result.calls)
-    return got if result.reply is None else got | {"reply": shown(result.reply)}
+    got = {name: shown(value) for name, value in turn.holes.items() if value != turn.reply}
+    if turn.calls:
+        got["calls"] = written_calls(turn.calls)
+    return got if turn.reply is None else got | {"reply": shown(turn.reply)}

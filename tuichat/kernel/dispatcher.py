@@ -16,6 +16,7 @@ from tuichat.kernel.cases import CaseRunner
 from tuichat.kernel.messages import Command
 from tuichat.kernel.model_loader import ModelLoader, described
 from tuichat.kernel.names import public_names
+from tuichat.kernel.training import Trainer
 from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
 from tuichat.language.errors import ContextError, HistoryError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
@@ -34,6 +35,7 @@ class Dispatcher:
         self._models = ModelLoader(launch, self._emit, self._read_ahead)
         self._workspace = Workspace(launch, self._models, self._emit, self._ask)
         self._cases = CaseRunner(self._workspace, self._models.pool, emit)
+        self._trainer = Trainer(emit, self._cases.run_trained)
         self._chat_has_model = ExitStack()
         self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
         self._wake = asyncio.Event()
@@ -73,6 +75,7 @@ class Dispatcher:
         if command is None:
             self._closing = True
             self._cases.stop()
+            self._trainer.stop()
             self._stop()
             self._wake.set()
         elif self._is_work(command):
@@ -106,6 +109,10 @@ class Dispatcher:
                 self._stop()
             case messages.RunCases(asked):
                 self._cases.run(asked)
+            case messages.Train(stop=True):
+                self._trainer.stop()
+            case messages.Train():
+                self._trainer.start(self._workspace.chat)
             case messages.Answer(question, verdict):
                 if (future := self._questions.get(question)) and not future.done():
                     future.set_result(verdict)
@@ -159,7 +166,7 @@ class Dispatcher:
             case messages.OfferPin(turn):
                 self._send(await pinning.offer(await workspace.open_chat(), turn))
             case messages.Pin():
-                self._send(await pinning.add(await workspace.open_chat(), command))
+                self._send(await pinning.add(await workspace.open_chat(), command, self._cases.opened))
                 self._cases.run()
             case messages.OpenCase(id):
                 await self._cases.open(id)

@@ -29,15 +29,15 @@ def parameter_fields(script: Script, given: Mapping[str, Any]) -> tuple[FormFiel
     return tuple(
         FormField(
             name,
-            _text(given[name]) if name in given else "",
-            None if parameter.default is parameter.empty else _text(parameter.default),
+            as_typed(given[name]) if name in given else "",
+            None if parameter.default is parameter.empty else as_typed(parameter.default),
             _wanted(parameter),
         )
         for name, parameter in parameters_of(script).items()
     )
 
 
-def _text(value: Any) -> str:
+def as_typed(value: Any) -> str:
     plain = to_jsonable_python(value, fallback=str)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
@@ -45,9 +45,9 @@ def _text(value: Any) -> str:
 def _wanted(parameter: inspect.Parameter) -> str:
     kind = parameter.annotation
     if get_origin(kind) is Literal:
-        return ", ".join(map(_text, get_args(kind)))
+        return ", ".join(map(as_typed, get_args(kind)))
     if isinstance(kind, type) and issubclass(kind, Enum):
-        return ", ".join(map(_text, kind))
+        return ", ".join(map(as_typed, kind))
     if kind is parameter.empty:
         return ""
     return next((words for one, words in _IN_WORDS if kind is one), inspect.formatannotation(kind))

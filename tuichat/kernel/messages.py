@@ -95,6 +95,13 @@ class RunCases(Command):
 
 
 @dataclass(frozen=True)
+class Train(Command):
+    """Starts training the bot, or stops that. `Training` events tell how it goes."""
+
+    stop: bool = False
+
+
+@dataclass(frozen=True)
 class SetHole(Work):
     """Puts this text in the hole, and runs the rest of its turn on a new branch."""
 
@@ -338,6 +345,7 @@ class NamesListed(Event):
 @dataclass(frozen=True, slots=True)
 class ModelsListed(Event):
     models: tuple[ModelListing, ...]
+    recent: tuple[str, ...] = ()  # the names of those lately used, the last first
 
 
 @dataclass(frozen=True, slots=True)
@@ -351,6 +359,12 @@ class Done(Event):
     """What a command did, in words for the user."""
 
     text: str
+    kind: Literal["success", "note"] = "success"
+
+
+@dataclass(frozen=True, slots=True)
+class Training(Event):
+    progress: str | None  # None once it has ended
 
 
 @dataclass(frozen=True, slots=True)
@@ -370,8 +384,8 @@ class PinOffered(Event):
 class CaseListing:
     id: str | int
     line: int
-    messages: tuple[str, ...]
-    expected: tuple[str, ...]  # a line for each expectation
+    messages: tuple[str, ...]  # one for each turn
+    expected: tuple[str, ...]  # likewise, written out
 
 
 @dataclass(frozen=True, slots=True)
@@ -400,16 +414,18 @@ class CasesRun(Event):
 class CaseChecked(Event):
     index: int  # in the last `CasesListed`
     status: CaseStatus  # against the last whole run
-    problems: tuple[str, ...]
-    got: dict[str, str]  # its holes, calls and reply, written out
-    brief: str = ""  # the first problem, for a narrow column
+    problems: tuple[tuple[int, str], ...]  # each with its turn's number
+    got: dict[str, str]  # the holes, calls and reply of the turn that failed, or else of the last
+    turns: tuple[bool | None, ...] = ()  # whether each passed; None where nothing was judged
 
 
 @dataclass(frozen=True, slots=True)
 class CaseOpened(Event):
-    """The conversation that was just opened is this case."""
+    """The conversation that was just opened is this case, up to the first turn that fails."""
 
     id: str | int
+    problems: tuple[str, ...]  # of that turn
+    hole: str | None  # the name of the first that is wrong in it
 
 
 @dataclass(frozen=True, slots=True)
@@ -422,3 +438,10 @@ class KernelDied(Event):
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def option_text(option: object) -> str:
+    """As the form and the command line take it."""
+    if isinstance(option, bool):
+        return "on" if option else "off"
+    return "" if option is None else str(option)

@@ -1,15 +1,27 @@
 """Loads the conversation's model in the background, and keeps it across reloads and conversations."""
 
 import asyncio
+import json
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 
+from tuichat import paths
 from tuichat.kernel.messages import Launch, MemoryUsed, ModelFailed, ModelsListed, Refused
 from tuichat.language.errors import TuichatError
 from tuichat.language.events import Event
 from tuichat.models.pool import ModelPool
 from tuichat.models.store.listing import list_models
 from tuichat.threads import in_thread
+
+MOST_RECENT = 5
+_RECENT = "recent-models.json"
+
+
+def _recent() -> tuple[str, ...]:
+    with suppress(OSError, ValueError, TypeError):
+        return tuple(map(str, json.loads((paths.data_folder() / _RECENT).read_bytes())))
+    return ()
 
 
 def described(error: BaseException) -> str:
@@ -42,11 +54,20 @@ class ModelLoader:
     async def _load(self) -> None:
         try:
             await self.pool.get()
+        except TuichatError as error:
+            self._emit(ModelFailed(str(error)))
         except Exception as error:
-            self._emit(ModelFailed(described(error)))
+            self._emit(ModelFailed(f"The model did not load: {type(error).__name__}: {error}"))
         else:
+            self._note_use()
             self.report_memory()
             self._on_ready()
+
+    def _note_use(self) -> None:
+        if name := self.pool.lasting_name:
+            names = list(dict.fromkeys([name, *_recent()]))[:MOST_RECENT]
+            with suppress(OSError):  # the list is only a convenience
+                paths.private_file(paths.data_folder() / _RECENT).write_text(json.dumps(names))
 
     def list_models(self) -> None:
         """Off the event loop, since it reads every model's header."""
@@ -56,7 +77,7 @@ class ModelLoader:
     async def _list(self) -> None:
         try:
             found = await in_thread(lambda job: list_models(self.pool.options), self._emit)
-            self._emit(ModelsListed(tuple(found)))
+            self._emit(ModelsListed(tuple(found), _recent()))
         except (TuichatError, OSError) as error:
             self._emit(Refused(str(error)))
 

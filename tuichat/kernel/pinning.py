@@ -1,6 +1,7 @@
 """Uses the open conversation as a test: pins a turn as a case, or reruns every message."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 
 from tuichat.evaluation.cases import Case, cases_path
@@ -21,9 +22,11 @@ async def offer(chat: Chat, turn_id: str) -> messages.PinOffered:
     holes = hole_values(turn, values)
     replies = {name for name, value in holes.items() if name in visible and value == turn.reply.strip()}
     by_hand = set_by_hand(turn)
+    earlier = dict.fromkeys(name for one in case.turns[:-1] for name in one.holes)
     return messages.PinOffered(
         turn_id,
-        f"Saves {_contents(case)} in {cases_path(chat.script.path)}",
+        f"Saves {_contents(case)} in {cases_path(chat.script.path)}"
+        + f"\nWhat you set in earlier turns must hold too: {', '.join(earlier)}." * bool(earlier),
         {name: shown(value) for name, value in holes.items() if name not in replies},
         tuple(name for name in by_hand if name not in replies),
         written_calls(case.turns[-1].calls or []),
@@ -32,8 +35,9 @@ async def offer(chat: Chat, turn_id: str) -> messages.PinOffered:
     )
 
 
-async def add(chat: Chat, command: messages.Pin) -> messages.Done:
+async def add(chat: Chat, command: messages.Pin, opened: Case | None) -> messages.Done:
     case = await case_from(chat, command.turn, command.holes, command.reply, command.calls)
+    case = replace(case, name=opened.id) if opened else case
     return await asyncio.to_thread(_pin, chat.script.path, case)  # it waits for a lock and for the disk
 
 
@@ -42,7 +46,8 @@ def _pin(bot: Path, case: Case) -> messages.Done:
     path, case = pinned.path, pinned.case
     if pinned.change == "unchanged":
         return messages.Done(f"This turn is pinned already, as {case.id}.")
-    return messages.Done(f"Pinned as {case.id}. {path} now holds this chat: {_contents(case)}.")
+    done = "Pinned as" if pinned.change == "added" else "Updated the case"
+    return messages.Done(f"{done} {case.id}. {path} now holds this chat: {_contents(case)}.")
 
 
 def _contents(case: Case) -> str:

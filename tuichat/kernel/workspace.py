@@ -114,6 +114,7 @@ class Workspace:
             history=True,
             resume=conversation,
             inspect=True,
+            variables=True,
             **defaults,
         )
         try:

@@ -54,6 +54,7 @@ ACTIONS = (
     Action("app", "rerun", "ctrl+b f11", "Rerun every message on a new branch, with no effects"),
     Action("app", "cases", "f10", "Show the cases"),
     Action("app", "run_all_cases", "", "Run the cases now"),
+    Action("app", "train", "", "Train a small model on the cases, or stop that"),
     Action("app", "save", "ctrl+s", "Save the script and reload the bot"),
     Action("app", "find", "ctrl+f", "Find in the script"),
     Action("app", "jump_to_line", "alt+g", "Go to a line of the script"),

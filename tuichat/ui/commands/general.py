@@ -76,8 +76,6 @@ class General:
 class _AfterSlash(Field):
     """The search of a palette that `/` opened. Typing that fits no command goes back to the input."""
 
-
-class _AfterSlash(Field):
     def __init__(self, origin: TextBox, palette: Picker) -> None:
         super().__init__("Search, or go on with a message that starts with /")
         self._origin, self._palette = origin, palette

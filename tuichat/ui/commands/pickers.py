@@ -1,5 +1,7 @@
 """The pickers for bots, models, conversations and themes."""
 
+import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -8,11 +10,16 @@ from tuichat.bots.scaffold import create_bot, is_path
 from tuichat.kernel.messages import ListModels, ModelsListed, Open, SwitchModel
 from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.generation import ModelListing
+from tuichat.ui.commands.copying import typed_path
 from tuichat.ui.dialogs.base import Commands
 from tuichat.ui.dialogs.conversations import Conversations, export
 from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
 from tuichat.ui.dialogs.text import TextDialog
+from tuichat.ui.files.mentions import paths_from
 from tuichat.ui.files.settings import remember_theme
+from tuichat.ui.layout.status import model_label
+
+_MOST_PATHS = 100
 
 
 class Pickers(Commands):
@@ -62,27 +69,42 @@ class Pickers(Commands):
             self.session.note(str(error), "error")
 
     def action_models(self) -> None:
-        def offer(query: str) -> list[PickerItem]:
-            listed, name = self.session.latest(ModelsListed), query.strip()
-            found = matching([self._model(model) for model in listed.models] if listed else [], query)
-            if name and all(item.label != name for item in found):
-                found.append(
-                    PickerItem(name, "load this name or path", partial(self.session.send, SwitchModel(name)))
-                )
-            return found
-
         self.session.send(ListModels())
         hint = "Search, or type a path, owner/repo:Q4_K_M, a URL or ollama:NAME"
-        self.app.push_screen(Picker(self.session, "Models", offer, hint, empty="Looking…"))
+        self.app.push_screen(Picker(self.session, "Models", self._models, hint, empty="Looking…"))
 
-    def _model(self, model: ModelListing) -> PickerItem:
+    def _models(self, query: str) -> list[PickerItem]:
+        """Those lately used come first. What was typed comes last, unless it is on disk."""
+        listed, name = self.session.latest(ModelsListed) or ModelsListed(()), query.strip()
+        known = {one: ModelListing(one, one, ready=True) for one in listed.recent}
+        known |= {model.name: model for model in listed.models}
+        found = matching([self._model(model, model.name in listed.recent) for model in known.values()], query)
+        if not name or name in known:
+            return found
+        endings = (".gguf", "/") if "/" in name else (".gguf",)
+        paths = [path for path in paths_from(name) if path.lower().endswith(endings) and path != name]
+        found += (
+            PickerItem(Path(path).name + "/" * path.endswith("/"), "", self._switch(path), path=path)
+            for path in paths[:_MOST_PATHS]
+        )
+        typed = PickerItem(name, "load this name or path", self._switch(name))
+        return [typed, *found] if "/" in name and os.path.exists(typed_path(name)) else [*found, typed]  # noqa: PTH110
+
+    def _model(self, model: ModelListing, is_recent: bool) -> PickerItem:
         loaded = self.session.status.model
-        state = "in use" if loaded and loaded.name == model.name else "" if model.ready else "to download"
+        states = {
+            "in use": loaded and loaded.name == model.name,
+            "used lately": is_recent,
+            "to download": not model.ready,
+        }
+        state = next((words for words, holds in states.items() if holds), "")
         state = ", ".join(filter(None, ("default" * model.default, state)))
         tag = f"{state} {model.size_text:>8}  {model.fit_text:9}".lstrip()
-        label = Path(model.name).name if Path(model.name).is_absolute() else model.name
-        switch = partial(self.session.send, SwitchModel(model.name))
-        return PickerItem(label, model.source, switch, tag)
+        label = model_label(model.name) if Path(model.name).is_absolute() else model.name
+        return PickerItem(label, model.source * (model.source != label), self._switch(model.name), tag)
+
+    def _switch(self, name: str) -> Callable[[], None]:
+        return partial(self.session.send, SwitchModel(name))
 
     def action_themes(self) -> None:
         themes = [

@@ -30,6 +30,7 @@ class Commands:
 
 class Dialog(ModalScreen[None], inherit_bindings=False):
     KEY_SCOPES: tuple[str, ...] = ("input", "view", "app")
+    long_part: Lines | None = None  # scrolls if it must; where it is short, the frame shrinks to fit
 
     def __init__(self, session: Session, title: str) -> None:
         super().__init__()
@@ -51,6 +52,7 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.set_focus(self.first_focus())
+        self.screen_layout_refresh_signal.subscribe(self, self._shrink)
         self.ready.set()
         self.sync()
 
@@ -60,6 +62,14 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
     def sync(self) -> None:
         for lines in self.query(Lines):
             lines.sync()
+        self._shrink()
+
+    def _shrink(self, _: object = None) -> None:
+        if (part := self.long_part) and part.size.width:
+            others = sum(one.outer_size.height for one in self.frame.children if one is not part)
+            self.frame.styles.max_height = (
+                self.frame.gutter.height + others + part.natural_height(part.size.width)
+            )
 
     def _footer(self, width: int) -> list[Row]:
         if flashed := self.session.flashed:

@@ -1,6 +1,7 @@
 """The list of the bot's cases as they run, with the whole of the selected one below."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 from textual.widget import Widget
@@ -12,8 +13,9 @@ from tuichat.language.events import Event
 from tuichat.ui.commands.external import edit_file
 from tuichat.ui.dialogs.base import Commands
 from tuichat.ui.dialogs.listing import ListDialog
+from tuichat.ui.dialogs.picker import PickerItem, ask
 from tuichat.ui.layout.cases import case_row, case_rows, reasons, status_words, tally
-from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, note_rows, rule, spread, wrap_text
+from tuichat.ui.layout.rows import BLANK, Fragment, Row, hang, note_rows, rule, spread, wrap_text
 from tuichat.ui.layout.status import Hint
 from tuichat.ui.state.cases import CaseEntry
 from tuichat.ui.state.session import Session
@@ -97,7 +99,10 @@ class CasesDialog(ListDialog[CaseEntry]):
         run, name = self.cases.run, Path(self.cases.path).name
         if self.cases.problem:
             return [BLANK]
-        head = spread([tally(self.cases) or Fragment("")], [Fragment(f" {name}", "muted")], width - 2)
+        turns, told = self.cases.turns, [tally(self.cases) or Fragment("")]
+        if turns.total() > self.cases.counts.total():
+            told.append(Fragment(f" · {turns[True]:,} of {turns.total():,} turns right", "muted"))
+        head = spread(told, [Fragment(f" {name}", "muted")], width - 2)
         kind = {"held": "note", "failed": "error"}.get(run.state, "warning")
         remark = note_rows(run.remark, kind, width - 2)[:_REMARK_ROWS] if run.remark else []
         return hang([Fragment("  ")], [head, *remark])
@@ -105,9 +110,8 @@ class CasesDialog(ListDialog[CaseEntry]):
     def _rule_rows(self, width: int) -> list[Row]:
         if not (entry := self.current()):
             return [BLANK]
-        case = entry.case
-        place = f"{self.position() + 1:,} of {len(self._found):,} · line {case.line}"
-        return [fit(rule(place + f" · {case.id}" * (case.id != case.line), width), width)]
+        place = f"{self.position() + 1:,} of {len(self._found):,} · line {entry.case.line}"
+        return [rule(place, width)]
 
     def _detail_rows(self, width: int) -> list[Row]:
         return case_rows(entry, width) if (entry := self.current()) else []
@@ -148,7 +152,7 @@ def _holds(entry: CaseEntry, words: list[str]) -> bool:
 
 
 class Checking(Commands):
-    """Opens and runs the cases, and says what an opened one expects."""
+    """Opens and runs the cases, trains on them, and says why an opened one fails."""
 
     def action_cases(self) -> None:
         self.app.push_screen(CasesDialog(self.session))
@@ -158,21 +162,32 @@ class Checking(Commands):
         if not self.session.cases.entries:
             self.action_cases()  # which says why there are none
 
+    def action_train(self) -> None:
+        if self.session.status.training is None:
+            self.session.send(messages.Train())
+        else:
+            stop = PickerItem(
+                "Stop it", "what it has learnt is lost", partial(self.session.send, messages.Train(stop=True))
+            )
+            ask(self.app, self.session, "The bot is being trained", stop)
+
     def hear(self, event: Event) -> None:
         session = self.session
         match event:
-            case messages.CaseOpened(id):
+            case messages.CaseOpened():
                 session.flashed = None
-                session.note(self._opened(id))
+                session.note(self._opened(event))
             case messages.CasesListed(problem=problem) if problem and not isinstance(
                 self.app.screen, CasesDialog
             ):
                 session.flash(problem.partition("\n")[0], "error")
 
-    def _opened(self, id: str | int) -> str:
-        entry = next((entry for entry in self.session.cases.entries if entry.case.id == id), None)
-        lines = [f"This is the case {id}. No effect runs in it."]
-        if entry:
-            why = list(reasons(entry)) if entry.is_current else []
-            lines += why or [f"It expects {'; '.join(entry.case.expected) or 'no error'}."]
-        return "\n".join([*lines, f"{self.session.keys.label('conversations')} has the chat that you left."])
+    def _opened(self, opened: messages.CaseOpened) -> str:
+        label, entries = self.session.keys.label, self.session.cases.entries
+        listed = (
+            why for one in entries if one.case.id == opened.id and one.is_current for why in reasons(one)
+        )
+        lines = [f"This is the case {opened.id}. No effect runs in it.", *(opened.problems or listed)]
+        if opened.hole:
+            lines.append(f"{label('inspect_last')} opens the hole {opened.hole}.")
+        return "\n".join([*lines, f"{label('conversations')} has the chat that you left."])

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from textual.containers import Horizontal, VerticalScroll
 from textual.widget import Widget
 
-from tuichat.kernel.messages import Configure, Form, FormAnswered, FormField, KernelDied
+from tuichat.kernel.messages import Configure, Form, FormAnswered, FormField, KernelDied, option_text
 from tuichat.language.events import Event
 from tuichat.language.generation import MAX_TOKENS, Sampling
 from tuichat.terminal import printable
@@ -53,7 +53,9 @@ class FormDialog(Dialog):
         defaults = {**asdict(Sampling()), **_UNSET, **(model.defaults if model else {})}
         self._parameters = [FormInput(field) for field in form.parameters]
         self._options = [
-            FormInput(FormField(name, _text(form.options.get(name)), _text(defaults.get(name)), wanted))
+            FormInput(
+                FormField(name, option_text(form.options.get(name)), option_text(defaults.get(name)), wanted)
+            )
             for name, wanted in _OPTIONS.items()
         ]
         self._entries = [*self._parameters, *self._options]
@@ -123,12 +125,6 @@ class FormDialog(Dialog):
 
 def _changes(entries: list[FormInput]) -> dict[str, str]:
     return {name: text for entry in entries for name, text in entry.change.items()}
-
-
-def _text(option: object) -> str:
-    if isinstance(option, bool):
-        return "on" if option else "off"
-    return "" if option is None else str(option)
 
 
 class Configuring(Commands):

@@ -34,7 +34,7 @@ class InspectorDialog(Dialog):
         super().__init__(session, f"⟦{hole.start.name}⟧{place}")
         self.hole = hole
         self.found: Inspected | None = None
-        self.prompt = Sheet(self._prompt_rows, id="prompt")
+        self.prompt = self.long_part = Sheet(self._prompt_rows, id="prompt")
         self.value = Sheet(self._value_rows, id="tokens")
         self.odds: dict[str, Odds] = {}
         self.options = Sheet(self._option_rows, id="options")

@@ -25,6 +25,8 @@ class Listing(Lines, Generic[T]):
         self._top = 0
 
     def natural_height(self, width: int) -> int:
+        if not self.dialog.items():
+            return super().natural_height(width)
         each = self.dialog.item_height()
         return each * max(1, min(len(self.dialog.items()), _TALLEST, (self.app.size.height - 10) // each))
 

@@ -18,6 +18,7 @@ class PickerItem:
     detail: str
     take: Callable[[], object]
     tag: str = ""
+    path: str = ""  # what Tab makes of the search
 
 
 def matching(items: Sequence[PickerItem], query: str) -> list[PickerItem]:
@@ -49,7 +50,8 @@ class Picker(ListDialog[PickerItem]):
         self._column = 0  # the width of the labels that a detail follows
 
     def hints(self) -> list[Hint]:
-        return [("previous next", "select"), ("send", "choose")]
+        completes = [("complete_path", "complete")] * any(item.path for item in self.items())
+        return [("previous next", "select"), ("send", "choose"), *completes]
 
     def items(self) -> Sequence[PickerItem]:
         if self.field.text != self._query:
@@ -63,6 +65,11 @@ class Picker(ListDialog[PickerItem]):
         column = min(self._column, width * 3 // 5) if item.detail else width
         label = fit([Fragment(item.label, style)], min(column, width - len(tag.text)))
         return [spread([*label, Fragment(f"  {item.detail}", "muted")], [tag], width)]
+
+    def action_complete_path(self) -> None:
+        """To the selected item's path, or else the next one's."""
+        if path := next((item.path for item in self.items()[self.position() :] if item.path), None):
+            self.field.set_text(path)
 
     def action_send(self) -> None:
         if item := self.current():

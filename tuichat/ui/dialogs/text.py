@@ -44,7 +44,7 @@ class TextDialog(Dialog):
 class ReaderDialog(Dialog):
     def __init__(self, session: Session, title: str, rows: Callable[[int], list[Row]]) -> None:
         super().__init__(session, title)
-        self.sheet = Sheet(rows)
+        self.sheet = self.long_part = Sheet(rows)
         self.sheet.can_focus = True
 
     def parts(self) -> list[Widget]:

@@ -85,7 +85,12 @@ def completions(line: str) -> tuple[int, list[str]]:
     """If `line` ends in an `@path`: where that starts, and the paths that begin with it."""
     if not (match := _UNFINISHED.search(line)):
         return len(line), []
-    folder, slash, stem = _unspaced(match[1] or match[2] or "").rpartition("/")
+    return match.start(), paths_from(_unspaced(match[1] or match[2] or ""))
+
+
+def paths_from(start: str) -> list[str]:
+    """Those that begin so, and go no deeper. A folder's ends in a slash."""
+    folder, slash, stem = start.rpartition("/")
     try:
         with os.scandir(os.path.expanduser(folder + slash) or ".") as entries:
             names = [
@@ -96,7 +101,7 @@ def completions(line: str) -> tuple[int, list[str]]:
     except (OSError, ValueError):
         names = []
     typable = (name for name in names if name.isprintable())
-    return match.start(), [folder + slash + name for name in sorted(typable)]
+    return [folder + slash + name for name in sorted(typable)]
 
 
 def written(path: str) -> str:

@@ -1,6 +1,7 @@
 """How cases look: their tally, a line for each, and the whole of one."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from tuichat.kernel.messages import CaseChecked, CaseStatus, counted
 from tuichat.ui.layout.rows import Fragment, Row, fit, hang, note_rows, shortened, wrap_text
@@ -14,7 +15,7 @@ _SIGNS: dict[CaseStatus, tuple[str, str]] = {
     "broken": ("✗", "error strong"),
 }
 _STATUS = 11  # columns
-_LABEL = 9
+_LABEL = 11
 _LONGEST_MESSAGE = 1000  # characters shown
 
 
@@ -52,13 +53,16 @@ def case_row(entry: CaseEntry, name_style: str, width: int) -> Row:
     status = Fragment(
         f"{sign} {result.status if result else 'not run'}", style if entry.is_current else "faint"
     )
-    said = Fragment(entry.case.messages[-1] if entry.case.messages else "(no message)", name_style)
+    said = (
+        Fragment(f"{entry.case.id}  ", name_style or "strong"),
+        Fragment(entry.case.messages[0], name_style),
+    )
     room = width - _STATUS - 1
-    left = room * 9 // 20
+    left = room // 2
     text = (
-        (*fit([said], left), *fit([Fragment(f"  {why}", "muted")], room - left))
-        if (why := (result and result.brief) or next(reasons(entry), ""))
-        else fit([said], room)
+        (*fit(said, left), *fit([Fragment(f"  {why}", "muted")], room - left))
+        if (why := next(reasons(entry), ""))
+        else fit(said, room)
     )
     return (*fit([status], _STATUS), *text, Fragment(" "))
 
@@ -66,7 +70,7 @@ def case_row(entry: CaseEntry, name_style: str, width: int) -> Row:
 def reasons(entry: CaseEntry) -> Iterator[str]:
     """Why it fails, or what has changed."""
     if result := entry.result:
-        yield from result.problems
+        yield from (f"turn {number}: " * (len(result.turns) > 1) + text for number, text in result.problems)
         if result.status == "changed":
             yield from list(_differences(entry.before, result)) or ["other output than in the last run"]
 
@@ -79,19 +83,25 @@ def _differences(before: CaseChecked | None, now: CaseChecked) -> Iterator[str]:
 
 
 def case_rows(entry: CaseEntry, width: int) -> list[Row]:
-    """The reasons come first, since a small screen may have room for no more."""
-    rows = [
-        row
-        for reason in reasons(entry)
-        for row in note_rows(reason, "error" if entry.fails else "warning", width)
-    ]
-    got = entry.result.got if entry.result else {}
-    parts = (
-        *(("Message", shortened(message, _LONGEST_MESSAGE)) for message in entry.case.messages),
-        ("Expects", "; ".join(entry.case.expected) or "no error"),
-        ("Got", "; ".join(f"{name} {'= ' * (name != 'calls')}{value}" for name, value in got.items())),
-    )
-    for label, text in parts:
-        if text:
-            rows += hang(fit([Fragment(label, "muted")], _LABEL), wrap_text(text, width - _LABEL))
+    """Each turn, with why it fails. In a case that fails, a turn that passes shows only its message."""
+
+    def labelled(label: str, style: str, text: str) -> list[Row]:
+        return hang(fit([Fragment(label, style)], _LABEL), wrap_text(text, width - _LABEL)) if text else []
+
+    result, case = entry.result or CaseChecked(0, "pass", (), {}), entry.case
+    changes = () if result.problems else reasons(entry)
+    rows = [row for change in changes for row in note_rows(change, "warning", width)]
+    got = "; ".join(f"{name} {'= ' * (name != 'calls')}{value}" for name, value in result.got.items())
+    got_in = result.problems[0][0] if result.problems else len(case.messages)
+    for number, (said, expected, passed) in enumerate(
+        zip_longest(case.messages, case.expected, result.turns), 1
+    ):
+        sign, style = ("", "muted") if passed is None else _SIGNS["pass" if passed else "fail"]
+        rows += labelled(f"Turn {number} {sign}", style, shortened(said, _LONGEST_MESSAGE) or " ")
+        for text in (text for turn, text in result.problems if turn == number):
+            rows += hang(fit([], _LABEL), note_rows(text, "error", width - _LABEL))
+        if not (passed and entry.fails):
+            rows += labelled("  Expects", "muted", expected) + labelled(
+                "  Got", "muted", got * (number == got_in)
+            )
     return rows

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from itertools import zip_longest
-from pathlib import Path
 
 from tuichat.language.attachments import split_files
 from tuichat.language.events import TurnEnded
 from tuichat.ui.layout.markdown import MarkdownStream, literal_rows, markdown_rows
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, note_rows, shortened, wrap_text
+from tuichat.ui.layout.status import model_label
 from tuichat.ui.state.timeline import Authors, TurnBlock
 
 _LABEL = 5
@@ -62,7 +62,7 @@ def _reply(turn: TurnBlock, width: int, stream: MarkdownStream, authors: Authors
 
 
 def _by(model: str) -> str:
-    return f"by {Path(model).name if Path(model).is_absolute() else model}"
+    return f"by {model_label(model)}"
 
 
 def _faded(row: Row) -> Row:

@@ -1,6 +1,7 @@
 """The two bottom lines: the keys that apply, and the state of the model."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from tuichat.language.events import Progress
 from tuichat.ui.keys import Keymap
@@ -27,19 +28,25 @@ def status_row(status: Status, keys: Keymap, width: int, cases: Fragment | None 
         return spread([Fragment(status.progress.text, "accent")], _progress(status.progress), width)
     tally = (Fragment(" "), cases) if cases else ()
     right = (*tally, Fragment("   " * bool(cases)), *hint_row(keys, [("help", "help")], width))
+    if status.training:
+        return spread([Fragment(status.training, "accent")], right, width)
     if not status.model:
         state = Fragment("✗ no model", "error") if status.model_failed else Fragment("starting…", "muted")
         return spread([state], right, width)
-    facts = _facts(status)
-    layouts = [(" · ", facts, right), (" · ", facts, tally), (" · ", facts[1:], tally) if cases else None]
-    for separator, told, tail in [*filter(None, layouts), ("·", facts[bool(cases) :], tally)]:
+    facts, name = _facts(status), model_label(status.model.name)
+    layouts = [(" · ", facts, right), (" · ", facts, tally), (" · ", facts[bool(cases) :], tally)]
+    for separator, told, tail in [*layouts, ("·", facts[bool(cases) :], tally)]:
         rest = [piece for fact in told for piece in (Fragment(separator, "faint"), fact)]
         room = width - width_of(rest) - width_of(tail) - 1
-        if room >= min(len(status.model.name), 40 if tail is right else 14):
+        if room >= min(len(name), 40 if tail is right else 14):
             break
-    name = status.model.name
     name = name if len(name) <= room else "…" + name[len(name) - max(room, 6) + 1 :]
     return spread([Fragment(name, "accent strong"), *rest], tail, width)
+
+
+def model_label(name: str) -> str:
+    """A path goes by its last part. So does `owner/repo`, and a URL stays whole."""
+    return name if "://" in name else Path(name).name or name
 
 
 def _facts(status: Status) -> list[Fragment]:

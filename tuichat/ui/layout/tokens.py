@@ -6,6 +6,7 @@ from rich.cells import cell_len
 
 from tuichat.language.generation import Alternative, Override, Token
 from tuichat.ui.layout.rows import Fragment, Row, bar, fit, hang, note_rows, shortened, wrap, wrap_text
+from tuichat.ui.layout.status import model_label
 from tuichat.ui.state.timeline import TracedHole
 
 _ENDINGS = {
@@ -17,6 +18,7 @@ _ENDINGS = {
     "set": "set by hand",
     None: "without a value",
 }
+SET_BY_A_CASE = ("given", "expected")  # as `enforced_by`
 _SURE, _LIKELY = 0.7, 0.3
 LEGEND: Row = (
     Fragment("70%+", "sure"),
@@ -32,14 +34,19 @@ LEGEND: Row = (
 def fact_rows(hole: TracedHole, width: int) -> list[Row]:
     start, end = hole.start, hole.end
     facts = [_ENDINGS[end.ending], f"{end.seconds:.2f}s"] if end else ["still being written"]
-    if end and end.enforced_by:
+    if end and end.enforced_by in SET_BY_A_CASE:
+        facts = [f"set to the value that the case has as {end.enforced_by}"]
+    elif end and end.enforced_by:
         facts.append(f"enforced by {end.enforced_by}")
+    if end and end.model:
+        facts.append(f"by {model_label(end.model)}")
     if hole.retries:
         facts.append(f"filled {len(hole.retries) + 1} times")
     shape = wrap_text(shortened(start.shape, 2 * width - 50), width - 7, "code")
     rows = hang([Fragment("shape  ", "muted")], shape)
     rows += hang([Fragment("ended  ", "muted")], wrap_text(" · ".join(facts), width - 7))
-    return rows + (note_rows(end.error, "error", width) if end and end.error else [])
+    error = (end and end.error) or shortened("; ".join(hole.problems), 2 * width - 40)
+    return rows + (note_rows(error, "error", width) if error else [])
 
 
 def override_text(override: Override) -> str:

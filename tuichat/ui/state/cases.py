@@ -32,6 +32,7 @@ class Cases:
         self.entries: list[CaseEntry] = []
         self.run = CasesRun("new")
         self.counts: Counter[CaseStatus] = Counter()  # in the newest run
+        self.turns: Counter[bool] = Counter()  # likewise, by whether they passed
         self.revision = 0
 
     @property
@@ -44,6 +45,7 @@ class Cases:
                 entry = self.entries[index]
                 entry.result, entry.before, entry.is_current = event, entry.settled, True
                 self.counts[status] += 1
+                self.turns.update(passed for passed in event.turns if passed is not None)
             case messages.CasesListed(path, cases, problem):
                 known = {_key(entry.case): entry for entry in self.entries} if path == self.path else {}
                 self.path, self.problem = path, problem
@@ -65,6 +67,7 @@ class Cases:
                 entry.settled = entry.result
         elif run.state in ("new", "held", "running"):
             self.counts.clear()
+            self.turns.clear()
             for entry in self.entries:
                 entry.is_current = False
 

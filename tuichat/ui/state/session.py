@@ -169,8 +169,8 @@ class Session:
                 self.note(why, "warning" if info.gpu_unused else "note")
             case messages.ScriptLoaded(reloaded=True):
                 self.flash(f"Reloaded {self.bot.name}.", "success")
-            case messages.Done(text):
-                self.note(text, "success")
+            case messages.Done(text, kind):
+                self.note(text, kind)
 
     def _just_failed_with(self, error: str) -> bool:
         last = self.timeline.chat[-1] if self.timeline.chat else None

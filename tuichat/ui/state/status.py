@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from tuichat.kernel.messages import KernelDied, MemoryUsed, ModelFailed, Opened
+from tuichat.kernel.messages import KernelDied, MemoryUsed, ModelFailed, Opened, Training
 from tuichat.language.events import Event, HoleEnded, ModelReady, Progress, Rebuilt, TurnEnded, TurnStarted
 from tuichat.language.generation import ModelInfo
 
@@ -13,6 +13,7 @@ class Status:
     model: ModelInfo | None = None
     model_failed: bool = False
     progress: Progress | None = None
+    training: str | None = None  # its latest line, while it runs
     memory: MemoryUsed | None = None
     speed: float | None = None  # tokens a second, over the last turn's holes
     context_used: int = 0
@@ -28,6 +29,9 @@ class Status:
             case ModelFailed() | KernelDied():
                 self.model = self.progress = self.memory = self.speed = None
                 self.model_failed = isinstance(event, ModelFailed) or not event.restarting
+                self.training = None if isinstance(event, KernelDied) else self.training
+            case Training(progress):
+                self.training = progress
             case MemoryUsed():
                 self.memory = event
             case Opened():

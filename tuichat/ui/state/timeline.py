@@ -5,6 +5,7 @@ only grow; a rebuild puts new lists in their place. A fork or an aside is one bl
 and holds the blocks within it.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -58,6 +59,7 @@ class TracedHole:
     start: events.HoleStarted
     spans: list[Span] = field(default_factory=list)
     retries: list[str] = field(default_factory=list)
+    problems: tuple[str, ...] = ()  # why its case fails, if it is the first wrong hole
     end: events.HoleEnded | None = None
     is_fatal: bool = False  # its error is the turn's
 
@@ -72,6 +74,7 @@ class ToolBlock(Block):
     start: events.ToolStarted
     end: events.ToolEnded | None = None
     is_waiting: bool = False  # for approval
+    is_in_prompt: bool = False  # its result is, and so the trace shows it there
     is_fatal: bool = False  # its error is the turn's
 
     def raised_in(self, file: str) -> events.Frame | None:
@@ -146,6 +149,13 @@ class AsideBlock(Fold):
 
 
 @dataclass(eq=False)
+class VariablesBlock(Fold):
+    """The script's variables at the end of a turn. Closed, it shows those that the turn changed."""
+
+    variables: tuple[events.Variable, ...]
+
+
+@dataclass(eq=False)
 class ForkBlock(Fold):
     start: events.ForkStarted
     ended: int = 0  # how many of its branches
@@ -181,9 +191,10 @@ class Timeline:
         self.last_hole: TracedHole | None = None  # after a vote, the winner's
         self.running: TurnBlock | None = None
         self._passages: dict[str, PassageBlock] = {}  # by hole
-        self._folds: dict[str, Fold] = {}  # passages and asides
+        self._folds: dict[str, Fold] = {}  # passages, asides and variables
         self._asides: dict[str | None, list[AsideBlock]] = defaultdict(list)  # running, by branch
         self._failed: dict[str, TracedHole | ToolBlock] = {}  # by error: this turn's, outside any branch
+        self._unquoted: list[ToolBlock] = []  # this turn's calls whose results are not in the prompt
         self._asked = 0
 
     def apply(self, event: events.Event) -> None:
@@ -199,10 +210,13 @@ class Timeline:
                 self._end_turn(event)
             case events.TextAdded(role, text):
                 self._join(role, text, event.branch)
+                if role == "result":
+                    self._find_results(text)
             case events.HoleStarted():
                 self._start_hole(event)
             case events.ToolStarted():
                 self.calls[event.call] = ToolBlock(event, targets=[event.call])
+                self._unquoted.append(self.calls[event.call])
                 self._add(self.calls[event.call], event.branch)
                 self._work_on(f"calling {event.name}", event.branch)
             case events.ToolEnded() if event.call in self.calls:
@@ -228,6 +242,10 @@ class Timeline:
                 aside.fold(aside.is_open and aside.stays_open)
             case events.AsideEnded():  # it began in an earlier turn
                 self._add(Note("end of aside: its text left the prompt"), event.branch)
+            case events.VariablesRead(variables) if variables:
+                block = VariablesBlock(variables, id=f"variables {len(self._folds)}")
+                self._folds[block.id] = block
+                self.trace.append(block)
             case events.Notice(text, warning):
                 self._note(
                     f"line {event.line}: {text}" if event.line else text, "warning" if warning else "note"
@@ -258,6 +276,19 @@ class Timeline:
             last.touch()
         else:
             self._note(text, "print")
+
+    def blame(self, name: str, problems: tuple[str, ...]) -> TracedHole | None:
+        """Makes the newest hole of that name the one to inspect, and opens the folds around it."""
+        holes = [self.last_hole, *reversed(self.holes.values())]  # after a vote, the winner's comes first
+        if hole := next((one for one in holes if one and one.start.name == name), None):
+            own = tuple(text for text in problems if text.startswith((f"{name}:", f"{name}.")))
+            hole.problems, self.last_hole = own, hole
+            fold = self._passages[hole.start.hole].parent
+            while fold:
+                fold.fold(True)
+                fold = fold.parent
+            self._passages[hole.start.hole].touch()
+        return hole
 
     def ask(self, approval: events.Approval | None) -> None:
         """Marks the tool that waits for the user, or none."""
@@ -298,6 +329,7 @@ class Timeline:
         self.running = None
         self._asides.clear()
         self._failed.clear()
+        self._unquoted.clear()
 
     def _parent(self, branch: str | None) -> Fold | None:
         return next(reversed(self._asides[branch]), None) or self.branches.get(branch or "")
@@ -332,6 +364,19 @@ class Timeline:
             passage.parts.append(part)
         passage.touch()
         return passage
+
+    def _find_results(self, text: str) -> None:
+        for call in list(self._unquoted):
+            value = call.end.result if call.end else None
+            written = (
+                value
+                if isinstance(value, str)
+                else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+            )
+            if value is not None and written in text:
+                self._unquoted.remove(call)
+                call.is_in_prompt = True
+                call.touch()
 
     def _start_hole(self, event: events.HoleStarted) -> None:
         hole = self.holes[event.hole] = TracedHole(event)

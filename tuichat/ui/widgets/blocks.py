@@ -118,6 +118,10 @@ class BlockView(Lines):
         self.window.anchor = self.selected = None
         self.select_in_sight()
 
+    def on_resize(self) -> None:
+        if self.has_focus:
+            self.select(self.selected)
+
     def on_mouse_scroll_up(self) -> None:
         self.scroll_by(-_WHEEL)
 

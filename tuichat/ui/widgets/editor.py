@@ -106,6 +106,13 @@ class Editor(TextBox):
     def _named_style(self, style: str) -> Style:
         return named_styles(self).resolve(style, self.styles.color, self.background_colors[1])
 
+    def wrap_lines(self, wraps: bool) -> None:
+        """In a narrow pane beside the one in use, long lines are cut off. The top line stays."""
+        if wraps != self.soft_wrap:
+            top, _ = self.wrapped_document.offset_to_location(Offset(0, self.scroll_offset.y))
+            self.soft_wrap = wraps
+            self.call_after_refresh(lambda: self.scroll_to(0, self._top_of(top), animate=False))
+
     def show_signs(self, signs: dict[int, str]) -> None:
         changed = {line for line, _ in signs.items() ^ self.signs.items() if line <= self.document.line_count}
         self.signs = signs

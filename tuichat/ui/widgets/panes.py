@@ -68,6 +68,8 @@ class Panes(Horizontal):
             shown = pane is self.current or not (self.tabbed or pane in self.hidden)
             if pane.display != shown:
                 pane.display = shown
+            if pane.has_class("current") != (pane is self.current):
+                pane.toggle_class("current")
             pane.sync()
 
     def _follow_focus(self) -> None:

@@ -52,6 +52,7 @@ class ScriptPane(Pane):
         signs = {running: "accent"} if running and not edited and not problem else {}
         lines = (problem.line, problem.cause and self.line_of(problem.cause)) if problem else ()
         self.editor.show_signs(signs | {line: "error" for line in lines if line})
+        self.editor.wrap_lines(self.has_class("current"))
         super().sync()
 
     def line_of(self, frame: Frame) -> int | None:
@@ -128,9 +129,7 @@ class ScriptPane(Pane):
             return
         if self.edited and not _holds(self.file.path, self.editor.source):
             save = self.session.keys.label("save")
-            self._trouble = (
-                f"The file has changed on disk. Your edits are still here; {save} lets you choose."
-            )
+            self._trouble = f"The file changed on disk. Your edits are still here; {save} lets you choose."
         else:
             self.action_revert()
 

@@ -6,14 +6,14 @@ from functools import partial
 
 from textual import events
 
-from tuichat.kernel.messages import Opened, Pick, SetHole
+from tuichat.kernel.messages import CaseOpened, Opened, Pick, SetHole
 from tuichat.language.events import Event, TurnStarted
 from tuichat.ui.dialogs.inspector import InspectorDialog
 from tuichat.ui.dialogs.picker import Picker, PickerItem, matching
 from tuichat.ui.dialogs.text import ReaderDialog, TextDialog
 from tuichat.ui.layout.rows import BLANK, Row, wrap_text
 from tuichat.ui.layout.status import Hint
-from tuichat.ui.layout.trace import trace_rows, traceback_rows
+from tuichat.ui.layout.trace import Surroundings, trace_rows, traceback_rows
 from tuichat.ui.state.session import Session
 from tuichat.ui.state.timeline import Block, BranchBlock, Fold, ForkBlock, ToolBlock, TracedHole
 from tuichat.ui.widgets.blocks import BlockView
@@ -26,8 +26,15 @@ class TraceView(BlockView, can_focus=True):
         super().__init__()
         self.session = session
 
-    def look(self) -> bool:
-        return is_chat_shown(self)
+    def look(self) -> Surroundings:
+        model = self.session.status.model
+        return Surroundings(is_chat_shown(self), model.name if model else None)
+
+    def select_in_sight(self) -> None:
+        """The wrong hole of an opened case stays selected."""
+        hole = self.session.timeline.holes.get(self.selected or "")
+        if not (hole and hole.problems):
+            super().select_in_sight()
 
     def blocks(self) -> Sequence[Block]:
         return self.session.timeline.trace
@@ -68,6 +75,9 @@ class TracePane(Pane):
     def _hear(self, event: Event) -> None:
         if isinstance(event, Opened) or (isinstance(event, TurnStarted) and not self.view.highlighted()):
             self.view.window.anchor = None
+        elif isinstance(event, CaseOpened) and event.hole:
+            hole = self.session.timeline.blame(event.hole, event.problems)
+            self.view.select(hole.start.hole if hole else None)
 
     def _selected(self) -> TracedHole | ToolBlock | Fold | None:
         target, timeline = self.view.current() or "", self.session.timeline
@@ -150,7 +160,8 @@ class TracePane(Pane):
                 Picker(self.session, f"Set {hole.start.name}", partial(matching, items), "Search")
             )
             return
-        about = f"Shape: {hole.start.shape[:200]}\nThe turn goes on from this value, on a new branch."
+        about = "\n".join([f"Shape: {hole.start.shape[:200]}", *hole.problems])
+        about += "\nThe turn goes on from this value, on a new branch."
         if pin := self.session.keys.label("pin_last"):
             about += f" {pin} then pins it as a case."
         self.app.push_screen(TextDialog(self.session, f"Set {hole.start.name}", about, value, go_on))
