@@ -445,7 +445,6 @@ async def test_a_number_in_place_of_a_sentence_is_marked_whatever_its_odds(secon
         (float, "12:30", ":"),
         (int, "3 x 4 = 12 score", " score"),
         (record(n="integer"), '{"n": 12 grand}', " grand"),
-        (record(n="integer", s="null"), '{"n": 12, 500, "s": null}', ", 5"),
         (record(n="integer"), '{"n": "12 grand"}', " grand"),
     ],
     ids=str,

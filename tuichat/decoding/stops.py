@@ -91,9 +91,8 @@ class StopRule:
         if not twin.can_end or not twin.allows(space):  # then it is the shape's own, as a last line feed is
             return False
         firsts = [stop.encode()[:1] for stop in self.request.stop + self.request.stop_at]
-        later = (
-            pieces[other] for other in np.flatnonzero(twin.allowed()) if other not in self.vocabulary.end
-        )
+        allowed = map(int, np.flatnonzero(twin.allowed()))
+        later = (pieces[other] for other in allowed if other not in self.vocabulary.end)
         return all(_is_blank(piece) or any(first in piece for first in firsts) for piece in later)
 
 
