@@ -77,6 +77,10 @@ class Document:
         except ValueError:
             raise MaskError(f"$id {schema.get('$id', schema.get('id'))!r} is not a URL") from None
 
+    def under(self, parts: Iterable[Subschema], keyword: str) -> list[Subschema]:
+        """The subschema that each of `parts` has under `keyword`."""
+        return [self.inside(part, part.schema.get(keyword, True)) for part in parts]
+
     def follow(self, part: Subschema, keyword: str = "$ref") -> Subschema:
         ref = part.schema[keyword]
         try:

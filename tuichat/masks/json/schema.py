@@ -4,19 +4,17 @@ import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import reduce
-from itertools import chain, repeat
 from operator import getitem
 from typing import Any, NamedTuple
 
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import NOTHING, Expression, either, literal
-from tuichat.masks.json.builder import Builder
-from tuichat.masks.json.compiler import compile_schema
+from tuichat.masks.expressions import NOTHING, Expression, either
+from tuichat.masks.json.compiler import Compiler
 from tuichat.masks.json.document import Document, Subschema, read_json
 from tuichat.masks.json.keywords import NOTES, Content, Omit, subschemas
-from tuichat.masks.json.scalars import number, string_content
-from tuichat.masks.json.variants import values_of
+from tuichat.masks.json.scalars import number
+from tuichat.masks.json.variants import Variants, listed_names, values_of
 from tuichat.masks.json.writer import Unpack, Writer
 
 _JOINING = {"allOf", "if", "dependencies", "dependentSchemas"}
@@ -34,10 +32,9 @@ class CompiledSchema:
     def __init__(self, text: str, exact: bool, contents: Mapping[str, Content]) -> None:
         self._document = Document(text, exact, contents)
         self.source = self._document.source
-        builder = Builder(self._document, exact)
-        grammar = compile_schema(builder)
+        grammar = Compiler(self._document, exact).grammar()
         if grammar.start == NOTHING and not exact:  # the useful subset is empty, but the schema may not be
-            exact, grammar = True, compile_schema(Builder(self._document, True))
+            exact, grammar = True, Compiler(self._document, True).grammar()
         self.is_exact = exact
         self.constraint = Constraint(grammar, json.dumps(_for_servers(self.source, exact)))
         self.constraint.check()
@@ -60,59 +57,44 @@ class CompiledSchema:
 
     def arranged(self, value: Any, unpack: Unpack, omit: Omit) -> Any:
         """`value` as JSON data, in the order that the mask wants."""
-        writer = Writer(Builder(self._document, self.is_exact), unpack, omit)
+        writer = Writer(Compiler(self._document, self.is_exact), unpack, omit)
         return writer.arranged([self._document.root], value)
 
     def single(self) -> Single | None:
         """For a schema in which each subschema has at most one `type`, as Pydantic writes them."""
-        builder, found = Builder(self._document, False), []
-        for variant in builder.variants.of([self._document.root]):
-            kind, listed = str(next(iter(values_of(variant, "type")), None)), builder.listed(variant)
-            if kind == "string":
-                found.append(
-                    (kind, string_content(variant) if listed is None else either(*map(literal, listed)))
-                )
-            elif kind in ("integer", "number") and listed is None:
-                found.append(("number", number(variant, kind == "integer", False)))
-            else:
-                found.append((kind if kind == "null" else "other", NOTHING))
-        kinds = {kind for kind, _ in found}
-        if kinds - {"null"} not in ({"string"}, {"number"}):
+        compiler = Compiler(self._document, False)
+        variants = compiler.variants.of([self._document.root])
+        others = [one for one in variants if values_of(one, "type") != ["null"]]
+        kinds = {str(next(iter(values_of(one, "type")), None)) for one in others}
+        if kinds == {"string"}:
+            options = list(map(compiler.texts, others))
+        elif kinds and kinds <= {"integer", "number"} and not any(map(compiler.variants.listed, others)):
+            options = [number(one, "integer" in values_of(one, "type"), False) for one in others]
+        else:
             return None
-        return Single(either(*(expression for _, expression in found)), "number" in kinds, "null" in kinds)
+        return Single(either(*options), kinds != {"string"}, len(others) < len(variants))
 
     def converted(self, value: Any, readers: Mapping[str, Callable[[Any], Any]]) -> Any:
         """A value that fits, with each part passed through the readers that its subschema's notes name."""
-        document = self._document
+        document, variants = self._document, Variants(self._document)
 
-        def convert(part: Subschema, value: Any) -> Any:
-            schema = part.schema
-            if not isinstance(schema, dict):
-                return value
-            if "$ref" in schema:
-                value = convert(document.follow(part), value)
-            elif "anyOf" in schema:
-                options = (document.inside(part, option) for option in schema["anyOf"])
-                fitting = [option for option in options if document.allows(option, value)]
-                value = convert(max(fitting, key=lambda option: known_keys(option, value)), value)
-            elif isinstance(value, dict):
-                listed, others = schema.get("properties", {}), schema.get("additionalProperties")
-                value = {
-                    key: convert(document.inside(part, listed.get(key, others)), value[key]) for key in value
-                }
+        def convert(parts: list[Subschema], value: Any) -> Any:
+            options = variants.of(parts)
+            if len(options) > 1:  # the innermost subschema is the quickest to refuse
+                options = [one for one in options if all(document.allows(part, value) for part in one[::-1])]
+            # Of several records that fit, Pydantic too takes the one that uses the most keys.
+            keys = set(value) if isinstance(value, dict) else set()
+            variant = max(options, key=lambda option: len(keys.intersection(listed_names(option))))
+            if isinstance(value, dict):
+                value = {key: convert(variants.member(variant, key), value[key]) for key in value}
             elif isinstance(value, list):
-                items = chain(schema.get("prefixItems", ()), repeat(schema.get("items")))
-                value = [convert(document.inside(part, next(items)), one) for one in value]
-            for key in schema.get(NOTES, ()):
-                value = readers[key](value) if key in readers else value
+                value = [convert(variants.item(variant, at), one) for at, one in enumerate(value)]
+            for notes in reversed(values_of(variant, NOTES)):  # from the innermost subschema
+                for key in notes:
+                    value = readers[key](value) if key in readers else value
             return value
 
-        def known_keys(part: Subschema, value: Any) -> int:
-            """Of several records that fit, Pydantic too takes the one that uses the most."""
-            schema = (document.follow(part) if "$ref" in part.schema else part).schema
-            return len(value.keys() & schema.get("properties", ())) if isinstance(value, dict) else 0
-
-        return convert(document.root, value)
+        return convert([document.root], value)
 
 
 def _for_servers(source: Any, exact: bool) -> dict[str, Any]:

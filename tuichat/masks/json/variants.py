@@ -4,6 +4,7 @@ Every value that the schema allows satisfies all the subschemas of some variant.
 `oneOf` is read as `anyOf`, and what cannot be negated, or would multiply too far, is left to the final check.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,12 @@ Variant = tuple[Subschema, ...]
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _MAX_PRODUCT = 32
 _MAX_VARIANTS = 2_000
+_HINTS = {
+    "object": {"properties", "required", "patternProperties", "additionalProperties", "minProperties"},
+    "array": {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"},
+    "string": {"pattern", "minLength", "maxLength", "format"},
+    "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
+}
 _OPPOSITES = {
     "minimum": "exclusiveMaximum",
     "maximum": "exclusiveMinimum",
@@ -36,6 +43,40 @@ class Variants:
         for part in parts:
             found = _product(found, self._of_one(part))
         return found
+
+    def listed(self, variant: Variant) -> list[Any] | None:
+        """The values that fit, if `const` or `enum` names them."""
+        lists = [[value] for value in values_of(variant, "const")] + values_of(variant, "enum")
+        if not lists:
+            return None
+        shortest = min(lists, key=len)
+        values: list[Any] = shortest
+        for part in variant:
+            # Testing each value against the very list that it came from would take quadratic time.
+            rest = {key: value for key, value in part.schema.items() if value is not shortest}
+            if rest.keys() & self._document.keywords:
+                values = [one for one in values if self._document.allows(part._replace(schema=rest), one)]
+        return values
+
+    def item(self, variant: Variant, index: int) -> list[Subschema]:
+        """The subschemas of an array's item."""
+        found = []
+        for part in variant:
+            firsts, rest = item_schemas(part.schema)
+            found.append(self._document.inside(part, firsts[index] if index < len(firsts) else rest))
+        return found
+
+    def member(self, variant: Variant, name: str) -> list[Subschema]:
+        """The subschemas of an object's property."""
+        document, found = self._document, []
+        for part in variant:
+            schema = part.schema
+            own = [schema["properties"][name]] if name in schema.get("properties", ()) else []
+            patterns = schema.get("patternProperties", {}).items()
+            own += [one for pattern, one in patterns if re.search(pattern, name)]
+            found += [document.inside(part, one) for one in own or [schema.get("additionalProperties", True)]]
+        naming = document.under((part for part in variant if "propertyNames" in part.schema), "propertyNames")
+        return found + [part._replace(schema=False) for part in naming if not document.allows(part, name)]
 
     def _of_one(self, part: Subschema) -> list[Variant]:
         if not isinstance(part.schema, dict):
@@ -93,9 +134,7 @@ class Variants:
                 for name, inner in value.items():
                     yield {"type": "object", "required": [name], "properties": {name: {"not": inner}}}
             elif keyword == "type":
-                named = {value} if isinstance(value, str) else set(value)
-                named |= {"integer"} if "number" in named else set()
-                yield {"type": [kind for kind in TYPES if kind not in named]}
+                yield {"type": [kind for kind in TYPES if kind not in _types_named(value)]}
             elif keyword in _OPPOSITES and not any(isinstance(schema.get(key), bool) for key in _OPPOSITES):
                 yield {"type": "number", _OPPOSITES[keyword]: value}
             elif keyword == "anyOf":
@@ -115,10 +154,36 @@ def _product(left: list[Variant], right: list[Variant]) -> list[Variant]:
 
 def _names_only(variants: list[Variant]) -> Variant:
     """Of variants that are given up, the names of their properties must still count as listed."""
-    parts = [part for variant in variants for part in variant]
-    names = {name: True for part in parts for name in part.schema.get("properties", ())}
+    parts = tuple(part for variant in variants for part in variant)
+    names = dict.fromkeys(listed_names(parts, ["properties"]), True)
     return (Subschema({"properties": names}, parts[0].resolver, derived=True),) if parts else ()
 
 
 def values_of(variant: Variant, keyword: str) -> list[Any]:
     return [part.schema[keyword] for part in variant if keyword in part.schema]
+
+
+def listed_names(variant: Variant, keywords: Iterable[str] = ("properties", "required")) -> dict[str, None]:
+    """The names of its properties, in order."""
+    return {name: None for keyword in keywords for names in values_of(variant, keyword) for name in names}
+
+
+def item_schemas(schema: dict[str, Any]) -> tuple[list[Any], Any]:
+    """The schemas of the first items, and that of the rest."""
+    if isinstance(schema.get("items"), list):
+        return schema["items"], schema.get("additionalItems", True)
+    return schema.get("prefixItems", []), schema.get("items", True)
+
+
+def types_of(variant: Variant, guess: bool) -> set[str]:
+    """With `guess`, a schema that has `properties` but no `type` is taken to want an object, and so on."""
+    named = values_of(variant, "type")
+    if guess and not named:
+        keywords = {keyword for part in variant for keyword in part.schema}
+        named = [[kind for kind, hints in _HINTS.items() if hints & keywords] or TYPES]
+    return set(TYPES).intersection(*map(_types_named, named))
+
+
+def _types_named(kinds: str | Iterable[str]) -> set[str]:
+    named = {kinds} if isinstance(kinds, str) else set(kinds)
+    return named | {"integer"} if "number" in named else named

@@ -8,14 +8,11 @@ from typing import Any
 
 from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import NOTHING
-from tuichat.masks.json.arrays import parts_at
-from tuichat.masks.json.builder import Builder
-from tuichat.masks.json.compiler import types_of
+from tuichat.masks.json.compiler import Compiler
 from tuichat.masks.json.document import Subschema
 from tuichat.masks.json.escapes import standard_json
 from tuichat.masks.json.keywords import NOTES, Members, Omit
-from tuichat.masks.json.objects import extra_member, is_always_written, listed_names, parts_named
-from tuichat.masks.json.variants import Variant, values_of
+from tuichat.masks.json.variants import Variant, listed_names, types_of, values_of
 
 # Takes a value and the keys of its subschemas' notes, and gives a dict, a list or a single JSON value.
 Unpack = Callable[[Any, list[str]], Any]
@@ -24,15 +21,16 @@ Unpack = Callable[[Any, list[str]], Any]
 class Writer:
     """Follows the same variants and names as the compiler, so that the two agree on the order of keys."""
 
-    def __init__(self, builder: Builder, unpack: Unpack, omit: Omit) -> None:
-        self._builder = builder
+    def __init__(self, compiler: Compiler, unpack: Unpack, omit: Omit) -> None:
+        self._compiler = compiler
+        self._variants = compiler.variants
         self._unpack = unpack
         self._omit = omit
 
     def arranged(self, parts: list[Subschema], value: Any) -> Any:
         """What fits no variant is given back all the same, for the schema's check to say why."""
         found, fitting, errors = [], [], []
-        variants = self._builder.variants.of(parts) or [()]
+        variants = self._variants.of(parts) or [()]
         for variant in variants:
             try:
                 found.append(data := self._in_variant(variant, value))
@@ -49,7 +47,7 @@ class Writer:
     def _allows(self, parts: Iterable[Subschema], data: Any) -> bool:
         with suppress(ValueError):  # NaN
             data = json.loads(standard_json(data))
-        return all(self._builder.document.allows(part, data) for part in parts)
+        return all(self._compiler.document.allows(part, data) for part in parts)
 
     def _in_variant(self, variant: Variant, value: Any) -> Any:
         data = self._unpack(value, [key for keys in values_of(variant, NOTES) for key in keys])
@@ -57,28 +55,27 @@ class Writer:
             is_wanted = "object" in types_of(variant, guess=False)
             data = self._object(variant if is_wanted else (), data)
         elif isinstance(data, list):
-            items = [self.arranged(parts_at(self._builder, variant, at), one) for at, one in enumerate(data)]
+            items = [self.arranged(self._variants.item(variant, at), one) for at, one in enumerate(data)]
             data = _in_order(items) if isinstance(data, Members) else items
         if isinstance(data, dict):  # a constant's keys keep their order
-            return next((one for one in self._builder.listed(variant) or () if one == data), data)
+            return next((one for one in self._variants.listed(variant) or () if one == data), data)
         return data
 
     def _object(self, variant: Variant, members: dict[Any, Any]) -> dict[str, Any]:
-        builder, listed = self._builder, listed_names(variant)
+        required, listed = listed_names(variant, ["required"]), listed_names(variant)
         keys = (self._unpack(key, []) for key in members)
         names = [key if isinstance(key, str) else standard_json(key) for key in keys]
         given = dict(zip(names, members.values(), strict=True))
         others = [name for name in given if name not in listed]
-        if others and extra_member(builder, variant, listed) == NOTHING:
+        if others and self._compiler.extra_member(variant) == NOTHING:
             raise MaskError(f"there is no field {others[0]!r}, only {', '.join(listed) or 'none'}")
-        required = {name for names in values_of(variant, "required") for name in names}
         found = {}
         for name in [*listed, *others]:
-            parts = parts_named(builder, variant, name)
-            is_constant = is_always_written(builder, parts)
+            parts = self._variants.member(variant, name)
+            is_constant = self._compiler.is_always_written(parts)
             is_optional = name not in required and name not in others and not is_constant
             if name not in given and is_constant:
-                found[name] = values_of(builder.variants.of(parts)[0], "const")[0]
+                found[name] = values_of(self._variants.of(parts)[0], "const")[0]
             elif name in given or name in required:
                 data = self.arranged(parts, given.get(name))
                 is_absent = data is None and name not in others and not self._allows(parts, None)
@@ -92,7 +89,7 @@ class Writer:
         stated = values_of(tuple(part for part in parts if isinstance(part.schema, dict)), "default")
         if not stated:
             return self._omit is Omit.EMPTY and data in ([], {})
-        full = Writer(self._builder, self._unpack, Omit.NONE)
+        full = Writer(self._compiler, self._unpack, Omit.NONE)
         with suppress(MaskError):
             given, default = (standard_json(full.arranged(parts, one)) for one in (value, stated[0]))
             return given == default
