@@ -43,11 +43,11 @@ class Constraint:
 
     def as_gbnf(self) -> str | None:
         """For servers. It may allow more than the mask does, and has required keys in their order."""
-        return self._gbnf
+        return to_gbnf(self.grammar, is_json=self.json_schema is not None)
 
     def as_regex(self) -> str | None:
         """In the syntax that all regex engines share. It may allow more than the mask does."""
-        return self._regex
+        return to_regex(self.grammar)
 
     def as_json_schema(self) -> dict[str, Any] | None:
         """The schema that values are generated from, if they are JSON."""
@@ -56,14 +56,6 @@ class Constraint:
     @cached_property
     def _over_bytes(self) -> guidance.Prototype:
         return guidance.Prototype(guidance.byte_tokenizer(), self.grammar, "", uses=1_024)
-
-    @cached_property
-    def _gbnf(self) -> str | None:
-        return to_gbnf(self.grammar, is_json=self.json_schema is not None)
-
-    @cached_property
-    def _regex(self) -> str | None:
-        return to_regex(self.grammar)
 
 
 @lru_cache(maxsize=4_096)  # a replay checks every recorded value again

@@ -41,7 +41,7 @@ def write_lark(grammar: Grammar, prefix: str, opaque: bool = False) -> str:
 def is_one_terminal(grammar: Grammar) -> bool:
     if not grammar.definitions:
         return True
-    if Lexeme in grammar.kinds:
+    if any(Lexeme in body.kinds for body in (grammar.start, *grammar.rules.values())):
         return False
     depth, size = grammar.extent
     return depth <= _TERMINAL_DEPTH and size <= _TERMINAL_SIZE

@@ -6,13 +6,15 @@ it and the column where it began; each column knows the cheapest way on from a r
 """
 
 import codecs
+from bisect import bisect_left
 from collections.abc import Iterable
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
+from operator import methodcaller
 from typing import NamedTuple
 
-from tuichat.masks.charsets import Ranges, common
+from tuichat.masks.charsets import Ranges, common, every_character
 from tuichat.masks.derivatives import classes, derive, heads
 from tuichat.masks.expressions import NOTHING, Expression, Ref, chain
 from tuichat.masks.rules import RULE_COST, Grammar, cost
@@ -149,11 +151,7 @@ def _way_on(item: Item) -> tuple[float, Item] | None:
 
 
 def _completions(partial: bytes) -> Ranges:
-    """The characters whose UTF-8 starts with these bytes."""
-    size = 2 if partial[0] < 0xE0 else 3 if partial[0] < 0xF0 else 4
-    bits = partial[0] & (0xFF >> (size + 1))
-    for byte in partial[1:]:
-        bits = bits << 6 | byte & 0x3F
-    missing = 6 * (size - len(partial))
-    smallest = {2: 0x80, 3: 0x800, 4: 0x10000}[size]
-    return ((max(bits << missing, smallest), ((bits + 1) << missing) - 1),)
+    """The characters whose UTF-8 starts with these bytes. UTF-8 sorts as its characters do."""
+    utf8 = methodcaller("encode", errors="surrogatepass")
+    first, end = (bisect_left(every_character(), data, key=utf8) for data in (partial, partial + b"\xff"))
+    return ((first, end - 1),)

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
 from tuichat.masks.charsets import EVERY, Ranges, complement
@@ -20,6 +21,7 @@ _ANY_CHARACTER = '([^a] | "a")'  # xgrammar has no dot
 _DIGITS_AFTER_AN_ESCAPE = re.compile(r"(\\x[0-9A-F]{2})([0-9A-Fa-f]+)")
 
 
+@lru_cache(maxsize=256)
 def to_gbnf(grammar: Grammar, is_json: bool) -> str | None:
     """GBNF that llama.cpp, xgrammar and llguidance read alike.
 
@@ -129,6 +131,7 @@ class _GbnfWriter:
         return self._names[expression]
 
 
+@lru_cache(maxsize=256)
 def to_regex(grammar: Grammar) -> str | None:
     """With plain groups, and every sign in a class: Ollama crashes on `(?:`, and misreads most escapes."""
     exact, grammar = grammar, plain(grammar, new_rules=False)

@@ -263,3 +263,23 @@ def unordered(
     if not possible and extra == NOTHING and (in_order or len(needed) < 2):
         return joined(needed, separator) if needed or may_be_empty else NOTHING
     return Unordered(needed, possible, extra, separator, False, in_order, may_be_empty)
+
+
+def rebuilt(expression: Expression, children: Iterable[Expression]) -> Expression:
+    """With other children in place of its own. One that has none stays as it is."""
+    match expression:
+        case Chain():
+            return chain(*children)
+        case Either():
+            return either(*children)
+        case Both():
+            return both(*children)
+        case Not():
+            return negated(*children)
+        case Repeat(_, low, high):
+            return repeat(next(iter(children)), low, high)
+        case Unordered(required, in_order=in_order, may_be_empty=may_be_empty):
+            *listed, extra, separator = children
+            needed, others = listed[: len(required)], listed[len(required) :]
+            return unordered(needed, others, extra, separator, in_order=in_order, may_be_empty=may_be_empty)
+    return expression

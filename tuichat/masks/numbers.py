@@ -9,11 +9,9 @@ from tuichat.masks.expressions import (
     NOTHING,
     Expression,
     Text,
-    both,
     chain,
     chars,
     either,
-    negated,
     one_of,
     optional,
     repeat,
@@ -62,14 +60,9 @@ def equal_to(value: int | float) -> Expression:
     return chain(sign, Text(str(whole)), chain(Text(f".{fraction}"), _ZEROS) if fraction else POINT_ZERO)
 
 
-def excluding(numbers: Expression, value: int | float) -> Expression:
-    return both(numbers, negated(equal_to(value)))
-
-
 def _split(value: int | float) -> tuple[int, str]:
-    whole, _, fraction = format(Decimal(repr(value) if isinstance(value, float) else value), "f").partition(
-        "."
-    )
+    exact = Decimal(repr(value) if isinstance(value, float) else value)
+    whole, _, fraction = format(exact, "f").partition(".")
     check_limit("the number of digits in a bound", len(whole), MAX_DIGITS)
     return abs(int(whole)), fraction.rstrip("0")
 

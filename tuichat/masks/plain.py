@@ -10,8 +10,6 @@ from tuichat.masks.expressions import (
     EMPTY,
     NOTHING,
     Both,
-    Chain,
-    Either,
     Excerpt,
     Expression,
     Lexeme,
@@ -25,6 +23,7 @@ from tuichat.masks.expressions import (
     either,
     joined,
     optional,
+    rebuilt,
     repeat,
     separated,
 )
@@ -37,47 +36,40 @@ _MAX_TRACKED = 7  # optional members; each doubles the number of rules
 
 def plain(grammar: Grammar, new_rules: bool) -> Grammar:
     """With `new_rules`, a `Both` or `Not` becomes an automaton, and so stays exact while that is small."""
-    return _Rewriter(new_rules).grammar(grammar)
+    rewriter = _Rewriter(new_rules)
+    for name, body in grammar.definitions:
+        rewriter.rules[name] = rewriter.plain(body)
+    return Grammar.of(rewriter.plain(grammar.start), rewriter.rules)
 
 
 class _Rewriter:
     def __init__(self, new_rules: bool) -> None:
         self._new_rules = new_rules
-        self._rules: dict[str, Expression] = {}
+        self.rules: dict[str, Expression] = {}
         self._done: dict[Expression, Expression] = {}
 
-    def grammar(self, grammar: Grammar) -> Grammar:
-        for name, body in grammar.definitions:
-            self._rules[name] = self._plain(body)
-        return Grammar.of(self._plain(grammar.start), self._rules)
-
-    def _plain(self, expression: Expression) -> Expression:
+    def plain(self, expression: Expression) -> Expression:
         if expression not in self._done:
             self._done[expression] = self._rewritten(expression)
         return self._done[expression]
 
     def _rewritten(self, expression: Expression) -> Expression:
-        parts = map(self._plain, expression.children)
+        parts = map(self.plain, expression.children)
         match expression:
             case Both(members):
                 allowing = (part for part in members if not isinstance(part, Not))
                 quoted = (part for part in members if Excerpt in part.kinds)
                 fallback = next(quoted, None) or max(allowing, key=lambda part: part.depth, default=ANYTHING)
-                return self._automaton(expression) or self._plain(fallback)
+                return self._automaton(expression) or self.plain(fallback)
             case Not():
                 return self._automaton(expression) or ANYTHING
             case Repeat(body, low, high) if body == DIGIT and (high or 0) >= FLOAT_DIGITS - 1:
                 return repeat(body, low)  # a server would build a state for each digit of any number
-            case Repeat(body, low, high):
+            case Repeat(body, _, None) if body.nullable:
                 # llama.cpp takes an endless repeat of what may be empty for left recursion.
-                looping = self._automaton(expression) if body.nullable and high is None else None
-                return looping or repeat(next(parts), low, high)
+                return self._automaton(expression) or rebuilt(expression, parts)
             case Excerpt():
                 return self._excerpt(expression) if self._new_rules else ANYTHING
-            case Chain():
-                return chain(*parts)
-            case Either():
-                return either(*parts)
             case Lexeme():
                 return next(parts)
             case Unordered(required, others) if self._new_rules and len(others) <= _MAX_TRACKED:
@@ -90,28 +82,28 @@ class _Rewriter:
                 after = repeat(chain(separator, other))
                 needed = joined((chain(one, after) for one in listed[: len(required)]), separator)
                 return chain(repeat(chain(other, separator)), needed)
-        return expression
+        return rebuilt(expression, parts)
 
     def _members(self, start: Unordered) -> Expression:
         """A rule for each set of members that is left, so that no key can come twice."""
-        prefix = f"members {len(self._done)} {len(self._rules)}"
+        prefix = f"members {len(self._done)} {len(self.rules)}"
         states, refs = [start], {start: Ref(f"{prefix} 0")}
-        self._rules[refs[start].name] = NOTHING  # keeps the prefix from being used again further in
+        self.rules[refs[start].name] = NOTHING  # keeps the prefix from being used again further in
         for state in states:
             steps = []
             for first, rest in next_members(state):
                 if rest not in refs:
                     refs[rest] = Ref(f"{prefix} {len(refs)}")
                     states.append(rest)
-                steps.append(chain(self._plain(first), refs[rest]))
-            more = chain(self._plain(state.separator) if state.started else EMPTY, either(*steps))
-            self._rules[refs[state].name] = optional(more) if state.nullable else more
+                steps.append(chain(self.plain(first), refs[rest]))
+            more = chain(self.plain(state.separator) if state.started else EMPTY, either(*steps))
+            self.rules[refs[state].name] = optional(more) if state.nullable else more
         return refs[start]
 
     def _automaton(self, start: Expression) -> Expression | None:
         if not self._new_rules or start.refs:
             return None
-        prefix = f"state {len(self._done)} {len(self._rules)}"  # with spaces, which no written name has
+        prefix = f"state {len(self._done)} {len(self.rules)}"  # with spaces, which no written name has
         states, refs, rules = [start], {start: Ref(f"{prefix} 0")}, {}
         for state in states:
             moves: dict[Expression, list[tuple[int, int]]] = {}
@@ -126,17 +118,17 @@ class _Rewriter:
                 return None
             steps = (chain(chars(group), refs[after]) for after, group in moves.items())
             rules[refs[state].name] = either(*steps, EMPTY if state.nullable else NOTHING)
-        self._rules |= rules
+        self.rules |= rules
         return refs[start]
 
     def _excerpt(self, excerpt: Excerpt) -> Expression:
         """A rule for each piece, which may go on to the next. Like a quote, it has no space at either end."""
         places = [place for place, cut in enumerate(excerpt.cuts) if cut]
         spans = [span for span in pairwise(places) if not excerpt.source[span[0]].isspace()]
-        refs = [Ref(f"piece {len(self._rules)} {number}") for number in range(len(spans))]
+        refs = [Ref(f"piece {len(self.rules)} {number}") for number in range(len(spans))]
         for number, (first, last) in enumerate(spans):
             more: Expression = NOTHING
             if number + 1 < len(spans):
                 more = chain(Text(excerpt.source[last : spans[number + 1][0]]), refs[number + 1])
-            self._rules[refs[number].name] = chain(Text(excerpt.source[first:last]), optional(more))
+            self.rules[refs[number].name] = chain(Text(excerpt.source[first:last]), optional(more))
         return either(*refs)

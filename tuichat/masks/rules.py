@@ -24,8 +24,8 @@ from tuichat.masks.expressions import (
     Unordered,
     chain,
     either,
+    rebuilt,
     repeat,
-    unordered,
 )
 
 # Entering a rule costs a little, so that the cheapest way through a grammar never goes round a cycle.
@@ -64,17 +64,12 @@ class Grammar:
         return _costs(self.rules)
 
     @cached_property
-    def kinds(self) -> frozenset[type[Expression]]:
-        return self.start.kinds.union(*(body.kinds for body in self.rules.values()))
-
-    @cached_property
     def extent(self) -> tuple[float, float]:
         """Its depth and its number of nodes with every rule written in place; infinite if it recurses."""
         extents: dict[str, tuple[int, int]] = {}
+        uses = {name: body.refs for name, body in self.definitions}
         try:
-            for name in TopologicalSorter(
-                {name: body.refs for name, body in self.definitions}
-            ).static_order():
+            for name in TopologicalSorter(uses).static_order():
                 extents[name] = _extent(self.rules[name], extents)
         except CycleError:
             return inf, inf
@@ -148,18 +143,8 @@ def _costs(rules: Mapping[str, Expression]) -> dict[str, float]:
 def _without(expression: Expression, dead: frozenset[str]) -> Expression:
     if dead.isdisjoint(expression.refs):
         return expression
-    parts = [_without(child, dead) for child in expression.children]
-    match expression:
-        case Chain():
-            return chain(*parts)
-        case Either():
-            return either(*parts)
-        case Repeat(_, low, high):
-            return repeat(parts[0], low, high)
-        case Unordered(required, in_order=in_order, may_be_empty=may_be_empty):
-            needed, others = parts[: len(required)], parts[len(required) : -2]
-            return unordered(needed, others, *parts[-2:], in_order=in_order, may_be_empty=may_be_empty)
-    return NOTHING
+    children = (_without(child, dead) for child in expression.children)
+    return NOTHING if isinstance(expression, Ref) else rebuilt(expression, children)
 
 
 def _with_loops(name: str, body: Expression) -> Expression:

@@ -1,7 +1,6 @@
 """A short text that matches an expression."""
 
 import string
-from collections.abc import Iterator
 from functools import lru_cache
 from heapq import heappop, heappush
 from itertools import count
@@ -98,13 +97,10 @@ def _search(start: Expression) -> str | None:
 
 @lru_cache(maxsize=20_000)
 def _steps(state: Expression) -> tuple[tuple[str, Expression], ...]:
-    steps = ((character, derive(state, character)) for character in _candidates(state))
+    """A character of each group that can come next, the most harmless first, with what is left after it."""
+    characters = sorted(map(filler, classes(heads(state))), key=lambda one: (_FILLERS + one).index(one))
+    steps = ((character, derive(state, character)) for character in characters)
     return tuple(step for step in steps if _estimate(step[1]) < inf)
-
-
-def _candidates(state: Expression) -> Iterator[str]:
-    characters = map(filler, classes(heads(state)))
-    return iter(sorted(characters, key=lambda character: _FILLERS.find(character) % (len(_FILLERS) + 1)))
 
 
 @lru_cache(maxsize=20_000)

@@ -11,19 +11,17 @@ from tuichat.masks.expressions import (
     ANY,
     NOTHING,
     Both,
-    Chain,
     Chars,
-    Either,
     Excerpt,
     Expression,
     Not,
-    Repeat,
     Text,
     both,
     chain,
     chars,
     either,
     negated,
+    rebuilt,
     repeat,
 )
 from tuichat.masks.regex import whole_match
@@ -71,17 +69,9 @@ def _escaped(content: Expression) -> Expression:
             pieces = [_shortest(character) for character in source]
             moved = b"".join(bytes([cuts[at]]).ljust(len(piece), b"\0") for at, piece in enumerate(pieces))
             return Excerpt("".join(pieces), moved + cuts[-1:])
-        case Chain():
-            return chain(*parts)
-        case Either():
-            return either(*parts)
-        case Both():
-            return both(*parts)
         case Not():
             return both(repeat(_escaped(ANY)), negated(*parts))
-        case Repeat(_, low, high):
-            return repeat(next(parts), low, high)
-    raise TypeError(content)
+    return rebuilt(content, parts)
 
 
 def _escapes(ranges: Ranges) -> Expression:

@@ -50,7 +50,7 @@ def number(variant: Variant, whole: bool, exact: bool) -> Expression:
     else:
         found = both(numbers.decimals(low, high), *map(_places, steps))
         for bound in [low] * low_open + [high] * high_open:
-            found = numbers.excluding(found, bound or 0)
+            found = both(found, negated(numbers.equal_to(bound or 0)))
         if not steps and {low, high} == {0, None}:  # no exponent can take it out of such a range
             found = either(found, chain(both(found, _MANTISSA), numbers.EXPONENT))
     found = found if is_possible(found) else NOTHING
