@@ -6,7 +6,8 @@ _DAY = "(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|3
 _DATE = f"(?:{_YEAR}-{_DAY}|(?:[0-9]{{2}}{_FOURTH}|{_FOURTH}00)-02-29)"
 _MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
 _CLOCK = rf"{_MINUTE}:[0-5][0-9](?:\.[0-9]+)?"
-_ZONE = f"(?:[Zz]|[+-]{_MINUTE})"
+ISO_CLOCK = rf"{_MINUTE}(?::[0-5][0-9](?:\.[0-9]+)?)?"  # its seconds may be left out
+ZONE = f"(?:[Zz]|[+-]{_MINUTE})"
 
 _HOURS = "T(?:[0-9]+H(?:[0-9]+M(?:[0-9]+S)?)?|[0-9]+M(?:[0-9]+S)?|[0-9]+S)"
 _DAYS = "(?:[0-9]+Y(?:[0-9]+M(?:[0-9]+D)?)?|[0-9]+M(?:[0-9]+D)?|[0-9]+D)"
@@ -56,10 +57,10 @@ def _uri(wide: str, relative: bool) -> str:
 
 FORMATS = {
     "date": _DATE,
-    "time": _CLOCK + _ZONE,
-    "date-time": f"{_DATE}[Tt]{_CLOCK}{_ZONE}",
-    "iso-time": f"{_MINUTE}(?::[0-5][0-9](?:\\.[0-9]+)?)?{_ZONE}?",
-    "iso-date-time": f"{_DATE}T{_MINUTE}(?::[0-5][0-9](?:\\.[0-9]+)?)?{_ZONE}?",
+    "time": _CLOCK + ZONE,
+    "date-time": f"{_DATE}[Tt]{_CLOCK}{ZONE}",
+    "iso-time": f"{ISO_CLOCK}{ZONE}?",
+    "iso-date-time": f"{_DATE}T{ISO_CLOCK}{ZONE}?",
     "duration": f"P(?:{_DAYS}(?:{_HOURS})?|{_HOURS}|[0-9]+W)",
     "email": _email(""),
     "idn-email": _email(_WIDE),

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+import regex  # type: ignore[import-untyped, unused-ignore]
 from pydantic_core import SchemaValidator, core_schema
 
 from tuichat.masks.charsets import EVERY, Ranges, every_character, normalized, ranges_of
@@ -19,8 +20,8 @@ _SKIPPED = re.compile(r"(?:\s|#.*)*")  # under the flag x
 _GROUP = re.compile(r"\((?:\?P?<[^>]*>|\?(\w*)(?:-(\w*))?([:)]))?")
 _COUNT = re.compile(r"([*+?])|\{\s*(\d*)\s*(,?)\s*(\d*)\s*\}")
 _ANCHOR = re.compile(r"[$^]|\\(?:b\{[a-z-]+\}|[AzbB<>])")
-_ATOM = re.compile(r"\\(?:[pPxuU]\{[^}]*\}|[pP].|x..|u.{4}|U.{8}|.)|.", re.DOTALL)
-_IN_SET = re.compile(r"(\[\^?\]?)|(\])|\\.|.", re.DOTALL)
+# What matches one character. Sets may nest.
+_ATOM = regex.compile(r"(?s)(\[\^?\]?(?:\\.|(?1)|[^\]])*+\])|\\(?:[pPxuU]\{[^}]*\}|[pP].|x..|u.{4}|U.{8}|.)|.")
 _SIGNS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _ANCHORS = {r"\z": r"\Z", "$": r"\Z", r"\<": r"\b", r"\>": r"\b", r"\b{start}": r"\b", r"\b{end}": r"\b"}
 
@@ -61,8 +62,8 @@ class _RustReader:
                     options[-1].append(self.group(changed, depth + 1))
             elif anchor := self._take(_ANCHOR):
                 options[-1].append(_anchor(anchor[0], flags))
-            else:
-                options[-1].append((Letter(_members(self._atom(), "".join(sorted(flags)))),))
+            elif atom := self._take(_ATOM):
+                options[-1].append((Letter(_members(atom[0], "".join(sorted(flags)))),))
         self._at += 1
         rows = tuple(tuple(node for part in option for node in part) for option in options)
         for row in rows:
@@ -80,15 +81,6 @@ class _RustReader:
         self._at = found.end() if found else self._at
         return found
 
-    def _atom(self) -> str:
-        """What matches one character. Sets may nest."""
-        start, depth = self._at, 0
-        if self._pattern[start] != "[":
-            self._take(_ATOM)
-        else:
-            while (piece := self._take(_IN_SET)) and (depth := depth + bool(piece[1]) - bool(piece[2])):
-                pass
-        return self._pattern[start : self._at]
 
 
 def _bounds(count: re.Match[str]) -> tuple[int, int | None]:

@@ -25,15 +25,12 @@ from tuichat.masks.expressions import (
     optional,
     repeat,
 )
-from tuichat.masks.json.formats import FORMATS
+from tuichat.masks.json.formats import FORMATS, ISO_CLOCK, ZONE
 from tuichat.masks.numbers import integers
 from tuichat.masks.regex import whole_match
 
 Bounds = Mapping[str, Any]  # a core schema, with any of gt, ge, lt and le
 
-_MINUTE = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-_CLOCK = rf"{_MINUTE}(?::[0-5][0-9](?:\.[0-9]+)?)?"
-_ZONE = f"[Zz]|[+-]{_MINUTE}"
 _DAY = timedelta(days=1)
 _DAYS = {"Y": 365 * _DAY, "M": 30 * _DAY, "W": 7 * _DAY, "D": _DAY}
 _HOURS = {"H": timedelta(hours=1), "M": timedelta(minutes=1), "S": timedelta(seconds=1)}
@@ -50,7 +47,7 @@ def _given(schema: Bounds) -> dict[str, Any]:
 
 def wording(schema: Bounds) -> list[str]:
     if schema["type"] == "timedelta":
-        return [f"{_LENGTHS[side]} {_as_duration(bound)}" for side, bound in _given(schema).items()]
+        return [f"{_LENGTHS[side]} {to_jsonable_python(bound)}" for side, bound in _given(schema).items()]
     phrases = [f"{_SIDES[side]} {bound.isoformat()}" for side, bound in _given(schema).items()]
     zones = {"aware": "with a zone such as Z or +01:00", "naive": "with no zone"}
     phrases += [zones[schema["tz_constraint"]]] if schema.get("tz_constraint") in zones else []
@@ -68,12 +65,6 @@ def written(kind: Any, value: Any) -> Any:
     return to_jsonable_python(value)
 
 
-def _as_duration(length: timedelta) -> str:
-    units = {"P{}D": _DAY, **{f"PT{{}}{sign}": unit for sign, unit in _HOURS.items()}}
-    form, unit = next((pair for pair in units.items() if not length % pair[1]), ("PT{}S", _HOURS["S"]))
-    return "-" * (length < timedelta()) + form.format(f"{abs(length) / unit:.15g}")
-
-
 def moments(schema: Bounds, today: date) -> Expression:
     """The text of a date, a time or a datetime. The hour of "now" is left to Pydantic's check."""
     kind, bounds = schema["type"], list(_given(schema).items())
@@ -83,13 +74,13 @@ def moments(schema: Bounds, today: date) -> Expression:
         return _within(whole_match(FORMATS["date"]), bounds)
     if "now_op" in schema:
         bounds.append(("le" if is_past else "ge", datetime.combine(today, time.max if is_past else time.min)))
-    form = whole_match(_CLOCK if kind == "time" else f"{FORMATS['date']}[T ]{_CLOCK}")
+    form = whole_match(ISO_CLOCK if kind == "time" else f"{FORMATS['date']}[T ]{ISO_CLOCK}")
     # A day with no time is its midnight, so that a model need not make up an hour.
     days = NOTHING if kind == "time" or schema.get("strict") else whole_match(FORMATS["date"])
     naive = _within(either(form, days), bounds)
     # Pydantic compares naive bounds by the clock on the wall. Bounds across zones are left to its check.
     by_wall = "now_op" not in schema and all(bound.tzinfo is None for _, bound in bounds)
-    aware = chain(_within(form, bounds if by_wall else _widened(bounds)), whole_match(_ZONE))
+    aware = chain(_within(form, bounds if by_wall else _widened(bounds)), whole_match(ZONE))
     zone = schema.get("tz_constraint")
     return naive if zone == "naive" else either(naive, aware) if zone is None else aware
 
