@@ -1,5 +1,7 @@
 """Words, sentences and quotations."""
 
+from functools import lru_cache
+
 import regex  # type: ignore[import-untyped, unused-ignore]
 
 from tuichat.masks.charsets import unicode_set
@@ -55,6 +57,7 @@ def _counted(earlier: Expression, last: Expression, low: int, high: int | None) 
     return chain(spaces, units if low else optional(units))
 
 
+@lru_cache(maxsize=32)
 def quotation(source: str) -> Expression:
     """A run of whole words from `source`, with or without the punctuation around it."""
     check_limit("the length of the source to quote", len(source), MAX_QUOTED)

@@ -83,7 +83,10 @@ class TextShape(Shape[str]):
         return _combined(self, _operand(other, "|"), _OR)
 
     def __invert__(self) -> "TextShape":
-        return _inverted(self)
+        source, wording = _bracketed(self, _ATOM)
+        opposite = wording.replace("contains", "does not contain", 1)
+        wording = opposite if wording.startswith("contains ") else f"is not text that {wording}"
+        return _checked(TextShape(negated(self.expression), f"~{source}", wording, _ATOM, self.nesting + 1))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -158,7 +161,9 @@ def _bracketed(shape: TextShape, binding: int) -> tuple[str, str]:
     return (f"({shape.source})", f"({shape.wording})") if loose else (shape.source, shape.wording)
 
 
+@lru_cache(maxsize=REMEMBERED)
 def _checked(shape: TextShape) -> TextShape:
+    """Of equal shapes it gives the first, whose mask is compiled already."""
     with refusing(shape):
         check_limit("the nesting of &, | and ~", shape.nesting, MAX_NESTING)
         shape.constraint.check()
@@ -172,14 +177,6 @@ def _joined(left: TextShape, right: TextShape, binding: int) -> TextShape:
     nesting = max(side.nesting + (side.binding != binding) for side in (left, right))
     expression = join(left.expression, right.expression)
     return _checked(TextShape(expression, sign.join(sources), word.join(wordings), binding, nesting))
-
-
-@lru_cache(maxsize=REMEMBERED)
-def _inverted(shape: TextShape) -> TextShape:
-    source, wording = _bracketed(shape, _ATOM)[0], f"is not text that {_bracketed(shape, _ATOM)[1]}"
-    if shape.wording.startswith("contains ") and shape.binding == _ATOM:
-        wording = shape.wording.replace("contains", "does not contain", 1)
-    return _checked(TextShape(negated(shape.expression), f"~{source}", wording, _ATOM, shape.nesting + 1))
 
 
 def _texts(maker: str, *texts: object) -> None:
@@ -220,33 +217,23 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0) -> TextShape:
     if isinstance(pattern, re.Pattern):
         return regex(pattern.pattern, flags | pattern.flags & ~re.UNICODE)
     _texts("regex", pattern)
-    return _regex(pattern, int(flags))
-
-
-@lru_cache(maxsize=REMEMBERED)
-def _regex(pattern: str, flags: int) -> TextShape:
     source = f"regex({brief(pattern)}{f', {re.RegexFlag(flags)!r}' if flags else ''})"
     with refusing(source):
-        expression = whole_match(pattern, flags)
+        expression = whole_match(pattern, int(flags))
     return _checked(TextShape(expression, source, f"matches the regular expression {pattern}"))
 
 
 def contains(text: str) -> TextShape:
     """Text with `text` somewhere in it."""
     _texts("contains", text)
-    return _phrase("contains", text)
+    return _checked(TextShape(containing(literal(text)), f"contains({brief(text)})", f'contains "{text}"'))
 
 
 def starts_with(text: str) -> TextShape:
     """Text that begins with `text`."""
     _texts("starts_with", text)
-    return _phrase("starts_with", text)
-
-
-@lru_cache(maxsize=REMEMBERED)
-def _phrase(maker: str, text: str) -> TextShape:
-    expression = containing(literal(text)) if maker == "contains" else chain(literal(text), ANYTHING)
-    return _checked(TextShape(expression, f"{maker}({brief(text)})", f'{maker.replace("_", " ")} "{text}"'))
+    expression = chain(literal(text), ANYTHING)
+    return _checked(TextShape(expression, f"starts_with({brief(text)})", f'starts with "{text}"'))
 
 
 def length(low: int = 0, high: int | None = None) -> TextShape:
@@ -289,11 +276,6 @@ def _counted(maker: str, low: int, high: int | None) -> TextShape:
 def quote(source: str) -> TextShape:
     """A verbatim run of whole words from `source`."""
     _texts("quote", source)
-    return _quote(source)
-
-
-@lru_cache(maxsize=32)
-def _quote(source: str) -> TextShape:
     name = f"quote({brief(source)})"
     with refusing(name):
         expression = prose.quotation(source)
