@@ -23,7 +23,8 @@ from typing_extensions import TypeAliasType
 from tests.support.masks import sample
 from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.shapes import as_shape, call, describe
-from tuichat.language.shapes.typed import reader, value_writer
+from tuichat.language.shapes.typed import shape as typed_shape
+from tuichat.language.shapes.typed import value_writer
 from tuichat.language.tools import tool
 
 
@@ -142,7 +143,7 @@ def test_the_past_grows_while_a_shape_is_kept(monkeypatch):
 
     shape = as_shape(list[p.PastDate])
     assert not shape.constraint.matches('["2999-01-01"]')
-    for module in (reader, value_writer):
+    for module in (typed_shape, value_writer):
         monkeypatch.setattr(module, "date", Later)
     assert shape.constraint.matches('["2999-01-01"]')
 

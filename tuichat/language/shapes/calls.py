@@ -14,7 +14,7 @@ from tuichat.language.generation import NO_CALL_HINT, ToolSpec
 from tuichat.language.shapes.base import REMEMBERED
 from tuichat.language.shapes.errors import brief, misfit
 from tuichat.language.shapes.schemas import SchemaShape, closed_object, schema_text
-from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of, validating
+from tuichat.language.shapes.typed.shape import UNFIT, Noted, TypeSchema, reason_of, validating
 from tuichat.language.shapes.typed.sketch import Sketch
 from tuichat.language.shapes.typed.value_writer import SchemaNote
 from tuichat.language.tools import Call, SchemaTool, Tool, told_apart

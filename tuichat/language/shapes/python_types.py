@@ -11,8 +11,7 @@ from tuichat.language.shapes.base import REMEMBERED, Shape
 from tuichat.language.shapes.errors import brief
 from tuichat.language.shapes.schemas import schema_text
 from tuichat.language.shapes.text import FREE_TEXT
-from tuichat.language.shapes.typed.reader import UNFIT, Noted, TypeSchema, reason_of
-from tuichat.language.shapes.typed.shape import TypeShape
+from tuichat.language.shapes.typed.shape import UNFIT, Noted, TypeSchema, TypeShape, reason_of
 
 
 def as_shape(kind: Any) -> Shape[Any]:

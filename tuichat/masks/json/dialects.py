@@ -1,12 +1,16 @@
-"""Schemas as people paste them: inside an API's wrapper, or with OpenAPI's `nullable`.
+"""Schemas as people paste them: inside an API's wrapper, with OpenAPI's `nullable`, or JavaScript's regexes.
 
-To JSON Schema these keys mean nothing, so a wrapper would let any value pass.
+To JSON Schema the keys of a wrapper mean nothing, so it would let any value pass.
 """
 
+import re
+from contextlib import suppress
 from typing import Any
 
+import regex  # type: ignore[import-untyped, unused-ignore]
 from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator
 
+from tuichat.masks.charsets import unicode_set
 from tuichat.masks.errors import MaskError
 from tuichat.masks.json.keywords import subschemas
 
@@ -19,6 +23,7 @@ _REMARKS |= {"then", "else", "minContains", "maxContains"}  # idle without their
 _REMARKS |= {"readOnly", "writeOnly", "contentEncoding", "contentMediaType", "contentSchema"}
 _STAYING = {"$schema", "$id", "id", "$defs", "definitions", "$anchor", "description"}
 _JOINING = {"$ref", "allOf", "anyOf", "oneOf", "not", "const"}
+_PIECE = re.compile(r"\\[pP]\{[^}]*\}|\\u\{\w+\}|\\c[A-Za-z]|\\k<\w+>|\\.|\(\?<(?=\w)|\[\^\]|.", re.DOTALL)
 
 
 def as_standard(schema: Any, exact: bool) -> Any:
@@ -66,3 +71,34 @@ def _allow_null(part: dict[str, Any]) -> None:
     part["type"] = kinds if "null" in kinds else [*kinds, "null"]
     if isinstance(part.get("enum"), list) and None not in part["enum"]:
         part["enum"].append(None)
+
+
+def for_python(pattern: str) -> str:
+    """Rewrites a regex of JavaScript's where Python's `re` cannot read it."""
+    pieces, in_class = [], False
+    for piece in _PIECE.findall(pattern):
+        pieces.append(_rewritten(piece, in_class))
+        in_class = piece == "[" or (in_class and not piece.endswith("]")) or (in_class and piece == r"\]")
+    return "".join(pieces)
+
+
+def _rewritten(piece: str, in_class: bool) -> str:
+    if len(piece) <= 2:
+        return piece
+    if piece[:2] in (r"\p", r"\P"):
+        members = _members(piece)
+        return members if in_class else f"[{members}]"
+    if piece.startswith(r"\u"):
+        return f"\\U{piece[3:-1]:0>8}"
+    if piece.startswith(r"\c"):
+        return f"\\x{ord(piece[2]) % 32:02x}"
+    if piece.startswith(r"\k"):
+        return f"(?P={piece[3:-1]})"
+    return piece if in_class else "(?P<" if piece == "(?<" else r"[\s\S]"
+
+
+def _members(escape: str) -> str:
+    with suppress(regex.error):
+        if re.fullmatch(r"[\w=]+", escape[3:-1]):
+            return "".join(f"\\U{first:08x}-\\U{last:08x}" for first, last in unicode_set(escape))
+    raise MaskError(f"a pattern uses {escape}, which is no property of Unicode")

@@ -15,9 +15,8 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from tuichat.masks.errors import MaskError
-from tuichat.masks.json.dialects import as_standard
+from tuichat.masks.json.dialects import as_standard, for_python
 from tuichat.masks.json.keywords import CONTENTS, NOTES, Content, children, subschemas
-from tuichat.masks.json.patterns import for_python
 from tuichat.masks.json.validation import strict
 from tuichat.masks.limits import MAX_JSON_NESTING, MAX_SOURCE, check_limit
 from tuichat.masks.regex import found_anywhere

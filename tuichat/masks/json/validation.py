@@ -10,9 +10,9 @@ from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, v
 
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
+from tuichat.masks.json.dialects import for_python
 from tuichat.masks.json.formats import FORMATS
 from tuichat.masks.json.keywords import CONTENTS, Content
-from tuichat.masks.json.patterns import for_python
 from tuichat.masks.regex import found_anywhere, whole_match
 
 MAX_HOSTNAME = 253

@@ -21,7 +21,9 @@ _GROUP = re.compile(r"\((?:\?P?<[^>]*>|\?(\w*)(?:-(\w*))?([:)]))?")
 _COUNT = re.compile(r"([*+?])|\{\s*(\d*)\s*(,?)\s*(\d*)\s*\}")
 _ANCHOR = re.compile(r"[$^]|\\(?:b\{[a-z-]+\}|[AzbB<>])")
 # What matches one character. Sets may nest.
-_ATOM = regex.compile(r"(?s)(\[\^?\]?(?:\\.|(?1)|[^\]])*+\])|\\(?:[pPxuU]\{[^}]*\}|[pP].|x..|u.{4}|U.{8}|.)|.")
+_ATOM = regex.compile(
+    r"(?s)(\[\^?\]?(?:\\.|(?1)|[^\]])*+\])|\\(?:[pPxuU]\{[^}]*\}|[pP].|x..|u.{4}|U.{8}|.)|."
+)
 _SIGNS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _ANCHORS = {r"\z": r"\Z", "$": r"\Z", r"\<": r"\b", r"\>": r"\b", r"\b{start}": r"\b", r"\b{end}": r"\b"}
 
@@ -80,7 +82,6 @@ class _RustReader:
         found = token.match(self._pattern, self._at)
         self._at = found.end() if found else self._at
         return found
-
 
 
 def _bounds(count: re.Match[str]) -> tuple[int, int | None]:
