@@ -25,7 +25,7 @@ from tuichat.masks.regex import found_anywhere, whole_match
 
 _MAX_LISTED = 1_000  # multiples in a range
 _MANTISSA = whole_match(r"-?[1-9](?:\.[0-9]+)?")
-_PLAIN_FROM, _PLAIN_TO = 1e-4, 1e16  # outside these, programs write a float with an exponent
+_HUGE = whole_match(r"[1-9](?:\.[0-9]+)?[eE]\+?[23][0-9]{2}")  # too many digits to write out
 
 
 def counts(variant: Variant, noun: str) -> tuple[int, int | None]:
@@ -53,8 +53,10 @@ def number(variant: Variant, whole: bool, exact: bool) -> Expression:
             found = both(found, negated(numbers.equal_to(bound or 0)))
         if not steps and {low, high} == {0, None}:  # no exponent can take it out of such a range
             found = either(found, chain(both(found, _MANTISSA), numbers.EXPONENT))
-    found = found if is_possible(found) else NOTHING
-    return either(found, _with_exponent(low, high, whole)) if exact and found != NOTHING else found
+    if not is_possible(found):
+        return NOTHING
+    signs = [Text(sign) for sign, end in (("", high), ("-", low)) if exact and end is None]
+    return either(found, chain(either(*signs), _HUGE))
 
 
 def _bound(variant: Variant, side: str, sign: int) -> tuple[numbers.Bound, bool]:
@@ -86,19 +88,6 @@ def _places(step: Fraction) -> Expression:
         return whole_match(rf"-?[0-9]+(?:\.[0-9]{{1,{places}}}0?)?")
     ends = (f"{end:0{places}}".rstrip("0") for end in range(0, 10**places, 10**places // step.denominator))
     return whole_match(rf"-?[0-9]+(?:\.(?:{'|'.join(ends)})0*)?")
-
-
-def _with_exponent(low: numbers.Bound, high: numbers.Bound, whole: bool) -> Expression:
-    """The very small and very large numbers that the range reaches. The final check sees to its ends."""
-    first, last = -math.inf if low is None else low, math.inf if high is None else high
-    options = []
-    for sign, near, far in (("", first, last), ("-", -last, -first)):
-        start = rf"{sign}[1-9](?:\.[0-9]+)?[eE]"
-        if near < _PLAIN_FROM and far > 0 and not whole:
-            options.append(start + "-(?:0?[5-9]|[1-9][0-9]{1,2})")
-        if far >= _PLAIN_TO:
-            options.append(start + r"\+?(?:1[6-9]|[2-9][0-9]|[1-3][0-9]{2})")
-    return either(*map(whole_match, options))
 
 
 def string_content(variant: Variant) -> Expression:

@@ -20,10 +20,8 @@ _SKIPPED = re.compile(r"(?:\s|#.*)*")  # under the flag x
 _GROUP = re.compile(r"\((?:\?P?<[^>]*>|\?(\w*)(?:-(\w*))?([:)]))?")
 _COUNT = re.compile(r"([*+?])|\{\s*(\d*)\s*(,?)\s*(\d*)\s*\}")
 _ANCHOR = re.compile(r"[$^]|\\(?:b\{[a-z-]+\}|[AzbB<>])")
-# What matches one character. Sets may nest.
-_ATOM = regex.compile(
-    r"(?s)(\[\^?\]?(?:\\.|(?1)|[^\]])*+\])|\\(?:[pPxuU]\{[^}]*\}|[pP].|x..|u.{4}|U.{8}|.)|."
-)
+_SET = r"(\[\^?\]?(?:\\.|(?1)|[^\]])*+\])"  # which may hold others
+_ATOM = regex.compile(_SET + r"|\\(?:[pPxuU]\{[^}]*\}|[pP].|x..|u.{4}|U.{8}|.)|.", regex.DOTALL)
 _SIGNS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _ANCHORS = {r"\z": r"\Z", "$": r"\Z", r"\<": r"\b", r"\>": r"\b", r"\b{start}": r"\b", r"\b{end}": r"\b"}
 

@@ -65,7 +65,8 @@ class ValueWriter(GenerateJsonSchema):
         for side, keyword in (decimals.BOUNDS | {"multiple_of": "multipleOf"}).items():
             if isinstance(written.get(side), int | float):
                 written[keyword] = written.pop(side)
-        owner = getattr(_validator(schema), "__self__", None)
+        function = schema.get("function")
+        owner = getattr(function.get("function"), "__self__", None) if isinstance(function, dict) else None
         if isinstance(owner, type) and (kind := stock.BY_CLASS.get(owner.__name__)):
             return _each_string(written, lambda part: self._stocked(without(part, "pattern"), kind))
         return _each_string(written, self._by_format)
@@ -225,11 +226,6 @@ def _with_rules_inside(schema: Any, rules: Any = None) -> Any:
     if rules and schema["type"] in ("function-before", "function-after", "function-wrap", "nullable"):
         return schema | {"schema": _with_rules_inside(schema["schema"], rules)}
     return schema | rules if schema["type"] in (*_FORMS, "timedelta", "decimal") else schema
-
-
-def _validator(schema: Any) -> Any:
-    function = schema.get("function")
-    return function.get("function") if isinstance(function, dict) else None
 
 
 def without(written: JsonSchemaValue, keyword: str) -> JsonSchemaValue:
