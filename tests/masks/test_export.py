@@ -1,3 +1,4 @@
+import json
 import re
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -144,14 +145,14 @@ def test_none_where_it_cannot_be_said():
     assert grammar(Path("json.gbnf")).constraint.as_regex() is None
     assert quote("a b").constraint.as_regex() is None
     assert grammar('root ::= b "x" | "x"\nb ::= root ","').constraint.as_gbnf() is None
-    assert choice("a").constraint.as_json_schema() is None
+    assert choice("a").constraint.json_schema is None
 
 
 def test_the_schema_for_servers_is_the_useful_subset():
-    narrowed = jsonschema.Draft202012Validator(schema(KINDS).constraint.as_json_schema())
+    narrowed = jsonschema.Draft202012Validator(json.loads(schema(KINDS).constraint.json_schema))
     assert narrowed.is_valid({"kind": "a", "n": 1})
     assert not narrowed.is_valid({"n": 1})
     assert not narrowed.is_valid({"kind": "a", "other": 1})
-    assert schema(KINDS, exact=True).constraint.as_json_schema() == KINDS
+    assert json.loads(schema(KINDS, exact=True).constraint.json_schema) == KINDS
     assembled = {"allOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}
-    assert schema(assembled).constraint.as_json_schema() == assembled
+    assert json.loads(schema(assembled).constraint.json_schema) == assembled

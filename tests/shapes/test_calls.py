@@ -1,3 +1,4 @@
+import json
 from dataclasses import dataclass, make_dataclass
 from datetime import date
 from random import Random
@@ -155,5 +156,5 @@ def test_a_servers_tool_is_described_as_it_is_masked(source, form, arguments):
 
 def test_only_a_record_with_no_fields_takes_no_keys():
     free = schema({"type": "object", "properties": {}})
-    assert free.accepts('{"a": 1}') and "additionalProperties" not in free.constraint.as_json_schema()
+    assert free.accepts('{"a": 1}') and "additionalProperties" not in json.loads(free.constraint.json_schema)
     assert not as_shape(make_dataclass("Empty", [])).accepts('{"a": 1}')

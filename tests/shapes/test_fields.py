@@ -72,7 +72,9 @@ def test_mask_and_check_both_hold_it(wrong):
 def test_it_is_described_and_leaves_pydantics_own_schema_alone():
     assert '"title": <string, at most 20 characters, has 1 to 3 words>' in describe(Trip)
     assert "word for word" in describe(Trip)
-    assert "tuichat" not in json.dumps([Trip.model_json_schema(), as_shape(Trip).constraint.as_json_schema()])
+    assert "tuichat" not in json.dumps(
+        [Trip.model_json_schema(), json.loads(as_shape(Trip).constraint.json_schema)]
+    )
 
 
 def test_each_message_has_its_own_quote():

@@ -188,7 +188,7 @@ def test_a_server_gets_only_a_pattern_that_it_reads_alike():
     shape = as_shape(Person)
     assert shape.parse('{"name": "José Müller", "code": "12345"}').name == "José Müller"
     assert not shape.constraint.matches('{"name": "admin", "code": "12345"}')
-    assert shape.constraint.as_json_schema()["properties"] == {
+    assert json.loads(shape.constraint.json_schema)["properties"] == {
         "name": {"type": "string"},
         "code": {"type": "string", "pattern": r"^\d{5}$"},
     }

@@ -193,6 +193,12 @@ def test_exact_agrees_with_jsonschema():
     assert min(verdicts.count(True), verdicts.count(False)) > 1_000
 
 
+def test_exact_takes_an_exponent_only_within_the_bounds():
+    shape = schema({"type": "number", "minimum": 1e-9}, exact=True)
+    assert all(map(shape.accepts, ["2.5e-7", "1e+20", "1.7e308"]))
+    assert not any(map(shape.accepts, ["2.5e-10", "-1.7e308", "1.8e308"]))
+
+
 def test_more_keys_than_the_mask_can_track():
     names = [f"key{number}" for number in range(70)]
     shape = schema({"type": "object", "required": names}, exact=True)

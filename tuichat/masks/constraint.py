@@ -1,9 +1,7 @@
 """What a mask enforces, apart from any model."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
 
 from tuichat.masks import guidance
 from tuichat.masks.errors import MaskError
@@ -16,7 +14,7 @@ from tuichat.masks.rules import Grammar, cost
 @dataclass(frozen=True)
 class Constraint:
     grammar: Grammar
-    json_schema: str | None = None  # as text, to stay hashable
+    json_schema: str | None = None  # for servers, if the values are JSON; as text, to stay hashable
 
     @staticmethod
     def of(expression: Expression) -> "Constraint":
@@ -48,10 +46,6 @@ class Constraint:
     def as_regex(self) -> str | None:
         """In the syntax that all regex engines share. It may allow more than the mask does."""
         return to_regex(self.grammar)
-
-    def as_json_schema(self) -> dict[str, Any] | None:
-        """The schema that values are generated from, if they are JSON."""
-        return None if self.json_schema is None else dict(json.loads(self.json_schema))
 
     @cached_property
     def _over_bytes(self) -> guidance.Prototype:
