@@ -1,8 +1,8 @@
 """Plays one case on a chat, turn by turn.
 
 A turn is judged on what the model gave. If that is not what was expected, the turn runs again on a branch of
-its own with the expected values set, so that the next turn has a right past. A turn that a refused effect ended
-runs again too, with that effect counted as done, since the script would forget it.
+its own with the expected values set, so that the next turn has a right past. A turn that a refused effect
+ended runs again too, with that effect counted as done, since the script would forget it.
 """
 
 import time
