@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import marshal
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from tuichat.language.errors import ToolError
 from tuichat.language.scope import BOT_PREFIX
 from tuichat.language.tools import Tool
-from tuichat.runtime.exact import ExactJson, UnknownClass, is_record
+from tuichat.runtime.exact import ExactJson, UnknownClass, hides, is_record
 
 
 def recorded_arguments(arguments: inspect.BoundArguments) -> dict[str, Any]:
@@ -74,21 +75,25 @@ def _sort_sets(value: Any, plain: Any) -> None:
 
 def recorded_result(tool: Tool, value: Any) -> tuple[Any, dict[str, Any] | None]:
     """A `ToolRecord`'s `result` and `exact`."""
+    with suppress(Exception):  # most results are plain JSON, and need no walk in Python
+        given, result = _image(value), _as_json(tool, value)
+        if given == _image(result) == _image(result_value(tool, result)):
+            return result, None
     codec = ExactJson(_classes(tool))
     try:
         valid = _conformed(tool, value, codec)
+        result = _as_json(tool, valid)
         try:
             written = codec.write(valid)
         except UnknownClass:
-            result = _as_json(tool, valid)
             if _as_json(tool, result_value(tool, result)) != result:
                 raise ValueError("its validators change what it wrote as JSON") from None
             return result, None
-        result, is_private = _as_json(tool, valid), codec.is_private
         with suppress(Exception):  # a validator may raise anything at what it has already converted
             if json.dumps(codec.write(result_value(tool, result))) == json.dumps(written):
                 return result, None
-    except (ValueError, RecursionError) as error:
+        is_private = hides(result, valid)
+    except Exception as error:  # validators and serializers are the bot's own code
         reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise ToolError(f"{tool.name} returned what does not fit its return annotation: {reason}") from None
     return result, {"value": written, "of": _digest(result), "as": _annotation(tool), "private": is_private}
@@ -104,6 +109,11 @@ def result_value(tool: Tool, result: Any, exact: dict[str, Any] | None = None) -
     codec = ExactJson(_classes(tool))
     value = codec.read(exact.get("value"))
     return value if exact.get("as") == _annotation(tool) else _conformed(tool, value, codec)
+
+
+def _image(plain: Any) -> bytes:
+    """Equal only for equal values of the same built-in types. Any other class raises. It is never read."""
+    return marshal.dumps(plain, 2)  # later versions also write which objects are shared
 
 
 def _conformed(tool: Tool, value: Any, codec: ExactJson) -> Any:
