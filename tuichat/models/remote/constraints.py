@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from tuichat.language.request import Request
 from tuichat.masks.charsets import complement, ranges_of
@@ -78,11 +77,8 @@ def _as_gbnf(request: Request, dialect: Dialect, gap: str) -> list[str]:
         grammars = [Grammar(chain(literal(gap), words, ANYTHING))]
     elif gap:  # without it the prefill could look finished, so at least one character must follow
         grammars = [Grammar(chain(literal(gap), ANY, ANYTHING))]
-    sources = (_constraint(grammar, shape.constraint.json_schema).as_gbnf() for grammar in grammars)
+    sources = (Constraint(grammar, shape.constraint.json_schema).as_gbnf() for grammar in grammars)
     return [source for source in sources if source]
-
-
-_constraint = lru_cache(maxsize=128)(Constraint)  # a constraint caches its exports
 
 
 def _words(count: int, phrases: tuple[str, ...]) -> Expression:
