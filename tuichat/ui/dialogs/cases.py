@@ -35,6 +35,7 @@ class CasesDialog(ListDialog[CaseEntry]):
         self.delegates = dict.fromkeys(("line_up", "line_down"), self._details)
         self._found: list[CaseEntry] = []
         self._found_for: object = None
+        self._id_width = 0
         self._selected = next((entry for entry in self.cases.entries if entry.fails), None)
         self._detailed: object = None
         if self.cases.run.state == "new":
@@ -64,11 +65,12 @@ class CasesDialog(ListDialog[CaseEntry]):
             self._found_for = words, self.cases.revision
             entries = self.cases.entries
             self._found = [entry for entry in entries if _holds(entry, words)] if words else entries
+            self._id_width = max((len(str(entry.case.id)) for entry in entries), default=0)
             self._index = self._found.index(self._selected) if self._selected in self._found else 0
         return self._found
 
     def item_rows(self, item: CaseEntry, style: str, width: int) -> list[Row]:
-        return [case_row(item, style, width)]
+        return [case_row(item, style, self._id_width, width)]
 
     def clicked(self, times: int) -> None:
         if times > 1:

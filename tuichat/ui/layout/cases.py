@@ -47,14 +47,14 @@ def status_words(entry: CaseEntry) -> str:
     return f"{entry.result.status} {'fail' if entry.fails else 'pass'}"
 
 
-def case_row(entry: CaseEntry, name_style: str, width: int) -> Row:
+def case_row(entry: CaseEntry, name_style: str, id_width: int, width: int) -> Row:
     result = entry.result
     sign, style = _SIGNS[result.status] if result else ("·", "muted")
     status = Fragment(
         f"{sign} {result.status if result else 'not run'}", style if entry.is_current else "faint"
     )
     said = (
-        Fragment(f"{entry.case.id}  ", name_style or "strong"),
+        Fragment(f"{entry.case.id!s:{min(id_width, width // 8)}}  ", name_style or "strong"),
         Fragment(entry.case.messages[0], name_style),
     )
     room = width - _STATUS - 1
