@@ -200,6 +200,7 @@ async def test_a_value_after_healed_text():
         (record(n="number", m="integer"), '{"n": 4,5, "m": 1}'),
         (record(n={"type": "integer", "minimum": 1, "maximum": 5}, m="integer"), '{"n": 10, "m": 1}'),
         (list[int], "[1, 2.5]"),
+        (list[int], "[1,000, 2,500]"),
     ],
     ids=str,
 )
@@ -430,6 +431,43 @@ async def test_a_number_in_place_of_a_sentence_is_marked_whatever_its_odds(secon
     result = await fill(table_model({"": {"Nobody": 0.6, second: 0.4}}), int)
     assert (result.text, len(result.overrides)) == ("5", 1)
     assert not (await fill(table_model({"": {"Nobody": 0.4, second: 0.6}}), int)).overrides
+
+
+@pytest.mark.parametrize(
+    ("shape", "written", "dropped"),
+    [
+        (int, "12 grand", " grand"),
+        (int, "**12** elfu", " elfu"),
+        (int, "12\u00a0Mio", "\u00a0Mio"),
+        (int, "12-20", "-"),
+        (int, "12, 500", ", 5"),
+        (int, "12\tgrand", "\tgrand"),
+        (float, "12:30", ":"),
+        (int, "3 x 4 = 12 score", " score"),
+        (record(n="integer"), '{"n": 12 grand}', " grand"),
+        (record(n="integer"), '{"n": "12 grand"}', " grand"),
+    ],
+    ids=str,
+)
+async def test_a_number_is_marked_if_what_followed_it_was_dropped(shape, written, dropped):
+    result = await fill(ScriptedModel({"x": written}), shape)
+    assert re.search(r"\b12\b", result.text) and result.overrides[0].wanted == dropped
+
+
+@pytest.mark.parametrize("written", ["12", "12.", "12, I think", "**12**", '"12"', "12 \nSo", "12 apples"])
+async def test_a_number_that_ends_plainly_or_as_the_script_goes_on_is_not_marked(written):
+    result = await fill(ScriptedModel({"x": written}), integer().before(" apples a day"))
+    assert (result.text, result.overrides) == ("12", ())
+
+
+async def test_the_next_number_of_a_list_is_not_dropped():
+    result = await fill(ScriptedModel({"x": "[12万, 05]"}), list[int])
+    assert (json.loads(result.text), result.overrides) == ([120000, 5], ())
+
+
+async def test_the_mask_is_watched_before_min_tokens_too():
+    table = {"": {"Nobody": 0.999, "5": 0.001}}
+    assert (await fill(table_model(table), regex("[0-9]"), min_tokens=1)).overrides
 
 
 ADDRESSES = [

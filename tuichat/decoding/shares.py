@@ -6,12 +6,13 @@ space. An option that begins a longer one gets every token that does not lead on
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
+from tuichat.decoding.context import Draw
 from tuichat.decoding.sampler import log_total
 from tuichat.engines.base import Logits
 from tuichat.language.generation import Share
@@ -19,7 +20,6 @@ from tuichat.language.shapes.spellings import WRAPPERS
 from tuichat.masks.errors import MaskError
 from tuichat.masks.vocabulary import Vocabulary
 
-_LONGEST_TOKEN = 32  # bytes that are tried
 _LEAD = b" \n" + WRAPPERS.encode("ascii", "ignore")
 _WORD = re.compile(rb"[ _-]?[A-Za-z0-9\x80-\xff]+")
 _SPACES = bytes.maketrans(b"_-", b"  ")
@@ -30,20 +30,18 @@ class Shares:
         self._vocabulary = vocabulary
         self._next_tokens = lru_cache(maxsize=4096)(self._find_next_tokens)
 
-    @cached_property
-    def _ids(self) -> dict[bytes, int]:
-        special = self._vocabulary.special
-        return {text: token for token, text in enumerate(self._vocabulary.tokens) if token not in special}
+    def along(
+        self, options: Mapping[str, str], healed: bytes, before: list[int], draws: list[Draw]
+    ) -> Iterator[tuple[Share, ...]]:
+        """At each of `draws`. `options` is as in `Shape`, and `before` is the hole's earlier tokens."""
+        written = b"".join(self._vocabulary.tokens[token] for token in before)
+        for draw in draws:
+            yield self._at(options, healed, written, *draw)
+            written += self._vocabulary.tokens[draw.token]
 
-    def at(
-        self,
-        options: Mapping[str, str],
-        healed: bytes,
-        written: bytes,
-        token: int,
-        logits: Logits,
+    def _at(
+        self, options: Mapping[str, str], healed: bytes, written: bytes, token: int, logits: Logits
     ) -> tuple[Share, ...]:
-        """`options` is as in `Shape`. `written` is the model's text before `token`, `healed` included."""
         owed, value = healed[len(written) :], written[len(healed) :]
         rests = _rests(options, value)
         leads: dict[int, set[str]] = defaultdict(set)
@@ -75,14 +73,16 @@ class Shares:
 
     def _find_next_tokens(self, owed: bytes, rest: bytes, is_first: bool) -> list[tuple[int, bool]]:
         """Those that lead on into `rest`, each with whether it is sure to: " The" may not become " Theft"."""
-        starts = (owed + rest[:size] for size in range(1, min(len(rest), _LONGEST_TOKEN) + 1))
-        tokens = [(self._ids[start], True) for start in starts if start in self._ids]
+        pieces = self._vocabulary.tokens
+        tokens = [
+            (one, True) for one in self._vocabulary.starts_of(owed + rest) if len(pieces[one]) > len(owed)
+        ]
         word = found[0] if (found := _WORD.match(rest)) else b""
         cases = {word, word.lower(), word.title(), word.upper()} - {b""}
         for text in {owed + gap + case for case in cases for gap in (b"", b" " * is_first)}:
             with suppress(MaskError):
                 first = self._vocabulary.tokenize(text)[0]
-                if len(start := self._vocabulary.tokens[first]) > len(owed) and start.strip():
+                if len(start := pieces[first]) > len(owed) and start.strip():
                     tokens.append((first, start == text))
         return tokens
 

@@ -1,10 +1,13 @@
 """A model's tokens, as the masks see them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
 from weakref import WeakMethod
 
+import numpy as np
 from llguidance import LLTokenizer
+from numpy.typing import NDArray
 
 from tuichat.masks import guidance
 from tuichat.masks.errors import MaskError
@@ -41,6 +44,22 @@ class Vocabulary:
     def settled(self, data: bytes) -> list[int]:
         """The tokens of `data`, without a tail that could merge with what follows it."""
         return self._tokenizer.tokenize_partial(data)[0] if data else []
+
+    def starting_with(self, data: bytes) -> NDArray[np.intp]:
+        """The plain tokens whose text starts with `data`, in the order of their texts."""
+        first = bisect_left(self._ordered, data, key=self.tokens.__getitem__)
+        last = bisect_right(self._ordered, data, first, key=lambda token: self.tokens[token][: len(data)])
+        return self._ordered[first:last]
+
+    def starts_of(self, data: bytes) -> list[int]:
+        """The plain tokens that `data` starts with."""
+        tokens = (self._by_piece.get(data[:size], self.size) for size in range(1, min(len(data), 32) + 1))
+        return [token for token in tokens if token < self.size]
+
+    @cached_property
+    def _ordered(self) -> NDArray[np.intp]:
+        plain = (token for token in range(self.size) if token not in self.special)
+        return np.array(sorted(plain, key=self.tokens.__getitem__))
 
     def guide(self, grammar: Grammar, healed: bytes) -> guidance.Guide:
         """Its tokens from `size` on are not the model's."""

@@ -20,6 +20,7 @@ class Reading:
     text: str  # the value in its standard spelling
     end: int  # where the model's own spelling ends
     fits: bool = True
+    dropped: str = ""  # what the model went on with after a number, which may change its meaning
 
 
 UNDECIDED = Reading("", -1, fits=False)  # it depends on what the model writes next
@@ -67,6 +68,10 @@ _UNREAD = (
     rf"|(?i: ?(?:{'|'.join(_CHANGERS)}))(?!\w)"
     rf"|(?(scale)(?:(?: [0-9]{{1,3}})?(?:{_SCALE})|(?<=[{''.join(_MYRIADS)}])[0-9]+)|(?!))"
 )
+# After a number: what is no plain ending, as a word or a second number is, and what does not tell yet.
+_GAP = rf"[{WRAPPERS}]*+[^\S\n]*+"
+_ADDED = re.compile(rf"{_GAP}(?:\w+|[,;] ?[0-9]|[^\n.,;!?。)\]}}])")
+_UNTOLD = re.compile(rf"{_GAP}(?:[,;] ?)?")
 
 
 def _numeral(joiners: str) -> re.Pattern[str]:
@@ -116,10 +121,14 @@ def read_number(text: str, is_final: bool, fits: Fits, in_list: bool = False) ->
             return UNDECIDED
     if not found:
         return None
-    forms = () if in_list and " " in found["digits"] else _standard_forms(found, fits)
-    fitting = next(filter(fits, forms), None)
     end = found.end() + len(lead["opener"]) * text.startswith(lead["opener"], found.end())
-    return Reading(fitting or text[found.start() : found.end()], end, fitting is not None)
+    if not is_final and _UNTOLD.fullmatch(text, end):
+        return UNDECIDED
+    forms = () if in_list and " " in found["digits"] else _standard_forms(found, fits)
+    if fitting := next(filter(fits, forms), None):
+        added = None if in_list and text.startswith(",", end) else _ADDED.match(text, end)
+        return Reading(fitting, end, dropped=added[0] if added else "")
+    return Reading(text[found.start() : found.end()], end, fits=False)
 
 
 def _plain(character: str) -> str:

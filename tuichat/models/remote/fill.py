@@ -5,6 +5,7 @@ else is wrong with a reply is for the runtime, which alone tries a value again.
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from tuichat.decoding.prompt.roles import alternate
 from tuichat.decoding.stops import Stops
-from tuichat.language.generation import Fill, Prompt, Sampling, Span, Usage
+from tuichat.language.generation import OVERRIDE_TEXT, Fill, Override, Prompt, Sampling, Span, Usage
 from tuichat.language.request import Request
 from tuichat.models.remote import numbers
 from tuichat.models.remote.body import CompletionRequest
@@ -22,12 +23,13 @@ from tuichat.models.remote.constraints import Encoding, encodings, gap_of
 from tuichat.models.remote.dialects import Json
 from tuichat.models.remote.prefill import phrased
 from tuichat.models.remote.probes import Probes
-from tuichat.models.remote.repair import Repaired, out_of_tokens, overrides_in, overruled, repair
+from tuichat.models.remote.repair import Repaired, out_of_tokens, overrides_in, repair
 from tuichat.models.remote.stream import CompletionResult
 from tuichat.models.remote.text import StreamedText
 from tuichat.models.remote.tokenizer import estimate_text
 
 _SPARE_TOKENS = 12  # for the JSON around a value, or to see that a bare one has ended
+_NUMBER_TOKENS = 24  # for the rest of a number
 _SEEDS_A_SAMPLE = 1009  # more than a hole has rejections, so that no two samples share a seed
 
 
@@ -49,7 +51,7 @@ class RemoteFill:
         self._request = replace(request, prompt=alternate(request.prompt))
         self._on_span = on_span
         self._streamed: StreamedText | None = None  # the latest reply's
-        self._wanted: str | None = None  # what the model wrote in a trial that gave no value
+        self._overruled: Override | None = None  # what the model wrote in a trial that gave no value
         self._notes: list[str] = []
         self._usage = Usage()
 
@@ -74,7 +76,7 @@ class RemoteFill:
             restate = written.repaired.restate
             if written.repaired.fits or not encoding.is_trial or (restate and not await probes.continues()):
                 return self._result(written)
-            self._wanted = written.streamed.text
+            self._overruled = Override("", written.streamed.text.strip()[:OVERRIDE_TEXT], None)
             if restate:  # the next encoding has the model say what its own words meant
                 self._request = replace(request, prompt=replace(request.prompt, opening=opening + restate))
                 listed = (one for one in encodings(dialect, self._request, True) if not one.is_trial)
@@ -85,8 +87,10 @@ class RemoteFill:
 
     async def _write(self, encoding: Encoding) -> _Written:
         prompt, streamed, reply = await self._ask(encoding)
-        if encoding.ends_numbers and (starts := numbers.doubted(reply, self._request.prompt)):
-            streamed.text = await self._with_whole_numbers(streamed.text, prompt, reply, starts)
+        doubted = numbers.doubted(reply, self._request.prompt) if encoding.ends_numbers else []
+        if doubted and (whole := await self._with_whole_numbers(reply.text, prompt, doubted)) != reply.text:
+            self._notes.append("The schema ended a number early, so the model was asked without it")
+            streamed.text = whole
         repaired = await asyncio.to_thread(_read, self._request, encoding, streamed, reply)
         return _Written(encoding, streamed, reply, repaired)
 
@@ -97,7 +101,9 @@ class RemoteFill:
         is_enforced = encoding.notation and not request.shape.is_free_text
         spans = (Span(streamed.thought, "thought"), Span(repaired.written), Span(repaired.closing, "forced"))
         logprobs = _logprobs(reply) if request.scored else []
-        overrides = [overruled(self._wanted)] if is_enforced and self._wanted is not None else []
+        overrides = [self._overruled] if self._overruled else []
+        if repaired.dropped:
+            overrides.append(Override(repaired.written, repaired.dropped, None))
         if not overrides and self._shows_overrides(encoding) and not reply.thought:
             overrides += overrides_in(request.shape, reply.logprobs, gap_of(request.prompt.opening))
         return Fill(
@@ -146,21 +152,23 @@ class RemoteFill:
         streamed.finish(at_limit=reply.finish == "length")
         return prompt, streamed, reply
 
-    async def _with_whole_numbers(
-        self, text: str, prompt: Prompt, reply: CompletionResult, starts: set[str]
-    ) -> str:
-        """`text`, in which a schema may have ended numbers at `starts`, as the model writes it with none."""
-        if await self._probes.continues():
-            written = numbers.up_to(starts, reply.text)
-            prompt = replace(prompt, opening=prompt.opening + written, think=None)
-            budget = len(reply.text) - len(written) + _SPARE_TOKENS
-            rest = await self._endpoint.complete(CompletionRequest(prompt, budget, {"temperature": 0}))
-            self._usage, free = self._usage.then(rest.usage), written + rest.text
-        else:
+    async def _with_whole_numbers(self, text: str, prompt: Prompt, doubted: list[re.Match[str]]) -> str:
+        """`text`, with the numbers that a schema may have ended as the model writes them with none."""
+        if not await self._probes.continues():
             free = (await self._ask(Encoding()))[1].text
-        if (whole := numbers.completed(starts, text, free)) != text:
-            self._notes.append("The schema ended a number early, so the model was asked without it")
-        return whole or free
+            longer = "|".join(number[1] + numbers.rest_of(number[1]) for number in doubted)
+            return free if re.search(rf'(?:^|":)\s*"?-?(?:{longer})', free) else text
+        whole, at = "", 0
+        for number in doubted:
+            whole, at = whole + text[at : number.end()], number.end()
+            begun = replace(prompt, opening=prompt.opening + whole, think=None)
+            rest = await self._endpoint.complete(CompletionRequest(begun, _NUMBER_TOKENS, {"temperature": 0}))
+            self._usage = self._usage.then(rest.usage)
+            if rest.finish == "length" and re.fullmatch("[0-9,.]+", rest.text):
+                return whole + rest.text  # which is no value, since the number has not ended
+            if found := re.match(numbers.rest_of(number[1]), rest.text):
+                whole += found[0]
+        return whole + text[at:]
 
 
 def _read(request: Request, encoding: Encoding, streamed: StreamedText, reply: CompletionResult) -> Repaired:
