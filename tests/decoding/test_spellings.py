@@ -405,6 +405,13 @@ async def test_a_word_that_only_begins_an_option_keeps_the_odds_that_it_goes_on(
     assert max(result.tokens[0].shares, key=lambda share: share.probability).options == (value,)
 
 
+@pytest.mark.timeout(20)
+async def test_a_token_with_no_text_does_not_go_on_with_a_word():
+    model = table_model({"Is": {" a": 0.9, " happy": 0.1}, "Is a": {"<|im_start|>": 0.99, "ngry": 0.01}})
+    model.engine.vocabulary.tokens[model.engine.control_tokens["<|im_start|>"]] = b""
+    assert (await fill(model, choice("happy", "angry"), opening="Is ")).text == "happy"
+
+
 async def test_a_lone_space_does_not_outbid_the_options():
     table = {"Is:": {" The": 0.9, " ": 0.05, " status": 0.02, " refund": 0.01}, "Is: ": {"refund": 1, "7": 9}}
     assert (await fill(table_model(table), choice("status", "refund"), opening="Is: ")).text == "status"

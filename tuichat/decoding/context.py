@@ -88,7 +88,7 @@ class Context:
                 whole = utf_8_decode(text, "strict", is_final)[0]
             except UnicodeDecodeError:
                 return Ahead(None, draws, text)
-            if (reading := reader(whole, is_final)) is not UNDECIDED:
+            if (reading := reader(whole, is_final)) is not UNDECIDED or is_final:
                 return Ahead(reading, draws, text)
             draw = None
         return Ahead(UNDECIDED, draws, text)

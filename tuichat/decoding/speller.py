@@ -167,13 +167,12 @@ class Speller:
         rests = [one[len(text) :] for one in map(str.encode, self._shape.options) if one.startswith(text)]
         if not rests or not all(rest[:1].isalnum() for rest in rests) or text[-1:].isdigit():
             return 0
-        ahead = yield from self._context.look_ahead(
-            lambda text, is_final: UNDECIDED, 2, first=first, skip=len(self._writing.owed)
-        )
-        reader, longer = self._shape.reader, ahead.text.decode(errors="ignore")
-        if len(ahead.draws) < 2 or (text and reader and reader(longer, False) is not None):
-            return 0  # the context is full, or it may be another spelling
-        twin, logits = self._matcher.copy(), ahead.draws[1].logits
+        if (logits := (yield from self._context.logits_after([first.token]))) is None:
+            return 0  # the context is full
+        reader, piece = self._shape.reader, self._vocabulary.tokens[best(logits)]
+        if text and reader and reader((text + piece).decode(errors="ignore"), not piece) is not None:
+            return 0  # it may be another spelling
+        twin = self._matcher.copy()
         twin.consume(first.token)
         return log_total(logits[twin.allowed()]) - log_total(logits)
 
