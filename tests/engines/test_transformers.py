@@ -121,7 +121,7 @@ def cut_short(folder):
     ("damage", "message"),
     [
         (drop_a_tensor, "lacks the weights model.layers.1.mlp.up_proj"),
-        (cut_short, r"model.safetensors is damaged \(it is cut short"),
+        (cut_short, r"model.safetensors is damaged or cut short"),
         (lambda folder: (folder / "config.json").write_text("{"), "Cannot read .*config.json"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "my model"),
         (lambda folder: edit_json(folder / "config.json", model_type="bert"), "does not continue text"),

@@ -90,8 +90,7 @@ def kept():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_passes_the_check(family, tmp_path, conversions, monkeypatch):
-    monkeypatch.setattr(writer, "_BLOCK_VALUES", 1)
+def test_each_family_passes_the_check(family, tmp_path, conversions):
     model_type, words, settings = FAMILIES[family]
     folder = make_checkpoint(tmp_path / "model", model_type, words, **settings)
     assert cache.converted(folder, "m", Job()).read_bytes().startswith(b"GGUF")
@@ -104,21 +103,30 @@ def with_lora(base, target, **settings):
     import transformers
 
     model = transformers.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
-    config = peft.LoraConfig(
-        r=4, lora_alpha=6, target_modules="all-linear", init_lora_weights=False, **settings
-    )
+    settings = {
+        "r": 4,
+        "lora_alpha": 6,
+        "target_modules": "all-linear",
+        "init_lora_weights": False,
+    } | settings
+    config = peft.LoraConfig(**settings)
     tuned = peft.get_peft_model(model, config)
     tuned.save_pretrained(target)
     with torch.no_grad():
         return tuned(torch.tensor([TOKENS])).logits[0].numpy()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")  # of a LoRA on a tied layer
 @pytest.mark.parametrize(
     ("family", "settings", "place"),
-    [("llama 3", {}, "lora"), ("granite 4.0", {"use_rslora": True}, "lora"), ("qwen3", {}, "model")],
+    [
+        ("llama 3", {}, "lora"),
+        ("granite 4.0", {"use_rslora": True}, "lora"),
+        ("qwen3", {}, "model"),
+        ("qwen3", {"target_modules": ["lm_head", "v_proj"], "alpha_pattern": {"v_proj": 9}}, "lora"),
+    ],
 )
-async def test_a_lora_is_merged_in(family, settings, place, tmp_path, conversions, monkeypatch):
-    monkeypatch.setattr(writer, "_BLOCK_VALUES", 1)
+async def test_a_lora_is_merged_in(family, settings, place, tmp_path, conversions):
     model_type, words, sizes = FAMILIES[family]
     base = make_checkpoint(tmp_path / "model", model_type, words, **sizes)
     with closing(LlamaEngine(cache.converted(base, "base", Job()), "cpu")) as plain:
@@ -134,7 +142,7 @@ async def test_a_lora_is_merged_in(family, settings, place, tmp_path, conversion
 async def test_an_adapter_that_is_no_plain_lora_stays_on_transformers(checkpoint, tmp_path, conversions):
     with_lora(checkpoint, tmp_path / "lora", use_dora=True)
     opened = await info(tmp_path / "lora")
-    assert (opened.engine, "use_dora" in opened.notes[0]) == ("transformers", True)
+    assert (opened.engine, "is a DoRA" in opened.notes[0]) == ("transformers", True)
 
 
 async def test_a_conversion_follows_its_adapter_until_that_changes(checkpoint, tmp_path, conversions):
@@ -150,13 +158,12 @@ async def test_a_conversion_follows_its_adapter_until_that_changes(checkpoint, t
 
 
 def forget_interleaving(monkeypatch):
-    blocks = writer._blocks
-    monkeypatch.setattr(writer, "_blocks", lambda tensor, delta, head, _: blocks(tensor, delta, head, False))
+    monkeypatch.setattr(writer, "_interleaved", lambda tensor, head: tensor)
 
 
 def forget_rope_scaling(monkeypatch):
-    add_rope = writer._add_rope
-    monkeypatch.setattr(writer, "_add_rope", lambda *arguments: add_rope(*arguments) ** 0)
+    factors = writer._rope_factors
+    monkeypatch.setattr(writer, "_rope_factors", lambda model: factors(model) ** 0)
 
 
 def forget_merges(monkeypatch):

@@ -119,12 +119,13 @@ def make_checkpoint(
 
 def make_gguf(folder, target):
     """Converts in this process, without the check."""
-    from tuichat.engines.transformers_loading import load_config
+    from tuichat.engines.transformers_loading import load_config, load_model
     from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
     from tuichat.models.store.convert.writer import write_gguf
 
     config = load_config(folder)
-    write_gguf(folder, config, CheckpointVocabulary(folder, config), target, lambda done, total: None)
+    model, words = load_model(folder, config, "auto"), CheckpointVocabulary(folder, config)
+    write_gguf(model, words, target, lambda done, total: None)
     return target
 
 

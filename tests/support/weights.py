@@ -44,15 +44,11 @@ def unquantised_gguf(model_folder, tmp_path, monkeypatch):
     At Q8_0 the activations are rounded too, and two builds on one CPU may give a probability 0.1 apart.
     """
     pytest.importorskip("llama_cpp")
-    from tuichat.engines.transformers_loading import load_config
-    from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
+    from tests.support.checkpoints import make_gguf
     from tuichat.models.store.convert import writer
 
     monkeypatch.setattr(writer, "_kind", lambda tensor: writer.Kind.F32)
-    config, path = load_config(model_folder), tmp_path / "float32.gguf"
-    words = CheckpointVocabulary(model_folder, config)
-    writer.write_gguf(model_folder, config, words, path, lambda done, total: None)
-    yield path
+    yield (path := make_gguf(model_folder, tmp_path / "float32.gguf"))
     path.unlink()
 
 

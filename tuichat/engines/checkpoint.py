@@ -3,24 +3,21 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError, safe_open
 
 from tuichat.language.errors import ModelError
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
-_LARGEST_HEADER = 100_000_000  # the format's own limit
 
 
-@dataclass(frozen=True)
-class Tensor:
-    file: Path
+class Tensor(NamedTuple):
     dtype: str
-    shape: tuple[int, ...]
-    offset: int
+    shape: list[int]
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -105,18 +102,8 @@ def parameter_count(folder: Path) -> int:
 
 def _header(file: Path) -> dict[str, Tensor]:
     try:
-        with file.open("rb") as stream:
-            size = int.from_bytes(stream.read(8), "little")
-            if size > _LARGEST_HEADER:
-                raise ValueError("it does not start as a safetensors file does")
-            header = json.loads(stream.read(size))
-        header.pop("__metadata__", None)
-        end = max(item["data_offsets"][1] for item in header.values())
-        if 8 + size + end > file.stat().st_size:
-            raise ValueError("it is cut short")
-        return {
-            name: Tensor(file, item["dtype"], tuple(item["shape"]), 8 + size + item["data_offsets"][0])
-            for name, item in header.items()
-        }
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ModelError(f"{file} is damaged ({error}). Fetch or save it again.") from error
+        with safe_open(file, "numpy") as stored:
+            slices = {name: stored.get_slice(name) for name in stored.offset_keys()}
+            return {name: Tensor(one.get_dtype(), one.get_shape()) for name, one in slices.items()}
+    except (OSError, SafetensorError) as error:
+        raise ModelError(f"{file} is damaged or cut short ({error}). Fetch or save it again.") from error

@@ -9,9 +9,7 @@ import torch
 
 from tuichat.engines.base import Engine, Logits
 from tuichat.engines.gguf_header import UnreadableGguf
-from tuichat.engines.hardware import thread_count
 from tuichat.engines.llama import LlamaEngine
-from tuichat.engines.transformers_loading import load_model
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
 from tuichat.models.store.convert.cache import NotEquivalent
 
@@ -36,11 +34,10 @@ MOST_ERROR = 0.15
 MOST_DIVERGENCE = 0.03
 
 
-def verify(
-    folder: Path, config: Any, words: CheckpointVocabulary, gguf_file: Path, adapter: Path | None = None
-) -> None:
+def verify(model: Any, words: CheckpointVocabulary, gguf_file: Path) -> None:
+    """`model` runs any LoRA beside its weights, so the merge is checked too."""
     tokens = words.tokenizer.tokenize([_PROSE] if words.bos is None else [words.bos, _PROSE])
-    tokens = tokens[: min(_POSITIONS, config.max_position_embeddings)]
+    tokens = tokens[: min(_POSITIONS, model.config.max_position_embeddings)]
     rows = min(_ROWS, len(tokens))
     try:
         engine = LlamaEngine(gguf_file, "cpu", len(tokens))
@@ -49,7 +46,7 @@ def verify(
     with closing(engine):
         _compare_tokens(engine, words)
         logits = engine.logits(tokens, rows).copy()
-    error, divergence = distance(logits, _reference_logits(folder, config, adapter, tokens, rows))
+    error, divergence = distance(logits, _reference_logits(model, tokens, rows))
     if not (error <= MOST_ERROR and divergence <= MOST_DIVERGENCE):
         raise NotEquivalent(f"its logits differ from transformers' (by {error:.0%}, KL {divergence:.3f})")
 
@@ -75,11 +72,7 @@ def _compare_tokens(engine: Engine, words: CheckpointVocabulary) -> None:
 
 
 @torch.inference_mode()
-def _reference_logits(
-    folder: Path, config: Any, adapter: Path | None, tokens: list[int], rows: int
-) -> Logits:
-    torch.set_num_threads(thread_count())
-    model = load_model(folder, config, "auto", adapter=adapter)
+def _reference_logits(model: Any, tokens: list[int], rows: int) -> Logits:
     for module in model.modules():
         _upcast_while_running(module)
     logits: Logits = model(torch.tensor([tokens]), use_cache=False, logits_to_keep=rows).logits[0].numpy()

@@ -6,6 +6,7 @@ from typing import Any
 from filelock import FileLock
 
 from tuichat import paths
+from tuichat.engines.hardware import thread_count
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.models.store.child import Report, child_main
@@ -33,28 +34,25 @@ def _cause(error: Exception) -> str:
 
 
 def _convert(folder: Path, adapter: Path | None, target: Path, name: str, report: Report) -> None:
-    from tuichat.engines.transformers_loading import is_out_of_memory, load_config
+    import torch
+
+    from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model
     from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
     from tuichat.models.store.convert.verify import verify
-    from tuichat.models.store.convert.writer import write_gguf
+    from tuichat.models.store.convert.writer import check_layers, write_gguf
 
+    torch.set_num_threads(thread_count())
     for stale in [*target.parent.glob("*.gguf"), *target.parent.glob("*.refused")]:
         stale.unlink()
     partial = target.with_name("partial")
     text = f"Converting {name} for llama.cpp, once"
     try:
-        config = load_config(folder)
+        check_layers(config := load_config(folder))
         words = CheckpointVocabulary(folder, config, adapter)
-        write_gguf(
-            folder,
-            config,
-            words,
-            partial,
-            lambda done, of: report(Progress(text, done, of, "bytes")),
-            adapter,
-        )
+        model = load_model(folder, config, "auto", adapter=adapter)  # its weights stay mapped from their file
+        write_gguf(model, words, partial, lambda done, of: report(Progress(text, done, of, "bytes")))
         report(Progress(f"Checking the converted {name} against transformers"))
-        verify(folder, config, words, partial, adapter)
+        verify(model, words, partial)
         if gguf_path(folder, adapter) != target:
             raise ModelError("the checkpoint changed meanwhile")
         partial.replace(target)

@@ -1,150 +1,29 @@
-"""Writes a checkpoint as a Q8_0 GGUF, with any LoRA merged in, a few rows at a time."""
+"""Writes a model that transformers has loaded as a Q8_0 GGUF, with any LoRA merged in, a tensor at a time."""
 
 import math
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gguf
 import numpy as np
-from numpy.typing import NDArray
+import torch
 
-from tuichat.engines.checkpoint import Tensor, tensors
 from tuichat.engines.sampling import KEYS, own_sampling
 from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
 from tuichat.models.store.convert.cache import FAMILIES, NotEquivalent
-from tuichat.models.store.convert.lora import Delta, read_deltas
 from tuichat.models.store.convert.vocabulary import add_vocabulary
 
 Kind = gguf.GGMLQuantizationType
 
 _ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
-_STORED = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16}
-_BLOCK_VALUES = 1 << 20
+_FUSED = "shared_mlp.input_linear"  # Granite 4.0 keeps a layer's gate and up projections as one tensor
 
 
-class _Weight(NamedTuple):
-    tensor: Tensor
-    delta: Delta | None
-
-
-def write_gguf(
-    folder: Path,
-    config: Any,
-    words: CheckpointVocabulary,
-    target: Path,
-    report: Callable[[int, int], None],
-    adapter: Path | None = None,
-) -> None:
-    architecture = FAMILIES[config.model_type]
-    writer = gguf.GGUFWriter(target, architecture)
-    _add_shape(writer, config)
-    weights = _weights(folder, config, adapter)
-    for option, value in own_sampling(words.generation).items():
-        kind = gguf.GGUFValueType.INT32 if option == "top_k" else gguf.GGUFValueType.FLOAT32
-        writer.add_key_value(KEYS[option][1], value, kind)
-    factors = _add_rope(writer, config)
-    add_vocabulary(writer, words)
-    for name, (tensor, _) in weights.items():
-        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), _size(tensor), _kind(tensor))
-    if factors is not None:
-        writer.add_tensor_info("rope_freqs.weight", factors.shape, factors.dtype, factors.nbytes)
-    try:
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_ti_data_to_file()
-    finally:
-        writer.close()
-    done, total = 0, sum(_size(weight.tensor) for weight in weights.values())
-    # The writer takes only whole tensors, and the largest would need gigabytes.
-    with target.open("ab") as file:
-        for name, (tensor, delta) in weights.items():
-            writer.write_padding(file, file.tell())
-            interleave = not architecture.startswith("qwen") and bool(re.search(r"attn_[qk]\.", name))
-            for block in _blocks(tensor, delta, _head_size(config), interleave):
-                done += file.write(gguf.quantize(block, _kind(tensor)).tobytes())
-            report(done, total)
-        writer.write_padding(file, file.tell())
-        if factors is not None:
-            file.write(factors.tobytes())
-            writer.write_padding(file, file.tell())
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _weights(folder: Path, config: Any, adapter: Path | None) -> dict[str, _Weight]:
-    """The checkpoint's tensors, by llama.cpp's names."""
-    names = gguf.get_tensor_name_map(_ARCHITECTURES[FAMILIES[config.model_type]], config.num_hidden_layers)
-    stored, weights = tensors(folder), {}
-    for name, tensor, delta in _unfused(stored, read_deltas(adapter, stored) if adapter else {}):
-        if name.endswith("rotary_emb.inv_freq"):
-            continue
-        known = names.get_name(name, try_suffixes=(".weight", ".bias"))
-        if tensor.dtype not in _STORED:
-            raise NotEquivalent(f"it is already quantised ({tensor.dtype})")
-        if known is None:
-            raise NotEquivalent(f"llama.cpp has no place for its tensor {name}")
-        weights[known] = _Weight(tensor, delta)
-    return weights
-
-
-def _unfused(
-    stored: dict[str, Tensor], deltas: dict[str, Delta]
-) -> Iterator[tuple[str, Tensor, Delta | None]]:
-    """Granite 4.0 keeps a layer's gate and up projections as one tensor."""
-    for name, tensor in stored.items():
-        delta = deltas.get(name)
-        if "shared_mlp.input_linear" not in name or tensor.dtype not in _STORED:
-            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor, delta
-            continue
-        shape = (tensor.shape[0] // 2, *tensor.shape[1:])
-        size = math.prod(shape) * np.dtype(_STORED[tensor.dtype]).itemsize
-        for index, part in enumerate(("mlp.gate_proj", "mlp.up_proj")):
-            yield (
-                name.replace("shared_mlp.input_linear", part),
-                replace(tensor, shape=shape, offset=tensor.offset + index * size),
-                delta and Delta(np.split(delta.up, 2)[index], delta.down),
-            )
-
-
-def _kind(tensor: Tensor) -> Kind:
-    if len(tensor.shape) == 1:
-        return Kind.F32
-    return Kind.F16 if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[Kind.Q8_0][0] else Kind.Q8_0
-
-
-def _size(tensor: Tensor) -> int:
-    values, size = gguf.GGML_QUANT_SIZES[_kind(tensor)]
-    return math.prod(tensor.shape) // values * size
-
-
-def _blocks(
-    tensor: Tensor, delta: Delta | None, head: int, interleave: bool
-) -> Iterator[NDArray[np.float32]]:
-    """The tensor's rows as float32, in runs of whole attention heads."""
-    height, width = tensor.shape[0], math.prod(tensor.shape[1:])
-    step = max(1, _BLOCK_VALUES // width // head) * head
-    with tensor.file.open("rb") as file:
-        file.seek(tensor.offset)
-        for start in range(0, height, step):
-            raw: Any = np.fromfile(file, _STORED[tensor.dtype], min(step, height - start) * width)
-            # bfloat16, which numpy lacks, is the upper half of a float32.
-            block = (raw.astype(np.uint32) << 16).view(np.float32) if tensor.dtype == "BF16" else raw
-            if delta:
-                block = block.reshape(-1, width) + delta.up[start : start + step] @ delta.down
-            if interleave:  # transformers keeps a head's rotary pairs as two halves; llama.cpp, side by side
-                block = block.reshape(-1, 2, head // 2, width).swapaxes(1, 2)
-            yield block.astype(np.float32, copy=False).reshape(-1, width)
-
-
-def _head_size(config: Any) -> int:
-    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
-
-
-def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
+def check_layers(config: Any) -> None:
+    """Raises if llama.cpp would run other layers than transformers does."""
     kinds = set(getattr(config, "layer_types", None) or ())
     # A window only shows in texts longer than the check reads.
     if "sliding_attention" in kinds:
@@ -153,6 +32,82 @@ def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
         raise NotEquivalent("it has recurrent layers or experts")
     if config.hidden_act != "silu":
         raise NotEquivalent(f"llama.cpp would ignore its {config.hidden_act} activation")
+
+
+def write_gguf(
+    model: Any, words: CheckpointVocabulary, target: Path, report: Callable[[int, int], None]
+) -> None:
+    writer = gguf.GGUFWriter(target, FAMILIES[model.config.model_type])
+    _add_shape(writer, model.config)
+    _add_rope(writer, model.config)
+    add_vocabulary(writer, words)
+    for option, value in own_sampling(words.generation).items():
+        kind = gguf.GGUFValueType.INT32 if option == "top_k" else gguf.GGUFValueType.FLOAT32
+        writer.add_key_value(KEYS[option][1], value, kind)
+    done = total = 0
+    for name, tensor in _tensors(model, merges=False):
+        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, _kind(tensor)))
+        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, _kind(tensor))
+        total += size
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+    finally:
+        writer.close()
+    with target.open("ab") as file:  # the writer's own way does not say that a disk is full
+        writer.write_padding(file, file.tell())
+        for name, tensor in _tensors(model, merges=True):
+            if not writer.arch.startswith("qwen") and re.search(r"attn_[qk]\.", name):
+                tensor = _interleaved(tensor, _head_size(model.config))
+            done += file.write(gguf.quantize(tensor.float().numpy(), _kind(tensor)).data)
+            writer.write_padding(file, file.tell())
+            report(done, total)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _tensors(model: Any, merges: bool) -> Iterator[tuple[str, torch.Tensor]]:
+    """The weights, by llama.cpp's names. `merges` adds the LoRA's change to each, which takes time."""
+    config = model.config
+    names = gguf.get_tensor_name_map(_ARCHITECTURES[FAMILIES[config.model_type]], config.num_hidden_layers)
+    for path, tensor in model.named_parameters(remove_duplicate=False):
+        is_tied = path == "lm_head.weight" and tensor is model.get_input_embeddings().weight
+        if is_tied or re.search(r"\.lora_[AB]\.default\.weight$", path):
+            continue
+        if path.endswith(".base_layer.weight"):
+            lora = model.get_submodule(path.removesuffix(".base_layer.weight"))
+            if getattr(lora, "lora_variant", True):
+                raise NotEquivalent("only a plain LoRA is merged, and its adapter is a DoRA or the like")
+            tensor = tensor + lora.get_delta_weight("default").float() if merges else tensor
+        path = path.replace(".base_layer", "").replace("shared_mlp.output_linear", "mlp.down_proj")
+        parts = (
+            [path.replace(_FUSED, f"mlp.{one}_proj") for one in ("gate", "up")] if _FUSED in path else [path]
+        )
+        for part, rows in zip(parts, tensor.chunk(len(parts)), strict=True):
+            if (name := names.get_name(part, try_suffixes=(".weight", ".bias"))) is None:
+                raise NotEquivalent(f"llama.cpp has no place for its tensor {part}")
+            yield name, rows
+    if config.rope_parameters.get("rope_type") == "llama3":
+        yield "rope_freqs.weight", _rope_factors(model)
+
+
+def _kind(tensor: torch.Tensor) -> Kind:
+    if tensor.ndim == 1:
+        return Kind.F32
+    return Kind.F16 if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[Kind.Q8_0][0] else Kind.Q8_0
+
+
+def _interleaved(tensor: torch.Tensor, head: int) -> torch.Tensor:
+    """transformers keeps a head's rotary pairs as two halves; llama.cpp, side by side."""
+    return tensor.reshape(-1, 2, head // 2, *tensor.shape[1:]).swapaxes(1, 2).reshape(tensor.shape)
+
+
+def _head_size(config: Any) -> int:
+    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
+
+
+def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config.num_hidden_layers)
@@ -172,24 +127,23 @@ def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
         writer.add_logit_scale(config.logits_scaling)
 
 
-def _add_rope(writer: gguf.GGUFWriter, config: Any) -> NDArray[np.float32] | None:
-    """Returns what each rotary frequency is divided by, where they are scaled unevenly."""
-    rope, head = config.rope_parameters, _head_size(config)
+def _add_rope(writer: gguf.GGUFWriter, config: Any) -> None:
+    rope = config.rope_parameters
     kind = rope.get("rope_type", "default")
     writer.add_rope_freq_base(rope["rope_theta"])
-    writer.add_rope_dimension_count(head)
-    if kind == "llama3" and config.model_type == "llama":
-        frequencies = rope["rope_theta"] ** (-np.arange(0, head, 2) / head)
-        turns = rope["original_max_position_embeddings"] * frequencies / (2 * math.pi)
-        low, high = rope["low_freq_factor"], rope["high_freq_factor"]
-        kept = np.clip((turns - low) / max(high - low, 1e-9), 0, 1)
-        return np.asarray(1 / ((1 - kept) / rope["factor"] + kept), np.float32)
+    writer.add_rope_dimension_count(_head_size(config))
     usual = {"rope_type", "type", "rope_theta", "factor", "original_max_position_embeddings"}
     if kind in ("linear", "yarn") and set(rope) <= usual:
         writer.add_rope_scaling_type(gguf.RopeScalingType(kind))
         writer.add_rope_scaling_factor(rope["factor"])
         if kind == "yarn":
             writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
-    elif kind != "default":
+    elif kind != "default" and (kind, config.model_type) != ("llama3", "llama"):
         raise NotEquivalent(f"llama.cpp would not scale its positions the same way ({kind})")
-    return None
+
+
+def _rope_factors(model: Any) -> torch.Tensor:
+    """What each rotary frequency is divided by, for Llama 3, which scales them unevenly."""
+    head, base = _head_size(model.config), model.config.rope_parameters["rope_theta"]
+    factors: torch.Tensor = base ** (-torch.arange(0, head, 2) / head) / model.model.rotary_emb.inv_freq
+    return factors
