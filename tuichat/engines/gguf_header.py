@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 _TEXT, _ARRAY = 8, 9
 _LONGEST_ARRAY = 4096  # a longer one belongs to the vocabulary
 _LENGTH = struct.Struct("<Q")
+_PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 
 
 class UnreadableGguf(ModelError):
@@ -34,6 +36,16 @@ class Header:
     @property
     def is_adapter(self) -> bool:
         return self.metadata.get("general.type") == "adapter"
+
+
+def part_names(name: str) -> list[str]:
+    """The files of the GGUF that `name` is a part of. One that is not split has one."""
+    count = int(part[1]) if (part := _PART.search(name)) else 0
+    return [_PART.sub(f"-{number:05}-of-{count:05}", name) for number in range(1, count + 1)] or [name]
+
+
+def gguf_parts(first: Path) -> list[Path]:
+    return [first.with_name(name) for name in part_names(first.name)]
 
 
 def read_header(path: Path, checks_end: bool = True) -> Header:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from tuichat.engines.gguf_header import Header, UnreadableGguf, read_header
+from tuichat.engines.gguf_header import Header, UnreadableGguf, gguf_parts, read_header
 from tuichat.engines.placement import Layer, Sizes
 
 EXPERTS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"
@@ -22,8 +22,10 @@ def gguf_sizes(path: Path, header: Header, batch: int) -> Sizes:
     settings = {key.removeprefix(f"{architecture}."): value for key, value in header.metadata.items()}
     settings.setdefault("attention.sliding_window_pattern", _WINDOW_PERIODS.get(str(architecture), 1))
     blocks: dict[int, dict[str, int]] = defaultdict(dict)
-    others = {}
-    for name, size in (header.tensors | _other_parts(path, header)).items():
+    others, tensors = {}, dict(header.tensors)
+    for part in gguf_parts(path)[1 : settings.get("split.count", 1)]:
+        tensors |= read_header(part, checks_end=False).tensors
+    for name, size in tensors.items():
         if found := re.fullmatch(r"blk\.(\d+)\.(.+)", name):
             blocks[int(found[1])][found[2]] = size
         else:
@@ -39,16 +41,6 @@ def gguf_sizes(path: Path, header: Header, batch: int) -> Sizes:
         host -= others["output.weight"]
     logits = 4 * batch * settings.get("tokenizer.ggml.tokens", 0)
     return Sizes((*layers, Layer(sum(others.values()) + logits)), host, settings.get("context_length"))
-
-
-def _other_parts(path: Path, header: Header) -> dict[str, int]:
-    if "-00001-of-" not in path.name:
-        return {}
-    numbers = range(2, header.metadata.get("split.count", 1) + 1)
-    parts = (path.with_name(path.name.replace("-00001-of-", f"-{number:05}-of-")) for number in numbers)
-    return {
-        name: size for part in parts for name, size in read_header(part, checks_end=False).tensors.items()
-    }
 
 
 def _layer(settings: dict[str, Any], index: int, tensors: dict[str, int], batch: int) -> Layer:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from tuichat.engines import hardware, llama_library
 from tuichat.engines.checkpoint import adapter_base, read_json, weight_files
+from tuichat.engines.gguf_header import gguf_parts
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models.store.catalogue import LocalEntry
@@ -18,7 +19,6 @@ from tuichat.models.store.sources import (
     Source,
     Unavailable,
     gguf_files,
-    gguf_parts,
     is_bare_adapter,
 )
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tuichat.engines.gguf_header import gguf_parts
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models.store.backends import Backend
 from tuichat.models.store.catalogue import Entry, LocalEntry, load_catalogue
-from tuichat.models.store.sources import gguf_parts
 
 
 def identify(name: str | None, options: ModelOptions) -> str:

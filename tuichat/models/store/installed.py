@@ -11,13 +11,13 @@ from pathlib import Path
 
 from tuichat import paths
 from tuichat.engines.checkpoint import read_json, tensors
-from tuichat.engines.gguf_header import read_header
+from tuichat.engines.gguf_header import gguf_parts, read_header
 from tuichat.engines.quantisation import check_quantisation
 from tuichat.language.errors import ModelError
 from tuichat.models.store import hub_cache
 from tuichat.models.store.backends import Backend
 from tuichat.models.store.names import OLLAMA
-from tuichat.models.store.sources import HubSource, gguf_models, gguf_parts, short_source
+from tuichat.models.store.sources import HubSource, gguf_models, short_source
 
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, ModelError)
 _SERVICE_STORE = Path("/usr/share/ollama/.ollama/models")  # of the service that Ollama's installer makes

@@ -7,10 +7,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tuichat.engines.checkpoint import ADAPTER_FILES, INDEX, WEIGHTS
+from tuichat.engines.gguf_header import part_names
 from tuichat.engines.quantisation import MODELOPT_FILE
 from tuichat.language.errors import ModelError
 
-_PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 # The files that llama.cpp passes over. An upper-case "MTP" marks a whole model that has those layers.
 _SIDECAR = re.compile(r"(?i:mmproj|imatrix)|(?:mtp|dflash|eagle3|dspark)-")
 _QUANTISATION = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q|B?F|(?:MX|NV)?FP)\d+(?:_[A-Z0-9]+)*(?=[.-])")
@@ -84,14 +84,12 @@ def gguf_files(names: Collection[str], wanted: str | None = None) -> list[str]:
 def gguf_models(names: Collection[str]) -> list[list[str]]:
     """The parts of each whole model, the best first. Projectors and draft models are left out."""
     files = (name for name in names if is_gguf(name) and not _SIDECAR.search(name.rpartition("/")[2]))
-    firsts = (name for name in files if not (part := _PART.search(name)) or int(part[1]) == 1)
+    firsts = (name for name in files if name == part_names(name)[0])
     return [parts for name in sorted(firsts, key=_preference) if (parts := _parts(name, names))]
 
 
 def _parts(name: str, names: Collection[str]) -> list[str]:
-    parts = [name]
-    if part := _PART.search(name):
-        parts = [_PART.sub(f"-{number:05}-of-{part[2]}", name) for number in range(1, int(part[2]) + 1)]
+    parts = part_names(name)
     return parts if all(one in names for one in parts) else []
 
 
@@ -101,12 +99,6 @@ def short_source(source: HubSource, parts: list[str], names: Collection[str]) ->
     if tagged.tag and source.revision == "main" and tagged.gguf_files(names) == parts:
         return tagged
     return HubSource(source.repo, parts[0], revision=source.revision)
-
-
-def gguf_parts(first: Path) -> list[Path]:
-    """The files of a GGUF on disk. Empty if one is missing."""
-    names = {file.name for file in first.parent.glob("*")} if _PART.search(first.name) else [first.name]
-    return [first.with_name(name) for name in _parts(first.name, names)]
 
 
 def quantisation(name: str) -> str:
