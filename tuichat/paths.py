@@ -53,12 +53,29 @@ def private_file(path: Path) -> Path:
     return path
 
 
+def read_or_empty(path: str | Path) -> str:
+    """The text of a small file that need not exist."""
+    try:
+        return Path(path).read_text(encoding="utf-8").strip()
+    except (OSError, ValueError):
+        return ""
+
+
+def stamp(file: Path) -> tuple[Path, int, int]:
+    """A value that changes when the file does."""
+    return file.resolve(), file.stat().st_size, file.stat().st_mtime_ns
+
+
+def digest(identity: object) -> str:
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+
+
 def marker(kind: str, identity: object) -> Path:
-    """An empty file in the cache, which exists once something is known of `identity`."""
-    return cache_folder() / kind / hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+    """A file in the cache, which exists once something is known of `identity`."""
+    return cache_folder() / kind / digest(identity)
 
 
-def leave_marker(path: Path) -> None:
+def leave_marker(path: Path, text: str = "") -> None:
     with suppress(OSError):  # without a cache, the thing is only tried again next time
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
+        path.write_text(text, encoding="utf-8")

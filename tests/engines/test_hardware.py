@@ -48,7 +48,7 @@ def test_threads_follow_affinity_cores_and_quota(monkeypatch, allowed, quota, ex
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: allowed, raising=False)
-    monkeypatch.setattr(hardware, "_setting", setting)
+    monkeypatch.setattr(hardware, "read_or_empty", setting)
     assert hardware.thread_count() == expected
 
 

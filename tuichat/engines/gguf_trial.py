@@ -48,9 +48,7 @@ def checked_header(path: Path) -> Header:
 
 
 def _try_loading(path: Path) -> None:
-    status = path.stat()
-    identity = (path.resolve(), status.st_size, status.st_mtime_ns, library().__version__)
-    passed = paths.marker("tried", identity)
+    passed = paths.marker("tried", (paths.stamp(path), library().__version__))
     if passed.exists():
         return
     code = subprocess.call(

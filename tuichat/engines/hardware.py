@@ -11,6 +11,7 @@ from tuichat import installation
 from tuichat.engines import nvidia
 from tuichat.engines.placement import Card
 from tuichat.language.errors import ModelError
+from tuichat.paths import read_or_empty
 
 _MOST_THREADS = 16  # memory bandwidth runs out first, and more threads only wait for each other
 
@@ -77,13 +78,13 @@ def thread_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         allowed = os.sched_getaffinity(0)
         topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-        logical, cores = len(allowed), len({_setting(topology.format(cpu)) or cpu for cpu in allowed})
+        logical, cores = len(allowed), len({read_or_empty(topology.format(cpu)) or cpu for cpu in allowed})
     else:
         logical = os.cpu_count() or 1
         cores = logical // 2
     # A small machine has bandwidth to spare, so there a core's second thread still helps.
     threads = min(max(cores, min(logical, 4)), _MOST_THREADS)
-    quota, _, period = _setting("/sys/fs/cgroup/cpu.max").partition(" ")
+    quota, _, period = read_or_empty("/sys/fs/cgroup/cpu.max").partition(" ")
     return min(threads, max(1, int(quota) // int(period))) if quota.isdecimal() else threads
 
 
@@ -92,7 +93,7 @@ def total_memory() -> int | None:
     if not hasattr(os, "sysconf"):
         return None
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = _setting("/sys/fs/cgroup/memory.max")
+    limit = read_or_empty("/sys/fs/cgroup/memory.max")
     return min(installed, int(limit)) if limit.isdecimal() else installed
 
 
@@ -151,13 +152,6 @@ def torch_fix() -> str:
 def _torch_build(toolkit: str) -> int:
     """The major version of "cuda" or "hip" that torch was built for, or 0."""
     spec = find_spec("torch")
-    text = _setting(Path(spec.origin).with_name("version.py")) if spec and spec.origin else ""
+    text = read_or_empty(Path(spec.origin).with_name("version.py")) if spec and spec.origin else ""
     found = re.search(rf"^{toolkit}\b.*= ['\"](\d+)", text, re.MULTILINE)
     return int(found[1]) if found else 0
-
-
-def _setting(path: str | Path) -> str:
-    try:
-        return Path(path).read_text().strip()
-    except OSError:
-        return ""

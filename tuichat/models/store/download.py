@@ -12,10 +12,11 @@ from typing import Any
 
 from huggingface_hub import constants
 
+from tuichat import paths
 from tuichat.engines.checkpoint import INDEX, read_json, shard_names
 from tuichat.language.events import Progress
 from tuichat.models.store.child import ChildDied, Report, child_main, in_child
-from tuichat.models.store.hub_cache import cached, remember_renamed, snapshot
+from tuichat.models.store.hub_cache import cached, renamed_marker, snapshot
 from tuichat.models.store.sources import (
     CONFIG_FILES,
     HubSource,
@@ -129,7 +130,7 @@ def fetch(download: Download, job: Job) -> Path:
     if not (path := cached(replace(source, file=first) if gguf else source, gguf)):
         raise Unavailable(f"{source} is not a whole model: it lacks weights or a tokenizer.")
     if source.file and source.file not in download.files:
-        remember_renamed(source, first)
+        paths.leave_marker(renamed_marker(source), first)
     return path
 
 

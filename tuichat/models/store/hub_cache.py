@@ -28,7 +28,7 @@ def cached(source: HubSource, gguf: bool) -> Path | None:
         return None
     if gguf:
         files = source.gguf_files(names)
-        if not files and source.file and (new := _read(_renamed(source))):
+        if not files and source.file and (new := paths.read_or_empty(renamed_marker(source))):
             files = gguf_files(names, new)
         return folder / files[0] if files else None
     if ADAPTER_CONFIG in names and ADAPTER_WEIGHTS not in names:
@@ -45,7 +45,7 @@ def cached(source: HubSource, gguf: bool) -> Path | None:
 def snapshot(source: HubSource) -> Path:
     """Where that revision is, or would be. Other snapshots may be of other branches."""
     home = Path(constants.HF_HUB_CACHE, "models--" + source.repo.replace("/", "--"))
-    return home / "snapshots" / (_read(home / "refs" / source.revision) or source.revision)
+    return home / "snapshots" / (paths.read_or_empty(home / "refs" / source.revision) or source.revision)
 
 
 def file_names(folder: Path) -> set[str]:
@@ -58,24 +58,12 @@ def cached_revisions() -> Iterator[HubSource]:
     """Each repository's main branch, then its other snapshots by their commits."""
     for home in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*")):
         repo = home.name.removeprefix("models--").replace("--", "/", 1)
-        main = _read(home / "refs" / "main")
+        main = paths.read_or_empty(home / "refs" / "main")
         yield HubSource(repo)
         commits = sorted(folder.name for folder in home.glob("snapshots/*") if folder.name != main)
         yield from (HubSource(repo, revision=commit) for commit in commits)
 
 
-def remember_renamed(source: HubSource, file: str) -> None:
-    """So that the next start finds `file` without asking the hub."""
-    paths.leave_marker(marker := _renamed(source))
-    with suppress(OSError):
-        marker.write_text(file, encoding="utf-8")
-
-
-def _renamed(source: HubSource) -> Path:
+def renamed_marker(source: HubSource) -> Path:
+    """It holds the name of the file that stands in for `source`'s, so that the hub is asked only once."""
     return paths.marker("renamed", source)
-
-
-def _read(file: Path) -> str:
-    with suppress(OSError, ValueError):
-        return file.read_text(encoding="utf-8").strip()
-    return ""

@@ -1,10 +1,10 @@
 """Tells whether a name still means the same model, without loading it."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tuichat import paths
 from tuichat.engines.gguf_header import gguf_parts
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
@@ -21,7 +21,7 @@ def identify(name: str | None, options: ModelOptions) -> str:
         catalogue = load_catalogue(options)
         entries = [catalogue.entry(one) for one in (catalogue.default if name is None else [name])]
         facts = [replace(options, catalogue=None), *((entry, _stamps(entry)) for entry in entries)]
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        return paths.digest(facts)
     return ""
 
 
@@ -34,7 +34,7 @@ def _stamps(entry: Entry) -> list[tuple[Path, int, int]]:
             backend = Backend("transformers", entry.transformers)
             for folder in filter(None, {backend.on_disk(), backend.weights_on_disk()}):
                 files += filter(_is_of_checkpoint, folder.iterdir())
-    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)]
+    return sorted(map(paths.stamp, files))
 
 
 def _is_of_checkpoint(file: Path) -> bool:

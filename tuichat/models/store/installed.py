@@ -113,8 +113,7 @@ def _gguf_chats(first: Path, needs_template: bool = True) -> bool:
     """Whether it is whole, and a chat model. A yes is remembered, since a header takes a while to read."""
     with suppress(*_UNREADABLE):
         parts = gguf_parts(first)
-        stamps = [(part.resolve(), part.stat().st_size, part.stat().st_mtime_ns) for part in parts]
-        known = paths.marker("chats", (stamps, needs_template))
+        known = paths.marker("chats", ([*map(paths.stamp, parts)], needs_template))
         if known.exists():
             return True
         metadata, *_ = (read_header(part).metadata for part in parts if part.is_file())

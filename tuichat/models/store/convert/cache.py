@@ -4,7 +4,6 @@ Invariants: a GGUF under its final name is whole and has passed its check. That 
 checkpoint's files does. A refusal is remembered until the checkpoint or one of the libraries changes.
 """
 
-import hashlib
 import shutil
 from contextlib import suppress
 from importlib.metadata import version
@@ -84,8 +83,7 @@ def converted(folder: Path, name: str, job: Job, adapter: Path | None = None) ->
     except ChildDied as error:
         failure = str(error)
         if error.status in CRASHES:
-            with suppress(OSError):
-                refusal_path(target).write_text("it crashed llama.cpp", encoding="utf-8")
+            paths.leave_marker(refusal_path(target), "it crashed llama.cpp")
     if failure:
         raise NotConverted(failure)
     return target
@@ -105,7 +103,7 @@ def gguf_path(folder: Path, adapter: Path | None = None) -> Path:
     others += [adapter / name for name in (*ADAPTER_FILES, *CHECKPOINT_SETTINGS) if adapter]
     files = [*weight_files(folder), *(file for file in others if file.is_file())]
     state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return _home(adapter or folder) / f"{_digest((_FORMAT, state))}.gguf"
+    return _home(adapter or folder) / f"{paths.digest((_FORMAT, state))}.gguf"
 
 
 def move_conversion(source: Path, target: Path | None) -> None:
@@ -118,13 +116,9 @@ def move_conversion(source: Path, target: Path | None) -> None:
 
 
 def _home(folder: Path) -> Path:
-    return paths.cache_folder().absolute() / "converted" / _digest(folder.resolve())
+    return paths.cache_folder().absolute() / "converted" / paths.digest(folder.resolve())
 
 
 def refusal_path(target: Path) -> Path:
     libraries = [version(name) for name in ("llama-cpp-python", "transformers", "gguf")]
-    return target.with_suffix(f".{_digest(libraries)}.refused")
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+    return target.with_suffix(f".{paths.digest(libraries)}.refused")

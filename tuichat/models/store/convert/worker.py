@@ -58,7 +58,7 @@ def _convert(folder: Path, adapter: Path | None, target: Path, name: str, report
         partial.replace(target)
     except Exception as error:
         if not isinstance(error, OSError) and not is_out_of_memory(error):  # those may be transient
-            refusal_path(target).write_text(_cause(error), encoding="utf-8")
+            paths.leave_marker(refusal_path(target), _cause(error))
         raise
     finally:
         partial.unlink(missing_ok=True)
