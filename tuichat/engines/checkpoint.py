@@ -13,6 +13,7 @@ from tuichat.language.errors import ModelError
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+NO_PICKLES = "Pickled weights (.bin, .pt) can run code, so they are never loaded."
 
 
 class Tensor(NamedTuple):
@@ -42,10 +43,7 @@ def weight_files(folder: Path) -> list[Path]:
         names = []
     elsewhere = read_json(folder / "config.json").get("transformers_weights", WEIGHTS) not in (WEIGHTS, INDEX)
     if elsewhere or not names or not all(name.endswith(".safetensors") for name in names):
-        raise ModelError(
-            f"{folder} has no {WEIGHTS}. Pickled weights (.bin, .pt) can run code, so they are never "
-            "loaded. Save the model as safetensors."
-        )
+        raise _pickled(folder, WEIGHTS)
     for name in names:
         if not (folder / name).is_file():
             raise ModelError(f"{folder} lacks {name}. Fetch or save the model again.")
@@ -66,6 +64,15 @@ def has_adapter(folder: Path) -> bool:
     return any((folder / name).exists() for name in (*ADAPTER_FILES, "adapter_model.bin"))
 
 
+def applied_adapter(folder: Path, named: Path | None) -> Path | None:
+    """The adapter that was named, or else any that lies beside the weights. Raises unless it can be applied."""
+    if named and named != folder and has_adapter(folder):
+        raise ModelError(f"{folder} has an adapter too, and only one is applied. Merge it with peft first.")
+    if adapter := folder if has_adapter(folder) else named:
+        adapter_base(adapter)
+    return adapter
+
+
 def adapter_base(folder: Path) -> str:
     """The path or hub name of the model that an adapter was trained on. Raises unless it can be applied."""
     settings, weights = (folder / name for name in ADAPTER_FILES)
@@ -82,14 +89,15 @@ def adapter_base(folder: Path) -> str:
             "Merge it into its base with peft, and name the merged model."
         )
     if not weights.is_file():
-        raise ModelError(
-            f"{folder} has no {weights.name}. Pickled weights (.bin, .pt) can run code, so they are never "
-            "loaded. Save the adapter as safetensors."
-        )
+        raise _pickled(folder, weights.name)
     base = config.get("base_model_name_or_path")
     if not (isinstance(base, str) and base) and not (folder / "config.json").is_file():
         raise ModelError(f"{settings} names no base model. Set base_model_name_or_path in it.")
     return str(base or folder)
+
+
+def _pickled(folder: Path, wanted: str) -> ModelError:
+    return ModelError(f"{folder} has no {wanted}. {NO_PICKLES} Save it as safetensors.")
 
 
 def tensors(folder: Path) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ from transformers.cache_utils import DynamicCache
 from tuichat.engines import hardware
 from tuichat.engines.base import Engine, Feed, Logits
 from tuichat.engines.cache import CacheFull, Slot
-from tuichat.engines.checkpoint import has_adapter, weight_files
+from tuichat.engines.checkpoint import applied_adapter, weight_files
 from tuichat.engines.cpu_share import CpuShare
 from tuichat.engines.devices import load_placed, placement_notes
 from tuichat.engines.placement import Card, Placement
@@ -101,11 +101,7 @@ class TransformersEngine(CheckpointEngine):
         hardware.pick_device(device, usable_gpus(), self.name, hardware.torch_fix())
         self._cpu = CpuShare()
         config = load_config(folder)
-        if adapter and adapter != folder and has_adapter(folder):
-            raise ModelError(
-                f"{folder} has an adapter too, and only one is applied. Merge it with peft first."
-            )
-        adapter = adapter or (folder if has_adapter(folder) else None)
+        adapter = applied_adapter(folder, adapter)
         self.take_vocabulary(CheckpointVocabulary(folder, config, adapter))
         self.notes = self._place(folder, config, adapter, device, context)
         parameters = inspect.signature(self._model.forward).parameters

@@ -17,7 +17,6 @@ from transformers.integrations import hub_kernels
 from tuichat.engines.checkpoint import (
     ADAPTER_FILES,
     INDEX,
-    adapter_base,
     has_adapter,
     read_json,
     weight_files,
@@ -156,7 +155,6 @@ def _apply(adapter: Path, model: Any, base: Path) -> None:
     """Beside the weights, as it was trained: merging it into 16 bits would round much of it away."""
     import peft  # it takes a second or two
 
-    adapter_base(adapter)
     misfit = f"The adapter in {adapter} does not fit {base}"
     advice = "Check its base_model_name_or_path, or merge it with peft and name the merged model."
     try:

@@ -13,7 +13,7 @@ from typing import Any
 from huggingface_hub import constants
 
 from tuichat import paths
-from tuichat.engines.checkpoint import INDEX, read_json, shard_names
+from tuichat.engines.checkpoint import INDEX, NO_PICKLES, read_json, shard_names
 from tuichat.language.events import Progress
 from tuichat.models.store.child import ChildDied, Report, child_main, in_child
 from tuichat.models.store.hub_cache import cached, renamed_marker, snapshot
@@ -144,9 +144,7 @@ def _gguf_files(source: HubSource, names: Collection[str]) -> list[str]:
 
 def _why_no_files(source: HubSource, gguf: bool, names: Collection[str]) -> str:
     if not gguf:
-        return (
-            f"{source} has no safetensors checkpoint. Pickled weights can run code, so they are never loaded."
-        )
+        return f"{source} has no safetensors checkpoint. {NO_PICKLES}"
     models = [parts[0] for parts in gguf_models(names)]
     others = list(dict.fromkeys((source.tag and quantisation(name)) or name for name in models))
     offer = f" It has {', '.join(others[:12])}." if others else ""

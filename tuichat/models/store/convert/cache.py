@@ -12,8 +12,7 @@ from pathlib import Path
 from tuichat import paths
 from tuichat.engines.checkpoint import (
     ADAPTER_FILES,
-    adapter_base,
-    has_adapter,
+    applied_adapter,
     read_json,
     tensors,
     weight_files,
@@ -44,61 +43,43 @@ class NotConverted(Unavailable):
         super().__init__(f"Not converted for llama.cpp: {cause}.")
 
 
-def check_family(model_type: object) -> None:
-    if str(model_type) not in FAMILIES:
-        raise NotConverted(f"only Llama, Qwen, Granite and SmolLM3 checkpoints are, and this is {model_type}")
-
-
 def check_settings(folder: Path) -> None:
     """Raises what its small JSON files say against converting the checkpoint."""
     if method := quantisation(folder):
         raise NotConverted(f"it is already quantised, with {method}")
-    check_family(read_json(folder / "config.json").get("model_type"))
+    if (family := str(read_json(folder / "config.json").get("model_type"))) not in FAMILIES:
+        raise NotConverted(f"only Llama, Qwen, Granite and SmolLM3 checkpoints are, and this is {family}")
 
 
-def check_convertible(folder: Path, adapter: Path | None = None) -> None:
-    """Raises what is known against converting the checkpoint, without trying."""
+def check_convertible(folder: Path, adapter: Path | None = None) -> Path:
+    """Raises what is known against converting the checkpoint, without trying. Returns the GGUF's place."""
     check_settings(folder)
-    target = gguf_path(folder, _lora(folder, adapter))
-    if not target.exists() and (refusal := refusal_path(target)).exists():
-        raise NotConverted(refusal.read_text(encoding="utf-8"))
+    target = gguf_path(folder, adapter)
+    if not target.exists() and (refusal := paths.read_or_empty(refusal_path(target))):
+        raise NotConverted(refusal)
+    return target
 
 
 def converted(folder: Path, name: str, job: Job, adapter: Path | None = None) -> Path:
     """The checkpoint as a GGUF, made now if need be. `adapter` is the folder of a LoRA to merge in."""
-    check_convertible(folder, adapter)
-    adapter = _lora(folder, adapter)
-    target = gguf_path(folder, adapter)
+    target = check_convertible(folder, adapter)
     if target.exists():
         return target
     tensors(folder)  # a damaged file is an error on any engine, so it is not remembered as a refusal
-    task = {
-        "folder": str(folder),
-        "adapter": adapter and str(adapter),
-        "target": str(target),
-        "name": Path(name).name,
-    }
+    task = {"folder": str(folder), "adapter": adapter and str(adapter), "name": Path(name).name}
     try:
         failure = in_child("tuichat.models.store.convert.worker", task, job)
     except ChildDied as error:
         failure = str(error)
         if error.status in CRASHES:
             paths.leave_marker(refusal_path(target), "it crashed llama.cpp")
-    if failure:
-        raise NotConverted(failure)
+    if failure or not target.exists():
+        raise NotConverted(failure or "the checkpoint changed meanwhile")
     return target
 
 
-def _lora(folder: Path, adapter: Path | None) -> Path | None:
-    """The adapter that was named, or else any that lies beside the weights."""
-    if adapter and has_adapter(folder):
-        raise NotConverted("its base has an adapter too")
-    if adapter := folder if has_adapter(folder) else adapter:
-        adapter_base(adapter)  # raises unless it is a LoRA in safetensors
-    return adapter
-
-
 def gguf_path(folder: Path, adapter: Path | None = None) -> Path:
+    adapter = applied_adapter(folder, adapter)
     others = [folder / name for name in CHECKPOINT_SETTINGS]
     others += [adapter / name for name in (*ADAPTER_FILES, *CHECKPOINT_SETTINGS) if adapter]
     files = [*weight_files(folder), *(file for file in others if file.is_file())]

@@ -6,6 +6,7 @@ from typing import Any
 from filelock import FileLock
 
 from tuichat import paths
+from tuichat.engines.checkpoint import applied_adapter
 from tuichat.engines.hardware import thread_count
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
@@ -15,8 +16,9 @@ from tuichat.models.store.convert.cache import gguf_path, refusal_path
 
 def convert(task: Any, report: Report) -> str | None:
     """Returns why there is no GGUF, if there is none."""
-    folder, target = Path(task["folder"]), Path(task["target"])
-    adapter = Path(task["adapter"]) if task["adapter"] else None
+    folder = Path(task["folder"])
+    adapter = applied_adapter(folder, task["adapter"] and Path(task["adapter"]))
+    target = gguf_path(folder, adapter)
     report(Progress(f"Converting {task['name']} for llama.cpp, once"))
     try:
         with FileLock(paths.private_folder(target.parent) / "lock"):
