@@ -7,14 +7,18 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import click
+from huggingface_hub import constants
 
 from tuichat import installation, paths
-from tuichat.engines.placement import Card
+from tuichat.engines import hardware, llama_library
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
+from tuichat.models.store.catalogue import RemoteEntry, load_catalogue, user_catalogue
+from tuichat.models.store.listing import list_entries
 from tuichat.terminal import printable
 
 _TMUX_CONF = "to ~/.tmux.conf, then run: tmux source-file ~/.tmux.conf"
@@ -54,16 +58,15 @@ def doctor(catalogue: str | None) -> None:
 
 
 def _engines() -> Iterator[Finding]:
-    from tuichat.engines import hardware
-
-    memory = hardware.total_memory()
-    size = f", {memory / 1e9:.0f} GB of memory" if memory else ""
-    yield Finding("CPU", f"{hardware.thread_count()} threads{size}")
+    yield Finding(
+        "CPU", f"{hardware.thread_count()} threads, {hardware.total_memory() / 1e9:.0f} GB of memory"
+    )
     gpus = hardware.installed_cards()
     if hardware.has_gpu() and not gpus:
         yield Finding("GPU", "cannot be used", hardware.driver_fix())
     else:
-        yield Finding("GPU", _cards(gpus) or "none found")
+        each = (f"{card.name} ({card.free / 1e9:.1f} of {card.total / 1e9:.0f} GB free)" for card in gpus)
+        yield Finding("GPU", ", ".join(each) or "none found")
     if state := installation.unfinished():
         is_running = installation.is_held("packages")
         yield Finding("engines", state, "wait for it" if is_running else installation.make_command("run"))
@@ -73,30 +76,18 @@ def _engines() -> Iterator[Finding]:
 
 
 def _llama(has_gpu: bool) -> Finding:
-    from tuichat.engines import llama_library
-
     if not llama_library.installed():
         state = "not installed: no GGUF files, and several times slower on a CPU"
         return Finding("llama.cpp", state, llama_library.install_command())
     try:
-        version, gpus = llama_library.library().__version__, list(llama_library.gpus())
+        gpus = list(llama_library.gpus())
     except ModelError as error:
         return Finding("llama.cpp", f"does not load: {error.__cause__}", llama_library.rebuild_command())
-    state = f"llama-cpp-python {version} on {', '.join(['cpu', *gpus])}"
+    state = f"llama-cpp-python {llama_library.library().__version__} on {', '.join(['cpu', *gpus])}"
     return Finding("llama.cpp", state, llama_library.gpu_fix() if has_gpu and not gpus else None)
 
 
-def _cards(cards: list[Card]) -> str:
-    return ", ".join(
-        f"{card.name} ({card.free / 1e9:.1f} of {card.total / 1e9:.0f} GB free)" for card in cards
-    )
-
-
 def _transformers(has_gpu: bool) -> Finding:
-    from importlib.metadata import version
-
-    from tuichat.engines.hardware import torch_fix
-
     try:
         from tuichat.engines.transformers import usable_gpus
     except (ImportError, OSError) as error:
@@ -104,13 +95,10 @@ def _transformers(has_gpu: bool) -> Finding:
         return Finding("transformers", f"does not load: {error}", fix, fatal=True)
     gpus = usable_gpus()
     state = f"{version('transformers')} with torch {version('torch')} on {', '.join(['cpu', *gpus])}"
-    return Finding("transformers", state, torch_fix() if has_gpu and not gpus else None)
+    return Finding("transformers", state, hardware.torch_fix() if has_gpu and not gpus else None)
 
 
 def _models(options: ModelOptions) -> Iterator[Finding]:
-    from tuichat.models.store.catalogue import RemoteEntry, load_catalogue, user_catalogue
-    from tuichat.models.store.listing import list_entries
-
     try:
         entries, listings = load_catalogue(options).entries, list_entries(options)
     except ModelError as error:
@@ -130,8 +118,6 @@ def _models(options: ModelOptions) -> Iterator[Finding]:
 
 
 def _folders() -> Iterator[Finding]:
-    from huggingface_hub import constants
-
     yield _folder("settings", paths.config_folder(), "TUICHAT_HOME")
     yield _folder("history", paths.data_folder(), "TUICHAT_HOME")
     yield _folder("conversions", paths.cache_folder(), "TUICHAT_CACHE", _LOW_DISK)
@@ -153,7 +139,7 @@ def _terminal() -> Iterator[Finding]:
     small = columns < 80 or lines < 24
     yield Finding("size", f"{columns}x{lines}", "enlarge the window to 80x24 or more" if small else None)
     encoding = locale.getencoding()
-    is_utf8 = encoding.lower().replace("-", "") == "utf8" or sys.platform == "win32"
+    is_utf8 = encoding.lower().replace("-", "") == "utf8"
     yield Finding("encoding", encoding, None if is_utf8 else "export LC_ALL=C.UTF-8")
     if os.environ.get("TMUX"):
         yield from _tmux()
@@ -161,11 +147,11 @@ def _terminal() -> Iterator[Finding]:
 
 def _colours() -> Finding:
     term = os.environ.get("TERM", "")
-    if term in ("", "dumb") and sys.platform != "win32":
+    if term in ("", "dumb"):
         return Finding("colours", f"TERM={term} cannot show the app", "export TERM=xterm-256color")
     if os.environ.get("NO_COLOR"):
         return Finding("colours", "none, as NO_COLOR asks")
-    if os.environ.get("COLORTERM") in ("truecolor", "24bit") or sys.platform == "win32":
+    if os.environ.get("COLORTERM") in ("truecolor", "24bit"):
         return Finding("colours", "true colour")
     if "256color" in term or term.endswith("kitty"):
         return Finding("colours", f"256 (TERM={term})")
@@ -176,17 +162,11 @@ def _colours() -> Finding:
 
 def _tmux() -> Iterator[Finding]:
     if clipboard := _tmux_option("set-clipboard"):
-        if clipboard == "on":
-            yield Finding("tmux", "set-clipboard is on")
-        else:
-            state = f"set-clipboard is {clipboard}, so tmux may drop what the app copies"
-            yield Finding("tmux", state, f"add 'set -s set-clipboard on' {_TMUX_CONF}")
+        fix = f"so that tmux keeps what the app copies, add 'set -s set-clipboard on' {_TMUX_CONF}"
+        yield Finding("tmux", f"set-clipboard is {clipboard}", None if clipboard == "on" else fix)
     if (delay := _tmux_option("escape-time")).isdecimal():
-        if int(delay) <= 50:
-            yield Finding("tmux", f"escape-time is {delay} ms")
-        else:
-            state = f"escape-time is {delay} ms, so Esc is slow to stop a reply"
-            yield Finding("tmux", state, f"add 'set -s escape-time 10' {_TMUX_CONF}")
+        fix = f"so that Esc stops a reply at once, add 'set -s escape-time 10' {_TMUX_CONF}"
+        yield Finding("tmux", f"escape-time is {delay} ms", None if int(delay) <= 50 else fix)
 
 
 def _tmux_option(name: str) -> str:

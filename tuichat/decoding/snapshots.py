@@ -22,7 +22,7 @@ _LEAST_GAP = 8  # tokens; reading so few again costs no more than a snapshot
 
 class SnapshotPolicy:
     def __init__(self, engine: Engine, message_ends: frozenset[int] = frozenset()) -> None:
-        self.most_bytes = min(_MOST_BYTES, (total_memory() or 8 * _MOST_BYTES) // 8)
+        self.most_bytes = min(_MOST_BYTES, total_memory() // 8)
         self._engine = engine
         self._message_ends = message_ends
         # For each running sequence: the lengths at which to take a snapshot, and whether it lasts.

@@ -1,6 +1,5 @@
 """Applies the planner to this machine: whether a model fits, where it loads, and what to say about that."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -64,7 +63,7 @@ def load_placed(
 
 
 def machine_with(cards: Sequence[Card], device: str | None) -> Machine:
-    memory = hardware.total_memory() or sys.maxsize
+    memory = hardware.total_memory()
     if device is None:
         return Machine(tuple(cards), memory)
     names = hardware.device_names(device)

@@ -12,12 +12,10 @@ from tuichat.engines.llama_library import library
 from tuichat.language.errors import ModelError
 
 _TRIAL = """
-import ctypes, os, sys
+import ctypes, os, resource, sys
 import llama_cpp as llama
 
-if os.name == "posix":
-    import resource
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 llama.llama_backend_init()
 options = llama.llama_model_default_params()
 no_gpus = (ctypes.c_void_p * 1)()

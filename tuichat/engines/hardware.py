@@ -88,10 +88,8 @@ def thread_count() -> int:
     return min(threads, max(1, int(quota) // int(period))) if quota.isdecimal() else threads
 
 
-def total_memory() -> int | None:
+def total_memory() -> int:
     """The bytes of main memory that this process may use."""
-    if not hasattr(os, "sysconf"):
-        return None
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     limit = read_or_empty("/sys/fs/cgroup/memory.max")
     return min(installed, int(limit)) if limit.isdecimal() else installed
@@ -100,7 +98,7 @@ def total_memory() -> int | None:
 def installed_cards() -> list[Card]:
     """The GPUs that the driver shows, whether or not an engine was built for them."""
     if sys.platform == "darwin" and platform.machine() == "arm64":
-        share = (total_memory() or 0) * 3 // 4  # about what Metal lets one process take
+        share = total_memory() * 3 // 4  # about what Metal lets one process take
         return [Card("mps", share, share, is_integrated=True)]
     return nvidia.cards()
 

@@ -6,19 +6,18 @@ tells it for nothing, but sees every card and numbers them otherwise, so they ar
 """
 
 import ctypes
-import sys
 from typing import Any
 
 from tuichat.engines.placement import Card
 
-_LIBRARIES = {"cuda": ("libcuda.so.1", "nvcuda.dll"), "nvml": ("libnvidia-ml.so.1", "nvml.dll")}
+_LIBRARIES = {"cuda": "libcuda.so.1", "nvml": "libnvidia-ml.so.1"}
 _NO_GPU = (34, 100)  # CUDA's errors for a toolkit's stub of the driver, and for no visible card
 _INTEGRATED = 18  # CU_DEVICE_ATTRIBUTE_INTEGRATED
 
 
 def _library(name: str) -> Any:
     try:
-        return ctypes.CDLL(_LIBRARIES[name][sys.platform == "win32"])
+        return ctypes.CDLL(_LIBRARIES[name])
     except OSError:
         return None
 

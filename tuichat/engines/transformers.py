@@ -74,8 +74,7 @@ def _dtype(cards: Collection[str], parameters: int) -> torch.dtype:
         oldest = min(torch.cuda.get_device_capability(name)[0] for name in cards)
         return torch.bfloat16 if oldest >= 8 else torch.float16
     # Most CPUs run float32 several times faster.
-    memory = hardware.total_memory()
-    return torch.float32 if memory is None or 4 * parameters < 0.6 * memory else torch.bfloat16
+    return torch.float32 if 4 * parameters < 0.6 * hardware.total_memory() else torch.bfloat16
 
 
 def _settle_rope(config: Any, context: int) -> None:
