@@ -29,6 +29,7 @@ class Backend:
 
     kind: Literal["gguf", "converted", "transformers"]
     source: Source
+    gigabytes: float | None = None  # as the catalogue states, for when it is not on disk
 
     def on_disk(self) -> Path | None:
         if isinstance(self.source, HubSource):
@@ -43,9 +44,10 @@ class Backend:
         path = self.on_disk()
         return base_of(path).on_disk() if path and is_bare_adapter(path) else path
 
-    def size_on_disk(self) -> int | None:
+    def size(self) -> int:
+        """The bytes of its weights, or 0 if that is not known."""
         if not (path := self.weights_on_disk()):
-            return None
+            return int((self.gigabytes or 0) * 1e9)
         files = gguf_parts(path) if self.kind == "gguf" else weight_files(path)
         return sum(file.stat().st_size for file in files)
 
@@ -67,10 +69,11 @@ def base_of(adapter: Path) -> Backend:
 
 def backends(entry: LocalEntry, options: ModelOptions) -> list[Backend]:
     """The fastest first."""
-    gguf = [Backend("gguf", entry.gguf)] if entry.gguf else []
+    gguf = [Backend("gguf", entry.gguf, entry.gguf_gb)] if entry.gguf else []
     if not entry.transformers:
         return [] if options.engine == "transformers" else gguf
-    plain, converted = Backend("transformers", entry.transformers), Backend("converted", entry.transformers)
+    plain = Backend("transformers", entry.transformers, entry.transformers_gb)
+    converted = replace(plain, kind="converted")
     if options.engine:
         return [plain] if options.engine == "transformers" else [*gguf, converted]
     if torch_has_gpu(options):

@@ -6,9 +6,9 @@ from dataclasses import replace
 from tuichat.engines import devices
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelListing, ModelOptions
-from tuichat.models.store import fitting
-from tuichat.models.store.backends import Backend, backends, runnable
+from tuichat.models.store.backends import backends, runnable
 from tuichat.models.store.catalogue import Entry, LocalEntry, RemoteEntry, load_catalogue, options_for
+from tuichat.models.store.fitting import fit
 from tuichat.models.store.installed import Installed, installed_models
 from tuichat.models.store.names import OLLAMA, public_name
 from tuichat.models.store.resolve import Resolver, skipped_defaults
@@ -38,32 +38,22 @@ def list_entries(options: ModelOptions) -> list[ModelListing]:
 def _entry(name: str, entry: Entry, options: ModelOptions) -> ModelListing:
     if isinstance(entry, RemoteEntry):
         return ModelListing(name, public_name(entry.url), ready=True)
-    if ready := Resolver(name, options).ready(entry):
-        return _sized(ModelListing(name, str(ready.source), ready=True), ready, options)
-    for backend in runnable(entry, options):
-        listing = ModelListing(name, str(backend.source), ready=False)
-        return _sized(listing, backend, options, fitting.stated_size(entry, backend))
-    stated = Backend("gguf", entry.gguf) if entry.gguf else backends(entry, options)[0]
-    listing = ModelListing(name, str(stated.source), ready=stated.on_disk() is not None)
-    return replace(_sized(listing, stated, options, fitting.stated_size(entry, stated)), fit="no engine")
+    ready = Resolver(name, options).ready(entry)
+    usable = [ready] if ready else runnable(entry, options)
+    backend = (usable or backends(entry, replace(options, engine="llama")))[0]
+    is_here = bool(ready if usable else backend.on_disk())
+    listing = ModelListing(name, str(backend.source), is_here, fit=None if usable else "no engine")
+    with suppress(ModelError, OSError):
+        listing = replace(listing, size=backend.size() or None)
+        if usable and listing.size:
+            listing = replace(listing, fit=fit(backend, listing.size, options, backend.weights_on_disk()))
+    return listing
 
 
 def _installed(model: Installed, options: ModelOptions) -> ModelListing:
     if model.name.startswith(OLLAMA):  # it chooses its own device
         size = model.path.stat().st_size
-        fit = devices.fit(size, "ollama", ModelOptions())
-        return ModelListing(model.name, model.store, ready=True, size=size, fit=fit)
+        where = devices.fit(size, "ollama", ModelOptions())
+        return ModelListing(model.name, model.store, ready=True, size=size, fit=where)
     entry = LocalEntry(transformers=model.path) if model.path.is_dir() else LocalEntry(gguf=model.path)
     return replace(_entry(model.name, entry, options), source=model.store, ready=True)
-
-
-def _sized(
-    listing: ModelListing, backend: Backend, options: ModelOptions, stated: int | None = None
-) -> ModelListing:
-    with suppress(ModelError, OSError):
-        listing = replace(listing, size=backend.size_on_disk() or stated)
-        if listing.size:
-            return replace(
-                listing, fit=fitting.fit(backend, listing.size, options, backend.weights_on_disk())
-            )
-    return listing
