@@ -42,7 +42,6 @@ class NoNetwork(Unavailable):
 class Repository:
     files: Mapping[str, int]  # with their sizes
     parameters: int | None
-    model_type: str | None
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,7 @@ class Download:
 
 
 def _explain(error: BaseException, repo: str) -> Unavailable:
+    from httpx2 import TransportError
     from huggingface_hub import errors
 
     if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
@@ -76,9 +76,7 @@ def _explain(error: BaseException, repo: str) -> Unavailable:
             )
         advice = "Check your access with hf auth whoami." if status in (401, 403) else "Try again later."
         return Unavailable(f"The hub refused {repo} (HTTP {status}). {advice}")
-    if isinstance(error, TimeoutError) or any(
-        kind.__name__ == "TransportError" for kind in type(error).mro()
-    ):
+    if isinstance(error, TimeoutError | TransportError):
         return NoNetwork(f"{constants.ENDPOINT} cannot be reached")
     cause = str(error).strip().partition("\n")[0] or type(error).__name__
     return Unavailable(f"Cannot fetch {repo}: {cause}")
@@ -179,7 +177,8 @@ def _ask(source: HubSource) -> Repository | Unavailable:
             info = HfApi().model_info(
                 source.repo, revision=revision, files_metadata=True, timeout=HUB_TIMEOUT
             )
-            answers.put(_repository(info))
+            sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+            answers.put(Repository(sizes, info.safetensors.total if info.safetensors else None))
         except Exception as error:
             answers.put(_explain(error, source.repo))
 
@@ -189,12 +188,6 @@ def _ask(source: HubSource) -> Repository | Unavailable:
         return answers.get(timeout=HUB_TIMEOUT)
     except queue.Empty:
         return _explain(TimeoutError(), source.repo)
-
-
-def _repository(info: Any) -> Repository:
-    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-    parameters = info.safetensors.total if info.safetensors else None
-    return Repository(sizes, parameters, (info.config or {}).get("model_type"))
 
 
 def _download(task: Any, report: Report) -> str | None:
@@ -238,22 +231,19 @@ def _bar(label: str, before: int, total: int, report: Report) -> Any:
 
         def update(self, n: int = 1) -> None:
             self._written += n
-            self._show()
+            if time.monotonic() - self._shown >= _REPORT_SECONDS:
+                self._shown = time.monotonic()
+                done = before + max(self._written, self._received)
+                report(Progress(label, min(done, total), total, "bytes"))
 
         def update_transfer(self, n: int = 1) -> None:
             self._received += n
-            self._show()
+            self.update(0)
 
         def _ignore(self, *_: object, **__: object) -> None:
             pass
 
         __exit__ = refresh = set_postfix_str = set_transfer_postfix_str = _ignore
-
-        def _show(self) -> None:
-            if time.monotonic() - self._shown >= _REPORT_SECONDS:
-                self._shown = time.monotonic()
-                done = before + max(self._written, self._received)
-                report(Progress(label, min(done, total), total, "bytes"))
 
     return Bar
 

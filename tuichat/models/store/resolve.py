@@ -163,13 +163,9 @@ class Resolver:
 
 
 def _renaming(source: Source, path: Path) -> tuple[str, ...]:
-    if (
-        not isinstance(source, HubSource)
-        or not source.file
-        or path.with_name(Path(source.file).name).exists()
-    ):
-        return ()
-    return (f"{source.repo} has no {source.file}, so this is its {path.name}.",)
+    if isinstance(source, HubSource) and source.file and not path.with_name(Path(source.file).name).exists():
+        return (f"{source.repo} has no {source.file}, so this is its {path.name}.",)
+    return ()
 
 
 def skipped_defaults(catalogue: Catalogue, options: ModelOptions) -> list[str]:
