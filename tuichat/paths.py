@@ -67,12 +67,12 @@ def stamp(file: Path) -> tuple[Path, int, int]:
 
 
 def digest(identity: object) -> str:
-    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
 
 def marker(kind: str, identity: object) -> Path:
     """A file in the cache, which exists once something is known of `identity`."""
-    return cache_folder() / kind / digest(identity)
+    return cache_folder() / kind / digest(identity)[:32]
 
 
 def leave_marker(path: Path, text: str = "") -> None:

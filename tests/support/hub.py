@@ -23,12 +23,12 @@ class MockHub(ThreadingHTTPServer):
         self.client_left = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def add(self, repo, files, parameters=None, model_type=None):
+    def add(self, repo, files, parameters=None):
         """`files` is a folder, or each name's bytes. A branch is added as owner/repo@branch."""
         self.repos[repo] = (
             files if isinstance(files, dict) else {f.name: f.read_bytes() for f in files.iterdir()}
         )
-        self.details[repo] = {"config": {"model_type": model_type}}
+        self.details[repo] = {}
         if parameters:
             self.details[repo]["safetensors"] = {"parameters": {"BF16": parameters}, "total": parameters}
 

@@ -65,7 +65,7 @@ def has_adapter(folder: Path) -> bool:
 
 
 def applied_adapter(folder: Path, named: Path | None) -> Path | None:
-    """The adapter that was named, or else any that lies beside the weights. Raises unless it can be applied."""
+    """The one that was named, or else any beside the weights. Raises unless it can be applied."""
     if named and named != folder and has_adapter(folder):
         raise ModelError(f"{folder} has an adapter too, and only one is applied. Merge it with peft first.")
     if adapter := folder if has_adapter(folder) else named:

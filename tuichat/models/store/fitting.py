@@ -39,7 +39,8 @@ def check_fit(
     context = f", with a context of {options.context:,}," if options.context else ""
     raise TooLarge(
         f"{name} is {download.size / 1e9:.1f} GB, which{context} does not fit in "
-        f"{devices.room(_engine(backend), options)}. It was not downloaded. {advice or 'Choose a smaller model.'}"
+        f"{devices.room(_engine(backend), options)}. It was not downloaded. "
+        + (advice or "Choose a smaller model.")
     )
 
 

@@ -84,7 +84,7 @@ def gguf_path(folder: Path, adapter: Path | None = None) -> Path:
     others += [adapter / name for name in (*ADAPTER_FILES, *CHECKPOINT_SETTINGS) if adapter]
     files = [*weight_files(folder), *(file for file in others if file.is_file())]
     state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return _home(adapter or folder) / f"{paths.digest((_FORMAT, state))}.gguf"
+    return _home(adapter or folder) / f"{paths.digest((_FORMAT, state))[:16]}.gguf"
 
 
 def move_conversion(source: Path, target: Path | None) -> None:
@@ -97,9 +97,9 @@ def move_conversion(source: Path, target: Path | None) -> None:
 
 
 def _home(folder: Path) -> Path:
-    return paths.cache_folder().absolute() / "converted" / paths.digest(folder.resolve())
+    return paths.cache_folder().absolute() / "converted" / paths.digest(folder.resolve())[:16]
 
 
 def refusal_path(target: Path) -> Path:
     libraries = [version(name) for name in ("llama-cpp-python", "transformers", "gguf")]
-    return target.with_suffix(f".{paths.digest(libraries)}.refused")
+    return target.with_suffix(f".{paths.digest(libraries)[:16]}.refused")
