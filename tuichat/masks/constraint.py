@@ -1,9 +1,7 @@
 """What a mask enforces, apart from any model."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
 
 from tuichat.masks import guidance
 from tuichat.masks.errors import MaskError
@@ -16,7 +14,7 @@ from tuichat.masks.rules import Grammar, cost
 @dataclass(frozen=True)
 class Constraint:
     grammar: Grammar
-    json_schema: str | None = None  # as text, to stay hashable
+    json_schema: str | None = None  # for servers, if the values are JSON; as text, to stay hashable
 
     @staticmethod
     def of(expression: Expression) -> "Constraint":
@@ -43,27 +41,15 @@ class Constraint:
 
     def as_gbnf(self) -> str | None:
         """For servers. It may allow more than the mask does, and has required keys in their order."""
-        return self._gbnf
+        return to_gbnf(self.grammar, is_json=self.json_schema is not None)
 
     def as_regex(self) -> str | None:
         """In the syntax that all regex engines share. It may allow more than the mask does."""
-        return self._regex
-
-    def as_json_schema(self) -> dict[str, Any] | None:
-        """The schema that values are generated from, if they are JSON."""
-        return None if self.json_schema is None else dict(json.loads(self.json_schema))
+        return to_regex(self.grammar)
 
     @cached_property
     def _over_bytes(self) -> guidance.Prototype:
         return guidance.Prototype(guidance.byte_tokenizer(), self.grammar, "", uses=1_024)
-
-    @cached_property
-    def _gbnf(self) -> str | None:
-        return to_gbnf(self.grammar, is_json=self.json_schema is not None)
-
-    @cached_property
-    def _regex(self) -> str | None:
-        return to_regex(self.grammar)
 
 
 @lru_cache(maxsize=4_096)  # a replay checks every recorded value again
