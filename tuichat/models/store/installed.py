@@ -11,13 +11,13 @@ from pathlib import Path
 
 from tuichat import paths
 from tuichat.engines.checkpoint import read_json, tensors
-from tuichat.engines.gguf_header import read_header
+from tuichat.engines.gguf_header import gguf_parts, read_header
 from tuichat.engines.quantisation import check_quantisation
 from tuichat.language.errors import ModelError
 from tuichat.models.store import hub_cache
 from tuichat.models.store.backends import Backend
 from tuichat.models.store.names import OLLAMA
-from tuichat.models.store.sources import HubSource, gguf_models, gguf_parts, short_source
+from tuichat.models.store.sources import HubSource, gguf_models, short_source
 
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, ModelError)
 _SERVICE_STORE = Path("/usr/share/ollama/.ollama/models")  # of the service that Ollama's installer makes
@@ -113,8 +113,7 @@ def _gguf_chats(first: Path, needs_template: bool = True) -> bool:
     """Whether it is whole, and a chat model. A yes is remembered, since a header takes a while to read."""
     with suppress(*_UNREADABLE):
         parts = gguf_parts(first)
-        stamps = [(part.resolve(), part.stat().st_size, part.stat().st_mtime_ns) for part in parts]
-        known = paths.marker("chats", (stamps, needs_template))
+        known = paths.marker("chats", ([*map(paths.stamp, parts)], needs_template))
         if known.exists():
             return True
         metadata, *_ = (read_header(part).metadata for part in parts if part.is_file())
