@@ -13,7 +13,7 @@ GRANITE, SMOLLM = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-1.7B-In
 FRIDAY = {"now": lambda: datetime(2027, 1, 1, 9)}
 # How many judged turns must pass: a little below what does, since rounding differs between CPUs.
 FLOORS = {
-    "agent": 4, "arithmetic": 1, "article": 1, "booking": 6, "chat": 5, "docs": 7, "functions": 33,
+    "agent": 4, "arithmetic": 1, "article": 1, "booking": 88, "chat": 5, "docs": 7, "functions": 33,
     "guard": 32, "reflect": 7, "solve": 5, "triage": 6,
 }  # fmt: skip
 OPTIONS = {
