@@ -3,24 +3,22 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError, safe_open
 
 from tuichat.language.errors import ModelError
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
-_LARGEST_HEADER = 100_000_000  # the format's own limit
+NO_PICKLES = "Pickled weights (.bin, .pt) can run code, so they are never loaded."
 
 
-@dataclass(frozen=True)
-class Tensor:
-    file: Path
+class Tensor(NamedTuple):
     dtype: str
-    shape: tuple[int, ...]
-    offset: int
+    shape: list[int]
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -45,10 +43,7 @@ def weight_files(folder: Path) -> list[Path]:
         names = []
     elsewhere = read_json(folder / "config.json").get("transformers_weights", WEIGHTS) not in (WEIGHTS, INDEX)
     if elsewhere or not names or not all(name.endswith(".safetensors") for name in names):
-        raise ModelError(
-            f"{folder} has no {WEIGHTS}. Pickled weights (.bin, .pt) can run code, so they are never "
-            "loaded. Save the model as safetensors."
-        )
+        raise _pickled(folder, WEIGHTS)
     for name in names:
         if not (folder / name).is_file():
             raise ModelError(f"{folder} lacks {name}. Fetch or save the model again.")
@@ -69,6 +64,15 @@ def has_adapter(folder: Path) -> bool:
     return any((folder / name).exists() for name in (*ADAPTER_FILES, "adapter_model.bin"))
 
 
+def applied_adapter(folder: Path, named: Path | None) -> Path | None:
+    """The one that was named, or else any beside the weights. Raises unless it can be applied."""
+    if named and named != folder and has_adapter(folder):
+        raise ModelError(f"{folder} has an adapter too, and only one is applied. Merge it with peft first.")
+    if adapter := folder if has_adapter(folder) else named:
+        adapter_base(adapter)
+    return adapter
+
+
 def adapter_base(folder: Path) -> str:
     """The path or hub name of the model that an adapter was trained on. Raises unless it can be applied."""
     settings, weights = (folder / name for name in ADAPTER_FILES)
@@ -85,14 +89,15 @@ def adapter_base(folder: Path) -> str:
             "Merge it into its base with peft, and name the merged model."
         )
     if not weights.is_file():
-        raise ModelError(
-            f"{folder} has no {weights.name}. Pickled weights (.bin, .pt) can run code, so they are never "
-            "loaded. Save the adapter as safetensors."
-        )
+        raise _pickled(folder, weights.name)
     base = config.get("base_model_name_or_path")
     if not (isinstance(base, str) and base) and not (folder / "config.json").is_file():
         raise ModelError(f"{settings} names no base model. Set base_model_name_or_path in it.")
     return str(base or folder)
+
+
+def _pickled(folder: Path, wanted: str) -> ModelError:
+    return ModelError(f"{folder} has no {wanted}. {NO_PICKLES} Save it as safetensors.")
 
 
 def tensors(folder: Path) -> dict[str, Tensor]:
@@ -105,18 +110,8 @@ def parameter_count(folder: Path) -> int:
 
 def _header(file: Path) -> dict[str, Tensor]:
     try:
-        with file.open("rb") as stream:
-            size = int.from_bytes(stream.read(8), "little")
-            if size > _LARGEST_HEADER:
-                raise ValueError("it does not start as a safetensors file does")
-            header = json.loads(stream.read(size))
-        header.pop("__metadata__", None)
-        end = max(item["data_offsets"][1] for item in header.values())
-        if 8 + size + end > file.stat().st_size:
-            raise ValueError("it is cut short")
-        return {
-            name: Tensor(file, item["dtype"], tuple(item["shape"]), 8 + size + item["data_offsets"][0])
-            for name, item in header.items()
-        }
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ModelError(f"{file} is damaged ({error}). Fetch or save it again.") from error
+        with safe_open(file, "numpy") as stored:
+            slices = {name: stored.get_slice(name) for name in stored.offset_keys()}
+            return {name: Tensor(one.get_dtype(), one.get_shape()) for name, one in slices.items()}
+    except (OSError, SafetensorError) as error:
+        raise ModelError(f"{file} is damaged or cut short ({error}). Fetch or save it again.") from error
