@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -16,56 +15,45 @@ from tuichat.engines.checkpoint import read_json
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Prompt
 from tuichat.language.steps import Distribution, Hole
-from tuichat.text import common_prefix
 
 SUFFIX = ".adapter"
 RECORD = "training.json"
 DEFAULTS = {"temperature": 0}  # for a trained model's holes
 CONTEXT = 8192  # tokens, at most, that it is trained on
-
-
-@dataclass(frozen=True)
-class Frame:
-    """The start and the end that some texts had in common, in whole words."""
-
-    start: str
-    end: str
-
-    @classmethod
-    def of(cls, texts: Sequence[str]) -> "Frame":
-        if len(set(texts)) == 1:
-            return cls(texts[0], texts[0])
-        start, end = common_start(texts), common_end(texts)
-        return cls(start[: len(start) - len(re.split(r"\s", start)[-1])], re.sub(r"\A\S*", "", end))
-
-    def fits(self, text: str) -> bool:
-        return text.startswith(self.start) and text.endswith(self.end)
-
-
-def common_start(texts: Sequence[str]) -> str:
-    return min(texts)[: common_prefix(min(texts), max(texts))]
-
-
-def common_end(texts: Sequence[str]) -> str:
-    return common_start([text[::-1] for text in texts])[::-1]
+ASSISTANT = "\nassistant: "  # in `prompt_text`
 
 
 def prompt_text(prompt: Prompt) -> str:
-    """The prompt in no model's template, for a `Frame`."""
-    return "".join(f"{one.role}: {one.text}\n" for one in prompt.messages) + f"assistant: {prompt.opening}"
+    """The prompt in no model's template."""
+    return "".join(f"\n{one.role}: {one.text}" for one in prompt.messages) + ASSISTANT + prompt.opening
 
 
-def described(hole: Hole | Distribution) -> str:
-    """Its shape, for a `Frame`."""
-    return hole.shape.describe() if isinstance(hole, Hole) else "\n".join(sorted(hole.options))
+def shape_parts(hole: Hole | Distribution) -> list[str]:
+    """Its shape's description, cut before and after the name of each field."""
+    described = hole.shape.describe() if isinstance(hole, Hole) else json.dumps(sorted(hole.options))
+    return re.split(r'("[^"]*": )', described)
 
 
 @dataclass(frozen=True)
 class TrainedHole:
     """What was the same for a hole in every case."""
 
-    shape: Frame  # of its description
-    prompt: Frame
+    shape: list[str | None]  # its parts, with None for one that may vary. Empty if even their number did
+    start: str  # of its prompt
+    end: str
+    lead: str  # the text just before the user's message
+    tail: str  # and just after
+
+    def has_shape(self, parts: list[str]) -> bool:
+        return not self.shape or (
+            len(parts) == len(self.shape)
+            and all(fixed in (None, part) for fixed, part in zip(self.shape, parts, strict=True))
+        )
+
+    def has_prompt(self, text: str, message: str) -> bool:
+        quoted = [one for one in (message, message.strip()) if one and one in text]
+        is_framed = not quoted or any(self.lead + one + self.tail in text for one in quoted)
+        return is_framed and text.startswith(self.start) and text.endswith(self.end)
 
 
 @dataclass(frozen=True)
@@ -92,12 +80,12 @@ class Adapter:
 
     __str__ = __fspath__
 
-    def warning(self, hole: Hole | Distribution, prompt: Prompt) -> str | None:
+    def warning(self, hole: Hole | Distribution, prompt: Prompt, message: str) -> str | None:
         """For one of its holes, if that is no longer what it learnt."""
         learnt = self.training.holes[hole.name]
         fits = {
-            "shape": learnt.shape.fits(described(hole)),
-            "prompt": learnt.prompt.fits(prompt_text(prompt)),
+            "shape": learnt.has_shape(shape_parts(hole)),
+            "prompt": learnt.has_prompt(prompt_text(prompt), message),
         }
         if all(fits.values()):
             return None
@@ -113,6 +101,8 @@ def find_adapter(folder: Path) -> Adapter | None:
         if candidate.is_dir():
             try:
                 return _read(candidate, (candidate / RECORD).stat().st_mtime_ns)
+            except PermissionError:
+                raise ModelError(f"Only its owner may read {candidate}. Change that with chown.") from None
             except (OSError, ModelError, LookupError, TypeError, AttributeError) as error:
                 raise ModelError(
                     f"{candidate} has no readable {RECORD}. Remove the folder and run `tuichat train` again, "
@@ -124,10 +114,7 @@ def find_adapter(folder: Path) -> Adapter | None:
 @lru_cache(maxsize=16)
 def _read(folder: Path, written: int) -> Adapter:
     record = read_json(folder / RECORD)
-    holes = {
-        name: TrainedHole(Frame(**hole["shape"]), Frame(**hole["prompt"]))
-        for name, hole in record["holes"].items()
-    }
+    holes = {name: TrainedHole(**hole) for name, hole in record["holes"].items()}
     return Adapter(folder, written, Training(record["base"], holes, record["trained_on"], record["held_out"]))
 
 

@@ -195,7 +195,8 @@ class HoleFiller:
         elif isinstance(hole, Hole) and (think or model.info.thinks):
             budget += thought_budget(think)
         prompt = await self._window.prompt(model, option, budget, think, self._run, self._line)
-        if isinstance(option, Adapter) and (warning := option.warning(hole, prompt)):
+        message = self._run.turn.message or ""
+        if isinstance(option, Adapter) and (warning := option.warning(hole, prompt, message)):
             self._run.notify(Notice(warning, warning=True, line=self._line))
         return prompt
 

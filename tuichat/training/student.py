@@ -1,5 +1,6 @@
 """Turns the holes that a case sets into samples, through the decoder that will later fill them."""
 
+import re
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,17 +14,12 @@ from tuichat.evaluation.presets import SetHole
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
 from tuichat.language.request import Request
 from tuichat.language.steps import Distribution
-from tuichat.models.adapter import (
-    CONTEXT,
-    Frame,
-    TrainedHole,
-    common_end,
-    common_start,
-    described,
-    prompt_text,
-)
+from tuichat.models.adapter import ASSISTANT, CONTEXT, TrainedHole, prompt_text, shape_parts
 from tuichat.models.base import Model
+from tuichat.text import common_prefix
 from tuichat.training.packing import Sample
+
+_ABSENT = "\0"  # stands for the message of a turn that has none
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Lesson:
 
     sample: Sample
     hole: str
-    shape: str  # its description
+    shape: list[str]
     prompt: str
     turn: int
 
@@ -56,7 +52,7 @@ class Student(Model):
         else:
             request = await hole.request(self, self)
             prompt, sample = request.prompt, self._decoder.dictate(request, hole.text)
-        return Lesson(Sample(*sample), step.name, described(step), prompt_text(prompt), hole.turn)
+        return Lesson(Sample(*sample), step.name, shape_parts(step), prompt_text(prompt), hole.turn)
 
     async def count(self, prompt: Prompt) -> int:
         return self._decoder.count(prompt)
@@ -84,15 +80,43 @@ def trained_holes(cases: Sequence[Case], lessons: Sequence[Sequence[Lesson]]) ->
     for case, own in zip(cases, lessons, strict=True):
         for lesson in own:
             taught.setdefault(lesson.hole, []).append((case, lesson))
-    holes = {}
-    for name, pairs in taught.items():
-        prompt = Frame.of([lesson.prompt for _, lesson in pairs])
-        first = common_start([next(iter(case.messages), "") for case, _ in pairs]).strip()
-        last = common_end([case.turns[lesson.turn].input or "" for case, lesson in pairs]).strip()
-        start = prompt.start.rsplit(first, 1)[0] if first else prompt.start
-        end = prompt.end.split(last, 1)[-1] if last else prompt.end
-        holes[name] = TrainedHole(Frame.of([lesson.shape for _, lesson in pairs]), Frame(start, end))
-    return holes
+    return {name: _trained_hole(pairs) for name, pairs in taught.items()}
+
+
+def _trained_hole(taught: Sequence[tuple[Case, Lesson]]) -> TrainedHole:
+    prompts = [lesson.prompt for _, lesson in taught]
+    # A short message may occur in the fixed text too, so the longest text beside a message is the true one.
+    before = max((one.prompt.split((*case.messages, _ABSENT)[0])[0] for case, one in taught), key=len)
+    cuts = [one.prompt.split(case.turns[one.turn].input or _ABSENT) for case, one in taught]
+    after = max((cut[-1] for cut in cuts), key=len)
+    lead = tail = ""
+    if min(map(len, cuts)) > 1 and (once := [cut for cut in cuts if len(cut) == 2]):
+        lead, tail = _common_end([cut[0] for cut in once]), _common_start([cut[1] for cut in once])
+    return TrainedHole(
+        _fixed_parts([lesson.shape for _, lesson in taught]),
+        _common_start([*prompts, before]),
+        _common_end([*prompts, after]),
+        lead[max(lead.rfind("\n"), 0) :].rstrip("\n"),  # earlier lines may be earlier turns
+        "".join(tail.partition(ASSISTANT)[:2]),  # what follows is other holes' values
+    )
+
+
+def _fixed_parts(shapes: Sequence[list[str]]) -> list[str | None]:
+    """Of a shape that is built for each message, only fields' names and options count. Those are quoted."""
+    if len(set(map(len, shapes))) > 1:
+        return []
+    parts = [one[0] if len(set(one)) == 1 else None for one in zip(*shapes, strict=True)]
+    return [part if None not in parts or '"' in (part or "") else None for part in parts]
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    """In whole words."""
+    start = min(texts)[: common_prefix(min(texts), max(texts))]
+    return start.removesuffix(re.split(r"\s", start)[-1])
+
+
+def _common_end(texts: Sequence[str]) -> str:
+    return _common_start([text[::-1] for text in texts])[::-1]
 
 
 class _Weightless(CheckpointEngine):
