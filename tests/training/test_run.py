@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +10,7 @@ import pytest
 
 from tests.support.scripts import edit
 from tuichat import Chat, ModelError, evaluate, hole, train
+from tuichat.engines.cpu_share import CpuShare
 from tuichat.evaluation.cases import CaseError, cases_in
 from tuichat.evaluation.rows import Row
 from tuichat.language.events import Progress
@@ -100,6 +103,8 @@ async def test_a_new_adapter_must_beat_the_old_and_replaces_it_in_open_chats_and
     [
         ("Sort the messages.", "Sort the messages. Be fair.", "prompt"),
         ("Kind: ", "Sort: ", "prompt"),
+        ("yield listen()", "yield user('Mail: ' + (yield listen(add=False)))", "prompt"),
+        ("yield listen()", "yield listen(); yield user(' Be fair.')", "prompt"),
         ('"refund", "status"', '"refund", "status", "other"', "shape"),
     ],
 )
@@ -144,6 +149,48 @@ async def test_the_old_adapter_outlives_a_run_that_fails(shop, base, fits, monke
     if not folder.exists():
         assert (await trained(shop, base)).kept
     assert beside(shop) == ["shop.adapter", "shop.cases.jsonl", "shop.py"]
+
+
+async def test_a_trained_model_that_does_not_load_is_an_error_and_no_verdict(shop, base, fits, monkeypatch):
+    monkeypatch.setattr(trainer, "save", lambda *_: b"damaged")
+    with pytest.raises(ModelError, match=r"shop\.adapter"):
+        await trained(shop, base, epochs=1)
+    assert beside(shop) == ["shop.cases.jsonl", "shop.py"]
+
+
+def counted(method, threads):
+    return lambda *arguments: threads.add(trainer.torch.get_num_threads()) or method(*arguments)
+
+
+async def test_a_seed_gives_the_same_files_however_busy_the_machine_is(shop, base, fits, monkeypatch):
+    folder, threads, runs = shop.with_suffix(".adapter"), set(), []
+    monkeypatch.setattr(trainer.Trainer, "_backward", counted(trainer.Trainer._backward, threads))
+    for free_cores in (1, 2):
+        share = type("Share", (CpuShare,), {"__enter__": lambda _, free=free_cores: free})
+        monkeypatch.setattr(trainer, "CpuShare", share)
+        await trained(shop, base, seed=5)
+        runs.append(files_of(folder))
+        shutil.rmtree(folder)
+    assert (runs[0] == runs[1], len(threads)) == (True, 1)
+
+
+async def test_no_text_of_a_case_is_on_disk_while_it_trains(shop, base, fits, monkeypatch):
+    left = []
+    monkeypatch.setattr(trainer.Trainer, "fit", lambda *_: left.append([*shop.parent.glob(".*.new/*")]))
+    await trained(shop, base)
+    assert left == [[]]
+
+
+async def test_a_folder_that_may_not_be_written_or_read_is_named(trained_shop, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # root may write anywhere
+    with pytest.raises(ModelError, match=r"Cannot write .*/shop\.adapter: its folder is read-only"):
+        await trained(trained_shop, "no such base")
+    monkeypatch.setattr("tuichat.models.adapter._read", refuse)
+    with pytest.raises(Exception, match=r"Only its owner may read .*shop\.adapter"):
+        await reply(trained_shop)
 
 
 async def test_two_runs_do_not_train_one_bot_at_once(shop, base):
@@ -205,6 +252,14 @@ def test_no_duplicate_is_on_both_sides_and_the_latest_case_is_learnt(seed):
     assert not {case.gist[0] for case in learnt} & {case.gist[0] for case in held}
     earlier = Training("base", {}, [case.digest for case in learnt], [case.digest for case in held])
     assert holdout.split(cases, earlier, seed + 1) == (learnt, held)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_start_that_a_learnt_dialogue_has_is_not_held_out(seed):
+    inputs = [["Hi"], *([word, f"Order {n}"] for n, word in enumerate(["Hi"] * 7 + ["Help"])), ["Help"]]
+    cases = cases_in([Row(line, {"input": one}) for line, one in enumerate(inputs, 1)], "input", "cases")
+    learnt, held = holdout.split(cases, None, seed)
+    assert (len(held), cases[0] in learnt, cases[-1] in learnt) == (2, True, True)
 
 
 @pytest.mark.slow

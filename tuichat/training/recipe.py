@@ -35,7 +35,7 @@ class Recipe:
     device: str
     dtype: str
     epochs: int = 0
-    seed: int = 0
+    seed: int | None = None  # None is 0, but lets the number of threads vary, and so the rounding
     recomputes: bool = False  # activations, in the backward pass, to save memory
 
 

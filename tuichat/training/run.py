@@ -17,8 +17,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack
 
-from filelock import FileLock, Timeout
-
 from tuichat import paths
 from tuichat.bots.resolve import beside
 from tuichat.bots.script import Bot
@@ -32,7 +30,7 @@ from tuichat.language.events import Event, Notice, Progress
 from tuichat.language.generation import ModelOptions
 from tuichat.language.options import DefaultOptions
 from tuichat.masks.errors import MaskError
-from tuichat.models.adapter import SUFFIX, Training, install
+from tuichat.models.adapter import SUFFIX, Training, find_adapter, install
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.models.store.child import ChildDied, in_child
@@ -62,15 +60,12 @@ class TrainingRun:
         """With `frees_models`, the chat's model leaves its memory to the trainer, and then loads again."""
         if epochs is not None and epochs < 1:
             raise ValueError(f"epochs must be a whole number from 1, not {epochs!r}")
-        started, seed, options = (
-            time.perf_counter(),
-            self._settings.defaults.get("seed", 0),
-            self._models.options,
-        )
+        started, options = time.perf_counter(), self._models.options
+        seed = self._settings.defaults.get("seed")
         with _workplace(self._folder) as new:
             earlier = adapter_of(self._whole.script.path, self._settings.defaults)
             learnt, held = holdout.split(
-                await self._teaching_cases(), earlier.training if earlier else None, seed
+                await self._teaching_cases(), earlier.training if earlier else None, seed or 0
             )
             unseen = {case.gist for case in held}
             others = [case for case in self._whole.cases if case.gist not in unseen]
@@ -96,6 +91,7 @@ class TrainingRun:
             self._settings = replace(
                 self._settings, defaults={**self._settings.defaults, "trained": str(new)}
             )
+            await self._models.get(find_adapter(new))  # if it cannot load, that is no verdict on it
             after = await self._judged(held, "Held-out cases, trained:")
             seconds = time.perf_counter() - started
             report = TrainingReport(
@@ -159,7 +155,6 @@ class TrainingRun:
             failure = f"{error}, perhaps for lack of memory"
         if failure:
             raise ModelError(f"Training failed: {failure}. The bot is as it was.")
-        file.unlink()
 
     def _tell(self, event: Event) -> None:
         """The cases run several times, and each warning is told once."""
@@ -173,6 +168,10 @@ class TrainingRun:
 @contextmanager
 def _workplace(adapter: Path) -> Iterator[Path]:
     """A private folder beside the adapter, for one run at a time. What a killed run left there goes."""
+    from filelock import FileLock, Timeout  # every bot imports this module
+
+    if adapter.parent.exists() and not os.access(adapter.parent, os.W_OK):
+        raise ModelError(f"Cannot write {adapter}: its folder is read-only. Train a copy of the bot.")
     new, lock = adapter.with_name(f".{adapter.name}.new"), paths.marker("training", adapter)
     try:
         with FileLock(paths.private_folder(lock.parent) / lock.name, blocking=False):

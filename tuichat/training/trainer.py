@@ -31,7 +31,7 @@ _SMOOTHING = 0.8  # of the loss that is shown
 
 class Trainer:
     def __init__(self, recipe: Recipe) -> None:
-        torch.manual_seed(recipe.seed)
+        torch.manual_seed(recipe.seed or 0)
         self._recipe = recipe
         folder, device = Path(recipe.folder), recipe.device
         config = load_config(folder)
@@ -55,7 +55,7 @@ class Trainer:
 
     def fit(self, cases: list[list[Sample]], report: Report) -> None:
         recipe, side = self._recipe, SIDE_TOKENS if self.takes_trees else 0
-        steps = [pack(batch, side) for batch in batches(cases, recipe.epochs, Random(recipe.seed))]
+        steps = [pack(batch, side) for batch in batches(cases, recipe.epochs, Random(recipe.seed or 0))]
         optimizer = torch.optim.AdamW(self._weights, LEARNING_RATE, weight_decay=0, fused=True)
         rising = max(1, round(len(steps) * _WARM_UP))
         schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -65,7 +65,7 @@ class Trainer:
         started, cpu, shown, told = time.monotonic(), CpuShare(), 0.0, 0.0
         for done, packs in enumerate(steps, 1):
             with cpu as threads:
-                torch.set_num_threads(threads)
+                torch.set_num_threads(threads if recipe.seed is None else cpu.most)
                 loss = self._backward(packs)
                 torch.nn.utils.clip_grad_norm_(self._weights, 1.0, error_if_nonfinite=True, foreach=True)
                 optimizer.step()
@@ -113,7 +113,7 @@ class Trainer:
         """peft's own `save_pretrained` would add a README, and ask the hub about the base."""
         config = self._tuned.peft_config["default"]
         config.base_model_name_or_path, config.revision = self._recipe.base, self._recipe.revision
-        config.inference_mode = True
+        config.inference_mode, config.target_modules = True, sorted(config.target_modules or ())
         config.save_pretrained(str(folder))
         weights = peft.get_peft_model_state_dict(self._tuned, save_embedding_layers=False)
         (folder / ADAPTER_FILES[1]).write_bytes(save(weights, {"format": "pt"}))
@@ -122,8 +122,9 @@ class Trainer:
 def work(task: Any, report: Report) -> str | None:
     """Returns why there is no adapter, if there is none."""
     try:
+        cases = json.loads((file := Path(task["samples"])).read_bytes())
+        file.unlink()  # now, or a kill would leave the cases' text behind
         trainer = Trainer(Recipe(**task["recipe"]))
-        cases = json.loads(Path(task["samples"]).read_bytes())
         trainer.fit([[Sample(*sample) for sample in case] for case in cases], report)
         trainer.save(Path(task["target"]))
     except Exception as error:
