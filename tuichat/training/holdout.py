@@ -35,9 +35,8 @@ def split(cases: Sequence[Case], earlier: Training | None, seed: int) -> tuple[l
 
     count = min(max(_USUAL, len(whole) // 10), len(whole) // 4, _MOST)
     learnt = _starts(case.gist for case in sorted(whole.values(), key=rank)[count:])
-    return [case for case in cases if case.gist in learnt], [
-        case for case in cases if case.gist not in learnt
-    ]
+    unseen = [case for case in cases if case.gist not in learnt]
+    return [case for case in cases if case.gist in learnt], unseen
 
 
 def _starts(gists: Iterable[tuple[str, ...]]) -> set[tuple[str, ...]]:
