@@ -12,10 +12,11 @@ from typing import Any
 
 from huggingface_hub import constants
 
-from tuichat.engines.checkpoint import INDEX, read_json, shard_names
+from tuichat import paths
+from tuichat.engines.checkpoint import INDEX, NO_PICKLES, read_json, shard_names
 from tuichat.language.events import Progress
 from tuichat.models.store.child import ChildDied, Report, child_main, in_child
-from tuichat.models.store.hub_cache import cached, remember_renamed, snapshot
+from tuichat.models.store.hub_cache import cached, renamed_marker, snapshot
 from tuichat.models.store.sources import (
     CONFIG_FILES,
     HubSource,
@@ -41,7 +42,6 @@ class NoNetwork(Unavailable):
 class Repository:
     files: Mapping[str, int]  # with their sizes
     parameters: int | None
-    model_type: str | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Download:
 
 
 def _explain(error: BaseException, repo: str) -> Unavailable:
+    from httpx2 import TransportError
     from huggingface_hub import errors
 
     if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
@@ -75,9 +76,7 @@ def _explain(error: BaseException, repo: str) -> Unavailable:
             )
         advice = "Check your access with hf auth whoami." if status in (401, 403) else "Try again later."
         return Unavailable(f"The hub refused {repo} (HTTP {status}). {advice}")
-    if isinstance(error, TimeoutError) or any(
-        kind.__name__ == "TransportError" for kind in type(error).mro()
-    ):
+    if isinstance(error, TimeoutError | TransportError):
         return NoNetwork(f"{constants.ENDPOINT} cannot be reached")
     cause = str(error).strip().partition("\n")[0] or type(error).__name__
     return Unavailable(f"Cannot fetch {repo}: {cause}")
@@ -129,7 +128,7 @@ def fetch(download: Download, job: Job) -> Path:
     if not (path := cached(replace(source, file=first) if gguf else source, gguf)):
         raise Unavailable(f"{source} is not a whole model: it lacks weights or a tokenizer.")
     if source.file and source.file not in download.files:
-        remember_renamed(source, first)
+        paths.leave_marker(renamed_marker(source), first)
     return path
 
 
@@ -143,9 +142,7 @@ def _gguf_files(source: HubSource, names: Collection[str]) -> list[str]:
 
 def _why_no_files(source: HubSource, gguf: bool, names: Collection[str]) -> str:
     if not gguf:
-        return (
-            f"{source} has no safetensors checkpoint. Pickled weights can run code, so they are never loaded."
-        )
+        return f"{source} has no safetensors checkpoint. {NO_PICKLES}"
     models = [parts[0] for parts in gguf_models(names)]
     others = list(dict.fromkeys((source.tag and quantisation(name)) or name for name in models))
     offer = f" It has {', '.join(others[:12])}." if others else ""
@@ -180,7 +177,8 @@ def _ask(source: HubSource) -> Repository | Unavailable:
             info = HfApi().model_info(
                 source.repo, revision=revision, files_metadata=True, timeout=HUB_TIMEOUT
             )
-            answers.put(_repository(info))
+            sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+            answers.put(Repository(sizes, info.safetensors.total if info.safetensors else None))
         except Exception as error:
             answers.put(_explain(error, source.repo))
 
@@ -190,12 +188,6 @@ def _ask(source: HubSource) -> Repository | Unavailable:
         return answers.get(timeout=HUB_TIMEOUT)
     except queue.Empty:
         return _explain(TimeoutError(), source.repo)
-
-
-def _repository(info: Any) -> Repository:
-    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-    parameters = info.safetensors.total if info.safetensors else None
-    return Repository(sizes, parameters, (info.config or {}).get("model_type"))
 
 
 def _download(task: Any, report: Report) -> str | None:
@@ -239,22 +231,19 @@ def _bar(label: str, before: int, total: int, report: Report) -> Any:
 
         def update(self, n: int = 1) -> None:
             self._written += n
-            self._show()
+            if time.monotonic() - self._shown >= _REPORT_SECONDS:
+                self._shown = time.monotonic()
+                done = before + max(self._written, self._received)
+                report(Progress(label, min(done, total), total, "bytes"))
 
         def update_transfer(self, n: int = 1) -> None:
             self._received += n
-            self._show()
+            self.update(0)
 
         def _ignore(self, *_: object, **__: object) -> None:
             pass
 
         __exit__ = refresh = set_postfix_str = set_transfer_postfix_str = _ignore
-
-        def _show(self) -> None:
-            if time.monotonic() - self._shown >= _REPORT_SECONDS:
-                self._shown = time.monotonic()
-                done = before + max(self._written, self._received)
-                report(Progress(label, min(done, total), total, "bytes"))
 
     return Bar
 

@@ -6,6 +6,8 @@ from typing import Any
 from filelock import FileLock
 
 from tuichat import paths
+from tuichat.engines.checkpoint import applied_adapter
+from tuichat.engines.hardware import thread_count
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.models.store.child import Report, child_main
@@ -14,8 +16,9 @@ from tuichat.models.store.convert.cache import gguf_path, refusal_path
 
 def convert(task: Any, report: Report) -> str | None:
     """Returns why there is no GGUF, if there is none."""
-    folder, target = Path(task["folder"]), Path(task["target"])
-    adapter = Path(task["adapter"]) if task["adapter"] else None
+    folder = Path(task["folder"])
+    adapter = applied_adapter(folder, task["adapter"] and Path(task["adapter"]))
+    target = gguf_path(folder, adapter)
     report(Progress(f"Converting {task['name']} for llama.cpp, once"))
     try:
         with FileLock(paths.private_folder(target.parent) / "lock"):
@@ -33,34 +36,31 @@ def _cause(error: Exception) -> str:
 
 
 def _convert(folder: Path, adapter: Path | None, target: Path, name: str, report: Report) -> None:
-    from tuichat.engines.transformers_loading import is_out_of_memory, load_config
+    import torch
+
+    from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model
     from tuichat.engines.transformers_tokenizer import CheckpointVocabulary
     from tuichat.models.store.convert.verify import verify
-    from tuichat.models.store.convert.writer import write_gguf
+    from tuichat.models.store.convert.writer import check_layers, write_gguf
 
+    torch.set_num_threads(thread_count())
     for stale in [*target.parent.glob("*.gguf"), *target.parent.glob("*.refused")]:
         stale.unlink()
     partial = target.with_name("partial")
     text = f"Converting {name} for llama.cpp, once"
     try:
-        config = load_config(folder)
+        check_layers(config := load_config(folder))
         words = CheckpointVocabulary(folder, config, adapter)
-        write_gguf(
-            folder,
-            config,
-            words,
-            partial,
-            lambda done, of: report(Progress(text, done, of, "bytes")),
-            adapter,
-        )
+        model = load_model(folder, config, "auto", adapter=adapter)  # its weights stay mapped from their file
+        write_gguf(model, words, partial, lambda done, of: report(Progress(text, done, of, "bytes")))
         report(Progress(f"Checking the converted {name} against transformers"))
-        verify(folder, config, words, partial, adapter)
+        verify(model, words, partial)
         if gguf_path(folder, adapter) != target:
             raise ModelError("the checkpoint changed meanwhile")
         partial.replace(target)
     except Exception as error:
         if not isinstance(error, OSError) and not is_out_of_memory(error):  # those may be transient
-            refusal_path(target).write_text(_cause(error), encoding="utf-8")
+            paths.leave_marker(refusal_path(target), _cause(error))
         raise
     finally:
         partial.unlink(missing_ok=True)
