@@ -111,7 +111,7 @@ class Trainer:
 
     def save(self, folder: Path) -> None:
         """peft's own `save_pretrained` would add a README, and ask the hub about the base."""
-        config = self._tuned.peft_config["default"]
+        config: Any = self._tuned.peft_config["default"]
         config.base_model_name_or_path, config.revision = self._recipe.base, self._recipe.revision
         config.inference_mode, config.target_modules = True, sorted(config.target_modules or ())
         config.save_pretrained(str(folder))
