@@ -18,7 +18,7 @@ from tuichat.engines.gguf_header import read_header
 from tuichat.engines.llama_sizes import gguf_sizes
 from tuichat.engines.placement import Card, Placement
 from tuichat.engines.transformers_loading import load_config, load_model, load_skeleton
-from tuichat.engines.transformers_sizes import Layout
+from tuichat.engines.transformers_sizes import ModuleLayout
 from tuichat.language.errors import ModelError
 
 GB = 10**9
@@ -209,7 +209,7 @@ def test_a_checkpoints_sizes_and_device_map_cover_all_of_it(design, tmp_path):
 
     folder = with_images(tmp_path, design) if design == "qwen3_vl" else random_checkpoint(tmp_path, design)
     config = load_config(folder)
-    layout, model = Layout(load_skeleton(folder, config)), load_model(folder, config, torch.bfloat16)
+    layout, model = ModuleLayout(load_skeleton(folder, config)), load_model(folder, config, torch.bfloat16)
     sizes = layout.sizes(2, 0, may_offload=True, on_card=True)
     assert sizes.total(0) == sum(weights.nbytes for weights in model.parameters())
     cache = model(torch.tensor([[5, 6, 7]]), use_cache=True).cache

@@ -72,7 +72,7 @@ def test_each_epoch_has_every_case_once_and_whole():
 
 def test_a_run_that_would_not_fit_is_refused_with_a_base_that_would(base, monkeypatch):
     plan, options = recipe.prepare(str(base), ModelOptions(device="cpu"), Job()), ModelOptions()
-    plan, work = replace(plan, dtype="float32"), recipe.Work(2000, 10_000_000)
+    plan, work = replace(plan, dtype="float32"), recipe.Pass(2000, 10_000_000)
     monkeypatch.setattr(recipe, "parameter_count", lambda folder: 3_000_000_000)
     for gigabytes, recomputes in [(64, False), (24, True)]:
         monkeypatch.setattr(hardware, "total_memory", lambda room=gigabytes: room << 30)

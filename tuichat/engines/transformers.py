@@ -24,7 +24,7 @@ from tuichat.engines.placement import Card, Placement
 from tuichat.engines.quantisation import UNPACKED, quantisation
 from tuichat.engines.transformers_cache import TransformersCache, cache_kind
 from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model, load_skeleton
-from tuichat.engines.transformers_sizes import Layout
+from tuichat.engines.transformers_sizes import ModuleLayout
 from tuichat.engines.transformers_tokenizer import CheckpointEngine, CheckpointVocabulary
 from tuichat.language.errors import ModelError
 
@@ -123,7 +123,7 @@ class TransformersEngine(CheckpointEngine):
         self, folder: Path, config: Any, adapter: Path | None, device: str | None, context: int | None
     ) -> list[str]:
         """Loads the model where there is room. Returns the notes on that."""
-        layout, method = Layout(load_skeleton(folder, config)), quantisation(folder)
+        layout, method = ModuleLayout(load_skeleton(folder, config)), quantisation(folder)
         cards = [] if hardware.checked_device(device) == "cpu" else _cards()
         is_packed = method == "bitsandbytes"
         width = (
@@ -142,7 +142,7 @@ class TransformersEngine(CheckpointEngine):
         return notes
 
     def _load(
-        self, folder: Path, config: Any, adapter: Path | None, layout: Layout, placement: Placement
+        self, folder: Path, config: Any, adapter: Path | None, layout: ModuleLayout, placement: Placement
     ) -> None:
         self.device, self.context = str(placement), placement.context
         self._cards, self._input = list(placement.cards), placement.devices[-1]

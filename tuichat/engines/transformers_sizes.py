@@ -10,7 +10,7 @@ from tuichat.engines.placement import Layer, Placement, Sizes
 _CACHES = 3  # rows share nothing, and a batch and the idle slots may each hold more than one context
 
 
-class Layout:
+class ModuleLayout:
     """`skeleton` is the model on the meta device, where it has shapes and no weights."""
 
     def __init__(self, skeleton: Any) -> None:

@@ -28,7 +28,7 @@ _UNSET: Any = object()
 
 
 @dataclass(frozen=True)
-class SetHole:
+class PresetHole:
     """A hole that a case has set. The two functions take a model, and the hole's `model` option for it."""
 
     step: Hole | Distribution
@@ -39,7 +39,7 @@ class SetHole:
     request: Callable[[Model, object], Awaitable[Request]]  # for a `Hole`
 
 
-Take = Callable[[SetHole], Awaitable[Any]]
+Take = Callable[[PresetHole], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Presets:
             self.misfits.append(problem)
         if self._take and (name, position) not in self.taken:
             is_expected = source == "expected" and (name in plan.expected or name not in plan.patched)
-            found = SetHole(step, text, is_expected, self._index, hole.prompt, hole.request)
+            found = PresetHole(step, text, is_expected, self._index, hole.prompt, hole.request)
             self.taken[name, position] = await self._take(found)
 
 

@@ -29,10 +29,10 @@ from tuichat.evaluation.dialogue import Dialogue
 from tuichat.evaluation.gate import Gate
 from tuichat.evaluation.judging import HoleNames, Score, TurnResult, judged
 from tuichat.evaluation.kept import KeptResults
-from tuichat.evaluation.presets import SetHole, Take
+from tuichat.evaluation.presets import PresetHole, Take
 from tuichat.evaluation.report import Report
 from tuichat.evaluation.results import Baseline, Mark, Result, last_run, remember, total_usage
-from tuichat.evaluation.trial import Listed, under_test
+from tuichat.evaluation.trial import ListedCases, under_test
 from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import plain
 from tuichat.language.errors import TuichatError
@@ -78,7 +78,7 @@ class Evaluation:
         gate: Gate | None = None,
     ) -> None:
         self._settings = settings = settings or Settings()
-        self._examples = None if settings.examples is None else Listed(tuple(settings.examples))
+        self._examples = None if settings.examples is None else ListedCases(tuple(settings.examples))
         if settings.repeat < 1:
             raise ValueError(f"repeat must be a whole number from 1, not {settings.repeat!r}")
         checked_defaults(settings.defaults)
@@ -189,7 +189,7 @@ class Evaluation:
                         break
         return dialogue.chat.id
 
-    async def rehearse(self, case: Case, take: Callable[[SetHole], Awaitable[T]]) -> list[T]:
+    async def rehearse(self, case: Case, take: Callable[[PresetHole], Awaitable[T]]) -> list[T]:
         """Runs the case with its values set, and returns what `take` gave for each hole that was set.
 
         A turn may run more than once, and only its last run counts. The model fills the other holes.

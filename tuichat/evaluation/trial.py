@@ -10,7 +10,7 @@ from tuichat.evaluation.cases import Case
 
 
 @dataclass(frozen=True, eq=False)
-class Listed:
+class ListedCases:
     """Cases that stand in for the bot's own, and for the file that they are from."""
 
     cases: tuple[Case, ...]
@@ -21,14 +21,16 @@ class Trial:
     case: Case
     # The bot that this one is compared with, whose cases it learns from if it has none of its own.
     original: Path | None = None
-    examples: Listed | None = None
+    examples: ListedCases | None = None
 
 
 _trial: ContextVar[Trial | None] = ContextVar("trial", default=None)
 
 
 @contextmanager
-def under_test(case: Case, original: Path | None = None, examples: Listed | None = None) -> Iterator[None]:
+def under_test(
+    case: Case, original: Path | None = None, examples: ListedCases | None = None
+) -> Iterator[None]:
     token = _trial.set(Trial(case, original, examples))
     try:
         yield

@@ -16,7 +16,7 @@ from tuichat.kernel.cases import CaseRunner
 from tuichat.kernel.messages import Command
 from tuichat.kernel.model_loader import ModelLoader, described
 from tuichat.kernel.names import public_names
-from tuichat.kernel.training import Trainer
+from tuichat.kernel.training import TrainingProcess
 from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
 from tuichat.language.errors import ContextError, HistoryError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
@@ -35,7 +35,7 @@ class Dispatcher:
         self._models = ModelLoader(launch, self._emit, self._read_ahead)
         self._workspace = Workspace(launch, self._models, self._emit, self._ask)
         self._cases = CaseRunner(self._workspace, self._models.pool, emit)
-        self._trainer = Trainer(emit, self._cases.run_trained)
+        self._trainer = TrainingProcess(emit, self._cases.run_trained)
         self._chat_has_model = ExitStack()
         self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
         self._wake = asyncio.Event()
@@ -165,7 +165,7 @@ class Dispatcher:
                 self._send(await pinning.rerun(await workspace.open_chat()))
             case messages.OfferPin(turn):
                 self._send(await pinning.offer(await workspace.open_chat(), turn))
-            case messages.Pin():
+            case messages.PinTurn():
                 self._send(await pinning.add(await workspace.open_chat(), command, self._cases.opened))
                 self._cases.run()
             case messages.OpenCase(id):
@@ -248,10 +248,10 @@ def _on_history(command: messages.HistoryCommand, emit: Callable[[Event], None])
                 emit(_write_new(Path(path).expanduser().absolute(), export(history, conversation, format)))
 
 
-def _write_new(path: Path, text: str) -> messages.Done:
+def _write_new(path: Path, text: str) -> messages.Reported:
     try:
         with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
             file.write(text)
     except OSError as error:
         raise HistoryError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error
-    return messages.Done(f"Exported to {path}.")
+    return messages.Reported(f"Exported to {path}.")

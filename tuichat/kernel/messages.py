@@ -71,7 +71,7 @@ class OfferPin(Work):
 
 
 @dataclass(frozen=True)
-class Pin(Work):
+class PinTurn(Work):
     """Adds the turn to the bot's cases. The other fields say what must hold, as `case_from` takes them."""
 
     turn: str
@@ -96,7 +96,7 @@ class RunCases(Command):
 
 @dataclass(frozen=True)
 class Train(Command):
-    """Starts training the bot, or stops that. `Training` events tell how it goes."""
+    """Starts training the bot, or stops that. `TrainingProgress` events tell how it goes."""
 
     stop: bool = False
 
@@ -202,7 +202,7 @@ class Delete(Command):
 
 @dataclass(frozen=True)
 class Export(Command):
-    """Writes a new file, and answers with a `Done`. Never overwrites."""
+    """Writes a new file, and answers with a `Reported`. Never overwrites."""
 
     conversation: str
     format: Literal["markdown", "json"]
@@ -355,7 +355,7 @@ class ConversationsListed(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class Done(Event):
+class Reported(Event):
     """What a command did, in words for the user."""
 
     text: str
@@ -363,7 +363,7 @@ class Done(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class Training(Event):
+class TrainingProgress(Event):
     progress: str | None  # None once it has ended
 
 

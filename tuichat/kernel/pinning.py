@@ -35,19 +35,19 @@ async def offer(chat: Chat, turn_id: str) -> messages.PinOffered:
     )
 
 
-async def add(chat: Chat, command: messages.Pin, opened: Case | None) -> messages.Done:
+async def add(chat: Chat, command: messages.PinTurn, opened: Case | None) -> messages.Reported:
     case = await case_from(chat, command.turn, command.holes, command.reply, command.calls)
     case = replace(case, name=opened.id) if opened else case
     return await asyncio.to_thread(_pin, chat.script.path, case)  # it waits for a lock and for the disk
 
 
-def _pin(bot: Path, case: Case) -> messages.Done:
+def _pin(bot: Path, case: Case) -> messages.Reported:
     pinned = pin(bot, case)
     path, case = pinned.path, pinned.case
     if pinned.change == "unchanged":
-        return messages.Done(f"This turn is pinned already, as {case.id}.")
+        return messages.Reported(f"This turn is pinned already, as {case.id}.")
     done = "Pinned as" if pinned.change == "added" else "Updated the case"
-    return messages.Done(f"{done} {case.id}. {path} now holds this chat: {_contents(case)}.")
+    return messages.Reported(f"{done} {case.id}. {path} now holds this chat: {_contents(case)}.")
 
 
 def _contents(case: Case) -> str:
@@ -56,7 +56,7 @@ def _contents(case: Case) -> str:
     return counted(len(case.messages), "message") + results
 
 
-async def rerun(chat: Chat) -> messages.Done:
+async def rerun(chat: Chat) -> messages.Reported:
     """A call gets the result that it had on this branch, or else on another."""
     branch = chat.turns
     own = {turn.id for turn in branch}
@@ -72,4 +72,4 @@ async def rerun(chat: Chat) -> messages.Done:
     if len(pairs) < total:
         sent += f" of {total:,}, after which the bot returned"
     replies = {0: "no reply", 1: "1 reply"}.get(changed, f"{changed:,} replies")
-    return messages.Done(f"Reran {sent}: {replies} changed. No effect ran, and the old branch is kept.")
+    return messages.Reported(f"Reran {sent}: {replies} changed. No effect ran, and the old branch is kept.")

@@ -21,7 +21,7 @@ COMMAND = (sys.executable, "-P", "-m", "tuichat", "train")  # -P: not this folde
 STOP_SECONDS = 5.0  # to clean up in, before it is killed
 
 
-class Trainer:
+class TrainingProcess:
     """Owns the training process. `on_kept` gets the bot, and the ids of cases fixed and broken."""
 
     def __init__(self, emit: Callable[[Event], None], on_kept: Callable[[Path, Any, Any], None]) -> None:
@@ -40,17 +40,17 @@ class Trainer:
             self._task.cancel()
 
     async def _train(self, bot: Path, arguments: list[str]) -> None:
-        self._emit(messages.Training("Starting to train…"))
+        self._emit(messages.TrainingProgress("Starting to train…"))
         try:
             report = json.loads(await self._run(arguments))
-            self._emit(messages.Done(report["summary"], "success" if report["kept"] else "note"))
+            self._emit(messages.Reported(report["summary"], "success" if report["kept"] else "note"))
             if report["kept"]:
                 self._on_kept(bot, report["fixed"], report["broken"])
         except asyncio.CancelledError:
-            self._emit(messages.Done("Training was stopped.", "note"))
+            self._emit(messages.Reported("Training was stopped.", "note"))
         except Exception as error:
             self._emit(messages.Refused(f"Training failed. {described(error)}"))
-        self._emit(messages.Training(None))
+        self._emit(messages.TrainingProgress(None))
 
     async def _run(self, arguments: list[str]) -> bytes:
         process = await asyncio.create_subprocess_exec(
@@ -61,7 +61,7 @@ class Trainer:
         try:
             async for line in process.stderr:
                 last = line.decode(errors="replace").strip() or last
-                self._emit(messages.Training(last))
+                self._emit(messages.TrainingProgress(last))
             status = await process.wait()
         finally:
             with suppress(ProcessLookupError, TimeoutError):

@@ -40,7 +40,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Work:
+class Pass:
     """The largest pass of a run."""
 
     tokens: int = 0
@@ -61,22 +61,22 @@ def prepare(name: str, options: ModelOptions, job: Job) -> Recipe:
     revision = on_hub.revision if on_hub and on_hub.revision != "main" else None
     recipe = Recipe("", on_hub.repo if on_hub else str(source), revision, device, _dtype(device))
     if on_hub and not Backend("transformers", source).on_disk():
-        _fitted(recipe, hub.repository(on_hub).parameters or 0, Work(), options)
+        _fitted(recipe, hub.repository(on_hub).parameters or 0, Pass(), options)
     resolver = Resolver(name, replace(options, engine="transformers"), hub, must_fit=False)
     found = resolver.resolve(LocalEntry(transformers=source), job)
     if found.adapter or has_adapter(found.path) or quantisation(found.path):
         raise ModelError(
             f"{name} is an adapter or is quantised. Give --base the checkpoint that it came from."
         )
-    return fitted(replace(recipe, folder=str(found.path)), Work(), options)
+    return fitted(replace(recipe, folder=str(found.path)), Pass(), options)
 
 
-def fitted(recipe: Recipe, work: Work, options: ModelOptions) -> Recipe:
+def fitted(recipe: Recipe, work: Pass, options: ModelOptions) -> Recipe:
     """The faster way in which the run fits its device. Raises if there is none."""
     return _fitted(recipe, parameter_count(Path(recipe.folder)), work, options)
 
 
-def _fitted(recipe: Recipe, parameters: int, work: Work, options: ModelOptions) -> Recipe:
+def _fitted(recipe: Recipe, parameters: int, work: Pass, options: ModelOptions) -> Recipe:
     machine = machine_with(hardware.torch_cards(), recipe.device)
     room = machine.cards[0].free if machine.cards else machine.memory
     for way in (recipe, frugal := replace(recipe, recomputes=True)):
@@ -99,7 +99,7 @@ def _fitted(recipe: Recipe, parameters: int, work: Work, options: ModelOptions) 
     )
 
 
-def memory_needed(recipe: Recipe, parameters: int, work: Work) -> int:
+def memory_needed(recipe: Recipe, parameters: int, work: Pass) -> int:
     """An estimate from the number of parameters alone, so that it serves for a base that is not here yet."""
     width = 2 if recipe.dtype == "bfloat16" else 4
     units = 1.5 * math.sqrt(parameters)  # layers times hidden size; within a third from 135M to 8B

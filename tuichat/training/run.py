@@ -22,7 +22,7 @@ from tuichat.bots.resolve import beside
 from tuichat.bots.script import Bot
 from tuichat.engines.readiness import wait_for_engines
 from tuichat.evaluation.cases import Case, CaseError
-from tuichat.evaluation.presets import SetHole
+from tuichat.evaluation.presets import PresetHole
 from tuichat.evaluation.report import Report
 from tuichat.evaluation.run import Cases, Evaluation, Settings
 from tuichat.language.errors import ConstraintError, ContextError, ModelError
@@ -40,7 +40,7 @@ from tuichat.threads import in_thread
 from tuichat.training import holdout
 from tuichat.training.outcome import TrainingReport
 from tuichat.training.packing import Sample, largest_pass, usual_epochs
-from tuichat.training.recipe import DEFAULT_BASE, Recipe, Work, fitted, prepare
+from tuichat.training.recipe import DEFAULT_BASE, Pass, Recipe, fitted, prepare
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ class TrainingRun:
             samples = [samples_of(case) for case in lessons]
             tokens, labels = largest_pass(samples)
             recipe = replace(recipe, epochs=epochs or usual_epochs(samples), seed=seed)
-            recipe = fitted(recipe, Work(tokens, labels * student.vocabulary_size), options)
+            recipe = fitted(recipe, Pass(tokens, labels * student.vocabulary_size), options)
             before = await self._judged(held, "Held-out cases, as the bot was:")
             if frees_models:
                 await self._models.close()
@@ -105,7 +105,7 @@ class TrainingRun:
     async def _teaching_cases(self) -> list[Case]:
         """Those that expect a value of a hole with `train=True`."""
 
-        async def note(hole: SetHole) -> bool:
+        async def note(hole: PresetHole) -> bool:
             return True
 
         cases = self._whole.cases
@@ -118,11 +118,11 @@ class TrainingRun:
         return [case for case, holes in zip(cases, found, strict=True) if holes]
 
     async def _rehearsed(
-        self, cases: Sequence[Case], take: Callable[[SetHole], Awaitable[T]], title: str
+        self, cases: Sequence[Case], take: Callable[[PresetHole], Awaitable[T]], title: str
     ) -> list[list[T]]:
         """For each case, what `take` gives for each hole that it teaches."""
 
-        async def if_taught(hole: SetHole) -> T | None:
+        async def if_taught(hole: PresetHole) -> T | None:
             try:
                 return await take(hole) if hole.is_expected and hole.step.is_trainable else None
             except (ConstraintError, ContextError, MaskError) as error:

@@ -10,7 +10,7 @@ from tuichat.engines.base import Feed, Logits
 from tuichat.engines.transformers_loading import load_config
 from tuichat.engines.transformers_tokenizer import CheckpointEngine, CheckpointVocabulary
 from tuichat.evaluation.cases import Case
-from tuichat.evaluation.presets import SetHole
+from tuichat.evaluation.presets import PresetHole
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
 from tuichat.language.request import Request
 from tuichat.language.steps import Distribution
@@ -44,7 +44,7 @@ class Student(Model):
             name, "transformers", "cpu", engine.context, thinks=self._decoder.prompter.thinks
         )
 
-    async def lesson(self, hole: SetHole) -> Lesson:
+    async def lesson(self, hole: PresetHole) -> Lesson:
         step = hole.step
         if isinstance(step, Distribution):
             prompt = await hole.prompt(self, self)

@@ -13,7 +13,7 @@ import pytest
 from tuichat import Chat, ToolError, call
 from tuichat.testing import ScriptedModel
 from tuichat.tools import mcp
-from tuichat.tools.mcp_client.config import EXAMPLE, Config
+from tuichat.tools.mcp_client.config import EXAMPLE, McpConfig
 
 ENTRY = '{"git": {"command": "uvx", "args": ["a//b", "x,]"]}}'
 TOKEN = "q7Xw2LmZ/9vRb4+TnK8cYd3HsJ6f"
@@ -34,14 +34,14 @@ CLEAN = f'{{"mcpServers": {ENTRY}}}'
 )
 def test_the_file_as_people_save_it(servers, content):
     servers.file.write_bytes(content)
-    assert Config().entry("git").command == ("uvx", "a//b", "x,]")
+    assert McpConfig().entry("git").command == ("uvx", "a//b", "x,]")
 
 
 def test_values_are_expanded(servers, monkeypatch):
     monkeypatch.setenv("MINE", "abc")
     env = {"A": "${MINE}", "B": "${env:MINE}d", "C": "${UNSET:-e}", "D": 1, "E": True}
     servers.add(command="x", args=[".", "~/a", 80], env=env, timeout=60_000)
-    entry = Config().entry("test")
+    entry = McpConfig().entry("test")
     assert entry.command == ("x", str(Path.cwd()), str(Path.home() / "a"), "80") and entry.timeout == 60
     assert entry.env == {"A": "abc", "B": "abcd", "C": "e", "D": "1", "E": "true"}
 
@@ -68,8 +68,8 @@ def test_a_bad_entry_names_its_fault_and_no_value(servers, entry, cause):
     servers.add("good")
     servers.add(**entry)
     with pytest.raises(ToolError) as error:
-        Config().entry("test")
-    assert cause in str(error.value) and "hunter2" not in str(error.value) and Config().entry("good")
+        McpConfig().entry("test")
+    assert cause in str(error.value) and "hunter2" not in str(error.value) and McpConfig().entry("good")
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_bad_entry_names_its_fault_and_no_value(servers, entry, cause):
 def test_a_bad_file_names_its_fault(servers, text, cause):
     servers.file.write_text(text)
     with pytest.raises(ToolError, match=cause):
-        Config()
+        McpConfig()
 
 
 async def test_the_current_folder_is_never_read(servers, tmp_path, monkeypatch):
@@ -89,7 +89,7 @@ async def test_the_current_folder_is_never_read(servers, tmp_path, monkeypatch):
     with pytest.raises(ToolError, match=f"no MCP server 'git'. Add one to {servers.file}"):
         await mcp("git")
     servers.file.write_text(EXAMPLE)
-    assert Config().entry("git").cwd == servers.home
+    assert McpConfig().entry("git").cwd == servers.home
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_a_token_is_known_in_each_place_and_encoding(servers, monkeypatch, entry
     monkeypatch.setenv("MINE", TOKEN)
     servers.add(**entry)
     forms = [TOKEN, IN_URL, f"{TOKEN[:5]}\x1b[0m{TOKEN[5:]}", b64encode(TOKEN.encode()).decode()]
-    assert set(map(Config().redact, forms)) == {"[secret]"}
+    assert set(map(McpConfig().redact, forms)) == {"[secret]"}
 
 
 def test_tokens_in_the_forms_that_services_issue_are_hidden(servers):
@@ -150,7 +150,7 @@ def test_tokens_in_the_forms_that_services_issue_are_hidden(servers):
     ]
     tokens = [form() for form in forms for _ in range(20)]
     servers.add(args=tokens)
-    assert set(map(Config().redact, tokens)) == {"[secret]"}
+    assert set(map(McpConfig().redact, tokens)) == {"[secret]"}
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_a_marked_value_is_hidden_however_plain(servers, monkeypatch, entry):
     monkeypatch.setenv("MINE", "hunter2 é")
     servers.add(**entry)
     forms = ["hunter2 é", "hunter2 \\u00e9", "hunter2%20%C3%A9", "hunter2+%C3%A9", "aHVudGVyMiDDqQ=="]
-    assert set(map(Config().redact, forms)) == {"[secret]"}
+    assert set(map(McpConfig().redact, forms)) == {"[secret]"}
 
 
 def test_settings_are_no_secrets(servers, tmp_path):
@@ -182,7 +182,7 @@ def test_settings_are_no_secrets(servers, tmp_path):
         *("/srv/projects/k8s-prod-cluster/data.db", "repos,issues,pull_requests,code_security", str(folder)),
     ]
     servers.add(args=values, env={f"SECRET_KEY_{number}": value for number, value in enumerate(values)})
-    assert list(map(Config().redact, values)) == values
+    assert list(map(McpConfig().redact, values)) == values
 
 
 async def test_one_entry_s_settings_change_no_data_and_no_schema(servers):

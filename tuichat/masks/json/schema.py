@@ -15,7 +15,7 @@ from tuichat.masks.json.document import Document, Subschema, read_json
 from tuichat.masks.json.keywords import NOTES, Content, Omit, subschemas
 from tuichat.masks.json.scalars import number
 from tuichat.masks.json.variants import Variants, listed_names, values_of
-from tuichat.masks.json.writer import Unpack, Writer
+from tuichat.masks.json.writer import JsonWriter, Unpack
 
 _JOINING = {"allOf", "if", "dependencies", "dependentSchemas"}
 
@@ -57,7 +57,7 @@ class CompiledSchema:
 
     def arranged(self, value: Any, unpack: Unpack, omit: Omit) -> Any:
         """`value` as JSON data, in the order that the mask wants."""
-        writer = Writer(Compiler(self._document, self.is_exact), unpack, omit)
+        writer = JsonWriter(Compiler(self._document, self.is_exact), unpack, omit)
         return writer.arranged([self._document.root], value)
 
     def single(self) -> Single | None:

@@ -18,7 +18,7 @@ from tuichat.masks.json.variants import Variant, listed_names, types_of, values_
 Unpack = Callable[[Any, list[str]], Any]
 
 
-class Writer:
+class JsonWriter:
     """Follows the same variants and names as the compiler, so that the two agree on the order of keys."""
 
     def __init__(self, compiler: Compiler, unpack: Unpack, omit: Omit) -> None:
@@ -89,7 +89,7 @@ class Writer:
         stated = values_of(tuple(part for part in parts if isinstance(part.schema, dict)), "default")
         if not stated:
             return self._omit is Omit.EMPTY and data in ([], {})
-        full = Writer(self._compiler, self._unpack, Omit.NONE)
+        full = JsonWriter(self._compiler, self._unpack, Omit.NONE)
         with suppress(MaskError):
             given, default = (standard_json(full.arranged(parts, one)) for one in (value, stated[0]))
             return given == default

@@ -46,7 +46,7 @@ class Entry:
     redact: Redactor = field(compare=False)
 
 
-class Config:
+class McpConfig:
     """The file as it is now. A fault in one entry leaves the others usable."""
 
     def __init__(self) -> None:

@@ -45,7 +45,7 @@ class SessionExpired(ToolError):
     """The server has forgotten this connection, and so did not run the call."""
 
 
-class Connection:
+class McpConnection:
     """Owns a client and, over stdio, the server's process. Making it starts them."""
 
     def __init__(self, entry: Entry) -> None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tuichat.language.errors import ToolError
 from tuichat.tools.mcp_client.config import Entry
-from tuichat.tools.mcp_client.connection import Connection, SessionExpired
+from tuichat.tools.mcp_client.connection import McpConnection, SessionExpired
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ class ServerPool:
     """Owns one connection for each server's name. Its public methods are for any other thread."""
 
     def __init__(self) -> None:
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, McpConnection] = {}
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="tuichat-mcp", daemon=True).start()
 
@@ -37,7 +37,7 @@ class ServerPool:
     async def _inside(self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
-    async def _connect(self, entry: Entry) -> Connection:
+    async def _connect(self, entry: Entry) -> McpConnection:
         while (known := self._connections.get(entry.name)) and not known.closed.done():
             if known.is_usable and known.entry == entry:
                 known.entry = entry  # for its timeout and its secrets
@@ -45,7 +45,7 @@ class ServerPool:
             known.retire()
             await asyncio.wait([known.closed])  # first, since the old one may hold a port or a lock
         else:
-            known = self._connections[entry.name] = Connection(entry)
+            known = self._connections[entry.name] = McpConnection(entry)
         await known.ready()
         return known
 

@@ -14,7 +14,7 @@ from tuichat.language.scope import current_scope
 from tuichat.language.tools import LISTING, SchemaTool, Tool, progress, told_apart, tool
 from tuichat.threads import Job, in_thread
 from tuichat.tools.cleaning import one_line
-from tuichat.tools.mcp_client.config import MAX_TIMEOUT, Config, Entry
+from tuichat.tools.mcp_client.config import MAX_TIMEOUT, Entry, McpConfig
 from tuichat.tools.mcp_client.listing import Listed, listed, plain_name
 
 if TYPE_CHECKING:
@@ -30,14 +30,14 @@ async def mcp(server: str | None = None, only: Iterable[str] | None = None) -> l
     entries: dict[str, Entry] = {}
     for name in {one.server for one in found}:
         with suppress(ToolError):  # a replay and a case need no settings
-            entries[name] = Config().entry(name)
+            entries[name] = McpConfig().entry(name)
     tools = [_server_tool(one, _only_reads(one, entries.get(one.server))) for one in found]
     return list(told_apart([one.qualified() if one.name in HOUSEKEEPING else one for one in tools]))
 
 
 @tool(name=LISTING, read_only=True, timeout=TIMEOUT)
 async def _list_tools(server: str | None = None, only: list[str] | None = None) -> list[Listed]:
-    config = Config()
+    config = McpConfig()
     servers = config.names if server is None else [server]
     if not servers:
         raise config.missing()
@@ -58,7 +58,7 @@ async def _list_tools(server: str | None = None, only: list[str] | None = None) 
     return [one for one in found if one]
 
 
-async def _offered(config: Config, server: str) -> list[tuple[Entry, str, dict[str, Any]]]:
+async def _offered(config: McpConfig, server: str) -> list[tuple[Entry, str, dict[str, Any]]]:
     entry = config.entry(server)
     return [(entry, name, written) for name, written in (await (await _pool()).tools(entry)).items()]
 
@@ -78,7 +78,7 @@ def _only_reads(one: Listed, entry: Entry | None) -> bool:
 
 def _server_tool(one: Listed, read_only: bool) -> SchemaTool:
     async def send(**arguments: Any) -> str:
-        entry = Config().entry(one.server)  # at each call, so that an edit of it restarts the server
+        entry = McpConfig().entry(one.server)  # at each call, so that an edit of it restarts the server
         if read_only and not _only_reads(one, entry):
             raise ToolError(f'{one.name} did not run: it has left "readOnly". Start a new conversation.')
         return await (await _pool()).call(entry, one.name, to_jsonable_python(arguments))

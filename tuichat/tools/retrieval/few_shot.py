@@ -12,7 +12,7 @@ import numpy as np
 
 from tuichat.evaluation.cases import LISTED, Case, CaseError, find_cases, gist_of, read_cases
 from tuichat.evaluation.judging import HoleNames
-from tuichat.evaluation.trial import Listed, current_trial
+from tuichat.evaluation.trial import ListedCases, current_trial
 from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import first_of
 from tuichat.language.errors import ToolError
@@ -110,8 +110,8 @@ class _Library:
 
 
 @lru_cache(FILES_KEPT)
-def _library(path: Path, column: str, version: Listed | tuple[int, ...]) -> _Library:
-    return _Library(version.cases if isinstance(version, Listed) else read_cases(path, column), path)
+def _library(path: Path, column: str, version: ListedCases | tuple[int, ...]) -> _Library:
+    return _Library(version.cases if isinstance(version, ListedCases) else read_cases(path, column), path)
 
 
 @tool(read_only=True, timeout=encoder.TIMEOUT)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from textual.widget import Widget
 
-from tuichat.kernel.messages import OfferPin, Pin, PinOffered
+from tuichat.kernel.messages import OfferPin, PinOffered, PinTurn
 from tuichat.ui.dialogs.listing import ListDialog
 from tuichat.ui.dialogs.text import TextDialog
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, spread, wrap_text
@@ -112,4 +112,4 @@ class PinDialog(ListDialog[Expectation]):
         holes = tuple(item.label for item in ticked if item.kind == "hole")
         reply = {"contains": kinds["contains"]} if "contains" in kinds else "reply" in kinds
         self.close()
-        self.session.send(Pin(self._turn, holes, reply, "calls" in kinds))
+        self.session.send(PinTurn(self._turn, holes, reply, "calls" in kinds))

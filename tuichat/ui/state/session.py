@@ -169,7 +169,7 @@ class Session:
                 self.note(why, "warning" if info.gpu_unused else "note")
             case messages.ScriptLoaded(reloaded=True):
                 self.flash(f"Reloaded {self.bot.name}.", "success")
-            case messages.Done(text, kind):
+            case messages.Reported(text, kind):
                 self.note(text, kind)
 
     def _just_failed_with(self, error: str) -> bool:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from tuichat.kernel.messages import KernelDied, MemoryUsed, ModelFailed, Opened, Training
+from tuichat.kernel.messages import KernelDied, MemoryUsed, ModelFailed, Opened, TrainingProgress
 from tuichat.language.events import Event, HoleEnded, ModelReady, Progress, Rebuilt, TurnEnded, TurnStarted
 from tuichat.language.generation import ModelInfo
 
@@ -30,7 +30,7 @@ class Status:
                 self.model = self.progress = self.memory = self.speed = None
                 self.model_failed = isinstance(event, ModelFailed) or not event.restarting
                 self.training = None if isinstance(event, KernelDied) else self.training
-            case Training(progress):
+            case TrainingProgress(progress):
                 self.training = progress
             case MemoryUsed():
                 self.memory = event
