@@ -61,7 +61,7 @@ def adapter(base, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUICHAT_HOME", str(bot.parent / "home"))
         train_in_process(patch)
-        asyncio.run(run.train(bot, model=model, base=base, epochs=10, engine="transformers", device="cpu"))
+        asyncio.run(run.train(bot, model=model, base=base, epochs=16, engine="transformers", device="cpu"))
     return bot.with_suffix(".adapter")
 
 

@@ -24,7 +24,7 @@ def wrong():
 
 
 async def trained(shop, base, model=None, **options):
-    options = {"epochs": 10, "engine": "transformers", "device": "cpu"} | options
+    options = {"epochs": 16, "engine": "transformers", "device": "cpu"} | options
     return await train(shop, model=model or wrong(), base=base, **options)
 
 
