@@ -19,7 +19,7 @@ from tuichat.models.store.sources import HubSource
 from tuichat.threads import Job
 
 DEFAULT_BASE = "smollm2-360m"
-RANK, ALPHA, LEARNING_RATE = 16, 32, 1e-3
+RANK, ALPHA = 16, 32
 
 _RUNTIME_BYTES = 2 << 30  # torch itself, with its CUDA context or its CPU kernels' caches
 _LOGIT_BYTES = 14  # a logit, its float32 copy, and their softmax and gradient

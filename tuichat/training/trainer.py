@@ -22,8 +22,10 @@ from tuichat.engines.transformers_loading import is_out_of_memory, load_config, 
 from tuichat.language.events import Progress
 from tuichat.models.store.child import Report, child_main
 from tuichat.training.packing import SIDE_TOKENS, Pack, Sample, batches, pack
-from tuichat.training.recipe import ALPHA, LEARNING_RATE, RANK, Recipe
+from tuichat.training.recipe import ALPHA, RANK, Recipe
 
+# A short run needs the high rate to learn enough. A long one does better without its spikes of loss.
+_HIGH_RATE, _LOW_RATE, _SHORT_RUN = 1e-3, 3e-4, 250
 _WARM_UP = 0.05  # of the steps
 _TELL_SECONDS = 3
 _SMOOTHING = 0.8  # of the loss that is shown
@@ -56,7 +58,8 @@ class Trainer:
     def fit(self, cases: list[list[Sample]], report: Report) -> None:
         recipe, side = self._recipe, SIDE_TOKENS if self.takes_trees else 0
         steps = [pack(batch, side) for batch in batches(cases, recipe.epochs, Random(recipe.seed or 0))]
-        optimizer = torch.optim.AdamW(self._weights, LEARNING_RATE, weight_decay=0, fused=True)
+        rate = _HIGH_RATE if len(steps) <= _SHORT_RUN else _LOW_RATE
+        optimizer = torch.optim.AdamW(self._weights, rate, weight_decay=0, fused=True)
         rising = max(1, round(len(steps) * _WARM_UP))
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min((step + 1) / rising, (len(steps) - step) / (len(steps) - rising + 1))
