@@ -1,7 +1,7 @@
-"""Chooses the next token: the mask applies first, then temperature, min_p, top_k and top_p.
+"""Chooses the next token, with or without the mask: by temperature, min_p, top_k and then top_p.
 
-Invariant: the choice is the one that masking first and sampling second would give, for the same random
-number. The whole mask is computed only where asking about a few tokens cannot show that.
+Invariant: `choose` gives the token that masking first and sampling second would give, for the same
+random number. The whole mask is computed only where asking about a few tokens cannot show that.
 """
 
 import math
