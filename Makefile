@@ -5,6 +5,8 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m scripts.install
+# Two workers, with a core each. The tests start many processes, which share bytecode.
+PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: run test test-slow lint check dev llama gpu benchmark
 
@@ -13,7 +15,7 @@ run: | $(BIN)/pip  ## Open the app; pass arguments as ARGS="reflect -m smollm2-3
 	@$(BIN)/tuichat $(ARGS)
 
 test: dev  ## Tests for llama.cpp are skipped until `make llama`
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m "not slow" $(ARGS)  # tests start many processes, which share bytecode
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: dev  ## Tests on real servers and larger weights
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m slow $(ARGS)

@@ -200,7 +200,7 @@ async def test_dropping_what_was_read_ahead_costs_a_recurrent_model_nothing():
     text = noise(0, 30)
     value = '{"s": "' + text + '", "n": 4'
     table = {value[:size]: {value[size]: 1} for size in range(len(value))}
-    # "4," may go on as "4,500", so the loop reads on to see.
+    # "4," may go on as "4,500" or "4, 500", so the loop reads on to see.
     table |= {value: {",": 0.9, "}": 0.1}, value + ",": {" ": 1}}
     fields = {"s": {"type": "string"}, "n": {"type": "integer"}}
     shape = schema({"type": "object", "properties": fields, "required": ["s", "n"]} | {"maxProperties": 2})
@@ -208,7 +208,7 @@ async def test_dropping_what_was_read_ahead_costs_a_recurrent_model_nothing():
     for can_truncate in (True, False):
         model = LocalModel(table_model(table, can_truncate=can_truncate).engine, "x", speculates=False)
         first = await fill(model, shape)
-        assert last_read(model)[-2:] == list(b"4,")
+        assert last_read(model)[-3:] == list(b"4, ")
         later = await fill(model, choice("a", "b"), opening=f"{first.text};")
         counts.append((first.usage.evaluated_tokens, later.usage.evaluated_tokens))
     assert counts[0] == counts[1]
