@@ -14,7 +14,9 @@ from tuichat.engines.cpu_share import CpuShare
 from tuichat.evaluation.cases import CaseError, cases_in
 from tuichat.evaluation.rows import Row
 from tuichat.language.events import Progress
+from tuichat.language.generation import ModelOptions
 from tuichat.models.adapter import Training, find_adapter
+from tuichat.models.pool import ModelPool
 from tuichat.testing import ScriptedModel
 from tuichat.training import holdout, run, trainer
 
@@ -191,6 +193,14 @@ async def test_a_folder_that_may_not_be_written_or_read_is_named(trained_shop, m
     monkeypatch.setattr("tuichat.models.adapter._read", refuse)
     with pytest.raises(Exception, match=r"Only its owner may read .*shop\.adapter"):
         await reply(trained_shop)
+
+
+async def test_a_trained_model_keeps_no_cache_for_a_case_that_has_ended(trained_shop):
+    models = ModelPool(wrong(), ModelOptions("transformers"))
+    await evaluate(trained_shop, model=models)
+    model = await models.get(find_adapter(trained_shop.with_suffix(".adapter")))
+    assert len(model._scheduler.cache.ended) == 12
+    await models.close()
 
 
 async def test_two_runs_do_not_train_one_bot_at_once(shop, base):

@@ -78,6 +78,9 @@ class CachedPool(ModelPool):
     def lasting_name(self) -> str | None:
         return self.real.lasting_name
 
+    def forget(self, chat: str) -> None:
+        self.real.forget(chat)
+
     async def get(self, model: ModelName | Model | None = None) -> "CachedModel":
         if model not in self._models:
             self._models.setdefault(model, await CachedModel(self, model).open())
@@ -169,10 +172,6 @@ class CachedModel(Model):
     async def count(self, prompt: Prompt) -> int:
         question = partial(prompt_fingerprint, prompt)
         return (await self._through(question, int, lambda model: model.count(prompt)))[0]
-
-    def forget(self, chat: str) -> None:
-        if model := self._pool.real.ready:
-            model.forget(chat)
 
     async def close(self) -> None:
         """The model is its pool's to close."""

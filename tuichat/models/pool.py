@@ -96,6 +96,10 @@ class ModelPool:
             self._on_event(Notice(" ".join([f"{model.info.name}:", *model.info.notes]), warning=True))
         return model
 
+    def forget(self, chat: str) -> None:
+        for model in filter(None, [self._given, *map(_opened, self._loads.values())]):
+            model.forget(chat)
+
     def cancel_loading(self) -> None:
         for task in self._loads.values():
             task.cancel()

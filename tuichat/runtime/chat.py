@@ -300,9 +300,9 @@ class Chat(Playhead):
                 await model.read_ahead(interpreter.transcript.prompt(dropped, part, think=think))
 
     def drop_cache(self) -> None:
-        """Tells a shared model that this conversation will never go on."""
-        if (model := self.config.models.ready) and self.turns:
-            model.forget(self.turns[0].id)
+        """Tells the shared models that this conversation will never go on."""
+        if self.turns:
+            self.config.models.forget(self.turns[0].id)
 
     def details(self, hole: str) -> Details:
         """A hole's exact prompt and tokens. Only a saved conversation keeps them."""
