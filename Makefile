@@ -5,8 +5,9 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m scripts.install
-# Two workers, with a core each. The tests start many processes, which share bytecode.
-PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+# Two workers, with a core each, and one hash seed so that they name the tests alike.
+# The tests start many processes, which share bytecode.
+PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONHASHSEED=0 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: run test test-slow lint check dev llama gpu benchmark
 
