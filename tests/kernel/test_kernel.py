@@ -207,7 +207,7 @@ async def test_conversations_are_listed_exported_resumed_and_deleted(bot, tmp_pa
         await screen.do(m.Send("second"))
         assert await titles() == ["second", "first"]
         target = tmp_path / "out.md"
-        await screen.do(m.Export(first, "markdown", str(target)), until=m.Done)
+        await screen.do(m.Export(first, "markdown", str(target)), until=m.Reported)
         assert "first" in target.read_text() and stat.S_IMODE(target.stat().st_mode) == 0o600
         assert "exists" in (await screen.do(m.Export(first, "json", str(target)), until=m.Refused))[-1].error
         assert replies_on_record(await screen.do(m.Open(conversation=first))) == [("done", "#1")]

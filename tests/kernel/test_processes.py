@@ -81,8 +81,8 @@ async def test_training_never_outlives_the_kernel(tmp_path, ending):
             yield listen()
     """
     async with kernel(write_bot(tmp_path / "bot.py", source)) as screen:
-        await screen.do(m.Train(), until=m.Training)
-        pid = int((await screen.until(m.Training))[-1].progress)
+        await screen.do(m.Train(), until=m.TrainingProgress)
+        pid = int((await screen.until(m.TrainingProgress))[-1].progress)
         assert is_running(pid)
         if ending == "the kernel is killed":
             os.kill(screen.client.pid, signal.SIGKILL)
