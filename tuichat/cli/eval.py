@@ -6,7 +6,7 @@ import click
 
 from tuichat.cli.console import Console, json_line
 from tuichat.cli.headless import run_with_models
-from tuichat.cli.options import ModelChoice, complete_bot, parameters_option, two_model_options
+from tuichat.cli.options import ModelChoice, column_option, complete_bot, parameters_option, two_model_options
 from tuichat.evaluation.judging import score_in
 from tuichat.evaluation.report import Report, failure_text, summary
 from tuichat.evaluation.results import Result
@@ -27,7 +27,7 @@ def _share(context: click.Context, parameter: click.Parameter, value: float | No
 @click.command("eval")
 @click.argument("bot", shell_complete=complete_bot)
 @click.argument("cases", required=False, type=click.Path())
-@click.option("--input", "column", default="input", metavar="COLUMN", help="The column that has the message.")
+@column_option
 @click.option(
     "--against",
     metavar="OTHER.py",

@@ -63,6 +63,9 @@ catalogue_option = click.option(
     type=click.Path(exists=True, dir_okay=False, resolve_path=True),
     help="Another models.toml to read.",
 )
+column_option = click.option(
+    "--input", "column", default="input", metavar="COLUMN", help="The column that has the message."
+)
 engine_option = click.option(
     "--engine", type=click.Choice(["llama", "transformers"]), help="Default: the fastest that is here."
 )

@@ -22,8 +22,7 @@ from tuichat.bots.script import Bot, load_script
 from tuichat.evaluation import judging
 from tuichat.evaluation.cache import HoleCache, digest
 from tuichat.evaluation.cached import CachedPool
-from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, load_cases, score_path
-from tuichat.evaluation.cases import Cases as Cases
+from tuichat.evaluation.cases import Case, CaseError, Cases, cases_path, find_cases, load_cases, score_path
 from tuichat.evaluation.conversations import Output, in_order, listed
 from tuichat.evaluation.dialogue import Dialogue
 from tuichat.evaluation.gate import Gate
@@ -40,7 +39,7 @@ from tuichat.language.events import Event, Notice, Progress
 from tuichat.language.generation import ModelOptions
 from tuichat.language.options import DefaultOptions, checked_defaults
 from tuichat.models.base import Model
-from tuichat.models.pool import ModelName, ModelPool
+from tuichat.models.pool import ModelName, ModelPool, pool_for
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import adapter_of
 
@@ -315,14 +314,8 @@ async def evaluate(
     """Runs the bot on the cases, and compares that with its last run on them, or with the bot `against`."""
     settings = Settings(input, repeat, score, fresh, parameters or {}, tools or {}, defaults, examples)
     options = ModelOptions(engine, device, context)
-    models = (
-        model if isinstance(model, ModelPool) else ModelPool(model, options, on_event or (lambda _: None))
-    )
-    try:
+    async with pool_for(model, options, on_event or (lambda _: None)) as models:
         own = Evaluation(bot, cases, models, settings, on_event)
         other = own.with_another(against, models) if against else None
         report = await own.run(on_result)
         return report.against(await other.run()) if other else report
-    finally:
-        if models is not model:
-            await models.close()

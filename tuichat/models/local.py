@@ -85,8 +85,8 @@ class LocalModel(Model):
 
     def free(self) -> None:
         """`close`, for a caller that may block."""
-        self._stop_thread()
-        self.engine.close()
+        self._stop_thread.detach()
+        _free(self._thread, self.engine)
 
     async def _result(self, routine: Routine, is_idle: bool = False) -> Any:
         """None if it was idle work, and gave way."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -118,6 +118,19 @@ class ModelPool:
             if model := _opened(task):
                 with suppress(ModelError):
                     await model.close()
+
+
+@asynccontextmanager
+async def pool_for(
+    model: ModelName | Model | ModelPool | None, options: ModelOptions, on_event: Callable[[Event], None]
+) -> AsyncIterator[ModelPool]:
+    """A pool that was given is left open. One that is made here is closed."""
+    models = model if isinstance(model, ModelPool) else ModelPool(model, options, on_event)
+    try:
+        yield models
+    finally:
+        if models is not model:
+            await models.close()
 
 
 def _opened(task: asyncio.Task[Model] | None) -> Model | None:

@@ -21,10 +21,10 @@ from tuichat import paths
 from tuichat.bots.resolve import beside
 from tuichat.bots.script import Bot
 from tuichat.engines.readiness import wait_for_engines
-from tuichat.evaluation.cases import Case, CaseError
+from tuichat.evaluation.cases import Case, CaseError, Cases
 from tuichat.evaluation.presets import PresetHole
 from tuichat.evaluation.report import Report
-from tuichat.evaluation.run import Cases, Evaluation, Settings
+from tuichat.evaluation.run import Evaluation, Settings
 from tuichat.language.errors import ConstraintError, ContextError, ModelError
 from tuichat.language.events import Event, Notice, Progress
 from tuichat.language.generation import ModelOptions
@@ -32,7 +32,7 @@ from tuichat.language.options import DefaultOptions
 from tuichat.masks.errors import MaskError
 from tuichat.models.adapter import SUFFIX, Training, find_adapter, install
 from tuichat.models.base import Model
-from tuichat.models.pool import ModelName, ModelPool
+from tuichat.models.pool import ModelName, ModelPool, pool_for
 from tuichat.models.store.child import ChildDied, in_child
 from tuichat.models.store.convert.cache import move_conversion
 from tuichat.runtime.config import adapter_of
@@ -203,16 +203,6 @@ async def train(
 ) -> TrainingReport:
     """Fine-tunes `base` on the holes that have `train=True`, and keeps that if it beats the bot as it is."""
     settings = Settings(input, parameters=parameters or {}, tools=tools or {}, defaults=defaults)
-    is_shared = isinstance(model, ModelPool)
-    models = (
-        model
-        if isinstance(model, ModelPool)
-        else ModelPool(model, ModelOptions(engine, device, context), on_event)
-    )
-    try:
-        return await TrainingRun(bot, cases, models, settings, on_event).run(
-            os.fspath(base), epochs, not is_shared
-        )
-    finally:
-        if not is_shared:
-            await models.close()
+    async with pool_for(model, ModelOptions(engine, device, context), on_event) as models:
+        run = TrainingRun(bot, cases, models, settings, on_event)
+        return await run.run(os.fspath(base), epochs, frees_models=models is not model)
