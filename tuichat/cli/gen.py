@@ -10,7 +10,7 @@ from tuichat.cli.console import Console
 from tuichat.cli.headless import files_option, is_piped, read_message, run_with_models
 from tuichat.cli.options import ModelChoice, model_options
 from tuichat.language import shapes, steps
-from tuichat.language.attachments import read_files, with_files
+from tuichat.language.attachments import UserMessage, read_files
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 
@@ -42,7 +42,7 @@ def gen(
     shape = _shape(grammar, schema, regex, options)
     files = read_files(paths)
     prompt = "\n\n".join(filter(None, [" ".join(words), read_message() if is_piped() else None]))
-    text = with_files(files, prompt)
+    text = UserMessage(prompt, files)
     if not text.strip():
         raise click.UsageError("Give a PROMPT, or pipe one in.")
     console = Console(exact=shape is not str)  # stripping control characters could break the shape

@@ -16,7 +16,7 @@ from tuichat.cli.options import (
     parameters_option,
     resume_options,
 )
-from tuichat.language.attachments import Attachment, read_files, with_files
+from tuichat.language.attachments import Attachment, UserMessage, read_files
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 
@@ -84,9 +84,9 @@ def run(
 
 def _messages(given: tuple[str, ...], files: list[Attachment], console: Console) -> list[str]:
     if given:
-        return [with_files(files, given[0]), *given[1:]]
+        return [UserMessage(given[0], files), *given[1:]]
     if files:
-        return [with_files(files, read_message() if is_piped() else "")]
+        return [UserMessage(read_message() if is_piped() else "", files)]
     if standard_input().isatty():
         console.note("tuichat: type a message, then Ctrl+D.")
     message = read_message()

@@ -21,7 +21,7 @@ from tuichat.evaluation.rows import BadFile, Row, read_rows
 from tuichat.evaluation.turns import CaseTurn, Json
 from tuichat.evaluation.values import alternatives, first_of, plain
 from tuichat.journal.records import HoleRecord, ToolRecord, Turn
-from tuichat.language.attachments import split_files
+from tuichat.language.attachments import as_message
 from tuichat.language.errors import TuichatError
 from tuichat.runtime.chat import Chat
 
@@ -221,7 +221,7 @@ def _with_case(content: bytes, case: Case, path: Path) -> tuple[bytes, Pin]:
 
 
 def _free_name(case: Case, rows: Collection[Row]) -> str:
-    words = re.findall(r"\w{1,20}", split_files(case.input)[1].casefold())[:ID_WORDS]
+    words = re.findall(r"\w{1,20}", as_message(case.input).label.casefold())[:ID_WORDS]
     stem = case.name if isinstance(case.name, str) else "-".join(words) or "case"
     taken = {str(row.fields.get("id")) for row in rows}
     return next(one for number in count(1) if (one := stem + f"-{number}" * (number > 1)) not in taken)

@@ -8,6 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from tuichat.journal.records import Turn
+from tuichat.language.attachments import Attachment, UserMessage
+
 T = TypeVar("T")
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -17,8 +20,8 @@ def plain(value: object, without: set[str] | None = None) -> Any:
     return _adapter(type(value)).dump_python(value, exclude=without)
 
 
-def encode(value: object, without: set[str] | None = None) -> str:
-    return json.dumps(plain(value, without))
+def encode(value: object) -> str:
+    return json.dumps(plain(value))
 
 
 def validate(kind: type[T], fields: object) -> T:
@@ -28,6 +31,22 @@ def validate(kind: type[T], fields: object) -> T:
 
 def decode(kind: Any, text: str | bytes) -> Any:
     return validate(kind, json.loads(text))
+
+
+def plain_turn(turn: Turn, without: set[str]) -> dict[str, Any]:
+    """Its `message` is the whole text. One that has files also has its `words` and its `files`."""
+    fields: dict[str, Any] = plain(turn, without)
+    if isinstance(message := turn.message, UserMessage) and message.files:
+        fields |= {"words": message.words, "files": [plain(file) for file in message.files]}
+    return fields
+
+
+def read_turn(fields: Any) -> Turn:
+    turn = validate(Turn, fields)
+    if turn.message is not None:
+        files = validate(list[Attachment], fields.get("files", []))
+        turn.message = UserMessage(validate(str, fields.get("words", turn.message)), files)
+    return turn
 
 
 def add_blob(content: bytes, blobs: dict[str, bytes]) -> str:

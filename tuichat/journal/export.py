@@ -56,7 +56,7 @@ def _json(title: str, journal: Journal) -> str:
 
 
 def _plain_turn(turn: Turn, setups: list[Setup]) -> dict[str, Any]:
-    plain = encoding.plain(turn, without={"setup"})
+    plain = encoding.plain_turn(turn, without={"setup"})
     for record in plain["records"]:
         record.pop("exact", None)  # it may hold a result's secrets
     return {**plain, "setup": turn.setup and setups.index(turn.setup)}

@@ -19,7 +19,7 @@ from tuichat.journal import encoding
 from tuichat.journal.database import Database
 from tuichat.journal.records import Details, Record, SayRecord, Setup, Turn, new_id
 from tuichat.journal.tree import Journal
-from tuichat.language.attachments import split_files
+from tuichat.language.attachments import as_message
 from tuichat.language.errors import HistoryError
 from tuichat.text import as_text
 
@@ -57,7 +57,7 @@ class Store:
         )
         turns: dict[str | None, Turn] = {}
         for key, body in rows("SELECT setup, body FROM turns WHERE conversation = ? ORDER BY position", id):
-            turn = replace(encoding.decode(Turn, body), setup=key and read_setup(key))
+            turn = replace(encoding.read_turn(json.loads(body)), setup=key and read_setup(key))
             if turn.id in turns or (turn.parent is not None and turn.parent not in turns):
                 raise ValueError(f"turn {turn.id} follows no earlier turn")
             if turn.status == "running":
@@ -149,11 +149,12 @@ class Store:
 
     def _write_turn(self, connection: sqlite3.Connection, turn: Turn, setup: str | None) -> None:
         searched = f"{turn.message or ''}\n{turn.reply}".casefold()
+        body = json.dumps(encoding.plain_turn(turn, without={"records", "setup"}))
         connection.execute(
             """INSERT INTO turns (conversation, id, searched, body, setup) VALUES (?, ?, ?, ?, ?)
             ON CONFLICT (conversation, id) DO UPDATE SET
             searched = excluded.searched, body = excluded.body, setup = excluded.setup""",
-            (self._id, turn.id, searched, encoding.encode(turn, without={"records", "setup"}), setup),
+            (self._id, turn.id, searched, body, setup),
         )
         connection.execute("DELETE FROM shown WHERE conversation = ? AND turn = ?", (self._id, turn.id))
 
@@ -179,8 +180,7 @@ def _title(turn: Turn, changed: Iterable[Record]) -> str | None:
     """None while there is nothing to keep: a bot's fixed greeting alone is no conversation."""
     is_final = turn.reply and (turn.ended or turn.status == "stopped")
     if turn.message is not None or is_final:
-        files, words = split_files(turn.reply if turn.message is None else turn.message)
-        text = words or ", ".join(file.name for file in files)
+        text = turn.reply if turn.message is None else as_message(turn.message).label
         return " ".join(text[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH] or UNTITLED
     did_work = any(record.is_binding and not isinstance(record, SayRecord) for record in changed)
     return UNTITLED if did_work else None

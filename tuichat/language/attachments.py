@@ -1,23 +1,23 @@
-"""Text files in a message.
+"""A user's message, and the text files that come with it.
 
-A message is plain text, so its files are written into it: each in a fence under its name, before the words.
 Only a front end reads a file, when its own user names one. Nothing in a message ever makes tuichat open one.
 """
 
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Self
 
 from tuichat.language.errors import TuichatError
 from tuichat.terminal import printable
+from tuichat.text import as_text
 
 FILE_LIMIT = 4_000_000  # bytes, for the files of one message together; far past any context
-_HEADER = re.compile(r"Attached file: (.+)\n(`{3,})\w*\n")
 
 
 class AttachmentError(TuichatError):
@@ -34,7 +34,8 @@ class Attachment:
         lines = self.text.count("\n") + bool(self.text)
         return f"{self.name}, {lines:,} line{'s' * (lines != 1)}"
 
-    def __str__(self) -> str:
+    @property
+    def fenced(self) -> str:
         # The fence is longer than any in the text, so that the text cannot close it.
         fence = "`" * max((len(run) + 1 for run in re.findall("`{3,}", self.text)), default=3)
         language = re.sub(r"\W", "", Path(self.name).suffix)
@@ -93,20 +94,28 @@ def _read(name: str, limit: int) -> str:
     return text
 
 
-def with_files(files: Sequence[Attachment], words: str) -> str:
-    """The words come last, where a small model does not lose sight of the question."""
-    return "\n\n".join(filter(None, [*map(str, files), words]))
+class UserMessage(str):
+    """What `listen` gives. As a `str`, it is the text of its files and then its words.
+
+    The words come last, where a small model does not lose sight of the question.
+    """
+
+    words: str
+    files: tuple[Attachment, ...]
+
+    def __new__(cls, words: str, files: Iterable[Attachment] = ()) -> Self:
+        words, files = as_text(words), tuple(files)
+        message = super().__new__(cls, "\n\n".join(filter(None, [*(file.fenced for file in files), words])))
+        message.words, message.files = words, files
+        return message
+
+    @property
+    def label(self) -> str:
+        """For people: its words, or else the names of its files."""
+        return self.words or ", ".join(file.name for file in self.files)
 
 
-def split_files(message: str) -> tuple[list[Attachment], str]:
-    """The inverse of `with_files`."""
-    files, start = [], 0
-    while header := _HEADER.match(message, start):
-        name, fence = header.groups()
-        end = message.find(f"\n{fence}", header.end())
-        after = end + 1 + len(fence)
-        if end < 0 or message[after : after + 2] not in ("", "\n\n"):
-            break
-        files.append(Attachment(name, message[header.end() : end]))
-        start = after + 2
-    return files, message[start:]
+def as_message(text: str) -> UserMessage:
+    if not isinstance(text, str):
+        raise TypeError(f"A message is text, not {type(text).__name__}")
+    return text if isinstance(text, UserMessage) else UserMessage(text)

@@ -15,7 +15,7 @@ from tuichat.bots.script import Bot, Script, load_script
 from tuichat.journal.history import History
 from tuichat.journal.records import Details, HoleRecord, Record, Turn
 from tuichat.journal.tree import Journal
-from tuichat.language.attachments import split_files
+from tuichat.language.attachments import UserMessage, as_message
 from tuichat.language.errors import Denied, ModelError, ScriptError, TuichatError
 from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.generation import ModelOptions, Span
@@ -172,7 +172,7 @@ class Chat(Playhead):
     async def send(self, message: str) -> str:
         """Runs one turn, and returns what the user sees of it."""
         async with self._lock:
-            await self._check_size(message)
+            await self._check_size(as_message(message))
             ended = "The bot has returned, so this conversation has ended."
             return await self._run_turn(*await self._add_message(message, ended))
 
@@ -220,7 +220,7 @@ class Chat(Playhead):
             if found is None:
                 raise TuichatError("There is no turn to redo yet.")
             if message is not None and not found.is_opening:
-                await self._check_size(message)
+                await self._check_size(as_message(message))
             return await self._run_again(self.script, found, message)
 
     async def redo_all(self) -> list[tuple[Turn, Turn]]:
@@ -314,8 +314,8 @@ class Chat(Playhead):
         await dry_run(self.script, self.config, self._journal, turn, given)
         return await self._run_again(self.script, turn, given=given)
 
-    async def _check_size(self, message: str) -> None:
-        if isinstance(message, str) and split_files(message)[0]:
+    async def _check_size(self, message: UserMessage) -> None:
+        if message.files:
             # Files are measured before they become a turn, even if that means waiting for the model.
             await self.config.models.get()
             await self._ready()

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from tuichat.bots.script import Script, load_file
 from tuichat.journal.records import Record, Setup, Turn
 from tuichat.journal.tree import Journal
+from tuichat.language.attachments import as_message
 from tuichat.language.errors import ChatEnded, Denied, TuichatError
 from tuichat.language.events import Approval, Notice, Rebuilt
 from tuichat.language.scope import BotFiles
@@ -23,7 +24,6 @@ from tuichat.runtime.replay import Replayed, dry_run, last_opening, replay
 from tuichat.runtime.reuse import reusable
 from tuichat.runtime.trace import path_events
 from tuichat.runtime.turn import Diverged, Mode, Outcome, TurnRun
-from tuichat.text import as_text
 
 _NOW_RETURNS = "The bot now returns before this message, so it cannot be sent again."
 
@@ -61,7 +61,7 @@ class Playhead:
         if not interpreter.listening:
             raise ChatEnded(if_ended)
         return interpreter, self._add(
-            Turn(self._journal.head, as_text(message), prompted=interpreter.listening.add)
+            Turn(self._journal.head, as_message(message), prompted=interpreter.listening.add)
         )
 
     async def _run_again(

@@ -9,14 +9,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from copy import copy
 
-from tuichat.language.attachments import split_files
+from tuichat.language.attachments import UserMessage
 from tuichat.language.errors import ContextError
 from tuichat.language.events import Notice, TurnsDropped
 from tuichat.language.generation import ModelInfo, Prompt, Think
 from tuichat.models.base import Model
 from tuichat.runtime.transcript import Transcript
 from tuichat.runtime.turn import TurnRun
-from tuichat.text import as_text
 
 MESSAGE_LIMIT = 200_000  # characters; raised for a model whose context could hold more
 CHARACTERS_A_TOKEN = 8  # more than any real text has
@@ -106,18 +105,16 @@ class Window:
         return (dropped - 1, step * (CLIP_STEPS - cut)) if step and cut < CLIP_STEPS else (dropped, None)
 
 
-async def check_message(message: str, model: Model | None, transcript: Transcript | None) -> None:
+async def check_message(message: UserMessage, model: Model | None, transcript: Transcript | None) -> None:
     """Refuses a message that cannot fit, before it becomes a turn. `transcript` is the one it would join."""
-    if not isinstance(message, str):
-        raise TypeError(f"A message is text, not {type(message).__name__}")
     context = model.info.context if model else 0
     limit = max(MESSAGE_LIMIT, context * CHARACTERS_A_TOKEN)
-    names = ", ".join(file.name for file in split_files(message)[0])
+    names = ", ".join(file.name for file in message.files)
     subject = f"The message with {names}" if names else "The message"
     if len(message) > limit:
         raise ContextError(f"{subject} has {len(message):,} characters; the limit is {limit:,}.")
     if model and transcript:
-        size = await model.count(transcript.smallest_prompt(as_text(message)))
+        size = await model.count(transcript.smallest_prompt(message))
         if size >= context - (context // REPLY_SHARE if names else 0):
             raise ContextError(
                 f"{subject} is too long: with the bot's own text it takes {size:,} tokens, and the "

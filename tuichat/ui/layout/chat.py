@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from tuichat.language.attachments import split_files
+from tuichat.language.attachments import UserMessage, as_message
 from tuichat.language.events import TurnEnded
 from tuichat.ui.layout.markdown import MarkdownStream, literal_rows, markdown_rows
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, note_rows, shortened, wrap_text
@@ -23,7 +23,7 @@ def turn_rows(turn: TurnBlock, width: int, stream: MarkdownStream, authors: Auth
         text = f"The script began again here, so its variables were reset. {start.carried_over}"
         rows += [*note_rows(text, "warning", width), BLANK]
     if start.message is not None:
-        rows += [*_labelled("You", "user", _message(start.message, inner)), BLANK]
+        rows += [*_labelled("You", "user", _message(as_message(start.message), inner)), BLANK]
     if reply := _reply(turn, inner, stream, authors):
         rows += [*reply, BLANK]
     owner = Fragment("", target=start.turn)
@@ -34,8 +34,8 @@ def _labelled(label: str, style: str, rows: list[Row]) -> list[Row]:
     return hang([Fragment(label, f"{style} strong"), Fragment(" " * (_LABEL - len(label)))], rows)
 
 
-def _message(message: str, width: int) -> list[Row]:
-    files, words = split_files(message)
+def _message(message: UserMessage, width: int) -> list[Row]:
+    files, words = message.files, message.words
     rows = [row for file in files for row in wrap_text(f"@ {file.summary}", width, "accent")]
     return rows + (literal_rows(shortened(words, _LONGEST_MESSAGE), width, "strong") if words else [])
 

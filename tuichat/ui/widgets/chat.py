@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tuichat.kernel.messages import CaseOpened, KernelDied, Opened, Redo, Rerun, SwitchBranch
-from tuichat.language.attachments import refusal, split_files
+from tuichat.language.attachments import as_message, refusal
 from tuichat.language.events import Event, Rebuilt, TurnStarted
 from tuichat.ui.commands import copying
 from tuichat.ui.dialogs.pin import PinDialog
@@ -102,7 +102,7 @@ class ChatPane(Pane):
             return [Fragment("attaches ", "muted"), Fragment(", ".join(paths), "accent")]
         if waiting := self.session.waiting:
             more = f"{len(waiting)} messages wait: " if len(waiting) > 1 else "waiting: "
-            return [Fragment(more, "accent"), Fragment(split_files(waiting[-1])[1] or waiting[-1], "muted")]
+            return [Fragment(more, "accent"), Fragment(as_message(waiting[-1]).label, "muted")]
         if self.composer.editing:
             return [Fragment("✎ Editing an earlier message", "warning")]
         return [Fragment(f"↓ more below ({label('page_down')})", "muted")] * self.view.window.more_below()

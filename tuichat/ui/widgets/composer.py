@@ -6,7 +6,7 @@ from collections.abc import Callable
 from textual.timer import Timer
 
 from tuichat.kernel.messages import ReadAhead, Redo, Refused, Send
-from tuichat.language.attachments import AttachmentError, read_files, split_files, with_files
+from tuichat.language.attachments import Attachment, AttachmentError, UserMessage, as_message, read_files
 from tuichat.language.events import Event
 from tuichat.terminal import printable
 from tuichat.text import common_prefix
@@ -19,24 +19,32 @@ from tuichat.ui.widgets.text_box import TextBox
 
 READ_AHEAD_SECONDS = 0.25  # between read-aheads, also while typing goes on
 LONGEST_INLINE = 10_000  # characters
-_LABEL = re.compile(r"⟦\w+ \d+: [^⟦⟧\n]*⟧")
+_LABEL = re.compile(r"(⟦\w+ \d+: [^⟦⟧\n]*⟧)(\n{0,2})")
 
 
 class Pastes:
     """Stands a short label in the input for a long paste, or for the files of an old message."""
 
     def __init__(self) -> None:
-        self._texts: dict[str, str] = {}
-        self._labels: dict[str, str] = {}
+        self._folded: dict[str, str | Attachment] = {}
+        self._labels: dict[str | Attachment, str] = {}
 
-    def fold(self, text: str, kind: str, about: str) -> str:
+    def fold(self, what: str | Attachment, kind: str, about: str) -> str:
         about = re.sub("[⟦⟧@]", "_", about)
-        label = self._labels.setdefault(text, f"⟦{kind} {len(self._labels) + 1}: {about}⟧")
-        self._texts[label] = text
+        label = self._labels.setdefault(what, f"⟦{kind} {len(self._labels) + 1}: {about}⟧")
+        self._folded[label] = what
         return label
 
-    def unfold(self, text: str) -> str:
-        return _LABEL.sub(lambda label: self._texts.get(label.group(), label.group()), text)
+    def unfold(self, text: str) -> UserMessage:
+        files = []
+
+        def unfolded(label: re.Match[str]) -> str:
+            if isinstance(found := self._folded.get(label[1], label[1]), str):
+                return found + label[2]
+            files.append(found)
+            return ""
+
+        return UserMessage(_LABEL.sub(unfolded, text), files)
 
 
 class Composer(TextBox):
@@ -108,8 +116,9 @@ class Composer(TextBox):
 
     def action_send(self) -> None:
         words, paths = mentions.resolved(self.text)
+        typed = self._pastes.unfold(words)
         try:
-            message = with_files(read_files(paths), self._pastes.unfold(words))
+            message = UserMessage(typed.words, [*typed.files, *read_files(paths)])
         except AttachmentError as error:
             hint = " To send an @ as text, write \\@." * isinstance(error.__cause__, FileNotFoundError)
             self.session.note(f"{error}{hint}", "error")
@@ -193,9 +202,9 @@ class Composer(TextBox):
 
     def _as_sent(self, message: str) -> str:
         """Its files are labels for the copies that it holds, so none is read again."""
-        files, words = split_files(message)
-        labels = [self._pastes.fold(str(file), "file", file.summary) for file in files]
-        return "\n\n".join(filter(None, [*labels, self._inert(words)]))
+        sent = as_message(message)
+        labels = [self._pastes.fold(file, "file", file.summary) for file in sent.files]
+        return "\n\n".join(filter(None, [*labels, self._inert(sent.words)]))
 
     def _as_typed(self, message: str) -> str:
         return self._text_of.get(message) or self._as_sent(message)
