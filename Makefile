@@ -1,6 +1,7 @@
 # The first Python here that is new enough; choose another with `make PYTHON=...`.
 NEW_ENOUGH = import sys; sys.exit(sys.version_info < (3, 11))
-PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+ALL_PYTHONS = $$(IFS=:; for folder in $$PATH; do (cd "$$folder" 2>/dev/null && echo python3.??); done)
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 $(ALL_PYTHONS) python; do \
 	$$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
@@ -32,7 +33,7 @@ check: lint test
 dev: | $(BIN)/pip  ## Install all but llama.cpp, with the development tools
 	@$(INSTALL) dev
 
-llama: | $(BIN)/pip  ## Install llama.cpp now, or replace one that leaves the GPU unused
+llama: | $(BIN)/pip  ## Install llama.cpp now, or replace one that leaves the GPU unused or reads no pictures
 	@$(INSTALL) llama
 
 gpu: | $(BIN)/pip  ## Choose the builds of PyTorch and llama.cpp again, for this machine's driver

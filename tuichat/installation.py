@@ -10,6 +10,7 @@ Invariants:
 
 import fcntl
 import os
+import platform
 import shlex
 import sys
 from pathlib import Path
@@ -31,6 +32,14 @@ def make_command(target: str) -> str | None:
     words = ["make", target] if Path.cwd() == CHECKOUT else ["make", "-C", str(CHECKOUT), target]
     is_usual = Path(sys.prefix).resolve() == (CHECKOUT / ".venv").resolve()
     return shlex.join(words if is_usual else [*words, f"VENV={sys.prefix}"])
+
+
+def old_glibc() -> str | None:
+    """Says so, if this system is too old for llama.cpp's CUDA wheels, as RHEL 9 and Ubuntu 20.04 are."""
+    name, version = platform.libc_ver()
+    if name == "glibc" and tuple(map(int, version.split(".")[:2])) < (2, 35):
+        return f"its CUDA wheels need glibc 2.35, and this system has {version}"
+    return None
 
 
 def is_held(lock: Lock) -> bool:

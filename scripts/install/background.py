@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scripts.install import llama, packages
 from scripts.install.builds import LlamaBuild, this_machine
-from scripts.install.pip import Pip
+from scripts.install.pip import InstallError, Pip
 from tuichat import installation
 
 _NICEST = 19
@@ -39,15 +39,19 @@ def _leave_terminal() -> None:
 
 def _install(for_torch: Pip | None, for_llama: Pip | None) -> None:
     machine = this_machine()
+    no_torch: str | None = None  # why it could not be installed
 
     def let_models_load() -> None:
         if for_torch and not for_torch.lock.closed:
-            installation.set_unfinished(None)
+            installation.set_unfinished(no_torch)
             for_torch.lock.close()
 
     def on_try(build: LlamaBuild) -> None:
-        """A wheel is worth waiting for, since it decides which model is the default. A compile is not."""
-        if for_llama and build.compiled:
+        """A wheel is worth waiting for, since it decides which model is the default.
+
+        A compile is not, unless there is no other engine.
+        """
+        if for_llama and build.compiled and not no_torch:
             let_models_load()
             _give_way()
             waiting = "Until then, models run on transformers."
@@ -56,14 +60,18 @@ def _install(for_torch: Pip | None, for_llama: Pip | None) -> None:
             installation.set_unfinished("Installing llama.cpp, once")
 
     if for_torch:
-        packages.install_engines(for_torch, finish=False)
+        try:
+            packages.install_engines(for_torch, finish=False)
+        except InstallError as error:
+            no_torch = str(error)
     if for_llama:
         try:
             build = llama.install_first(for_llama, llama.available(llama.wanted_builds(machine)), on_try)
             installation.post_news(llama.outcome(build, machine), "success")
         except Exception as error:
             llama.failure_stamp().leave()
-            again = f"Models run on transformers. To try again: {installation.make_command('llama')}"
+            again = f"To try again: {installation.make_command('llama')}"
+            again = again if no_torch else f"Models run on transformers. {again}"
             installation.post_news(f"llama.cpp could not be installed. {error}\n{again}", "warning")
     let_models_load()
 

@@ -87,9 +87,18 @@ def this_machine() -> Machine:
         has_avx2=not processors.exists() or "avx2" in processors.read_text(),
         driver=int(drivers[0]) if drivers else 0,
         capabilities=tuple(_nvidia_smi("compute_cap")),
-        has_nvcc=bool(shutil.which(os.environ.get("CUDACXX") or "nvcc")),
+        has_nvcc=bool(nvcc()),
         has_compiler=bool(os.environ.get("CXX")) or any(map(shutil.which, ("c++", "g++", "clang++"))),
     )
+
+
+def nvcc() -> str | None:
+    """CUDA's compiler. The toolkit's packages do not put it on the PATH."""
+    named = [os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+    versioned = sorted(Path("/usr/local").glob("cuda-*"), reverse=True)
+    toolkits = named or ["/usr/local/cuda", "/opt/cuda", *versioned]
+    folders = os.pathsep.join([*os.get_exec_path(), *(f"{toolkit}/bin" for toolkit in toolkits)])
+    return shutil.which(os.environ.get("CUDACXX") or "nvcc", path=folders)
 
 
 def _nvidia_smi(field: str) -> list[float]:

@@ -10,10 +10,11 @@ import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from scripts.install.builds import LlamaBuild, Machine, llama_builds
+from scripts.install.builds import LlamaBuild, Machine, llama_builds, nvcc
 from scripts.install.packages import SITE, Stamp, requirements
 from scripts.install.pip import InstallError, Pip, wheel_versions
 from tuichat import installation
@@ -33,6 +34,17 @@ if sys.argv[2] and not llama_cpp.llama_supports_gpu_offload():
 
 def is_installed() -> bool:
     return (SITE / "llama_cpp").is_dir()
+
+
+def reads_pictures(site: Path) -> bool:
+    """Whether the llama_cpp in `site` has libmtmd, or the user asked for one without."""
+    return any(site.glob("llama_cpp/lib/libmtmd*")) or "LLAVA_BUILD" in os.environ.get("CMAKE_ARGS", "")
+
+
+def earlier_choice() -> str:
+    """What the user's variables asked of the installed build."""
+    stamp = _choice_stamp().path
+    return os.fsdecode(stamp.read_bytes()) if stamp.exists() else ""
 
 
 def is_chosen() -> bool:
@@ -57,13 +69,24 @@ def doing(build: LlamaBuild, pip: Pip) -> str:
     if not build.compiled:
         return f"Installing llama.cpp's {build.tag} wheel."
     target = "CUDA" if build.needs_cuda else "this machine"
+    if build.needs_cuda and (cause := installation.old_glibc()):
+        target += f", since {cause}"
     return f"Compiling llama.cpp for {target}. That takes some minutes, once; the log is {pip.log}."
 
 
 def outcome(build: LlamaBuild, machine: Machine) -> str:
     if machine.driver and not build.needs_cuda and not is_chosen():
-        return f"llama.cpp is ready, but for the CPU only. `{installation.make_command('gpu')}` tries again."
+        again = f"`{installation.make_command('gpu')}` tries again."
+        return f"llama.cpp is ready, but for the CPU only: {why_no_cuda(machine)} {again}"
     return "llama.cpp, the fast engine, is ready."
+
+
+def why_no_cuda(machine: Machine) -> str:
+    cause = installation.old_glibc() or "no CUDA wheel that loads could be had"
+    if machine.has_nvcc and machine.has_compiler:
+        return f"{cause}, and the compile for CUDA failed; its log is in {installation.folder()}."
+    missing = "a C++ compiler" if machine.has_nvcc else "the CUDA toolkit's nvcc, on the PATH or in CUDA_HOME"
+    return f"{cause}. To compile it for CUDA takes {missing}."
 
 
 def wanted_builds(machine: Machine) -> list[LlamaBuild]:
@@ -126,9 +149,17 @@ def _stage(pip: Pip, build: LlamaBuild, stage: Path) -> None:
     common = (f"--target={stage}", "--no-deps", requirements("llama")[PACKAGE])
     if build.compiled:
         options = f"{'-DGGML_CUDA=on ' * build.needs_cuda}{os.environ.get('CMAKE_ARGS', '')}"
-        cache = ["--no-cache-dir"] * bool(options)  # pip's cache cannot tell one build from another
-        environment = os.environ | {"CMAKE_ARGS": f"-DLLAVA_BUILD=off {options}"}  # tuichat reads no images
-        pip.install("--verbose", f"--no-binary={PACKAGE}", *cache, *common, environment=environment)
+        environment = os.environ | {"CMAKE_ARGS": options}
+        if compiler := nvcc():
+            environment["CUDACXX"] = compiler
+            environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(compiler).parent)])
+        install = partial(pip.install, "--verbose", f"--no-binary={PACKAGE}", environment=environment)
+        # pip's cache cannot tell one build from another, and may hold one without libmtmd.
+        if not options:
+            install(*common)
+        if options or not reads_pictures(stage):
+            shutil.rmtree(stage, ignore_errors=True)
+            install("--no-cache-dir", *common)
     else:
         pip.install("--only-binary=:all:", _index_option(build), *common)
     (staged,) = metadata.distributions(name=PACKAGE, path=[str(stage)])

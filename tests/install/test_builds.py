@@ -1,10 +1,13 @@
+import shutil
+import subprocess
 from importlib import metadata
 
 import pytest
 from pip._vendor.packaging.requirements import Requirement
 
-from scripts.install.builds import Machine, llama_builds, torch_build
+from scripts.install.builds import Machine, llama_builds, nvcc, torch_build
 from scripts.install.packages import NEED_TORCH, requirements
+from tuichat.installation import CHECKOUT
 
 
 def gpu(driver, *capabilities, **rest):
@@ -51,3 +54,21 @@ def test_nothing_that_the_first_frame_waits_for_brings_torch():
                     assert need.name != "torch", f"add {wanted.name}, or what needs it, to NEED_TORCH"
                     waiting.append(need)
     assert len(seen) > len(requirements())
+
+
+def test_nvcc_is_looked_for_where_the_toolkit_puts_it(monkeypatch):
+    for name in ("CUDA_HOME", "CUDA_PATH", "CUDACXX"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(shutil, "_access_check", lambda path, mode: path == "/usr/local/cuda/bin/nvcc")
+    assert nvcc() == "/usr/local/cuda/bin/nvcc"
+
+
+@pytest.mark.parametrize("name", ["python3.11", "python3.14", "python3.15", "python3.27", "python"])
+def test_make_finds_any_python_that_is_new_enough(name, tmp_path):
+    (programs := tmp_path / "my programs").mkdir()
+    for program, status in (("python3", 1), ("python3.10", 1), (name, 0)):
+        (programs / program).write_text(f"#!/bin/sh\nexit {status}\n")
+        (programs / program).chmod(0o755)
+    command = [shutil.which("make"), "--dry-run", "-f", CHECKOUT / "Makefile", ".venv/bin/pip"]
+    said = subprocess.check_output(command, cwd=tmp_path, env={"PATH": f"/nowhere:{programs}"}, text=True)
+    assert f"{name} -m venv .venv" in said.splitlines()

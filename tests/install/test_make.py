@@ -65,7 +65,7 @@ def test_with_silent_indexes_it_compiles_behind_the_app_once_and_again_after_a_k
     index.held = ("/torch", "/llama")
     checkout.make("run")
     until(checkout.compiles)
-    assert checkout.compiles() == ["19 -DLLAVA_BUILD=off "]
+    assert [one.split() for one in checkout.compiles()] == [["19"]]
     assert (checkout.torch(), checkout.llama(), installation.unfinished()) == ("2.14.1", "", None)
     assert "run on transformers" in installation.take_news()[0]
     worker = (checkout.state / "pid").read_text()
@@ -77,7 +77,7 @@ def test_with_silent_indexes_it_compiles_behind_the_app_once_and_again_after_a_k
     (checkout.home / "verdict").write_text("pass")
     checkout.make("run")
     until(is_over)
-    assert len(checkout.compiles()) == 2 and "LLAVA" in checkout.llama()
+    assert len(checkout.compiles()) == 2 and checkout.llama() == "compiled"
     assert installation.take_news()[1] == "success"
 
 
@@ -155,3 +155,37 @@ def test_with_the_toolkit_it_compiles_for_cuda_rather_than_take_the_cpu_s_wheel(
     checkout.make("llama")
     checkout.make("llama")
     assert "-DGGML_BLAS=on" in checkout.llama() and len(checkout.compiles()) == 2
+
+
+def test_a_build_that_reads_no_pictures_is_replaced_but_keeps_its_options(checkout, index):
+    (checkout.home / "verdict").write_text("pass")
+    checkout.make("llama")
+    (mtmd := checkout.site / "llama_cpp/lib/libmtmd.so").unlink()
+    assert "is ready" in checkout.make("llama") and mtmd.exists()
+    assert checkout.make("llama") == "" and len(checkout.compiles()) == 2
+    mtmd.unlink()
+    (checkout.state / "llama.stamp").write_text("-DGGML_VULKAN=on")
+    assert "CMAKE_ARGS=-DGGML_VULKAN=on make llama" in checkout.make("llama", succeeds=False)
+
+
+def test_on_an_old_glibc_it_says_so_and_compiles_with_a_toolkit_that_is_off_the_path(checkout, index):
+    index.add_llama("cpu")
+    checkout.add_gpu("580.65.06", "9.0")
+    (checkout.site / "rhel.pth").write_text("import platform; platform.libc_ver = lambda: ('glibc', '2.28')")
+    said = checkout.make("llama")
+    assert "glibc 2.35, and this system has 2.28" in said and "nvcc" in said and "driver" not in said
+    checkout.add_program("nvcc")
+    (toolkit := checkout.home / "cuda" / "bin").mkdir(parents=True)
+    (checkout.home / "bin" / "nvcc").rename(toolkit / "nvcc")
+    (checkout.home / "verdict").write_text("pass")
+    assert "for CUDA, since its CUDA wheels need glibc" in checkout.make("llama")
+    assert checkout.compiles()[0].split()[1:] == ["-DGGML_CUDA=on", str(toolkit / "nvcc")]
+
+
+@pytest.mark.parametrize("target", ["run", "llama"])
+def test_llama_cpp_is_installed_where_torch_has_no_wheel(checkout, index, target):
+    index.add_llama("cpu")
+    shutil.rmtree(index.page("pypi", "torch"))
+    checkout.make(target)
+    until(is_over)
+    assert checkout.llama() == "cpu" and "torch>=2.6" in installation.unfinished()

@@ -41,12 +41,14 @@ COMPILE = """
 def build_wheel(folder, *_, **__):
     home = Path(os.environ["HOME"])
     with (home / "compiles").open("a") as log:
-        print(os.nice(0), os.environ["CMAKE_ARGS"], file=log)
+        print(os.nice(0), os.environ["CMAKE_ARGS"], os.environ.get("CUDACXX", ""), file=log)
     while not (home / "verdict").exists():
         time.sleep(0.05)
     assert (home / "verdict").read_text() != "fail"
-    source = LLAMA.format(build=os.environ["CMAKE_ARGS"])
-    return write_wheel(folder, "llama_cpp_python", "0.3.38", {"llama_cpp/__init__.py": source})
+    files = {"llama_cpp/__init__.py": LLAMA.format(build=f"compiled {os.environ['CMAKE_ARGS']}")}
+    if "-DLLAVA_BUILD=off" not in os.environ["CMAKE_ARGS"]:
+        files["llama_cpp/lib/libmtmd.so"] = ""
+    return write_wheel(folder, "llama_cpp_python", "0.3.38", files)
 
 def prepare_metadata_for_build_wheel(folder, *_, **__):
     (info := Path(folder, "llama_cpp_python-0.3.38.dist-info")).mkdir()
@@ -110,8 +112,8 @@ class Index(ThreadingHTTPServer):
         write_wheel(self.page(index, name), name, version, files or {f"{name}/__init__.py": ""})
 
     def add_llama(self, tag, version="0.3.38", build=None, libraries=None):
-        files = {"llama_cpp/__init__.py": LLAMA.format(build=build or tag), **(libraries or {})}
-        self.add(f"llama/{tag}", "llama_cpp_python", version, files)
+        files = {"llama_cpp/__init__.py": LLAMA.format(build=build or tag), "llama_cpp/lib/libmtmd.so": ""}
+        self.add(f"llama/{tag}", "llama_cpp_python", version, files | (libraries or {}))
 
     def add_llama_source(self):
         path = self.page("pypi", "llama_cpp_python") / "llama_cpp_python-0.3.38.tar.gz"
@@ -151,6 +153,7 @@ class Checkout:
             "HOME": str(home),
             "PATH": str(home / "bin"),
             "CXX": "c++",
+            "CUDA_HOME": str(home / "cuda"),
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": f"{index.url}/pypi",
             "PIP_NO_CACHE_DIR": "1",
