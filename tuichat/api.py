@@ -2,6 +2,7 @@
 
 from tuichat.bots.keep import keep
 from tuichat.evaluation.run import evaluate
+from tuichat.language.attachments import AttachmentError, image
 from tuichat.language.errors import (
     ChatEnded,
     ConstraintError,
@@ -15,6 +16,7 @@ from tuichat.language.errors import (
     TuichatError,
 )
 from tuichat.language.events import Approval
+from tuichat.language.images import Image
 from tuichat.language.shapes import (
     Shape,
     call,
@@ -56,10 +58,10 @@ from tuichat.runtime.chat import Chat
 from tuichat.training.run import train
 
 __all__ = [
-    "Approval", "Call", "Chat", "ChatEnded", "ConstraintError", "ContextError", "Denied", "HistoryError",
-    "ModelError", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError", "TuichatError", "Vote", "answer",
-    "aside", "assistant", "best", "call", "choice", "contains", "describe", "distribution", "done",
-    "end_message", "evaluate", "grammar", "hole", "integer", "keep", "length", "listen", "now", "number",
-    "parallel", "progress", "quote", "regex", "result", "rng", "say", "schema", "sentences", "starts_with",
-    "system", "tool", "train", "user", "vote", "words",
+    "Approval", "AttachmentError", "Call", "Chat", "ChatEnded", "ConstraintError", "ContextError", "Denied",
+    "HistoryError", "Image", "ModelError", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError",
+    "TuichatError", "Vote", "answer", "aside", "assistant", "best", "call", "choice", "contains", "describe",
+    "distribution", "done", "end_message", "evaluate", "grammar", "hole", "image", "integer", "keep",
+    "length", "listen", "now", "number", "parallel", "progress", "quote", "regex", "result", "rng", "say",
+    "schema", "sentences", "starts_with", "system", "tool", "train", "user", "vote", "words",
 ]  # fmt: skip

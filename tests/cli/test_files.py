@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_commands import run
-from tuichat.language.attachments import FILE_LIMIT
+from tuichat.language.attachments import TEXT_LIMIT
 from tuichat.models import pool
 from tuichat.testing import ScriptedModel
 
@@ -53,9 +53,10 @@ def test_a_row_attaches_nothing(model):
         (lambda path: None, "No such file"),
         (Path.mkdir, "a folder"),
         (os.mkfifo, "a device or a pipe"),
-        (lambda path: path.write_bytes(b"\x89PNG\r\n"), "binary"),
+        (lambda path: path.write_bytes(b"\x89PNG\r\n"), "damaged"),
+        (lambda path: path.write_bytes(b"PK\3\4\x89"), "binary"),
         (lambda path: path.write_text("text", encoding="utf-16-le"), "UTF-8"),
-        (lambda path: path.write_text("x" * (FILE_LIMIT + 1)), "4,000,000 bytes"),
+        (lambda path: path.write_text("x" * (TEXT_LIMIT + 1)), "4,000,000 bytes"),
         (lambda path: path.write_text("word " * 2000), "too long"),
     ],
 )

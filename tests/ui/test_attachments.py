@@ -111,12 +111,13 @@ async def test_the_history_keeps_a_message_in_its_parts():
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
-        (b"\x89PNG\0", "it is binary"),
+        (b"PK\3\4\0", "it is binary"),
+        (b"\x89PNG\0", "the picture is damaged"),
         (b"caf\xe9", "it is binary"),
         (b"a" * 4_000_001, "the files"),
         (None, "No such"),
     ],
-    ids=["binary", "latin-1", "huge", "missing"],
+    ids=["binary", "picture", "latin-1", "huge", "missing"],
 )
 async def test_the_hint_never_promises_a_file_that_would_be_refused(bot, folder, content, reason):
     if content:

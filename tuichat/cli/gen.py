@@ -10,7 +10,7 @@ from tuichat.cli.console import Console
 from tuichat.cli.headless import files_option, is_piped, read_message, run_with_models
 from tuichat.cli.options import ModelChoice, model_options
 from tuichat.language import shapes, steps
-from tuichat.language.attachments import UserMessage, read_files
+from tuichat.language.attachments import UserMessage, as_message
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 
@@ -40,10 +40,10 @@ def gen(
 ) -> None:
     """Write one constrained reply. Piped stdin joins the prompt."""
     shape = _shape(grammar, schema, regex, options)
-    files = read_files(paths)
+    files = as_message("", paths).files
     prompt = "\n\n".join(filter(None, [" ".join(words), read_message() if is_piped() else None]))
     text = UserMessage(prompt, files)
-    if not text.strip():
+    if not (files or text.strip()):
         raise click.UsageError("Give a PROMPT, or pipe one in.")
     console = Console(exact=shape is not str)  # stripping control characters could break the shape
 

@@ -29,7 +29,7 @@ files_option = click.option(
     type=click.Path(readable=False),
     multiple=True,
     metavar="FILE",
-    help="Puts a text file into the message. Can be repeated.",
+    help="Attaches a text file, a picture or a PDF. Can be repeated.",
 )
 
 

@@ -16,7 +16,7 @@ from tuichat.cli.options import (
     parameters_option,
     resume_options,
 )
-from tuichat.language.attachments import Attachment, UserMessage, read_files
+from tuichat.language.attachments import Attachment, UserMessage, as_message
 from tuichat.models.pool import ModelPool
 from tuichat.runtime.chat import Chat
 
@@ -58,7 +58,7 @@ def run(
     if column is not None and not each:
         raise click.UsageError("--input names a field of the rows that --each reads: add --each.")
     path, conversation = bot_and_conversation(bot, latest, resume)
-    files = read_files(paths)
+    files = as_message("", paths).files
     console = Console(replies=not each, as_events=events, yes=yes)
     new_chat = partial(
         Chat, parameters=parameters, approve=console.approve, on_event=console.show, **choice.defaults
@@ -82,7 +82,7 @@ def run(
     run_with_models(choice, console, each_line if each else converse)
 
 
-def _messages(given: tuple[str, ...], files: list[Attachment], console: Console) -> list[str]:
+def _messages(given: tuple[str, ...], files: tuple[Attachment, ...], console: Console) -> list[str]:
     if given:
         return [UserMessage(given[0], files), *given[1:]]
     if files:

@@ -13,6 +13,7 @@ from typing import Any
 
 from tuichat import paths
 from tuichat.language.events import Event, Progress
+from tuichat.language.images import Image
 from tuichat.text import file_text
 
 ToolCaller = Callable[..., Coroutine[Any, Any, Any]]  # takes a tool and its bound arguments
@@ -52,6 +53,8 @@ class Scope:
     on_progress: Callable[[Progress], None] | None = None  # set inside a tool
     emit: Callable[[Event], None] | None = None  # adds an event to the turn's trace
     on_unused: Callable[[str, str, int], None] | None = None  # takes a discarded step's name, file and line
+    # Takes a picture's name and what reads it. Set in a turn, but not in a tool, whose result is kept.
+    record_image: Callable[[str, Callable[[], Image]], Image] | None = None
 
 
 @dataclass(frozen=True, eq=False)

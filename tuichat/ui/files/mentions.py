@@ -17,7 +17,8 @@ _UNFINISHED = re.compile(rf"""{_START}@(?:["']([^"'\n]*)|({_BARE}*))\Z""")
 _SUFFIX = re.compile(r"""(?:['’]s|(?::|#L)\d[-:L\d]{0,20})?[.,;:!?)\]"'’”…，。？！]{0,4}\Z""")
 # A word like this is meant as a file even if there is none, so that a typo is not sent as text.
 _LIKE_A_FILE = re.compile(
-    r"(~|\.{0,2})/.+|[\w./-]+\.(py|js|ts|rs|go|c|h|cpp|java|sh|md|txt|log|csv|jsonl?|toml|ya?ml|html|pdf)"
+    r"(~|\.{0,2})/.+|[\w./-]+\.(py|js|ts|rs|go|c|h|cpp|java|sh|md|txt|log|csv|jsonl?|toml|ya?ml|html"
+    r"|(?i:pdf|png|jpe?g|webp|gif))"
 )
 _MOST_ENTRIES = 20_000  # read of a folder, so that typing stays fast
 

@@ -8,6 +8,7 @@ from tuichat.language.events import TurnEnded
 from tuichat.ui.layout.markdown import MarkdownStream, literal_rows, markdown_rows
 from tuichat.ui.layout.rows import BLANK, Fragment, Row, fit, hang, note_rows, shortened, wrap_text
 from tuichat.ui.layout.status import model_label
+from tuichat.ui.layout.thumbnail import thumbnail
 from tuichat.ui.state.timeline import Authors, TurnBlock
 
 _LABEL = 5
@@ -35,8 +36,10 @@ def _labelled(label: str, style: str, rows: list[Row]) -> list[Row]:
 
 
 def _message(message: UserMessage, width: int) -> list[Row]:
-    files, words = message.files, message.words
-    rows = [row for file in files for row in wrap_text(f"@ {file.summary}", width, "accent")]
+    rows, words = [], message.words
+    for file in message.files:
+        rows += wrap_text(f"@ {file.summary}", width, "accent")
+        rows += [row[:width] for image in file.images[:1] for row in thumbnail(image)]
     return rows + (literal_rows(shortened(words, _LONGEST_MESSAGE), width, "strong") if words else [])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tuichat.kernel.messages import CaseOpened, KernelDied, Opened, Redo, Rerun, SwitchBranch
-from tuichat.language.attachments import as_message, refusal
+from tuichat.language.attachments import AttachmentError, as_message, preview
 from tuichat.language.events import Event, Rebuilt, TurnStarted
 from tuichat.ui.commands import copying
 from tuichat.ui.dialogs.pin import PinDialog
@@ -97,8 +97,8 @@ class ChatPane(Pane):
             names = "  ".join(path[path.rstrip("/").rfind("/") + 1 :] for path in paths[:_MOST_PATHS])
             return [Fragment(f"{label('complete_path')} ", "key"), Fragment(names, "muted")]
         if paths := self.composer.attached_paths():
-            if reason := refusal(paths):
-                return [sign("error"), Fragment(reason, "error")]
+            if isinstance(found := preview(paths), AttachmentError):
+                return [sign("error"), Fragment(str(found), "error")]
             return [Fragment("attaches ", "muted"), Fragment(", ".join(paths), "accent")]
         if waiting := self.session.waiting:
             more = f"{len(waiting)} messages wait: " if len(waiting) > 1 else "waiting: "

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from textual.timer import Timer
 
 from tuichat.kernel.messages import ReadAhead, Redo, Refused, Send
-from tuichat.language.attachments import Attachment, AttachmentError, UserMessage, as_message, read_files
+from tuichat.language.attachments import Attachment, AttachmentError, UserMessage, as_message
 from tuichat.language.events import Event
 from tuichat.terminal import printable
 from tuichat.text import common_prefix
@@ -116,14 +116,13 @@ class Composer(TextBox):
 
     def action_send(self) -> None:
         words, paths = mentions.resolved(self.text)
-        typed = self._pastes.unfold(words)
         try:
-            message = UserMessage(typed.words, [*typed.files, *read_files(paths)])
+            message = as_message(self._pastes.unfold(words), paths)
         except AttachmentError as error:
             hint = " To send an @ as text, write \\@." * isinstance(error.__cause__, FileNotFoundError)
             self.session.note(f"{error}{hint}", "error")
             return
-        if not message.strip():
+        if not (message.files or message.strip()):
             return
         self.session.send(Redo(self.editing.start.turn, message) if self.editing else Send(message))
         self._typed.append(self.text)

@@ -21,7 +21,10 @@ class NamedStyles(Widget):
     COMPONENT_CLASSES = {f"style--{name}" for name in _NAMES.split()}
 
     def resolve(self, names: str, color: Color, background: Color) -> Style:
-        """Merges the named styles in order, on top of these colours."""
+        """Merges the named styles in order, on top of these colours. A cell of a picture has its own two."""
+        if names.startswith("#"):
+            upper, _, lower = names.partition("/")
+            return Style(color=upper, bgcolor=lower)
         merged = Style()
         for name in names.split():
             if f"style--{name}" in self.COMPONENT_CLASSES:
