@@ -26,6 +26,8 @@ from tuichat import (
     user,
 )
 from tuichat.language.events import HoleRetried, Shown, TurnEnded
+from tuichat.language.generation import ToolCall, ToolResult
+from tuichat.language.tool_roles import with_tool_roles
 from tuichat.testing import ScriptedModel
 
 
@@ -273,8 +275,12 @@ async def test_thoughts_and_calls_with_their_results_are_parts_of_the_transcript
         await chat.reload()
         await chat.send("b")
     _, calling, first, second = live
-    assert (calling.thought.strip(), calling.text, calling.calls[0].name) == ("Hm", text, "look")
-    assert (first.result_of, second.result_of) == (calling.calls[0], None)
+    assert (calling.thought.strip(), calling.parts) == ("Hm", (ToolCall("look", "{}", text),))
+    assert (first.parts, second.text) == (
+        (ToolResult("owls"),),
+        "Tool result:\na second result answers no call",
+    )
+    assert [fields.get("role") for _, fields in with_tool_roles(live)] == [None, None, "tool", None]
     assert model.prompts[-1].messages[:4] == live
 
 

@@ -27,7 +27,7 @@ def pose(request: Request, prompter: Prompter, vocabulary: Vocabulary) -> Posed:
     shape, prompt, rendered = request.shape, request.prompt, prompter.render(request.prompt)
     if isinstance(shape, CallShape):
         return _call(request, shape, prompter)
-    if isinstance(shape, FreeText) and rendered.tools and prompt.calls and not rendered.opening:
+    if isinstance(shape, FreeText) and rendered.tools and prompt.begun and not rendered.opening:
         # It has just chosen not to call. No mask allows an opener's tag, but Llama 3 begins with the JSON.
         first = vocabulary.tokens[vocabulary.tokenize(CALL_START.encode())[0]].decode()
         request = replace(request, shape=replace(shape, expression=(~starts_with(first)).expression))

@@ -22,39 +22,75 @@ _EFFORT_BUDGETS: dict[Think | None, int] = {"low": 1024, "high": 32768}
 Ending = Literal["model", "stop", "shape", "cut", "scored", "set"]
 
 
-RESULT_LABEL = "Tool result:\n"
 NO_CALL = "null"
-NO_CALL_HINT = f"If no function is needed: {NO_CALL}"
 
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool, as a chat template lists it."""
+    """A tool, as a chat template or a server lists it."""
 
     name: str
     description: str
     parameters: str  # a JSON Schema
-    described: str  # what `describe` gives for it
+
+
+@dataclass(frozen=True, slots=True)
+class ToolList:
+    """The place where a script describes tools."""
+
+    tools: tuple[ToolSpec, ...]
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     """What the model wrote in a `call(...)` hole. If that is `NO_CALL`, it has no name."""
 
-    id: str  # the hole's
     name: str
-    text: str  # as it stands in its message
+    arguments: str  # as JSON
+    text: str
+    tools: tuple[ToolSpec, ...] = field(default=(), compare=False)  # that the hole offered
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """A tool's output. It is alone in a user message, and answers a call that ends the message before."""
+
+    value: str
+
+    @property
+    def text(self) -> str:
+        return f"Tool result:\n{self.value}"
+
+
+# A piece of a message. Its `text` is what a model reads that has no form of its own for it.
+Part = str | ToolList | ToolCall | ToolResult
+
+
+def plain_text(parts: Iterable[Part]) -> str:
+    return "".join(part if isinstance(part, str) else part.text for part in parts)
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """`text` is all that a template needs. The other fields give the structure behind it."""
-
     role: Role
-    text: str
+    parts: tuple[Part, ...]  # neighbouring texts are joined, and none is empty
     thought: str = ""  # what this model thought before it; no part of `text`
-    calls: tuple[ToolCall, ...] = ()
-    result_of: ToolCall | None = None  # for a tool's result, the call that it answers
+
+    def __init__(self, role: Role, parts: str | Iterable[Part], thought: str = "") -> None:
+        joined: list[Part] = []
+        for part in filter(None, [parts] if isinstance(parts, str) else parts):
+            if isinstance(part, str) and joined and isinstance(joined[-1], str):
+                joined[-1] += part
+            else:
+                joined.append(part)
+        object.__setattr__(self, "role", role)
+        object.__setattr__(self, "parts", tuple(joined))
+        object.__setattr__(self, "thought", thought)
+
+    @property
+    def text(self) -> str:
+        return plain_text(self.parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +105,8 @@ class Prompt:
     # The conversation's id. A model reuses its own tokens only for text that it wrote in this one.
     chat: str = ""
     think: Think | None = None  # None leaves it to the model. It is here because templates print it.
-    calls: tuple[ToolCall, ...] = ()  # in the open message
-    tools: tuple[ToolSpec, ...] = ()  # those that a model may be shown in its own tool format
+    begun: tuple[Part, ...] = ()  # the parts of `opening`, up to its last call
+    tools: tuple[ToolSpec, ...] = ()  # all that are described, or that a past or the open call hole offers
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,10 +138,11 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A run of a hole's text. Spans hold whole characters and join to the value."""
+    """A run of a hole's text. Spans hold whole characters, and the sampled and forced join to the value."""
 
     text: str
-    kind: Literal["sampled", "forced", "thought"] = "sampled"  # a thought is no part of the value
+    # "said": words that the model wrote in a call hole, before its call or in place of one.
+    kind: Literal["sampled", "forced", "thought", "said"] = "sampled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,10 +208,18 @@ class Fill:
     # value, its end included, and their count. None from a model that cannot tell.
     logprob: float | None = None
     sampled: int = 0
+    # For a call hole, whose `text` is in tuichat's form: the format that the model wrote it in, and the
+    # later calls of the same message.
+    format: str = ""
+    further: tuple[str, ...] = ()
 
     @property
     def thought(self) -> str:
         return thought_in(self.spans)
+
+    @property
+    def said(self) -> str:
+        return said_in(self.spans)
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +250,10 @@ def thought_budget(think: Think | None) -> int:
 
 def thought_in(spans: Iterable[Span]) -> str:
     return "".join(span.text for span in spans if span.kind == "thought")
+
+
+def said_in(spans: Iterable[Span]) -> str:
+    return "".join(span.text for span in spans if span.kind == "said")
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tuichat.language.fingerprints import compared_fields, fingerprint
-from tuichat.language.generation import MAX_TOKENS, Message, Prompt, Sampling, Think
+from tuichat.language.generation import MAX_TOKENS, Prompt, Sampling, Think
 from tuichat.language.shapes import Shape
 
 _WARMTH = 0.35  # for each rejected text
@@ -67,14 +67,5 @@ class Request:
 
 
 def prompt_fingerprint(prompt: Prompt, date_format: str) -> bytes:
-    """Leaves out the random ids of the chat and its calls, and what `date_format` does not print."""
-
-    def without_ids(one: Prompt | Message) -> dict[str, Any]:
-        return compared_fields(one) | {"calls": [replace(call, id="") for call in one.calls]}
-
-    messages = [
-        without_ids(one) | {"result_of": one.result_of and replace(one.result_of, id="")}
-        for one in prompt.messages
-    ]
-    own = {"messages": messages, "chat": "", "date": prompt.date.strftime(date_format)}
-    return fingerprint(without_ids(prompt) | own)
+    """Leaves out the chat's random id, and what `date_format` does not print."""
+    return fingerprint(compared_fields(prompt) | {"chat": "", "date": prompt.date.strftime(date_format)})

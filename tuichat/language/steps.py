@@ -4,15 +4,16 @@ import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from pydantic_core import to_json
 
 from tuichat.language.events import ForkKind
-from tuichat.language.generation import Role
+from tuichat.language.generation import Part, Role, ToolResult
 from tuichat.language.options import HoleOptions, checked_options
 from tuichat.language.scope import current_scope
 from tuichat.language.shapes import Shape, as_shape
+from tuichat.language.shapes.calls import with_tool_lists
 from tuichat.text import as_text
 
 Steps = AsyncGenerator[Any, Any]
@@ -46,8 +47,8 @@ class Step:
 
 @dataclass(frozen=True)
 class HiddenText(Step):
-    role: Role | Literal["result"]
-    text: str
+    role: Role
+    parts: tuple[Part, ...]
 
 
 @dataclass(frozen=True)
@@ -138,12 +139,12 @@ def _text(step: str, text: object) -> str:
 
 def system(text: str) -> HiddenText:
     """Adds hidden text with the system's role."""
-    return HiddenText("system", _text("system", text))
+    return HiddenText("system", with_tool_lists(_text("system", text)))
 
 
 def user(text: str) -> HiddenText:
     """Adds hidden text with the user's role."""
-    return HiddenText("user", _text("user", text))
+    return HiddenText("user", with_tool_lists(_text("user", text)))
 
 
 def assistant(*parts: str | Hole | Distribution) -> Assistant:
@@ -190,7 +191,7 @@ def listen(add: bool = True) -> Listen:
 def result(value: Any) -> HiddenText:
     """Adds a tool's output as data. Anything but text is written as JSON."""
     text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
-    return HiddenText("result", _text("result", text))
+    return HiddenText("user", (ToolResult(_text("result", text)),))
 
 
 def end_message() -> EndMessage:

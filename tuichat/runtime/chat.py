@@ -27,7 +27,7 @@ from tuichat.runtime.config import Approver, Config, Preset, StandIn
 from tuichat.runtime.playhead import Playhead
 from tuichat.runtime.replay import Replayed, dry_run, replay
 from tuichat.runtime.reuse import reusable, with_change
-from tuichat.runtime.transcript import Part
+from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Diverged
 from tuichat.runtime.window import MESSAGE_LIMIT, check_message
 from tuichat.text import as_text
@@ -293,7 +293,7 @@ class Chat(Playhead):
         model, interpreter = self.config.models.ready, self._interpreter
         if model and interpreter and interpreter.listening and len(draft) <= MESSAGE_LIMIT:
             # A bot that screens messages must see one before the model does.
-            part = Part("user", as_text(draft) if interpreter.listening.add else "", heard=True)
+            part = Entry("user", (as_text(draft) if interpreter.listening.add else "",), heard=True)
             dropped = interpreter.window.dropped_in(model.info.context)
             think = self.config.defaults_for(model).get("think")
             with suppress(TuichatError):  # the turn itself will report it

@@ -23,7 +23,7 @@ from tuichat.language.generation import (
     Sampling,
     Span,
     Token,
-    ToolCall,
+    said_in,
     thought_budget,
     thought_in,
 )
@@ -36,7 +36,7 @@ from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config, OpenHole, adapter_of
-from tuichat.runtime.transcript import Part
+from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Misfit, Mode, Raised, Resolved, TurnRun
 from tuichat.runtime.window import Window
 
@@ -58,7 +58,6 @@ class HoleFiller:
         self._line = line
         self._step: Resolved[HoleRecord]
         self._model: Any = None  # the hole's `model` option
-        self._is_call = False
         self._shown = ""
         # Of the latest attempt, finished or not.
         self._prompt: str | None = None
@@ -66,9 +65,7 @@ class HoleFiller:
         self._spans: list[Span] = []
 
     async def fill(self, hole: Hole) -> Any:
-        self._model, self._is_call = hole.options.get("model"), isinstance(hole.shape, CallShape)
-        if isinstance(hole.shape, CallShape) and not self._window.transcript.is_open:
-            self._window.transcript.tools |= {tool.described: tool for tool in hole.shape.specs}
+        self._model = hole.options.get("model")
         wanted = HoleRecord(hole.name, repr(hole.shape)[:SHAPE_LABEL_LIMIT], hole.visible)
         options = tuple(dict.fromkeys(hole.shape.options.values()))
         value = await self._resolve(hole, wanted, options)
@@ -109,10 +106,10 @@ class HoleFiller:
             run.emit(trace.hole_ended(step.id, record))
         if isinstance(value, Raised):
             raise value.error
-        call = ToolCall(step.id, value.name if value else "", record.text) if self._is_call else None
-        thought = thought_in(record.spans)
+        shape = _call_shape(hole)
+        parts = (said_in(record.spans) if value else "", shape.part(record.text)) if shape else (record.text,)
         self._window.transcript.add(
-            Part("assistant", record.text, thought=thought, model=self._model, call=call)
+            Entry("assistant", parts, thought=thought_in(record.spans), model=self._model)
         )
         branch.outcome.holes[record.name] = value
         if branch.path:
@@ -194,6 +191,7 @@ class HoleFiller:
             think = False  # a trained model learns the value alone
         elif isinstance(hole, Hole) and (think or model.info.thinks):
             budget += thought_budget(think)
+        self._window.transcript.offered = shape.specs if (shape := _call_shape(hole)) else ()
         prompt = await self._window.prompt(model, option, budget, think, self._run, self._line)
         message = self._run.turn.message or ""
         if isinstance(option, Adapter) and (warning := option.warning(hole, prompt, message)):
@@ -260,6 +258,10 @@ class HoleFiller:
         self._branch.outcome.prompt = fill.prompt
         for note in fill.notes:
             self._run.notify(Notice(note, line=self._line))
+
+
+def _call_shape(hole: Hole | Distribution) -> CallShape | None:
+    return hole.shape if isinstance(hole, Hole) and isinstance(hole.shape, CallShape) else None
 
 
 async def _read(hole: Hole | Distribution, record: HoleRecord) -> Any:

@@ -24,7 +24,7 @@ from tuichat.runtime.calls import ToolHost
 from tuichat.runtime.config import Config
 from tuichat.runtime.stack import Stack
 from tuichat.runtime.stepper import Stepper
-from tuichat.runtime.transcript import Part, Transcript
+from tuichat.runtime.transcript import Entry, Transcript
 from tuichat.runtime.turn import Mode, TurnRun
 from tuichat.runtime.variables import Variables
 from tuichat.runtime.window import Window
@@ -77,7 +77,7 @@ class Interpreter:
                 run.diverge("the bot has already returned")
             self._stack.start_turn()
             if listening.add:
-                stepper.add(Part("user", message, heard=True))
+                stepper.add(Entry("user", (message,), heard=True))
         on_unused = None if run.mode is Mode.REPLAY else self._report_unused
         scope = replace(self.script.namespace.scope, call_inner_effect=host.call_unrecorded)
         with in_scope(replace(scope, emit=run.emit, on_unused=on_unused)):
@@ -125,9 +125,9 @@ def _insert_conversation(transcript: Transcript, first: steps.Listen, run: TurnR
             continue
         transcript.start_turn()
         if turn.message is not None and turn.prompted:
-            transcript.add(Part("user", turn.message, heard=True))
-        transcript.add(Part("assistant", said))
-        transcript.add(Part("end"))
+            transcript.add(Entry("user", (turn.message,), heard=True))
+        transcript.add(Entry("assistant", (said,)))
+        transcript.add(Entry("end"))
 
 
 def _said(turn: Turn) -> str:

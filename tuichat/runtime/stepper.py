@@ -4,17 +4,18 @@ import asyncio
 import inspect
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from tuichat.journal.records import SayRecord
 from tuichat.language import steps
 from tuichat.language.events import AsideEnded, AsideStarted, TextAdded
+from tuichat.language.generation import Role
 from tuichat.language.scope import current_scope, in_scope
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.calls import ToolHost
 from tuichat.runtime.fork import Fork
 from tuichat.runtime.holes import HoleFiller
-from tuichat.runtime.transcript import Part
+from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Raised
 
 MAX_STEPS = 100_000  # in one turn
@@ -75,12 +76,12 @@ class Stepper:
         if self._branch.path and (name := steps.visible_name(step)):
             self._refuse(f"a branch cannot {name}(): return a value with done(), and {name}() after it")
         match step:
-            case steps.HiddenText(role, text):
-                self.add(Part(role, text), hidden=True)
+            case steps.HiddenText(role, parts):
+                self.add(Entry(role, parts), hidden=True)
             case steps.Assistant(before, hole, after):
-                self.add(Part("assistant", before), hidden=True)
+                self.add(Entry("assistant", (before,)), hidden=True)
                 value = await self._perform(hole) if hole else None
-                self.add(Part("assistant", after), hidden=True)
+                self.add(Entry("assistant", (after,)), hidden=True)
                 return value
             case steps.Hole():
                 return await self._filler().fill(step)
@@ -89,7 +90,7 @@ class Stepper:
             case steps.Say():
                 await self._say(step)
             case steps.EndMessage():
-                self._stack.window.transcript.add(Part("end"))
+                self._stack.window.transcript.add(Entry("end"))
             case steps.Listen():
                 return step
             case steps.Aside():
@@ -109,13 +110,15 @@ class Stepper:
                 raise _not_a_step(step)
         return None
 
-    def add(self, part: Part, hidden: bool = False) -> None:
-        if part.role == "end" or not (part.text or part.heard or part.role == "result"):
+    def add(self, entry: Entry, hidden: bool = False) -> None:
+        if entry.role == "end" or not (any(entry.parts) or entry.heard):
             return
-        self._stack.window.transcript.add(part)
-        self._run.emit(TextAdded(part.role, part.text, self._stack.line(), branch=self._branch.id))
+        self._stack.window.transcript.add(entry)
+        role: Role | Literal["result"] = "result" if entry.result else entry.role
+        text = entry.result.value if entry.result else entry.text
+        self._run.emit(TextAdded(role, text, self._stack.line(), branch=self._branch.id))
         if hidden:
-            self._branch.hidden.update(f"{part.role}\0{part.text}\0".encode())
+            self._branch.hidden.update(f"{role}\0{text}\0".encode())
 
     def _filler(self) -> HoleFiller:
         return HoleFiller(self._host.config, self._run, self._branch, self._stack.window, self._stack.line())
@@ -123,7 +126,7 @@ class Stepper:
     async def _say(self, step: steps.Say) -> None:
         text = (await self._run.resolve(SayRecord(step.text, step.add))).record.text
         if step.add:
-            self.add(Part("assistant", text))
+            self.add(Entry("assistant", (text,)))
         self._run.show(text)
 
     async def _run_branch(self, branch: Branch) -> Any:

@@ -5,7 +5,18 @@ from datetime import datetime
 from itertools import chain
 from typing import Literal
 
-from tuichat.language.generation import RESULT_LABEL, Message, Prompt, Role, Think, ToolCall, ToolSpec
+from tuichat.language.generation import (
+    Message,
+    Part,
+    Prompt,
+    Role,
+    Think,
+    ToolCall,
+    ToolList,
+    ToolResult,
+    ToolSpec,
+    plain_text,
+)
 
 CLIP_MARK = "\n[...]\n"
 
@@ -13,51 +24,44 @@ Mark = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class Entry:
     """What one step added."""
 
-    role: Role | Literal["result", "end"]  # "end" closes the open message
-    text: str = ""
+    role: Role | Literal["end"]  # "end" closes the open message
+    parts: tuple[Part, ...] = ()
     heard: bool = False  # the user's own message
     thought: str = ""  # what the model thought before it wrote this
     model: object = None  # the hole's `model` option: a thought goes back only to the model that had it
-    call: ToolCall | None = None  # the tool call that this text is; for a result, the one that it answers
+
+    @property
+    def text(self) -> str:
+        return plain_text(self.parts)
+
+    @property
+    def result(self) -> ToolResult | None:
+        return next((part for part in self.parts if isinstance(part, ToolResult)), None)
 
 
 class Transcript:
-    """Owns the parts of the prompt, turn by turn."""
+    """Owns the entries of the prompt, turn by turn."""
 
     def __init__(self, date: datetime) -> None:
         self._date = date
         self.chat = ""  # the id of the first turn, which every replay of the conversation shares
-        # Of the calls that began a message. A rewind leaves them, so that the prompt's start stays cached.
-        self.tools: dict[str, ToolSpec] = {}
-        self._turns: list[list[Part]] = [[]]  # the first holds what came before any `listen`
+        self.offered: tuple[ToolSpec, ...] = ()  # the tools of the latest hole
+        self._turns: list[list[Entry]] = [[]]  # the first holds what came before any `listen`
 
     @property
     def past_turns(self) -> int:
         """How many turns could be dropped: not the opening, nor the one in progress."""
         return len(self._turns) - 2
 
-    @property
-    def is_open(self) -> bool:
-        """Has the assistant's message begun?"""
-        said = (part for turn in reversed(self._turns) for part in reversed(turn))
-        last = next((part for part in said if part.text or part.role != "assistant"), None)
-        return last is not None and last.role == "assistant"
-
-    def add(self, part: Part) -> None:
-        parts = self._turns[-1]
-        if part.role == "result":
-            last = next(
-                (earlier for earlier in reversed(parts) if earlier.call or earlier.role == "result"), part
-            )
-            part = part if last.role == "result" else replace(part, call=last.call)
-        parts.append(part)
+    def add(self, entry: Entry) -> None:
+        self._turns[-1].append(entry)
 
     def quotes(self, message: str) -> bool:
         """Has the script itself put the user's message into the prompt in this turn?"""
-        return any(part.role == "user" and message in part.text for part in self._turns[-1])
+        return any(one.role == "user" and not one.result and message in one.text for one in self._turns[-1])
 
     def start_turn(self) -> None:
         self._turns.append([])
@@ -71,13 +75,12 @@ class Transcript:
     def fork(self) -> "Transcript":
         """A copy, for a branch to add to in this turn."""
         other = self.fresh()
-        other._turns, other.tools = [*self._turns[:-1], list(self._turns[-1])], dict(self.tools)
+        other._turns = [*self._turns[:-1], list(self._turns[-1])]
         return other
 
     def catch_up(self, fork: "Transcript") -> None:
         """Takes what a fork of it has gained."""
         self._turns[-1] = list(fork._turns[-1])
-        self.tools |= fork.tools
 
     def mark(self) -> Mark:
         return len(self._turns) - 1, len(self._turns[-1])
@@ -90,12 +93,12 @@ class Transcript:
 
     def longest_part(self, dropped: int) -> int:
         """Its length, in the oldest turn after the `dropped` ones."""
-        return max((len(part.text) for part in self._turns[1 + dropped]), default=0)
+        return max((len(entry.text) for entry in self._turns[1 + dropped]), default=0)
 
     def prompt(
         self,
         dropped: int,
-        then: Part | None = None,
+        then: Entry | None = None,
         model: object = None,
         clip: int | None = None,
         think: Think | None = None,
@@ -103,41 +106,48 @@ class Transcript:
         """The messages without the `dropped` oldest turns. Each text of the next is at most `clip` long."""
         kept = self._turns[1 + dropped :]
         if clip:
-            kept[0] = [_clipped(part, clip) for part in kept[0]]
-        groups: list[list[Part]] = []
-        for part in chain(self._turns[0], *kept, [then] if then else []):
-            if groups and _joins(groups[-1][-1], part):
-                groups[-1].append(part)
-            elif part.text or part.role != "assistant":
-                groups.append([part])
-        messages = [_message(group, model) for group in groups if group[0].role != "end"]
+            kept[0] = [
+                replace(one, parts=tuple(_clipped(part, clip) for part in one.parts)) for one in kept[0]
+            ]
+        groups: list[list[Entry]] = []
+        for entry in chain(self._turns[0], *kept, [then] if then else []):
+            if groups and _joins(groups[-1][-1], entry):
+                groups[-1].append(entry)
+            elif entry.role != "assistant" or any(entry.parts):
+                groups.append([entry])
+        messages = [_message(role, group, model) for group in groups if (role := group[0].role) != "end"]
+        parts = (part for one in messages for part in one.parts if isinstance(part, ToolList | ToolCall))
+        tools = {tool.name: tool for tool in chain(*(part.tools for part in parts), self.offered)}
         is_open = groups and groups[-1][0].role == "assistant"
         last = messages.pop() if is_open else Message("assistant", "")
-        tools = tuple(self.tools.values())
+        begun = last.parts[:-1] if last.parts and isinstance(last.parts[-1], str) else last.parts
         return Prompt(
-            tuple(messages), last.text, self._date, last.thought, self.chat, think, last.calls, tools
+            tuple(messages),
+            last.text,
+            self._date,
+            last.thought,
+            self.chat,
+            think,
+            begun,
+            tuple(tools.values()),
         )
 
     def smallest_prompt(self, message: str) -> Prompt:
         """What the model would have to read if `message` came now and every old turn left."""
-        return self.prompt(self.past_turns + 1, Part("user", message, heard=True))
+        return self.prompt(self.past_turns + 1, Entry("user", (message,), heard=True))
 
 
-def _joins(before: Part, part: Part) -> bool:
-    return before.role == part.role and part.role != "result" and not (before.heard and part.heard)
+def _joins(before: Entry, entry: Entry) -> bool:
+    return before.role == entry.role and not (before.result or entry.result or (before.heard and entry.heard))
 
 
-def _message(group: list[Part], model: object) -> Message:
-    first, text = group[0], "".join(part.text for part in group)
-    if first.role in ("result", "end"):
-        return Message("user", RESULT_LABEL + text, result_of=first.call)
-    calls = tuple(part.call for part in group if part.call)
-    thought = next((part.thought for part in group if part.thought and part.model == model), "")
-    return Message(first.role, text, thought, calls)
+def _message(role: Role, group: list[Entry], model: object) -> Message:
+    thought = next((entry.thought for entry in group if entry.thought and entry.model == model), "")
+    return Message(role, chain.from_iterable(entry.parts for entry in group), thought)
 
 
 def _clipped(part: Part, length: int) -> Part:
-    if len(part.text) <= length + len(CLIP_MARK):
-        return part
-    head = length // 2
-    return replace(part, text=part.text[:head] + CLIP_MARK + part.text[head - length :])
+    if isinstance(part, ToolResult):
+        return ToolResult(plain_text([_clipped(part.value, length)]))
+    text, head = plain_text([part]), length // 2
+    return part if len(text) <= length + len(CLIP_MARK) else text[:head] + CLIP_MARK + text[head - length :]

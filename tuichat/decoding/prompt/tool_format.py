@@ -4,35 +4,24 @@ A script writes tuichat's form: `describe`'s text in a system message, `{"functi
 transcript keeps that, so a conversation can change its model. Only the rendering differs.
 """
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tuichat.decoding.prompt.template import ChatTemplate
-from tuichat.language.generation import (
-    NO_CALL,
-    NO_CALL_HINT,
-    RESULT_LABEL,
-    Message,
-    Prompt,
-    ToolCall,
-    ToolSpec,
-)
+from tuichat.language.generation import Message, Prompt, ToolCall, ToolList, ToolResult, ToolSpec
+from tuichat.language.tool_roles import listed, with_tool_roles, without_own_form
 
 CALL_START = '{"name"'
 
-_PROBE = ToolSpec(
-    "probe_tool", "Probes it", '{"type": "object", "properties": {"key": {"type": "string"}}}', ""
-)
-_PROBE_CALL = ToolCall("", _PROBE.name, '{"function": "probe_tool", "arguments": {"key": "value"}}')
+_PROBE = ToolSpec("probe_tool", "Probes it", '{"type": "object", "properties": {"key": {"type": "string"}}}')
+_PROBE_CALL = ToolCall(_PROBE.name, '{"key": "value"}', "")
 _WRITTEN = re.compile(r'\{"name": ?"probe_tool", ?"(arguments|parameters)": ?\{"key": ?"value"\}')
 _GAPS = ("", " ", "\n", "\n\n")  # that may come before a call
 # The ways in which a model may begin a call in tuichat's form, which the mask then puts right.
 CALL_SIGNS = {gap + start for start in ("{", "[{", "```json", "<tool_call>") for gap in _GAPS}
 _OUR_CALL = '{"function": "'
-_ID = "call{:05}"  # Mistral's templates want nine characters
 
 
 @dataclass(frozen=True)
@@ -52,22 +41,19 @@ class ToolFormat:
 
         None if it describes none, or if the script shows the model calls in tuichat's form.
         """
-        system = "\n".join(message.text for message in prompt.messages if message.role == "system")
-        tools = tuple(tool for tool in prompt.tools if tool.described in system)
-        if not tools:
+        parts = [(message.role, part) for message in prompt.messages for part in message.parts]
+        described = {tool for _, part in parts if isinstance(part, ToolList) for tool in part.tools}
+        said = [*(message.parts for message in prompt.messages), prompt.begun]
+        is_labelled = any(isinstance(part, ToolCall) for one in said for part in one[1:])
+        if (
+            not described
+            or is_labelled
+            or any(role != "user" and isinstance(part, str) and _OUR_CALL in part for role, part in parts)
+        ):
             return None
-        texts = sorted((tool.described for tool in tools), key=len, reverse=True)
-        described = re.compile(rf"(?:{'|'.join(map(re.escape, [*texts, NO_CALL_HINT]))})\n*")
-        messages = []
-        for message in prompt.messages:
-            if message.role == "system":
-                message = replace(message, text=described.sub("", message.text).strip())
-            if message.role != "user" and message.text.count(_OUR_CALL) > len(message.calls):
-                return None
-            if message.text or message.role != "system":
-                messages.append(replace(message, text=_without_null(message.text, message.calls)))
-        opening = _without_null(prompt.opening, prompt.calls)
-        return replace(prompt, messages=tuple(messages), opening=opening, tools=tools)
+        return replace(
+            without_own_form(prompt), tools=tuple(tool for tool in prompt.tools if tool in described)
+        )
 
     def ours(self, text: str) -> str:
         """A call that the model wrote, under tuichat's keys."""
@@ -80,38 +66,19 @@ class ToolFormat:
         return re.sub(f"^{keys}", rf'{{"name"\1"{self.arguments}"', text)
 
     def listed(self, tools: Sequence[ToolSpec]) -> list[Any]:
-        functions = (
-            {"name": tool.name, "description": tool.description, "parameters": json.loads(tool.parameters)}
-            for tool in tools
-        )
-        return [{"type": "function", "function": self.template.inert(one)} for one in functions]
+        return [self.template.inert(one) for one in listed(tools)]
 
     def structured(self, messages: Sequence[Message]) -> list[tuple[Message, dict[str, Any]]]:
-        """Each message with its other fields. A call that no result follows stays text."""
-        shown: list[tuple[Message, dict[str, Any]]] = []
-        for message in messages:
-            call = message.result_of
-            caller = shown[-1][0] if shown else message
-            if not (call and call.name and caller.calls[-1:] == (call,) and caller.text.endswith(call.text)):
-                shown.append((message, {}))
-                continue
-            call_id = _ID.format(len(shown))
-            written = self.template.inert(
-                {"name": call.name, "arguments": json.loads(call.text)["arguments"]}
-            )
-            calls = [{"id": call_id, "type": "function", "function": written}]
-            shown[-1] = Message("assistant", caller.text.removesuffix(call.text)), {"tool_calls": calls}
-            answers = {"role": "tool", "tool_call_id": call_id, "name": written["name"]}
-            shown.append((Message("user", message.text.removeprefix(RESULT_LABEL)), answers))
-        return shown
+        return [(message, self.template.inert(fields)) for message, fields in with_tool_roles(messages)]
 
 
 def find_tool_format(template: ChatTemplate) -> ToolFormat | None:
     """Has the template write a tool, a call and its result, and reads the form from that."""
     unknown = ToolFormat(template, "", "")
     question, tools = template.message("user", "Question"), {"tools": unknown.listed([_PROBE])}
-    called = Message("assistant", _PROBE_CALL.text, calls=(_PROBE_CALL,))
-    exchange = unknown.structured([called, Message("user", "Outcome", result_of=_PROBE_CALL)])
+    exchange = unknown.structured(
+        [Message("assistant", [_PROBE_CALL]), Message("user", [ToolResult("Outcome")])]
+    )
     call, result = (template.message(one.role, one.text) | fields for one, fields in exchange)
     answered = template.probe([question, template.message("assistant", "Answer")], tools, cue=False)
     before, has_answer, _ = answered.rpartition("Answer")
@@ -123,8 +90,3 @@ def find_tool_format(template: ChatTemplate) -> ToolFormat | None:
     if "Outcome" not in template.probe([question, call, result], tools):
         return None
     return ToolFormat(template, written[len(before) : found.start()], found[1])
-
-
-def _without_null(text: str, calls: Sequence[ToolCall]) -> str:
-    """In its own form a model says nothing when it calls nothing."""
-    return text.removeprefix(NO_CALL).lstrip() if calls and calls[0].text == NO_CALL else text

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tuichat.language.shapes.base import Shape
-from tuichat.language.shapes.calls import call, signature_of
+from tuichat.language.shapes.calls import CallShape, Signature, call, described, signature_of
 from tuichat.language.shapes.grammars import grammar
 from tuichat.language.shapes.python_types import as_shape
 from tuichat.language.shapes.scalars import integer, number
@@ -34,4 +34,6 @@ __all__ = [
 def describe(*subjects: Any) -> str:
     """Text that explains tools, shapes or types to a model."""
     parts = (signature_of(one) if isinstance(one, Tool) else as_shape(one) for one in told_apart(subjects))
-    return "\n\n".join(part.describe() for part in parts)
+    return "\n\n".join(
+        described(one) if isinstance(one, Signature | CallShape) else one.describe() for one in parts
+    )

@@ -1,6 +1,7 @@
 """A call to one of several tools, written as {"function": ..., "arguments": {...}}."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from inspect import Parameter
@@ -10,7 +11,7 @@ from pydantic import ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from tuichat.language.errors import ShapeError
-from tuichat.language.generation import NO_CALL_HINT, ToolSpec
+from tuichat.language.generation import NO_CALL, Part, ToolCall, ToolList, ToolSpec
 from tuichat.language.shapes.base import REMEMBERED
 from tuichat.language.shapes.errors import brief, misfit
 from tuichat.language.shapes.schemas import SchemaShape, closed_object, schema_text
@@ -19,6 +20,11 @@ from tuichat.language.shapes.typed.sketch import Sketch
 from tuichat.language.shapes.typed.value_writer import SchemaNote
 from tuichat.language.tools import Call, SchemaTool, Tool, told_apart
 from tuichat.masks.json.keywords import NOTES, Omit, subschemas
+
+# What `describe` has given for tools, the latest last. A script puts it into an f-string, which keeps only
+# the text, so `system` and `user` look it up here.
+_described: dict[str, tuple[ToolSpec, ...]] = {}
+_MOST_DESCRIBED = 4096
 
 
 class Signature:
@@ -51,7 +57,7 @@ class Signature:
             rules = [phrase for key in part.pop(NOTES, ()) for phrase in self.notes[key].phrases]
             if rules:
                 part["description"] = ", ".join(filter(None, [part.get("description"), *rules]))
-        return ToolSpec(self.tool.name, self._description, schema_text(parameters), self.describe())
+        return ToolSpec(self.tool.name, self._description, schema_text(parameters))
 
 
 class TypedSignature(Signature):
@@ -135,11 +141,16 @@ class CallShape(SchemaShape):
 
     def describe(self) -> str:
         tools = "\n\n".join(signature.describe() for signature in self.signatures.values())
-        return tools + (f"\n\n{NO_CALL_HINT}" if self.optional else "")
+        return tools + (f"\n\nIf no function is needed: {NO_CALL}" if self.optional else "")
 
     @property
-    def specs(self) -> list[ToolSpec]:
-        return [signature.spec for signature in self.signatures.values()]
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(signature.spec for signature in self.signatures.values())
+
+    def part(self, text: str) -> ToolCall:
+        """A text that fits it, as a part of a message."""
+        written = json.loads(self.normalize(text)) or {"function": "", "arguments": {}}
+        return ToolCall(written["function"], json.dumps(written["arguments"]), text, self.specs)
 
     def keyed(self, name: str, arguments: str) -> SchemaShape:
         """One of its calls, under the keys of a model's own tool format."""
@@ -163,6 +174,30 @@ def call(*tools: Tool, optional: bool = False, may_talk: bool = False) -> CallSh
     if not tools:
         raise ShapeError("call() needs at least one tool")
     return _call(tuple(dict.fromkeys(tools)), optional or may_talk, may_talk)
+
+
+def described(subject: Signature | CallShape) -> str:
+    """Its description, which `with_tool_lists` will know again."""
+    text = subject.describe()
+    _described.pop(text, None)
+    _described[text] = subject.specs if isinstance(subject, CallShape) else (subject.spec,)
+    if len(_described) > _MOST_DESCRIBED:
+        del _described[next(iter(_described))]
+    return text
+
+
+def with_tool_lists(text: str) -> tuple[Part, ...]:
+    """A script's text, with a `ToolList` wherever it holds exactly what `describe` gave for tools."""
+    held = {one: tools for one, tools in _described.copy().items() if one in text}
+    if not held:
+        return (text,)
+    longest_first = "|".join(map(re.escape, sorted(held, key=len, reverse=True)))
+    parts: list[Part] = []
+    end = 0
+    for found in re.finditer(rf"({longest_first})\n*", text):
+        parts += text[end : found.start()], ToolList(held[found[1]], found[0])
+        end = found.end()
+    return (*parts, text[end:])
 
 
 @lru_cache(maxsize=REMEMBERED)
