@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 from tuichat import Chat, Denied, HistoryError
-from tuichat.journal.database import Database
+from tuichat.journal.database import FORMAT_VERSION, Database
 from tuichat.journal.export import export
 from tuichat.journal.history import History
 from tuichat.testing import ScriptedModel
 
 FORMAT_1 = (Path(__file__).parent / "format-1-branches.sql").read_text()
+FORMAT_2 = (Path(__file__).parent / "format-2.sql").read_text()
 
 
 @pytest.fixture
@@ -80,13 +81,35 @@ async def test_format_1_keeps_every_value_and_goes_on(store, events):
     assert events.warnings == [] and [question.kind for question in questions] == ["stored_script", "tool"]
 
 
-def test_a_migrated_store_has_the_tables_of_a_new_one(store):
+async def test_format_2_keeps_every_row_and_goes_on(store, events):
+    store.unlink()
+    sql(store, FORMAT_2)
+    tables = [name for (name,) in rows(store, "SELECT name FROM sqlite_master WHERE type = 'table'")]
+    before = {table: rows(store, f"SELECT * FROM {table}") for table in tables}
+    with History() as history:
+        [listing] = history.search("uno")
+        assert history.search(served=True) == []
+    for table, old in before.items():
+        assert [row[: len(old[0])] for row in rows(store, f"SELECT * FROM {table}")] == old
+    options = {"approve": lambda question: question.kind == "stored_script", "on_event": events.append}
+    async with Chat("bot.py", ScriptedModel({"topic": "moths"}), resume=listing.id, **options) as chat:
+        details = chat.details(chat.turns[1].record_id(0))
+        assert (details.prompt.count("Count."), details.tokens[0].text.strip()) == (90, "owls")
+        assert await chat.send("more") == "#6"
+        with pytest.raises(Denied, match="may have happened"):
+            await chat.send("pay hang")
+    assert events.warnings == []
+
+
+@pytest.mark.parametrize("old", [FORMAT_1, FORMAT_2], ids=["1", "2"])
+def test_a_migrated_store_has_the_tables_of_a_new_one(store, old):
     def columns():
         Database().close()
-        return rows(
-            store, "SELECT t.name, c.* FROM sqlite_master t, pragma_table_info(t.name) c ORDER BY 1, 2"
-        )
+        query = "SELECT t.name, c.* FROM sqlite_master t LEFT JOIN pragma_table_info(t.name) c ORDER BY 1, 2"
+        return rows(store, query)
 
+    store.unlink()
+    sql(store, old)
     migrated = columns()
     store.unlink()
     assert columns() == migrated
@@ -126,7 +149,7 @@ def test_a_kill_at_any_statement_of_the_migration_loses_nothing(store):
         states.append(dump(store))
         if not was_killed or states[-1] != before:
             break
-    assert len(states) > 30 and states[-1][-1] == (2,)
+    assert len(states) > 30 and states[-1][-1] == (FORMAT_VERSION,)
     with History() as history:
         assert len(history.read(history.search()[0].id).turns) == 7
 

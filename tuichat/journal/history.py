@@ -1,16 +1,18 @@
 """Saved conversations. Several instances share the store; each conversation has one writer at a time."""
 
+import time
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from tuichat import paths
 from tuichat.bots.resolve import bot_today
 from tuichat.journal.database import Database
 from tuichat.journal.locks import locked
+from tuichat.journal.records import TROUBLES
 from tuichat.journal.store import Store
 from tuichat.journal.tree import Journal
 from tuichat.language.errors import HistoryError
@@ -18,15 +20,19 @@ from tuichat.language.events import ConversationListing
 from tuichat.text import as_text
 
 # With casts, so that a damaged row is listed, and can be deleted.
-_LISTING = """SELECT id, CAST(coalesce(title, '') AS TEXT), CAST(bot AS TEXT), CAST(updated AS REAL)
-    FROM conversations"""
+_LISTING = """SELECT id, CAST(coalesce(title, '') AS TEXT), CAST(bot AS TEXT), CAST(updated AS REAL),
+    CAST(trouble AS INTEGER) FROM conversations"""
+_OWN = "keep IS NULL AND original IS NULL ORDER BY updated DESC"
+_SERVED = "updated + keep >= ? ORDER BY trouble DESC, updated DESC"
+OVERDUE = 0.1  # of the time that it is kept for. By then no server is left to delete a served conversation
 _BEFORE, _AFTER = 24, 72  # characters of an excerpt, around the start of its match
 
 
 class History:
     """Owns the list of saved conversations, and the locks on them.
 
-    A conversation has no title, and is not listed, until it has more than a bot's fixed greeting.
+    A conversation has no title, and is not listed, until it has more than a bot's fixed greeting. Served
+    ones have a list of their own, and their copies are in none.
     """
 
     def __init__(self) -> None:
@@ -39,18 +45,23 @@ class History:
     def __exit__(self, *error: object) -> None:
         self._database.close()
 
-    def search(self, query: str = "") -> list[ConversationListing]:
-        """Newest first: those with every word of `query` in the title, a message or a reply."""
+    def search(self, query: str = "", served: bool = False, most: int = -1) -> list[ConversationListing]:
+        """Those with every word of `query` in the title, a message or a reply. Troubled served ones come
+        first, and then the newest."""
+        with suppress(HistoryError):  # a history that cannot be written can still be listed
+            delete_expired(self._database, OVERDUE)
         words = as_text(query).casefold().split()
         holds_word = """ AND (instr(casefold(title), ?)
             OR EXISTS (SELECT 1 FROM turns WHERE conversation = conversations.id AND instr(searched, ?))
             OR instr(casefold(
                 (SELECT group_concat(text, '') FROM shown WHERE conversation = conversations.id)), ?))"""
         rows = self._database.rows(
-            f"{_LISTING} WHERE title IS NOT NULL{holds_word * len(words)} ORDER BY updated DESC",
+            f"{_LISTING} WHERE title IS NOT NULL{holds_word * len(words)} AND {_SERVED if served else _OWN} "
+            f"LIMIT {most}",
             *(word for word in words for _ in range(3)),
+            *[time.time()] * served,
         )
-        return [replace(ConversationListing(*row), excerpt=self._excerpt(row[0], words)) for row in rows]
+        return [_listing(row, self._excerpt(row[0], words)) for row in rows]
 
     def _excerpt(self, conversation: str, words: list[str]) -> str:
         """From the first turn that has the most of the words."""
@@ -80,11 +91,30 @@ class History:
         if len(rows) != 1 or not prefix:
             problem = "Several conversations start with" if rows else "There is no conversation"
             raise HistoryError(f"{problem} {prefix!r}. `tuichat history` lists them.")
-        return ConversationListing(*rows[0])
+        return _listing(rows[0])
 
     def read(self, prefix: str) -> Journal:
         """A copy that saves nothing."""
         return Store(self._database, self.find(prefix).id).read()
+
+    def writable(self, prefix: str) -> str:
+        """The id of that conversation or, if it is served, of a copy of it as it stands.
+
+        The copy is at its worst turn, and is deleted with its original.
+        """
+        found = self.find(prefix)
+        if self._database.rows("SELECT 1 FROM conversations WHERE id = ? AND keep IS NULL", found.id):
+            return found.id
+        id = paths.digest((found.id, found.updated))[:16]
+        with self._database.transaction("IMMEDIATE"):
+            if not self._database.rows("SELECT 1 FROM conversations WHERE id = ?", id):
+                source, copy = Store(self._database, found.id), Store(self._database, id, is_new=True)
+                journal = source.read()
+                journal.writer, journal.original = source, found.id
+                worst = max(reversed(journal.turns.values()), key=lambda turn: turn.trouble)
+                journal.head = journal.newest_below(worst).id
+                copy.adopt(journal)
+        return id
 
     @contextmanager
     def saving(self, conversation: Journal | str) -> Iterator[Journal]:
@@ -92,14 +122,14 @@ class History:
 
         One in which nothing has happened is removed at the end.
         """
-        id = conversation.id if isinstance(conversation, Journal) else self.find(conversation).id
+        id = conversation.id if isinstance(conversation, Journal) else self.writable(conversation)
         with locked(self._locks, id):
             journal = conversation if isinstance(conversation, Journal) else self.read(id)
-            journal.writer = Store(self._database, id)
             try:
                 if journal is conversation:
-                    for turn in journal.turns.values():
-                        journal.save(turn, range(len(turn.records)))
+                    Store(self._database, id, is_new=True).adopt(journal)
+                else:
+                    journal.writer = Store(self._database, id)
                 yield journal
             finally:
                 journal.writer = None
@@ -115,7 +145,19 @@ class History:
     def delete(self, prefix: str) -> None:
         id = self.find(prefix).id
         with locked(self._locks, id):
-            self._database.delete(id)
+            self._database.delete("id = ?", id)
+
+
+def delete_expired(database: Database, overdue: float = 0) -> None:
+    """Deletes the served conversations whose time is up, once one is that share of its time past it."""
+    now = time.time()
+    if database.rows("SELECT 1 FROM conversations WHERE updated + keep * ? < ? LIMIT 1", 1 + overdue, now):
+        database.delete("updated + keep < ?", now)
+
+
+def _listing(row: tuple[Any, ...], excerpt: str = "") -> ConversationListing:
+    id, title, bot, updated, trouble = row
+    return ConversationListing(id, title, bot, updated, excerpt, TROUBLES[trouble % len(TROUBLES)])
 
 
 def _around(text: str, words: list[str]) -> str:

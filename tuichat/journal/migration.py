@@ -1,4 +1,4 @@
-"""Brings a history of format 1 to format 2. The caller's one transaction makes it all or nothing.
+"""Brings a history of format 1 or 2 to format 3. The caller's one transaction makes it all or nothing.
 
 It works on the rows' JSON, never through today's classes. A row that cannot be read is kept as it is, so one
 damaged conversation neither stops the migration nor loses its bytes.
@@ -11,15 +11,26 @@ from contextlib import suppress
 from tuichat.journal import encoding
 
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
+# The format that added each column. With more columns, a tuichat of format 1 that still runs cannot write.
+_COLUMNS = (
+    (2, "conversations", "approved TEXT NOT NULL DEFAULT '[]'"),
+    (2, "conversations", "created REAL NOT NULL DEFAULT 0"),
+    (2, "turns", "setup TEXT"),
+    (2, "details", "prefix BLOB"),
+    (3, "conversations", "trouble INTEGER NOT NULL DEFAULT 0"),
+    (3, "conversations", "keep REAL"),
+    (3, "conversations", "original TEXT REFERENCES conversations ON DELETE CASCADE"),
+)
+
+
+def add_columns(connection: sqlite3.Connection, version: int) -> None:
+    for added, table, column in _COLUMNS:
+        if 0 < version < added:
+            connection.execute(f"ALTER TABLE {table} ADD COLUMN {column}")
 
 
 def from_format_1(connection: sqlite3.Connection) -> None:
     """The new tables exist already. A format 1 turn has no setup, and its holes keep their whole prompts."""
-    # With two more columns, an older tuichat that is still running can no longer write.
-    connection.execute("ALTER TABLE conversations ADD COLUMN approved TEXT NOT NULL DEFAULT '[]'")
-    connection.execute("ALTER TABLE conversations ADD COLUMN created REAL NOT NULL DEFAULT 0")
-    connection.execute("ALTER TABLE turns ADD COLUMN setup TEXT")
-    connection.execute("ALTER TABLE details ADD COLUMN prefix BLOB")
     for (id,) in connection.execute("SELECT id FROM conversations").fetchall():
         with suppress(*_DAMAGE):
             _split_setup(connection, id)

@@ -220,6 +220,7 @@ class ForkRecord:
 
 
 Record = HoleRecord | SayRecord | ToolRecord | ForkRecord
+TROUBLES = ("", "cut", "overridden", "error")  # what can go wrong in a turn, by rank
 
 
 def new_id() -> str:
@@ -269,6 +270,11 @@ class Turn:
         holes = [record for record in self.records if isinstance(record, HoleRecord) and record.overrides]
         kept = set(map(id, self.without_losers)) if holes else ()
         return tuple(dict.fromkeys(hole.name for hole in holes if hole.succeeded and id(hole) in kept))
+
+    @property
+    def trouble(self) -> int:
+        """The rank of the worst that went wrong, in `TROUBLES`."""
+        return 3 if self.status == "failed" else 2 if self.overridden else int(bool(self.cuts))
 
     @property
     def effects(self) -> list[ToolRecord]:

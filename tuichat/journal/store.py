@@ -17,7 +17,7 @@ from typing import Any
 
 from tuichat.journal import encoding
 from tuichat.journal.database import Database
-from tuichat.journal.records import Details, Record, SayRecord, Setup, Turn, new_id
+from tuichat.journal.records import Details, HoleRecord, Record, SayRecord, Setup, Turn, new_id
 from tuichat.journal.tree import Journal
 from tuichat.language.attachments import as_message
 from tuichat.language.errors import HistoryError
@@ -27,52 +27,76 @@ TITLE_LENGTH = 60
 UNTITLED = "Untitled"  # until there is a message to take a title from
 BLOCK_LENGTH = 512  # characters in one block of a prompt
 
-_WRITE_CONVERSATION = """INSERT INTO conversations (id, updated, created, bot, title, head, setup, approved)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
-    updated = excluded.updated, bot = excluded.bot, head = excluded.head, setup = excluded.setup,
-    approved = excluded.approved, title = coalesce(nullif(title, ?), excluded.title, title)"""
+_UPDATE_CONVERSATION = """UPDATE conversations SET updated = ?, bot = ?,
+    title = coalesce(nullif(title, ?), ?, title), head = ?, setup = ?, approved = ?,
+    trouble = max(trouble, ?) WHERE id = ?"""
+# The ids of turn ?2 and of those above it, in conversation ?1.
+_PATH = """(WITH RECURSIVE path (id) AS (VALUES (?2) UNION SELECT json_extract(body, '$.parent')
+    FROM path CROSS JOIN turns ON conversation = ?1 AND turns.id = path.id) SELECT id FROM path)"""
 
 
 class Store:
     """Owns the mapping between a `Journal` and its rows."""
 
-    def __init__(self, database: Database, id: str) -> None:
+    def __init__(self, database: Database, id: str, is_new: bool = False) -> None:
         self._database = database
         self._id = id
+        self._is_new = is_new  # its first save creates it. No other does: a deleted one stays deleted
         self._unsaved: dict[str, Details] = {}
         # What the last save wrote, and the next need not.
         self._setup: tuple[Setup, str] | None = None
         self._row: tuple[object, ...] = ()
         self._turn: str | None = None
 
-    def read(self) -> Journal:
+    def read(self, end: str | None = None) -> Journal:
+        """Every turn, or only the path that ends at that one."""
         with self._database.transaction("DEFERRED"), self._reporting_damage():
-            return self._read()
+            return self._read(end)
 
-    def _read(self) -> Journal:
-        rows, id = self._database.rows, self._id
+    def _read(self, end: str | None) -> Journal:
+        def rows(columns: str, table: str, turn: str) -> list[tuple[Any, ...]]:
+            wanted = f"{turn} IN {_PATH}" if end else "?2 IS NULL"
+            order = "rowid" if table == "shown" else "position"
+            query = f"SELECT {columns} FROM {table} WHERE conversation = ?1 AND {wanted} ORDER BY {order}"
+            return self._database.rows(query, self._id, end)
+
         read_setup = cache(self._read_setup)
-        [(head, setup, approved, created)] = rows(
-            "SELECT head, setup, approved, created FROM conversations WHERE id = ?", id
+        [(head, setup, approved, created, original)] = self._database.rows(
+            "SELECT head, setup, approved, created, original FROM conversations WHERE id = ?", self._id
         )
         turns: dict[str | None, Turn] = {}
-        for key, body in rows("SELECT setup, body FROM turns WHERE conversation = ? ORDER BY position", id):
+        for key, body in rows("setup, body", "turns", "id"):
             turn = replace(encoding.read_turn(json.loads(body)), setup=key and read_setup(key))
             if turn.id in turns or (turn.parent is not None and turn.parent not in turns):
                 raise ValueError(f"turn {turn.id} follows no earlier turn")
             if turn.status == "running":
                 turn.status = "stopped"
             turns[turn.id] = turn
-        for turn_id, body in rows(
-            "SELECT turn, body FROM records WHERE conversation = ? ORDER BY position", id
-        ):
+        for turn_id, body in rows("turn, body", "records", "turn"):
             turns[turn_id].records.append(encoding.decode(Record, body))
-        for turn_id, text in rows("SELECT turn, text FROM shown WHERE conversation = ? ORDER BY rowid", id):
+        for turn_id, text in rows("turn, text", "shown", "turn"):
             turns[turn_id].reply += text
-        journal = Journal(turns.values(), id, read_setup(setup), float(created))
-        journal.head = head and turns[head].id
-        journal.approved = encoding.decode(list[str], approved)
+        journal = Journal(turns.values(), self._id, read_setup(setup), float(created))
+        journal.head = (end or head) and turns[end or head].id
+        journal.approved, journal.original = encoding.decode(list[str], approved), original
         return journal
+
+    def create(self, journal: Journal, keep: float | None = None) -> None:
+        """Adds its row, unless that is there. With `keep`, in seconds, it is a served conversation."""
+        self._database.rows(
+            """INSERT OR IGNORE INTO conversations (id, bot, updated, created, setup, keep, original)
+            VALUES (?, ?, ?, ?, '', ?, ?)""",
+            *(self._id, as_text(journal.setup.bot), time.time(), journal.created, keep, journal.original),
+        )
+
+    def adopt(self, journal: Journal) -> None:
+        """Becomes its writer, and saves its turns, with the details that its last writer has."""
+        source, journal.writer, journal.id = journal.writer, self, self._id
+        for turn in journal.turns.values():
+            for record in turn.records:
+                if source and isinstance(record, HoleRecord) and record.details:
+                    self._unsaved[record.details] = source.details(record.details)
+            journal.save(turn, range(len(turn.records)))
 
     def _read_setup(self, key: str) -> Setup:
         fields = dict(json.loads(self._blob(key)))
@@ -121,12 +145,13 @@ class Store:
         blobs: dict[str, bytes] = {}
         setup = self._digest(journal.setup, blobs)
         title = _title(turn, records.values()) if turn else None
-        row = (as_text(journal.setup.bot), title, journal.head, setup, json.dumps(journal.approved))
+        row = (as_text(journal.setup.bot), UNTITLED, title, journal.head, setup, json.dumps(journal.approved))
         with self._database.transaction("IMMEDIATE") as connection:
+            if self._is_new:
+                self.create(journal)
             if not is_progress or row != self._row:
-                connection.execute(
-                    _WRITE_CONVERSATION, (self._id, time.time(), journal.created, *row, UNTITLED)
-                )
+                trouble = turn.trouble if turn else 0
+                connection.execute(_UPDATE_CONVERSATION, (time.time(), *row, trouble, self._id))
             if turn and not is_progress:
                 self._write_turn(connection, turn, self._digest(turn.setup, blobs) if turn.setup else None)
             elif turn and shown:
@@ -138,7 +163,7 @@ class Store:
                 connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", (self._id, digest, body))
             for key, value in self._unsaved.items():
                 self._write_details(connection, key, value)
-        self._setup, self._row, self._unsaved = (journal.setup, setup), row, {}
+        self._setup, self._row, self._unsaved, self._is_new = (journal.setup, setup), row, {}, False
         if turn and turn.status == "running":
             self._turn = turn.id
 

@@ -39,6 +39,7 @@ class Journal:
         self.setup = setup or Setup()  # what it last ran with, and will be resumed with
         self.created = time.time() if created is None else created
         self.approved: list[str] = []  # tools that need not ask again
+        self.original: str | None = None  # the served conversation that this is a copy of
         self.turns: dict[str, Turn] = {}
         self.head: str | None = None
         self.writer: Writer | None = None

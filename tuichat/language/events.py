@@ -264,6 +264,7 @@ class ConversationListing:
     bot: str  # the path of its file
     updated: float  # seconds since the epoch
     excerpt: str = ""  # in a search: the words around the first match in a message or a reply
+    trouble: str = ""  # the worst in any turn: "error", "overridden" or "cut"
 
 
 @dataclass(frozen=True, slots=True)
