@@ -15,6 +15,7 @@ from tuichat.masks.rules import Grammar, cost
 class Constraint:
     grammar: Grammar
     json_schema: str | None = None  # for servers, if the values are JSON; as text, to stay hashable
+    tags: tuple[str, ...] = ()  # texts in it that a model may write as its control tokens of the same text
 
     @staticmethod
     def of(expression: Expression) -> "Constraint":

@@ -36,7 +36,7 @@ class Matcher:
         stop_at: Sequence[str] = (),
     ) -> None:
         grammar = with_stops(constraint, tuple(stop), tuple(stop_at))
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary = vocabulary.with_tags(constraint.tags)
         self._healed = healed
         self._written = self._last = b""
         self._guide = vocabulary.guide(grammar, healed)
@@ -54,15 +54,15 @@ class Matcher:
         return self._guide.must_end
 
     def allows(self, token: int) -> bool:
-        if token in self._vocabulary.end:
+        if token in self.vocabulary.end:
             return self.can_end
-        return token < self._vocabulary.size and self._guide.takes([token])
+        return token < self.vocabulary.size and self._guide.takes([token])
 
     def allowed(self) -> NDArray[np.bool_]:
-        size = self._vocabulary.size
+        size = self.vocabulary.size
         bits = (not self.must_end and self._guide.mask()) or b"\0"
         mask = np.unpackbits(np.frombuffer(bits, np.uint8), count=size, bitorder="little").view(np.bool_)
-        mask[list(self._vocabulary.end)] = self.can_end
+        mask[list(self.vocabulary.end)] = self.can_end
         if not mask.any():
             raise MaskError("the model has no token for the text that must follow")
         return mask
@@ -70,10 +70,10 @@ class Matcher:
     def consume(self, token: int) -> None:
         if not self.allows(token):
             raise MaskError(f"token {token} is not allowed after {self._written[-40:]!r}")
-        if token not in self._vocabulary.end:
+        if token not in self.vocabulary.end:
             self._guide.consume([token])
             start = max(len(self._written), len(self._healed))
-            self._last = self._vocabulary.tokens[token]
+            self._last = self.vocabulary.tokens[token]
             self._written += self._last
             if self.layout:
                 self.layout.add(self._written[start:])
@@ -83,7 +83,7 @@ class Matcher:
         if not tokens:
             return
         self._guide.rewind(len(tokens))
-        self._written = self._written[: -sum(len(self._vocabulary.tokens[token]) for token in tokens)]
+        self._written = self._written[: -sum(len(self.vocabulary.tokens[token]) for token in tokens)]
         if self.layout:
             for _ in tokens:
                 self.layout.undo()
@@ -102,10 +102,10 @@ class Matcher:
         """The tokens that must come next, without a tail that could merge with what follows it."""
         if self.layout:
             data, is_last = self._forced_json(self.layout)
-            tokens = self._vocabulary.tokenize(data) if is_last else self._vocabulary.settled(data)
+            tokens = self.vocabulary.tokenize(data) if is_last else self.vocabulary.settled(data)
         else:
             tokens = self._guide.forced()
-        return list(takewhile(lambda token: token < self._vocabulary.size, tokens))
+        return list(takewhile(lambda token: token < self.vocabulary.size, tokens))
 
     def forced_tail(self) -> bytes:
         """Once the `forced` tokens are consumed, the text that they left out."""
@@ -133,11 +133,11 @@ class Matcher:
         data = self._endings.after(self._written[len(self._healed) :])
         if data is None:
             return None
-        tokens = self._vocabulary.tokenize(self._healed[len(self._written) :] + data)
+        tokens = self.vocabulary.tokenize(self._healed[len(self._written) :] + data)
         if len(tokens) > limit or not self._ends_with(tokens):
             return None
         self._last_ending[:] = tokens
         return tokens
 
     def _ends_with(self, tokens: list[int]) -> bool:
-        return self._guide.takes([*tokens, self._vocabulary.guide_end])
+        return self._guide.takes([*tokens, self.vocabulary.guide_end])

@@ -1,5 +1,6 @@
 """A model's tokens, as the masks see them."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
@@ -33,6 +34,20 @@ class Vocabulary:
         self.encode = encode
         self.size = len(tokens)
         self._prototypes = lru_cache(maxsize=32)(self._prototype)
+        self._tagged: dict[tuple[str, ...], Vocabulary] = {}
+
+    def with_tags(self, tags: tuple[str, ...]) -> "Vocabulary":
+        """The same tokens, of which the special ones that spell one of `tags` count as plain."""
+        if tags and tags not in self._tagged:
+            names = {self.tokens[token].decode(errors="replace"): token for token in self.special}
+            ids, plain = {tag: names[tag] for tag in tags}, self.encode
+
+            def encode(text: str) -> list[int]:
+                parts = filter(None, re.split(f"({'|'.join(map(re.escape, tags))})", text))
+                return [token for part in parts for token in ([ids[part]] if part in ids else plain(part))]
+
+            self._tagged[tags] = Vocabulary(self.tokens, {*self.special} - {*ids.values()}, self.end, encode)
+        return self._tagged.get(tags, self)
 
     def tokenize(self, data: bytes) -> list[int]:
         """Plain tokens that spell exactly `data`: the model's usual ones, wherever it is whole characters."""

@@ -1,10 +1,9 @@
-"""Turns a schema into a grammar whose terminals are JSON's tokens.
+"""Turns a schema into a grammar whose terminals are JSON's tokens, or those of other punctuation.
 
 With `exact`, the grammar allows every value that the schema does, with its keys in any order. Without, it
 allows the useful subset. Either may allow more than the schema: the final check has the last word.
 """
 
-import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,20 +27,15 @@ from tuichat.masks.expressions import (
     unordered,
 )
 from tuichat.masks.json.document import Document, Subschema
-from tuichat.masks.json.escapes import quoted
+from tuichat.masks.json.punctuation import JSON, Punctuation
 from tuichat.masks.json.scalars import counts, number, string_content
 from tuichat.masks.json.variants import Variant, Variants, item_schemas, listed_names, types_of, values_of
 from tuichat.masks.limits import MAX_RULES, check_limit
 from tuichat.masks.numbers import equal_to
-from tuichat.masks.regex import found_anywhere, whole_match
+from tuichat.masks.regex import found_anywhere
 from tuichat.masks.rules import Grammar
 
 _MAX_DISTINCT = 32
-# Room for any usual layout, yet too little for a model to spend its budget on. Each gap between two tokens
-# belongs to one of them: were it shared, extra whitespace would commit the model to whatever comes next.
-_GAP = whole_match(r"[ \t]{1,8}|[ \t]?(?:\r?\n){1,2}[ \t]{0,64}")
-_COMMA = Lexeme(chain(Text(","), optional(_GAP)))
-_COLON = Lexeme(chain(optional(Text(" ")), Text(":"), optional(_GAP)))
 
 
 class Compiler:
@@ -50,54 +44,66 @@ class Compiler:
         self.variants = Variants(document)
         self._exact = exact
         self._rules: dict[str, Expression] = {}
-        self._wanted: list[tuple[str, tuple[Subschema, ...]]] = []  # the rules that `_value` has promised
-        self._refs: dict[tuple[int, ...], Ref] = {}
+        self._wanted: list[
+            tuple[str, tuple[Subschema, ...], Punctuation]
+        ] = []  # the rules that `value` promised
+        self._refs: dict[tuple[object, ...], Ref] = {}
 
-    def grammar(self) -> Grammar:
-        start = self._value([self.document.root])
-        for name, parts in self._wanted:  # it grows as the rules are written
-            options = [one for variant in self.variants.of(parts) for one in self._options(variant)]
+    def grammar(self, start: Expression | None = None) -> Grammar:
+        """Of the whole schema, or of a `start` that is built on `value`."""
+        start = start or self.value([self.document.root], JSON)
+        for name, parts, style in self._wanted:  # it grows as the rules are written
+            options = [
+                style.ended(one)
+                for variant in self.variants.of(parts)
+                for one in self._options(variant, style)
+            ]
             tokens = lexeme(either(*(one.body for one in options if isinstance(one, Lexeme))))
             self._rules[name] = either(tokens, *(one for one in options if not isinstance(one, Lexeme)))
         return Grammar.of(start, self._rules)
 
-    def _value(self, parts: Iterable[Subschema]) -> Expression:
+    def value(self, parts: Iterable[Subschema], style: Punctuation) -> Expression:
         """The rule for values that satisfy all of `parts`."""
         kept = {id(part.schema): part for part in parts if part.schema not in (True, {})}
         if id(False) in kept:
             return NOTHING
-        key = tuple(kept)
+        key = (style, *kept)
         if key not in self._refs:
             check_limit("the number of its subschemas", len(self._refs), MAX_RULES)
             self._refs[key] = Ref(f"value-{len(self._refs)}")
-            self._wanted.append((self._refs[key].name, tuple(kept.values())))
+            self._wanted.append((self._refs[key].name, tuple(kept.values()), style))
         return self._refs[key]
 
-    def _options(self, variant: Variant) -> list[Expression]:
+    def _options(self, variant: Variant, style: Punctuation) -> list[Expression]:
         if (listed := self.variants.listed(variant)) is not None:
-            return list(map(self._constant, listed))
+            return [self._constant(value, style) for value in listed]
         types = types_of(variant, guess=not self._exact)
         makers: dict[str, Callable[[], Expression]] = {
-            "string": lambda: lexeme(quoted(string_content(variant))),
+            "string": lambda: style.string(string_content(variant)),
             "integer": lambda: lexeme(number(variant, "number" not in types, self._exact)),
-            "object": lambda: _within("{}", self._members(variant)),
-            "array": lambda: _within("[]", self._items(variant)),
-            "boolean": lambda: lexeme(either(Text("true"), Text("false"))),
-            "null": lambda: _token(None),
+            "object": lambda: style.within("{}", self._members(variant, style)),
+            "array": lambda: style.within("[]", self._items(variant, style)),
+            "boolean": lambda: Lexeme(either(style.word(True).body, style.word(False).body)),
+            "null": lambda: style.word(None),
         }
         return [make() for kind, make in makers.items() if kind in types]
 
-    def _constant(self, value: Any) -> Expression:
-        if isinstance(value, dict):
-            members = [_member(_token(key), self._constant(inner)) for key, inner in value.items()]
-            return _within("{}", unordered(members, [], NOTHING, _COMMA, in_order=not self._exact))
-        if isinstance(value, list):
-            return _within("[]", joined((_item(self._constant(one)) for one in value), _COMMA))
-        if self._exact and isinstance(value, int | float) and not isinstance(value, bool):
-            return Lexeme(either(_token(value).body, equal_to(value)))
-        return _token(value)
+    def _constant(self, value: Any, style: Punctuation) -> Expression:
+        def inner(one: Any) -> Expression:
+            return style.inner.ended(self._constant(one, style.inner))
 
-    def _items(self, variant: Variant) -> Expression:
+        if isinstance(value, dict):
+            members = [style.member(Text(key), inner(one)) for key, one in value.items()]
+            return style.within(
+                "{}", unordered(members, [], NOTHING, style.comma, in_order=self._in_order(style))
+            )
+        if isinstance(value, list):
+            return style.within("[]", joined((style.item(inner(one)) for one in value), style.comma))
+        if self._exact and isinstance(value, int | float) and not isinstance(value, bool):
+            return Lexeme(either(style.word(value).body, equal_to(value)))
+        return style.string(Text(value)) if isinstance(value, str) else style.word(value)
+
+    def _items(self, variant: Variant, style: Punctuation) -> Expression:
         low, high = counts(variant, "Items")
         if high is not None and high < low:
             return NOTHING
@@ -105,44 +111,50 @@ class Compiler:
         if any(values_of(variant, "uniqueItems")) and not placed and low <= 1 and high is None:
             lists = list(map(self.variants.listed, self.variants.of(self.variants.item(variant, 0))))
             if len(lists) == 1 and lists[0] is not None and len(lists[0]) <= _MAX_DISTINCT:
-                distinct = dict.fromkeys(_item(self._constant(value)) for value in lists[0])
-                return unordered([], distinct, NOTHING, _COMMA, may_be_empty=not low)
+                distinct = dict.fromkeys(style.item(self._constant(value, style.inner)) for value in lists[0])
+                return unordered([], distinct, NOTHING, style.comma, may_be_empty=not low)
         placed = max(placed, 1)  # the first item has no comma, so it always has a place of its own
         placed = placed if high is None else min(placed, high)
-        later = chain(_COMMA, _item(self._value(self.variants.item(variant, placed))))
+        later = chain(style.comma, style.item(self.value(self.variants.item(variant, placed), style.inner)))
         items = repeat(later, max(low - placed, 0), None if high is None else high - placed)
         for index in reversed(range(placed)):
             rule = Ref(f"more-{len(self._rules)}")
-            one = _item(self._value(self.variants.item(variant, index)))
-            self._rules[rule.name] = chain(_COMMA if index else EMPTY, one, items)
+            one = style.item(self.value(self.variants.item(variant, index), style.inner))
+            self._rules[rule.name] = chain(style.comma if index else EMPTY, one, items)
             items = rule if index < low else optional(rule)
         return items
 
-    def _members(self, variant: Variant) -> Expression:
+    def _members(self, variant: Variant, style: Punctuation) -> Expression:
         required, listed = listed_names(variant, ["required"]), listed_names(variant)
         low, high = counts(variant, "Properties")
-        extra = self.extra_member(variant)
+        extra = self.extra_member(variant, style)
         if (high is not None and high < max(low, len(required))) or (extra == NOTHING and low > len(listed)):
             return NOTHING
         if not listed:
-            return separated(extra, _COMMA, low, high)
-        needed, others = [], []
+            return separated(extra, style.comma, low, high)
+        needed, others, null = [], [], style.inner.ended(style.inner.word(None))
         for name in listed:
             parts = self.variants.member(variant, name)
-            value = self._value(parts)
+            value = self.value(parts, style.inner)
             if name in required or (extra == NOTHING and low == len(listed)) or self.is_always_written(parts):
-                needed.append(_member(_token(name), value))
+                needed.append(style.member(Text(name), value))
             elif value != NOTHING:
                 # A model that has begun a key and has nothing to say would otherwise have to invent a value.
-                others.append(_member(_token(name), value if self._exact else either(value, _token(None))))
-        return unordered(needed, others, extra, _COMMA, in_order=not self._exact, may_be_empty=not low)
+                others.append(style.member(Text(name), value if self._exact else either(value, null)))
+        return unordered(
+            needed, others, extra, style.comma, in_order=self._in_order(style), may_be_empty=not low
+        )
+
+    def _in_order(self, style: Punctuation) -> bool:
+        """Only JSON is steered so: Gemma's template, for one, sorts the keys."""
+        return not self._exact and style == JSON
 
     def is_always_written(self, parts: list[Subschema]) -> bool:
         """A `const` property is what tells one kind of object from another."""
         found = [] if self._exact else self.variants.of(parts)
         return len(found) == 1 and bool(values_of(found[0], "const") and self.variants.listed(found[0]))
 
-    def extra_member(self, variant: Variant) -> Expression:
+    def extra_member(self, variant: Variant, style: Punctuation = JSON) -> Expression:
         """A member whose key is not listed."""
         document, listed = self.document, listed_names(variant)
         names = map(self.texts, self.variants.of(document.under(variant, "propertyNames")))
@@ -153,11 +165,13 @@ class Compiler:
             for pattern, schema in part.schema.get("patternProperties", {}).items():
                 matching, precise = found_anywhere(pattern)
                 parts = [document.inside(part, schema), *document.under(plain, "additionalProperties")]
-                options.append((both(keys, matching), self._value(parts)))
+                options.append((both(keys, matching), self.value(parts, style.inner)))
                 unmatched = both(unmatched, negated(matching)) if precise else unmatched
         if self._exact or counts(variant, "Properties")[0] > len(listed) or not _is_silent_on_others(variant):
-            options.append((unmatched, self._value(document.under(variant, "additionalProperties"))))
-        return either(*(_member(lexeme(quoted(key)), value) for key, value in options if value != NOTHING))
+            options.append(
+                (unmatched, self.value(document.under(variant, "additionalProperties"), style.inner))
+            )
+        return either(*(style.member(key, value) for key, value in options if value != NOTHING))
 
     def texts(self, variant: Variant) -> Expression:
         """What a string may hold, before it is escaped."""
@@ -172,19 +186,3 @@ def _is_silent_on_others(variant: Variant) -> bool:
     written = (part.schema for part in variant if not part.derived)
     names_some = any(schema.get("properties") or schema.get("patternProperties") for schema in written)
     return (names_some or bool(stated)) and all(others is False for others in stated)
-
-
-def _token(value: Any) -> Lexeme:
-    return Lexeme(Text(json.dumps(value, ensure_ascii=False)))
-
-
-def _member(key: Expression, value: Expression) -> Expression:
-    return chain(key, _COLON, _item(value))
-
-
-def _item(value: Expression) -> Expression:
-    return chain(value, optional(Lexeme(_GAP)))
-
-
-def _within(brackets: str, content: Expression) -> Expression:
-    return chain(Lexeme(chain(Text(brackets[0]), optional(_GAP))), content, Lexeme(Text(brackets[1])))
