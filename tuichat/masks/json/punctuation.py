@@ -217,6 +217,23 @@ class _Bare(_Unescaped):
         return Lexeme(chain(value.body, end)) if isinstance(value, Lexeme) else chain(value, Lexeme(end))
 
 
+@dataclass(frozen=True)
+class CallSyntax:
+    """A call is `lead`, the tool's name, `head`, the arguments and `tail`."""
+
+    lead: str = ""
+    head: str = ""
+    tail: str = ""
+    punctuation: Punctuation = JSON
+    tags: tuple[str, ...] = ()  # the control tokens among all those
+
+    def start(self, name: str) -> str:
+        return self.lead + (standard_json(name)[1:-1] if self.lead else name) + self.head
+
+    def write(self, name: str, arguments: dict[str, Any]) -> str:
+        return self.start(name) + self.punctuation.write(arguments) + self.tail
+
+
 def _word(text: str) -> str:
     return _PYTHON.get(text, text)
 

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
-from tuichat.masks.expressions import NOTHING, Expression, either
+from tuichat.masks.expressions import NOTHING, Expression, Lexeme, Text, chain, either
 from tuichat.masks.json.compiler import Compiler
 from tuichat.masks.json.document import Document, Subschema, read_json
+from tuichat.masks.json.escapes import standard_json
 from tuichat.masks.json.keywords import NOTES, Content, Omit, subschemas
+from tuichat.masks.json.punctuation import CallSyntax
 from tuichat.masks.json.scalars import number
 from tuichat.masks.json.variants import Variants, listed_names, values_of
 from tuichat.masks.json.writer import JsonWriter, Unpack
@@ -95,6 +97,44 @@ class CompiledSchema:
             return value
 
         return convert([document.root], value)
+
+
+class CompiledCalls:
+    """A schema of calls, each `{"function": NAME, "arguments": ...}`, in another syntax. It has no null."""
+
+    def __init__(self, schema: CompiledSchema, syntax: CallSyntax) -> None:
+        self._syntax, self._document = syntax, schema._document
+        compiler = Compiler(self._document, schema.is_exact)
+        variants = self._variants = compiler.variants
+        self._arguments = {
+            name: variants.member(call, "arguments")
+            for call in variants.of([self._document.root])
+            for name in values_of(variants.of(variants.member(call, "function"))[0], "const")
+        }
+        calls = (
+            chain(Lexeme(Text(syntax.start(name))), compiler.value(parts, syntax.punctuation))
+            for name, parts in self._arguments.items()
+        )
+        start = chain(either(*calls), *[Lexeme(Text(syntax.tail))] * bool(syntax.tail))
+        as_json = None if syntax.punctuation.tag else schema.constraint.json_schema
+        self.constraint = Constraint(compiler.grammar(start), as_json, syntax.tags)
+        self.constraint.check()
+
+    def read(self, text: str) -> str:
+        """A text that passed the mask, as the schema's own JSON."""
+        syntax = self._syntax
+        name = max((name for name in self._arguments if text.startswith(syntax.start(name))), key=len)
+
+        def allows(key: str, written: str) -> bool:
+            try:
+                value = read_json(written)
+            except MaskError:
+                return False
+            members = (self._variants.member(one, key) for one in self._variants.of(self._arguments[name]))
+            return any(all(self._document.allows(part, value) for part in parts) for parts in members)
+
+        arguments = syntax.punctuation.read(text[len(syntax.start(name)) :].removesuffix(syntax.tail), allows)
+        return f'{{"function": {standard_json(name)}, "arguments": {arguments}}}'
 
 
 def _for_servers(source: Any, exact: bool) -> dict[str, Any]:
