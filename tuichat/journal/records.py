@@ -97,8 +97,10 @@ class HoleRecord:
     overrides: tuple[Override, ...] = ()
     thought_cut: bool = False
     model: str = ""  # the name of the one that wrote it
-    logprob: float | None = None  # as in `Fill`
+    logprob: float | None = None  # this and the next three are as in `Fill`
     sampled: int = 0
+    format: str = ""
+    further: tuple[str, ...] = ()
     order: int = 0  # in a branch, its place among the endings of its turn's concurrent steps
     branch: BranchPath = ()
     kind: Literal["hole"] = "hole"

@@ -94,6 +94,8 @@ class HoleEnded(Event):
     overrides: tuple[Override, ...] = ()
     thought_cut: bool = False
     model: str = ""  # the name of the one that wrote it
+    format: str = ""  # that a call was written in
+    further: int = 0  # how many more calls the model made with it, for the next call holes
 
 
 @dataclass(frozen=True, slots=True)

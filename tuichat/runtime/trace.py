@@ -50,6 +50,8 @@ def hole_ended(hole_id: str, record: HoleRecord) -> events.HoleEnded:
         record.overrides,
         record.thought_cut,
         record.model,
+        record.format,
+        len(record.further),
     )
 
 

@@ -36,6 +36,7 @@ EAGER_SAVES = 16  # says and answers in a turn that are each saved at once
 # What a hole's record takes from its `Fill`.
 _FILL_FIELDS = (
     "text", "ending", "enforced_by", "probabilities", "overrides", "thought_cut", "logprob", "sampled",
+    "format", "further",
 )  # fmt: skip
 
 

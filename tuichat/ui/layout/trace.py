@@ -221,9 +221,14 @@ def _hole(hole: TracedHole, is_open: bool, around: Surroundings) -> Iterator[tup
     yield f"⟦{hole.start.name}:", "hole strong handle"
     yield "" if hole.spans and hole.spans[0].text.startswith(" ") else " ", ""
     for span in hole.spans:
-        text = f"‹thought: {span.text.strip()}› " if span.kind == "thought" else span.text
+        is_aside = span.kind in ("thought", "said")
+        text, style = (
+            (f"‹{span.kind}: {span.text.strip()}› ", "thought") if is_aside else (span.text, span.kind)
+        )
         is_whole = is_open or not (hole.end and is_long(span.text))
-        yield from [(text, span.kind)] if is_whole else (piece[:2] for piece in _abridged(text, span.kind))
+        yield from [(text, style)] if is_whole else (piece[:2] for piece in _abridged(text, style))
+    if hole.end and hole.end.format:
+        yield f" {hole.end.format} format" + f", {hole.end.further} more" * bool(hole.end.further), "muted"
     if hole.end and hole.end.ending == "cut":
         yield " ✂ cut", "warning"
     if hole.end and hole.end.thought_cut:
