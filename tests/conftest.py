@@ -9,7 +9,12 @@ from tests.support.scripts import Events, write_bot
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.mcp", "tests.support.weights"]
+pytest_plugins = [
+    "tests.support.llama_source",
+    "tests.support.mcp",
+    "tests.support.weights",
+    "tests.support.vision",
+]
 
 
 @pytest.fixture(autouse=True)

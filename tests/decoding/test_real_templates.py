@@ -1,14 +1,14 @@
-"""The chat templates and vocabularies in llama.cpp's source and in trl, fetched into pytest's cache."""
+"""The chat templates and vocabularies in llama.cpp's source and in trl, fetched once."""
 
 import re
 import subprocess
 import sys
-import tarfile
 import zipfile
 
 import numpy as np
 import pytest
 
+from tests.support.llama_source import made_once
 from tests.support.thinkers import Habit, check_thinking
 from tests.support.toy_models import fill, prompt_of
 from tuichat.decoding.prompt.prompter import Prompter
@@ -54,20 +54,18 @@ NO_CHAT = r"-tts$|translategemma|command-r-plus|Hermes.*tool_use|firefunction"
 
 
 @pytest.fixture(scope="session")
-def files(request):
+def files(llama_source, cache):
     """By name, without the suffix."""
-    folder = request.config.cache.mkdir("templates")
-    packages = ("llama-cpp-python==0.3.38", "trl==1.21.0")
-    if not (kept := folder / "-".join(packages)).exists():
-        download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--dest", folder]
-        subprocess.run([*download, "--no-binary", "llama-cpp-python", *packages], check=True)
-        with tarfile.open(folder / "llama_cpp_python-0.3.38.tar.gz") as source:
-            models = (one for one in source if "/vendor/llama.cpp/models/" in one.name)
-            source.extractall(folder / "unpacked", models, filter="data")
-        with zipfile.ZipFile(folder / "trl-1.21.0-py3-none-any.whl") as wheel:
-            wheel.extractall(folder / "unpacked", [name for name in wheel.namelist() if ".jinja" in name])
-        (folder / "unpacked").replace(kept)
-    return {file.stem: file for file in sorted(kept.rglob("*")) if file.suffix in (".jinja", ".gguf")}
+
+    def unpack(folder):
+        download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--dest", folder.parent]
+        subprocess.run([*download, "trl==1.21.0"], check=True)
+        with zipfile.ZipFile(folder.parent / "trl-1.21.0-py3-none-any.whl") as wheel:
+            wheel.extractall(folder, [name for name in wheel.namelist() if ".jinja" in name])
+
+    folders = llama_source / "models", made_once(cache / "trl-1.21.0-templates", unpack)
+    found = (file for folder in folders for file in sorted(folder.rglob("*")))
+    return {file.stem: file for file in found if file.suffix in (".jinja", ".gguf")}
 
 
 @pytest.mark.parametrize("has_tokens", [True, False])

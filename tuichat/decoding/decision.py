@@ -109,7 +109,7 @@ class Decider:
         if (penalty := self._request.sampling.repeat_penalty) == 1:
             return logits
         recent, special = self._context.tokens[-_PENALTY_WINDOW:], self._plan.engine.vocabulary.special
-        return penalize(logits, [token for token in recent if token not in special], penalty)
+        return penalize(logits, [token for token in recent if token >= 0 and token not in special], penalty)
 
     def _discounted(self, logits: Logits) -> Logits:
         if not self._discounts:

@@ -2,7 +2,8 @@
 
 Invariants:
 - A sequence gets the logits that it would get alone, floating-point rounding apart.
-- Each running sequence reads at least one token in every pass, so a long prompt stalls nobody.
+- Each running sequence reads at least one token in every pass, so a long prompt stalls nobody. But a picture
+  needs passes of its own, which take turns with the others'.
 - Lack of room fails no sequence. The latest to come waits or is preempted, and the earliest always runs.
 - A sequence's error or cancellation ends its own call and no other.
 """
@@ -11,6 +12,7 @@ from tuichat.decoding.prefix_cache import PrefixCache, distinct_tokens
 from tuichat.decoding.sequence import Read, Sequence
 from tuichat.engines.base import Engine, Feed
 from tuichat.engines.cache import CacheFull
+from tuichat.engines.vision import feed_size
 from tuichat.text import common_prefix
 
 _IDLE_BATCH = 8  # a real call waits for at most this many tokens, which it would have had to read anyway
@@ -26,6 +28,7 @@ class Scheduler:
         self._leaders: dict[Sequence, tuple[Sequence, int]] = {}  # who is reading a waiting one's prefix
         self._engine = engine
         self._limit = engine.sequences  # on those running; lower while the KV cache is short
+        self._read_picture = False  # in the last pass
 
     @property
     def is_busy(self) -> bool:
@@ -40,7 +43,7 @@ class Scheduler:
     def step(self) -> None:
         self._drop_unwanted()
         self._admit()
-        if not (batch := self.running[:]):
+        if not (batch := self._next_batch()):
             return
         feeds = self._share_out(batch)
         try:
@@ -100,12 +103,19 @@ class Scheduler:
         self.cache.snapshots.expect_fork(leader, shared[leader])
         return True
 
+    def _next_batch(self) -> list[Sequence]:
+        at_picture = [one for one in self.running if one.read.tokens[len(one.slot.tokens)] < 0]
+        at_text = [one for one in self.running if one not in at_picture]
+        self._read_picture = bool(at_picture) and not (self._read_picture and at_text)
+        return at_picture[:1] if self._read_picture else at_text
+
     def _share_out(self, batch: list[Sequence]) -> list[Feed]:
         """Each gets an equal share of the pass. What one does not need goes to the others."""
         left = min(_IDLE_BATCH, self._engine.batch) if batch[0].is_idle else self._engine.batch
         counts = {sequence: self.cache.snapshots.readable(sequence) for sequence in batch}
         for served, sequence in enumerate(sorted(batch, key=counts.__getitem__)):
-            counts[sequence] = min(counts[sequence], left // (len(batch) - served))
+            most = min(counts[sequence], left // (len(batch) - served))
+            counts[sequence] = feed_size(sequence.read.tokens, len(sequence.slot.tokens), most)
             left -= counts[sequence]
         return [sequence.feed(counts[sequence]) for sequence in batch]
 

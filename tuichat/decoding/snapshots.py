@@ -12,6 +12,7 @@ from tuichat.decoding.sequence import Read, Sequence
 from tuichat.engines.base import Engine
 from tuichat.engines.cache import Slot, Snapshot
 from tuichat.engines.hardware import total_memory
+from tuichat.engines.vision import outside_tile
 
 _MOST_BYTES = 2 << 30  # for all slots, and at most an eighth of main memory
 _MOST_A_SLOT = 32
@@ -39,7 +40,7 @@ class SnapshotPolicy:
         """Plans a prompt's snapshots. It has `shared` tokens in common with earlier prompts."""
         read, slot = sequence.read, sequence.slot
         start, due = len(slot.tokens), self._due.setdefault(sequence, {})
-        if shared > start:
+        if (shared := outside_tile(read.tokens, shared)) > start:
             due[shared] = True
         if place := self._return_place(sequence):
             due[place] = True
@@ -115,9 +116,10 @@ class SnapshotPolicy:
         return 0 if self._engine.can_truncate or place < len(sequence.slot.tokens) else place
 
     def _likely_forks(self, read: Read) -> Iterable[int]:
-        """After the system text, before and after the last message, and where the reply starts."""
+        """After the system text, before and after the last message, after a picture, and at the reply."""
         ends = [
             place for place, token in enumerate(read.tokens[: read.head], 1) if token in self._message_ends
         ]
-        strides = range(_PROMPT_STRIDE, read.head, _PROMPT_STRIDE)
-        return {*ends[:1], *ends[-2:], *strides, *[read.head] * bool(read.rows)}
+        pictures = [place for place, token in enumerate(read.tokens, 1) if token < 0]
+        strides = (outside_tile(read.tokens, one) for one in range(_PROMPT_STRIDE, read.head, _PROMPT_STRIDE))
+        return {*ends[:1], *ends[-2:], *pictures[-1:], *strides, *[read.head] * bool(read.rows)}

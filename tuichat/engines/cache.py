@@ -24,6 +24,7 @@ class Slot:
 
     tokens: list[int] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)  # shortest first; forks share them
+    lag: int = 0  # how many fewer positions than tokens its pictures take
 
 
 class KVCache(ABC):

@@ -21,8 +21,10 @@ from tuichat.engines.hardware import checked_device, out_of_memory, pick_device
 from tuichat.engines.llama_cache import LlamaCache
 from tuichat.engines.llama_sizes import EXPERTS, MOST_STATES, gguf_sizes
 from tuichat.engines.llama_tokenizer import GgufVocabulary
+from tuichat.engines.llama_vision import WHOLE_TILE, LlamaVision
 from tuichat.engines.placement import Placement
 from tuichat.engines.sampling import own_sampling
+from tuichat.engines.vision import Cell, Locate
 from tuichat.language.errors import ModelError
 from tuichat.threads import Cancelled
 
@@ -57,6 +59,7 @@ def _place(options: Any, placement: Placement, gpus: Sequence[llama_library.Gpu]
 class LlamaEngine(Engine):
     name = "llama.cpp"
     cache: LlamaCache
+    vision: LlamaVision | None = None
 
     def __init__(
         self,
@@ -64,10 +67,11 @@ class LlamaEngine(Engine):
         device: str | None = None,
         context: int | None = None,
         cancelled: Callable[[], bool] = bool,
+        projector: Locate | None = None,
     ) -> None:
         super().__init__()
         self._llama = llama_library.library()
-        self._path = path
+        self._path, self._projector = path, projector
         self._model: Any = None
         self._context: Any = None
         self._batch: Any = None
@@ -84,6 +88,9 @@ class LlamaEngine(Engine):
         placement = load_placed(partial(self._load, cancelled), sizes, cards, device, context)
         self.notes = placement_notes(placement, cards, device, llama_library.gpu_fix())
         self.gpu_unused = bool(self.notes and not placement.cards)
+        if projector:
+            gpu = self._gpus[0].handle if self._gpus else None
+            self.vision = LlamaVision(projector, self.vocabulary, self._model, gpu, self._cpu.most)
 
     def _load(self, cancelled: Callable[[], bool], placement: Placement) -> None:
         self.device, self.context = str(placement), placement.context
@@ -124,8 +131,9 @@ class LlamaEngine(Engine):
         window = llama.llama_model_n_swa(self._model)
         self.window = window if window < self.context else 0
         options = llama.llama_context_default_params()
-        options.n_ctx = max(self.context, self.batch)
-        options.n_batch = options.n_ubatch = self.batch
+        options.n_batch = options.n_ubatch = max(self.batch, WHOLE_TILE if self._projector else 0)
+        options.n_outputs_max = self.batch
+        options.n_ctx = max(self.context, options.n_batch)
         options.n_seq_max = self._id_count()
         self.sequences = min(self.sequences, options.n_seq_max)
         options.kv_unified = True  # else each sequence gets only a share of the context, and forks copy
@@ -199,12 +207,19 @@ class LlamaEngine(Engine):
     def _fill_batch(self, feeds: Sequence[Feed], ids: list[int]) -> None:
         llama, batch = self._llama, self._batch
         llama.llama_batch_ext_clear(batch)
+        if self.vision:
+            first = feeds[0].tokens[0]
+            llama.llama_set_causal_attn(self._context, not (isinstance(first, Cell) and first.tile.is_whole))
+            if isinstance(first, Cell):
+                self.vision.add(batch, ids[0], feeds[0].slot, first, len(feeds[0].tokens))
+                return
         for (slot, tokens, rows), sequence_id in zip(feeds, ids, strict=True):
+            start = len(slot.tokens) - slot.lag
             for offset, token in enumerate(tokens):
                 index = llama.llama_batch_ext_add_token(batch, sequence_id, token)
                 if index < 0:
                     raise ModelError(f"llama.cpp did not take token {token} into its batch (status {index}).")
-                llama.llama_batch_ext_set_pos(batch, index, ctypes.c_int32(len(slot.tokens) + offset))
+                llama.llama_batch_ext_set_pos(batch, index, ctypes.c_int32(start + offset))
                 if offset >= len(tokens) - rows:
                     llama.llama_batch_ext_set_output_logits(batch, index, True)
 
@@ -221,6 +236,8 @@ class LlamaEngine(Engine):
 
     def close(self) -> None:
         super().close()
+        if self.vision:
+            self.vision.close()
         self._unload()
 
     def _unload(self) -> None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tuichat.engines.cache import CacheFull, KVCache, Slot
 from tuichat.engines.llama_library import errors, library
+from tuichat.engines.vision import lag
 
 State = NDArray[np.uint8]
 
@@ -83,7 +84,8 @@ class LlamaCache(KVCache):
         self._shared[slot] = min(self._shared.get(slot, 0), length)
         if state is not None and not self._write(sequence_id, state, _PARTIAL):
             return False
-        return bool(self._llama.llama_memory_seq_rm(self._memory, sequence_id, length, -1))
+        position = length - slot.lag + lag(slot.tokens[length:])
+        return bool(self._llama.llama_memory_seq_rm(self._memory, sequence_id, position, -1))
 
     def save(self, slot: Slot) -> tuple[State, int]:
         state = self._read(self._load(slot, []), _PARTIAL)
