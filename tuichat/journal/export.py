@@ -1,6 +1,7 @@
 """A saved conversation, written for people or for programs."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from tuichat.journal.database import FORMAT_VERSION
 from tuichat.journal.history import History
 from tuichat.journal.records import Setup, Turn
 from tuichat.journal.tree import Journal
+from tuichat.language.attachments import as_message
 from tuichat.terminal import printable
 from tuichat.text import file_text
 
@@ -21,17 +23,22 @@ def export(history: History, conversation: str, format: Format) -> str:
 
 
 def _markdown(title: str, journal: Journal) -> str:
-    """What the user saw, on the current path."""
-    blocks = [f"# {title}"]
+    """What the user saw, on the current path. The pictures are embedded, at the end."""
+    blocks, addresses = [f"# {title}"], {}
     for turn in journal.path(journal.head):
         if turn.message is not None:
-            blocks += ["## You", turn.message]
+            blocks.append("## You")
+            for image in as_message(turn.message).images:
+                name, key = re.sub(r"[\[\]\\`<]", r"\\\g<0>", image.name), image.digest[:16]
+                blocks.append(f"![{name}][{key}]")
+                addresses[key] = f"[{key}]: {image.url}"
+            blocks.append(turn.message)
         marks: list[str] = [turn.status] if turn.status in ("stopped", "failed") else []
         marks += [f"{cut} was cut at the token limit" for cut in turn.cuts]
         marks += [f"the hole {name!r} was overridden" for name in turn.overridden]
         if turn.reply or marks:
             blocks += [f"## {Path(journal.setup.bot).stem}", turn.reply, *(f"*({mark})*" for mark in marks)]
-    return printable("\n\n".join(filter(None, blocks))) + "\n"
+    return printable("\n\n".join(filter(len, [*blocks, *addresses.values()]))) + "\n"
 
 
 def _json(title: str, journal: Journal) -> str:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from tuichat.journal import encoding
+from tuichat.journal import encoding, pictures
 from tuichat.journal.database import Database
 from tuichat.journal.records import Details, HoleRecord, Record, SayRecord, Setup, Turn, new_id
 from tuichat.journal.tree import Journal
@@ -66,6 +66,7 @@ class Store:
         )
         turns: dict[str | None, Turn] = {}
         for key, body in rows("setup, body", "turns", "id"):
+            body = pictures.put_back(body, self._database, self._id)
             turn = replace(encoding.read_turn(json.loads(body)), setup=key and read_setup(key))
             if turn.id in turns or (turn.parent is not None and turn.parent not in turns):
                 raise ValueError(f"turn {turn.id} follows no earlier turn")
@@ -73,6 +74,7 @@ class Store:
                 turn.status = "stopped"
             turns[turn.id] = turn
         for turn_id, body in rows("turn, body", "records", "turn"):
+            body = pictures.put_back(body, self._database, self._id)
             turns[turn_id].records.append(encoding.decode(Record, body))
         for turn_id, text in rows("turn, text", "shown", "turn"):
             turns[turn_id].reply += text
@@ -157,7 +159,8 @@ class Store:
             elif turn and shown:
                 connection.execute("INSERT INTO shown VALUES (?, ?, ?)", (self._id, turn.id, shown))
             for index, record in records.items():
-                values = (self._id, turn and turn.id, index, encoding.encode(record))
+                stored = pictures.put_aside(encoding.encode(record), self._database, self._id)
+                values = (self._id, turn and turn.id, index, stored)
                 connection.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", values)
             for digest, body in blobs.items():
                 connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", (self._id, digest, body))
@@ -179,7 +182,7 @@ class Store:
             """INSERT INTO turns (conversation, id, searched, body, setup) VALUES (?, ?, ?, ?, ?)
             ON CONFLICT (conversation, id) DO UPDATE SET
             searched = excluded.searched, body = excluded.body, setup = excluded.setup""",
-            (self._id, turn.id, searched, body, setup),
+            (self._id, turn.id, searched, pictures.put_aside(body, self._database, self._id), setup),
         )
         connection.execute("DELETE FROM shown WHERE conversation = ? AND turn = ?", (self._id, turn.id))
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, get_args
 
+from tuichat.language.images import Image
+
 Role = Literal["system", "user", "assistant"]
 
 MAX_TOKENS = 4096  # for a hole, unless it is set
@@ -64,7 +66,7 @@ class ToolResult:
 
 
 # A piece of a message. Its `text` is what a model reads that has no form of its own for it.
-Part = str | ToolList | ToolCall | ToolResult
+Part = str | ToolList | ToolCall | ToolResult | Image
 
 
 def plain_text(parts: Iterable[Part]) -> str:
@@ -92,6 +94,11 @@ class Message:
     def text(self) -> str:
         return plain_text(self.parts)
 
+    @property
+    def images(self) -> tuple[Image, ...]:
+        """Only a user message has any."""
+        return tuple(part for part in self.parts if isinstance(part, Image))
+
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
@@ -107,6 +114,10 @@ class Prompt:
     think: Think | None = None  # None leaves it to the model. It is here because templates print it.
     begun: tuple[Part, ...] = ()  # the parts of `opening`, up to its last call
     tools: tuple[ToolSpec, ...] = ()  # all that are described, or that a past or the open call hole offers
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(one for message in self.messages for one in message.images)
 
 
 @dataclass(frozen=True, slots=True)
@@ -268,6 +279,8 @@ class ModelInfo:
     defaults: dict[str, Any] = field(default_factory=dict, hash=False)
     thinks: bool = False  # its template shows that it does, unless it is told not to
     gpu_unused: bool = False  # it fell back to the CPU; the notes say why
+    sees: bool = False  # it takes pictures, or may: a server need not tell, nor a projector be fetched yet
+    why_blind: str = ""  # a sentence, where there is more to say than that it cannot see
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,11 @@ class Image:
     def data(self) -> bytes:
         return b64decode(self.url.partition(",")[2])
 
+    @property
+    def label(self) -> str:
+        """How the trace shows it among text."""
+        return f"⟦{self.name}, {self.width}×{self.height}, {self.digest[:8]}⟧"
+
     def pixels(self) -> "PIL.Image.Image":
         import PIL.Image
 

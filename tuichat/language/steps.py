@@ -2,14 +2,17 @@
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Unpack
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
+from tuichat.language.attachments import UserMessage
 from tuichat.language.events import ForkKind
 from tuichat.language.generation import Part, Role, ToolResult
+from tuichat.language.images import Image
 from tuichat.language.options import HoleOptions, checked_options
 from tuichat.language.scope import current_scope
 from tuichat.language.shapes import Shape, as_shape
@@ -142,9 +145,13 @@ def system(text: str) -> HiddenText:
     return HiddenText("system", with_tool_lists(_text("system", text)))
 
 
-def user(text: str) -> HiddenText:
-    """Adds hidden text with the user's role."""
-    return HiddenText("user", with_tool_lists(_text("user", text)))
+def user(text: str | Image, *more: str | Image) -> HiddenText:
+    """Adds hidden text and pictures with the user's role. A message from `listen` keeps its pictures."""
+    parts: list[Part] = []
+    for one in (text, *more):
+        parts += one.images if isinstance(one, UserMessage) else ()
+        parts += [one] if isinstance(one, Image) else with_tool_lists(_text("user", one))
+    return HiddenText("user", tuple(parts))
 
 
 def assistant(*parts: str | Hole | Distribution) -> Assistant:
@@ -189,9 +196,27 @@ def listen(add: bool = True) -> Listen:
 
 
 def result(value: Any) -> HiddenText:
-    """Adds a tool's output as data. Anything but text is written as JSON."""
-    text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
-    return HiddenText("user", (ToolResult(_text("result", text)),))
+    """Adds a tool's output as data. Anything but text is written as JSON, and its pictures follow that."""
+    if isinstance(value, str):
+        return HiddenText("user", (ToolResult(as_text(value)),))
+    text, pictures = to_json(value, fallback=str).decode(), list[Image]()
+    for picture in _pictures(value) if '"data:image/' in text else ():
+        if (written := to_json(picture).decode()) in text:  # its field may be excluded
+            pictures.append(picture)
+            text = text.replace(written, f'"[picture {len(pictures)}]"')
+    return HiddenText("user", (ToolResult(text), *pictures))
+
+
+def _pictures(value: Any) -> Iterator[Image]:
+    if isinstance(value, Image):
+        yield value
+    elif isinstance(value, BaseModel):
+        yield from _pictures(dict(value))
+    elif is_dataclass(value):
+        yield from _pictures([getattr(value, one.name) for one in fields(value)])
+    elif isinstance(value, dict | list | tuple | set):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _pictures(item)
 
 
 def end_message() -> EndMessage:

@@ -1,10 +1,11 @@
 """What the runtime needs of a model, local or remote."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from tuichat.language.events import Progress
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
 from tuichat.language.options import HoleOptions, checked_options
 from tuichat.language.request import Request
@@ -42,6 +43,9 @@ class Model(ABC):
     @abstractmethod
     async def count(self, prompt: Prompt) -> int:
         """The prompt's size in tokens, or a safe estimate. Runs no forward pass."""
+
+    async def prepare_sight(self, on_progress: Callable[[Progress], None]) -> None:  # noqa: B027
+        """Fetches what it needs to see. It is awaited before a prompt with pictures is given to it."""
 
     async def read_ahead(self, prompt: Prompt) -> None:  # noqa: B027
         """Caches as much of `prompt` as will still hold when its last message has grown."""

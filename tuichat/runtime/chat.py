@@ -5,7 +5,7 @@ It adds the operations, which run one at a time, to a `Playhead`, which does the
 
 import asyncio
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any, Literal, Self, Unpack, cast
@@ -15,7 +15,7 @@ from tuichat.bots.script import Bot, Script, load_script
 from tuichat.journal.history import History
 from tuichat.journal.records import Details, HoleRecord, Record, Turn
 from tuichat.journal.tree import Journal
-from tuichat.language.attachments import UserMessage, as_message
+from tuichat.language.attachments import File, UserMessage, as_message
 from tuichat.language.errors import Denied, ModelError, ScriptError, TuichatError
 from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.generation import ModelOptions, Span
@@ -169,10 +169,11 @@ class Chat(Playhead):
             return self._interpreter.listening is None
         return bool(self._journal.head and self._journal.turns[self._journal.head].ended)
 
-    async def send(self, message: str) -> str:
-        """Runs one turn, and returns what the user sees of it."""
+    async def send(self, message: str, files: Iterable[File] = ()) -> str:
+        """Runs one turn, and returns what the user sees of it. `files` has paths, or pictures."""
         async with self._lock:
-            await self._check_size(as_message(message))
+            message = as_message(message, files)
+            await self._check(message)
             ended = "The bot has returned, so this conversation has ended."
             return await self._run_turn(*await self._add_message(message, ended))
 
@@ -220,7 +221,7 @@ class Chat(Playhead):
             if found is None:
                 raise TuichatError("There is no turn to redo yet.")
             if message is not None and not found.is_opening:
-                await self._check_size(as_message(message))
+                await self._check(as_message(message))
             return await self._run_again(self.script, found, message)
 
     async def redo_all(self) -> list[tuple[Turn, Turn]]:
@@ -314,7 +315,7 @@ class Chat(Playhead):
         await dry_run(self.script, self.config, self._journal, turn, given)
         return await self._run_again(self.script, turn, given=given)
 
-    async def _check_size(self, message: UserMessage) -> None:
+    async def _check(self, message: UserMessage) -> None:
         if message.files:
             # Files are measured before they become a turn, even if that means waiting for the model.
             await self.config.models.get()
@@ -322,7 +323,7 @@ class Chat(Playhead):
         interpreter = self._interpreter
         is_added = interpreter and interpreter.listening and interpreter.listening.add
         transcript = interpreter.transcript if interpreter and is_added else None
-        await check_message(message, self.config.models.ready, transcript)
+        await check_message(message, self.config.models.ready, transcript, self.config.emit)
 
 
 def _warn(event: Event) -> None:

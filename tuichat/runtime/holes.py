@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import Any
 
 from tuichat.journal.records import Details, Failure, HoleRecord
-from tuichat.language.errors import ConstraintError
+from tuichat.language.errors import ConstraintError, ModelError
 from tuichat.language.events import HoleRetried, HoleWritten, Notice
 from tuichat.language.generation import (
     Fill,
@@ -182,6 +182,11 @@ class HoleFiller:
 
     async def _prompt_for(self, hole: Hole | Distribution, model: Model, option: object) -> Prompt:
         """What `model` reads before the hole. `option` is what stands as the hole's `model` option."""
+        if hole.is_trainable and (images := self._window.transcript.images(self._window.dropped)):
+            raise ModelError(
+                f"The hole {hole.name!r} has train=True, and training takes no pictures yet, but its "
+                f"prompt has {images[0].name}. Leave out train=True, or keep the picture in an aside."
+            )
         if isinstance(hole, Distribution):
             budget, think = max(map(len, hole.options)), self._config.defaults_for(model).get("think")
         else:

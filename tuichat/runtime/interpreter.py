@@ -16,6 +16,7 @@ from tuichat.bots.script import Script, place
 from tuichat.journal.records import HoleRecord, SayRecord, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language import steps
+from tuichat.language.attachments import as_message
 from tuichat.language.errors import ScriptError
 from tuichat.language.events import Notice
 from tuichat.language.scope import current_scope, in_scope
@@ -69,7 +70,8 @@ class Interpreter:
             raise
 
     async def _run_turn(self, run: TurnRun, host: ToolHost) -> None:
-        message, listening, self.listening = run.turn.message, self.listening, None
+        message = None if run.turn.message is None else as_message(run.turn.message)
+        listening, self.listening = self.listening, None
         self.transcript.chat = self.transcript.chat or run.turn.id
         stepper = Stepper(host, Branch(self._stack, run.outcome, hidden=run.hidden))
         if message is not None:
@@ -77,7 +79,7 @@ class Interpreter:
                 run.diverge("the bot has already returned")
             self._stack.start_turn()
             if listening.add:
-                stepper.add(Entry("user", (message,), heard=True))
+                stepper.add(Entry("user", message.parts, heard=True))
         on_unused = None if run.mode is Mode.REPLAY else self._report_unused
         scope = replace(self.script.namespace.scope, call_inner_effect=host.call_unrecorded)
         with in_scope(replace(scope, emit=run.emit, on_unused=on_unused)):
@@ -125,7 +127,7 @@ def _insert_conversation(transcript: Transcript, first: steps.Listen, run: TurnR
             continue
         transcript.start_turn()
         if turn.message is not None and turn.prompted:
-            transcript.add(Entry("user", (turn.message,), heard=True))
+            transcript.add(Entry("user", as_message(turn.message).parts, heard=True))
         transcript.add(Entry("assistant", (said,)))
         transcript.add(Entry("end"))
 

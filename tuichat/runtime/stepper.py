@@ -9,7 +9,8 @@ from typing import Any, Literal, NoReturn
 from tuichat.journal.records import SayRecord
 from tuichat.language import steps
 from tuichat.language.events import AsideEnded, AsideStarted, TextAdded
-from tuichat.language.generation import Role
+from tuichat.language.generation import Role, ToolResult, plain_text
+from tuichat.language.images import Image
 from tuichat.language.scope import current_scope, in_scope
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.calls import ToolHost
@@ -76,6 +77,9 @@ class Stepper:
         if self._branch.path and (name := steps.visible_name(step)):
             self._refuse(f"a branch cannot {name}(): return a value with done(), and {name}() after it")
         match step:
+            case steps.HiddenText(role, (ToolResult() as result, *pictures)):
+                self.add(Entry(role, (result,)), hidden=True)
+                self.add(Entry(role, tuple(pictures)), hidden=True)  # no format has them in a tool's message
             case steps.HiddenText(role, parts):
                 self.add(Entry(role, parts), hidden=True)
             case steps.Assistant(before, hole, after):
@@ -115,7 +119,8 @@ class Stepper:
             return
         self._stack.window.transcript.add(entry)
         role: Role | Literal["result"] = "result" if entry.result else entry.role
-        text = entry.result.value if entry.result else entry.text
+        named = (part.label if isinstance(part, Image) else part for part in entry.parts)
+        text = entry.result.value if entry.result else plain_text(named)
         self._run.emit(TextAdded(role, text, self._stack.line(), branch=self._branch.id))
         if hidden:
             self._branch.hidden.update(f"{role}\0{text}\0".encode())

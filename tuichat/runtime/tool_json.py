@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from tuichat.language.errors import ToolError
+from tuichat.language.images import Image
 from tuichat.language.scope import BOT_PREFIX
 from tuichat.language.tools import Tool
 from tuichat.runtime.exact import ExactJson, UnknownClass, hides, is_record
@@ -76,8 +77,8 @@ def _sort_sets(value: Any, plain: Any) -> None:
 def recorded_result(tool: Tool, value: Any) -> tuple[Any, dict[str, Any] | None]:
     """A `ToolRecord`'s `result` and `exact`."""
     with suppress(Exception):  # most results are plain JSON, and need no walk in Python
-        given, result = _image(value), _as_json(tool, value)
-        if given == _image(result) == _image(result_value(tool, result)):
+        given, result = _marshalled(value), _as_json(tool, value)
+        if given == _marshalled(result) == _marshalled(result_value(tool, result)):
             return result, None
     codec = ExactJson(_classes(tool))
     try:
@@ -111,7 +112,7 @@ def result_value(tool: Tool, result: Any, exact: dict[str, Any] | None = None) -
     return value if exact.get("as") == _annotation(tool) else _conformed(tool, value, codec)
 
 
-def _image(plain: Any) -> bytes:
+def _marshalled(plain: Any) -> bytes:
     """Equal only for equal values of the same built-in types. Any other class raises. It is never read."""
     return marshal.dumps(plain, 2)  # later versions also write which objects are shared
 
@@ -145,9 +146,9 @@ def _as_json(tool: Tool, valid: Any) -> Any:
 
 
 def _classes(tool: Tool) -> list[type]:
-    """Those that the return annotation holds, and the records that the tool's module names."""
+    """`Image`, those that the return annotation holds, and the records that the tool's module names."""
     found = [one for one in list(getattr(tool.function, "__globals__", {}).values()) if is_record(one)]
-    waiting: list[Any] = [tool.returns.core_schema]
+    waiting: list[Any] = [Image, tool.returns.core_schema]
     while waiting:
         if isinstance(part := waiting.pop(), dict | list | tuple):
             waiting += part.values() if isinstance(part, dict) else part

@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import chain
 from typing import Literal
 
+from tuichat.language.attachments import UserMessage
 from tuichat.language.generation import (
     Message,
     Part,
@@ -17,6 +18,7 @@ from tuichat.language.generation import (
     ToolSpec,
     plain_text,
 )
+from tuichat.language.images import Image
 
 CLIP_MARK = "\n[...]\n"
 
@@ -59,9 +61,16 @@ class Transcript:
     def add(self, entry: Entry) -> None:
         self._turns[-1].append(entry)
 
-    def quotes(self, message: str) -> bool:
-        """Has the script itself put the user's message into the prompt in this turn?"""
-        return any(one.role == "user" and not one.result and message in one.text for one in self._turns[-1])
+    def quotes(self, message: UserMessage) -> bool:
+        """Has the script itself put the user's message, with its pictures, into the prompt in this turn?"""
+        own = [one for one in self._turns[-1] if one.role == "user" and not one.result]
+        has_pictures = all(any(picture in one.parts for one in own) for picture in message.images)
+        return has_pictures and any(message in one.text for one in own)
+
+    def images(self, dropped: int) -> list[Image]:
+        """Those in the prompt without the `dropped` oldest turns."""
+        entries = chain(self._turns[0], *self._turns[1 + dropped :])
+        return [part for entry in entries for part in entry.parts if isinstance(part, Image)]
 
     def start_turn(self) -> None:
         self._turns.append([])
@@ -132,9 +141,9 @@ class Transcript:
             tuple(tools.values()),
         )
 
-    def smallest_prompt(self, message: str) -> Prompt:
+    def smallest_prompt(self, message: UserMessage) -> Prompt:
         """What the model would have to read if `message` came now and every old turn left."""
-        return self.prompt(self.past_turns + 1, Entry("user", (message,), heard=True))
+        return self.prompt(self.past_turns + 1, Entry("user", message.parts, heard=True))
 
 
 def _joins(before: Entry, entry: Entry) -> bool:

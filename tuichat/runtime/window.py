@@ -6,13 +6,14 @@ whole if it fits, and otherwise loses its middle.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 
 from tuichat.language.attachments import UserMessage
-from tuichat.language.errors import ContextError
-from tuichat.language.events import Notice, TurnsDropped
+from tuichat.language.errors import ContextError, ModelError
+from tuichat.language.events import Event, Notice, TurnsDropped
 from tuichat.language.generation import ModelInfo, Prompt, Think
+from tuichat.language.images import Image
 from tuichat.models.base import Model
 from tuichat.runtime.transcript import Transcript
 from tuichat.runtime.turn import TurnRun
@@ -63,6 +64,7 @@ class Window:
         async with self._fitting:
             before = self.dropped if option is None else max(self.dropped, self._dropped_for.get(info, 0))
             least = self.dropped_in(info.context) if option is None else before
+            await _need_sight(model, self.transcript.images(least), run.emit)
             dropped, clip = await self._fit(model, budget, think, least)
         if option is None:
             self.dropped, self.context = dropped, info.context
@@ -105,8 +107,10 @@ class Window:
         return (dropped - 1, step * (CLIP_STEPS - cut)) if step and cut < CLIP_STEPS else (dropped, None)
 
 
-async def check_message(message: UserMessage, model: Model | None, transcript: Transcript | None) -> None:
-    """Refuses a message that cannot fit, before it becomes a turn. `transcript` is the one it would join."""
+async def check_message(
+    message: UserMessage, model: Model | None, transcript: Transcript | None, emit: Callable[[Event], None]
+) -> None:
+    """Refuses what the model cannot take, before it becomes a turn. `transcript` is the one it would join."""
     context = model.info.context if model else 0
     limit = max(MESSAGE_LIMIT, context * CHARACTERS_A_TOKEN)
     names = ", ".join(file.name for file in message.files)
@@ -114,6 +118,7 @@ async def check_message(message: UserMessage, model: Model | None, transcript: T
     if len(message) > limit:
         raise ContextError(f"{subject} has {len(message):,} characters; the limit is {limit:,}.")
     if model and transcript:
+        await _need_sight(model, message.images, emit)
         size = await model.count(transcript.smallest_prompt(message))
         if size >= context - (context // REPLY_SHARE if names else 0):
             raise ContextError(
@@ -121,6 +126,16 @@ async def check_message(message: UserMessage, model: Model | None, transcript: T
                 f"context of {model.info.name} holds {context:,}, the reply included. Shorten it, or raise "
                 "--context."
             )
+
+
+async def _need_sight(model: Model, images: Sequence[Image], emit: Callable[[Event], None]) -> None:
+    """A picture is never left out, since the model would answer as if it had seen it."""
+    if images and not model.info.sees:
+        names = ", ".join(dict.fromkeys(image.name for image in images))
+        why = model.info.why_blind or "Choose a model that can."
+        raise ModelError(f"{model.info.name} cannot see pictures, so it cannot be given {names}. {why}")
+    if images:
+        await model.prepare_sight(emit)
 
 
 async def _first(low: int, high: int, holds: Callable[[int], Awaitable[bool]]) -> int:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -12,7 +12,8 @@ from tuichat.decoding.prompt.marks import Marks
 from tuichat.engines.base import Feed, Logits
 from tuichat.engines.cache import Slot
 from tuichat.language.errors import ModelError
-from tuichat.language.generation import Fill, FillEvent, Prompt
+from tuichat.language.generation import Fill, FillEvent, Message, Prompt
+from tuichat.language.images import Image
 from tuichat.language.request import Request
 from tuichat.masks.matcher import Matcher
 from tuichat.models.local import LocalModel
@@ -60,7 +61,8 @@ class ScriptedModel(LocalModel):
 
     A word of those texts is one token, as is each item of a text that is given as a list. All other text
     costs a token a byte. `template` is a chat template's Jinja source, or None for a base model; if it has
-    marks for a thought, the model thinks `thought`. Each token takes `delay` seconds.
+    marks for a thought, the model thinks `thought`. Each token takes `delay` seconds. If it `sees`,
+    it reads a picture as a short text that has its hash.
     """
 
     def __init__(
@@ -72,6 +74,7 @@ class ScriptedModel(LocalModel):
         template: str | None = CHATML,
         thought: str = "",
         delay: float = 0,
+        sees: bool = True,
     ) -> None:
         self.requests: list[Request] = []  # of every fill
         self.prompts: list[Prompt] = []  # of every fill and distribution
@@ -86,6 +89,7 @@ class ScriptedModel(LocalModel):
         engine = self._toy = _ScriptedEngine(None, words + self._thought, template=template, context=context)
         engine.predict_for, engine.delay = self._predict, delay
         super().__init__(engine, name, speculates=False)
+        self.info = replace(self.info, sees=sees)
         self._decoder.prompter.tool_format = None  # its calls are given in tuichat's form
 
     @property
@@ -99,13 +103,19 @@ class ScriptedModel(LocalModel):
     def _fill(self, request: Request, sequence: decoding.Sequence) -> decoding.Reads[Fill]:
         self.requests.append(request)
         self._holes[sequence.job] = self._open(request.prompt, request.name, request)
-        return (yield from super()._fill(request, sequence))
+        return (yield from super()._fill(replace(request, prompt=_as_text(request.prompt)), sequence))
 
     def _score(
         self, prompt: Prompt, name: str, options: Collection[str], sequence: decoding.Sequence
     ) -> decoding.Reads[Fill]:
         self._holes[sequence.job] = self._open(prompt, name, None)
-        return (yield from super()._score(prompt, name, options, sequence))
+        return (yield from super()._score(_as_text(prompt), name, options, sequence))
+
+    async def count(self, prompt: Prompt) -> int:
+        return await super().count(_as_text(prompt))
+
+    async def read_ahead(self, prompt: Prompt) -> None:
+        await super().read_ahead(_as_text(prompt))
 
     def _open(self, prompt: Prompt, name: str, request: Request | None) -> _OpenHole:
         self.prompts.append(prompt)
@@ -117,7 +127,7 @@ class ScriptedModel(LocalModel):
             )
         text = texts[min(self._order.next(name, request), len(texts) - 1)]
         prompter = self._decoder.prompter
-        marked = prompter.render(prompt)
+        marked = prompter.render(_as_text(prompt))
         marks, thought = marked.marks, self._thought if marked.marks.is_shown else []
         own = re.match(
             rf"(?s){re.escape(marks.start.strip())}(.*?){re.escape(marks.closer)}\s*".encode(),
@@ -165,6 +175,14 @@ class ScriptedModel(LocalModel):
             if matcher.allows(byte):  # or it is part of a spelling of the model's own
                 matcher.consume(byte)
         return [vocabulary.tokens[token] for token in matcher.ending(request.max_tokens) or ()]
+
+
+def _as_text(prompt: Prompt) -> Prompt:
+    def read(message: Message) -> Message:
+        parts = (f"[picture {one.digest}]" if isinstance(one, Image) else one for one in message.parts)
+        return Message(message.role, parts, message.thought)
+
+    return replace(prompt, messages=tuple(map(read, prompt.messages))) if prompt.images else prompt
 
 
 def _pieces(text: ScriptedText) -> list[bytes]:
