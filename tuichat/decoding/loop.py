@@ -17,6 +17,7 @@ from tuichat.decoding.speculation import Speculator
 from tuichat.decoding.speller import Respelling
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
+from tuichat.engines.pass_cost import USUAL_COST
 from tuichat.language.generation import Ending, Span, Token
 from tuichat.language.shapes.spelling_table import unsettled
 
@@ -97,8 +98,11 @@ class TokenLoop:
         # Forced text that was held back, to see what the model wants, mostly comes after all.
         forced = self._matcher.forced() if self._matcher.layout and not self._speller.may_force else []
         most = max(0, min(self._budget.left, self.context.room - 1))
-        batch_size = self._plan.sequence.batch_size
-        return forced[:most] or self._speculator.propose(self._matcher, self._budget.left, batch_size)
+        plan = self._plan
+        # A draft moves the logits' rounding, so a hole with a seed must not draft by the clock.
+        cost = plan.engine.pass_cost.per_token if plan.request.sampling.seed is None else USUAL_COST
+        batch_size = plan.sequence.batch_size
+        return forced[:most] or self._speculator.propose(self._matcher, self._budget.left, batch_size, cost)
 
     def _write(self, decision: Decision) -> Ending | None:
         """Says why, if that ends the hole."""

@@ -15,9 +15,7 @@ _TAIL = _LONGEST_MATCH + 1
 # How often a guess is right: by the length of its match, and last for a forced tail. These are priors.
 _HIT_RATES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.85, 0.9, 0.8)
 _MEMORY = 0.8  # the share of a rate that survives one more observation
-# Of one more token in a pass on a CPU, where a pass of one token costs 1.
-_FIRST_COST = 0.5
-_LATER_COST = 0.33
+_FIRST = 1.5  # a draft's first token counts as this many, so that a draft which barely pays is not made
 _LONGEST_DRAFT = 11
 
 
@@ -44,16 +42,17 @@ class Speculator:
         self._chosen = 0 if forced else self._chosen + 1
         self._guess = _look_up(self._text, self._chosen)
 
-    def propose(self, matcher: Matcher, limit: int, batch_size: int) -> list[int]:
+    def propose(self, matcher: Matcher, limit: int, batch_size: int, per_token: float) -> list[int]:
         """Tokens that `matcher` allows next, for as long as a hit would save more than a miss would waste.
 
-        A hit saves only this sequence's share of a pass, so in a full batch no guess pays.
+        `per_token` is the cost of one more token in a pass, where a pass of one costs 1. A hit saves only
+        this sequence's share of a pass, so in a CPU's full batch no guess pays.
         """
-        share = (1 + _LATER_COST * (batch_size - 1)) / batch_size
+        cost = per_token * batch_size / (1 + per_token * (batch_size - 1))
         if not self._chosen:
             self._guess = self._forced_tail(matcher) or self._guess
         guess = self._guess
-        if not guess or not _pays(self._rates[guess.kind], 1, _FIRST_COST / share):
+        if not guess or not _pays(self._rates[guess.kind], 1, _FIRST * cost):
             return []
         twin, chosen, chance = matcher.copy(), self._chosen, 1.0
         draft: list[int] = []
@@ -61,8 +60,8 @@ class Speculator:
             twin.consume(guess.token)
             forced = twin.forced()
             chance *= self._rates[guess.kind]
-            cost = (_LATER_COST if draft else _FIRST_COST) / share
-            if not _pays(chance, 1 + len(forced), cost) or len(draft) + 1 + len(forced) > limit:
+            price = cost if draft else _FIRST * cost
+            if not _pays(chance, 1 + len(forced), price) or len(draft) + 1 + len(forced) > limit:
                 break
             for token in forced:
                 twin.consume(token)

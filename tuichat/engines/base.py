@@ -6,6 +6,7 @@ Invariants:
 - One slot alone can always fill the context.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuichat.engines.cache import CacheFull, KVCache, Slot, Snapshot
+from tuichat.engines.pass_cost import PassCost
 from tuichat.language.errors import ContextError, ModelError
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -52,6 +54,7 @@ class Engine(ABC):
         self.slots: list[Slot] = []
         self.evaluated_tokens = 0
         self.forward_passes = 0
+        self.pass_cost = PassCost()
         self._is_closed = False
 
     @abstractmethod
@@ -118,6 +121,7 @@ class Engine(ABC):
         self._check_open()
         if any(len(feed.slot.tokens) + len(feed.tokens) > self.context for feed in feeds):
             raise ContextError(f"The text does not fit in {self.context} tokens. Raise --context.")
+        started = time.perf_counter()
         try:
             logits = self._forward(feeds)
         except CacheFull:
@@ -126,6 +130,8 @@ class Engine(ABC):
             for feed in feeds:
                 self._empty(feed.slot)
             raise
+        if all(feed.rows == len(feed.tokens) for feed in feeds):  # a prompt's tokens cost less than a draft's
+            self.pass_cost.record(sum(feed.rows for feed in feeds), time.perf_counter() - started)
         for feed in feeds:
             feed.slot.tokens += feed.tokens
             self.evaluated_tokens += len(feed.tokens)
