@@ -60,6 +60,7 @@ def driver(monkeypatch):
         monkeypatch.setattr(nvidia, "_library", lambda name: library)
 
     monkeypatch.setattr(hardware.platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(hardware.platform, "libc_ver", lambda: ("glibc", "2.35"))
     monkeypatch.setattr(hardware, "_torch_build", lambda toolkit: 13 if toolkit == "cuda" else 0)
     monkeypatch.setattr(llama_library, "gpus", dict)
     monkeypatch.setattr(transformers, "usable_gpus", list)
@@ -98,6 +99,41 @@ def test_a_card_counts_only_if_torch_has_kernels_for_it(monkeypatch, built, card
     monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: card)
     assert transformers._is_built_for(0) is runs
+
+
+@pytest.mark.parametrize(
+    ("family", "card", "dtype"),
+    [
+        *((family, 7, torch.bfloat16) for family in ("gemma2", "gemma3_text", "glm4", "glm4_moe")),
+        ("llama", 7, torch.float16),
+        ("llama", 8, torch.bfloat16),
+    ],
+)
+def test_a_family_that_overflows_float16_never_gets_it(monkeypatch, family, card, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda name: (card, 0))
+    assert transformers._dtype(["cuda:0"], 10**9, family) == dtype
+
+
+def test_any_other_overflow_of_float16_is_named(tiny, monkeypatch):
+    monkeypatch.setattr(transformers, "_dtype", lambda *_: torch.float16)
+    engine = transformers.TransformersEngine(tiny("llama3"), "cpu")
+    engine.logits([5, 6])
+    for weights in engine._model.model.layers[0].mlp.parameters():
+        weights *= 1000
+    with pytest.raises(ModelError, match="overflow float16"):
+        engine.logits([5, 6])
+
+
+def test_attention_never_runs_on_cudnn(tiny):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    load_model(tiny("llama3"), load_config(tiny("llama3")), torch.bfloat16)  # as the trainer does too
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_an_old_glibc_is_blamed_and_not_the_driver(driver, monkeypatch):
+    driver()
+    monkeypatch.setattr(hardware.platform, "libc_ver", lambda: ("glibc", "2.34"))
+    assert "this system has 2.34" in llama_library.gpu_fix() and "driver" not in llama_library.gpu_fix()
 
 
 def said(tiny_engine, tiny, *options):

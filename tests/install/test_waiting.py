@@ -6,6 +6,7 @@ import pytest
 
 from scripts.install.packages import DOING
 from scripts.install.pip import Pip
+from tests.support.checkpoints import make_checkpoint, make_gguf
 from tests.support.screen import SCRIPT, using
 from tuichat import ModelError, ToolError, installation
 from tuichat.language.generation import ModelOptions
@@ -36,13 +37,23 @@ async def test_a_local_model_waits_and_says_for_what(installing, tmp_path):
 
 
 @pytest.mark.parametrize(("state", "cause"), [(DOING, "was interrupted"), ("No room.", "No room")])
-async def test_an_install_that_ended_early_is_an_error_with_its_remedy(installing, state, cause):
+async def test_an_install_that_ended_early_is_an_error_with_its_remedy(installing, state, cause, tmp_path):
     installation.set_unfinished(state)
     installing.lock.close()
     with pytest.raises(ModelError, match=rf"(?s){cause}.*`make .*run"):
-        await open_model(None, ModelOptions(), lambda progress: None)
+        await open_model(str(make_checkpoint(tmp_path / "model")), ModelOptions(), lambda progress: None)
     with pytest.raises(ToolError, match=cause):
         encoder.embed(["text"], Job())
+
+
+async def test_a_gguf_runs_where_torch_could_not_be_installed(installing, tmp_path):
+    pytest.importorskip("llama_cpp")
+    file = make_gguf(make_checkpoint(tmp_path / "model"), tmp_path / "model.gguf")
+    installation.set_unfinished("No matching distribution found for torch.")
+    installing.lock.close()
+    model = await open_model(str(file), ModelOptions(), lambda progress: None)
+    await model.close()
+    assert model.info.engine == "llama.cpp"
 
 
 def test_there_is_one_install_at_a_time(installing):

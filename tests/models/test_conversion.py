@@ -7,10 +7,12 @@ import sys
 import threading
 from contextlib import closing
 
+import gguf
 import pytest
 
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tuichat import paths
+from tuichat.engines import hardware, llama_library
 from tuichat.engines.llama import LlamaEngine
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
@@ -94,6 +96,58 @@ def test_each_family_passes_the_check(family, tmp_path, conversions):
     model_type, words, settings = FAMILIES[family]
     folder = make_checkpoint(tmp_path / "model", model_type, words, **settings)
     assert cache.converted(folder, "m", Job()).read_bytes().startswith(b"GGUF")
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"), [("llama 3", "BF16"), ("granite 4.0", "BF16"), ("qwen2 with yarn", "F16")]
+)
+def test_at_16_bits_the_weights_are_the_checkpoints_own(family, kind, tmp_path, conversions):
+    from safetensors.torch import load_file
+
+    model_type, words, settings = FAMILIES[family]
+    folder = make_checkpoint(tmp_path / "model", model_type, words, **settings)
+    written = {one.name: one for one in gguf.GGUFReader(cache.converted(folder, "m", Job(), bits=16)).tensors}
+    assert {one.tensor_type.name for one in written.values()} == {"F32", kind}
+    stored = {name: one for file in folder.glob("*.safetensors") for name, one in load_file(file).items()}
+    values = written["blk.1.attn_v.weight"]
+    expected = stored["model.layers.1.self_attn.v_proj.weight"].float().numpy()
+    assert (gguf.dequantize(values.data, values.tensor_type) == expected).all()
+
+
+@pytest.fixture
+def llama_gpu(monkeypatch):
+    """Both engines report a GPU. It has no room, so models load on the CPU."""
+    monkeypatch.setattr(hardware, "torch_gpus", lambda: ["cuda:0"])
+    monkeypatch.setattr(llama_library, "gpus", lambda: {"cuda:0": None})
+    monkeypatch.setattr(llama_library, "cards", list)
+
+
+async def test_a_checkpoint_that_came_during_the_compile_moves_to_llama_cpp(
+    checkpoint, conversions, llama_gpu, write_catalogue, hub, monkeypatch
+):
+    write_catalogue(f"[models.a]\ngguf = 'me/a/a.gguf'\ntransformers = '{checkpoint}'")
+    with monkeypatch.context() as compiling:
+        compiling.setattr(llama_library, "installed", bool)
+        compiling.setattr(llama_library, "gpus", dict)
+        assert (await info("a")).engine == "transformers"
+    assert (await info("a")).converted and (await info("a", device="cpu")).converted
+    assert (await info("a")).converted
+    assert (await info("a", engine="transformers")).engine == "transformers"
+    assert ([task["bits"] for task in conversions], hub.requests) == ([16, 8], [])
+
+
+async def test_at_16_bits_a_wrong_conversion_is_caught_and_the_gguf_is_offered(
+    checkpoint, conversions, llama_gpu, write_catalogue, monkeypatch
+):
+    write_catalogue(f"[models.a]\ngguf = 'me/a/a.gguf'\ntransformers = '{checkpoint}'")
+    monkeypatch.setattr(
+        gguf.GGUFWriter,
+        "add_layer_norm_rms_eps",
+        lambda self, _: self.add_float32("qwen2.attention.layer_norm_rms_epsilon", 9),
+    )
+    opened = await info("a")
+    assert opened.engine == "transformers" and "logits differ" in opened.notes[0]
+    assert "`tuichat models pull a` fetches its GGUF" in opened.notes[1]
 
 
 def with_lora(base, target, **settings):

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -28,7 +30,7 @@ async def info(name=None, **options):
     [
         ("cpu", "cpu", {}, ["gguf", "converted", "transformers"]),
         ("cpu", "gpu", {}, ["transformers", "gguf"]),
-        ("gpu", "gpu", {}, ["gguf", "transformers"]),
+        ("gpu", "gpu", {}, ["gguf", "converted", "transformers"]),
         ("gpu", "cpu", {}, ["gguf", "converted", "transformers"]),
         ("cpu", "gpu", {"device": "cpu"}, ["gguf", "converted", "transformers"]),
         ("cpu", "gpu", {"engine": "llama"}, ["gguf", "converted"]),
@@ -142,3 +144,21 @@ async def test_cancelling_does_not_wait_and_a_late_result_is_freed():
     assert not freed.is_set()
     release.set()
     assert freed.wait(60)
+
+
+def test_a_model_that_is_left_open_is_freed_before_the_libraries_go(tiny_gguf):
+    """On Metal, ggml asserts in its own exit handler if a model is still there. Python's run before it."""
+    program = f"""
+import asyncio, llama_cpp
+from tuichat import Chat
+free = llama_cpp.llama_model_free
+llama_cpp.llama_model_free = lambda model: print("freed") or free(model)
+async def main():
+    await chat.__aenter__()
+    await chat.send("Hi")
+    print("left open")
+chat = Chat("chat", {str(tiny_gguf)!r}, max_tokens=1)
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "left open\nfreed\n"), done.stderr

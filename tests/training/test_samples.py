@@ -8,7 +8,7 @@ from tests.support.checkpoints import make_checkpoint
 from tuichat import evaluate
 from tuichat.evaluation.cases import CaseError
 from tuichat.evaluation.run import Evaluation, Settings
-from tuichat.models import pool
+from tuichat.models import loader, pool
 from tuichat.models.adapter import Training
 from tuichat.models.local import LocalModel
 from tuichat.testing import ScriptedModel
@@ -108,7 +108,7 @@ async def test_a_model_that_knows_only_the_samples_passes_every_kind_of_hole(fol
     async def open_model(name, options, on_progress):
         return LocalModel(Parrot(folder, student.samples_of(lessons)), name)
 
-    monkeypatch.setattr(pool, "open_model", open_model)
+    monkeypatch.setattr(loader, "open_model", open_model)
     report = await evaluate(bot, [CASE], chat_model, on_event=lambda event: None)
     assert (report.turns_passed, report.overridden, chat_model.prompts) == (2, [], []), report
     assert set(map(tuple, report.models.values())) == {("bot.adapter",)}

@@ -67,12 +67,12 @@ def _engines() -> Iterator[Finding]:
     else:
         each = (f"{card.name} ({card.free / 1e9:.1f} of {card.total / 1e9:.0f} GB free)" for card in gpus)
         yield Finding("GPU", ", ".join(each) or "none found")
+    yield _llama(bool(gpus))
     if state := installation.unfinished():
         is_running = installation.is_held("packages")
         yield Finding("engines", state, "wait for it" if is_running else installation.make_command("run"))
-        return
-    yield _llama(bool(gpus))
-    yield _transformers(bool(gpus))
+    else:
+        yield _transformers(bool(gpus))
 
 
 def _llama(has_gpu: bool) -> Finding:

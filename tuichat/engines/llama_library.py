@@ -64,6 +64,8 @@ def _build_setting() -> str:
 def gpu_fix() -> str:
     """Why llama.cpp has no GPU, and what to do."""
     cause = "this llama.cpp was built without GPU support, or for a newer driver"
+    if glibc := installation.old_glibc():
+        cause = f"llama.cpp must be compiled for it, with the CUDA toolkit's nvcc, since {glibc}"
     return hardware.driver_fix() or f"{cause}. To mend that, run `{rebuild_command()}`."
 
 

@@ -11,21 +11,26 @@ from tuichat.threads import Job
 _POLL_SECONDS = 0.2
 
 
-def wait_for_engines(job: Job) -> None:
-    """Returns when torch, and a prebuilt llama.cpp if one can be had, are whole. A compile is not awaited."""
+def wait_for_install(job: Job) -> None:
+    """Returns when torch, and a prebuilt llama.cpp if one can be had, are whole or have failed."""
     shown = None
-    while True:
-        is_running = installation.is_held("packages")  # first: an install that ends now is no failure
-        if (state := installation.unfinished()) is None:
-            break
-        if not is_running:
-            cause = "Their install was interrupted." if state.startswith("Installing") else state
-            raise ModelError(
-                f"The engines are not installed. {cause}\n"
-                f"`{installation.make_command('run')}` takes it up again."
-            )
+    while installation.is_held("packages") and (state := installation.unfinished()):
         if state != shown:
             job.report(Progress(shown := state))
         job.check()
         time.sleep(_POLL_SECONDS)
     importlib.invalidate_caches()
+
+
+def check_torch() -> None:
+    """Raises if its install has ended before it was whole. A GGUF runs all the same."""
+    if not installation.is_held("packages") and (state := installation.unfinished()):
+        cause = "Its install was interrupted." if state.startswith("Installing") else state
+        again = f"`{installation.make_command('run')}` takes it up again."
+        raise ModelError(f"PyTorch is not installed. {cause}\n{again}")
+
+
+def wait_for_engines(job: Job) -> None:
+    """For what needs torch."""
+    wait_for_install(job)
+    check_torch()

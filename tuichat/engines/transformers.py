@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from transformers.cache_utils import DynamicCache
 
@@ -32,6 +33,7 @@ _CPU_BATCH = 64
 _GPU_BATCH = 512
 _GPU_SEQUENCES = 16
 _BATCH_CONTEXTS = 2  # the rows of a batch share nothing, so together they may hold this many contexts
+_OVERFLOW_FLOAT16 = ("gemma", "glm4", "plamo")
 
 
 def usable_gpus() -> list[str]:
@@ -67,12 +69,13 @@ def _cards() -> list[Card]:
     return [measured(name) for name in usable_gpus()]
 
 
-def _dtype(cards: Collection[str], parameters: int) -> torch.dtype:
+def _dtype(cards: Collection[str], parameters: int, family: str) -> torch.dtype:
     if "mps" in cards:
         return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
     if cards:
         oldest = min(torch.cuda.get_device_capability(name)[0] for name in cards)
-        return torch.bfloat16 if oldest >= 8 else torch.float16
+        # An older card computes bfloat16 too, at the speed of float32.
+        return torch.bfloat16 if oldest >= 8 or family.startswith(_OVERFLOW_FLOAT16) else torch.float16
     # Most CPUs run float32 several times faster.
     return torch.float32 if 4 * parameters < 0.6 * hardware.total_memory() else torch.bfloat16
 
@@ -150,7 +153,7 @@ class TransformersEngine(CheckpointEngine):
         self.sequences = _GPU_SEQUENCES if self._cards else Engine.sequences
         config = copy.deepcopy(config)
         _settle_rope(config.get_text_config(decoder=True), self.context)
-        dtype = _dtype(self._cards, layout.parameters)
+        dtype = _dtype(self._cards, layout.parameters, config.get_text_config(decoder=True).model_type)
         torch.set_num_threads(self._cpu.most)
         try:
             self._model = load_model(folder, config, dtype, layout.device_map(placement), adapter)
@@ -170,6 +173,13 @@ class TransformersEngine(CheckpointEngine):
             self.cache.separate([feed.slot for feed in feeds])
             for group in self._groups(feeds):
                 logits.update(zip([feed.slot for feed in group], self._run(group), strict=True))
+        if self._model.dtype == torch.float16 and not all(
+            np.isfinite(one[:, 0]).all() for one in logits.values()
+        ):
+            raise ModelError(
+                f"This model's numbers overflow float16, and {self.device} has no native bfloat16. "
+                "Use a GGUF of it, or --device cpu."
+            )
         return [logits[feed.slot] for feed in feeds]
 
     @contextmanager

@@ -116,6 +116,8 @@ def load_model(
     device_map: Mapping[str, str] | None = None,
     adapter: Path | None = None,
 ) -> Any:
+    # On an H100 or B200, SDPA prefers cuDNN, which plans anew for each key length: some 30 ms a token.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     config = copy.deepcopy(config)
     if quantisation(folder) in UNPACKED:
         holder = config if getattr(config, "quantization_config", None) else config.get_text_config()

@@ -80,6 +80,9 @@ class Adapter:
 
     __str__ = __fspath__
 
+    def replaces(self, other: object) -> bool:
+        return isinstance(other, Adapter) and other.folder == self.folder and other != self
+
     def warning(self, hole: Hole | Distribution, prompt: Prompt, message: str) -> str | None:
         """For one of its holes, if that is no longer what it learnt."""
         learnt = self.training.holes[hole.name]

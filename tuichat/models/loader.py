@@ -13,10 +13,11 @@ from tuichat.engines.checkpoint import ADAPTER_FILES
 from tuichat.engines.gguf_header import UnreadableGguf, read_header
 from tuichat.engines.hardware import checked_context, checked_device
 from tuichat.engines.llama import LlamaEngine
-from tuichat.engines.readiness import wait_for_engines
+from tuichat.engines.readiness import wait_for_install
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelOptions
+from tuichat.models.adapter import DEFAULTS, Adapter
 from tuichat.models.base import Model
 from tuichat.models.store import resolve
 from tuichat.models.store.catalogue import (
@@ -39,15 +40,20 @@ if TYPE_CHECKING:  # listing models needs none of the decoder
     from tuichat.models.local import LocalModel
 
 
-async def open_model(name: str | None, options: ModelOptions, on_progress: Report) -> Model:
+async def open_model(name: str | Adapter | None, options: ModelOptions, on_progress: Report) -> Model:
     """Opens `name`, or the default for None. `on_progress` is called on the event loop."""
+    if isinstance(name, Adapter):  # --context is for the chat's model, and may be past this one's
+        model = await open_model(str(name), replace(options, context=None), on_progress)
+        model.set_defaults(DEFAULTS)
+        model.info = replace(model.info, name=name.folder.name)
+        return model
     checked_device(options.device)
     checked_context(options.context)
     catalogue = load_catalogue(options)
     with _finishing_stages(on_progress) as report:
         names = catalogue.default if name is None else [name]
         if not all(isinstance(catalogue.entry(one), RemoteEntry) for one in names):
-            await in_thread(wait_for_engines, report)
+            await in_thread(wait_for_install, report)
         if name is None:
             model = await _open_default(catalogue, options, report)
         else:
@@ -64,7 +70,7 @@ async def pull(name: str, options: ModelOptions, on_progress: Report, must_fit: 
         raise ModelError(f"{public_name(name)} runs on a server, so there is nothing to download.")
     resolver = Resolver(public_name(name), options_for(entry, options), disk_first=False, must_fit=must_fit)
     with _finishing_stages(on_progress) as report:
-        await in_thread(wait_for_engines, report)
+        await in_thread(wait_for_install, report)
         resolved = await in_thread(partial(resolver.resolve, entry), report)
     return resolved.adapter or resolved.path
 

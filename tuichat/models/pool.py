@@ -4,13 +4,12 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.generation import ModelOptions
-from tuichat.models.adapter import DEFAULTS, Adapter
+from tuichat.models.adapter import Adapter
 from tuichat.models.base import Model
 from tuichat.models.loader import open_model
 from tuichat.models.store.names import public_name
@@ -35,8 +34,7 @@ class ModelPool:
         self.name = None if model is None or isinstance(model, Model) else os.fspath(model)
         self.options = options or ModelOptions()
         self._on_event = on_event
-        self._loads: dict[str | None, asyncio.Task[Model]] = {}
-        self._adapters: dict[str, Adapter] = {}  # the latest that was asked for in each folder
+        self._loads: dict[str | Adapter | None, asyncio.Task[Model]] = {}
 
     @property
     def ready(self) -> Model | None:
@@ -69,27 +67,21 @@ class ModelPool:
             return model
         if model is None and self._given:
             return self._given
-        name = self.name if model is None else os.fspath(model)
+        name = self.name if model is None else model if isinstance(model, Adapter) else os.fspath(model)
         if (main := self.ready) and name == main.info.name:
             return main
-        if isinstance(model, Adapter) and self._adapters.get(str(model)) != model:
-            self._adapters[str(model)] = model
-            self._loads.pop(name, None)  # an older one is freed once no hole is using it
+        for older in [one for one in self._loads if isinstance(name, Adapter) and name.replaces(one)]:
+            del self._loads[older]  # it is freed once no hole is using it
         task = self._loads.get(name)
         if task is None or (task.done() and not _opened(task)):
             task = self._loads[name] = asyncio.create_task(self._open(name))
         await asyncio.wait([task])  # a stopped turn leaves the load running
         if task.cancelled():
-            raise ModelError(f"Loading {public_name(name or 'the model')} was cancelled.")
+            raise ModelError(f"Loading {public_name(str(name or 'the model'))} was cancelled.")
         return task.result()
 
-    async def _open(self, name: str | None) -> Model:
-        if name in self._adapters:  # --context is for the chat's model, and may be past this one's
-            model = await open_model(name, replace(self.options, context=None), self._on_event)
-            model.set_defaults(DEFAULTS)
-            model.info = replace(model.info, name=Path(name).name)
-        else:
-            model = await open_model(name, self.options, self._on_event)
+    async def _open(self, name: str | Adapter | None) -> Model:
+        model = await open_model(name, self.options, self._on_event)
         if name == self.name:
             self._on_event(ModelReady(model.info))
         elif model.info.notes:

@@ -76,8 +76,8 @@ def backends(entry: LocalEntry, options: ModelOptions) -> list[Backend]:
     converted = replace(plain, kind="converted")
     if options.engine:
         return [plain] if options.engine == "transformers" else [*gguf, converted]
-    if torch_has_gpu(options):
-        return [*gguf, plain] if _llama_has_gpu() else [plain, *gguf]
+    if torch_has_gpu(options) and not _llama_has_gpu(options):
+        return [plain, *gguf]
     return [*gguf, converted, plain] if llama_library.installed() else [*gguf, plain]
 
 
@@ -92,7 +92,12 @@ def torch_has_gpu(options: ModelOptions) -> bool:
     return hardware.checked_device(options.device) != "cpu" and bool(hardware.torch_gpus())
 
 
-def _llama_has_gpu() -> bool:
+def conversion_bits(options: ModelOptions) -> int:
+    """A GPU runs a checkpoint's weights as they are. A CPU is much faster at Q8_0."""
+    return 16 if _llama_has_gpu(options) else 8
+
+
+def _llama_has_gpu(options: ModelOptions) -> bool:
     with suppress(ModelError):
-        return bool(llama_library.gpus())
+        return hardware.checked_device(options.device) != "cpu" and bool(llama_library.gpus())
     return False

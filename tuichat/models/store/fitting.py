@@ -6,12 +6,12 @@ from pathlib import Path
 from tuichat.engines import devices
 from tuichat.engines.quantisation import UNPACKED, quantisation
 from tuichat.language.generation import ModelOptions
-from tuichat.models.store.backends import Backend, runnable
+from tuichat.models.store.backends import Backend, conversion_bits, runnable
 from tuichat.models.store.catalogue import LocalEntry, load_catalogue, options_for
 from tuichat.models.store.download import Download
 from tuichat.models.store.sources import HubSource, Unavailable, gguf_models, short_source
 
-_CONVERTED = 0.53  # a Q8_0 GGUF, against its 16-bit checkpoint
+_Q8_0 = 0.53  # a Q8_0 GGUF, against its 16-bit checkpoint
 _HEADROOM = 1.25
 
 _Candidate = tuple[str, Backend, int, ModelOptions]  # with its name for -m, and its size
@@ -23,7 +23,7 @@ class TooLarge(Unavailable):
 
 def fit(backend: Backend, size: int, options: ModelOptions, config: Path | None = None) -> devices.Fit:
     """`config` is a checkpoint's folder, which may say that its weights grow as they load."""
-    growth = _CONVERTED if backend.kind == "converted" else 1.0
+    growth = _Q8_0 if backend.kind == "converted" and conversion_bits(options) == 8 else 1.0
     if backend.kind == "transformers" and config and (config / "config.json").exists():
         growth = UNPACKED.get(quantisation(config) or "", 1.0)
     return devices.fit(int(size * growth), _engine(backend), options)

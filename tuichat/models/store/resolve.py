@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuichat import paths
-from tuichat.engines import hardware
+from tuichat.engines import hardware, llama_library
 from tuichat.engines.checkpoint import parameter_count
 from tuichat.engines.llama import llama_device
 from tuichat.engines.quantisation import check_quantisation
+from tuichat.engines.readiness import check_torch
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
-from tuichat.models.store.backends import Backend, backends, base_of, torch_has_gpu
+from tuichat.models.store.backends import Backend, backends, base_of, conversion_bits, torch_has_gpu
 from tuichat.models.store.catalogue import Catalogue, Entry, LocalEntry, RemoteEntry, options_for
 from tuichat.models.store.convert.cache import check_convertible, check_settings, converted
 from tuichat.models.store.download import Hub, fetch
@@ -60,6 +61,7 @@ class Resolver:
         ordered = backends(self._narrowed(entry), self.options)
         if not ordered:
             raise Unavailable(f"{self.name} is a GGUF, which only llama.cpp runs. Leave out --engine.")
+        fastest = ordered[0]
         if self.disk_first:
             ordered.sort(key=lambda backend: backend.on_disk() is None)
         failures: dict[str, type[Unavailable]] = {}
@@ -67,7 +69,13 @@ class Resolver:
             job.check()
             try:
                 found = self._prepare(backend, job)
-                return replace(found, notes=(*failures, *found.notes))
+                notes = [*failures, *found.notes]
+                is_slower = (
+                    backend.kind == "transformers" and fastest in ordered[ordered.index(backend) + 1 :]
+                )
+                if is_slower and llama_library.installed():
+                    notes.append(f"`tuichat models pull {self.name}` fetches its GGUF, which runs faster.")
+                return replace(found, notes=tuple(notes))
             except Unavailable as error:
                 if not (isinstance(error, TooLarge) and TooLarge in failures.values()):
                     failures[str(error)] = type(error)
@@ -80,7 +88,8 @@ class Resolver:
                 if (path := backend.on_disk()) and (weights := backend.weights_on_disk()):
                     self._check_engine(backend)
                     if backend.kind == "converted":
-                        check_convertible(weights, None if path == weights else path)
+                        adapter = None if path == weights else path
+                        check_convertible(weights, adapter, conversion_bits(self.options))
                     elif backend.kind == "transformers" and self.fast_only:
                         self._check_speed(parameter_count(weights))
                     return backend
@@ -112,7 +121,9 @@ class Resolver:
             base = replace(base_of(path), kind=backend.kind)
             path = base.on_disk() or replace(self, name=str(base.source))._download(base, job)
         if backend.kind == "converted":
-            return ModelFiles(backend, converted(path, self.name, job, adapter))
+            return ModelFiles(
+                backend, converted(path, self.name, job, adapter, conversion_bits(self.options))
+            )
         self._check_speed(parameter_count(path))
         return ModelFiles(backend, path, adapter)
 
@@ -146,6 +157,8 @@ class Resolver:
     def _check_engine(self, backend: Backend) -> None:
         """Raises if the engine is missing or lacks the device, so that nothing is fetched in vain."""
         try:
+            if backend.kind != "gguf":
+                check_torch()
             if backend.kind != "transformers":
                 llama_device(self.options.device)
             elif len(gpus := hardware.torch_gpus()) == len(hardware.torch_cards()):  # else some are unknown

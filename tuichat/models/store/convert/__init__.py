@@ -1,1 +1,1 @@
-"""Runs a safetensors checkpoint on llama.cpp, by converting it once to a cached Q8_0 GGUF."""
+"""Runs a safetensors checkpoint on llama.cpp, by converting it once to a cached GGUF."""

@@ -51,22 +51,22 @@ def check_settings(folder: Path) -> None:
         raise NotConverted(f"only Llama, Qwen, Granite and SmolLM3 checkpoints are, and this is {family}")
 
 
-def check_convertible(folder: Path, adapter: Path | None = None) -> Path:
+def check_convertible(folder: Path, adapter: Path | None, bits: int) -> Path:
     """Raises what is known against converting the checkpoint, without trying. Returns the GGUF's place."""
     check_settings(folder)
-    target = gguf_path(folder, adapter)
+    target = gguf_path(folder, adapter, bits)
     if not target.exists() and (refusal := paths.read_or_empty(refusal_path(target))):
         raise NotConverted(refusal)
     return target
 
 
-def converted(folder: Path, name: str, job: Job, adapter: Path | None = None) -> Path:
+def converted(folder: Path, name: str, job: Job, adapter: Path | None = None, bits: int = 8) -> Path:
     """The checkpoint as a GGUF, made now if need be. `adapter` is the folder of a LoRA to merge in."""
-    target = check_convertible(folder, adapter)
+    target = check_convertible(folder, adapter, bits)
     if target.exists():
         return target
     tensors(folder)  # a damaged file is an error on any engine, so it is not remembered as a refusal
-    task = {"folder": str(folder), "adapter": adapter and str(adapter), "name": Path(name).name}
+    task = {"folder": str(folder), "adapter": adapter and str(adapter), "name": Path(name).name, "bits": bits}
     try:
         failure = in_child("tuichat.models.store.convert.worker", task, job)
     except ChildDied as error:
@@ -78,13 +78,15 @@ def converted(folder: Path, name: str, job: Job, adapter: Path | None = None) ->
     return target
 
 
-def gguf_path(folder: Path, adapter: Path | None = None) -> Path:
+def gguf_path(folder: Path, adapter: Path | None = None, bits: int = 8) -> Path:
+    """Up to its first dot, the name is the same at 8 bits and at 16."""
     adapter = applied_adapter(folder, adapter)
     others = [folder / name for name in CHECKPOINT_SETTINGS]
     others += [adapter / name for name in (*ADAPTER_FILES, *CHECKPOINT_SETTINGS) if adapter]
     files = [*weight_files(folder), *(file for file in others if file.is_file())]
     state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return _home(adapter or folder) / f"{paths.digest((_FORMAT, state))[:16]}.gguf"
+    suffix = ".gguf" if bits == 8 else f".{bits}.gguf"
+    return _home(adapter or folder) / (paths.digest((_FORMAT, state))[:16] + suffix)
 
 
 def move_conversion(source: Path, target: Path | None) -> None:

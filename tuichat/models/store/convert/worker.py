@@ -18,12 +18,12 @@ def convert(task: Any, report: Report) -> str | None:
     """Returns why there is no GGUF, if there is none."""
     folder = Path(task["folder"])
     adapter = applied_adapter(folder, task["adapter"] and Path(task["adapter"]))
-    target = gguf_path(folder, adapter)
+    target = gguf_path(folder, adapter, task["bits"])
     report(Progress(f"Converting {task['name']} for llama.cpp, once"))
     try:
         with FileLock(paths.private_folder(target.parent) / "lock"):
             if not target.exists():  # another instance may have made it during the wait
-                _convert(folder, adapter, target, task["name"], report)
+                _convert(folder, adapter, task["bits"], target, task["name"], report)
     except OSError as error:
         return f"{error.strerror or error} in {target.parent}; TUICHAT_CACHE moves that folder"
     except Exception as error:
@@ -35,7 +35,7 @@ def _cause(error: Exception) -> str:
     return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-def _convert(folder: Path, adapter: Path | None, target: Path, name: str, report: Report) -> None:
+def _convert(folder: Path, adapter: Path | None, bits: int, target: Path, name: str, report: Report) -> None:
     import torch
 
     from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model
@@ -45,17 +45,18 @@ def _convert(folder: Path, adapter: Path | None, target: Path, name: str, report
 
     torch.set_num_threads(thread_count())
     for stale in [*target.parent.glob("*.gguf"), *target.parent.glob("*.refused")]:
-        stale.unlink()
+        if not stale.name.startswith(target.name.partition(".")[0]):
+            stale.unlink()
     partial = target.with_name("partial")
     text = f"Converting {name} for llama.cpp, once"
     try:
         check_layers(config := load_config(folder))
         words = CheckpointVocabulary(folder, config, adapter)
         model = load_model(folder, config, "auto", adapter=adapter)  # its weights stay mapped from their file
-        write_gguf(model, words, partial, lambda done, of: report(Progress(text, done, of, "bytes")))
+        write_gguf(model, words, partial, lambda done, of: report(Progress(text, done, of, "bytes")), bits)
         report(Progress(f"Checking the converted {name} against transformers"))
         verify(model, words, partial)
-        if gguf_path(folder, adapter) != target:
+        if gguf_path(folder, adapter, bits) != target:
             raise ModelError("the checkpoint changed meanwhile")
         partial.replace(target)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Writes a model that transformers has loaded as a Q8_0 GGUF, with any LoRA merged in, a tensor at a time."""
+"""Writes a model that transformers has loaded as a GGUF, with any LoRA merged in, a tensor at a time."""
 
 import math
 import os
@@ -35,9 +35,12 @@ def check_layers(config: Any) -> None:
 
 
 def write_gguf(
-    model: Any, words: CheckpointVocabulary, target: Path, report: Callable[[int, int], None]
+    model: Any, words: CheckpointVocabulary, target: Path, report: Callable[[int, int], None], bits: int = 8
 ) -> None:
+    # llama.cpp computes bfloat16 on any card, and a model that was trained in it may overflow float16.
+    matrices = Kind.Q8_0 if bits == 8 else Kind.F16 if model.dtype == torch.float16 else Kind.BF16
     writer = gguf.GGUFWriter(target, FAMILIES[model.config.model_type])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{matrices.name}"])
     _add_shape(writer, model.config)
     _add_rope(writer, model.config)
     add_vocabulary(writer, words)
@@ -46,8 +49,8 @@ def write_gguf(
         writer.add_key_value(KEYS[option][1], value, kind)
     done = total = 0
     for name, tensor in _tensors(model, merges=False):
-        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, _kind(tensor)))
-        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, _kind(tensor))
+        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, _kind(tensor, matrices)))
+        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, _kind(tensor, matrices))
         total += size
     try:
         writer.write_header_to_file()
@@ -60,7 +63,7 @@ def write_gguf(
         for name, tensor in _tensors(model, merges=True):
             if not writer.arch.startswith("qwen") and re.search(r"attn_[qk]\.", name):
                 tensor = _interleaved(tensor, _head_size(model.config))
-            done += file.write(gguf.quantize(tensor.float().numpy(), _kind(tensor)).data)
+            done += file.write(gguf.quantize(tensor.float().numpy(), _kind(tensor, matrices)).data)
             writer.write_padding(file, file.tell())
             report(done, total)
         file.flush()
@@ -92,10 +95,10 @@ def _tensors(model: Any, merges: bool) -> Iterator[tuple[str, torch.Tensor]]:
         yield "rope_freqs.weight", _rope_factors(model)
 
 
-def _kind(tensor: torch.Tensor) -> Kind:
+def _kind(tensor: torch.Tensor, matrices: Kind) -> Kind:
     if tensor.ndim == 1:
         return Kind.F32
-    return Kind.F16 if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[Kind.Q8_0][0] else Kind.Q8_0
+    return Kind.F16 if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[matrices][0] else matrices
 
 
 def _interleaved(tensor: torch.Tensor, head: int) -> torch.Tensor:
@@ -108,7 +111,6 @@ def _head_size(config: Any) -> int:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
