@@ -2,30 +2,30 @@
 
 llguidance says which bytes may follow, but not which of them lead towards an end. So the text is parsed a
 second time here, by Earley's method, only when an ending is asked for. Each open rule knows what is left of
-it and the column where it began; each column knows the cheapest way on from a rule that began there.
+it and the column where it began, and each column knows which rules are waiting for one that began there.
 """
 
 import codecs
 from bisect import bisect_left
 from collections.abc import Iterable
+from functools import cache
 from heapq import heappop, heappush
 from itertools import count
-from math import inf
 from operator import methodcaller
 from typing import NamedTuple
 
 from tuichat.masks.charsets import Ranges, common, every_character
 from tuichat.masks.derivatives import classes, derive, heads
-from tuichat.masks.expressions import NOTHING, Expression, Ref, chain
-from tuichat.masks.rules import RULE_COST, Grammar, cost
+from tuichat.masks.expressions import NOTHING, Expression, Ref
+from tuichat.masks.rules import Grammar, cost
 from tuichat.masks.shortest import filler, shortest_text
 from tuichat.text import common_prefix
 
 
 class Item(NamedTuple):
-    rule: str | None  # None for the grammar's start
+    rule: str
     rest: Expression
-    origin: "Column | None"
+    origin: "Column | None"  # None for the grammar's start
 
 
 class Column:
@@ -34,14 +34,13 @@ class Column:
     def __init__(self, grammar: Grammar, seeds: Iterable[Item]) -> None:
         self.items: dict[Item, None] = {}
         self.callers: dict[str, list[Item]] = {}  # each as it will be once the rule has ended
-        self.ways_on: dict[str, tuple[float, Item]] = {}
         ended_empty: set[str] = set()
         waiting = list(seeds)
         for item in waiting:
             if item in self.items or item.rest is NOTHING:
                 continue
             self.items[item] = None
-            if item.rest.nullable and item.origin and item.rule is not None:
+            if item.rest.nullable and item.origin:
                 waiting += item.origin.callers[item.rule]
                 if item.origin is self:
                     ended_empty.add(item.rule)
@@ -66,7 +65,8 @@ class Endings:
         self._grammar = grammar
         self._text = ""
         self._columns: list[Column] = []
-        self._costs: dict[Expression, float] = {}
+        self._cost = cache(lambda rest: cost(rest, grammar.costs))
+        self._shortest = cache(lambda rest: shortest_text(rest, grammar))
 
     def after(self, written: bytes) -> bytes | None:
         text, used = codecs.utf_8_decode(written, "strict", False)
@@ -85,7 +85,7 @@ class Endings:
 
     def _parse(self, text: str) -> Column:
         if not self._columns:
-            self._columns.append(self._column([Item(None, self._grammar.start, None)]))
+            self._columns.append(Column(self._grammar, [Item("", self._grammar.start, None)]))
         kept = common_prefix(text, self._text)
         del self._columns[kept + 1 :]
         self._text = text[:kept]
@@ -95,59 +95,23 @@ class Endings:
         return self._columns[-1]
 
     def _advance(self, column: Column, character: str) -> Column:
-        return self._column(
-            Item(rule, derive(rest, character), origin) for rule, rest, origin in column.items
-        )
-
-    def _column(self, seeds: Iterable[Item]) -> Column:
-        column = Column(self._grammar, seeds)
-        column.ways_on = self._ways_on(column)
-        return column
-
-    def _ways_on(self, column: Column) -> dict[str, tuple[float, Item]]:
-        """Dijkstra's method, since a caller may have begun in this very column."""
-        order = count()
-        queue: list[tuple[float, int, str, Item]] = []
-        local: dict[str | None, list[tuple[str, Item]]] = {}
-        for rule, callers in column.callers.items():
-            for caller in callers:
-                if caller.origin is column:
-                    local.setdefault(caller.rule, []).append((rule, caller))
-                else:
-                    heappush(queue, (self._total(caller), next(order), rule, caller))
-        ways: dict[str, tuple[float, Item]] = {}
-        while queue:
-            total, _, rule, caller = heappop(queue)
-            if rule not in ways:
-                ways[rule] = (total, caller)
-                for called, item in local.get(rule, ()):
-                    heappush(queue, (total + self._cost(item.rest) + RULE_COST, next(order), called, item))
-        return ways
-
-    def _cost(self, rest: Expression) -> float:
-        if rest not in self._costs:
-            self._costs[rest] = cost(rest, self._grammar.costs)
-        return self._costs[rest]
-
-    def _total(self, item: Item) -> float:
-        way = _way_on(item)
-        return self._cost(item.rest) + (way[0] if way else 0)
+        seeds = (Item(rule, derive(rest, character), origin) for rule, rest, origin in column.items)
+        return Column(self._grammar, seeds)
 
     def _finish(self, column: Column) -> str | None:
-        for first in sorted(column.items, key=self._total):
-            if self._total(first) == inf:
-                break
-            rests, item = [first.rest], first
-            while way := _way_on(item):
-                item = way[1]
-                rests.append(item.rest)
-            if (text := shortest_text(chain(*rests), self._grammar)) is not None:
-                return text
+        """Dijkstra's method, from the open rules outwards through their callers."""
+        order, ended = count(), set()
+        queue = sorted((self._cost(item.rest), next(order), "", item) for item in column.items)
+        while queue:
+            total, _, before, (rule, rest, origin) = heappop(queue)
+            if (rule, origin) in ended or (text := self._shortest(rest)) is None:
+                continue
+            if origin is None:
+                return before + text
+            ended.add((rule, origin))
+            for caller in origin.callers[rule]:
+                heappush(queue, (total + self._cost(caller.rest), next(order), before + text, caller))
         return None
-
-
-def _way_on(item: Item) -> tuple[float, Item] | None:
-    return item.origin.ways_on[item.rule] if item.origin and item.rule is not None else None
 
 
 def _completions(partial: bytes) -> Ranges:
