@@ -4,13 +4,30 @@ Invariants:
 - An expression is immutable, and its hash is computed once.
 - It is built by the functions below, which keep it simplified. That keeps the set of its derivatives finite.
 - `Both`, `Not` and `Lexeme` hold no `Ref`: they are regular.
+- `Look`, `Irregular` and `LazyRepeat` stand only in a regex that has been read and is not yet translated.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from math import inf
+from typing import NamedTuple
 
 from tuichat.masks.charsets import EVERY, Ranges, normalized, ranges_of
+
+
+class Span(NamedTuple):
+    """In characters: bounds on what a match holds, and how far its assertions may look past either end."""
+
+    least: float = 0
+    most: float = 0
+    behind: float = 0
+    ahead: float = 0
+
+    def then(self, other: "Span") -> "Span":
+        behind = max(self.behind, other.behind - self.least)
+        ahead = max(other.ahead, self.ahead - other.least)
+        return Span(self.least + other.least, self.most + other.most, behind, ahead)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +79,29 @@ class Expression:
             case Excerpt(_, cuts, places):
                 return places is None or any(cuts[place] for place in places)
         return False
+
+    @cached_property
+    def span(self) -> Span:
+        spans = [child.span for child in self.children]
+        match self:
+            case Text(text):
+                return Span(len(text), len(text))
+            case Chars():
+                return Span(1, 1)
+            case Chain():
+                return reduce(Span.then, spans)
+            case Either() if spans:
+                leasts, *others = zip(*spans, strict=True)
+                return Span(min(leasts), *map(max, others))
+            case Both():
+                return Span(max(one.least for one in spans), min(one.most for one in spans))
+            case Repeat(body, low, high):
+                most = body.span.most and body.span.most * (high or inf)
+                return body.span._replace(least=min(body.span.least * low, 1e15), most=most)
+            case Look(body, ahead):
+                _, most, before, after = body.span
+                return Span(0, 0, before, after + most) if ahead else Span(0, 0, before + most, after)
+        return Span(0, inf)
 
     @cached_property
     def refs(self) -> frozenset[str]:
@@ -155,6 +195,27 @@ class Excerpt(Expression):
     places: tuple[int, ...] | None = None  # once it has begun, where it may have got to
 
 
+@dataclass(frozen=True, eq=False)
+class Look(Expression):
+    """An assertion about the text after its place, or before it."""
+
+    body: Expression
+    ahead: bool
+    negative: bool
+    name: str  # of what was written, for errors
+
+
+@dataclass(frozen=True, eq=False)
+class Irregular(Expression):
+    """What no automaton can follow, such as a backreference."""
+
+    name: str
+
+
+class LazyRepeat(Repeat):
+    """`*?` and the like, which matter only to where a Lark terminal ends."""
+
+
 EMPTY = Text("")
 NOTHING = Either(())
 ANY = Chars(EVERY)
@@ -187,6 +248,10 @@ def chain(*parts: Expression) -> Expression:
         elif not isinstance(part, Text) or part.text:
             flat.append(part)
     return Chain(tuple(flat)) if len(flat) > 1 else flat[0] if flat else EMPTY
+
+
+def in_a_row(expression: Expression) -> tuple[Expression, ...]:
+    return expression.parts if isinstance(expression, Chain) else (expression,)
 
 
 def either(*parts: Expression) -> Expression:

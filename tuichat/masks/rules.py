@@ -24,6 +24,7 @@ from tuichat.masks.expressions import (
     Unordered,
     chain,
     either,
+    in_a_row,
     rebuilt,
     repeat,
 )
@@ -153,7 +154,7 @@ def _with_loops(name: str, body: Expression) -> Expression:
         return body
     befores, middles, afters = [], [], []
     for option in _options(body):
-        parts = option.parts if isinstance(option, Chain) else (option,)
+        parts = in_a_row(option)
         if parts[0] == Ref(name):
             afters.append(chain(*parts[1:]))
         elif parts[-1] == Ref(name):

@@ -108,29 +108,9 @@ def _estimate(state: Expression) -> float:
     """Like `cost`, but the parts of a `Both` add up, so that progress on any of them shows."""
     match state:
         case Both(parts):
-            least, most = _lengths(state)
-            return sum(map(_estimate, parts)) if least <= most else inf
+            return sum(map(_estimate, parts)) if state.span.least <= state.span.most else inf
         case Chain(parts):
             return sum(map(_estimate, parts))
         case Either(parts):
             return min(map(_estimate, parts), default=inf)
     return cost(state, {})
-
-
-@lru_cache(maxsize=20_000)
-def _lengths(state: Expression) -> tuple[float, float]:
-    """Bounds on the number of characters in a match."""
-    match state:
-        case Text(text):
-            return len(text), len(text)
-        case Chars():
-            return 1, 1
-        case Repeat(body, low, high):
-            least, most = _lengths(body)
-            return low * least, inf if high is None else high * most
-        case Chain(parts) | Either(parts) | Both(parts) if parts:
-            leasts, mosts = zip(*map(_lengths, parts), strict=True)
-            if isinstance(state, Chain):
-                return sum(leasts), sum(mosts)
-            return (min(leasts), max(mosts)) if isinstance(state, Either) else (max(leasts), min(mosts))
-    return 0, inf

@@ -6,8 +6,7 @@ greedy one, such as a name, is parted from a neighbour that it would surely swal
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from math import inf
@@ -23,33 +22,31 @@ from tuichat.masks.expressions import (
     ANYTHING,
     EMPTY,
     NOTHING,
+    Chain,
+    Chars,
+    Either,
     Expression,
+    Irregular,
+    LazyRepeat,
+    Look,
     Ref,
     Repeat,
+    Span,
+    Text,
     both,
     chain,
     chars,
     either,
+    in_a_row,
     negated,
     optional,
+    rebuilt,
     repeat,
 )
 from tuichat.masks.notations.lark_parser import at_line, load, parses
 from tuichat.masks.plain import plain
-from tuichat.masks.regex import translated
-from tuichat.masks.regex_tree import (
-    Alternation,
-    Irregular,
-    Letter,
-    Look,
-    Loop,
-    Node,
-    Nodes,
-    extent_of,
-    inexpressible,
-    outermost,
-    read_regex,
-)
+from tuichat.masks.regex import inexpressible, outermost, translated
+from tuichat.masks.regex_tree import ANCHOR, read_regex
 from tuichat.masks.rules import Grammar
 
 Rules = dict[str, list[list[str]]]  # each rule's options, as names of rules and terminals
@@ -80,11 +77,11 @@ def _grammar(parser: Lark, text: str, is_greedy: bool) -> Grammar:
     terminals, edges = {}, {}
     for terminal in parser.terminals:
         try:
-            nodes = read_regex(terminal.pattern.to_regexp())
-            terminals[terminal.name] = _matches(nodes)
+            regex = read_regex(terminal.pattern.to_regexp())
+            terminals[terminal.name] = _matches(regex)
         except MaskError as error:
             raise at_line(str(error), text, terminal.pattern.raw or terminal.name, True) from None
-        edges[terminal.name] = _Edges(outermost(nodes, 1), _swallowed(nodes) if is_greedy else ())
+        edges[terminal.name] = _Edges(outermost(regex, 1), _swallowed(regex) if is_greedy else ())
     ignored = {name: _once(terminals[name]) for name in parser.ignore_tokens}
 
     def between(swallowed: Ranges, first: Ranges, pieces: dict[str, Expression]) -> Expression:
@@ -143,44 +140,42 @@ def _with_rules(terminals: dict[str, _Edges], rules: Rules) -> dict[str, _Edges]
     return edges
 
 
-def _swallowed(nodes: Nodes) -> Ranges:
-    match nodes[-1:]:
-        case [Loop(body, _, None, lazy=False)] if extent_of(body) == Letter.extent:
+def _swallowed(regex: Expression) -> Ranges:
+    match last := in_a_row(regex)[-1]:
+        case Repeat(body, _, None) if body.span == Span(1, 1) and not last.kinds & {LazyRepeat, Look}:
             return outermost(body, 1)
-        case [Alternation(options)]:
-            return reduce(common, map(_swallowed, options))
+        case Either(options):
+            return reduce(common, map(_swallowed, options), EVERY)
     return ()
 
 
-def _matches(nodes: Nodes) -> Expression:
-    ends_the_text = isinstance(nodes[-1], Look) and nodes[-1].ahead and nodes[-1].name == "an anchor"
-    found = translated(tuple(_alone(nodes, 0, inf if ends_the_text else 0)), lenient=True)
-    return both(found, negated(chain(found, ANY, ANYTHING))) if _is_lazy(nodes) else found
+def _matches(regex: Expression) -> Expression:
+    last = in_a_row(regex)[-1]
+    ends_the_text = isinstance(last, Look) and last.ahead and last.name == ANCHOR
+    found = translated(_alone(regex, 0, inf if ends_the_text else 0), lenient=True)
+    return both(found, negated(chain(found, ANY, ANYTHING))) if _is_lazy(regex) else found
 
 
-def _alone(nodes: Nodes, before: float, after: float) -> Iterator[Node]:
+def _alone(regex: Expression, before: float, after: float) -> Expression:
     """Without the assertions that need text outside the terminal, which has so much before and after."""
-    ends = list(accumulate(node.extent.least for node in nodes))
-    for node, end in zip(nodes, ends, strict=True):
-        behind, ahead = before + end - node.extent.least, after + ends[-1] - end
-        match node:
-            case Irregular(name):
-                raise inexpressible(name)
-            case Alternation(options):
-                yield Alternation(tuple(tuple(_alone(option, behind, ahead)) for option in options))
-            case Loop(body):
-                yield replace(node, body=tuple(_alone(body, behind, ahead)))
-            case Look() if node.extent.behind > behind or node.extent.ahead > ahead:
-                yield from [node] if node.negative and not extent_of(node.body).asserts else []
-            case _:
-                yield node
+    match regex:
+        case Irregular(name):
+            raise inexpressible(name)
+        case Look(body, _, negative) if regex.span.behind > before or regex.span.ahead > after:
+            return regex if negative and Look not in body.kinds else EMPTY
+        case Chain(parts):
+            ends = [0, *accumulate(part.span.least for part in parts)]
+            places = ((before + start, after + ends[-1] - end) for start, end in pairwise(ends))
+            return chain(*(_alone(part, *place) for part, place in zip(parts, places, strict=True)))
+    return rebuilt(regex, (_alone(child, before, after) for child in regex.children))
 
 
-def _is_lazy(nodes: Nodes) -> bool:
+def _is_lazy(regex: Expression) -> bool:
     """Does it end like `".*?"`: a short opening, a lazy repeat, and then nothing that prefers more text?"""
-    for at, node in enumerate(nodes):
-        if isinstance(node, Loop) and node.lazy:
-            return all(isinstance(one, Letter | Look) or getattr(one, "lazy", False) for one in nodes[at:])
-        if node.extent.most == inf:
-            return node is nodes[-1] and isinstance(node, Alternation) and all(map(_is_lazy, node.options))
+    parts = in_a_row(regex)
+    for at, part in enumerate(parts, 1):
+        if isinstance(part, LazyRepeat):
+            return all(isinstance(one, Text | Chars | Look | LazyRepeat) for one in parts[at:])
+        if part.span.most == inf:
+            return at == len(parts) and isinstance(part, Either) and all(map(_is_lazy, part.parts))
     return False

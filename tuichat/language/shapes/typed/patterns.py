@@ -10,11 +10,22 @@ from functools import lru_cache
 import regex  # type: ignore[import-untyped, unused-ignore]
 from pydantic_core import SchemaValidator, core_schema
 
-from tuichat.masks.charsets import EVERY, Ranges, every_character, normalized, ranges_of
-from tuichat.masks.expressions import Expression
+from tuichat.masks.charsets import EVERY, every_character
+from tuichat.masks.expressions import (
+    EMPTY,
+    Chars,
+    Expression,
+    Text,
+    chain,
+    chars,
+    containing,
+    either,
+    one_of,
+    repeat,
+)
 from tuichat.masks.limits import MAX_NESTING, MAX_PATTERN, MAX_REPEAT, MAX_SEQUENCE, check_limit
 from tuichat.masks.regex import translated
-from tuichat.masks.regex_tree import ANY_TEXT, Alternation, Letter, Loop, Nodes, read_regex
+from tuichat.masks.regex_tree import read_regex
 
 _SKIPPED = re.compile(r"(?:\s|#.*)*")  # under the flag x
 _GROUP = re.compile(r"\((?:\?P?<[^>]*>|\?(\w*)(?:-(\w*))?([:)]))?")
@@ -32,10 +43,10 @@ def matching(pattern: str | re.Pattern[str], engine: str) -> Expression:
     source, flags = (pattern, 0) if isinstance(pattern, str) else (pattern.pattern, pattern.flags)
     check_limit("the length of the regex", len(source), MAX_PATTERN)
     if isinstance(pattern, str) and engine == "rust-regex":
-        nodes = _RustReader(pattern).group(frozenset("u"), 0)
+        found = _RustReader(pattern).group(frozenset("u"), 0)
     else:
-        nodes = read_regex(source, flags)
-    return translated((ANY_TEXT, *nodes, ANY_TEXT), lenient=True)
+        found = read_regex(source, flags)
+    return translated(containing(found), lenient=True)
 
 
 class _RustReader:
@@ -43,17 +54,17 @@ class _RustReader:
         self._pattern = pattern
         self._at = 0
 
-    def group(self, flags: frozenset[str], depth: int) -> Nodes:
+    def group(self, flags: frozenset[str], depth: int) -> Expression:
         """Reads up to and over the closing bracket."""
         check_limit("the nesting of the regex", depth, MAX_NESTING)
-        options: list[list[Nodes]] = [[]]
+        options: list[list[Expression]] = [[]]
         while (sign := self._peek(flags)) not in ("", ")"):
             if sign == "|":
                 self._at += 1
                 options.append([])
             elif count := self._take(_COUNT):
                 self._at += self._peek(flags) == "?"  # whether it is lazy makes no difference to a search
-                options[-1].append((Loop(options[-1].pop(), *_bounds(count)),))
+                options[-1].append(repeat(options[-1].pop(), *_bounds(count)))
             elif bracket := self._take(_GROUP):
                 changed = flags.union(bracket[1] or "").difference(bracket[2] or "")
                 if bracket[3] == ")":
@@ -63,13 +74,12 @@ class _RustReader:
             elif anchor := self._take(_ANCHOR):
                 options[-1].append(_anchor(anchor[0], flags))
             elif atom := self._take(_ATOM):
-                options[-1].append((Letter(_members(atom[0], "".join(sorted(flags)))),))
+                options[-1].append(_members(atom[0], "".join(sorted(flags))))
         self._at += 1
-        rows = tuple(tuple(node for part in option for node in part) for option in options)
-        for row in rows:
-            varying = sum(not isinstance(node, Letter) for node in row)
+        for option in options:
+            varying = sum(not isinstance(part, Text | Chars) for part in option)
             check_limit("the number of sets and groups in a row", varying, MAX_SEQUENCE)
-        return rows[0] if len(rows) == 1 else (Alternation(rows),)
+        return either(*(chain(*option) for option in options))
 
     def _peek(self, flags: frozenset[str]) -> str:
         if "x" in flags:
@@ -91,19 +101,19 @@ def _bounds(count: re.Match[str]) -> tuple[int, int | None]:
     return low, high
 
 
-def _anchor(written: str, flags: frozenset[str]) -> Nodes:
+def _anchor(written: str, flags: frozenset[str]) -> Expression:
     in_lines = "m" in flags and written in "^$"
     if "-half" in written or (in_lines and "R" in flags):
-        return ()  # left to Pydantic's own check
+        return EMPTY  # left to Pydantic's own check
     if in_lines:
         return read_regex(written, re.MULTILINE)
     return read_regex(_ANCHORS.get(written, written), 0 if "u" in flags else re.ASCII)
 
 
 @lru_cache(maxsize=1_024)
-def _members(atom: str, flags: str) -> Ranges:
+def _members(atom: str, flags: str) -> Expression:
     if len(atom) == 1 and atom != "." and ("i" not in flags or atom.lower() == atom.upper()):
-        return ranges_of(atom)
+        return one_of(atom)
     one = f"(?{flags}{'' if 'u' in flags else '-u'}:{atom})"
     has_only, has_some = (
         SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
@@ -119,4 +129,4 @@ def _members(atom: str, flags: str) -> Ranges:
             yield from within(first, middle)
             yield from within(middle + 1, last)
 
-    return normalized(span for first, last in EVERY for span in within(first, last))
+    return chars(span for first, last in EVERY for span in within(first, last))
