@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,6 +53,23 @@ def private_file(path: Path) -> Path:
     if not path.exists():  # closing a second descriptor would drop SQLite's locks
         path.touch(0o600)
     return path
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """All at once, so that a full disk or a kill leaves the old file whole. `mode` is for a new file."""
+    path = path.resolve()  # so that a link stays one
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        written = Path(folder, path.name)
+        written.touch(mode)
+        with written.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            path.open("ab").close()  # which fails if the user has made it read-only
+            shutil.copymode(path, written)
+        written.replace(path)
 
 
 def read_or_empty(path: str | Path) -> str:

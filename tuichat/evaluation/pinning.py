@@ -16,7 +16,6 @@ from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find
 from tuichat.evaluation.conversations import listed
 from tuichat.evaluation.judging import settled
 from tuichat.evaluation.kept import results_in
-from tuichat.evaluation.results import replace_file
 from tuichat.evaluation.rows import BadFile, Row, read_rows
 from tuichat.evaluation.turns import CaseTurn, Json
 from tuichat.evaluation.values import alternatives, first_of, plain
@@ -186,7 +185,7 @@ def pin(bot: Path, case: Case) -> Pin:
             source = find_cases(bot)
             content, pinned = _with_case(source.read_bytes() if source else b"", case, path)
             if pinned.change != "unchanged":
-                replace_file(path.resolve(), content)
+                paths.replace_file(path, content)
     except OSError as error:
         raise CaseError(f"Cannot write {path}: {error.strerror}.") from None
     return pinned

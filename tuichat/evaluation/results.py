@@ -1,9 +1,6 @@
 """The result of a case, and what is remembered of it for the next run to compare with."""
 
 import json
-import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -162,19 +159,4 @@ def last_run(bot: Path, cases: Path) -> Baseline | None:
 def remember(bot: Path, cases: Path, run: Baseline) -> None:
     path = _path(bot, cases)
     paths.private_folder(paths.data_folder())
-    replace_file(paths.private_folder(path.parent) / path.name, encoding.encode(run).encode())
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """All at once, so that a full disk or a kill leaves the old file whole. A new one is private."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        written = Path(folder, path.name)
-        written.touch(0o600)
-        with written.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            path.open("ab").close()  # which fails if the user has made it read-only
-            shutil.copymode(path, written)
-        written.replace(path)
+    paths.replace_file(paths.private_folder(path.parent) / path.name, encoding.encode(run).encode())

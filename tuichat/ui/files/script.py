@@ -6,13 +6,11 @@ somebody else's change.
 """
 
 import codecs
-import errno
 import hashlib
-import os
 import re
-import shutil
-import uuid
 from pathlib import Path
+
+from tuichat.paths import replace_file
 
 
 def _digest(data: bytes | None) -> str:
@@ -45,7 +43,7 @@ class ScriptFile:
 
     def write(self, text: str) -> None:
         data = self._bom + text.replace("\n", self._newline).encode()
-        _replace(self.path.resolve(), data)
+        replace_file(self.path, data, mode=0o666)
         self.text, self.seen = text, _digest(data)
 
     def _on_disk(self) -> bytes | None:
@@ -57,22 +55,3 @@ class ScriptFile:
 
 def line_feeds(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _replace(path: Path, data: bytes) -> None:
-    """Readers see the old file or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    exists = path.exists()
-    if exists and not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, "The file is read-only")
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if exists:
-                shutil.copymode(path, temporary)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
