@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from tuichat.evaluation.cache import HoleCache, code_version, digest
 from tuichat.evaluation.gate import Gate
 from tuichat.language.errors import ConstraintError, ModelError
+from tuichat.language.events import Progress
 from tuichat.language.generation import Fill, FillEvent, FillStarted, ModelInfo, Prompt, Usage
 from tuichat.language.request import Request, prompt_fingerprint
 from tuichat.models.base import Model
@@ -96,6 +97,7 @@ class CachedModel(Model):
         self._name = name
         self._locks: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
         self._cached_forks: set[str] = set()  # those in which a hole has come from the cache
+        self._on_sight: Callable[[Progress], None] | None = None  # set once a prompt has had a picture
 
     async def open(self) -> "CachedModel":
         """Gets its profile from the cache, or else by loading it."""
@@ -143,7 +145,10 @@ class CachedModel(Model):
             if (value := cache.read(key, kind)) is not None:
                 return value, True
             await asyncio.sleep(patience)
-            value = await self._pool.gate.run(partial(work, await self._load()))
+            model = await self._load()
+            if self._on_sight:
+                await model.prepare_sight(self._on_sight)
+            value = await self._pool.gate.run(partial(work, model))
             cache.write(self._profile.key(question), value)  # the load may have got another device
             return value, False
 
@@ -168,6 +173,10 @@ class CachedModel(Model):
             lambda model: model.score(prompt, name, options),
         )
         return _as_used(fill, is_cached)
+
+    async def prepare_sight(self, on_progress: Callable[[Progress], None]) -> None:
+        """Put off, like the load, until something is not in the cache."""
+        self._on_sight = on_progress
 
     async def count(self, prompt: Prompt) -> int:
         question = partial(prompt_fingerprint, prompt)

@@ -17,14 +17,16 @@ from tuichat.evaluation.cells import in_column
 from tuichat.evaluation.rows import BadFile, Row, folded, read_rows
 from tuichat.evaluation.turns import BadTurn, CaseTurn, Json, from_messages, read_calls, read_turn, read_turns
 from tuichat.evaluation.values import plain
+from tuichat.language.attachments import as_message
 from tuichat.language.errors import TuichatError
 
-KEYS = ("id", "input", "holes", "reply", "calls", "results")
+KEYS = ("id", "input", "files", "holes", "reply", "calls", "results")
 LISTED = "The cases"  # the source of those that come from no file
 PRINTED = ("cut", "error", "overridden", "tokens", "seconds")
 PROBLEMS_SHOWN = 10
 # How the cells start in a column that holds one of a case's keys as JSON.
 _JSON_CELLS = {"holes": r"\{", "calls": r"\[\s*(\{|\]$)", "results": r"(?s)\[\s*\{.*(result|error)['\"]"}
+_OWN_CELLS = _JSON_CELLS | {"files": r'(?i)\[\s*"|.*\.(png|jpe?g|webp|gif|pdf)$'}
 
 
 class CaseError(TuichatError):
@@ -48,6 +50,11 @@ class Case:
     @property
     def messages(self) -> tuple[str, ...]:
         return tuple(turn.input for turn in self.turns if turn.input is not None)
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Its messages, with the hashes of their pictures."""
+        return tuple(message + _hashes(message) for message in self.messages)
 
     @property
     def input(self) -> str:
@@ -106,11 +113,11 @@ class Case:
         """With no `turns`, if only the last has anything to say."""
         *earlier, last = self.turns
         own: Json
-        if last.given or any(turn.expects or turn.given for turn in earlier):
+        if last.given or any(turn.expects or turn.given or turn.files for turn in earlier):
             own, results = {"turns": [turn.as_json() for turn in self.turns]}, self.results
         else:
-            sent = self.input if len(self.messages) == 1 else list(self.messages)
-            own = last.as_json() | {"input": sent}
+            sent = [as_message(message).words for message in self.messages]
+            own = last.as_json() | {"input": sent[0] if len(sent) == 1 else sent}
             results = self.results + [one for turn in self.turns for one in turn.results]
         named = {} if self.name is None else {"id": self.name}
         return named | own | ({"results": results} if results else {}) | self.fields
@@ -123,12 +130,21 @@ Cases = str | os.PathLike[str] | Iterable[Case | Mapping[str, Any]] | None
 def gist_of(message: str) -> str:
     """The message without its case, its spacing, and the marks that end a word, as in "Well, hello!"."""
     text = unicodedata.normalize("NFC", message).casefold().replace("’", "'")
-    return " ".join(word.rstrip(".,;:!?…。！？؟।") or word for word in text.split())
+    return " ".join(word.rstrip(".,;:!?…。！？؟।") or word for word in text.split()) + _hashes(message)
+
+
+def _hashes(message: str) -> str:
+    return "".join(f"\n{image.digest}" for image in as_message(message).images)
 
 
 def cases_path(bot: Path) -> Path:
     """Where the bot's cases are pinned: beside it, or for a shipped bot among the user's own bots."""
     return beside(bot, ".cases.jsonl")
+
+
+def files_folder(cases: Path) -> Path:
+    """Where the pictures of pinned cases are kept: `shop.files`, beside `shop.cases.jsonl`."""
+    return cases.with_name(cases.name.removesuffix(".cases.jsonl") + ".files")
 
 
 def score_path(bot: Path) -> Path:
@@ -150,7 +166,7 @@ def read_cases(path: Path, column: str = "input") -> list[Case]:
     """Every case, or a `CaseError` that names the bad lines."""
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
-            return cases_in(read_rows(lines, column), column, str(path))
+            return cases_in(read_rows(lines, column), column, str(path), path.parent)
     except OSError as error:
         raise CaseError(f"Cannot read {path}: {error.strerror}.") from None
     except BadFile as error:
@@ -175,14 +191,15 @@ def load_cases(given: Cases, bot: Path, column: str) -> tuple[Path | None, list[
     return path, found
 
 
-def cases_in(rows: Iterable[Row], column: str, source: str) -> list[Case]:
+def cases_in(rows: Iterable[Row], column: str, source: str, folder: Path = Path()) -> list[Case]:
+    """`source` names them in messages. The paths of their files start from `folder`."""
     cases, problems = [], []
     lines: dict[str | int, int] = {}
     rows = list(rows)
     own_columns = {key for row in rows if row.in_table for key in row.fields if _is_own(key, row.fields[key])}
     for row in rows:
         try:
-            case = _case(row, column, own_columns)
+            case = _case(row, column, own_columns, folder)
             if case.name is not None and lines.setdefault(case.name, row.line) != row.line:
                 raise ValueError(f"line {lines[case.name]} has the id {case.name!r} too")
             cases.append(replace(case, source=source))
@@ -216,7 +233,7 @@ def messages_in(row: Row, column: str) -> tuple[str, ...]:
     return texts
 
 
-def _case(row: Row, column: str, own_columns: Collection[str]) -> Case:
+def _case(row: Row, column: str, own_columns: Collection[str], folder: Path) -> Case:
     fields = dict(row.fields)
     # Beside the column of messages, fields of these names are the user's, unless they do hold turns.
     form = next((key for key in (column, "turns", "messages") if key in fields), column)
@@ -231,15 +248,17 @@ def _case(row: Row, column: str, own_columns: Collection[str]) -> Case:
     if form == "turns":
         if stray := next((key for key, value in own.items() if value is not None), None):
             raise ValueError(f"{stray!r} belongs in one of its 'turns'")
-        turns = read_turns(listed)
+        turns = read_turns(listed, folder)
     else:
         if _holds_objects(listed):
             *earlier, last = from_messages(listed)
+        elif own.get("files") and listed in (None, ""):
+            earlier, last = [], {}
         else:
             sent: list[Any] = [*messages_in(row, form)] or [[]]
             *earlier, last = ({"input": text} for text in sent)
         stated = {key: value for key, value in own.items() if value is not None}
-        turns = tuple(map(read_turn, [*earlier, last | stated]))
+        turns = tuple(read_turn(one, folder) for one in [*earlier, last | stated])
     return Case(turns, results, name, fields, row.line, row.in_table)
 
 
@@ -264,7 +283,7 @@ def _from_object(fields: Json) -> Json:
 
 def _is_own(column: str, cell: str) -> bool:
     """Does the cell show that its column is a key of a case? One named `results` is often the user's."""
-    return folded(column) in KEYS and bool(re.match(_JSON_CELLS.get(folded(column), ""), cell.strip()))
+    return folded(column) in KEYS and bool(re.match(_OWN_CELLS.get(folded(column), ""), cell.strip()))
 
 
 def _from_cells(fields: Json, columns: Collection[str]) -> Json:
@@ -273,7 +292,9 @@ def _from_cells(fields: Json, columns: Collection[str]) -> Json:
     for key, cell in own.items():
         if not cell:
             own[key] = None
-        elif key in _JSON_CELLS or re.match(r'\{\s*"(contains|regex|one_of)"', cell):
+        elif key in _JSON_CELLS or re.match(
+            r"\[" if key == "files" else r'\{\s*"(contains|regex|one_of)"', cell
+        ):
             try:
                 own[key] = json.loads(cell)
             except ValueError:

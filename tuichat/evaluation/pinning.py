@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from typing import Any, Literal
 from filelock import FileLock
 
 from tuichat import paths
-from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, find_cases
+from tuichat.evaluation.cases import Case, CaseError, cases_in, cases_path, files_folder, find_cases
 from tuichat.evaluation.conversations import listed
 from tuichat.evaluation.judging import settled
 from tuichat.evaluation.kept import results_in
@@ -20,7 +21,7 @@ from tuichat.evaluation.rows import BadFile, Row, read_rows
 from tuichat.evaluation.turns import CaseTurn, Json
 from tuichat.evaluation.values import alternatives, first_of, plain
 from tuichat.journal.records import HoleRecord, ToolRecord, Turn
-from tuichat.language.attachments import as_message
+from tuichat.language.attachments import Attachment, UserMessage, as_message
 from tuichat.language.errors import TuichatError
 from tuichat.runtime.chat import Chat
 
@@ -98,7 +99,16 @@ async def _case_turn(chat: Chat, turn: Turn, expected: Collection[str], gives_re
         given.add("answer")
     holes = {name: value for name, value in values.items() if name in expected}
     others = {name: value for name, value in values.items() if name in given and name not in holes}
-    return CaseTurn(turn.message, holes, results=results_in([turn]), given=others)
+    message = turn.message and _self_contained(turn.message, chat.script.path)
+    return CaseTurn(message, holes, results=results_in([turn]), given=others)
+
+
+def _self_contained(message: str, bot: Path) -> UserMessage:
+    """With the text of its files among its words, and each picture under the name of the copy to keep."""
+    folder, files = files_folder(cases_path(bot)).name, []
+    for image in as_message(message).images:
+        files.append(Attachment(f"{folder}/{image.digest[:16]}.{image.format}", images=(image,)))
+    return UserMessage(message, files)
 
 
 def _trimmed(case: Case) -> Case:
@@ -183,6 +193,8 @@ def pin(bot: Path, case: Case) -> Pin:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(paths.private_folder(paths.data_folder()) / "pins.lock"):
             source = find_cases(bot)
+            if source and source != path and files_folder(source).is_dir():
+                shutil.copytree(files_folder(source), files_folder(path), dirs_exist_ok=True)
             content, pinned = _with_case(source.read_bytes() if source else b"", case, path)
             if pinned.change != "unchanged":
                 paths.replace_file(path, content)
@@ -203,7 +215,7 @@ def _with_case(content: bytes, case: Case, path: Path) -> tuple[bytes, Pin]:
     known: list[Case] = []
     for row in rows.values():
         with suppress(CaseError):  # a bad line is no reason to lose the correction
-            known += cases_in([row], "input", path.name)
+            known += cases_in([row], "input", path.name, path.parent)
     end = b"\r\n" if b"\r\n" in content else b"\n"
     if old := _same_chat(case, known):
         case, start, height = _extended(old, case), old.line - 1, rows[old.line].height
@@ -213,14 +225,18 @@ def _with_case(content: bytes, case: Case, path: Path) -> tuple[bytes, Pin]:
         case, start, height = replace(case, name=_free_name(case, rows.values())), len(lines), 0
         if lines and not lines[-1].endswith((b"\n", b"\r")):
             lines[-1] += end
+    for file in (file for turn in case.turns for file in turn.files):
+        if (copy := path.parent / file.name).parent == files_folder(path) and not copy.exists():
+            paths.replace_file(copy, file.images[0].data)
     line = json.dumps(case.as_json(), ensure_ascii=False)
-    (read,) = cases_in([Row(start + 1, json.loads(line))], "input", f"Nothing was pinned: {path.name}")
+    row = Row(start + 1, json.loads(line))
+    (read,) = cases_in([row], "input", f"Nothing was pinned: {path.name}", path.parent)
     lines[start : start + height] = [line.encode(errors="backslashreplace") + end]
     return b"".join(lines), Pin(path, read, "extended" if old else "added")
 
 
 def _free_name(case: Case, rows: Collection[Row]) -> str:
-    words = re.findall(r"\w{1,20}", as_message(case.input).label.casefold())[:ID_WORDS]
+    words = re.findall(r"\w{1,20}", as_message(case.input).words.casefold())[:ID_WORDS]
     stem = case.name if isinstance(case.name, str) else "-".join(words) or "case"
     taken = {str(row.fields.get("id")) for row in rows}
     return next(one for number in count(1) if (one := stem + f"-{number}" * (number > 1)) not in taken)

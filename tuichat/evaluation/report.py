@@ -7,6 +7,7 @@ from typing import Any
 
 from tuichat.evaluation.results import Baseline, Id, Result, Status, problems, shown, total_usage, wrong_parts
 from tuichat.evaluation.statistics import SIGNIFICANT, mcnemar, wilson
+from tuichat.language.attachments import as_message
 from tuichat.language.generation import Usage
 
 CONFUSIONS = 5
@@ -160,9 +161,8 @@ def failure_text(case: Result) -> str:
     for number, turn in enumerate(case.turns, 1):
         if turn.was_reached and not turn.passed:
             place = f", turn {number}" if len(case.turns) > 1 else ""
-            lines.append(
-                f"{word} {case.id}{tries}{place}: {shown(turn.input) if turn.input else ''}".rstrip()
-            )
+            sent = shown(as_message(turn.input).label) if turn.input else ""
+            lines.append(f"{word} {case.id}{tries}{place}: {sent}".rstrip())
             lines += (f"  {problem}" for problem in problems(turn))
             if turn.reply and not any(check.kind == "reply" for check in turn.failures):
                 lines.append(f"  replied: {shown(turn.reply)}")

@@ -239,7 +239,7 @@ class Evaluation:
         settings = self._settings
         defaults = settings.defaults.copy()
         # Each case gets its own seed, or all would draw the same random numbers.
-        own = int.from_bytes(digest(case.messages)[:3])
+        own = int.from_bytes(digest(case.identity)[:3])
         seed = defaults["seed"] = number + (own if (given := defaults.get("seed")) is None else given)
         chat = Chat(
             self.script,
@@ -281,8 +281,8 @@ def _by_key(cases: Sequence[Case]) -> dict[str, Case]:
     seen: Counter[object] = Counter()
     keyed = {}
     for case in cases:
-        seen[case.name, case.messages] += 1
-        keyed[digest(case.name, case.messages, seen[case.name, case.messages]).hex()[:20]] = case
+        seen[case.name, case.identity] += 1
+        keyed[digest(case.name, case.identity, seen[case.name, case.identity]).hex()[:20]] = case
     return keyed
 
 

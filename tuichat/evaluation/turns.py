@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from tuichat.evaluation.values import alternatives
+from tuichat.language.attachments import Attachment, AttachmentError, as_message
 
-TURN_KEYS = ("input", "holes", "reply", "calls", "results", "given")
+TURN_KEYS = ("input", "files", "holes", "reply", "calls", "results", "given")
 
 Json = dict[str, Any]
 
@@ -25,7 +27,7 @@ class BadTurn(ValueError):
 class CaseTurn:
     """A message, and what its turn must give. Values are JSON, as the file has them."""
 
-    input: str | None  # None for the opening, before the first `listen`
+    input: str | None  # None for the opening, before the first `listen`. A `UserMessage` has its files
     holes: Json = field(default_factory=dict)
     reply: str | Json | None = None
     calls: list[Json] | None = None  # None: any calls will do
@@ -36,19 +38,32 @@ class CaseTurn:
     def expects(self) -> bool:
         return bool(self.holes) or self.reply is not None or self.calls is not None
 
+    @property
+    def files(self) -> tuple[Attachment, ...]:
+        return as_message(self.input or "").files
+
     def as_json(self) -> Json:
-        sent = [] if self.input is None else self.input
-        values = (sent, self.holes or None, self.reply, self.calls, self.results or None, self.given or None)
+        sent = [] if self.input is None else as_message(self.input).words
+        files = [file.name for file in self.files] or None
+        values = (
+            sent,
+            files,
+            self.holes or None,
+            self.reply,
+            self.calls,
+            self.results or None,
+            self.given or None,
+        )
         return {key: value for key, value in zip(TURN_KEYS, values, strict=True) if value is not None}
 
 
-def read_turns(listed: Any) -> tuple[CaseTurn, ...]:
+def read_turns(listed: Any, folder: Path) -> tuple[CaseTurn, ...]:
     if not isinstance(listed, list) or not listed:
         raise ValueError("""'turns' must be a list, such as [{"input": "Hi"}]""")
     turns = []
     for number, one in enumerate(listed, 1):
         try:
-            turns.append(read_turn(one))
+            turns.append(read_turn(one, folder))
             if turns[-1].input is None and number > 1:
                 raise ValueError("only the first turn can be the opening")
         except ValueError as error:
@@ -56,17 +71,14 @@ def read_turns(listed: Any) -> tuple[CaseTurn, ...]:
     return tuple(turns)
 
 
-def read_turn(own: Any) -> CaseTurn:
+def read_turn(own: Any, folder: Path) -> CaseTurn:
+    """The paths in its `files` start from `folder`."""
     if not isinstance(own, dict):
         raise ValueError("""it must be an object, such as {"input": "Hi"}""")
     for key in (key for key in own if key not in TURN_KEYS):
         near = get_close_matches(key.casefold(), TURN_KEYS, 1) or TURN_KEYS
         raise ValueError(f"{key!r} is no key of a turn: write {' or '.join(map(repr, near))}")
-    if own.get("input") != [] and type(own.get("input")) not in (str, int, float):
-        raise ValueError("its 'input' must be a text")
-    message = None if own["input"] == [] else unicodedata.normalize("NFC", str(own["input"]))
-    if message is not None and not message.strip():
-        raise ValueError("'input' is empty")
+    message = _message(own, folder)
     for key in ("holes", "given"):
         if not isinstance(own.get(key), dict | None):
             raise ValueError(f"""{key!r} must be an object, such as {{"intent": "refund"}}""")
@@ -78,6 +90,23 @@ def read_turn(own: Any) -> CaseTurn:
         [*holes.values(), *given.values(), own.get("reply"), [one.get("arguments") for one in calls or ()]]
     )
     return CaseTurn(message, holes, _reply(own.get("reply")), calls, results or [], given)
+
+
+def _message(own: Json, folder: Path) -> str | None:
+    names = [own["files"]] if isinstance(own.get("files"), str) else own.get("files") or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError("""'files' must be a list of paths, such as ["photo.jpg"]""")
+    words = own.get("input", "" if names else None)
+    if words == [] and not names:
+        return None
+    if type(words) not in (str, int, float):
+        raise ValueError("its 'input' must be a text")
+    if not (names or str(words).strip()):
+        raise ValueError("'input' is empty")
+    try:
+        return as_message(unicodedata.normalize("NFC", str(words)), names, folder)
+    except AttachmentError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
 
 
 def _check_one_of(value: Any) -> None:

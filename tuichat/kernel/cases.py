@@ -27,6 +27,7 @@ from tuichat.kernel import messages
 from tuichat.kernel.messages import CasesRun
 from tuichat.kernel.model_loader import described
 from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
+from tuichat.language.attachments import as_message
 from tuichat.language.errors import ModelError, TuichatError
 from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.scope import BotFiles
@@ -248,9 +249,15 @@ def written_calls(calls: Sequence[dict[str, Any]]) -> str:
 
 
 def _listing(case: Case) -> messages.CaseListing:
-    said = tuple("(no message)" if turn.input is None else turn.input for turn in case.turns)
+    said = tuple(map(_said, case.turns))
     expected = tuple("; ".join(_expected(turn)) for turn in case.turns)
     return messages.CaseListing(case.id, case.line, said, expected)
+
+
+def _said(turn: CaseTurn) -> str:
+    if turn.input is None:
+        return "(no message)"
+    return " ".join(filter(None, [as_message(turn.input).words, *(f"@{file.name}" for file in turn.files)]))
 
 
 def _expected(turn: CaseTurn) -> Iterator[str]:

@@ -32,6 +32,11 @@ class Image:
         return b64decode(self.url.partition(",")[2])
 
     @property
+    def format(self) -> str:
+        """png or jpeg."""
+        return self.url[len("data:image/") : self.url.index(";")]
+
+    @property
     def label(self) -> str:
         """How the trace shows it among text."""
         return f"⟦{self.name}, {self.width}×{self.height}, {self.digest[:8]}⟧"

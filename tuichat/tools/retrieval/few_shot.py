@@ -15,7 +15,9 @@ from tuichat.evaluation.judging import HoleNames
 from tuichat.evaluation.trial import ListedCases, current_trial
 from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import first_of
+from tuichat.language.attachments import as_message
 from tuichat.language.errors import ToolError
+from tuichat.language.images import Image
 from tuichat.language.scope import BotFiles, current_scope
 from tuichat.language.tools import tool
 from tuichat.text import as_text
@@ -37,6 +39,11 @@ class Example:
     holes: dict[str, Any]
     reply: str | None = None  # if the case gives all of it
     previous_reply: str | None = None  # the one before `input`, likewise
+    images: tuple[Image, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.images:  # so that `user(example.input)` keeps them
+            object.__setattr__(self, "input", as_message(str(self.input), self.images))
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,8 @@ class _Entry:
         """Where no column is named as one of the bot's holes, all are given."""
         case, turn = self.case, self.case.turn(self.index, names)
         holes = turn.holes or case.turn(self.index, case.fields if case.in_table else ()).holes
-        return Example(turn.input or "", first_of(holes), _whole_reply(turn), self.previous_reply)
+        message = as_message(turn.input or "")
+        return Example(str(message), first_of(holes), _whole_reply(turn), self.previous_reply, message.images)
 
 
 def _entries(case: Case) -> Iterator[_Entry]:
