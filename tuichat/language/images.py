@@ -19,11 +19,11 @@ KEPT_PIXELS = 2048 * 2048  # a larger one is scaled down to this
 class Image:
     """Two are equal if their bytes are. Its fields are plain JSON, so a tool can take and return one."""
 
-    url: str = field(compare=False, repr=False)  # a `data:` address
-    digest: str = field(repr=False)  # the SHA-256 of `data`, in hex
+    name: str = field(compare=False)  # for people: no model gets it
     width: int
     height: int
-    name: str = field(default="", compare=False)  # for people: no model gets it
+    digest: str = field(repr=False)  # the SHA-256 of `data`, in hex
+    url: str = field(compare=False, repr=False)  # a `data:` address. It is last, where the trace cuts JSON
 
     text = ""  # how it reads as a part of a message's text
 
@@ -115,4 +115,4 @@ def _is_final_jpeg(source: "PIL.Image.Image", content: bytes) -> bool:
 
 def _image(content: bytes, format: str, size: tuple[int, int], name: str) -> Image:
     url = f"data:image/{format};base64,{b64encode(content).decode()}"
-    return Image(url, hashlib.sha256(content).hexdigest(), *size, name)
+    return Image(name, *size, hashlib.sha256(content).hexdigest(), url)
