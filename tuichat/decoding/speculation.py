@@ -29,7 +29,7 @@ class Speculator:
 
     def __init__(self, vocabulary: Vocabulary, context: list[int]) -> None:
         self._vocabulary = vocabulary
-        self._text = _as_text(context)
+        self._text = _as_text([token for token in context if token >= 0])  # without pictures
         self._rates = list(_HIT_RATES)
         self._chosen = 0  # tokens since the last that the model had no say in
         self._guess = _look_up(self._text, self._chosen)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tuichat.engines.cache import CacheFull, KVCache, Slot, Snapshot
 from tuichat.engines.pass_cost import PassCost
+from tuichat.engines.vision import Vision, feed_size, lag, outside_tile
 from tuichat.language.errors import ContextError, ModelError
 from tuichat.masks.vocabulary import Vocabulary
 
@@ -42,6 +43,7 @@ class Engine(ABC):
     control_tokens: Mapping[str, int]  # every token that only a template may write, by its text
     bos: int | None  # set if the tokenizer starts each text with it
     cache: KVCache
+    vision: Vision | None = None
     sampling: Mapping[str, float] = {}  # what the model's files recommend
     gpu_unused = False  # there is one, and the user did not ask for the CPU
     notes: Sequence[str] = ()  # what the user should know about how it runs
@@ -84,7 +86,7 @@ class Engine(ABC):
         slot = self.new()
         if length := self.reusable(source, length):
             self.cache.copy(source, slot)
-            slot.tokens, slot.snapshots = source.tokens[:], source.snapshots[:]
+            slot.tokens, slot.snapshots, slot.lag = source.tokens[:], source.snapshots[:], source.lag
             self.truncate(slot, length)
         return slot
 
@@ -92,7 +94,7 @@ class Engine(ABC):
         """How many tokens would stay, if the slot were truncated to `length`."""
         if length >= len(slot.tokens):
             return len(slot.tokens)
-        if length >= self.cache.shortest(slot):
+        if (length := outside_tile(slot.tokens, length)) >= self.cache.shortest(slot):
             return length
         return max((one.length for one in slot.snapshots if one.length <= length), default=0)
 
@@ -104,6 +106,7 @@ class Engine(ABC):
         slot.snapshots = [one for one in slot.snapshots if one.length <= length]
         state = slot.snapshots[-1].state if 0 < length < self.cache.shortest(slot) else None
         if length and self.cache.cut(slot, length, state):
+            slot.lag -= lag(slot.tokens[length:])
             del slot.tokens[length:]
         else:
             self._empty(slot)
@@ -134,6 +137,7 @@ class Engine(ABC):
             self.pass_cost.record(sum(feed.rows for feed in feeds), time.perf_counter() - started)
         for feed in feeds:
             feed.slot.tokens += feed.tokens
+            feed.slot.lag += lag(feed.tokens[-1:])
             self.evaluated_tokens += len(feed.tokens)
         self.forward_passes += 1
         return logits
@@ -146,8 +150,8 @@ class Engine(ABC):
         """The logits after each of the last `rows` tokens, read afresh in a slot of their own."""
         slot, results = self.new(), []
         try:
-            for start in range(0, len(tokens), self.batch):
-                chunk = tokens[start : start + self.batch]
+            while (start := len(slot.tokens)) < len(tokens):
+                chunk = tokens[start : start + feed_size(tokens, start, self.batch)]
                 wanted = min(len(chunk), max(0, start + len(chunk) + rows - len(tokens)))
                 results += self.step([Feed(slot, chunk, wanted)])
         finally:
@@ -160,4 +164,4 @@ class Engine(ABC):
 
     def _empty(self, slot: Slot) -> None:
         self.cache.drop(slot)
-        slot.tokens, slot.snapshots = [], []
+        slot.tokens, slot.snapshots, slot.lag = [], [], 0

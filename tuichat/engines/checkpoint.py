@@ -60,6 +60,17 @@ def shard_names(index: Mapping[str, Any]) -> list[str]:
     return names
 
 
+def has_vision(folder: Path) -> bool:
+    return bool(read_json(folder / "config.json").get("vision_config"))
+
+
+def is_for_text_alone(folder: Path, adapter: Path | None) -> bool:
+    """Were its weights or its adapter saved from a model that was loaded without its vision encoder?"""
+    adapted = _header(adapter / ADAPTER_FILES[1]) if adapter else {}
+    is_whole = any("vision" in name or "visual" in name for name in tensors(folder))
+    return not is_whole or any(name.startswith("base_model.model.model.layers.") for name in adapted)
+
+
 def has_adapter(folder: Path) -> bool:
     return any((folder / name).exists() for name in (*ADAPTER_FILES, "adapter_model.bin"))
 

@@ -47,6 +47,18 @@ def library() -> Any:
     return llama
 
 
+@cache
+def mtmd() -> Any:
+    """llama.cpp's library for pictures, which a build may leave out."""
+    library()
+    try:
+        module = importlib.import_module("llama_cpp.mtmd_cpp")
+    except (ImportError, OSError, RuntimeError) as error:
+        raise ModelError(f"This llama.cpp was built without pictures. Run `{rebuild_command()}`.") from error
+    module.mtmd_log_set(_LOG_CALLBACK, None)
+    return module
+
+
 def install_command() -> str:
     return installation.make_command("llama") or f"{_build_setting()}pip install llama-cpp-python"
 

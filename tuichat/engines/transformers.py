@@ -18,7 +18,7 @@ from transformers.cache_utils import DynamicCache
 from tuichat.engines import hardware
 from tuichat.engines.base import Engine, Feed, Logits
 from tuichat.engines.cache import CacheFull, Slot
-from tuichat.engines.checkpoint import applied_adapter, weight_files
+from tuichat.engines.checkpoint import applied_adapter, is_for_text_alone, weight_files
 from tuichat.engines.cpu_share import CpuShare
 from tuichat.engines.devices import load_placed, placement_notes
 from tuichat.engines.placement import Card, Placement
@@ -27,6 +27,8 @@ from tuichat.engines.transformers_cache import TransformersCache, cache_kind
 from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model, load_skeleton
 from tuichat.engines.transformers_sizes import ModuleLayout
 from tuichat.engines.transformers_tokenizer import CheckpointEngine, CheckpointVocabulary
+from tuichat.engines.transformers_vision import TransformersVision
+from tuichat.engines.vision import Cell, Locate
 from tuichat.language.errors import ModelError
 
 _CPU_BATCH = 64
@@ -94,9 +96,15 @@ def _repeat_last(values: Sequence[int], width: int) -> list[int]:
 class TransformersEngine(CheckpointEngine):
     name = "transformers"
     cache: TransformersCache
+    vision: TransformersVision | None = None
 
     def __init__(
-        self, folder: Path, device: str | None = None, context: int | None = None, adapter: Path | None = None
+        self,
+        folder: Path,
+        device: str | None = None,
+        context: int | None = None,
+        adapter: Path | None = None,
+        processor: Locate | None = None,
     ) -> None:
         """`adapter` is the folder of a LoRA for this checkpoint. By default, any that lies beside it."""
         super().__init__()
@@ -105,12 +113,15 @@ class TransformersEngine(CheckpointEngine):
         config = load_config(folder)
         adapter = applied_adapter(folder, adapter)
         self.take_vocabulary(CheckpointVocabulary(folder, config, adapter))
+        self._sees = bool(processor) and not is_for_text_alone(folder, adapter)
         self.notes = self._place(folder, config, adapter, device, context)
         parameters = inspect.signature(self._model.forward).parameters
         self._keeps_logits = "logits_to_keep" in parameters
         if "cache" not in parameters:
             raise ModelError(f"{folder} keeps its state in a way that tuichat cannot use. Use a GGUF of it.")
         self._takes_positions = "position_ids" in parameters
+        if processor and self._sees and "mm_encoder_outputs" in parameters:
+            self.vision = TransformersVision(processor, self.vocabulary, self._model, self._input)
         self.cache = TransformersCache(cache_kind(DynamicCache(config=config)))
         self.can_truncate = self.cache.kind == "attention"
         if self.cache.kind == "recurrent":  # the model may still make a cache of another design
@@ -126,7 +137,7 @@ class TransformersEngine(CheckpointEngine):
         self, folder: Path, config: Any, adapter: Path | None, device: str | None, context: int | None
     ) -> list[str]:
         """Loads the model where there is room. Returns the notes on that."""
-        layout, method = ModuleLayout(load_skeleton(folder, config)), quantisation(folder)
+        layout, method = ModuleLayout(load_skeleton(folder, config, self._sees)), quantisation(folder)
         cards = [] if hardware.checked_device(device) == "cpu" else _cards()
         is_packed = method == "bitsandbytes"
         width = (
@@ -156,7 +167,7 @@ class TransformersEngine(CheckpointEngine):
         dtype = _dtype(self._cards, layout.parameters, config.get_text_config(decoder=True).model_type)
         torch.set_num_threads(self._cpu.most)
         try:
-            self._model = load_model(folder, config, dtype, layout.device_map(placement), adapter)
+            self._model = load_model(folder, config, dtype, layout.device_map(placement), adapter, self._sees)
             return
         except Exception as error:
             if not is_out_of_memory(error):
@@ -214,13 +225,14 @@ class TransformersEngine(CheckpointEngine):
         slots, added = [feed.slot for feed in feeds], [len(feed.tokens) for feed in feeds]
         pasts, width = [len(slot.tokens) for slot in slots], max(added)
         arguments = {"cache": self.cache.take(slots), "use_cache": True}
-        if self._takes_positions:
-            arguments["position_ids"] = self._tensor(
-                [
-                    _repeat_last(range(past, past + count), width)
-                    for past, count in zip(pasts, added, strict=True)
-                ]
-            )
+        starts = [len(slot.tokens) - slot.lag for slot in slots]
+        if self.vision and isinstance(cell := feeds[0].tokens[0], Cell):
+            arguments |= self.vision.arguments(cell.tile, pasts[0], starts[0])
+        else:
+            arguments["input_ids"] = self._tensor([_repeat_last(feed.tokens, width) for feed in feeds])
+            if self._takes_positions:
+                runs = (range(start, start + count) for start, count in zip(starts, added, strict=True))
+                arguments["position_ids"] = self._tensor([_repeat_last(run, width) for run in runs])
         if min(pasts) < max(pasts):
             places = torch.arange(max(pasts) + width, device=self._input)
             arguments["attention_mask"] = (places >= max(pasts) - self._tensor(pasts)[:, None]).long()
@@ -228,8 +240,7 @@ class TransformersEngine(CheckpointEngine):
         first = min((len(feed.tokens) - feed.rows for feed in feeds if feed.rows), default=width - 1)
         if self._keeps_logits:
             arguments["logits_to_keep"] = width - first
-        tokens = self._tensor([_repeat_last(feed.tokens, width) for feed in feeds])
-        output = self._model(input_ids=tokens, **arguments)
+        output = self._model(**arguments)
         self.cache.put(slots, output.cache, added)
         logits = output.logits[:, first - width :].to("cpu", torch.float32).numpy()
         ends = [count - first for count in added]
@@ -247,7 +258,7 @@ class TransformersEngine(CheckpointEngine):
     def close(self) -> None:
         super().close()
         self.cache.clear()
-        self._model = None
+        self._model = self.vision = None
         self._free()
 
     def _free(self) -> None:

@@ -66,13 +66,12 @@ def _reading(folder: Path) -> Iterator[None]:
         raise ModelError(f"transformers cannot load {folder}: {cause}") from error
 
 
-def _auto_class(config: Any) -> Any:
-    """A model of text and images continues text when it is given no image."""
-    if type(config) in _library.MODEL_FOR_CAUSAL_LM_MAPPING:
+def _auto_class(config: Any, sees: bool = False) -> Any:
+    """Unless it `sees`, a model of text and images is loaded for text alone, if it has a class for that."""
+    takes_images = type(config) in _library.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if type(config) in _library.MODEL_FOR_CAUSAL_LM_MAPPING and not (sees and takes_images):
         return _library.AutoModelForCausalLM
-    if type(config) in _library.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-        return _library.AutoModelForImageTextToText
-    return None
+    return _library.AutoModelForImageTextToText if takes_images else None
 
 
 def load_config(folder: Path) -> Any:
@@ -96,17 +95,28 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def _options(config: Any) -> dict[str, Any]:
-    architecture = _auto_class(config)._model_mapping[type(config)]
+def load_processor(folder: Path, config: Any) -> Any:
+    """For pictures alone. Its parts for video and sound stay out: they would need torchvision and more."""
+    with _reading(folder):
+        whole = _library.PROCESSOR_MAPPING[type(config)]
+        unused = set(whole.get_attributes()) - {"image_processor", "tokenizer"}
+        unchecked: Any = type(whole.__name__, (whole,), {"check_argument_for_proper_class": lambda *_: None})
+        return unchecked.from_pretrained(folder, **dict.fromkeys(unused, False), **_SAFE)
+
+
+def _options(config: Any, sees: bool) -> dict[str, Any]:
+    architecture = _auto_class(config, sees)._model_mapping[type(config)]
     # Named, because a config may name a repository of code here.
     return {"attn_implementation": "sdpa" if architecture._supports_sdpa else "eager"}
 
 
-def load_skeleton(folder: Path, config: Any) -> Any:
+def load_skeleton(folder: Path, config: Any, sees: bool) -> Any:
     """The model's modules, with shapes and no weights."""
     with _reading(folder), torch.device("meta"):
         config = copy.deepcopy(config)
-        return _auto_class(config).from_config(config, trust_remote_code=False, **_options(config))
+        return _auto_class(config, sees).from_config(
+            config, trust_remote_code=False, **_options(config, sees)
+        )
 
 
 def load_model(
@@ -115,6 +125,7 @@ def load_model(
     dtype: Any,
     device_map: Mapping[str, str] | None = None,
     adapter: Path | None = None,
+    sees: bool = False,
 ) -> Any:
     # On an H100 or B200, SDPA prefers cuDNN, which plans anew for each key length: some 30 ms a token.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -123,14 +134,14 @@ def load_model(
         holder = config if getattr(config, "quantization_config", None) else config.get_text_config()
         holder.quantization_config["dequantize"] = True
     with _reading(folder), _without_adapter(folder) as base:
-        model, report = _auto_class(config).from_pretrained(
+        model, report = _auto_class(config, sees).from_pretrained(
             base,
             config=config,
             dtype=dtype,
             device_map=device_map,
             use_safetensors=True,
             output_loading_info=True,
-            **_options(config),
+            **_options(config, sees),
             **_SAFE,
         )
     if missing := sorted(report["missing_keys"]):  # transformers fills these with noise

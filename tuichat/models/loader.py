@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuichat import paths
+from tuichat.engines import llama_library
 from tuichat.engines.base import Engine
 from tuichat.engines.checkpoint import ADAPTER_FILES
 from tuichat.engines.gguf_header import UnreadableGguf, read_header
 from tuichat.engines.hardware import checked_context, checked_device
 from tuichat.engines.llama import LlamaEngine
 from tuichat.engines.readiness import wait_for_install
+from tuichat.engines.vision import Locate
 from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.language.generation import ModelOptions
@@ -29,10 +31,11 @@ from tuichat.models.store.catalogue import (
     options_for,
 )
 from tuichat.models.store.child import Report
-from tuichat.models.store.download import Hub
+from tuichat.models.store.download import Hub, NoNetwork
 from tuichat.models.store.identity import identify
 from tuichat.models.store.names import public_name
 from tuichat.models.store.resolve import ModelFiles, Resolver, TooSlow
+from tuichat.models.store.sight import Sight
 from tuichat.models.store.sources import Unavailable, is_gguf
 from tuichat.threads import Job, in_thread
 
@@ -72,6 +75,8 @@ async def pull(name: str, options: ModelOptions, on_progress: Report, must_fit: 
     with _finishing_stages(on_progress) as report:
         await in_thread(wait_for_install, report)
         resolved = await in_thread(partial(resolver.resolve, entry), report)
+        with suppress(NoNetwork):  # the model was on disk already, and may well have no projector
+            await in_thread(Sight(resolved.path).fetch, report)
     return resolved.adapter or resolved.path
 
 
@@ -127,20 +132,42 @@ def _open_local(entry: LocalEntry, resolver: Resolver, notes: tuple[str, ...], j
     from tuichat.models.local import LocalModel
 
     found = resolver.resolve(entry, job)
+    sight = Sight(found.path, resolver.name)
+    why_blind = _why_blind(found, sight)
+    locate = sight.locate if sight.may_exist and not why_blind else None
     try:
-        engine = _load(found, resolver, job)
+        engine = _load(found, resolver, job, locate)
     except UnreadableGguf:
         if found.backend.kind != "converted":
             raise
         found.path.unlink(missing_ok=True)  # it is only a cache
         found = resolver.resolve(entry, job)
-        engine = _load(found, resolver, job)
+        engine = _load(found, resolver, job, locate)
     converted = found.backend.kind == "converted"
     notes = (*notes, *found.notes, *_unapplied_adapters(found), *engine.notes)
     model = LocalModel(engine, resolver.name, converted=converted, notes=notes)
+    model.info = replace(model.info, why_blind=why_blind)
+    model.fetch_sight = None if sight.path or not locate else partial(_fetch_sight, sight)
     model.set_defaults(engine.sampling)
     model.free_when_unused()
     return model
+
+
+def _why_blind(found: ModelFiles, sight: Sight) -> str:
+    if found.backend.kind != "gguf":
+        return ""
+    if not sight.may_exist:
+        return "Choose a model that can. If this one has an mmproj GGUF, put the two in a folder of their own."
+    try:
+        llama_library.mtmd()
+    except ModelError as error:
+        return str(error)
+    return ""
+
+
+async def _fetch_sight(sight: Sight, on_progress: Report) -> None:
+    with _finishing_stages(on_progress) as report:
+        await in_thread(sight.locate, report)
 
 
 def _unapplied_adapters(found: ModelFiles) -> Iterator[str]:
@@ -152,16 +179,16 @@ def _unapplied_adapters(found: ModelFiles) -> Iterator[str]:
                     yield f"The LoRA adapter in {file.name} is not applied. Merge it into the GGUF to use it."
 
 
-def _load(found: ModelFiles, resolver: Resolver, job: Job) -> Engine:
+def _load(found: ModelFiles, resolver: Resolver, job: Job, locate: Locate | None) -> Engine:
     job.check()
     job.report(Progress(f"Loading {Path(resolver.name).name}"))
     options = resolver.options
     if found.backend.kind != "transformers":
-        return LlamaEngine(found.path, options.device, options.context, job.cancelled)
+        return LlamaEngine(found.path, options.device, options.context, job.cancelled, locate)
     from tuichat.engines.transformers import TransformersEngine
 
     job.check()
-    return TransformersEngine(found.path, options.device, options.context, found.adapter)
+    return TransformersEngine(found.path, options.device, options.context, found.adapter, locate)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from tuichat.decoding.scheduler import Scheduler
 from tuichat.decoding.sequence import Reads, Routine, Sequence
 from tuichat.decoding.thread import EngineThread
 from tuichat.engines.base import Engine
+from tuichat.language.events import Progress
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, Prompt
 from tuichat.language.request import Request
 from tuichat.models.base import Model
@@ -19,6 +20,8 @@ from tuichat.models.base import Model
 
 class LocalModel(Model):
     """Owns `engine` from here on, even if its chat template turns out to be broken."""
+
+    fetch_sight: Callable[[Callable[[Progress], None]], Awaitable[None]] | None = None  # if not yet on disk
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class LocalModel(Model):
             tuple(notes),
             thinks=self._decoder.prompter.thinks,
             gpu_unused=engine.gpu_unused,
+            sees=engine.vision is not None,
         )
         self._scheduler = Scheduler(engine, self._decoder.ends)
         self._thread = EngineThread()
@@ -62,6 +66,11 @@ class LocalModel(Model):
     async def count(self, prompt: Prompt) -> int:
         size: int = await self._result(partial(self._count, prompt))
         return size
+
+    async def prepare_sight(self, on_progress: Callable[[Progress], None]) -> None:
+        if self.fetch_sight:
+            await self.fetch_sight(on_progress)
+            self.fetch_sight = None
 
     async def read_ahead(self, prompt: Prompt) -> None:
         await self._result(partial(self._decoder.read_ahead, prompt), is_idle=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tuichat.decoding.prompt.template import Piece
 from tuichat.engines.base import Engine
+from tuichat.engines.vision import Cell
 from tuichat.masks.vocabulary import Vocabulary
 
 _Stretch = tuple[int | None, str, int | None]  # text, and the control tokens on either side
@@ -33,7 +34,14 @@ class Encoder:
         return (bos, *pieces)
 
     def text(self, pieces: Sequence[Piece]) -> str:
-        return "".join([piece if isinstance(piece, str) else self._names.get(piece, "") for piece in pieces])
+        return "".join([piece if isinstance(piece, str) else self._name(piece) for piece in pieces])
+
+    def _name(self, token: int) -> str:
+        if isinstance(token, Cell):
+            return (
+                "" if token.index else f"[{token.tile.size} tokens of picture {token.tile.image.digest[:8]}]"
+            )
+        return self._names.get(token) or self._engine.vocabulary.tokens[token].decode(errors="replace")
 
     def tokens(self, pieces: Sequence[Piece]) -> list[int]:
         if self._size > _CONTEXTS * self._engine.context:
@@ -62,6 +70,10 @@ class Encoder:
         return tokens[before is not None : len(tokens) - (after is not None)]
 
 
+def _is_text(token: int, vocabulary: Vocabulary) -> bool:
+    return token >= 0 and token not in vocabulary.special
+
+
 def heal(tokens: list[int], opening: str, vocabulary: Vocabulary) -> tuple[list[int], bytes]:
     """The tokens that stay, and the text taken off: the longest end of `opening` that a token extends.
 
@@ -71,8 +83,9 @@ def heal(tokens: list[int], opening: str, vocabulary: Vocabulary) -> tuple[list[
     healable = opening.encode()
     keep, healed, tail = len(tokens), b"", b""
     for start in range(len(tokens) - 1, max(0, len(tokens) - 1 - _MOST_HEALED), -1):
-        tail = vocabulary.tokens[tokens[start]] + tail
-        if tokens[start] in vocabulary.special or not healable.endswith(tail):
+        if not _is_text(tokens[start], vocabulary):
+            break
+        if not healable.endswith(tail := vocabulary.tokens[tokens[start]] + tail):
             break
         starts_character = tail and tail[0] & 0xC0 != 0x80
         if starts_character and any(vocabulary.tokens[one] != tail for one in vocabulary.starting_with(tail)):
@@ -107,7 +120,7 @@ def _shared_boundary(
         if places[behind] >= len(lists[behind]) or not spelled[1 - behind].startswith(spelled[behind]):
             return None
         token = lists[behind][places[behind]]
-        if token in vocabulary.special:
+        if not _is_text(token, vocabulary):
             return None
         spelled[behind] += vocabulary.tokens[token]
         places[behind] += 1

@@ -105,9 +105,7 @@ class Hub:
         if not files:
             raise Unavailable(_why_no_files(source, gguf, sizes))
         if not gguf:
-            _fetch_files(
-                source, [one for one in files if one in CONFIG_FILES], source.repo, job, counts=False
-            )
+            fetch_files(source, [one for one in files if one in CONFIG_FILES], source.repo, job, counts=False)
             config = snapshot(source)
             if INDEX in files:
                 shards = shard_names(read_json(config / INDEX))
@@ -124,7 +122,7 @@ class Hub:
 
 def fetch(download: Download, job: Job) -> Path:
     source, first, gguf = download.source, download.files[0], download.config is None
-    _fetch_files(source, download.files, first.rpartition("/")[2] if gguf else source.repo, job)
+    fetch_files(source, download.files, first.rpartition("/")[2] if gguf else source.repo, job)
     if not (path := cached(replace(source, file=first) if gguf else source, gguf)):
         raise Unavailable(f"{source} is not a whole model: it lacks weights or a tokenizer.")
     if source.file and source.file not in download.files:
@@ -150,7 +148,7 @@ def _why_no_files(source: HubSource, gguf: bool, names: Collection[str]) -> str:
     return f"{source.repo} has no {source.file or source.tag or in_folder}.{offer}"
 
 
-def _fetch_files(source: HubSource, files: list[str], label: str, job: Job, counts: bool = True) -> None:
+def fetch_files(source: HubSource, files: list[str], label: str, job: Job, counts: bool = True) -> None:
     place = {
         "repo_id": source.repo,
         "revision": source.revision,

@@ -48,6 +48,19 @@ def snapshot(source: HubSource) -> Path:
     return home / "snapshots" / (paths.read_or_empty(home / "refs" / source.revision) or source.revision)
 
 
+def source_of(path: Path) -> HubSource | None:
+    """The repository and commit of a file or folder in the cache."""
+    with suppress(ValueError):
+        home, kind, commit, *_ = path.relative_to(constants.HF_HUB_CACHE).parts
+        if kind == "snapshots":
+            return HubSource(_repo(home), revision=commit)
+    return None
+
+
+def _repo(home: str) -> str:
+    return home.removeprefix("models--").replace("--", "/", 1)
+
+
 def file_names(folder: Path) -> set[str]:
     with suppress(OSError, ValueError):  # a name that is too long, or a damaged ref
         return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
@@ -57,7 +70,7 @@ def file_names(folder: Path) -> set[str]:
 def cached_revisions() -> Iterator[HubSource]:
     """Each repository's main branch, then its other snapshots by their commits."""
     for home in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*")):
-        repo = home.name.removeprefix("models--").replace("--", "/", 1)
+        repo = _repo(home.name)
         main = paths.read_or_empty(home / "refs" / "main")
         yield HubSource(repo)
         commits = sorted(folder.name for folder in home.glob("snapshots/*") if folder.name != main)

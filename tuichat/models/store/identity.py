@@ -10,6 +10,7 @@ from tuichat.language.errors import ModelError
 from tuichat.language.generation import ModelOptions
 from tuichat.models.store.backends import Backend
 from tuichat.models.store.catalogue import Entry, LocalEntry, load_catalogue
+from tuichat.models.store.sight import Sight
 
 
 def identify(name: str | None, options: ModelOptions) -> str:
@@ -29,7 +30,7 @@ def _stamps(entry: Entry) -> list[tuple[Path, int, int]]:
     files: list[Path] = []
     if isinstance(entry, LocalEntry):
         if entry.gguf and (file := Backend("gguf", entry.gguf).on_disk()):
-            files += gguf_parts(file)
+            files += filter(None, [*gguf_parts(file), Sight(file).path])
         if entry.transformers:
             backend = Backend("transformers", entry.transformers)
             for folder in filter(None, {backend.on_disk(), backend.weights_on_disk()}):

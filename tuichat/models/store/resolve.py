@@ -22,6 +22,7 @@ from tuichat.models.store.convert.cache import check_convertible, check_settings
 from tuichat.models.store.download import Hub, fetch
 from tuichat.models.store.fitting import TooLarge, check_fit
 from tuichat.models.store.hub_cache import cached
+from tuichat.models.store.sight import Sight
 from tuichat.models.store.sources import (
     HubSource,
     Source,
@@ -142,7 +143,9 @@ class Resolver:
             self._check_speed(repository.parameters or download.size // 2)
         if self.must_fit:
             check_fit(self.name, backend, download, repository.files, self.options)
-        return fetch(download, job)
+        path = fetch(download, job)
+        Sight(path).note(repository.files)
+        return path
 
     def _check_config(self, folder: Path, backend: Backend) -> None:
         if not (folder / "config.json").exists():  # an adapter may have none

@@ -16,9 +16,11 @@ _SIDECAR = re.compile(r"(?i:mmproj|imatrix)|(?:mtp|dflash|eagle3|dspark)-")
 _QUANTISATION = re.compile(r"(?<![A-Z0-9])(?:[IT]?Q|B?F|(?:MX|NV)?FP)\d+(?:_[A-Z0-9]+)*(?=[.-])")
 _BEST_BITS = ("4", "5", "6", "8", "16", "3", "2", "32", "1", "")
 _BEST_KINDS = ("_K_M", "_K_XL", "_K_L", "_K_S", "_K", "MXFP4", "_XS", "_NL", "_0", "BF16")
+_BEST_PROJECTORS = ("Q8_0", "F16", "BF16", "F32")
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = ADAPTER_FILES
 CONFIG_FILES = ("config.json", MODELOPT_FILE, ADAPTER_CONFIG, INDEX)  # they say what the weights are
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _SETTINGS = (
     "config.json",
     "generation_config.json",
@@ -29,6 +31,7 @@ _SETTINGS = (
     "chat_template.jinja",
     "chat_template.json",
     MODELOPT_FILE,
+    *PROCESSOR_FILES,
 )
 _OLD_TOKENIZER = ("tokenizer.model", "vocab.json", "merges.txt", "tekken.json")
 CHECKPOINT_SETTINGS = (*_SETTINGS, *_OLD_TOKENIZER)
@@ -86,6 +89,25 @@ def gguf_models(names: Collection[str]) -> list[list[str]]:
     files = (name for name in names if is_gguf(name) and not _SIDECAR.search(name.rpartition("/")[2]))
     firsts = (name for name in files if name == part_names(name)[0])
     return [parts for name in sorted(firsts, key=_preference) if (parts := _parts(name, names))]
+
+
+def projector_files(model: str, names: Collection[str], is_one_model: bool) -> list[str]:
+    """The projectors for the GGUF `model`, the best first.
+
+    Another model's would show it nonsense. So among several models, only one with its own name counts.
+    """
+
+    def stem(name: str) -> str:
+        whole = Path(part_names(name)[0]).name.upper().replace("MMPROJ", "")
+        return re.sub(r"[^A-Z0-9]|\bUD-|-\d{5}-OF-\d{5}", "", _QUANTISATION.sub("", whole))
+
+    def preference(name: str) -> tuple[bool, int, str]:
+        kinds = (*_BEST_PROJECTORS, quantisation(name))
+        return Path(name).parent != Path(model).parent, kinds.index(kinds[-1]), name
+
+    found = [name for name in names if is_gguf(name) and "mmproj" in Path(name).name.lower()]
+    is_alone = is_one_model or all(stem(parts[0]) == stem(model) for parts in gguf_models(names))
+    return sorted([name for name in found if stem(name) == stem(model)] or found * is_alone, key=preference)
 
 
 def _parts(name: str, names: Collection[str]) -> list[str]:
