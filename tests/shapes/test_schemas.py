@@ -85,6 +85,7 @@ MASKED = [
     ),
     ({"type": "object", "propertyNames": {"maxLength": 1}, "maxProperties": 1}, {"a": 1}, {"ab": 1}),
     ({"properties": {"a": {}, "b": {}}, "dependentRequired": {"a": ["b"]}}, {"a": 1, "b": 1}, {"a": 1}),
+    ({"properties": {"pattern": {}, "b": {}}, "dependentRequired": {"pattern": ["b"]}}, {}, {"pattern": 1}),
     ({"properties": {"a": {}, "b": {}}, "dependencies": {"a": ["b"]}}, {"b": 1}, {"a": 1}),
     ({"type": "integer", "if": {"minimum": 10}, "then": {"const": 20}}, 9, 11),
     ({"properties": {"a": {"$ref": "#"}}, "type": "object"}, {"a": {"a": {}}}, {"a": 1}),
@@ -251,15 +252,16 @@ def nested(depth):
         ({"$ref": "#/$defs/missing"}, "is not in the schema"),
         ({"$ref": "#"}, "circle"),
         ({"$ref": "#/default", "default": {"required": 3}}, "at \\$.required"),
-        ({"prefixItems": 0}, "at prefixItems"),
-        ({"prefixItems": [{}, "a"]}, r"at prefixItems\[1\]"),
-        ({"prefixItems": [{"prefixItems": {"dependencies": "a"}}]}, "at prefixItems"),
-        ({"enum": [1], "dependentRequired": "a"}, "at dependentRequired"),
-        ({"dependentSchemas": {"a": [{}]}}, "at dependentSchemas"),
-        ({"type": "integer", "divisibleBy": "a"}, "at divisibleBy"),
+        ({"prefixItems": 0}, r"at \$\.prefixItems"),
+        ({"prefixItems": [{}, "a"]}, r"at \$\.prefixItems\[1\]"),
+        ({"prefixItems": [{"prefixItems": {"dependencies": "a"}}]}, r"at \$\.prefixItems"),
+        ({"enum": [1], "dependentRequired": "a"}, r"at \$\.dependentRequired"),
+        ({"dependentSchemas": {"a": [{}]}}, r"at \$\.dependentSchemas"),
+        ({"type": "integer", "divisibleBy": "a"}, r"at \$\.multipleOf"),
         ({"$ref": "#/a", "a": {"$dynamicRef": 1}}, "dynamicRef"),
         ({"required": ["a"], "$dynamicRef": "#/required"}, "not a schema"),
         ({"$schema": "http://["}, "not a URL"),
+        ({"$schema": "http://json-schema.org/draft-03/schema#"}, "draft 3"),
         ({"$id": "http://a/b", "items": {"$id": "http://["}}, "not a URL"),
         ({"const": {1, 2}}, "not JSON"),
         ('{"type": "string"}', "as a dict"),
@@ -280,6 +282,22 @@ def test_a_ref_may_lead_to_a_part_in_another_draft():
     assert older.accepts("[null]") and not older.accepts("[1]") and not older.accepts("[null, null]")
     draft = "http://json-schema.org/draft-07/schema#"
     assert schema({"$schema": draft, "items": True, "additionalItems": False}).accepts("[1, 2]")
+
+
+def test_a_dynamic_ref_is_masked_by_the_way_to_it():
+    def row(kind):
+        return {"$id": kind, "$ref": "row", "$defs": {"item": {"$dynamicAnchor": "item", "type": kind}}}
+
+    generic = {"$id": "row", "items": {"$dynamicRef": "#item"}, "$defs": {"item": {"$dynamicAnchor": "item"}}}
+    rows = {"a": row("integer"), "b": row("string")}
+    mask = schema({"$id": "http://example.org/rows", "properties": rows, "$defs": {"row": generic}}).constraint
+    assert mask.matches('{"a": [1], "b": ["1"]}')
+    assert not mask.matches('{"a": ["1"]}') and not mask.matches('{"b": [1]}')
+
+
+def test_only_draft_4_takes_no_point_in_an_integer():
+    assert schema({"type": "integer"}, exact=True).accepts("1.0")
+    assert not schema({"$schema": DRAFT_4, "type": "integer"}, exact=True).accepts("1.0")
 
 
 def test_the_deepest_schema_allowed_works():

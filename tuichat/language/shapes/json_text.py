@@ -2,21 +2,14 @@
 
 import json
 import re
-from collections.abc import Collection
 from contextlib import suppress
 from decimal import Decimal
-
-Path = tuple[str | int, ...]
 
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 # After a colon, a comma and then a digit can only be a separator of thousands.
 _GROUPED = re.compile(rf"{_STRING}|(:\s*-?[1-9][0-9]{{0,2}}(?:,[0-9]{{3}})+)(?![0-9])")
 _TOKEN = re.compile(rf"({_STRING})|(-?[0-9]+(?:\.[0-9]+)?[eE][-+]?[0-9]{{1,3}}(?![0-9]))")
 _SPACED = re.compile(rf"({_STRING}?)|[ \t\r\n]+")
-
-
-class _Digits(str):
-    """A number, as it was written."""
 
 
 def ungrouped(text: str) -> str:
@@ -37,20 +30,6 @@ def with_plain_tokens(text: str) -> str:
         return found[0]
 
     return _TOKEN.sub(plain, text)
-
-
-def one_line(text: str, without: Collection[Path] = ()) -> str:
-    """Valid JSON in the standard layout, less the properties at the given paths."""
-
-    def write(value: object, path: Path) -> str:
-        if isinstance(value, dict):
-            kept = (key for key in value if (*path, key) not in without)
-            return "{" + ", ".join(f"{dumped(key)}: {write(value[key], (*path, key))}" for key in kept) + "}"
-        if isinstance(value, list):
-            return "[" + ", ".join(write(one, (*path, index)) for index, one in enumerate(value)) + "]"
-        return value if isinstance(value, _Digits) else dumped(value)
-
-    return write(json.loads(text, parse_float=_Digits, parse_int=_Digits), ())
 
 
 def dumped(value: object) -> str:

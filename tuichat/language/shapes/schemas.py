@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tuichat.language.errors import ConstraintError, ShapeError
 from tuichat.language.shapes.base import REMEMBERED, Shape
 from tuichat.language.shapes.errors import brief, misfit, read_source, refusing
-from tuichat.language.shapes.json_text import one_line, ungrouped, with_plain_tokens
+from tuichat.language.shapes.json_text import ungrouped, with_plain_tokens
 from tuichat.language.shapes.writing import is_kept, unpacked
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
@@ -64,17 +64,15 @@ class SchemaShape(Shape[Any]):
 
     def normalize(self, text: str) -> str:
         """Also checks it against the schema."""
-        plain = ungrouped(text)
         try:
-            return one_line(plain, without=self.compiled.check(plain))
+            return self.compiled.standard(ungrouped(text))
         except MaskError as error:
             raise misfit(text, self, str(error)) from None
 
     def accepts(self, text: str) -> bool:
         """Only JSON that is valid as it stands, so not `null` for a property that is left out."""
         try:
-            if self.compiled.check(text):
-                return False
+            self.compiled.check(text)
         except MaskError:
             return False
         plain = with_plain_tokens(text)

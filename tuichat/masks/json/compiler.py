@@ -26,10 +26,11 @@ from tuichat.masks.expressions import (
     separated,
     unordered,
 )
-from tuichat.masks.json.document import Document, Subschema
+from tuichat.masks.json.document import Document
+from tuichat.masks.json.keywords import Subschema
 from tuichat.masks.json.punctuation import JSON, Punctuation
 from tuichat.masks.json.scalars import counts, number, string_content
-from tuichat.masks.json.variants import Variant, Variants, item_schemas, listed_names, types_of, values_of
+from tuichat.masks.json.variants import Variant, Variants, listed_names, types_of, values_of
 from tuichat.masks.limits import MAX_RULES, check_limit
 from tuichat.masks.numbers import equal_to
 from tuichat.masks.regex import found_anywhere
@@ -44,9 +45,7 @@ class Compiler:
         self.variants = Variants(document)
         self._exact = exact
         self._rules: dict[str, Expression] = {}
-        self._wanted: list[
-            tuple[str, tuple[Subschema, ...], Punctuation]
-        ] = []  # the rules that `value` promised
+        self._wanted: list[tuple[str, list[Subschema], Punctuation]] = []  # the rules that `value` promised
         self._refs: dict[tuple[object, ...], Ref] = {}
 
     def grammar(self, start: Expression | None = None) -> Grammar:
@@ -64,14 +63,14 @@ class Compiler:
 
     def value(self, parts: Iterable[Subschema], style: Punctuation) -> Expression:
         """The rule for values that satisfy all of `parts`."""
-        kept = {id(part.schema): part for part in parts if part.schema not in (True, {})}
+        kept = {id(part): part for part in parts if part not in (True, {})}
         if id(False) in kept:
             return NOTHING
         key = (style, *kept)
         if key not in self._refs:
             check_limit("the number of its subschemas", len(self._refs), MAX_RULES)
             self._refs[key] = Ref(f"value-{len(self._refs)}")
-            self._wanted.append((self._refs[key].name, tuple(kept.values()), style))
+            self._wanted.append((self._refs[key].name, list(kept.values()), style))
         return self._refs[key]
 
     def _options(self, variant: Variant, style: Punctuation) -> list[Expression]:
@@ -107,7 +106,7 @@ class Compiler:
         low, high = counts(variant, "Items")
         if high is not None and high < low:
             return NOTHING
-        placed = max((len(item_schemas(part.schema)[0]) for part in variant), default=0)
+        placed = max(map(len, values_of(variant, "prefixItems")), default=0)
         if any(values_of(variant, "uniqueItems")) and not placed and low <= 1 and high is None:
             lists = list(map(self.variants.listed, self.variants.of(self.variants.item(variant, 0))))
             if len(lists) == 1 and lists[0] is not None and len(lists[0]) <= _MAX_DISTINCT:
@@ -156,21 +155,19 @@ class Compiler:
 
     def extra_member(self, variant: Variant, style: Punctuation = JSON) -> Expression:
         """A member whose key is not listed."""
-        document, listed = self.document, listed_names(variant)
-        names = map(self.texts, self.variants.of(document.under(variant, "propertyNames")))
+        listed, others = listed_names(variant), values_of(variant, "additionalProperties")
+        names = map(self.texts, self.variants.of(values_of(variant, "propertyNames")))
         keys = unmatched = both(negated(either(*map(literal, listed))), either(*names))
-        plain = [part for part in variant if "patternProperties" not in part.schema]
+        plain = tuple(part for part in variant if "patternProperties" not in part)
         options = []
-        for part in variant:
-            for pattern, schema in part.schema.get("patternProperties", {}).items():
+        for patterns in values_of(variant, "patternProperties"):
+            for pattern, schema in patterns.items():
                 matching, precise = found_anywhere(pattern)
-                parts = [document.inside(part, schema), *document.under(plain, "additionalProperties")]
+                parts = [schema, *values_of(plain, "additionalProperties")]
                 options.append((both(keys, matching), self.value(parts, style.inner)))
                 unmatched = both(unmatched, negated(matching)) if precise else unmatched
-        if self._exact or counts(variant, "Properties")[0] > len(listed) or not _is_silent_on_others(variant):
-            options.append(
-                (unmatched, self.value(document.under(variant, "additionalProperties"), style.inner))
-            )
+        if self._exact or counts(variant, "Properties")[0] > len(listed) or not self._is_closed(variant):
+            options.append((unmatched, self.value(others, style.inner)))
         return either(*(style.member(key, value) for key, value in options if value != NOTHING))
 
     def texts(self, variant: Variant) -> Expression:
@@ -179,10 +176,9 @@ class Compiler:
             return string_content(variant)
         return either(*(literal(value) for value in listed if isinstance(value, str)))
 
-
-def _is_silent_on_others(variant: Variant) -> bool:
-    """An object that names no property at all is meant to be free."""
-    stated = values_of(variant, "additionalProperties") + values_of(variant, "unevaluatedProperties")
-    written = (part.schema for part in variant if not part.derived)
-    names_some = any(schema.get("properties") or schema.get("patternProperties") for schema in written)
-    return (names_some or bool(stated)) and all(others is False for others in stated)
+    def _is_closed(self, variant: Variant) -> bool:
+        """Does it list its keys, and allow no others by name? One that lists none is meant to be free."""
+        stated = values_of(variant, "additionalProperties") + values_of(variant, "unevaluatedProperties")
+        written = filter(self.document.is_unconditional, variant)
+        names_some = any(part.get("properties") or part.get("patternProperties") for part in written)
+        return (names_some or bool(stated)) and all(others is False for others in stated)

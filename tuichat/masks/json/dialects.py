@@ -38,10 +38,15 @@ def as_standard(schema: Any, exact: bool) -> Any:
                     'fields go in {"type": "object", "properties": {...}}'
                 )
     if not (exact and "$schema" in schema):  # it names a draft, and no draft has `nullable`
-        for part in list(subschemas(schema)):
-            if part.get("nullable") is True:
-                _allow_null(part)
+        allow_nulls(schema)
     return schema
+
+
+def allow_nulls(schema: Any) -> None:
+    """Rewrites OpenAPI's `nullable` in place."""
+    for part in list(subschemas(schema)):
+        if part.get("nullable") is True:
+            _allow_null(part)
 
 
 def _unwrapped(schema: Any) -> Any:

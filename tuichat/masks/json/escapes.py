@@ -36,12 +36,20 @@ _WIDE_ESCAPE = (
 )
 
 
+class Numeral(float):
+    """A number that was read from JSON, and keeps its digits."""
+
+    text: str
+
+
 def standard_json(data: Any) -> str:
     """On one line, with no exponent and no escape that is not needed. A `Decimal` keeps its digits."""
     if isinstance(data, dict):
         return "{" + ", ".join(f"{standard_json(key)}: {standard_json(data[key])}" for key in data) + "}"
     if isinstance(data, list):
         return "[" + ", ".join(map(standard_json, data)) + "]"
+    if isinstance(data, Numeral):
+        return data.text
     if isinstance(data, float):
         return standard_json(Decimal(repr(data))).removesuffix(".0")
     return format(data, "f") if isinstance(data, Decimal) else json.dumps(data, ensure_ascii=False)

@@ -1,6 +1,6 @@
 """Where a schema keeps its subschemas, and the keywords that are tuichat's own."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -9,9 +9,11 @@ from tuichat.masks.expressions import Expression
 NOTES = "x-tuichat-notes"  # the keys of what the schema's maker knows about this value, beyond JSON Schema
 CONTENTS = "x-tuichat-contents"  # in a `Document`, the `Content`s that those keys stand for
 
-_DEFINITIONS = ("$defs", "definitions")
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
-_DATA = ("const", "enum", "default", "examples")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+_DATA = ("const", "enum", "default", "examples", "dependentRequired")
+
+Schema = dict[str, Any]
+Subschema = Schema | bool
 
 
 class Content(NamedTuple):
@@ -33,16 +35,17 @@ class Omit(Enum):
     NONE = auto()
 
 
-def children(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def children(schema: Schema, skipped: Collection[str] = ()) -> Iterator[Schema]:
     for keyword, value in schema.items():
-        if keyword not in _DATA:
+        if keyword not in _DATA and keyword not in skipped:
             named = keyword in _BY_NAME and isinstance(value, dict)
             found = value.values() if named else value if isinstance(value, list) else [value]
             yield from (child for child in found if isinstance(child, dict))
 
 
-def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+def subschemas(schema: Any, skipped: Collection[str] = ()) -> Iterator[Schema]:
+    """Itself too, but none that is under one of the `skipped` keywords."""
     if isinstance(schema, dict):
         yield schema
-        for child in children(schema):
-            yield from subschemas(child)
+        for child in children(schema, skipped):
+            yield from subschemas(child, skipped)

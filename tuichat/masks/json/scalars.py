@@ -61,11 +61,8 @@ def number(variant: Variant, whole: bool, exact: bool) -> Expression:
 
 def _bound(variant: Variant, side: str, sign: int) -> tuple[numbers.Bound, bool]:
     """The tightest bound on one side, and whether it is itself excluded."""
-    bounds = []
-    for part in variant:
-        closed, exclusive = part.schema.get(side.lower()), part.schema.get(f"exclusive{side}", False)
-        bounds += [] if closed is None else [(sign * closed, exclusive is True)]  # draft 4 has a flag
-        bounds += [] if isinstance(exclusive, bool) else [(sign * exclusive, True)]
+    bounds = [(sign * bound, False) for bound in values_of(variant, side.lower())]
+    bounds += [(sign * bound, True) for bound in values_of(variant, f"exclusive{side}")]
     return (sign * max(bounds)[0], max(bounds)[1]) if bounds else (None, False)
 
 

@@ -3,17 +3,15 @@
 import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import reduce
-from operator import getitem
 from typing import Any, NamedTuple
 
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import NOTHING, Expression, Lexeme, Text, chain, either
 from tuichat.masks.json.compiler import Compiler
-from tuichat.masks.json.document import Document, Subschema, read_json
+from tuichat.masks.json.document import Document, read_json
 from tuichat.masks.json.escapes import standard_json
-from tuichat.masks.json.keywords import NOTES, Content, Omit, subschemas
+from tuichat.masks.json.keywords import NOTES, Content, Omit, Subschema, subschemas
 from tuichat.masks.json.punctuation import CallSyntax
 from tuichat.masks.json.scalars import number
 from tuichat.masks.json.variants import Variants, listed_names, values_of
@@ -41,21 +39,22 @@ class CompiledSchema:
         self.constraint = Constraint(grammar, json.dumps(_for_servers(self.source, exact)))
         self.constraint.check()
 
-    def check(self, text: str) -> set[tuple[str | int, ...]]:
-        """Raises `MaskError` unless the schema allows `text`, once the properties that it returns are left
-        out: those that are `null` where they may be absent but not null."""
+    def check(self, text: str) -> None:
+        """Raises `MaskError` unless the schema allows `text` as it stands."""
+        self._document.check(read_json(text))
+
+    def standard(self, text: str) -> str:
+        """`text` on one line, less the properties that are `null` where they may be absent but not null.
+
+        Raises `MaskError` unless the schema allows that.
+        """
         value = read_json(text)
         try:
             self._document.check(value)
-        except MaskError as refusal:
-            if self.is_exact or not (absent := self._document.stray_nulls(value)):
+        except MaskError:
+            if self.is_exact or not self._document.drop_stray_nulls(value):
                 raise
-            for *steps, key in absent:
-                del reduce(getitem, steps, value)[key]
-            if not self._document.allows(self._document.root, value):
-                raise refusal from None
-            return absent
-        return set()
+        return standard_json(value)
 
     def arranged(self, value: Any, unpack: Unpack, omit: Omit) -> Any:
         """`value` as JSON data, in the order that the mask wants."""
@@ -83,7 +82,7 @@ class CompiledSchema:
         def convert(parts: list[Subschema], value: Any) -> Any:
             options = variants.of(parts)
             if len(options) > 1:  # the innermost subschema is the quickest to refuse
-                options = [one for one in options if all(document.allows(part, value) for part in one[::-1])]
+                options = [one for one in options if document.allows(one[::-1], value)]
             # Of several records that fit, Pydantic too takes the one that uses the most keys.
             keys = set(value) if isinstance(value, dict) else set()
             variant = max(options, key=lambda option: len(keys.intersection(listed_names(option))))
@@ -131,7 +130,7 @@ class CompiledCalls:
             except MaskError:
                 return False
             members = (self._variants.member(one, key) for one in self._variants.of(self._arguments[name]))
-            return any(all(self._document.allows(part, value) for part in parts) for parts in members)
+            return any(self._document.allows(parts, value) for parts in members)
 
         arguments = syntax.punctuation.read(text[len(syntax.start(name)) :].removesuffix(syntax.tail), allows)
         return f'{{"function": {standard_json(name)}, "arguments": {arguments}}}'

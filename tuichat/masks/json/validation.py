@@ -1,4 +1,4 @@
-"""jsonschema's validators, made to ignore no keyword and to do exact arithmetic."""
+"""jsonschema's validator, made to ignore no keyword and to do exact arithmetic."""
 
 import re
 from collections.abc import Iterator
@@ -18,22 +18,22 @@ from tuichat.masks.regex import found_anywhere, whole_match
 MAX_HOSTNAME = 253
 
 
+_mask = lru_cache(maxsize=256)(Constraint.of)
+
+
+def validator_of(source: Any) -> Any:
+    """For the upgraded form of `source`. Its own draft says what an integer is: to draft 4, 1.0 is none."""
+    try:
+        return _strict(validators.validator_for(source, default=Draft202012Validator))
+    except (ValueError, TypeError, AttributeError):
+        raise MaskError(f"$schema {source['$schema']!r} is not a URL") from None
+
+
 @cache
-def strict(draft: Any) -> Any:
-    """`draft`'s validator. A keyword from another draft means what it means there."""
-    borrowed = {"dependencies": Draft7Validator.VALIDATORS["dependencies"], **Draft202012Validator.VALIDATORS}
-    for keyword in ("exclusiveMinimum", "exclusiveMaximum", "$dynamicRef"):  # these differ in kind by draft
-        del borrowed[keyword]
-    own: dict[str, Any] = {
-        "format": _format,
-        "items": _items,
-        "additionalItems": _additional_items,
-        "pattern": _pattern,
-        "multipleOf": _multiple_of,
-        "divisibleBy": _multiple_of,
-    }
-    own |= {CONTENTS: _contents}
-    return validators.extend(draft, borrowed | draft.VALIDATORS | own)  # type: ignore[no-untyped-call]
+def _strict(draft: Any) -> Any:
+    own = {"format": _format, "pattern": _pattern, "multipleOf": _multiple_of, CONTENTS: _contents}
+    own["dependencies"] = Draft7Validator.VALIDATORS["dependencies"]
+    return validators.extend(Draft202012Validator, own, type_checker=draft.TYPE_CHECKER)  # type: ignore[no-untyped-call]
 
 
 def _multiple_of(validator: Any, step: float, instance: Any, schema: Any) -> Iterator[ValidationError]:
@@ -48,20 +48,6 @@ def _contents(
     for expression, wording in contents if isinstance(instance, str) else ():
         if not _mask(expression).matches(instance):
             yield ValidationError(f"{instance!r} breaks the rule: {wording[:120]}")
-
-
-_mask = lru_cache(maxsize=256)(Constraint.of)
-
-
-def _items(validator: Any, items: Any, instance: Any, schema: Any) -> Any:
-    """By its form, since a $ref may lead to a part that is written in another draft."""
-    draft: Any = Draft7Validator if isinstance(items, list) else Draft202012Validator
-    return draft.VALIDATORS["items"](validator, items, instance, schema)
-
-
-def _additional_items(validator: Any, rest: Any, instance: Any, schema: Any) -> Iterator[ValidationError]:
-    if isinstance(schema.get("items"), list):
-        yield from Draft7Validator.VALIDATORS["additionalItems"](validator, rest, instance, schema) or ()
 
 
 def _format(validator: Any, name: str, instance: Any, schema: Any) -> Iterator[ValidationError]:

@@ -9,10 +9,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tuichat.masks.errors import MaskError
-from tuichat.masks.json.document import Document, Subschema
+from tuichat.masks.json.document import Document
+from tuichat.masks.json.drafts import RULES
+from tuichat.masks.json.keywords import CONTENTS, Schema, Subschema
 from tuichat.masks.limits import MAX_JSON_NESTING, check_limit
 
-Variant = tuple[Subschema, ...]
+Variant = tuple[Schema, ...]
 
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _MAX_PRODUCT = 32
@@ -53,114 +55,93 @@ class Variants:
         values: list[Any] = shortest
         for part in variant:
             # Testing each value against the very list that it came from would take quadratic time.
-            rest = {key: value for key, value in part.schema.items() if value is not shortest}
-            if rest.keys() & self._document.keywords:
-                values = [one for one in values if self._document.allows(part._replace(schema=rest), one)]
+            rest = {key: value for key, value in part.items() if value is not shortest}
+            if rest.keys() & RULES or CONTENTS in rest:
+                values = [one for one in values if self._document.allows([rest], one)]
         return values
 
     def item(self, variant: Variant, index: int) -> list[Subschema]:
         """The subschemas of an array's item."""
-        found = []
-        for part in variant:
-            firsts, rest = item_schemas(part.schema)
-            found.append(self._document.inside(part, firsts[index] if index < len(firsts) else rest))
-        return found
+        rows = ((part.get("prefixItems", ()), part.get("items", True)) for part in variant)
+        return [firsts[index] if index < len(firsts) else rest for firsts, rest in rows]
 
     def member(self, variant: Variant, name: str) -> list[Subschema]:
         """The subschemas of an object's property."""
-        document, found = self._document, []
+        if not self._document.allows(values_of(variant, "propertyNames"), name):
+            return [False]
+        found = []
         for part in variant:
-            schema = part.schema
-            own = [schema["properties"][name]] if name in schema.get("properties", ()) else []
-            patterns = schema.get("patternProperties", {}).items()
+            own = [part["properties"][name]] if name in part.get("properties", ()) else []
+            patterns = part.get("patternProperties", {}).items()
             own += [one for pattern, one in patterns if re.search(pattern, name)]
-            found += [document.inside(part, one) for one in own or [schema.get("additionalProperties", True)]]
-        naming = document.under((part for part in variant if "propertyNames" in part.schema), "propertyNames")
-        return found + [part._replace(schema=False) for part in naming if not document.allows(part, name)]
+            found += own or [part.get("additionalProperties", True)]
+        return found
 
     def _of_one(self, part: Subschema) -> list[Variant]:
-        if not isinstance(part.schema, dict):
-            return [()] if part.schema else []
-        key = id(part.schema)
+        if not isinstance(part, dict):
+            return [()] if part else []
+        key = id(part)
         if key in self._open:
             raise MaskError("its $refs go round in a circle without ever describing a value")
         if key not in self._known:
             self._open.add(key)
             check_limit("the nesting of $ref, allOf and anyOf", len(self._open), 2 * MAX_JSON_NESTING)
-            alone = "$ref" in part.schema and self._document.ref_stands_alone
-            found: list[Variant] = [()] if alone else [(part,)]
-            for options in [[self._document.follow(part)]] if alone else self._choices(part):
+            found: list[Variant] = [(part,)]
+            for options in self._choices(part):
                 found = _product(found, [variant for option in options for variant in self._of_one(option)])
             self._open.remove(key)
             self._known[key] = (part, found)
         return self._known[key][1]
 
-    def _choices(self, part: Subschema) -> Iterator[list[Subschema]]:
+    def _choices(self, schema: Schema) -> Iterator[Iterable[Subschema]]:
         """Lists of subschemas; a value satisfies at least one of each list."""
-        schema = part.schema
-
-        def written(options: list[Any]) -> list[Subschema]:
-            return [self._document.inside(part, option) for option in options]
-
-        def derived(*options: Any) -> list[Subschema]:
-            return [Subschema(option, part.resolver, derived=True) for option in options]
-
         if "$ref" in schema:
-            yield [self._document.follow(part)]
-        yield from (written([one]) for one in schema.get("allOf", ()))
-        yield from (written(schema[keyword]) for keyword in ("anyOf", "oneOf") if keyword in schema)
+            yield [self._document.follow(schema)]
+        yield from ([one] for one in schema.get("allOf", ()))
+        yield from (schema[keyword] for keyword in ("anyOf", "oneOf") if keyword in schema)
         if "not" in schema:
-            yield derived(*self._failures(schema["not"]))
+            yield _failures(schema["not"])
         if "if" in schema and ("then" in schema or "else" in schema):
-            met, unmet = (
-                [schema["if"], schema.get("then", True)],
-                [{"not": schema["if"]}, schema.get("else", True)],
-            )
-            yield derived({"allOf": met}, {"allOf": unmet})
+            met = [schema["if"], schema.get("then", True)]
+            yield [{"allOf": met}, {"allOf": [{"not": schema["if"]}, schema.get("else", True)]}]
         for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
             for name, needs in schema.get(keyword, {}).items():
                 then = {"required": needs} if isinstance(needs, list) else needs
-                yield derived({"required": [name], "allOf": [then]}, {"properties": {name: False}})
+                yield [{"required": [name], "allOf": [then]}, {"properties": {name: False}}]
 
-    def _failures(self, schema: Any) -> Iterator[Any]:
-        """The ways to break `schema`. True stands for a way that cannot be described."""
-        if not isinstance(schema, dict) or "$ref" in schema:
-            yield schema is not True
-            return
-        for keyword, value in schema.items():
-            if keyword == "required":
-                yield from ({"type": "object", "properties": {name: False}} for name in value)
-            elif keyword == "properties":
-                for name, inner in value.items():
-                    yield {"type": "object", "required": [name], "properties": {name: {"not": inner}}}
-            elif keyword == "type":
-                yield {"type": [kind for kind in TYPES if kind not in _types_named(value)]}
-            elif keyword in _OPPOSITES and not any(isinstance(schema.get(key), bool) for key in _OPPOSITES):
-                yield {"type": "number", _OPPOSITES[keyword]: value}
-            elif keyword == "anyOf":
-                yield {"allOf": [{"not": option} for option in value]}
-            elif keyword in self._document.keywords:
-                yield True
+
+def _failures(schema: Subschema) -> Iterator[Subschema]:
+    """The ways to break `schema`. True stands for a way that cannot be described."""
+    if not isinstance(schema, dict):
+        yield not schema
+        return
+    for keyword, value in schema.items():
+        if keyword == "required":
+            yield from ({"type": "object", "properties": {name: False}} for name in value)
+        elif keyword == "properties":
+            for name, inner in value.items():
+                yield {"type": "object", "required": [name], "properties": {name: {"not": inner}}}
+        elif keyword == "type":
+            yield {"type": [kind for kind in TYPES if kind not in _types_named(value)]}
+        elif keyword in _OPPOSITES:
+            yield {"type": "number", _OPPOSITES[keyword]: value}
+        elif keyword == "anyOf":
+            yield {"allOf": [{"not": option} for option in value]}
+        elif keyword in RULES:
+            yield True
 
 
 def _product(left: list[Variant], right: list[Variant]) -> list[Variant]:
     too_many = _MAX_VARIANTS if min(len(left), len(right)) == 1 else _MAX_PRODUCT
     if len(left) * len(right) > too_many:
-        right = [_names_only(right)]
-    return [
-        tuple({id(part.schema): part for part in one + other}.values()) for one in left for other in right
-    ]
-
-
-def _names_only(variants: list[Variant]) -> Variant:
-    """Of variants that are given up, the names of their properties must still count as listed."""
-    parts = tuple(part for variant in variants for part in variant)
-    names = dict.fromkeys(listed_names(parts, ["properties"]), True)
-    return (Subschema({"properties": names}, parts[0].resolver, derived=True),) if parts else ()
+        # These variants are given up, but the names of their properties must still count as listed.
+        names = listed_names(tuple(part for variant in right for part in variant), ["properties"])
+        right = [({"properties": dict.fromkeys(names, True)},)]
+    return [tuple({id(part): part for part in one + other}.values()) for one in left for other in right]
 
 
 def values_of(variant: Variant, keyword: str) -> list[Any]:
-    return [part.schema[keyword] for part in variant if keyword in part.schema]
+    return [part[keyword] for part in variant if keyword in part]
 
 
 def listed_names(variant: Variant, keywords: Iterable[str] = ("properties", "required")) -> dict[str, None]:
@@ -168,18 +149,11 @@ def listed_names(variant: Variant, keywords: Iterable[str] = ("properties", "req
     return {name: None for keyword in keywords for names in values_of(variant, keyword) for name in names}
 
 
-def item_schemas(schema: dict[str, Any]) -> tuple[list[Any], Any]:
-    """The schemas of the first items, and that of the rest."""
-    if isinstance(schema.get("items"), list):
-        return schema["items"], schema.get("additionalItems", True)
-    return schema.get("prefixItems", []), schema.get("items", True)
-
-
 def types_of(variant: Variant, guess: bool) -> set[str]:
     """With `guess`, a schema that has `properties` but no `type` is taken to want an object, and so on."""
     named = values_of(variant, "type")
     if guess and not named:
-        keywords = {keyword for part in variant for keyword in part.schema}
+        keywords = {keyword for part in variant for keyword in part}
         named = [[kind for kind, hints in _HINTS.items() if hints & keywords] or TYPES]
     return set(TYPES).intersection(*map(_types_named, named))
 

@@ -9,9 +9,8 @@ from typing import Any
 from tuichat.masks.errors import MaskError
 from tuichat.masks.expressions import NOTHING
 from tuichat.masks.json.compiler import Compiler
-from tuichat.masks.json.document import Subschema
 from tuichat.masks.json.escapes import standard_json
-from tuichat.masks.json.keywords import NOTES, Members, Omit
+from tuichat.masks.json.keywords import NOTES, Members, Omit, Subschema
 from tuichat.masks.json.variants import Variant, listed_names, types_of, values_of
 
 # Takes a value and the keys of its subschemas' notes, and gives a dict, a list or a single JSON value.
@@ -47,7 +46,7 @@ class JsonWriter:
     def _allows(self, parts: Iterable[Subschema], data: Any) -> bool:
         with suppress(ValueError):  # NaN
             data = json.loads(standard_json(data))
-        return all(self._compiler.document.allows(part, data) for part in parts)
+        return self._compiler.document.allows(parts, data)
 
     def _in_variant(self, variant: Variant, value: Any) -> Any:
         data = self._unpack(value, [key for keys in values_of(variant, NOTES) for key in keys])
@@ -86,7 +85,7 @@ class JsonWriter:
     def _leaves_out(self, parts: list[Subschema], value: Any, data: Any) -> bool:
         if self._omit is Omit.NONE:
             return False
-        stated = values_of(tuple(part for part in parts if isinstance(part.schema, dict)), "default")
+        stated = values_of(tuple(part for part in parts if isinstance(part, dict)), "default")
         if not stated:
             return self._omit is Omit.EMPTY and data in ([], {})
         full = JsonWriter(self._compiler, self._unpack, Omit.NONE)
