@@ -7,7 +7,7 @@ import pytest
 from tests.support.toy_models import END, table_model
 from tuichat import Chat, answer, aside, assistant, call, describe, hole, listen, result, system, tool, words
 from tuichat.decoding.prompt.template import ChatTemplate
-from tuichat.decoding.prompt.tool_format import find_tool_format
+from tuichat.decoding.prompt.call_format import OUR_FORM, find_call_format
 from tuichat.language.errors import ConstraintError
 from tuichat.language.events import HoleEnded
 from tuichat.testing import ScriptedModel
@@ -160,13 +160,13 @@ async def test_a_call_that_fails_its_check_can_still_give_way_to_null(events):
     ],
 )
 def test_a_template_that_leaves_out_a_part_has_no_tool_format(source):
-    assert find_tool_format(ChatTemplate(TEMPLATE, {}, {})).opener == "<|call|>"
-    assert find_tool_format(ChatTemplate(source, {}, {})) is None
+    assert find_call_format(ChatTemplate(TEMPLATE, {}, {})).opener == "<|call|>"
+    assert find_call_format(ChatTemplate(source, {}, {})) is OUR_FORM
 
 
 def test_a_space_after_the_cue_is_not_written_again_before_a_call():
     spaced = TEMPLATE.replace("{{ m.role }}\n", "{{ m.role }}: ")
-    assert find_tool_format(ChatTemplate(spaced, {}, {})).opener == "<|call|>"
+    assert find_call_format(ChatTemplate(spaced, {}, {})).opener == "<|call|>"
 
 
 @pytest.mark.parametrize(

@@ -6,24 +6,22 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 
-from tuichat.decoding.context import Context
 from tuichat.decoding.dictation import dictated
 from tuichat.decoding.inspector import Inspector
-from tuichat.decoding.loop import TokenLoop
 from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.prompt.encoding import heal
-from tuichat.decoding.prompt.prompter import Encoded, Prompter
-from tuichat.decoding.resample import Resampler
-from tuichat.decoding.sampler import sample
+from tuichat.decoding.prompt.prompter import Encoded, Marked, Prompter
 from tuichat.decoding.scoring import TokenPath, score
 from tuichat.decoding.sequence import Read, Reads, Sequence
 from tuichat.decoding.thought import Thinker
-from tuichat.decoding.tool_calls import Posed, pose
+from tuichat.decoding.tool_calls import CallWriter, formatted, may_talk
+from tuichat.decoding.value import ValueWriter
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ConstraintError, ContextError
-from tuichat.language.generation import MOST_OVERRIDES, NO_CALL, Fill, FillStarted, Prompt, Span, Usage
+from tuichat.language.generation import NO_CALL, Fill, Prompt, Span
 from tuichat.language.request import Request
 from tuichat.language.shapes import as_shape
+from tuichat.language.shapes.calls import CallShape
 from tuichat.masks.errors import MaskError
 from tuichat.masks.matcher import Matcher
 from tuichat.text import common_prefix
@@ -46,36 +44,35 @@ class Decoder:
     def fill(self, request: Request, sequence: Sequence) -> Reads[Fill]:
         sequence.chat = request.prompt.chat
         try:
-            posed = pose(request, self.prompter, self._engine.vocabulary)
-            request, rendered, emit = posed.request, posed.rendered, sequence.job.report
+            rendered = self.prompter.render(request.prompt)
             self._check_room(size := self.count(request.prompt))
-            thinker = Thinker(self.prompter, self._engine, request, rendered, sequence, size)
+            # What a model writes in place of a call is free text, so a thought could pass for it.
+            first = replace(request, shape=as_shape(str)) if may_talk(request, rendered) else request
+            thinker = Thinker(self.prompter, self._engine, first, rendered, sequence, size)
             earlier = self._earlier_thought(request.prompt)
             thought = yield from thinker.think(self._plan, has_thought=earlier is not None)
-            seen = earlier or thought.text
-            if not (fill := (yield from self._declined(posed, seen, sequence))):
-                encoded = self.prompter.encode(rendered, seen, posed.opener)
-                stops = self.prompter.template.stops + rendered.marks.stops
-                plan = self._plan(request, encoded, sequence, stops)
-                emit(FillStarted(encoded.text))
-                if encoded.is_spaced or (encoded.follows_thought and request.shape.is_free_text):
-                    plan = yield from self._past_gap(plan)
-                if request.rejected:
-                    loop = yield from Resampler(plan).run()
-                    emit(*loop.spans())
-                else:
-                    yield from (loop := TokenLoop(plan, emit)).run()
-                self.prompter.remember(loop.context.tokens, request.prompt.chat)
-                fill = _filled(loop, posed, encoded.text, stops)
+            fill = yield from self._written(request, rendered, earlier or thought.text, sequence)
         except MaskError as error:
             raise ConstraintError(f"The hole {request.name!r} cannot be filled: {error}") from error
         return replace(
             fill,
             usage=sequence.usage(size, thought.tokens + fill.usage.generated_tokens),
             spans=((Span(thought.text, "thought"),) if thought.text else ()) + fill.spans,
-            notes=rendered.notes + thought.notes,
+            notes=rendered.notes + thought.notes + fill.notes,
             thought_cut=thought.is_cut,
         )
+
+    def _written(
+        self, request: Request, rendered: Marked, thought: str | None, sequence: Sequence
+    ) -> Reads[Fill]:
+        stops = self.prompter.template.stops + rendered.marks.stops
+        writer = ValueWriter(partial(self._plan, sequence=sequence, stops=stops), self.prompter, stops)
+        if isinstance(request.shape, CallShape):
+            calls = CallWriter(writer, self.prompter, request, rendered, thought, sequence.job.report)
+            return replace((yield from calls.write()), format=rendered.format.name)
+        encoded = self.prompter.encode(rendered, thought)
+        fill, _ = yield from writer.write(writer.plan(request, encoded), encoded)
+        return fill
 
     def score(self, prompt: Prompt, options: Collection[str], sequence: Sequence) -> Reads[Fill]:
         sequence.chat = prompt.chat
@@ -90,16 +87,20 @@ class Decoder:
 
     def dictate(self, request: Request, text: str) -> tuple[list[int], int]:
         """The tokens of a fill in which the model writes `text` and ends, and where its own begin."""
-        posed = pose(request, self.prompter, self._engine.vocabulary)
-        asked, _ = self._start(self.prompter.encode(posed.rendered, None), request.prompt.chat)
-        if posed.signs and text == NO_CALL:  # it declines by beginning with anything else
+        rendered, chat = self.prompter.render(request.prompt), request.prompt.chat
+        own = rendered.format if isinstance(request.shape, CallShape) and rendered.format.syntax else None
+        encoded = self.prompter.encode(rendered, None)
+        asked, _ = self._start(encoded, chat)
+        if text == NO_CALL and may_talk(request, rendered):  # it declines by beginning with anything else
             return [*asked, *self._ending()], len(asked)
-        encoded = self.prompter.encode(posed.rendered, None, posed.opener)
-        prompt, healed = self._start(encoded, request.prompt.chat)
+        encoded = self.prompter.encode(rendered, None, own.opener) if own else encoded
+        prompt, healed = self._start(encoded, chat)
         healed = b" " if encoded.is_spaced else healed
-        value = dictated(self._engine.vocabulary, posed.request, healed, posed.theirs(text))
+        request, written = formatted(request, rendered)
+        value = dictated(self._engine.vocabulary, request, healed, written(text))
+        value += self.prompter.continuation(own.closer if own else "")
         self._check_room(len(prompt) + len(value))
-        self.prompter.remember(prompt + value, request.prompt.chat)
+        self.prompter.remember(prompt + value, chat)
         return [*prompt, *value, *self._ending()], common_prefix(asked, prompt)
 
     def dictate_option(self, prompt: Prompt, options: Collection[str], text: str) -> tuple[list[int], int]:
@@ -140,18 +141,6 @@ class Decoder:
         if 0 < len(tokens) < self._engine.context:
             yield Read(tokens, 0)
 
-    def _declined(self, posed: Posed, thought: str | None, sequence: Sequence) -> Reads[Fill | None]:
-        """The fill of an optional call, if the model begins with anything else."""
-        if not posed.signs:
-            return None
-        encoded = self.prompter.encode(posed.rendered, thought)
-        plan = self._plan(posed.request, encoded, sequence, ())
-        pick = partial(sample, sampling=posed.request.sampling, random=plan.random)
-        if (yield from Context(self._engine, sequence, plan.prompt).begins_with(posed.signs, pick)):
-            return None
-        sequence.job.report(FillStarted(encoded.text), span := Span(NO_CALL, "forced"))
-        return Fill(NO_CALL, "model", encoded.text, Usage(), "mask", (span,))
-
     def _plan(
         self, request: Request, encoded: Encoded, sequence: Sequence, stops: tuple[str, ...]
     ) -> FillPlan:
@@ -169,12 +158,6 @@ class Decoder:
         tokens, healed = heal(encoded.tokens, encoded.healable, self._engine.vocabulary)
         return self.prompter.reuse_tokens(tokens, chat), healed
 
-    def _past_gap(self, plan: FillPlan) -> Reads[FillPlan]:
-        """Keeps whitespace before the message out of the value: a tokenizer's, or that after a thought."""
-        context = Context(self._engine, plan.sequence, plan.prompt)
-        wanted = (yield from context.look_ahead(lambda text, is_final: None, limit=1)).text
-        return replace(plan, healed=wanted[: len(wanted) - len(wanted.lstrip())])
-
     def _earlier_thought(self, prompt: Prompt) -> str | None:
         """The thought that began the open message, if it fits. Later holes see it, and keep the KV cache."""
         fits = prompt.thought and self.prompter.size(prompt, prompt.thought) < self._engine.context
@@ -186,27 +169,6 @@ class Decoder:
                 f"The prompt has {size:,} tokens, which leaves no room in the model's context of "
                 f"{self._engine.context:,}. Shorten it, or raise --context."
             )
-
-
-def _filled(loop: TokenLoop, posed: Posed, prompt: str, stops: tuple[str, ...]) -> Fill:
-    """With one of the template's `stops`, such as a base model's next label, the model ends its turn."""
-    writing, decisions = loop.writing, loop.decisions
-    labels = tuple(stop.encode() for stop in stops)
-    is_handed_over = loop.ending == "stop" and writing.data.startswith(labels, len(writing.value))
-    logprobs = [logprob for decision in decisions for logprob in decision.logprobs]
-    return Fill(
-        posed.ours(writing.value.decode()),
-        "model" if is_handed_over else loop.ending,
-        prompt,
-        Usage(generated_tokens=writing.spent),
-        "mask",
-        loop.spans(),
-        tuple(token for decision in decisions for token in decision.seen),
-        overrides=tuple(decision.override for decision in decisions if decision.override)[:MOST_OVERRIDES],
-        misfit=loop.misfit,
-        logprob=sum(logprobs, 0.0) if posed.request.scored else None,
-        sampled=len(logprobs),
-    )
 
 
 def _random(request: Request, prompt: str) -> Random:

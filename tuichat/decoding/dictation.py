@@ -9,6 +9,7 @@ from tuichat.masks.vocabulary import Vocabulary
 def dictated(vocabulary: Vocabulary, request: Request, healed: bytes, text: str) -> list[int]:
     """Those that the mask forces, where it does, and else the tokenizer's."""
     matcher = Matcher(vocabulary, request.shape.constraint, healed=healed)
+    vocabulary = matcher.vocabulary
     rest, tokens = healed + text.encode(), []
     usual = vocabulary.tokenize(rest)
     while rest:

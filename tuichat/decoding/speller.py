@@ -81,7 +81,7 @@ class Speller:
         if self._is_in_number:
             return False
         if not layout:
-            return not (shape.reader and (not data or shape.is_shared(data.decode(errors="ignore"))))
+            return not (shape.is_shared(data.decode(errors="ignore")) if data else shape.reader)
         if (start := table.open_literal(data, layout)) is not None:
             return not self._writing.takes(start, b"null")
         return (comma := table.open_comma(data, layout)) is None or not self._may_close(comma)
@@ -104,12 +104,24 @@ class Speller:
             return (yield from self._bare(self._shape.reader, logits))
         if self._sampler.allows(wanted.token) or (text := self._text(wanted.token)) is None:
             return None
+        if overrun := (yield from self._overrun(wanted)):
+            return overrun
         opener = b"".join(self._skipped).strip()
         if opener and text.startswith(opener) and self._matcher.can_end:
             return self._sampler.end  # the quotation mark that it opened with
         reader = table.reader_for(self._shape, self._writing)
         respelling = self._respelled((yield from self._look_ahead(reader, wanted))) if reader else None
         return respelling or self._clipped(wanted) or self._lead(wanted, text)
+
+    def _overrun(self, wanted: Draw) -> Reads[Respelling | None]:
+        """Ends the value as a misfit, where the mask would cut a part of it short."""
+        data = self._writing.data
+        if not (reader := self._shape.overrun(data.decode(errors="ignore"))):
+            return None
+        reading = (yield from self._look_ahead(reader, wanted)).reading
+        if not reading or reading is UNDECIDED:
+            return None
+        return Respelling((), len(data), b"", (), is_last=True, misfit=reading.text)
 
     # Bare values.
 

@@ -1,48 +1,201 @@
-"""Tool policy: the format that a `call(...)` hole is written in, and how a model declines to call."""
+"""Fills a `call(...)` hole: any words that the model says first, its call, and further calls of that message.
 
-from collections.abc import Callable
+Invariants:
+- Only the format's own sign makes a call of what follows words. Where that is a control token, no text does.
+- What leaves here is in tuichat's form, but for the spans and the tokens, which show what the model wrote.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
+from tuichat.decoding.call_shape import FormattedCall
+from tuichat.decoding.context import Context
+from tuichat.decoding.loop import Emit, TokenLoop
+from tuichat.decoding.plan import FillPlan
+from tuichat.decoding.prompt.encoding import heal
 from tuichat.decoding.prompt.prompter import Marked, Prompter
-from tuichat.decoding.prompt.tool_format import CALL_SIGNS, CALL_START
+from tuichat.decoding.sampler import sample
+from tuichat.decoding.sequence import Reads
+from tuichat.decoding.value import ValueWriter
+from tuichat.language.errors import ConstraintError
+from tuichat.language.generation import MOST_OVERRIDES, NO_CALL, Fill, Span, Usage
 from tuichat.language.request import Request
+from tuichat.language.shapes import as_shape
 from tuichat.language.shapes.calls import CallShape
-from tuichat.language.shapes.text import FreeText, starts_with
-from tuichat.masks.vocabulary import Vocabulary
+
+MOST_CALLS = 16  # in one message
+_GAPS = ("", " ", "\n", "\n\n")  # that may come before a call
 
 
-class Posed(NamedTuple):
-    """A hole as the model is given it."""
-
-    request: Request
-    rendered: Marked
-    opener: str = ""  # the template's text before a call
-    signs: frozenset[str] = frozenset()  # if there are any, a model that begins with none calls nothing
-    ours: Callable[[str], str] = str  # from what the model wrote to tuichat's form
-    theirs: Callable[[str], str] = str  # and back
+def may_talk(request: Request, rendered: Marked) -> bool:
+    """Is it a call that the model declines by saying something else? Its own format has no null."""
+    shape = request.shape
+    if not isinstance(shape, CallShape) or NO_CALL in request.rejected:
+        return False
+    return shape.optional if rendered.format.syntax else shape.may_talk and not rendered.opening
 
 
-def pose(request: Request, prompter: Prompter, vocabulary: Vocabulary) -> Posed:
-    shape, prompt, rendered = request.shape, request.prompt, prompter.render(request.prompt)
-    if isinstance(shape, CallShape):
-        return _call(request, shape, prompter)
-    if isinstance(shape, FreeText) and rendered.tools and prompt.begun and not rendered.opening:
-        # It has just chosen not to call. No mask allows an opener's tag, but Llama 3 begins with the JSON.
-        first = vocabulary.tokens[vocabulary.tokenize(CALL_START.encode())[0]].decode()
-        request = replace(request, shape=replace(shape, expression=(~starts_with(first)).expression))
-    return Posed(request, rendered)
+def formatted(request: Request, rendered: Marked) -> tuple[Request, Callable[[str], str]]:
+    """The request under the mask of the model's format, and what puts a text of tuichat's form into that."""
+    if not (isinstance(request.shape, CallShape) and rendered.format.syntax):
+        return request, str
+    shape, rejected = FormattedCall(request.shape, rendered.format.syntax, request.shape.source), []
+    for text in request.rejected:
+        with suppress(ConstraintError):  # it was no whole call
+            rejected.append(text if text == NO_CALL else shape.written(text))
+    unwritten = [NO_CALL] * (len(request.rejected) - len(rejected))  # each still warms the sampling
+    return replace(request, shape=shape, rejected=(*unwritten, *rejected)), shape.written
 
 
-def _call(request: Request, shape: CallShape, prompter: Prompter) -> Posed:
-    # Resampling and ranking need `null` among the texts of one mask, which only tuichat's form has.
-    begins_freely = not (request.prompt.opening or request.rejected or request.scored)
-    rendered, own = prompter.render(request.prompt), prompter.tool_format
-    if own and begins_freely and set(shape.specs) <= set(rendered.tools):
-        keyed = replace(request, shape=shape.keyed("name", own.arguments))
-        return Posed(
-            keyed, rendered, own.opener, frozenset(own.signs if shape.optional else ()), own.ours, own.theirs
+class CallWriter:
+    """For one hole, after its `thought`."""
+
+    def __init__(
+        self,
+        writer: ValueWriter,
+        prompter: Prompter,
+        request: Request,
+        rendered: Marked,
+        thought: str | None,
+        emit: Emit,
+    ) -> None:
+        self._writer, self._prompter, self._request = writer, prompter, request
+        self._rendered, self._thought, self._format = rendered, thought, rendered.format
+        self._may_talk, self._emit = may_talk(request, rendered), emit
+
+    def write(self) -> Reads[Fill]:
+        talk = Fill("", "model", "", Usage(), "mask", logprob=0.0 if self._request.scored else None)
+        if self._may_talk and not (yield from self._begins_with_call()):
+            talk, goes_on = yield from self._talk()
+            if not goes_on:
+                return self._declined(talk)
+        try:
+            fill = yield from self._calls(talk.said)
+        except ConstraintError:
+            if self._request.rejected and self._may_talk:  # no call is left that may pass the check
+                return self._declined(talk)
+            raise
+        return replace(_joined(talk, fill), text=fill.text, ending=fill.ending, prompt=fill.prompt)
+
+    def _begins_with_call(self) -> Reads[bool]:
+        encoded = self._prompter.encode(self._rendered, self._thought, None if self._rendered.opening else "")
+        plan = self._writer.plan(self._request, replace(encoded, healable=""))
+        return (yield from _goes_on_with(plan, [self._format.sign, *self._format.starts]))
+
+    def _talk(self) -> Reads[tuple[Fill, bool]]:
+        """The model's words, and whether a call follows them."""
+        hole, encoded = self._request, self._prompter.encode(self._rendered, self._thought)
+        sign = "" if self._format.answer_tag else self._format.sign
+        token = self._prompter.template.controls.get(sign)
+        stop = (sign,) if sign and token is None else ()
+        free = replace(
+            hole,
+            shape=as_shape(str),
+            sampling=hole.warmed,
+            stop=stop,
+            stop_at=(),
+            min_tokens=0,
+            on_limit="keep",
+            rejected=(),
         )
-    request = replace(request, prompt=replace(request.prompt, tools=()))
-    signs = frozenset(CALL_SIGNS if shape.may_talk and begins_freely else ())
-    return Posed(request, prompter.render(request.prompt), signs=signs)
+        plan = self._writer.plan(free, encoded)
+        plan = plan if token is None else replace(plan, ends=plan.ends | {token})
+        fill, loop = yield from self._writer.write(plan, encoded, is_said=True)
+        writing = loop.writing
+        is_signed = loop.ending == "model" and loop.decisions[-1].token == token
+        is_stopped = bool(stop) and writing.data.startswith(sign.encode(), len(writing.value))
+        spans = (Span(fill.text, "said"),) if fill.text.strip() not in ("", NO_CALL) else ()
+        return replace(fill, spans=spans), is_signed or is_stopped
+
+    def _declined(self, talk: Fill) -> Fill:
+        self._emit(span := Span(NO_CALL, "forced"))
+        return replace(
+            talk, text=NO_CALL, spans=(*talk.spans, span), ending="cut" if talk.ending == "cut" else "model"
+        )
+
+    def _calls(self, said: str) -> Reads[Fill]:
+        request, _ = formatted(self._request, self._rendered)
+        rendered = replace(self._rendered, opening=self._rendered.opening + said)
+        encoded = self._prompter.encode(
+            rendered, self._thought, self._format.opener if self._format.syntax else None
+        )
+        plan = self._writer.plan(request, encoded)
+        fill, loop = yield from self._writer.write(plan, encoded)
+        fill = self._read(fill, loop, request)
+        has_more = self._format.again and (self._format.syntax or self._may_talk)
+        if fill.misfit or fill.text == NO_CALL or not has_more:
+            return fill
+        try:
+            while later_plan := (yield from self._next_call(plan, loop)):
+                if len(fill.further) + 1 == MOST_CALLS:
+                    raise ConstraintError(f"a message has {MOST_CALLS} at most")
+                yield from (loop := TokenLoop(later_plan)).run()
+                later = self._read(self._writer.filled(loop, request, ""), loop, request)
+                if later.misfit:
+                    raise ConstraintError(later.misfit)
+                fill = replace(_joined(fill, replace(later, spans=())), further=(*fill.further, later.text))
+        except ConstraintError as error:
+            return replace(fill, notes=(f"A further call of the model's was left out: {error}",))
+        return fill
+
+    def _next_call(self, plan: FillPlan, loop: TokenLoop) -> Reads[FillPlan | None]:
+        """The plan for another call, if the model goes on with one."""
+        again = self._format.again
+        closed = [*loop.context.tokens, *self._prompter.continuation(self._format.closer)]
+        plan = replace(plan, prompt=closed, healed=b"")
+        if not (yield from _goes_on_with(plan, [self._format.sign])):
+            return None
+        tokens, healed = heal(
+            closed + self._prompter.continuation(again),
+            self._prompter.open_end(again),
+            plan.engine.vocabulary,
+        )
+        return replace(plan, prompt=tokens, healed=healed)
+
+    def _read(self, fill: Fill, loop: TokenLoop, request: Request) -> Fill:
+        if not isinstance(shape := request.shape, FormattedCall):
+            return fill
+        misfit = fill.misfit or self._spelled_tag(loop, shape)
+        return replace(fill, text=shape.read(fill.text), misfit=misfit)
+
+    def _spelled_tag(self, loop: TokenLoop, shape: FormattedCall) -> str | None:
+        """A model that spells out a control token is quoting it, and did not mean to end its string."""
+        punctuation, writing = shape.syntax.punctuation, loop.writing
+        if punctuation.tag not in shape.syntax.tags:
+            return None
+        text, tag = "", self._prompter.template.controls[punctuation.tag]
+        for decision in loop.decisions:
+            before, text = text, text + writing.vocabulary.tokens[decision.token].decode(errors="ignore")
+            if (
+                decision.token != tag
+                and not decision.is_forced
+                and punctuation.closed(text) > punctuation.closed(before)
+            ):
+                return shape.holds_tag
+        return None
+
+
+def _goes_on_with(plan: FillPlan, starts: Iterable[str]) -> Reads[bool]:
+    # On a copy of the random stream, so that the words that follow a no begin as they did here.
+    pick = partial(sample, sampling=plan.request.warmed, random=copy(plan.random))
+    signs = {gap + start for start in filter(None, starts) for gap in _GAPS}
+    return (yield from Context(plan.engine, plan.sequence, plan.prompt).begins_with(signs, pick))
+
+
+def _joined(first: Fill, then: Fill) -> Fill:
+    """`first`, with the work and the tokens of a later part of the message."""
+    return replace(
+        first,
+        usage=first.usage.then(then.usage),
+        spans=first.spans + then.spans,
+        tokens=first.tokens + then.tokens,
+        notes=first.notes + then.notes,
+        overrides=(first.overrides + then.overrides)[:MOST_OVERRIDES],
+        misfit=then.misfit,
+        logprob=None if first.logprob is None else first.logprob + (then.logprob or 0),
+        sampled=first.sampled + then.sampled,
+        further=then.further,
+    )

@@ -26,9 +26,8 @@ class Writing:
         stop: Sequence[str] = (),
         stop_at: Sequence[str] = (),
     ) -> None:
-        self.vocabulary = vocabulary
         self.matcher = Matcher(vocabulary, constraint, healed=healed, stop=stop, stop_at=stop_at)
-        self.layout = self.matcher.layout
+        self.vocabulary, self.layout = self.matcher.vocabulary, self.matcher.layout
         self._pieces = vocabulary.tokens
         self._healed = healed
         self._start = -len(healed)

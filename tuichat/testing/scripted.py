@@ -8,6 +8,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from tuichat.decoding import sequence as decoding
+from tuichat.decoding.prompt.call_format import OUR_FORM
 from tuichat.decoding.prompt.marks import Marks
 from tuichat.engines.base import Feed, Logits
 from tuichat.engines.cache import Slot
@@ -90,7 +91,7 @@ class ScriptedModel(LocalModel):
         engine.predict_for, engine.delay = self._predict, delay
         super().__init__(engine, name, speculates=False)
         self.info = replace(self.info, sees=sees)
-        self._decoder.prompter.tool_format = None  # its calls are given in tuichat's form
+        self._decoder.prompter.call_format = OUR_FORM  # its calls are given in tuichat's form
 
     @property
     def forward_passes(self) -> int:

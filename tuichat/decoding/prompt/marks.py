@@ -88,9 +88,9 @@ class MarkFinder:
     def _split(self, before: str, end: str, on_cue: str, off_cue: str, plain: str) -> Marks:
         """Parts what the forms share from what is their own."""
         closer = _closer(end)
-        cue = _shared(on_cue, before)
+        cue = shared_start(on_cue, before)
         for other in (plain, off_cue):  # switched off, a template may add to the user's message too
-            cue = cue if cue in other or not other else _shared(cue, other)
+            cue = cue if cue in other or not other else shared_start(cue, other)
         if (tags := TAG.findall(cue)) and _mirror(tags[-1]) == closer:
             cue = cue.rpartition(tags[-1])[0]
         cue = cue.rstrip(" ")  # a space belongs to the token after it
@@ -199,7 +199,7 @@ def _closer(end: str) -> str:
     return tag
 
 
-def _shared(first: str, second: str) -> str:
+def shared_start(first: str, second: str) -> str:
     """Their common start, in whole tags and words."""
     units = _UNIT.findall(first)
     return "".join(units[: common_prefix(units, _UNIT.findall(second))])

@@ -1,17 +1,17 @@
 """A prompt as the model gets it: the template's text, any thought, then the start of the open message."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
+from tuichat.decoding.prompt.call_format import OUR_FORM, CallFormat, find_call_format
 from tuichat.decoding.prompt.encoding import Encoder, reuse_tokens
 from tuichat.decoding.prompt.marks import MarkFinder, Marks
 from tuichat.decoding.prompt.switches import Switches
 from tuichat.decoding.prompt.template import ChatTemplate, Piece, Rendered
-from tuichat.decoding.prompt.tool_format import ToolFormat, find_tool_format
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ModelError
-from tuichat.language.generation import Message, Prompt, Think, ToolSpec
+from tuichat.language.generation import Message, Prompt, Think
+from tuichat.language.tool_roles import listed, without_own_form
 from tuichat.text import common_prefix
 
 _CHATS_KEPT = 64  # an older chat goes on with the tokenizer's own tokens, as a resumed one does
@@ -24,7 +24,7 @@ class Marked(Rendered):
     """A rendering, and the ways in which the model's turn can go on from it."""
 
     marks: Marks
-    tools: tuple[ToolSpec, ...] = ()  # those that it lists in the model's own tool format
+    format: CallFormat  # of its tools, calls and results
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Prompter:
         self._written: dict[str, list[list[int]]] = {}  # by chat, the most recent last
         self.template = ChatTemplate(engine.chat_template, engine.template_variables, engine.control_tokens)
         self.switches = Switches(self.template)
-        self.tool_format = find_tool_format(self.template)
+        self.call_format = find_call_format(self.template)
         self._finder = lru_cache(maxsize=8, typed=True)(self._find_marks)
         # A prompt is counted and then filled, perhaps with other calls in between.
         self.render = lru_cache(maxsize=engine.sequences)(self._render)
@@ -55,18 +55,25 @@ class Prompter:
         return MarkFinder(self.template, self.switches.on(think), self.switches.off)
 
     def _render(self, prompt: Prompt) -> Marked:
-        if self.tool_format and (fitted := self.tool_format.fit(prompt)):
-            with suppress(ModelError):  # a template may be stricter about a chat with tools
-                return self._marked(fitted, self.tool_format)
-        return self._marked(replace(prompt, tools=()))
+        if not (prompt.tools and self.call_format.syntax):
+            return self._marked(prompt, OUR_FORM)
+        try:
+            return self._marked(without_own_form(prompt), self.call_format)
+        except ModelError as error:  # a template may be stricter about a chat with tools
+            marked = self._marked(prompt, OUR_FORM)
+            return replace(
+                marked, notes=(*marked.notes, f"Tools are in tuichat's form, and not the model's. {error}")
+            )
 
-    def _marked(self, prompt: Prompt, own: ToolFormat | None = None) -> Marked:
-        listed = {"tools": own.listed(prompt.tools)} if own else {}
-        variables = {**self.switches.variables(prompt.think), **listed}
-        rendered = self.template.render(prompt, variables, own.structured if own else None)
-        return Marked(**vars(rendered), marks=self._finder(prompt.think).at(rendered.cue), tools=prompt.tools)
+    def _marked(self, prompt: Prompt, format: CallFormat) -> Marked:
+        variables, structure = dict(self.switches.variables(prompt.think)), None
+        if format.syntax:
+            variables["tools"] = self.template.inert(listed(prompt.tools))
+            structure = partial(format.structured, self.template)
+        rendered = self.template.render(prompt, variables, structure)
+        return Marked(**vars(rendered), marks=self._finder(prompt.think).at(rendered.cue), format=format)
 
-    def _encode(self, marked: Marked, thought: str | None, opener: str = "") -> Encoded:
+    def _encode(self, marked: Marked, thought: str | None, opener: str | None = None) -> Encoded:
         """Up to the hole: after `thought` or the template's form for no thought, and a call's `opener`."""
         marks, pieces = marked.marks, self.template.pieces
         before: tuple[Piece, ...] = ()
@@ -74,13 +81,33 @@ class Prompter:
             lead = marks.cue + marks.direct
         else:
             before, lead = (*pieces(marks.cue + marks.start), thought), marks.after(thought)
-        lead += opener
+        opening = marked.opening
+        if opener is not None:
+            if words := opening.rstrip():
+                before, lead = (*before, *pieces(lead), words), marked.format.gap + opener
+            else:
+                lead = lead.removesuffix(marked.format.answer_tag) + opener
+            opening = self.open_end(opener)
+            lead = lead.removesuffix(opening)
         bare = lead.rstrip(" ")  # a space before the answer belongs to its first token
-        encoded = self._encoded(marked, (*before, *pieces(bare)), lead[len(bare) :] + marked.opening)
+        encoded = self._encoded(marked, (*before, *pieces(bare)), lead[len(bare) :] + opening)
         if encoded.healable:
             return encoded
         follows_thought = encoded.text.rstrip().endswith(marks.closer)
         return replace(encoded, is_spaced=self._adds_space(pieces(bare)), follows_thought=follows_thought)
+
+    def open_end(self, opener: str) -> str:
+        """The end of a call's opener that may share a token with the tool's name, as `<function=` does."""
+        last = self.template.pieces(opener)[-1] if opener else ""
+        return last.rpartition("\n")[2] if isinstance(last, str) else ""
+
+    def continuation(self, own: str) -> list[int]:
+        """The tokens of the template's own text, in the middle of a message."""
+        tokenize = self._vocabulary.tokenize
+        runs = (
+            [one] if isinstance(one, int) else tokenize(one.encode()) for one in self.template.pieces(own)
+        )
+        return [token for run in runs for token in run]
 
     def size(self, prompt: Prompt, thought: str | None) -> int:
         """In tokens."""

@@ -21,7 +21,8 @@ from tuichat.language.generation import Message, Prompt, Role
 
 Piece = str | int  # plain text, or a control token
 Variables = Mapping[str, object]
-Structure = Callable[[Sequence[Message]], Sequence[tuple[Message, Variables]]]  # gives messages more fields
+# Gives messages more fields. The field "suffix" is inert text that follows the message's own.
+Structure = Callable[[Sequence[Message]], Sequence[tuple[Message, Mapping[str, Any]]]]
 
 TAG = re.compile(r"<[^<>\s]+>|\[[A-Z/_ ]+\]")
 TRANSCRIPT = (
@@ -87,13 +88,13 @@ class ChatTemplate:
         content = [{"type": "text", "text": text}] if self._wants_parts else text
         return {"role": role, "content": content, **(self._answer_fields if role == "assistant" else {})}
 
-    def inert(self, data: Any) -> Any:
-        """JSON data in which no text will be taken for a control token or a marker."""
+    def inert(self, data: Any, edit: Callable[[str], str] = str) -> Any:
+        """JSON data in which no text, after its `edit`, will be taken for a control token or a marker."""
         if isinstance(data, dict):
-            return {self.inert(key): self.inert(value) for key, value in data.items()}
+            return {self.inert(key, edit): self.inert(value, edit) for key, value in data.items()}
         if isinstance(data, list):
-            return list(map(self.inert, data))
-        return self._live.sub(rf"\g<0>{_BREAK}", data) if isinstance(data, str) else data
+            return [self.inert(one, edit) for one in data]
+        return self._live.sub(rf"\g<0>{_BREAK}", edit(data)) if isinstance(data, str) else data
 
     def probe(self, messages: Sequence[Mapping[str, Any]], variables: Variables, cue: bool = True) -> str:
         """What it writes for messages of our own making. Empty if it refuses them."""
@@ -142,7 +143,10 @@ class ChatTemplate:
         """The template's own texts, and the messages' texts that stand between them."""
         texts: list[str] = []
         whole = structure(messages) if structure else [(message, {}) for message in messages]
-        shown = [{**self.message(message.role, _hide(message, texts)), **more} for message, more in whole]
+        shown = [
+            {**self.message(message.role, _hide(message, texts) + more.get("suffix", "")), **more}
+            for message, more in whole
+        ]
         parts = _MARKER.split(self._write(shown, variables, date, cue))
         order = list(map(int, parts[1::2]))
         if list(dict.fromkeys(order)) != list(range(len(texts))):

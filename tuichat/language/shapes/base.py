@@ -85,6 +85,11 @@ class Shape(ABC, Generic[T]):
         """May `start` lead to a value in another spelling too? Then no text is forced after it."""
         return False
 
+    def overrun(self, start: str) -> Reader | None:
+        """Reads what a model goes on with after `start`, against the mask. A reading says why the mask would
+        make a false value of that."""
+        return None
+
     @property
     def in_line(self) -> "Shape[T]":
         """The shape for a hole that follows the script's own text on one line."""

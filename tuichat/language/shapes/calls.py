@@ -137,7 +137,7 @@ class CallShape(SchemaShape):
             raise misfit(value, self, f'a call is {{"name": {tools}, "arguments": {{...}}}}')
         signature = self.signatures[name]
         written = {"function": name, "arguments": signature.written(arguments)}
-        return _noted((signature,), False, self.source, "function", "arguments").arranged(written, omit)
+        return _noted((signature,), False, self.source).arranged(written, omit)
 
     def describe(self) -> str:
         tools = "\n\n".join(signature.describe() for signature in self.signatures.values())
@@ -151,16 +151,6 @@ class CallShape(SchemaShape):
         """A text that fits it, as a part of a message."""
         written = json.loads(self.normalize(text)) or {"function": "", "arguments": {}}
         return ToolCall(written["function"], json.dumps(written["arguments"]), text, self.specs)
-
-    def keyed(self, name: str, arguments: str) -> SchemaShape:
-        """One of its calls, under the keys of a model's own tool format."""
-        noted = _noted(tuple(self.signatures.values()), False, self.source, name, arguments)
-        return _KeyedCall(noted.compile, self.source)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class _KeyedCall(SchemaShape):
-    may_close = False
 
 
 def call(*tools: Tool, optional: bool = False, may_talk: bool = False) -> CallShape:
@@ -207,16 +197,14 @@ def _call(tools: tuple[Tool, ...], optional: bool, may_talk: bool) -> CallShape:
     signatures = {tool.name: signature_of(tool) for tool in told_apart(tools)}
     if len(signatures) < len(tools):
         raise ShapeError(f"{source}: two tools have the same name, so a model could not tell them apart")
-    noted = _noted(tuple(signatures.values()), optional, source, "function", "arguments")
+    noted = _noted(tuple(signatures.values()), optional, source)
     return CallShape(
         noted.compile, source, signatures=signatures, optional=optional, may_talk=may_talk, noted=noted
     )
 
 
 @lru_cache(maxsize=REMEMBERED)
-def _noted(
-    signatures: tuple[Signature, ...], optional: bool, source: str, name_key: str, arguments_key: str
-) -> Noted:
+def _noted(signatures: tuple[Signature, ...], optional: bool, source: str) -> Noted:
     options = []
     definitions: dict[str, Any] = {}
     for number, signature in enumerate(signatures):
@@ -225,7 +213,7 @@ def _noted(
         arguments = json.loads(text)
         definitions |= {f"{number}.{key}": value for key, value in arguments.pop("$defs", {}).items()}
         name = {"type": "string", "const": signature.tool.name}
-        options.append(closed_object({name_key: name, arguments_key: arguments}))
+        options.append(closed_object({"function": name, "arguments": arguments}))
     whole: dict[str, Any] = {"anyOf": options + [{"type": "null"}] * optional}
     if definitions:
         whole["$defs"] = definitions
