@@ -34,6 +34,7 @@ def parsed() -> argparse.Namespace:
     option("--data", type=Path, default=DATA, metavar="FOLDER", help="holds the labelled sets")
     option("--set", action="append", choices=sets.SETS, help="by default, all")
     option("--contender", action="append", choices=contenders.NAMES, help="by default, all")
+    option("--form", action="append", choices=["null", "talk", "own"], help="of a tool call; by default, all")
     option("--split", choices=sets.SPLITS, default="test", help="read replies on tune; report on test")
     option("--rows", type=positive, default=60, help="of each set, at most")
     option(
@@ -68,7 +69,8 @@ def main() -> None:
         from benchmarks.tool_use import suite as tool_use
 
         models = options.model or [GRANITE]
-        asyncio.run(tool_use.main(models, options.data, options.split, options.rows, bool(options.show)))
+        tasks = tool_use.tasks(options.data, options.split, options.rows)
+        asyncio.run(tool_use.main(models, tasks, options.form or list(tool_use.FORMS), bool(options.show)))
     if timed := [row for row in only if row in TIMED]:
         from benchmarks.speed import suite as speed  # it loads the whole app
 

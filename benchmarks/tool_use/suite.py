@@ -1,4 +1,4 @@
-"""Runs one bot in both forms, on rows of the Berkeley Function Calling Leaderboard and on errands.
+"""Runs one bot in each form, on rows of the Berkeley Function Calling Leaderboard and on errands.
 
 The sets are `bfcl-simple.jsonl`, `bfcl-multiple.jsonl` and `bfcl-irrelevance.jsonl`, in which the right
 thing is to call nothing.
@@ -29,11 +29,12 @@ from tuichat import (
     result,
     system,
 )
+from tuichat.decoding.prompt.call_format import OUR_FORM
 from tuichat.language.generation import ModelOptions
 from tuichat.language.tools import SchemaTool, Tool
 from tuichat.models.pool import ModelPool
 
-FORMS = ("tuichat's form", "Own format")
+FORMS = {"null": "tuichat's form", "talk": "With `may_talk`", "own": "Own format"}
 INSTRUCTIONS = "You help the user. Call a function only if the request needs it."
 STEPS = 5
 
@@ -45,24 +46,29 @@ class Task:
     group: str = ""
 
 
-async def main(models: Sequence[str], folder: Path, split: str, rows: int, show: bool) -> None:
+def tasks(folder: Path, split: str, rows: int) -> dict[str, list[Task]]:
     named = {name: _bfcl(folder / f"bfcl-{name}.jsonl") for name in ("simple", "multiple", "irrelevance")}
     named["errands"] = (Task(request, partial(_errand, request, word)) for request, word in errands())
-    chosen = {name: sets.split(tasks)[split][:rows] for name, tasks in named.items()}
-    heading("Model", "Set", "Rows", *FORMS, "Won", "Lost", "p")
+    return {name: sets.split(found)[split][:rows] for name, found in named.items()}
+
+
+async def main(
+    models: Sequence[str], chosen: dict[str, list[Task]], forms: Sequence[str], show: bool
+) -> None:
+    """Each form is compared with the first."""
+    heading("Model", "Set", "Rows", "Form", "Right", "Won", "Lost", "p")
     for model in models:
-        pools = [ModelPool(weights.gguf(model), ModelOptions(device="cpu")) for _ in range(2)]
-        (await pools[0].get())._decoder.prompter.tool_format = None
-        for name, tasks in chosen.items():
-            ours, own = [
-                [await _scored(task, pool, form, show) for task in tasks]
-                for pool, form in zip(pools, FORMS, strict=True)
-            ]
-            won, lost, p = compare(own, ours)
-            right = (sum(score.right for score in scores) for scores in (ours, own))
-            line(Path(model).name, name, len(tasks), *right, won, lost, f"{p:.2g}")
-            sys.stdout.flush()
-        for pool in pools:
+        first: dict[str, list[scoring.Score]] = {}
+        for form in forms:
+            pool = ModelPool(weights.gguf(model), ModelOptions(device="cpu"))
+            if form != "own":
+                (await pool.get())._decoder.prompter.call_format = OUR_FORM
+            for name, rows in chosen.items():
+                scores = [await _scored(task, pool, form, show) for task in rows]
+                won, lost, p = compare(scores, first.setdefault(name, scores))
+                right = sum(score.right for score in scores)
+                line(Path(model).name, name, len(rows), FORMS[form], right, won, lost, f"{p:.2g}")
+                sys.stdout.flush()
             await pool.close()
 
 
@@ -92,8 +98,8 @@ def _instructions(tools: Sequence[Tool]) -> Any:
     return system(f"{INSTRUCTIONS}\n\n{describe(call(*tools, optional=True))}")
 
 
-def _next_call(tools: Sequence[Tool]) -> Any:
-    return hole("call", call(*tools, optional=True), max_tokens=160)
+def _next_call(tools: Sequence[Tool], form: str) -> Any:
+    return hole("call", call(*tools, optional=True, may_talk=form == "talk"), max_tokens=160)
 
 
 async def _one_call(record: dict[str, Any], pool: ModelPool, form: str) -> tuple[bool, Any]:
@@ -101,7 +107,7 @@ async def _one_call(record: dict[str, Any], pool: ModelPool, form: str) -> tuple
         tools = [_tool(one) for one in record["function"]]
         yield _instructions(tools)
         yield listen()
-        yield _next_call(tools)
+        yield _next_call(tools, form)
 
     async with Chat(bot, pool, temperature=0, think=False) as chat:
         await chat.send(record["question"][0][-1]["content"])
@@ -121,13 +127,13 @@ async def _errand(request: str, word: str, pool: ModelPool, form: str) -> tuple[
     async def bot():
         yield _instructions(TOOLS)
         yield listen()
-        while len(made) < STEPS and (chosen := (yield _next_call(TOOLS))):
+        while len(made) < STEPS and (chosen := (yield _next_call(TOOLS, form))):
             made.append(chosen)
             try:
                 yield result(await chosen.run())
             except ToolError as error:
                 yield result(str(error))
-        yield assistant("" if form == FORMS[1] else "\nAnswer: ", answer(max_tokens=48))
+        yield assistant("\nAnswer: " if form == "null" else "", answer(max_tokens=48))
 
     async with Chat(bot, pool, temperature=0, think=False) as chat:
         reply = await chat.send(request)

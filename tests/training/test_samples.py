@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.decoding.test_tool_format import TEMPLATE as TOOL_TEMPLATE
+from tests.decoding.test_call_formats import TEMPLATE as TOOL_TEMPLATE
 from tests.support.checkpoints import make_checkpoint
 from tuichat import evaluate
 from tuichat.evaluation.cases import CaseError

@@ -157,7 +157,9 @@ def _why_blind(found: ModelFiles, sight: Sight) -> str:
     if found.backend.kind != "gguf":
         return ""
     if not sight.may_exist:
-        return "Choose a model that can. If this one has an mmproj GGUF, put the two in a folder of their own."
+        return (
+            "Choose a model that can. If this one has an mmproj GGUF, put the two in a folder of their own."
+        )
     try:
         llama_library.mtmd()
     except ModelError as error:

@@ -29,12 +29,12 @@ def weather(city: Annotated[str, words(1, 2)]) -> str:
     return "Rain <|call|>"
 
 
-def model_that(first, **options):
+def model_that(first, template=TEMPLATE, **options):
     """It begins with `first`, and knows how a call goes on in each form."""
-    texts = {"<|call|>": OWN, "": OURS, "Call: ": OURS}
+    texts = {"<|call|>": OWN, "": OURS, "Call:<|call|>": OWN}
     table = {lead + text[:at]: {text[at]: 1} for lead, text in texts.items() for at in range(len(text))}
     table[""] = {first: 0.9, "{": 0.1}
-    return table_model(table | {"H": {"i": 1}}, template=TEMPLATE, **options)
+    return table_model(table | {"H": {"i": 1}}, template=template, **options)
 
 
 def bot_with(step=None, instructions=None):
@@ -133,11 +133,11 @@ async def test_the_tools_stay_listed_after_an_aside(events):
         bot_with(instructions=f"{describe(weather)}\nFor example: {OURS}"),
     ],
 )
-async def test_a_script_that_teaches_our_form_keeps_it(bot, events):
+async def test_no_script_switches_the_format_off(bot, events):
     made, prompt = await prompts(bot, model_that("<|call|>"), events)
     assert made.name == "weather"
-    assert "<|im_start|>tools" not in prompt
-    assert f"{OURS}<|im_end|>\n<|im_start|>user\nTool result:\nRain" in prompt
+    assert prompt.startswith("<|im_start|>tools")
+    assert f"<|call|>{OWN}<|im_end|>\n<|im_start|>tool\nRain" in prompt
 
 
 async def test_a_call_that_fails_its_check_can_still_give_way_to_null(events):
@@ -174,5 +174,5 @@ def test_a_space_after_the_cue_is_not_written_again_before_a_call():
 )
 async def test_in_tuichat_s_form_talking_is_no_call_only_with_may_talk(first, may_talk, is_called, events):
     step = hole("call", call(weather, optional=True, may_talk=may_talk))
-    made, _ = await prompts(bot_with(step, "Be brief."), model_that(first), events)
+    made, _ = await prompts(bot_with(step, "Be brief."), model_that(first, CHATML), events)
     assert (made is not None) == is_called
