@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.toy_models import END, table_model
 from tuichat import Chat, answer, aside, assistant, call, describe, hole, listen, result, system, tool, words
-from tuichat.decoding.prompt.template import ChatTemplate
 from tuichat.decoding.prompt.call_format import OUR_FORM, find_call_format
+from tuichat.decoding.prompt.template import ChatTemplate
 from tuichat.language.errors import ConstraintError
 from tuichat.language.events import HoleEnded
 from tuichat.testing import ScriptedModel
