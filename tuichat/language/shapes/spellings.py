@@ -10,7 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from itertools import islice, takewhile
+from typing import Any
+
+import regex  # type: ignore[import-untyped, unused-ignore]
 
 from tuichat.masks.limits import MAX_DIGITS
 
@@ -65,7 +69,7 @@ _CHANGERS = (
 # Those words, and what else is not read: 2^10, 3½, 3千, 12만, 0x1F, 5m, 2 million 500 thousand.
 _UNREAD = (
     rf"(?:\^|\*\*)-?[0-9]+| ?[{_NUMERIC}천만억]|(?<![0-9.,]0)(?<=0)x[0-9a-fA-F]+|m\b"
-    rf"|(?i: ?(?:{'|'.join(_CHANGERS)}))(?!\w)"
+    rf"|(?i: ?(?:{'|'.join(_CHANGERS)}))(?![\pL\d])"
     rf"|(?(scale)(?:(?: [0-9]{{1,3}})?(?:{_SCALE})|(?<=[{''.join(_MYRIADS)}])[0-9]+)|(?!))"
 )
 # After a number: what is no plain ending, as a word or a second number is, and what does not tell yet.
@@ -74,9 +78,10 @@ _ADDED = re.compile(rf"{_GAP}(?:\w+|[,;] ?[0-9]|[^\n.,;!?。)\]}}])")
 _UNTOLD = re.compile(rf"{_GAP}(?:[,;] ?)?")
 
 
-def _numeral(joiners: str) -> re.Pattern[str]:
+@cache
+def _numeral(joiners: str) -> Any:
     """All that a model may still mean as one number, whether or not we can read it."""
-    return re.compile(
+    return regex.compile(  # which, unlike `re`, can tell that a text is the start of a match
         _SIGNS
         + r"(?P<digits>(?:[1-9][0-9]{0,2}(?: [0-9]{3}(?![0-9]))+|[0-9]+|\.[0-9]+)"
         + rf"(?:[./{_SEPARATORS}{joiners}][0-9]+| [0-9]+/[0-9]+)*)"
@@ -85,20 +90,6 @@ def _numeral(joiners: str) -> re.Pattern[str]:
     )
 
 
-_NUMERAL, _LISTED_NUMERAL = _numeral(","), _numeral("")
-# `re` has no partial match. So a numeral is unfinished if some end of one of these would make it longer.
-_TAILS = (
-    " 000",
-    " 0/0",
-    "e-0",
-    "e+0",
-    " x 10^-0",
-    " × 10^-0",
-    "x10^-0",
-    "**0",
-    *(f" 0 {word}" for word in _WORDS),
-)
-_SEQUELS = {tail[start:] for tail in _TAILS for start in range(len(tail))}
 _GROUPED = re.compile(
     rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?:,[0-9]{{2}})*(?:[, {_SEPARATORS}][0-9]{{3}})+)"
     r"(?P<fraction>\.[0-9]+)?"
@@ -109,17 +100,11 @@ _CONTINENTAL = re.compile(r"[1-9][0-9]{0,2}(?:(?:[. ][0-9]{3})+,[0-9]+|(?:\.[0-9
 
 def read_number(text: str, is_final: bool, fits: Fits, in_list: bool = False) -> Reading | None:
     """`fits` tests a standard spelling. `in_list` says that a comma parts two numbers, and a space may."""
-    pattern, lead = _LISTED_NUMERAL if in_list else _NUMERAL, _lead(text)
+    pattern, lead = _numeral("" if in_list else ","), _lead(text)
     plain = re.sub(r"[^\x00-\x7f]", lambda found: _plain(found[0]), text)
-    found = pattern.match(plain, lead.end())
-    if not is_final:
-        rest = plain[found.end() if found else 0 :].lower().removeprefix(" ")
-        longer = (pattern.match(plain + sequel, lead.end()) for sequel in _SEQUELS)
-        if found and any(word.startswith(rest) for word in _CHANGERS):
-            return UNDECIDED
-        if any(match and match.end() > len(text) for match in longer):
-            return UNDECIDED
-    if not found:
+    if not is_final and pattern.fullmatch(plain, lead.end(), partial=True):
+        return UNDECIDED
+    if not (found := pattern.match(plain, lead.end())):
         return None
     end = found.end() + len(lead["opener"]) * text.startswith(lead["opener"], found.end())
     if not is_final and _UNTOLD.fullmatch(text, end):
