@@ -121,7 +121,7 @@ async def test_a_record_is_written_alike_everywhere(remote, kind):
 
 async def test_a_call_on_openai_may_be_none_or_leave_arguments_out(remote):
     chosen = {"function": "search", "arguments": {"query": "owls", "pages": None}}
-    model, _ = await remote("openai", wrapped(chosen), wrapped(None))
+    model, _ = await remote("openai", wrapped(chosen), wrapped(None), has_parser=False)
     shape = call(search, optional=True)
     assert (await run(model, shape, "Call: ")).value.arguments == {"query": "owls"}
     assert (await run(model, shape, "Call: ")).value is None
@@ -296,7 +296,7 @@ async def test_a_cut_record_is_closed_and_marked(remote, kind):
 
 async def test_a_call_is_never_cut_but_may_end_on_its_last_token(remote):
     text = '{"function": "search", "arguments": {"query": "owls"}}'
-    model, _ = await remote("vllm", [text[:20], text[20:-4], text[-4:]])
+    model, _ = await remote("vllm", [text[:20], text[20:-4], text[-4:]], has_parser=False)
     assert (await run(model, call(search), max_tokens=3)).value.arguments == {"query": "owls"}
     with pytest.raises(ConstraintError, match="ran out of tokens"):
         await run(model, call(search), max_tokens=2)

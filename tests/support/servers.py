@@ -21,7 +21,8 @@ KINDS = ("llama-server", "vllm", "sglang", "ollama", "openai", "careless")
 OWNERS = {"llama-server": "llamacpp", "vllm": "vllm", "sglang": "sglang", "ollama": "library"}
 OPENAI_FIELDS = {
     "model", "messages", "stream", "stream_options", "temperature", "top_p", "seed", "max_completion_tokens",
-    "response_format", "logprobs", "top_logprobs", "reasoning_effort",
+    "response_format", "logprobs", "top_logprobs", "reasoning_effort", "tools", "tool_choice",
+    "parallel_tool_calls",
 }  # fmt: skip
 STRICT_KEYWORDS = {
     "type", "enum", "anyOf", "$ref", "$defs", "description", "properties", "required", "additionalProperties",
@@ -30,6 +31,21 @@ STRICT_KEYWORDS = {
 }  # fmt: skip
 TOKEN = re.compile(r"<\|\w+\|>|<odd_control>|</?think>| ?[^\W\d]+|.", re.DOTALL)
 HANG, DROP = object(), object()
+PICTURE_TOKENS = 700
+
+
+def calling(*calls):
+    """The deltas of calls, each a name and its arguments, as OpenAI streams them."""
+    for index, (name, arguments) in enumerate(calls):
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        yield {"tool_calls": [{"index": index, "id": f"id{index}", "function": {"name": name}}]}
+        yield from (
+            {"tool_calls": [{"index": index, "function": {"arguments": one}}]} for one in TOKEN.findall(text)
+        )
+
+
+def _text_of(content):
+    return content if isinstance(content, str) else "".join(one.get("text", "<|picture|>") for one in content)
 
 
 @asynccontextmanager
@@ -81,6 +97,8 @@ class StandIn:
     context: int = 4096
     template: str = "any"  # "strict" refuses system text, and "lossy" drops any after the first
     continues: bool = True
+    has_parser: bool = True  # of calls. Without one, vLLM refuses "auto", and the others give calls as text
+    sees: bool | None = None  # None if it does not tell
     cue: str = ""  # with which the template begins a reply
     greeting: str = "Hello!"
     forbidden: tuple = ()  # paths that the key is not for
@@ -109,10 +127,14 @@ class StandIn:
         routes = {"/v1/models": self._models, "/v1/chat/completions": self._chat}
         if self.kind in ("vllm", "sglang"):
             routes |= {"/tokenize": self._tokenize, "/v1/completions": self._complete}
-            routes |= {"/generate": self._generate} if self.kind == "sglang" else {}
+            told = {
+                "/generate": self._generate,
+                "/model_info": lambda _: {"has_image_understanding": self.sees},
+            }
+            routes |= told if self.kind == "sglang" else {}
         elif self.kind == "llama-server":
             settings = {"default_generation_settings": {"n_ctx": self.context}, "total_slots": 3}
-            routes |= {"/props": lambda _: settings}
+            routes |= {"/props": lambda _: settings | {"modalities": {"vision": self.sees}}}
         elif self.kind == "ollama":
             loaded = {"models": [{"name": "model:latest", "context_length": self.context}]}
             routes |= {"/api/version": lambda _: {"version": "0.12"}, "/api/ps": lambda _: loaded}
@@ -133,11 +155,14 @@ class StandIn:
         messages = body["messages"]
         if self.template == "lossy":
             messages = [messages[0], *(one for one in messages[1:] if one["role"] != "system")]
-        text = "".join(f"<|{one['role']}|>{one['content']}<|end|>" for one in messages)
+        text = "".join(f"<|{one['role']}|>{_text_of(one['content'])}<|end|>" for one in messages)
+        text = json.dumps(body["tools"]) + text if "tools" in body else text
         return text.removesuffix("<|end|>") if self._is_open(body) else text + "<|assistant|>" + self.cue
 
     def _size(self, body):
-        return len(TOKEN.findall(self.rendered(body)))
+        return len(TOKEN.findall(self.rendered(body))) + PICTURE_TOKENS * self.rendered(body).count(
+            "<|picture|>"
+        )
 
     def _is_open(self, body):
         asked = {
@@ -190,7 +215,13 @@ class StandIn:
             return error(
                 400, f"Unsupported parameter: '{name}' is not supported with this model.", param=name
             )
+        if self.kind == "vllm" and body.get("tool_choice") == "auto" and not self.has_parser:
+            return error(400, '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser')
         if self.kind == "openai":
+            if not all(
+                re.fullmatch(r"[\w-]{1,64}", one["function"]["name"]) for one in body.get("tools", ())
+            ):
+                return error(400, "Invalid 'tools[0].function.name': string does not match pattern.")
             for name in set(body) - OPENAI_FIELDS:
                 return error(400, f"Unknown parameter: '{name}'.", param=name)
             schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
@@ -218,13 +249,17 @@ class StandIn:
     def _chat(self, body):
         if not body["messages"]:
             return error(400, "'messages' is too short")
-        first = body["messages"][0]["content"]
-        is_probe = first == "Say hello." or first.startswith("Repeat this: ")
+        first = _text_of(body["messages"][0]["content"])
+        is_probe = first == "Say hello." or first.startswith(("Repeat this: ", "Call the function "))
         (self.probes if is_probe else self.requests).append(body)
         if refusal := self._refusal(body):
             return refusal
         if first == "Say hello.":
             reply = Either(self.greeting, PROBE_TEXT, json.dumps({"value": PROBE_TEXT}))
+        elif is_probe and "tools" in body:
+            reply = (
+                [*calling((PROBE_TEXT, {}))] if self.has_parser else f'<tool_call>{{"name": "{PROBE_TEXT}"}}'
+            )
         elif is_probe:
             reply = " lazy dog." if self._is_open(body) else first.removeprefix("Repeat this: ")
         else:

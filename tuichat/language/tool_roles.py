@@ -48,12 +48,15 @@ def _without_own_form(parts: Sequence[Part]) -> tuple[Part, ...]:
     ]
     if len(kept) == len(parts):
         return tuple(parts)
-    kept = list(Message("user", kept).parts)
-    if kept and isinstance(kept[0], str):
-        kept[0] = kept[0].lstrip()
+    kept = _trimmed(kept)
     if kept and isinstance(kept[-1], str) and any(isinstance(one, ToolList) for one in parts):
         kept[-1] = kept[-1].rstrip()
     return tuple(kept)
+
+
+def _trimmed(parts: Sequence[Part]) -> list[Part]:
+    joined = Message("user", parts).parts
+    return [part.lstrip() if isinstance(part, str) and not at else part for at, part in enumerate(joined)]
 
 
 def with_tool_roles(messages: Sequence[Message]) -> list[tuple[Message, dict[str, Any]]]:
@@ -64,7 +67,7 @@ def with_tool_roles(messages: Sequence[Message]) -> list[tuple[Message, dict[str
         if caller and isinstance(caller[-1], str) and caller[-1].isspace():
             caller = caller[:-1]
         match caller, message.parts:
-            case [*words, ToolCall(name, arguments)], [ToolResult(value)] if name:
+            case [*words, ToolCall(name, arguments)], [ToolResult(value), *rest] if name:
                 call_id = _ID.format(len(shown))
                 function = {"name": name, "arguments": json.loads(arguments)}
                 calls = [{"id": call_id, "type": "function", "function": function}]
@@ -72,6 +75,8 @@ def with_tool_roles(messages: Sequence[Message]) -> list[tuple[Message, dict[str
                 shown.append(
                     (Message("user", value), {"role": "tool", "tool_call_id": call_id, "name": name})
                 )
+                if rest:  # user text that was joined to it
+                    shown.append((Message("user", _trimmed(rest)), {}))
             case _:
                 shown.append((message, {}))
     return shown

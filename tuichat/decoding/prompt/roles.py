@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, takewhile
 from typing import Literal
 
-from tuichat.language.generation import Message, Prompt
+from tuichat.language.generation import Message, Part, Prompt
 
 Messages = tuple[Message, ...]
 
@@ -31,10 +31,11 @@ STRICTEST = RoleRules("never", alternate=True, user_first=True)
 def merge(messages: Sequence[Message]) -> Messages:
     """Joins neighbours of one role, a paragraph each."""
     runs = (list(run) for _, run in groupby(messages, key=lambda message: message.role))
-    return tuple(
-        Message(run[0].role, PARAGRAPH.join(one.text for one in run if one.text)) if run[1:] else run[0]
-        for run in runs
-    )
+    return tuple(Message(run[0].role, _paragraphs(run)) if run[1:] else run[0] for run in runs)
+
+
+def _paragraphs(messages: Sequence[Message]) -> list[Part]:
+    return [part for message in messages if message.parts for part in (PARAGRAPH, *message.parts)][1:]
 
 
 def alternate(prompt: Prompt) -> Prompt:
@@ -52,7 +53,7 @@ def adapt(prompt: Prompt, rules: RoleRules) -> tuple[Prompt, tuple[str, ...]]:
     if rules.system != "anywhere":
         kept = _leading_system(prompt.messages) if rules.system == "first" else ()
         rest = prompt.messages[len(kept) :]
-        folded = tuple(Message("user", one.text) if one.role == "system" else one for one in rest)
+        folded = tuple(Message("user", one.parts) if one.role == "system" else one for one in rest)
         if folded != rest:
             where = " after the start" if rules.system == "first" else ""
             notes.append(f"System text was folded into a user turn: the model takes none{where}")

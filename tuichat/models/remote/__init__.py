@@ -6,13 +6,14 @@ builds over `connection`, and has `stream` read the reply.
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 
 from tuichat.language.generation import Fill, FillEvent, ModelInfo, ModelOptions, Prompt, Span
 from tuichat.language.request import Request
 from tuichat.models.base import Model
 from tuichat.models.remote.completions import Endpoint
-from tuichat.models.remote.connection import Connection
+from tuichat.models.remote.connection import BadRequest, Connection
 from tuichat.models.remote.dialects import Dialect
 from tuichat.models.remote.discovery import discover
 from tuichat.models.remote.fill import RemoteFill
@@ -35,7 +36,9 @@ class RemoteModel(Model):
     def __init__(
         self, name: str, connection: Connection, dialect: Dialect, notes: tuple[str, ...], weights: str
     ) -> None:
-        self.info = ModelInfo(name, "remote", connection.host, dialect.context, notes=notes)
+        self.info = ModelInfo(
+            name, "remote", connection.host, dialect.context, notes=notes, sees=dialect.sees
+        )
         self.concurrency = dialect.concurrency
         self.identity = weights
         self._endpoint = Endpoint(connection, dialect)
@@ -57,9 +60,10 @@ class RemoteModel(Model):
         return await self._scorer.score(prompt, name, options)
 
     async def count(self, prompt: Prompt) -> int:
-        """Below half of the context no decision depends on the size, so the server is not asked."""
-        size = partial(self._endpoint.size, exact_above=self.info.context // 2, think=prompt.think)
-        return await self._endpoint.adapter.send(prompt, size) + self._endpoint.dialect.reserved
+        if (native := await self._probes.with_tools(prompt)).tools:
+            with suppress(BadRequest):  # a template may be stricter about a chat with tools
+                return await self._endpoint.count(native)
+        return await self._endpoint.count(replace(prompt, tools=()))
 
     async def close(self) -> None:
         await self._endpoint.connection.close()

@@ -1,14 +1,24 @@
 """The body of a chat request, in a server's own fields, and without those that its model has refused."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
-from tuichat.language.generation import Prompt, Think
+from tuichat.language.generation import Prompt, Sampling, Think
+from tuichat.language.request import Request
 from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.dialects import Dialect, Json
+from tuichat.models.remote.messages import ChatMessages
 
-_OPTIONAL = ("stream_options", "min_tokens", "max_completion_tokens", "top_logprobs", "logprobs")
+_OPTIONAL = (
+    "stream_options",
+    "min_tokens",
+    "max_completion_tokens",
+    "top_logprobs",
+    "logprobs",
+    "parallel_tool_calls",
+)
 _ABOUT_THINKING = re.compile(r"think|reasoning|chat_template_kwargs")
+_SEEDS_A_SAMPLE = 1009  # more than a hole has rejections, so that no two samples share a seed
 
 
 @dataclass(frozen=True)
@@ -27,20 +37,25 @@ class Fields:
     dialect: Dialect
     refused: frozenset[str] = frozenset()  # names of fields, and settings such as "think=False"
 
-    def body(self, request: CompletionRequest, messages: list[Json], limit: int) -> Json:
+    def body(self, request: CompletionRequest, chat: ChatMessages, limit: int) -> Json:
         """`limit` is in tokens, for the thought and the text together."""
         dialect, sampling = self.dialect, dict(self.dialect.default_sampling) | request.sampling
-        body: Json = {"messages": messages, "stream": True, "stream_options": {"include_usage": True}}
+        body: Json = {"messages": chat.messages, "stream": True, "stream_options": {"include_usage": True}}
         body["max_completion_tokens" if "max_tokens" in self.refused else dialect.max_tokens] = limit
         body |= {name: sampling[own] for own, name in dialect.sampling.items() if own in sampling}
+        is_open = chat.messages[-1]["role"] == "assistant"
+        if chat.tools:  # under "none" a model behind a template still calls, and that would be shown as text
+            is_parsed = dialect.has_template and not (is_open or request.constraint)
+            body |= {"tools": chat.tools, "tool_choice": "auto" if is_parsed else "none"}
         body |= self.for_think(request.prompt.think) | request.constraint
-        if messages[-1]["role"] == "assistant":
+        if is_open:
             body |= dialect.prefill or {}
         if dialect.has_min_tokens:  # to these servers, -1 is no top_k, and a top_p of 0 is an error
             body |= {name: off for name, off in (("top_k", -1), ("top_p", 1e-6)) if body.get(name) == 0}
             if request.min_tokens:
                 body["min_tokens"] = min(request.min_tokens, limit)
-        if request.logprobs is not None and "logprobs" not in self.refused:
+        is_scored = "logprobs" not in self.refused and (dialect.scores_tools or not chat.tools)
+        if request.logprobs is not None and is_scored:
             body |= {"logprobs": True} | ({"top_logprobs": request.logprobs} if request.logprobs else {})
         return {name: value for name, value in body.items() if name not in self.refused}
 
@@ -78,3 +93,14 @@ class Fields:
         if f"think={think}" in self.refused and not (type(think) is int and self.taken(think)):
             notes.append(f"{model} does not take think={think!r}, so it thinks as much as it does by itself")
         return tuple(notes)
+
+
+def sampling_of(request: Request, dialect: Dialect) -> Json:
+    """Only what was set: the rest is the server's to choose, and many models refuse some of it."""
+    usual, own, warmed = asdict(Sampling()), asdict(request.sampling), asdict(request.warmed)
+    chosen = {name: warmed[name] for name in own if name in request.given or own[name] != usual[name]}
+    if "seed" in chosen:
+        chosen["seed"] += len(request.rejected) + _SEEDS_A_SAMPLE * request.sample
+    if "repeat_penalty" in dialect.sampling and not request.shape.is_free_text:
+        chosen.setdefault("repeat_penalty", 1.0)  # the model's own would change a copied value
+    return chosen

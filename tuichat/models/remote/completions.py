@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 from tuichat.language.errors import ConstraintError, ContextError
-from tuichat.language.generation import Think, thought_budget
+from tuichat.language.generation import Prompt, Think, thought_budget
 from tuichat.models.remote.body import CompletionRequest, Fields
 from tuichat.models.remote.connection import BadRequest, Connection, retrying
 from tuichat.models.remote.dialects import Dialect
 from tuichat.models.remote.messages import ChatMessages, MessageAdapter
 from tuichat.models.remote.stream import CompletionResult, CompletionStream, Listener
-from tuichat.models.remote.tokenizer import ServerTokenizer, byte_count, estimate
+from tuichat.models.remote.tokenizer import ServerTokenizer, byte_count, estimate, picture_bound
 
 _CLOSING_TOKENS = 64  # for a server that closes a thought at its budget, with words of its own
 _UNSEEN_TOKENS = 2  # of a thought: the line breaks around it
@@ -30,13 +30,36 @@ class Endpoint:
         self.fields = Fields(dialect)
         self._context = dialect.context - dialect.reserved
         self._has_thought: dict[Think | None, bool] = {}  # under each setting that has had a reply
+        self._picture_tokens: dict[str, int] = {}  # by digest, beyond what the tokenizer counts
 
-    async def size(self, chat: ChatMessages, exact_above: int, think: Think | None) -> int:
-        """In tokens. The server is asked only if the size could be above `exact_above`."""
-        if estimate(chat.messages, byte_count) <= exact_above:
-            return estimate(chat.messages)
-        tokens = await self.tokenizer.chat(chat.messages, self.fields.for_think(think))
-        return len(tokens) if tokens else estimate(chat.messages)
+    async def count(self, prompt: Prompt) -> int:
+        """Below half of the context no decision depends on the size, so the server is not asked."""
+
+        async def count(chat: ChatMessages) -> int:
+            size = await self._size(chat, self._context // 2, prompt.think)
+            new = [image for image in chat.images if image.digest not in self._picture_tokens]
+            most = size + sum(map(picture_bound, new))
+            if not new or most <= self._context // 2:
+                return most
+            # Only a reply tells what a picture takes. The server keeps what it has read, for the hole.
+            ask = CompletionRequest(replace(prompt, think=self.dialect.no_thought), 1)
+            try:
+                reply, _ = await self._send(ask, lambda span: None, chat, min(size, self._context - 1))
+            except ContextError:
+                return max(size, self._context)
+            whole = max(size, reply.prompt_tokens) if reply.is_counted else most
+            self._picture_tokens |= {image.digest: (whole - size) // len(new) for image in new}
+            return whole
+
+        return await self.adapter.send(prompt, count) + self.dialect.reserved
+
+    async def _size(self, chat: ChatMessages, exact_above: int, think: Think | None) -> int:
+        """In tokens, without unmeasured pictures. The server is asked if it may pass `exact_above`."""
+        tokens = None
+        if chat.images or estimate(chat.texts, byte_count) > exact_above:
+            tokens = await self.tokenizer.chat(chat.messages, self.fields.for_think(think), chat.tools)
+        pictures = sum(self._picture_tokens.get(image.digest, 0) for image in chat.images)
+        return pictures + (len(tokens) if tokens else estimate(chat.texts))
 
     async def complete(
         self, request: CompletionRequest, listen: Listener = lambda span: None
@@ -61,7 +84,7 @@ class Endpoint:
         self, request: CompletionRequest, listen: Listener, chat: ChatMessages
     ) -> CompletionResult:
         think, room = request.prompt.think, self._thought_room(request, self.fields)
-        size = await self.size(chat, self._context - request.max_tokens - room, think)
+        size = await self._size(chat, self._context - request.max_tokens - room, think)
         if size >= self._context:
             raise ContextError(
                 f"The prompt takes {size:,} tokens, and the context of {self.connection.where} holds "
@@ -101,7 +124,7 @@ class Endpoint:
         fields = self.fields
         while True:
             room = self._thought_room(request, fields)
-            body = fields.body(request, chat.messages, min(request.max_tokens + room, self._context - size))
+            body = fields.body(request, chat, min(request.max_tokens + room, self._context - size))
             stream = CompletionStream(self.connection, self.dialect, chat, listen, room, request.closer)
             try:
                 reply = await retrying(partial(stream.run, body, size), stream.can_retry)
@@ -129,12 +152,9 @@ class Endpoint:
 
     def _check_prompt_was_whole(self, chat: ChatMessages, reply: CompletionResult) -> None:
         """Ollama drops old messages, and then tokens, without a word. Only its count shows it."""
-        if (
-            not reply.is_counted
-            or estimate(chat.messages, byte_count) + reply.generated_tokens < self._context
-        ):
+        if not reply.is_counted or estimate(chat.texts, byte_count) + reply.generated_tokens < self._context:
             return
-        words = sum(len(message["content"].split()) for message in chat.messages)  # no token spans two
+        words = sum(len(text.split()) for text in chat.texts[: len(chat.messages)])  # no token spans two
         if reply.prompt_tokens < words or reply.prompt_tokens + reply.generated_tokens > self._context:
             raise ContextError(
                 f"{self.connection.where} dropped a part of the prompt, to fit its context of "

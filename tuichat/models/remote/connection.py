@@ -31,6 +31,8 @@ LONGEST_PAUSE = 30.0
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum model length|prompt is too long", re.IGNORECASE
 )
+# What llama-server and Ollama report with status 500, though it would only happen again.
+_UNABLE = re.compile(r"\btools?\b|failed to parse|image input", re.IGNORECASE)
 
 
 class BadRequest(ModelError):
@@ -144,7 +146,8 @@ class Connection:
             return ModelError(f"{self.where} redirects elsewhere. Put the final address in the entry's url.")
         if _TOO_LONG.search(reason) and status != 429:
             return ContextError(f"{said} Shorten the text, or set `context` in the model's entry.")
-        if status in (408, 409, 429) or (status >= 500 and status != 501 and not is_about_roles(reason)):
+        is_refusal = status == 501 or is_about_roles(reason) or _UNABLE.search(reason)
+        if status in (408, 409, 429) or (status >= 500 and not is_refusal):
             pause = response.headers.get("retry-after", "") if response else ""
             return TransientError(said, float(pause) if pause.replace(".", "", 1).isdecimal() else 0)
         hint = " Check the entry's model, and its url: most end in /v1." if status == 404 else ""

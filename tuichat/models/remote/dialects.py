@@ -58,9 +58,15 @@ class Dialect:
     may_open_thought: bool = True  # its template may, and the reply then has no opening mark
     masks_thought: bool = False  # a grammar applies from the first token, so the model cannot think under it
     hides_thoughts: bool = False  # so its models are presumed to think, until a reply shows otherwise
+    scores_tools: bool = True  # it gives logprobs in a stream that has tools
+    sees: bool = True  # unless the server tells that its model cannot
     reserved: int = 0  # tokens of its context that it may keep for itself
     context: int = 8192  # these two stand unless the server or the entry tells its own
     concurrency: int = 4
+
+    @property
+    def no_thought(self) -> Think | None:
+        return False if self.has_switch else None
 
     @property
     def is_ollama(self) -> bool:
@@ -74,6 +80,7 @@ LLAMA_SERVER = Dialect(
     think=_template_switch,
     budget_field="thinking_budget_tokens",
     masks_thought=True,
+    scores_tools=False,
     has_raw_logprobs=True,
     tokenizer="llama",
 )

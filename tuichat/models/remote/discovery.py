@@ -33,17 +33,22 @@ async def discover(
         card = next(iter(cards), None)
     told = next(filter(None, (_size((card or {}).get(key)) for key in _CONTEXT_KEYS)), None)
     slots, served = None, card or (cards[0] if len(cards) == 1 else {})
+    sees = None  # unless it tells
     weights = [served.get("id"), served.get("root")]
     if kind == "llama-server":
         properties = await _optional(connection, "/props", model=connection.model)
         told = _size(properties.get("default_generation_settings", {}).get("n_ctx"))
         slots = _size(properties.get("total_slots"))
+        sees = properties.get("modalities", {}).get("vision")
         weights += [properties.get("model_path"), properties.get("chat_template")]
+    elif kind == "sglang":
+        sees = (await _optional(connection, "/model_info")).get("has_image_understanding")
     elif kind == "ollama":
         dialect = await _load_on_ollama(connection)
         told = await _ollama_context(connection)
     size, notes = _context(context or entry.context, told, dialect)
-    return replace(dialect, context=size, concurrency=slots or dialect.concurrency), notes, ascii(weights)
+    dialect = replace(dialect, context=size, concurrency=slots or dialect.concurrency)
+    return replace(dialect, sees=dialect.sees and sees is not False), notes, ascii(weights)
 
 
 async def _identify(connection: Connection, cards: list[Json]) -> str:
@@ -81,10 +86,9 @@ async def _as_ollama_shows(connection: Connection) -> Dialect:
     # Ollama has a repeat penalty for every model. It stays only if the model's own file asks for one.
     sampling = {} if "repeat_penalty" in str(shown.get("parameters")) else {"repeat_penalty": 1.0}
     has_marks = not shown or any(opener in str(shown.get("template")) for opener in MARKS)
-    is_parsed = "thinking" in (shown.get("capabilities") or ())
-    return replace(
-        DIALECTS["ollama"], default_sampling=sampling, may_open_thought=has_marks and not is_parsed
-    )
+    able = shown.get("capabilities") or ()
+    may_open, sees = has_marks and "thinking" not in able, "vision" in able or not able
+    return replace(DIALECTS["ollama"], default_sampling=sampling, may_open_thought=may_open, sees=sees)
 
 
 async def _ollama_context(connection: Connection) -> int | None:

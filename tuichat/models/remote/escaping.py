@@ -6,7 +6,8 @@ A zero-width space after the first character leaves the same text to the eye, an
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
 from tuichat.models.remote.tokenizer import ServerTokenizer
 
@@ -27,8 +28,15 @@ class Escaper:
         self._tokenizer = tokenizer
         self._answers: dict[str, bool] = {}
 
-    async def escape(self, texts: Sequence[str]) -> list[str]:
-        found = dict.fromkeys(match[0] for text in texts for match in _POSSIBLE.finditer(text))
+    async def escape(self, data: Any) -> Any:
+        """JSON data, with each of its texts escaped."""
+        found: dict[str, None] = {}
+
+        def search(text: str) -> str:
+            found.update(dict.fromkeys(match[0] for match in _POSSIBLE.finditer(text)))
+            return text
+
+        _with_texts(data, search)
         if len(self._answers) > _REMEMBERED:
             self._answers = {}
         answers = self._answers
@@ -47,4 +55,12 @@ class Escaper:
                 return name[0] + _POSSIBLE.sub(broken, name[1:])  # a tag may hold a bracketed one
             return re.sub(r"(?<=[<\[])", ZERO_WIDTH_SPACE, name)
 
-        return [_POSSIBLE.sub(broken, text) for text in texts]
+        return _with_texts(data, lambda text: _POSSIBLE.sub(broken, text))
+
+
+def _with_texts(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, dict):
+        return {change(key): _with_texts(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_with_texts(value, change) for value in data]
+    return change(data) if isinstance(data, str) else data

@@ -1,6 +1,7 @@
 """Fills a hole on a server: goes down the list of its encodings, and asks under each at most once.
 
-It moves on when the server refuses an encoding, or when one that is only a trial gives no value. Whatever
+It moves on when the server refuses an encoding, or when one that is only a trial gives no value. A prompt
+with tools goes down the list twice: with the server's `tools`, and then in tuichat's form. Whatever
 else is wrong with a reply is for the runtime, which alone tries a value again.
 """
 
@@ -8,20 +9,21 @@ import asyncio
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from tuichat.decoding.prompt.roles import alternate
 from tuichat.decoding.stops import Stops
-from tuichat.language.generation import OVERRIDE_TEXT, Fill, Override, Prompt, Sampling, Span, Usage
+from tuichat.language.generation import OVERRIDE_TEXT, Fill, Override, Prompt, Span, Usage
 from tuichat.language.request import Request
+from tuichat.language.shapes.calls import CallShape
 from tuichat.models.remote import numbers
-from tuichat.models.remote.body import CompletionRequest
+from tuichat.models.remote.body import CompletionRequest, sampling_of
+from tuichat.models.remote.calls import call_on_server
 from tuichat.models.remote.completions import Endpoint
 from tuichat.models.remote.connection import BadRequest
 from tuichat.models.remote.constraints import Encoding, encodings, gap_of
-from tuichat.models.remote.dialects import Json
-from tuichat.models.remote.prefill import phrased
+from tuichat.models.remote.prefill import phrased, with_instruction
 from tuichat.models.remote.probes import Probes
 from tuichat.models.remote.repair import Repaired, out_of_tokens, overrides_in, repair
 from tuichat.models.remote.stream import CompletionResult
@@ -30,7 +32,10 @@ from tuichat.models.remote.tokenizer import estimate_text
 
 _SPARE_TOKENS = 12  # for the JSON around a value, or to see that a bare one has ended
 _NUMBER_TOKENS = 24  # for the rest of a number
-_SEEDS_A_SAMPLE = 1009  # more than a hole has rejections, so that no two samples share a seed
+
+
+class _Called(Exception):
+    """The model made a call in a hole that takes none."""
 
 
 class _Written(NamedTuple):
@@ -48,7 +53,7 @@ class RemoteFill:
     ) -> None:
         self._endpoint = endpoint
         self._probes = probes
-        self._request = replace(request, prompt=alternate(request.prompt))
+        self._request = request
         self._on_span = on_span
         self._streamed: StreamedText | None = None  # the latest reply's
         self._overruled: Override | None = None  # what the model wrote in a trial that gave no value
@@ -56,7 +61,34 @@ class RemoteFill:
         self._usage = Usage()
 
     async def run(self) -> Fill:
-        request, probes, dialect = self._request, self._probes, self._endpoint.dialect
+        request, prompt = self._request, replace(self._request.prompt, tools=())
+        if (native := await self._probes.with_tools(request.prompt)).tools:
+            try:
+                fill = await self._with_tools(replace(request, prompt=alternate(native)))
+                if not (fill.format and fill.misfit):
+                    return fill
+                self._notes.append(f"The model was asked again in tuichat's form, since {fill.misfit}")
+            except _Called:
+                prompt = with_instruction(prompt, "Reply in words, and call no function.")
+            except BadRequest as refusal:
+                if self._streamed and self._streamed.text:
+                    raise
+                self._notes.append(
+                    f"The server refused the tools, so it got tuichat's form: {refusal.reason}"
+                )
+        fill = await self._down_the_list(replace(request, prompt=alternate(prompt)))
+        return replace(fill, format="tuichat") if isinstance(request.shape, CallShape) else fill
+
+    async def _with_tools(self, request: Request) -> Fill:
+        if not isinstance(request.shape, CallShape):
+            return await self._down_the_list(request)
+        closer = await self._probes.closer(request.think)
+        fill = await call_on_server(self._endpoint, request, request.shape, closer, self._on_span)
+        self._usage = fill.usage
+        return fill
+
+    async def _down_the_list(self, request: Request) -> Fill:
+        self._request, probes, dialect = request, self._probes, self._endpoint.dialect
         opening = request.prompt.opening
         may_continue = bool(opening.strip()) and not request.must_think  # a thought comes first
         continues = not opening or (may_continue and await probes.continues())
@@ -68,7 +100,7 @@ class RemoteFill:
             try:
                 written = await self._write(encoding)
             except BadRequest as refusal:
-                if not notation or (self._streamed and self._streamed.text):
+                if not notation or request.prompt.tools or (self._streamed and self._streamed.text):
                     raise
                 refused.add(notation)
                 self._notes.append(f"The server refused the shape as {notation}: {refusal.reason}")
@@ -140,7 +172,7 @@ class RemoteFill:
         ask = CompletionRequest(
             prompt,
             budget + (estimate_text(preamble.repeats[0]) if preamble.repeats else 0),
-            _sampling(request, "repeat_penalty" in dialect.sampling),
+            sampling_of(request, dialect),
             encoding.fields,
             # Once a shape is complete, min_tokens would leave the server no legal token.
             min_tokens=request.min_tokens if request.shape.is_free_text else 0,
@@ -149,6 +181,8 @@ class RemoteFill:
         )
         reply = await self._endpoint.complete(ask, streamed.add)
         self._usage = self._usage.then(reply.usage)
+        if reply.calls and not reply.text.strip() and prompt.tools:
+            raise _Called
         streamed.finish(at_limit=reply.finish == "length")
         return prompt, streamed, reply
 
@@ -205,14 +239,3 @@ def _logprobs(reply: CompletionResult) -> list[float]:
     with suppress(LookupError, TypeError, ValueError):
         return [] if reply.thought else [float(token["logprob"]) for token in reply.logprobs]
     return []
-
-
-def _sampling(request: Request, has_penalty: bool) -> Json:
-    """Only what was set: the rest is the server's to choose, and many models refuse some of it."""
-    usual, own, warmed = asdict(Sampling()), asdict(request.sampling), asdict(request.warmed)
-    chosen = {name: warmed[name] for name in own if name in request.given or own[name] != usual[name]}
-    if "seed" in chosen:
-        chosen["seed"] += len(request.rejected) + _SEEDS_A_SAMPLE * request.sample
-    if has_penalty and not request.shape.is_free_text:
-        chosen.setdefault("repeat_penalty", 1.0)  # the model's own would change a copied value
-    return chosen

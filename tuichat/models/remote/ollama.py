@@ -6,6 +6,7 @@ copy 48,500 writes 48000. Nor can it keep Ollama from dropping messages.
 
 import asyncio
 import re
+import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -41,6 +42,7 @@ async def hanging_up_gently(stream: AsyncGenerator[Json], limit: int) -> AsyncGe
 async def chunks(connection: Connection, body: Json) -> AsyncGenerator[Json]:
     own = {name: value for name, value in body.items() if name not in (*_OPTIONS, "stream_options")}
     own |= {"options": {name: body[name] for name in _OPTIONS if name in body}, "truncate": False}
+    own["messages"] = list(map(_as_message, body["messages"]))
     try:
         async with aclosing(connection.stream("/api/chat", own, prefix=b"")) as lines:
             async for line in lines:
@@ -52,10 +54,24 @@ async def chunks(connection: Connection, body: Json) -> AsyncGenerator[Json]:
             raise
 
 
+def _as_message(message: Json) -> Json:
+    if message["role"] == "tool":
+        return {**message, "tool_name": message["name"]}
+    if isinstance(parts := message["content"], str):
+        return message
+    images = [part["image_url"]["url"].partition(",")[2] for part in parts if "image_url" in part]
+    return {**message, "content": "".join(part.get("text", "") for part in parts), "images": images}
+
+
 def _as_chunk(line: Json) -> Json:
     message = line.get("message", {})
+    calls = [{**call, "id": secrets.token_hex()} for call in message.get("tool_calls") or ()]  # each is whole
     choice = {
-        "delta": {"content": message.get("content"), "reasoning": message.get("thinking")},
+        "delta": {
+            "content": message.get("content"),
+            "reasoning": message.get("thinking"),
+            "tool_calls": calls,
+        },
         "finish_reason": line.get("done_reason"),
         "logprobs": {"content": line.get("logprobs")},
     }

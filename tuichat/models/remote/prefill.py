@@ -88,7 +88,9 @@ def _instructions(request: Request, encoding: Encoding) -> list[str]:
         lines.append(f"{how} the following. {request.shape.describe()}")
     if request.min_tokens and not encoding.is_masked:
         lines.append(f"Write at least {request.min_tokens} words.")
-    if request.rejected:
-        earlier = dict.fromkeys(json.dumps(text[:_QUOTED], ensure_ascii=False) for text in request.rejected)
-        lines.append(f"These were not accepted, so write something else: {', '.join(earlier)}")
-    return lines
+    return lines + not_accepted(request)
+
+
+def not_accepted(request: Request) -> list[str]:
+    earlier = dict.fromkeys(json.dumps(text[:_QUOTED], ensure_ascii=False) for text in request.rejected)
+    return [f"These were not accepted, so write something else: {', '.join(earlier)}"] if earlier else []

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar, cast
 
 from tuichat.language.errors import ConstraintError
-from tuichat.language.generation import Message, Prompt, Span, Think
+from tuichat.language.generation import Message, Prompt, Span, Think, ToolSpec
+from tuichat.language.tool_roles import without_own_form
 from tuichat.models.remote.body import CompletionRequest
 from tuichat.models.remote.completions import Endpoint
 from tuichat.models.remote.connection import BadRequest
@@ -23,6 +25,8 @@ _ONLY_PROBE_TEXT: dict[Notation, Any] = {
 }
 _SENTENCE = "The quick brown fox jumps over the"
 _PROBE_TOKENS = 24
+_TOOL = ToolSpec(PROBE_TEXT, "Gets the time.", '{"type": "object", "properties": {}}')
+_CALL_TOKENS = 96  # with a sentence before it
 _GREETING = (Message("user", "Say hello."),)
 _GREETING_TOKENS = 2048  # with a thought before it
 
@@ -38,7 +42,7 @@ class Probes:
     async def enforces(self, notation: Notation) -> bool:
         async def probe() -> bool:
             constraint = self._endpoint.dialect.notations[notation](_ONLY_PROBE_TEXT[notation])
-            prompt = Prompt(_GREETING, think=False if self._endpoint.dialect.has_switch else None)
+            prompt = Prompt(_GREETING, think=self._endpoint.dialect.no_thought)
             return PROBE_TEXT in await self._reply(
                 CompletionRequest(prompt, _PROBE_TOKENS, constraint=constraint), _PROBE_TOKENS
             )
@@ -52,6 +56,21 @@ class Probes:
             return (await self._reply(CompletionRequest(prompt, 2, {"temperature": 0}), 3)).startswith(" la")
 
         return self._endpoint.dialect.prefill is not None and await self._once("continues", probe, False)
+
+    async def with_tools(self, prompt: Prompt) -> Prompt:
+        """`prompt` for the server's `tools`, if it reads a model's calls. Else it lists none."""
+
+        async def probe() -> bool:
+            asked = Prompt(
+                (Message("user", f"Call the function {PROBE_TEXT}."),),
+                think=self._endpoint.dialect.no_thought,
+                tools=(_TOOL,),
+            )
+            ask = CompletionRequest(asked, _CALL_TOKENS, {"temperature": 0}, {"tool_choice": "auto"})
+            return any(call.name == PROBE_TEXT for call in (await self._endpoint.complete(ask)).calls)
+
+        takes_tools = prompt.tools and await self._once("tools", probe, False)
+        return without_own_form(prompt) if takes_tools else replace(prompt, tools=())
 
     async def closer(self, think: Think | None) -> str:
         """What ends the thought that a reply begins in, where the template opens one and the server sends it

@@ -37,10 +37,17 @@ class Scorer:
         self._gives_alternatives = True
 
     async def score(self, prompt: Prompt, name: str, options: Sequence[str]) -> Fill:
-        prompt = alternate(replace(prompt, think=False) if self._endpoint.dialect.has_switch else prompt)
-        for method in (self._whole_options, self._first_tokens, self._letters):
+        prompt = replace(prompt, think=False) if self._endpoint.dialect.has_switch else prompt
+        native, plain = await self._probes.with_tools(prompt), replace(prompt, tools=())
+        # Not every server gives logprobs for a chat with tools, so only whole tokens are scored with them.
+        methods = [
+            (self._whole_options, plain if prompt.images else native),
+            (self._first_tokens, plain),
+            (self._letters, plain),
+        ]
+        for method, asked in methods:
             with suppress(BadRequest):
-                if scored := await method(prompt, options):
+                if scored := await method(alternate(asked), options):
                     return scored
         return await self._samples(prompt, name, options)
 
@@ -48,13 +55,17 @@ class Scorer:
         endpoint = self._endpoint
         if not endpoint.dialect.tokenizer or not await self._probes.continues():
             return None
+        if prompt.images and endpoint.dialect.name != LLAMA_SERVER.name:
+            return None
 
         async def tokenize(written: ChatMessages) -> tuple[ChatMessages, list[int] | None]:
             async with self._slots:
-                return written, await endpoint.tokenizer.chat(written.messages)
+                return written, await endpoint.tokenizer.chat(written.messages, tools=written.tools)
 
         async def read(path: list[int]) -> list[float]:
             async with self._slots:
+                if prompt.images:  # tokens cannot stand for them
+                    return await _logprobs_in_chat(endpoint, begun, path[shared:])
                 return await _logprobs_of(endpoint.connection, endpoint.dialect, path, shared)
 
         prompts = (replace(prompt, opening=prompt.opening + option) for option in options)
@@ -64,6 +75,12 @@ class Scorer:
             return None
         first, *others = paths.values()  # the first leaves the prompt in the server's cache
         shared = min(min(common_prefix(first, path), len(path) - 1) for path in paths.values())
+        if prompt.images:
+            begun = replace(prompt, opening=prompt.opening.removesuffix(gap_of(prompt.opening)))
+            start = (await endpoint.adapter.send(begun, tokenize))[1] or []
+            if not 0 < len(start) <= shared or first[: len(start)] != start:
+                return None
+            shared = len(start)
         rows = [await read(first), *await asyncio.gather(*map(read, others))]
         weights = _as_endings(dict(zip(paths, map(sum, rows), strict=True)), paths)
         written = tokenized[options.index(max(weights, key=weights.__getitem__))][0]
@@ -177,10 +194,24 @@ async def _logprobs_of(connection: Connection, dialect: Dialect, path: list[int]
     raise BadRequest(f"{connection.where} gave no log-probabilities.")
 
 
+def _forcing(tokens: list[int]) -> str:
+    return "root ::= " + " ".join(f"<[{token}]>" for token in tokens)
+
+
+async def _logprobs_in_chat(endpoint: Endpoint, prompt: Prompt, tokens: list[int]) -> list[float]:
+    """As `_under_grammar`, for the tokens that follow a prompt with pictures."""
+    ask = CompletionRequest(
+        prompt, len(tokens), {"temperature": 0}, {"grammar": _forcing(tokens)}, logprobs=1
+    )
+    steps = (await endpoint.complete(ask)).logprobs
+    if [step.get("id") for step in steps] != tokens:
+        raise BadRequest(f"{endpoint.connection.where} gave no log-probabilities.")
+    return [float(step["logprob"]) for step in steps]
+
+
 async def _under_grammar(connection: Connection, path: list[int], start: int) -> list[float]:
     """llama-server scores no prompt, but tells the unmasked probability of a token that it must write."""
-    forced = "root ::= " + " ".join(f"<[{token}]>" for token in path[start:])
-    body = {"prompt": path[:start], "grammar": forced, "n_predict": len(path) - start}
+    body = {"prompt": path[:start], "grammar": _forcing(path[start:]), "n_predict": len(path) - start}
     answer = await connection.post("/completion", {**body, "n_probs": 1, "temperature": 0})
     steps = zip(answer["completion_probabilities"], path[start:], strict=False)
     return [step["logprob"] for step, token in steps if step["id"] == token]

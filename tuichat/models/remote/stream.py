@@ -1,5 +1,6 @@
 """Reads one streamed response, and passes its text and its thought to a listener."""
 
+import json
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,14 @@ Listener = Callable[[Span], bool | None]  # returns true to close the stream
 
 
 @dataclass
+class StreamedCall:
+    index: int | None
+    id: str | None
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass
 class CompletionResult:
     sent: str  # the messages, as JSON
     notes: tuple[str, ...]
@@ -35,6 +44,7 @@ class CompletionResult:
     # "no thought": it was presumed to begin inside one, and ended without closing it.
     finish: Literal["stop", "length", "closed", "in thought", "no thought"] | None = None
     logprobs: list[Json] = field(default_factory=list)
+    calls: list[StreamedCall] = field(default_factory=list)
 
     @property
     def usage(self) -> Usage:
@@ -77,7 +87,7 @@ class CompletionStream:
         self._deliver(splitter.split("", last=True), reply)
         if splitter.is_presumed and reply.finish == "stop":
             reply.finish = "no thought"
-        elif splitter.state == "thought" or (reply.finish == "length" and not reply.text):
+        elif splitter.state == "thought" or (reply.finish == "length" and not (reply.text or reply.calls)):
             reply.finish = "in thought"
         return reply
 
@@ -96,7 +106,9 @@ class CompletionStream:
             raise ModelError(f"{self.connection.where} declined to finish its reply ({finish or 'refusal'}).")
         thought = as_text(delta.get("reasoning_content") or delta.get("reasoning") or "")
         text = as_text(delta.get("content") or "")
-        reply.generated_tokens += bool(thought or text)
+        for piece in delta.get("tool_calls") or ():
+            self._add_to_call(piece, reply.calls)
+        reply.generated_tokens += bool(thought or text or delta.get("tool_calls"))
         reply.logprobs += (choice.get("logprobs") or {}).get("content") or []
         if finish:
             reply.finish = "length" if finish == "length" else "stop"
@@ -104,8 +116,22 @@ class CompletionStream:
             _note_usage(usage, reply)
         if thought:
             splitter.note_separate_thought()
-        spans = splitter.split(text.replace(ZERO_WIDTH_SPACE, "") if self.chat.escaped else text)
+        spans = splitter.split(self._unescaped(text))
         return [Span(thought, "thought"), *spans] if thought else spans
+
+    def _add_to_call(self, piece: Json, calls: list[StreamedCall]) -> None:
+        """Some servers give every call the same index, and only a new id."""
+        index, call_id, function = piece.get("index"), piece.get("id"), piece.get("function") or {}
+        begun = [call for call in calls if call.index == index and (not call_id or call.id == call_id)]
+        if not begun:
+            calls.append(StreamedCall(index, call_id))
+        call, arguments = (begun or calls)[-1], function.get("arguments") or ""
+        call.name = call.name or as_text(function.get("name") or "")
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        call.arguments += self._unescaped(as_text(text))
+
+    def _unescaped(self, text: str) -> str:
+        return text.replace(ZERO_WIDTH_SPACE, "") if self.chat.escaped else text
 
     def _deliver(self, spans: list[Span], reply: CompletionResult) -> bool:
         """Returns whether to read no further."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from tuichat.language.images import Image
 from tuichat.models.remote.connection import BadRequest, Connection, is_about_roles
 from tuichat.models.remote.dialects import Dialect, Json
 
@@ -22,8 +23,13 @@ def byte_count(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def estimate(messages: Messages, size: Callable[[str], int] = estimate_text) -> int:
-    return sum(size(message["content"]) + _MESSAGE_TOKENS for message in messages) + _TEMPLATE_TOKENS
+def picture_bound(image: Image) -> int:
+    """A token stands for 28 by 28 pixels or more, but a model may scale a small picture up."""
+    return max(2048, image.width * image.height // 28**2)
+
+
+def estimate(texts: Sequence[str], size: Callable[[str], int] = estimate_text) -> int:
+    return sum(size(text) + _MESSAGE_TOKENS for text in texts) + _TEMPLATE_TOKENS
 
 
 class ServerTokenizer:
@@ -47,14 +53,16 @@ class ServerTokenizer:
             self._takes_text = False
             return None
 
-    async def chat(self, messages: Messages, fields: Json | None = None) -> list[int] | None:
+    async def chat(
+        self, messages: Messages, fields: Json | None = None, tools: Messages = ()
+    ) -> list[int] | None:
         """A last message of the assistant's is left open. Raises `BadRequest` if the template objects."""
         if not self._takes_chats:
             return None
         is_open = messages[-1]["role"] == "assistant"
         if is_open:
             fields = self._dialect.think(False) | (self._dialect.prefill or {})
-        body: Json = {"messages": messages, **(fields or {})}
+        body: Json = {"messages": messages, **(fields or {})} | ({"tools": tools} if tools else {})
         try:
             if self._dialect.tokenizer == "llama":
                 rendered = await self._connection.post("/apply-template", body)

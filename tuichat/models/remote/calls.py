@@ -1,0 +1,72 @@
+"""A call hole on a server that takes `tools`. The server writes the call in the model's own format."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+from tuichat.language.generation import NO_CALL, Fill, Span
+from tuichat.language.request import Request
+from tuichat.language.shapes.calls import CallShape
+from tuichat.models.remote import numbers
+from tuichat.models.remote.body import CompletionRequest, sampling_of
+from tuichat.models.remote.completions import Endpoint
+from tuichat.models.remote.prefill import closed, not_accepted, with_instruction
+from tuichat.models.remote.repair import out_of_tokens, repair
+
+
+async def call_on_server(
+    endpoint: Endpoint, request: Request, shape: CallShape, closer: str, on_span: Callable[[Span], None]
+) -> Fill:
+    """Not every server holds a model to `tool_choice` or to a schema. Then the fill has a `misfit`."""
+    spans: list[Span] = []
+
+    def listen(span: Span) -> None:
+        spans.append(span if span.kind == "thought" else Span(span.text, "said"))
+        on_span(spans[-1])
+
+    # No server parses a call that goes on from an open message.
+    task = "Go on: call a function" + ", if one is needed" * shape.optional
+    lines = [f"{task}."] * bool(request.prompt.opening.strip()) + not_accepted(request)
+    prompt = with_instruction(closed(replace(request.prompt, tools=shape.specs)), *lines)
+    choice = {"tool_choice": "auto" if shape.optional else "required", "parallel_tool_calls": True}
+    sampling = sampling_of(request, endpoint.dialect)
+    reply = await endpoint.complete(
+        CompletionRequest(prompt, request.max_tokens, sampling, choice, closer=closer), listen
+    )
+    is_cut = reply.finish == "length"
+    written = [
+        f'{{"function": {json.dumps(call.name)}, "arguments": {call.arguments.strip() or "{}"}}}'
+        for call in reply.calls
+        if not is_cut or _is_whole(call.arguments)
+    ]
+    if is_cut and not written and (reply.calls or not shape.optional):
+        raise out_of_tokens(request)
+    if not written and shape.accepts(reply.text.strip()):  # as the script's own examples may have taught it
+        written, spans = [reply.text.strip()], [span for span in spans if span.kind == "thought"]
+    first, *further = [
+        await asyncio.to_thread(repair, request, text, "model", 0, False) for text in written or [NO_CALL]
+    ]
+    misfit = None if first.fits else "it made no call that fits"
+    if numbers.doubted(replace(reply, text="".join(written)), prompt):
+        misfit = "the server may have ended a number early"
+    return Fill(
+        first.written,
+        "cut" if is_cut and not written else "model",
+        reply.sent,
+        reply.usage,
+        "check",
+        (*spans, Span(first.written)),
+        notes=reply.notes,
+        thought_cut=reply.thought_cut,
+        misfit=misfit,
+        format="server",
+        further=tuple(call.written for call in further),
+    )
+
+
+def _is_whole(arguments: str) -> bool:
+    try:
+        return isinstance(json.loads(arguments), dict)
+    except (ValueError, RecursionError):
+        return False
