@@ -16,6 +16,11 @@ def file_text(content: bytes, errors: str = "replace") -> str:
     return content.decode("utf-8-sig", errors).replace("\r\n", "\n")
 
 
+def brief(error: BaseException) -> str:
+    """A library's error, to stand inside a sentence of ours."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+
+
 def common_prefix(first: Sequence[T], second: Sequence[T]) -> int:
     """How many items the two begin with alike."""
     shorter = min(len(first), len(second))

@@ -6,7 +6,7 @@ import click
 
 from tuichat.cli.console import Console, json_line
 from tuichat.cli.headless import run_with_models
-from tuichat.cli.options import ModelChoice, column_option, complete_bot, parameters_option, two_model_options
+from tuichat.cli.options import ModelChoice, case_options, complete_bot, parameters_option, two_model_options
 from tuichat.evaluation.judging import score_in
 from tuichat.evaluation.report import Report, failure_text, summary
 from tuichat.evaluation.results import Result
@@ -25,9 +25,7 @@ def _share(context: click.Context, parameter: click.Parameter, value: float | No
 
 
 @click.command("eval")
-@click.argument("bot", shell_complete=complete_bot)
-@click.argument("cases", required=False, type=click.Path())
-@column_option
+@case_options
 @click.option(
     "--against",
     metavar="OTHER.py",

@@ -11,7 +11,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from tuichat.bots.resolve import DEFAULT_BOT, bot_today, find_bot, list_bots
-from tuichat.language.generation import ModelOptions, Think, parse_think
+from tuichat.language.generation import ModelOptions, parse_think
 
 if TYPE_CHECKING:  # it imports the shapes, which the first frame must not wait for
     from tuichat.language.options import DefaultOptions
@@ -50,21 +50,11 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float | N
     return value
 
 
-def _think(context: click.Context, parameter: click.Parameter, value: str | None) -> Think | None:
-    try:
-        return None if value is None else parse_think(value)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 catalogue_option = click.option(
     "--models",
     "catalogue",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True),
     help="Another models.toml to read.",
-)
-column_option = click.option(
-    "--input", "column", default="input", metavar="COLUMN", help="The column that has the message."
 )
 engine_option = click.option(
     "--engine", type=click.Choice(["llama", "transformers"]), help="Default: the fastest that is here."
@@ -97,7 +87,7 @@ _MODEL_OPTIONS = (
     click.option(
         "--think",
         metavar="LEVEL",
-        callback=_think,
+        type=parse_think,
         help="off, on, low, medium, high or a budget in tokens, for holes that set none.",
     ),
     click.option("--trained/--untrained", default=None, help="Uses the bot's adapter, or leaves it out."),
@@ -138,6 +128,13 @@ parameters_option = click.option(
     callback=_pairs,
     help="Fills a bot's parameter.",
 )
+
+
+def case_options(command: Command) -> Command:
+    text = "The column that has the message."
+    command = click.option("--input", "column", default="input", metavar="COLUMN", help=text)(command)
+    command = click.argument("cases", required=False, type=click.Path())(command)
+    return click.argument("bot", shell_complete=complete_bot)(command)
 
 
 def resume_options(command: Command) -> Command:

@@ -4,14 +4,7 @@ import click
 
 from tuichat.cli.console import Console, json_line
 from tuichat.cli.headless import run_with_models
-from tuichat.cli.options import (
-    ModelChoice,
-    column_option,
-    complete_bot,
-    complete_model,
-    model_options,
-    parameters_option,
-)
+from tuichat.cli.options import ModelChoice, case_options, complete_model, model_options, parameters_option
 from tuichat.evaluation.run import Settings
 from tuichat.models.pool import ModelPool
 from tuichat.terminal import printable
@@ -20,9 +13,7 @@ from tuichat.training.run import TrainingRun
 
 
 @click.command("train")
-@click.argument("bot", shell_complete=complete_bot)
-@click.argument("cases", required=False, type=click.Path())
-@column_option
+@case_options
 @click.option(
     "--base",
     default=DEFAULT_BASE,

@@ -23,6 +23,7 @@ from tuichat.engines.checkpoint import (
 )
 from tuichat.engines.quantisation import UNPACKED, check_weights, quantisation
 from tuichat.language.errors import ModelError
+from tuichat.text import brief
 
 _SAFE = {"trust_remote_code": False, "local_files_only": True}
 _library: Any = transformers
@@ -62,8 +63,7 @@ def _reading(folder: Path) -> Iterator[None]:
             raise ModelError(
                 f"{folder} needs its own Python code, which tuichat never runs. Use a GGUF of this model."
             ) from error
-        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-        raise ModelError(f"transformers cannot load {folder}: {cause}") from error
+        raise ModelError(f"transformers cannot load {folder}: {brief(error)}.") from error
 
 
 def _auto_class(config: Any, sees: bool = False) -> Any:

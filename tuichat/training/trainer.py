@@ -21,6 +21,7 @@ from tuichat.engines.cpu_share import CpuShare
 from tuichat.engines.transformers_loading import is_out_of_memory, load_config, load_model
 from tuichat.language.events import Progress
 from tuichat.models.store.child import Report, child_main
+from tuichat.text import brief
 from tuichat.training.packing import SIDE_TOKENS, Pack, Sample, batches, pack
 from tuichat.training.recipe import ALPHA, RANK, Recipe
 
@@ -133,7 +134,7 @@ def work(task: Any, report: Report) -> str | None:
     except Exception as error:
         if is_out_of_memory(error):
             return "it ran out of memory. Choose a smaller --base, or another --device"
-        return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        return brief(error)
     return None
 
 

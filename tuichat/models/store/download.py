@@ -26,6 +26,7 @@ from tuichat.models.store.sources import (
     gguf_models,
     quantisation,
 )
+from tuichat.text import brief
 from tuichat.threads import Job
 
 HUB_TIMEOUT = 8.0  # seconds for the hub's first answer
@@ -78,8 +79,7 @@ def _explain(error: BaseException, repo: str) -> Unavailable:
         return Unavailable(f"The hub refused {repo} (HTTP {status}). {advice}")
     if isinstance(error, TimeoutError | TransportError):
         return NoNetwork(f"{constants.ENDPOINT} cannot be reached")
-    cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    return Unavailable(f"Cannot fetch {repo}: {cause}")
+    return Unavailable(f"Cannot fetch {repo}: {brief(error)}.")
 
 
 class Hub:

@@ -66,15 +66,13 @@ class Resolver:
         if self.disk_first:
             ordered.sort(key=lambda backend: backend.on_disk() is None)
         failures: dict[str, type[Unavailable]] = {}
-        for backend in ordered:
+        while ordered:
+            backend = ordered.pop(0)
             job.check()
             try:
                 found = self._prepare(backend, job)
                 notes = [*failures, *found.notes]
-                is_slower = (
-                    backend.kind == "transformers" and fastest in ordered[ordered.index(backend) + 1 :]
-                )
-                if is_slower and llama_library.installed():
+                if backend.kind == "transformers" and fastest in ordered and llama_library.installed():
                     notes.append(f"`tuichat models pull {self.name}` fetches its GGUF, which runs faster.")
                 return replace(found, notes=tuple(notes))
             except Unavailable as error:
@@ -122,9 +120,8 @@ class Resolver:
             base = replace(base_of(path), kind=backend.kind)
             path = base.on_disk() or replace(self, name=str(base.source))._download(base, job)
         if backend.kind == "converted":
-            return ModelFiles(
-                backend, converted(path, self.name, job, adapter, conversion_bits(self.options))
-            )
+            bits = conversion_bits(self.options)
+            return ModelFiles(backend, converted(path, self.name, job, adapter, bits))
         self._check_speed(parameter_count(path))
         return ModelFiles(backend, path, adapter)
 

@@ -12,6 +12,7 @@ from tuichat.language.errors import ModelError
 from tuichat.language.events import Progress
 from tuichat.models.store.child import Report, child_main
 from tuichat.models.store.convert.cache import gguf_path, refusal_path
+from tuichat.text import brief
 
 
 def convert(task: Any, report: Report) -> str | None:
@@ -27,12 +28,8 @@ def convert(task: Any, report: Report) -> str | None:
     except OSError as error:
         return f"{error.strerror or error} in {target.parent}; TUICHAT_CACHE moves that folder"
     except Exception as error:
-        return _cause(error)
+        return brief(error)
     return None
-
-
-def _cause(error: Exception) -> str:
-    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def _convert(folder: Path, adapter: Path | None, bits: int, target: Path, name: str, report: Report) -> None:
@@ -61,7 +58,7 @@ def _convert(folder: Path, adapter: Path | None, bits: int, target: Path, name: 
         partial.replace(target)
     except Exception as error:
         if not isinstance(error, OSError) and not is_out_of_memory(error):  # those may be transient
-            paths.leave_marker(refusal_path(target), _cause(error))
+            paths.leave_marker(refusal_path(target), brief(error))
         raise
     finally:
         partial.unlink(missing_ok=True)
