@@ -10,13 +10,18 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-# The converter knows a tokenizer's way of splitting words by a hash, and those of the tests have none.
+# The converter knows real tokenizers only. A made-up one is written as byte-level BPE with a named splitting,
+# and its model has no layers for drafts.
 _CONVERT = """
 import runpy, sys
 sys.path[:0] = [sys.argv[1], sys.argv[1] + "/gguf-py"]
 from conversion.base import TextModel
+from conversion.gemma import Gemma4Model
+from conversion.qwen import Qwen3_5TextModel
 if splitting := sys.argv[2]:
     TextModel.get_vocab_base_pre = lambda *_: splitting
+    Gemma4Model.set_vocab = TextModel._set_vocab_gpt2
+    Qwen3_5TextModel.no_mtp = True
 sys.argv[:3] = [sys.argv[1] + "/convert_hf_to_gguf.py"]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """

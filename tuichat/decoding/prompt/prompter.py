@@ -10,7 +10,7 @@ from tuichat.decoding.prompt.switches import Switches
 from tuichat.decoding.prompt.template import ChatTemplate, Piece, Rendered
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ModelError
-from tuichat.language.generation import Message, Prompt, Think
+from tuichat.language.generation import Message, Part, Prompt, Think
 from tuichat.language.tool_roles import listed, without_own_form
 from tuichat.text import common_prefix
 
@@ -41,7 +41,9 @@ class Prompter:
         self._vocabulary = engine.vocabulary
         self._encoder = Encoder(engine)
         self._written: dict[str, list[list[int]]] = {}  # by chat, the most recent last
-        self.template = ChatTemplate(engine.chat_template, engine.template_variables, engine.control_tokens)
+        self.template = ChatTemplate(
+            engine.chat_template, engine.template_variables, engine.control_tokens, engine.vision
+        )
         self.switches = Switches(self.template)
         self.call_format = find_call_format(self.template)
         self._finder = lru_cache(maxsize=8, typed=True)(self._find_marks)
@@ -152,13 +154,15 @@ class Prompter:
 
     def settled(self, prompt: Prompt) -> list[int]:
         """The tokens that will still start the prompt when the user has typed more of their message."""
-        messages, unsent = prompt.messages, ""
+        messages, parts, unsent = prompt.messages, list[Part](), ""
         if messages and messages[-1].role == "user":
-            messages, unsent = messages[:-1], messages[-1].text
+            messages, parts = messages[:-1], list(messages[-1].parts)
+        if parts and isinstance(parts[-1], str):
+            unsent = str(parts.pop())
         if unsent and not unsent[-1].isspace():
             unsent = unsent.removesuffix(unsent.split()[-1])
         first, second = (
             self.encode_cue(self._render(replace(prompt, messages=(*messages, grown)))).tokens
-            for grown in (Message("user", unsent + "a"), Message("user", unsent.rstrip()))
+            for grown in (Message("user", [*parts, unsent + "a"]), Message("user", [*parts, unsent.rstrip()]))
         )
         return self.reuse_tokens(first[: common_prefix(first, second)], prompt.chat)

@@ -14,12 +14,14 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
+from tuichat.decoding.prompt import pictures
 from tuichat.decoding.prompt.roles import STRICTEST, RoleRules, adapt
 from tuichat.decoding.prompt.sandbox import compile_template
+from tuichat.engines.vision import Vision
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Message, Prompt, Role
 
-Piece = str | int  # plain text, or a control token
+Piece = str | int  # plain text, or else a control token or a picture's cell
 Variables = Mapping[str, object]
 # Gives messages more fields. The field "suffix" is inert text that follows the message's own.
 Structure = Callable[[Sequence[Message]], Sequence[tuple[Message, Mapping[str, Any]]]]
@@ -55,7 +57,13 @@ class ChatTemplate:
     ends: frozenset[int]  # the control token with which it closes an answer
     stops: tuple[str, ...]  # or, where it has none, the text
 
-    def __init__(self, source: str | None, variables: Mapping[str, str], controls: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        source: str | None,
+        variables: Mapping[str, str],
+        controls: Mapping[str, int],
+        vision: Vision | None = None,
+    ) -> None:
         self.source = source or TRANSCRIPT
         self.controls = controls
         self._is_transcript = not source
@@ -73,8 +81,15 @@ class ChatTemplate:
             raise ModelError(f"The model's chat template is broken ({error}). Use another copy.") from error
         self.rules = self._probe_rules()
         self.ends, self.stops = self._probe_closing()
+        self._vision, self._placeholder = vision, ""
+        if vision:
+            vision.placeholder = self._placeholder = pictures.find_placeholder(
+                lambda content: self.probe([{"role": "user", "content": content}], {}), controls
+            )
 
     def render(self, prompt: Prompt, variables: Variables, structure: Structure | None = None) -> Rendered:
+        if prompt.images and not self._vision:
+            raise ModelError("The model cannot see pictures. Choose one that can.")
         try:
             return self._render(prompt, variables, self.rules, structure)
         except _Unfit:
@@ -106,14 +121,20 @@ class ChatTemplate:
     def _render(
         self, prompt: Prompt, variables: Variables, rules: RoleRules, structure: Structure | None
     ) -> Rendered:
+        images = prompt.images
         prompt, notes = adapt(prompt, rules)
         own, texts = self._run(prompt.messages, variables, prompt.date, structure=structure)
         if self._is_transcript:
             notes = ("The model has no chat template, so it got a plain transcript", *notes)
             texts = [_LABELLED_LINE.sub(" ", text) for text in texts]
+        between: list[tuple[Piece, ...]] = [(text,) for text in texts]
+        if images and self._vision:
+            own, between = pictures.place(
+                own, between, list(map(self._vision.pieces, images)), self._placeholder
+            )
         head: list[Piece] = []
-        for before, text in zip(own, texts, strict=False):
-            head += (*self.pieces(before), text)
+        for before, pieces in zip(own, between, strict=False):
+            head += (*self.pieces(before), *pieces)
         return Rendered(tuple(head), own[-1], prompt.opening, notes)
 
     def _pieces(self, own: str) -> tuple[Piece, ...]:
@@ -143,15 +164,22 @@ class ChatTemplate:
         """The template's own texts, and the messages' texts that stand between them."""
         texts: list[str] = []
         whole = structure(messages) if structure else [(message, {}) for message in messages]
-        shown = [
-            {**self.message(message.role, _hide(message, texts) + more.get("suffix", "")), **more}
-            for message, more in whole
-        ]
+        shown = [{**self._shown(message, more.get("suffix", ""), texts), **more} for message, more in whole]
         parts = _MARKER.split(self._write(shown, variables, date, cue))
         order = list(map(int, parts[1::2]))
         if list(dict.fromkeys(order)) != list(range(len(texts))):
             raise _Unfit("it loses or moves a message")
         return parts[::2], [texts[index] for index in order]
+
+    def _shown(self, message: Message, suffix: str, texts: list[str]) -> dict[str, Any]:
+        if not message.images:
+            return self.message(message.role, _hide(message, texts) + suffix)
+        content = pictures.content(message.parts, lambda text: _mark(text, texts), self._placeholder)
+        return (
+            self.message("user", content)
+            if isinstance(content, str)
+            else {"role": "user", "content": content}
+        )
 
     def _trial(self, roles: str, cue: bool = True) -> list[str]:
         """The template's own texts for a chat with one message for each initial in `roles`."""
