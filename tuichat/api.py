@@ -53,15 +53,15 @@ from tuichat.language.steps import (
     vote,
 )
 from tuichat.language.tools import Call, Tool, progress, tool
-from tuichat.runtime.builtin_tools import now, rng
+from tuichat.runtime.builtin_tools import caller, now, rng
 from tuichat.runtime.chat import Chat
 from tuichat.training.run import train
 
 __all__ = [
     "Approval", "AttachmentError", "Call", "Chat", "ChatEnded", "ConstraintError", "ContextError", "Denied",
     "HistoryError", "Image", "ModelError", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError",
-    "TuichatError", "Vote", "answer", "aside", "assistant", "best", "call", "choice", "contains", "describe",
-    "distribution", "done", "end_message", "evaluate", "grammar", "hole", "image", "integer", "keep",
-    "length", "listen", "now", "number", "parallel", "progress", "quote", "regex", "result", "rng", "say",
-    "schema", "sentences", "starts_with", "system", "tool", "train", "user", "vote", "words",
+    "TuichatError", "Vote", "answer", "aside", "assistant", "best", "call", "caller", "choice", "contains",
+    "describe", "distribution", "done", "end_message", "evaluate", "grammar", "hole", "image", "integer",
+    "keep", "length", "listen", "now", "number", "parallel", "progress", "quote", "regex", "result", "rng",
+    "say", "schema", "sentences", "starts_with", "system", "tool", "train", "user", "vote", "words",
 ]  # fmt: skip

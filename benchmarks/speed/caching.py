@@ -25,7 +25,7 @@ from tuichat.engines.transformers import TransformersEngine
 from tuichat.models.local import LocalModel
 from tuichat.models.pool import ModelPool
 from tuichat.serve.app import build_app
-from tuichat.serve.memory import Memory
+from tuichat.serve.ledger import Ledger
 from tuichat.serve.server import bind, serve_on, url_of
 from tuichat.serve.service import Service
 
@@ -45,7 +45,10 @@ async def _served(bench: Bench, together: bool) -> tuple[int, int, int]:
     # Missed guesses would count as tokens read, and a chat alone makes more of them.
     model = LocalModel(LlamaEngine(bench.gguf, "cpu"), "served", speculates=False)
     defaults = {"temperature": 0, "max_tokens": bench.scaled(16)}
-    service = Service(load_script("chat"), ModelPool(model), {}, defaults, Memory(1 << 26), lambda text: None)
+    script = load_script("chat")
+    ledger = Ledger(script.path, 0, 1 << 26)
+    service = Service(script, ModelPool(model), {}, defaults, ledger, lambda text: None)
+    await service.start()
 
     def chat(number: int) -> int:
         messages, written = [], 0
@@ -58,9 +61,9 @@ async def _served(bench: Bench, together: bool) -> tuple[int, int, int]:
             written += reply["usage"]["completion_tokens"]
         return written
 
-    with bind("127.0.0.1", 0) as listener:
+    with ledger, bind("127.0.0.1", 0) as listener:
         url = f"{url_of(listener)}/chat/completions"
-        serving = asyncio.create_task(serve_on(listener, build_app(service, "key", CHATS)))
+        serving = asyncio.create_task(serve_on(listener, build_app(service, "key", CHATS, lambda line: None)))
         chats = (asyncio.to_thread(chat, number) for number in range(CHATS))
         written = await asyncio.gather(*chats) if together else [await one for one in chats]
         serving.cancel()

@@ -1,3 +1,4 @@
+import json
 from contextlib import AsyncExitStack
 
 import openai
@@ -7,7 +8,7 @@ from tests.support.servers import listening
 from tuichat.bots.script import load_script
 from tuichat.models.pool import ModelPool
 from tuichat.serve.app import build_app
-from tuichat.serve.memory import Memory
+from tuichat.serve.ledger import Ledger
 from tuichat.serve.service import Service
 from tuichat.testing import ScriptedModel
 
@@ -17,8 +18,9 @@ KEY = "the-key"
 class Served:
     """A bot on loopback, and the official client."""
 
-    def __init__(self, client, model, memory, log):
-        self.client, self.model, self.memory, self.log = client, model, memory, log
+    def __init__(self, client, model, service, ledger, log, lines):
+        self.client, self.model, self.service, self.ledger = client, model, service, ledger
+        self.log, self.lines = log, lines
 
     async def create(self, *texts, **options):
         """`texts` alternate between the user and the assistant, unless they are messages already."""
@@ -27,7 +29,10 @@ class Served:
             text if isinstance(text, dict) else {"role": roles[number % 2], "content": text}
             for number, text in enumerate(texts)
         ]
-        return await self.client.chat.completions.create(model="any", messages=messages, **options)
+        create = self.client.chat.completions.with_raw_response.create
+        response = await create(model="any", messages=messages, **options)
+        self.journal = response.headers.get("x-tuichat-journal")
+        return response.parse()
 
     async def reply(self, *texts, **options):
         return (await self.create(*texts, **options)).choices[0].message.content
@@ -44,14 +49,19 @@ class Served:
 async def served():
     async with AsyncExitStack() as stack:
 
-        async def start(bot, model=None, queue=32, memory=10**8, **defaults):
+        async def start(bot, model=None, queue=32, keep=30, memory=10**8, **defaults):
+            """Each server of a test shares one history with the others, and nothing else."""
             model = model if isinstance(model, ScriptedModel) else ScriptedModel(model or {})
-            memory, log = Memory(memory), []
-            service = Service(load_script(bot), ModelPool(model), {}, defaults, memory, log.append)
+            script, log, lines = load_script(bot), [], []
+            ledger = stack.enter_context(Ledger(script.path, keep, memory))
+            ledger.database.rows("PRAGMA synchronous = OFF")
+            service = Service(script, ModelPool(model), {}, defaults, ledger, log.append)
+            await service.start()
             stack.push_async_callback(model.close)
-            url = await stack.enter_async_context(listening(build_app(service, KEY, queue)))
+            app = build_app(service, KEY, queue, lambda line: lines.append(json.loads(line)))
+            url = await stack.enter_async_context(listening(app))
             http = openai.DefaultAsyncHttpxClient(trust_env=False)
             client = openai.AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0, http_client=http)
-            return Served(await stack.enter_async_context(client), model, memory, log)
+            return Served(await stack.enter_async_context(client), model, service, ledger, log, lines)
 
         yield start

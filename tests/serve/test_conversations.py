@@ -1,15 +1,14 @@
 """How a request finds its journal."""
 
 import asyncio
-from contextlib import suppress
 from itertools import count
 
 import openai
 import pytest
 
+from tests.support.scripts import edit
 from tests.support.servers import until
-from tuichat import Denied, answer, hole, listen, say, system, tool
-from tuichat.serve import memory
+from tuichat import answer, caller, hole, listen, say, system, tool
 
 
 async def counter():
@@ -160,9 +159,9 @@ async def test_a_finished_turn_wins_over_a_failed_try_that_showed_the_same(serve
         yield say("Paid already.")
 
     bot = await served(shop)
-    tries = await asyncio.gather(bot.reply("Buy"), bot.reply("Buy"), return_exceptions=True)
+    tries = await asyncio.gather(*(bot.reply("Buy", user="ann") for _ in range(2)), return_exceptions=True)
     assert tries.count("Paying.") == 1
-    assert (await bot.reply("Buy", "Paying.", "Thanks"), paid) == ("Paid already.", [5])
+    assert (await bot.reply("Buy", "Paying.", "Thanks", user="ann"), paid) == ("Paid already.", [5])
 
 
 async def test_a_conversation_that_had_moved_on_keeps_its_own(served):
@@ -173,155 +172,23 @@ async def test_a_conversation_that_had_moved_on_keeps_its_own(served):
 
 
 @pytest.mark.parametrize(
-    "naming", [lambda name: {"user": name}, lambda name: {"extra_headers": {"X-Conversation-Id": name}}]
+    "field",
+    [
+        *("user", "safety_identifier", "prompt_cache_key"),
+        *("X-Conversation-Id", "X-OpenWebUI-Chat-Id", "X-OpenWebUI-User-Id"),
+    ],
 )
-async def test_clients_that_name_themselves_keep_theirs(served, naming):
+async def test_clients_that_name_themselves_keep_theirs(served, field):
+    def naming(name):
+        return {"extra_headers" if field.startswith("X-") else "extra_body": {field: name}}
+
     bot = await served(keeper, {"secret": ["first", "second"]})
     for name in "ab":
         await bot.reply("Hi", **naming(name))
     assert [await bot.reply("Hi", "Noted.", "Tell", **naming(name)) for name in "ba"] == ["second", "first"]
-
-
-def mailer(sent, gate=None):
-    @tool(confirm=False)
-    async def mail(text: str) -> str:
-        sent.append(text)
-        if gate:
-            await gate.wait()
-        return "Sent."
-
-    async def bot():
-        while True:
-            text = yield listen()
-            yield say(await mail(text) if text.startswith("mail") else "OK")
-
-    return bot
-
-
-@pytest.mark.parametrize("history", [(), ("Hi", "OK"), ("Hi", "unknown")])
-async def test_a_resent_request_repeats_no_effect(served, history):
-    sent = []
-    bot = await served(mailer(sent))
-    await bot.reply("Hi")
-    tries = await asyncio.gather(
-        *(bot.reply(*history, "mail Ada") for _ in range(12)), return_exceptions=True
-    )
-    assert [one if one == "Sent." else one.code for one in tries].count("tool_refused") == 11
-    assert (
-        await bot.reply(*history, "mail Bo")
-        == await bot.reply(*history, "mail Ada", user="another")
-        == "Sent."
-    )
-    assert await bot.reply(*history, "mail Ada", "Sent.", "mail Ada") == "Sent."
-    assert sent == ["mail Ada", "mail Bo", "mail Ada", "mail Ada"]
-
-
-async def test_a_regenerate_whose_effect_was_refused_does_not_undo_the_one_that_ran(served):
-    @tool(confirm=False)
-    async def pay() -> bool:
-        return True
-
-    async def shop():
-        paid = False
-        yield listen()
-        with suppress(Denied):
-            paid = await pay()
-        yield say("Noted.")
-        yield listen()
-        yield say(f"Paid: {paid}")
-
-    bot = await served(shop)
-    assert await bot.reply("Buy") == await bot.reply("Buy")
-    assert await bot.reply("Buy", "Noted.", "Well?") == "Paid: True"
-
-
-@pytest.mark.parametrize("seen", ["", "Se"])
-async def test_a_reply_that_was_lost_on_its_way_does_not_free_its_effect(served, seen):
-    sent = []
-    bot = await served(mailer(sent))
-    await bot.reply("mail Ada")
-    with pytest.raises(openai.PermissionDeniedError):
-        await bot.reply("mail Ada", seen, "mail Ada")
-    assert sent == ["mail Ada"]
-
-
-def clerk(tickets, then):
-    @tool(confirm=False)
-    async def ticket() -> int:
-        tickets.append(len(tickets) + 1)
-        return tickets[-1]
-
-    async def bot():
-        number = await ticket()
-        yield say("Welcome.")
-        if then == "fail":
-            raise ValueError
-        while then == "listen":
-            yield listen()
-            yield say(f"Ticket {number}.")
-
-    return bot
-
-
-@pytest.mark.parametrize(
-    ("then", "texts", "reply"),
-    [
-        ("listen", ["Hi"], "Welcome.\nTicket 1."),
-        ("listen", [], "Welcome."),
-        ("listen", ["Hi", "unknown", "Well?"], "Ticket 1."),
-        ("return", ["Hi"], "Welcome."),
-    ],
-)
-async def test_a_resent_request_reuses_an_opening_that_had_an_effect(served, then, texts, reply):
-    tickets = []
-    bot = await served(clerk(tickets, then))
-    assert [await bot.reply(*texts) for _ in range(12)] == [reply] * 12
-    assert tickets == [1]
-    await bot.reply(*texts, user="another")
-    assert tickets == [1, 2]
-
-
-async def test_an_opening_that_failed_after_its_effect_does_not_repeat_it(served):
-    tickets = []
-    bot = await served(clerk(tickets, "fail"))
-    tries = await asyncio.gather(*(bot.reply("Hi") for _ in range(3)), return_exceptions=True)
-    assert (sorted(one.status_code for one in tries), tickets) == ([403, 403, 500], [1])
-
-
-async def test_a_first_message_is_new_again_after_a_while(served, monkeypatch):
-    sent = []
-    bot = await served(mailer(sent))
-    await bot.reply("mail Ada")
-    monkeypatch.setattr(memory, "RESEND_SECONDS", 0)
-    assert await bot.reply("mail Ada") == "Sent."
-
-
-async def test_an_effect_whose_client_left_may_have_happened(served):
-    sent = []
-    bot = await served(mailer(sent, asyncio.Event()))
-    request = asyncio.create_task(bot.reply("mail Ada"))
-    await until(lambda: sent)
-    request.cancel()
-    for resent in (["mail Ada"], ["mail Ada", {"role": "user", "content": "mail Ada"}]):
-        with pytest.raises(openai.PermissionDeniedError):
-            await bot.reply(*resent)
-    assert sent == ["mail Ada"]
-    assert "may have happened" in bot.log[-1]
-
-
-async def test_a_tool_that_needs_approval_is_refused(served):
-    @tool
-    def erase() -> str:
-        return "Erased."
-
-    async def eraser():
-        yield listen()
-        try:
-            yield say(await erase())
-        except Denied:
-            yield say("Not allowed.")
-
-    assert await (await served(eraser)).reply("Erase") == "Not allowed."
+    for stranger in ({}, naming("c"), naming("a") | {"user": "c"} if field != "user" else {"user": "a "}):
+        assert await bot.reply("Hi", "Noted.", "Tell", **stranger) == "Noted."
+        assert bot.journal == "carried-over"
 
 
 async def test_a_stopped_or_failed_turn_costs_no_variables(served):
@@ -338,17 +205,106 @@ async def test_a_stopped_or_failed_turn_costs_no_variables(served):
     history = await bot.talk("a")
     async with await bot.create(*history, "wait", stream=True) as stream:
         await anext(stream)
-    await until(lambda size=bot.memory.size: bot.memory.size > size)
+    await until(lambda: len(bot.lines) == 2)
     with pytest.raises(openai.InternalServerError):
         await bot.reply(*history, "wait", "Turn", "fail")
     assert await bot.reply(*history, "wait", "Turn", "fail", {"role": "user", "content": "b"}) == "Turn 2"
 
 
-async def test_the_least_recently_used_conversation_is_forgotten(served):
-    bot = await served(counter, memory=20_000)
+async def test_with_keep_0_nothing_is_written_and_the_least_recently_used_is_forgotten(served, home):
+    bot = await served(counter, keep=0, memory=300_000)
     old, busy = await bot.talk("old"), await bot.talk("busy")
     for number in range(12):
-        await bot.reply(f"other {number}")
+        await bot.reply(f"other {number} " + "x" * 5_000)
         assert await bot.reply(*busy, "b") == "2: café  busy+b\n"
-        assert bot.memory.size <= 20_000
     assert await bot.reply(*old, "b") == "1: café  b\n"
+    assert not home.exists()
+
+
+async def test_a_restart_between_the_question_and_the_yes_books(served):
+    booked = []
+
+    @tool(confirm=False)
+    async def book(place: str) -> None:
+        booked.append(place)
+
+    async def host():
+        yield listen()
+        place = yield hole("place")
+        yield say("Shall I book it?")
+        yield listen()
+        await book(place)
+        yield say("Booked.")
+
+    history = await (await served(host, {"place": "The Anchor"})).talk("A table at the Anchor")
+    assert (await (await served(host)).reply(*history, "Yes"), booked) == ("Booked.", ["The Anchor"])
+
+
+@pytest.mark.parametrize("lost", [["b", "Error: connection refused"], ["b", "429", "c", "Try again"]])
+async def test_a_request_that_never_arrived_costs_no_variables(served, lost):
+    bot = await served(counter)
+    history = await bot.talk("a")
+    assert await bot.reply(*history, *lost, "d") == "2: café  a+d\n"
+
+
+@pytest.mark.parametrize("edited", [2, 3])
+async def test_an_edit_of_an_earlier_message_or_reply_carries_over(served, edited):
+    bot = await served(counter)
+    history = await bot.talk("a", "b")
+    history[edited] = "edited"
+    assert (await bot.reply(*history, "c"), bot.journal) == ("1: café  c\n", "carried-over")
+
+
+COUNTER = """
+    async def bot():
+        count = 0
+        while True:
+            text = yield listen()
+            count += 1
+            yield say(f"#{count}")
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reply", "journal"),
+    [
+        ("#", "No. ", "No. 3", "continued"),
+        ("count += 1", "count += 1; yield say('So.')", "So.\n#1", "carried-over"),
+        ("count += 1", "count += int(text)", "#7", "carried-over"),
+    ],
+)
+async def test_a_chat_outlasts_an_edit_of_the_script(served, script, old, new, reply, journal):
+    path = script(COUNTER)
+    history = await (await served(path)).talk("a", "b")
+    edit(path, old, new)
+    bot = await served(path)
+    assert (await bot.reply(*history, "7"), bot.journal) == (reply, journal)
+
+
+async def test_two_bots_on_one_history_share_no_chat(served, script):
+    history = await (await served(script(COUNTER))).talk("a", user="ann")
+    other = await served(script(COUNTER, "other/bot.py"))
+    assert await other.reply(*history, "b", user="ann") == "#1"
+
+
+async def test_nameless_chats_that_began_alike_are_stored_apart(served):
+    bot = await served(counter)
+    history = await bot.talk("Hi")
+    for message in ("mine", "yours", "mine"):
+        assert await bot.reply(*history, message) == f"2: café  Hi+{message}\n"
+    await until(lambda: len(bot.lines) == 4)
+    first, mine, yours, again = (line["conversation"] for line in bot.lines)
+    assert first == mine == again != yours
+
+
+async def test_caller_is_the_requests_user(served):
+    async def greeter():
+        name = await caller()
+        while True:
+            yield listen()
+            yield say(f"{name}, {await caller()}")
+
+    bot = await served(greeter)
+    talks = await asyncio.gather(*(bot.talk("a", "b", user=name) for name in ("ann", "bo", None)))
+    assert [talk[-1] for talk in talks] == ["ann, ann", "bo, bo", "None, None"]
+    assert await caller() is None

@@ -175,7 +175,7 @@ async def test_a_web_page_may_ask_without_the_key_whether_it_may_call(served):
 
 async def test_bad_bodies_are_named(served):
     bot = await served(echo)
-    picture = {"type": "image_url", "image_url": {"url": "data:,"}}
+    sound = {"type": "input_audio", "input_audio": {}}
     bodies = {
         b"{": "JSON object",
         b"[" * 100_000: "JSON object",
@@ -187,7 +187,7 @@ async def test_bad_bodies_are_named(served):
         b'{"messages": [{"role": "wizard"}]}': "messages.0.role",
         b'{"messages": [{"role": "user", "content": 7}]}': "should be text",
         b'{"messages": [{"role": "assistant", "content": "So"}]}': "last message",
-        json.dumps({"messages": [{"role": "user", "content": [picture]}]}).encode(): "only text",
+        json.dumps({"messages": [{"role": "user", "content": [sound]}]}).encode(): "only text",
     }
     for body, cause in bodies.items():
         response = await raw(bot, content=body)
@@ -269,6 +269,7 @@ async def test_a_large_body_is_refused(served):
     for body in (
         {"content": b" " * (app.MAX_BODY + 1)},
         {"content": unannounced()},
+        {"content": b" " * 4_000_001},
         {"json": {"messages": [{}] * 10_001}},
     ):
         assert (await raw(bot, **body)).status_code == 413
@@ -323,7 +324,7 @@ async def test_fifty_clients_each_get_their_own_replies_or_a_429(served):
 
 
 @pytest.mark.parametrize("given_key", ["", "from-the-environment"])
-async def test_the_command(given_key):
+async def test_the_command(given_key, home):
     main = Path(__file__).parents[1] / "cli" / "scripted_main.py"
     script = json.dumps({"answer": ["Hello", "la " * 900], "delay": 0.05})
     process = await asyncio.create_subprocess_exec(
@@ -332,7 +333,8 @@ async def test_the_command(given_key):
         env={**os.environ, "TUICHAT_API_KEY": given_key},
     )
     try:
-        told = (await process.stderr.readline() + await process.stderr.readline()).decode()
+        told = b"".join([await process.stderr.readline() for _ in range(3)]).decode()
+        assert f"kept in {home / 'history.sqlite3'} for 30 days" in told
         url, key = re.search(r"(http://127.0.0.1:\d+/v1)\n.* (\S+)\n", told).groups()
         assert key == "TUICHAT_API_KEY" if given_key else len(key) > 32
         http = openai.DefaultAsyncHttpxClient(trust_env=False)
@@ -341,7 +343,8 @@ async def test_the_command(given_key):
             assert done.choices[0].message.content == "Hello"
             async with await client.chat.completions.create(model="chat", stream=True, **HELLO):
                 process.send_signal(signal.SIGINT)
-                assert (await process.stderr.read(), await process.wait()) == (b"", 130)
+                statuses = [json.loads(line)["status"] for line in (await process.stderr.read()).splitlines()]
+                assert (statuses, await process.wait()) == ([200, 499], 130)
     finally:
         if process.returncode is None:
             process.kill()

@@ -12,9 +12,10 @@ from tuichat.terminal import printable
 
 @click.command()
 @click.argument("query", nargs=-1)
+@click.option("--served", is_flag=True, help="Lists the chats of `serve`, troubled ones first.")
 @click.option("--rename", nargs=2, metavar="ID TITLE", help="Gives a conversation a new title.")
 @click.option("--delete", metavar="ID", help="Deletes a conversation for good.")
-def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str | None) -> None:
+def history(query: tuple[str, ...], served: bool, rename: tuple[str, str] | None, delete: str | None) -> None:
     """List or search saved conversations.
 
     Newest first: all, or those with every word of QUERY, each with the text that matches.
@@ -27,9 +28,10 @@ def history(query: tuple[str, ...], rename: tuple[str, str] | None, delete: str 
         elif delete is not None:
             store.delete(delete)
         else:
-            for found in store.search(" ".join(query)):
+            for found in store.search(" ".join(query), served):
                 when = datetime.fromtimestamp(found.updated).strftime("%Y-%m-%d %H:%M")
                 about = found.title + f"  “{found.excerpt}”" * (found.excerpt not in found.title)
+                about += f"  ({found.trouble})" if served and found.trouble else ""
                 click.echo(printable(f"{found.id}  {when}  {Path(found.bot).stem:12}  {about}"))
 
 

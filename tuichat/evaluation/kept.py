@@ -13,11 +13,11 @@ from tuichat.evaluation.values import plain, same_arguments
 from tuichat.journal.records import Failure, ToolRecord, Turn
 from tuichat.language.errors import Denied, ToolError
 from tuichat.language.tools import LISTING, Tool
-from tuichat.runtime.builtin_tools import now, random_seed
+from tuichat.runtime.builtin_tools import caller, now, random_seed
 from tuichat.runtime.tool_json import result_value
 
 EXAMPLES = "examples"  # never kept: its result follows the file of cases
-HOUSEKEEPING = (now.name, random_seed.name, EXAMPLES, LISTING)  # no part of a turn's `calls`
+HOUSEKEEPING = (now.name, caller.name, random_seed.name, EXAMPLES, LISTING)  # no part of a turn's `calls`
 PLAINEST: tuple[Any, ...] = ("", [], {}, True, None)  # results that say no more than that an effect ran
 
 

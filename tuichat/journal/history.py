@@ -93,6 +93,9 @@ class History:
             raise HistoryError(f"{problem} {prefix!r}. `tuichat history` lists them.")
         return _listing(rows[0])
 
+    def has(self, id: str) -> bool:
+        return bool(self._database.rows("SELECT 1 FROM conversations WHERE id = ?", id))
+
     def read(self, prefix: str) -> Journal:
         """A copy that saves nothing."""
         return Store(self._database, self.find(prefix).id).read()
@@ -107,7 +110,7 @@ class History:
             return found.id
         id = paths.digest((found.id, found.updated))[:16]
         with self._database.transaction("IMMEDIATE"):
-            if not self._database.rows("SELECT 1 FROM conversations WHERE id = ?", id):
+            if not self.has(id):
                 source, copy = Store(self._database, found.id), Store(self._database, id, is_new=True)
                 journal = source.read()
                 journal.writer, journal.original = source, found.id

@@ -14,14 +14,18 @@ OWNER_VARIABLE = "TUICHAT_SCREEN_PID"  # set for a kernel: the process to end is
 PATIENCE_SECONDS = 1.5  # a kernel whose screen has just gone is still saving
 
 
+class Locked(HistoryError):
+    """Another holds the lock."""
+
+
 @contextmanager
-def locked(folder: Path, conversation: str) -> Iterator[None]:
+def locked(folder: Path, conversation: str, waits: bool = True) -> Iterator[None]:
     path, deadline = folder / conversation, time.monotonic() + PATIENCE_SECONDS
     try:
         paths.private_folder(folder)
         while isinstance(taken := _take(path), str):
-            if time.monotonic() > deadline:
-                raise HistoryError(
+            if not waits or time.monotonic() > deadline:
+                raise Locked(
                     f"Conversation {conversation} is open in another tuichat ({taken}). Quit that one "
                     "first; if its terminal is gone, `kill` it, and it saves its work."
                 )

@@ -9,14 +9,16 @@ saw it or it changed the world: a script that no longer reaches it cannot replay
 import builtins
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tuichat.bots.namespace import Namespace, local_name
+from tuichat.language.attachments import as_message
 from tuichat.language.errors import TuichatError
 from tuichat.language.events import BranchResult, ForkKind, Frame
 from tuichat.language.generation import Ending, ModelOptions, Override, Span, Token, Usage
+from tuichat.language.tools import ToolTimeout
 from tuichat.text import as_text
 
 Key = tuple[object, ...]
@@ -182,6 +184,11 @@ class ToolRecord:
     def succeeded(self) -> bool:
         return self.finished and not (self.failure or self.cancelled)
 
+    @property
+    def has_outcome(self) -> bool:
+        """An effect with none, such as one that timed out, may have happened."""
+        return self.finished and not (self.failure and ToolTimeout.__name__ in self.failure.types)
+
 
 @dataclass(frozen=True)
 class ForkRecord:
@@ -299,13 +306,13 @@ class Turn:
         return f"{self.id}.{index}"
 
 
-def foreign_turns(exchanges: list[tuple[str, str]], parent: str | None = None) -> list[Turn]:
+def foreign_turns(exchanges: Iterable[tuple[str, str]], parent: str | None = None) -> list[Turn]:
     """Messages and replies from elsewhere, as turns that a script can only carry over."""
     turns = []
     for message, reply in exchanges:
         said = SayRecord(as_text(reply), add=True)
         turns.append(
-            Turn(parent, as_text(message), status="done", records=[said], reply=said.text, foreign=True)
+            Turn(parent, as_message(message), status="done", records=[said], reply=said.text, foreign=True)
         )
         parent = turns[-1].id
     return turns

@@ -57,7 +57,7 @@ class Journal:
         before = self.head
         self._attach(turn)
         try:
-            self.save(turn)
+            self.save(turn, range(len(turn.records)))
         except BaseException:
             del self.turns[turn.id]
             self._children[turn.parent].pop()

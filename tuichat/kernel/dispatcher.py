@@ -21,6 +21,7 @@ from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
 from tuichat.language.errors import ContextError, HistoryError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
 
+MOST_SERVED = 1_000  # in the list of conversations
 _NOT_SENT = "Stopped before the message was sent."
 
 
@@ -97,7 +98,8 @@ class Dispatcher:
 
     def _is_work(self, command: Command) -> bool:
         if isinstance(command, messages.Delete):
-            return bool(self._workspace.chat and self._workspace.chat.id == command.conversation)
+            chat = self._workspace.chat
+            return bool(chat and command.conversation in (chat.id, chat.original))
         return isinstance(command, messages.Work | messages.SwitchModel)
 
     def _answer(self, command: Command) -> None:
@@ -237,12 +239,13 @@ class Dispatcher:
 def _on_history(command: messages.HistoryCommand, emit: Callable[[Event], None]) -> None:
     with History() as history:
         match command:
-            case messages.ListConversations(query):
-                emit(messages.ConversationsListed(query, tuple(history.search(query))))
+            case messages.ListConversations(query, served):
+                found = history.search(query, served, MOST_SERVED if served else -1)
+                emit(messages.ConversationsListed(query, tuple(found)))
             case messages.Rename(conversation, title):
                 history.rename(conversation, title)
             case messages.Delete(conversation):
-                if any(row.id == conversation for row in history.search()):  # a new one is not saved yet
+                if history.has(conversation):  # a new one is not saved yet
                     history.delete(conversation)
             case messages.Export(conversation, format, path):
                 emit(_write_new(Path(path).expanduser().absolute(), export(history, conversation, format)))

@@ -185,6 +185,7 @@ class ListModels(Command):
 @dataclass(frozen=True)
 class ListConversations(Command):
     query: str = ""
+    served: bool = False
 
 
 @dataclass(frozen=True)

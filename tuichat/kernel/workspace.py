@@ -55,13 +55,7 @@ class Workspace:
         return {**(self.chat.script.files.read if self.chat else {}), **self._last_read.read}
 
     def changes(self) -> dict[Path, bytes]:
-        """A missing file is no change: some editors delete it for a moment while they save."""
-        changed = {}
-        for path, content in self._files().items():
-            with suppress(OSError):
-                if (current := path.read_bytes()) != content:
-                    changed[path] = current
-        return changed
+        return changed_files(self._files())
 
     async def open_chat(self) -> Chat:
         if self.chat is None:
@@ -72,11 +66,12 @@ class Workspace:
 
     async def open(self, bot: Path | None, conversation: str | None) -> None:
         """If that conversation is locked or missing, raises, and the current one stays open."""
+        if conversation and not (self.chat and conversation == self.chat.id):
+            with History() as history:
+                bot = bot or bot_today(Path(history.find(conversation).bot))
+                conversation = history.writable(conversation)
         if self.chat and conversation == self.chat.id:
             return
-        if bot is None and conversation:
-            with History() as history:
-                bot = bot_today(Path(history.find(conversation).bot))
         bot = bot or self.bot
         files = BotFiles(bot.parent)
         script, problem = _load(bot, files, self.chat)
@@ -234,6 +229,16 @@ def _load(bot: Path, files: BotFiles, chat: Chat | None) -> tuple[Script | None,
         return None, error
     except asyncio.CancelledError:  # from Stop's signal, in a script that never finished loading
         return None, ScriptError(_STOPPED)
+
+
+def changed_files(files: Mapping[Path, bytes]) -> dict[Path, bytes]:
+    """A missing file is no change: some editors delete it for a moment while they save."""
+    changed = {}
+    for path, content in files.items():
+        with suppress(OSError):
+            if (current := path.read_bytes()) != content:
+                changed[path] = current
+    return changed
 
 
 async def watch(unseen: Callable[[], object], on_change: Callable[[], None], seconds: float) -> NoReturn:

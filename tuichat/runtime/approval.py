@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from tuichat.journal.records import ToolRecord
 from tuichat.language.errors import Denied, TuichatError
 from tuichat.language.events import Approval, Notice
-from tuichat.language.tools import LISTING, Tool, ToolTimeout
+from tuichat.language.tools import LISTING, Tool
 from tuichat.runtime.config import Config
 from tuichat.runtime.turn import TurnRun
 
@@ -29,13 +29,11 @@ class Approvals:
             return
         async with self._asking:
             approved = self._run.journal.approved
-            caution = self._caution(call, outermost)
+            caution = None if self._config.effects else self._caution(call, outermost)
             if not caution and (is_approved or not tool.confirm or tool.approval_key in approved):
                 return
-            try:
+            with self._run.failing():  # the caller's fault, which a script must not take for the tool's
                 verdict = await self._config.ask(Approval(tool.name, call.arguments, caution))
-            except Exception as error:  # the caller's fault, which a script must not take for the tool's
-                self._run.fail(error)
             if verdict == "deny":
                 raise Denied(f"{tool.name} was not approved. {caution or ''}".strip())
             if verdict == "always" and tool.approval_key not in approved:
@@ -49,7 +47,7 @@ class Approvals:
             effect for effect in journal.abandoned_effects() if effect.key in (call.key, outermost.key)
         ]
         for effect in earlier:
-            if not effect.finished or (effect.failure and ToolTimeout.__name__ in effect.failure.types):
+            if not effect.has_outcome:
                 return f"An earlier call to {effect.name} gave no result: it may have happened."
         if ran := [effect for effect in earlier if effect.effect]:
             return f"An earlier try at this turn already ran {ran[-1].name}."

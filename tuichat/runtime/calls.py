@@ -106,6 +106,8 @@ class ToolHost:
         """An effect of a chat that the script opened outside any tool, and so opens again on replay."""
         if self.stand_in or self.run.mode is not Mode.LIVE:
             raise Denied(f"{tool.name} did not run: no effect does in a case, a rerun or a replay.")
+        if self.config.effects:
+            raise Denied(f"{tool.name} did not run: on a server, open a chat that has effects inside a tool.")
         return await self._run_effect(tool, arguments)
 
     async def finish(self) -> None:
@@ -207,7 +209,7 @@ class _LiveCall:
         run, step = self._run, self._step
         started = time.perf_counter()
         try:
-            if kept := self._stand_in(tool, step.record):
+            if kept := self._stand_in(tool, step.record) or await self._repeat(tool):
                 run.update(step, finished=True, result=kept.result, exact=kept.exact, failure=kept.failure)
                 return
             await self._permit(tool, step.record)
@@ -257,12 +259,24 @@ class _LiveCall:
                     inside += ((call.name, call.arguments),)
                 self._run.update(self._step, withheld=True, withheld_inside=inside)
 
+    async def _repeat(self, tool: Tool) -> ToolRecord | None:
+        """The earlier effect that this call is a repeat of, on a server."""
+        run, step, rule = self._run, self._step, self._host.config.effects
+        with run.failing():
+            earlier = rule and await rule.recorded(run.turn, step.index, step.record, not tool.read_only)
+        if earlier:
+            run.update(step, effect=True)
+        return earlier
+
     async def _permit(self, tool: Tool, call: ToolRecord, is_approved: bool = False) -> None:
         """Returns once the call may run and, if it is an effect, is saved as one."""
         run, step = self._run, self._step
         self._refuse_if_over(tool)
         _refuse_effect_in_branch(run, tool, step.record, self._line)
         await self._host.approvals.require(tool, call, step.record, is_approved)
+        if not tool.read_only and (rule := self._host.config.effects):
+            with run.failing():
+                await rule.begin(run.turn, step.index, call, step.record)
         self._refuse_if_over(tool)
         if not tool.read_only and not run.record(step).effect:
             run.update(step, effect=True)

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, Unpack, cast
 from tuichat.bots.parameters import arguments_for, check_names
 from tuichat.bots.script import Bot, Script, load_script
 from tuichat.journal.history import History
-from tuichat.journal.records import Details, HoleRecord, Record, Turn
+from tuichat.journal.records import Details, HoleRecord, Record, ToolRecord, Turn
 from tuichat.journal.tree import Journal
 from tuichat.language.attachments import File, UserMessage, as_message
 from tuichat.language.errors import Denied, ModelError, ScriptError, TuichatError
@@ -21,6 +21,7 @@ from tuichat.language.events import Event, ModelReady, Notice
 from tuichat.language.generation import ModelOptions, Span
 from tuichat.language.options import DefaultOptions, HoleOptions, checked_defaults
 from tuichat.language.scope import chat_is_open
+from tuichat.language.tools import Tool
 from tuichat.models.base import Model
 from tuichat.models.pool import ModelName, ModelPool
 from tuichat.runtime.config import Approver, Config, Preset, StandIn
@@ -31,6 +32,8 @@ from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Diverged
 from tuichat.runtime.window import MESSAGE_LIMIT, check_message
 from tuichat.text import as_text
+
+_A_COPY = "This is a copy of the served chat {}. Nothing here changes that one, and no effect runs."
 
 
 class Chat(Playhead):
@@ -52,7 +55,7 @@ class Chat(Playhead):
         on_event: Callable[[Event], None] | None = None,
         history: bool = False,
         resume: str | None = None,
-        past: Sequence[Turn] = (),
+        past: Sequence[Turn] | Journal = (),
         inspect: bool = False,
         variables: bool = False,
         engine: Literal["llama", "transformers"] | None = None,
@@ -76,7 +79,7 @@ class Chat(Playhead):
             lambda: self.stand_in,
             lambda: self.preset,
         )
-        super().__init__(config, Journal(past))
+        super().__init__(config, past if isinstance(past, Journal) else Journal(past))
         # Set for a case or a rerun. It decides on every effect of the bot and of all that the bot starts.
         self.stand_in: StandIn | None = None
         self.preset: Preset | None = None  # set for a case, which gives some holes their values
@@ -107,6 +110,8 @@ class Chat(Playhead):
         history = self._cleanup.enter_context(History()) if self._saves else None
         if history and self._resume:
             self._journal = self._cleanup.enter_context(history.saving(self._resume))
+            if self.original:
+                self.stand_in = self._recorded_result
             setup = self._journal.setup
             config.models.prefer(setup.model, setup.model_options)
             defaults = cast(HoleOptions, {**setup.options, **config.defaults})
@@ -119,10 +124,10 @@ class Chat(Playhead):
             script = await self._stored_script(error)
         check_names(script, config.parameters)
         arguments = arguments_for(script, self.config.parameters)
-        if history:
+        if history or self._journal.writer:
             self._note_arguments(arguments)
-            if not self._resume:
-                self._cleanup.enter_context(history.saving(self._journal))
+        if history and not self._resume:
+            self._cleanup.enter_context(history.saving(self._journal))
         folder = script.path.parent if script.source is None else None
         self._cleanup.enter_context(chat_is_open(folder, lambda: self.stand_in is not None))
         self._loaded = script
@@ -139,6 +144,8 @@ class Chat(Playhead):
                     self._announce(Replayed())
                     await self._move(await self._stored_script(error), head)
             await self._ready()
+            if self.original:
+                self.config.emit(Notice(_A_COPY.format(self.original), warning=True))
 
     async def close(self) -> None:
         self._loaded = None
@@ -147,6 +154,11 @@ class Chat(Playhead):
     @property
     def id(self) -> str:
         return self._journal.id
+
+    @property
+    def original(self) -> str | None:
+        """The id of the served conversation that this is a copy of, if it is one."""
+        return self._journal.original
 
     @property
     def turns(self) -> list[Turn]:
@@ -309,6 +321,16 @@ class Chat(Playhead):
         """A hole's exact prompt and tokens. Only a saved conversation keeps them."""
         key = self._journal.hole(hole)[2].details
         return self._journal.writer.details(key) if key and self._journal.writer else Details("")
+
+    def _recorded_result(self, tool: Tool, call: ToolRecord) -> ToolRecord | None:
+        """The stand-in of a copy: a call gets the latest result that it had, and no effect runs."""
+        for turn in [*self._journal.ancestry(self._journal.head), *reversed(self.all_turns)]:
+            for record in turn.records:
+                if isinstance(record, ToolRecord) and record.key == call.key and record.finished:
+                    return record
+        if not tool.read_only:
+            raise Denied(f"{tool.name} did not run: no effect does in the copy of a served chat.")
+        return None
 
     async def _change(self, turn: Turn, index: int, record: Record) -> str:
         given = with_change(turn, index, record)

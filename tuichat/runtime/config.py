@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from tuichat.bots.resolve import beside
-from tuichat.journal.records import BranchPath, ToolRecord
+from tuichat.journal.records import BranchPath, ToolRecord, Turn
 from tuichat.language.events import Approval, Event, Verdict
 from tuichat.language.generation import Prompt
 from tuichat.language.options import DefaultOptions, HoleOptions
@@ -40,6 +40,21 @@ class OpenHole:
 Preset = Callable[[OpenHole], Awaitable[None]]
 
 
+class EffectRule(Protocol):
+    """Decides on repeats where nobody can be asked. An error from it fails the turn, past any script."""
+
+    async def recorded(self, turn: Turn, index: int, call: ToolRecord, is_effect: bool) -> ToolRecord | None:
+        """An earlier call whose result this outermost one gets, in place of running."""
+
+    async def begin(self, turn: Turn, index: int, call: ToolRecord, outermost: ToolRecord) -> None:
+        """Returns if this effect may start."""
+
+
+class Trained(NamedTuple):
+    adapter: Adapter | None = None
+    model: Model | None = None  # once it has loaded
+
+
 def adapter_of(bot: Path, defaults: DefaultOptions) -> Adapter | None:
     """The trained model that a chat with these defaults uses now."""
     trained = defaults.get("trained", True)
@@ -60,6 +75,12 @@ class Config:
     variables: bool  # each turn reports the script's variables
     stand_in: Callable[[], StandIn | None]  # gives the chat's, as it is now
     preset: Callable[[], Preset | None]
+    # Set by `serve`.
+    effects: EffectRule | None = None
+    trained: Trained | None = None  # stands, whatever becomes of the adapter's folder
+
+    def trained_for(self, bot: Path) -> Trained:
+        return self.trained or Trained(adapter_of(bot, self.defaults))
 
     def defaults_for(self, model: Model, is_free_text: bool = True) -> HoleOptions:
         """A hole's own options go before these: the chat's, then the model's."""

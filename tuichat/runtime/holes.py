@@ -35,7 +35,7 @@ from tuichat.models.adapter import Adapter
 from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.branch import Branch
-from tuichat.runtime.config import Config, OpenHole, adapter_of
+from tuichat.runtime.config import Config, OpenHole, Trained
 from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Misfit, Mode, Raised, Resolved, TurnRun
 from tuichat.runtime.window import Window
@@ -163,9 +163,10 @@ class HoleFiller:
 
     async def _loaded(self, hole: Hole | Distribution) -> tuple[Model, Any]:
         """The model that fills it, and what stands as its `model` option."""
-        adapter = adapter_of(self._run.script.path, self._config.defaults) if hole.is_trainable else None
-        option = adapter if adapter and hole.name in adapter.training.holes else self._model
-        model = await self._config.models.get(option)
+        adapter, loaded = self._config.trained_for(self._run.script.path) if hole.is_trainable else Trained()
+        is_trained = adapter and hole.name in adapter.training.holes
+        option = adapter if is_trained else self._model
+        model = loaded if loaded and is_trained else await self._config.models.get(option)
         self._started = time.perf_counter()  # a download or a load is no part of the hole's time
         return model, option
 

@@ -219,10 +219,8 @@ class TurnRun:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        try:
+        with self.failing():
             self.journal.save(self.turn, self._changed, self.turn.reply[self._saved_length :])
-        except Exception as error:
-            self.fail(error)
         self._changed, self._saved_length = set(), len(self.turn.reply)
 
     def try_save(self) -> None:
@@ -243,6 +241,14 @@ class TurnRun:
             self._task.cancel()  # the script may be waiting for the task that is failing here
         self._fatal = self._fatal or error
         raise self._fatal
+
+    @contextmanager
+    def failing(self) -> Iterator[None]:
+        """An error inside fails the turn."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(error)
 
     @property
     def has_failed(self) -> bool:

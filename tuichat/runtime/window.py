@@ -128,12 +128,16 @@ async def check_message(
             )
 
 
+class CannotSee(ModelError):
+    """The model takes no pictures."""
+
+
 async def _need_sight(model: Model, images: Sequence[Image], emit: Callable[[Event], None]) -> None:
     """A picture is never left out, since the model would answer as if it had seen it."""
     if images and not model.info.sees:
         names = ", ".join(dict.fromkeys(image.name for image in images))
         why = model.info.why_blind or "Choose a model that can."
-        raise ModelError(f"{model.info.name} cannot see pictures, so it cannot be given {names}. {why}")
+        raise CannotSee(f"{model.info.name} cannot see pictures, so it cannot be given {names}. {why}")
     if images:
         await model.prepare_sight(emit)
 

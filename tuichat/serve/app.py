@@ -2,29 +2,32 @@
 
 import asyncio
 import hmac
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from hashlib import sha256
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tuichat.serve.completion import JOURNAL_HEADER, Completion
+from tuichat.serve.completion import JOURNAL_HEADER, Completion, Json
 from tuichat.serve.errors import ApiError, json_response
-from tuichat.serve.request import read_request
+from tuichat.serve.request import MAX_BODY, read_request
 from tuichat.serve.service import Service
 
-MAX_BODY = 4_000_000  # bytes
 BODY_SECONDS = 30
-CONVERSATION_HEADERS = ("x-conversation-id", "x-openwebui-chat-id")
 
 
-def build_app(service: Service, key: str, queue: int) -> ASGIApp:
-    """A web page of any origin may call it, since a browser never adds the key by itself."""
+def build_app(service: Service, key: str, queue: int, report: Callable[[str], None]) -> ASGIApp:
+    """A web page of any origin may call it, since a browser never adds the key by itself.
+
+    `report` gets a line of JSON for each request, but for those to /health.
+    """
     return CORSMiddleware(
-        _Routes(service, key, queue),
+        _Routes(service, key, queue, report),
         allow_origins=["*"],
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
@@ -33,12 +36,13 @@ def build_app(service: Service, key: str, queue: int) -> ASGIApp:
 
 
 class _Routes:
-    """Owns the key, and the count of free places for requests."""
+    """Owns the key, and the count of requests that run or wait."""
 
-    def __init__(self, service: Service, key: str, queue: int) -> None:
+    def __init__(self, service: Service, key: str, queue: int, report: Callable[[str], None]) -> None:
         self._service = service
         self._key = sha256(key.encode(errors="surrogateescape")).digest()
-        self._places = service.turns_at_once + queue
+        self._queue, self._taken = queue, 0
+        self._report = report
         self._card = {
             "id": service.name,
             "object": "model",
@@ -47,23 +51,38 @@ class _Routes:
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, started = Request(scope, receive), time.perf_counter()
+        if request.method in ("GET", "HEAD") and scope["path"] == "/health":
+            status, word = (200, "ok") if self._service.ready.is_set() else (503, "loading")
+            await json_response({"status": word}, status)(scope, receive, send)
+            return
+        line: Json = {
+            "time": datetime.now(UTC).isoformat("T", "seconds"),
+            "conversation": None,
+            "status": 200,
+        }
         try:
             self._check_key(request)
-            await self._route(request, send)
+            await self._service.ready.wait()
+            await self._route(request, send, line)
         except ApiError as error:
+            line["status"] = error.status
             await error.response()(scope, receive, send)
         except ClientDisconnect:
-            return
+            line["status"] = 499
+        line |= {name: line.get(name, 0) for name in ("prompt_tokens", "completion_tokens", "total_tokens")}
+        self._report(json.dumps(line | {"seconds": round(time.perf_counter() - started, 3)}))
 
-    async def _route(self, request: Request, send: Send) -> None:
+    async def _route(self, request: Request, send: Send, line: Json) -> None:
         scope, receive = request.scope, request.receive
         match request.method, scope["path"].strip("/").removeprefix("v1/").split("/"):
             case "POST", ["chat", "completions"]:
                 with self._place():
-                    named = [request.headers.get(name, "") for name in CONVERSATION_HEADERS]
-                    chat_request = read_request(await _body(request), "\n".join(named))
-                    await Completion(self._service, chat_request)(scope, receive, send)
+                    completion = Completion(
+                        self._service, read_request(await _body(request), request.headers)
+                    )
+                    await completion(scope, receive, send)
+                    line |= completion.summary()
             case "GET", ["models"]:
                 await json_response({"object": "list", "data": [self._card]})(scope, receive, send)
             case "GET", ["models", self._service.name]:
@@ -84,13 +103,13 @@ class _Routes:
     @contextmanager
     def _place(self) -> Iterator[None]:
         """Taken before the body is read, so that the bodies in memory are bounded too."""
-        if not self._places:
+        if self._taken == self._service.turns_at_once + self._queue:
             raise ApiError(429, "rate_limit_exceeded", "The queue is full. Try again shortly.")
-        self._places -= 1
+        self._taken += 1
         try:
             yield
         finally:
-            self._places += 1
+            self._taken -= 1
 
 
 async def _body(request: Request) -> bytes:

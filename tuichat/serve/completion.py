@@ -5,18 +5,20 @@ import json
 import secrets
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tuichat.language.errors import TuichatError
+from tuichat.language.errors import HistoryError, TuichatError
 from tuichat.serve.errors import ApiError, json_response
 from tuichat.serve.reply import Reply
 from tuichat.serve.request import ChatRequest
 from tuichat.serve.service import Service
 
 JOURNAL_HEADER = "x-tuichat-journal"
+KEEP_ALIVE_SECONDS = 5.0
 _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 Json = dict[str, Any]
@@ -25,7 +27,8 @@ Json = dict[str, Any]
 class Completion:
     """Owns one request's turn and its response.
 
-    A stream's headers wait for its first text, so that an error before then gets its own status.
+    A stream's headers wait for its first text, so that an error before then gets its own status. A stream
+    that is silent for long sends them anyway, and comments, so that no proxy closes it.
     """
 
     def __init__(self, service: Service, request: ChatRequest) -> None:
@@ -34,6 +37,7 @@ class Completion:
         self._texts: asyncio.Queue[str | None] = asyncio.Queue()
         on_text = self._texts.put_nowait if request.stream else lambda text: None
         self._reply = Reply(request.stop, on_text, service.log)
+        self._status = 499  # nginx's, for a client that left
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
@@ -46,25 +50,42 @@ class Completion:
         leaving = asyncio.create_task(_client_leaves(receive))
         leaving.add_done_callback(lambda _: turn.cancel())
         try:
-            first = await self._texts.get()
-            headers: dict[str, str] = {JOURNAL_HEADER: self._reply.journal}
+            first = await self._next()
+            headers: dict[str, str] = {JOURNAL_HEADER: self._reply.journal} if self._reply.journal else {}
             if first is None and (error := _outcome(turn)):
                 await error.response()(scope, receive, send)
             elif self._request.stream:
-                lines = (f"data: {event}\n\n" async for event in self._events(first, turn))
+                events = self._events(first, turn)
+                lines = (f"data: {event}\n\n" if event else ": waiting\n\n" async for event in events)
                 response = StreamingResponse(lines, 200, _STREAM_HEADERS | headers, "text/event-stream")
                 await response.stream_response(send)  # a call of it would also listen, beside `leaving`
             else:
                 await json_response(self._whole(), headers=headers)(scope, receive, send)
+            if not leaving.done():
+                self._status = error.status if (error := _outcome(turn)) else 200
+                with suppress(HistoryError):  # it then counts as a response that was lost
+                    self._reply.mark_sent()
         finally:
             leaving.cancel()
             await asyncio.wait([leaving, turn])
+
+    def summary(self) -> Json:
+        """For the log. It has no text of the conversation."""
+        about = {"conversation": self._reply.conversation, "status": self._status, "id": self._head["id"]}
+        return about | {"journal": self._reply.journal} | self._usage()
+
+    async def _next(self) -> str | None:
+        """The next text, "" if a stream has been silent for long, or None at the turn's end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(KEEP_ALIVE_SECONDS if self._request.stream else None):
+                return await self._texts.get()
+        return ""
 
     async def _run(self) -> ApiError | None:
         try:
             await self._service.answer(self._request, self._reply)
         except Exception as error:
-            cause = str(error) if isinstance(error, TuichatError) else repr(error)
+            cause = str(error) if isinstance(error, TuichatError | ApiError) else repr(error)
             self._service.log(f"{self._head['id']} failed: {cause}")
             return ApiError.of(error)
         return None
@@ -72,8 +93,8 @@ class Completion:
     async def _events(self, text: str | None, turn: asyncio.Task[ApiError | None]) -> AsyncIterator[str]:
         yield json.dumps(self._chunk({"role": "assistant", "content": ""}))
         while text is not None:
-            yield json.dumps(self._chunk({"content": text}))
-            text = await self._texts.get()
+            yield text and json.dumps(self._chunk({"content": text}))
+            text = await self._next()
         if error := _outcome(turn):
             yield json.dumps(error.body())
             return

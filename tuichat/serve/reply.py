@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from tuichat.language.events import Event, HoleEnded, HoleStarted, Notice, Shown, TurnEnded
+from tuichat.language.events import Event, HoleEnded, HoleStarted, Notice, Shown, TurnEnded, TurnStarted
 
 
 class Reply:
@@ -13,7 +13,9 @@ class Reply:
         self, stop: Sequence[str], on_text: Callable[[str], None], log: Callable[[str], None]
     ) -> None:
         self.text = ""
-        self.journal: Literal["new", "continued", "carried-over"] = "new"
+        self.conversation: str | None = None
+        self.journal: Literal["new", "continued", "carried-over"] | None = None
+        self.mark_sent: Callable[[], None] = lambda: None  # for once the whole response has left
         self.cut = False
         self.overridden: list[str] = []
         self.prompt_tokens = 0
@@ -31,6 +33,8 @@ class Reply:
         match event:
             case Shown(text):
                 self.write(text)
+            case TurnStarted(carried_over=str()):
+                self.journal = "carried-over"
             case HoleStarted(hole, visible=True):
                 self._visible_holes.add(hole)
             case HoleEnded(hole, ending="cut") if hole in self._visible_holes and not self._stopped:

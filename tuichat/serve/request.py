@@ -1,19 +1,28 @@
 """Reads the body of a chat completion request."""
 
+import hashlib
 import json
+import re
+from base64 import b64decode
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from tuichat.language.attachments import AttachmentError, UserMessage, as_message
 from tuichat.language.generation import Think
 from tuichat.language.options import DefaultOptions, phrases
 from tuichat.serve.errors import ApiError
 from tuichat.text import as_text
 
+MAX_BODY = 32_000_000  # bytes
+MAX_TEXT = 4_000_000  # bytes of the body, without its pictures
 MAX_MESSAGES = 10_000
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1_000
+_PICTURE = re.compile(rb";base64,[\w+/=\\]+")
 _EFFORTS: dict[str, Think] = {
     "none": False,
     "minimal": "low",
@@ -28,13 +37,37 @@ _EFFORTS: dict[str, Think] = {
 class Exchange(NamedTuple):
     message: str | None  # None for what the assistant said before the user spoke
     reply: str
+    pictures: tuple[str, ...] = ()  # the message's, as their addresses. Only a new message's are decoded
+
+    @property
+    def identity(self) -> object:
+        """Of its message: the same when that is sent again."""
+        hashes = (hashlib.sha256(as_text(url).rpartition(",")[2].encode()) for url in self.pictures)
+        return [self.message and self.message.strip(), *(one.hexdigest() for one in hashes)]
+
+
+class Client(NamedTuple):
+    """All that tells one client's conversations from another's, apart from their messages."""
+
+    user: str | None
+    other_users: tuple[str | None, ...]
+    conversations: tuple[str | None, ...]
+    cache_key: str | None  # many users may share one, so it names nobody
+
+    @property
+    def has_conversation(self) -> bool:
+        return any(self.conversations)
+
+    @property
+    def is_named(self) -> bool:
+        return any([self.user, *self.other_users, *self.conversations])
 
 
 @dataclass(frozen=True)
 class ChatRequest:
-    client: str  # all that tells one client's conversations from another's, apart from their messages
+    client: Client
     history: tuple[Exchange, ...]
-    message: str | None  # None asks for the greeting
+    last: Exchange  # it has no reply. With no message either, it asks for the greeting
     options: DefaultOptions
     stream: bool
     include_usage: bool
@@ -43,13 +76,18 @@ class ChatRequest:
     @property
     def is_front_end_task(self) -> bool:
         """Open WebUI asks for a chat's title, tags, follow-ups and search queries as if a user had."""
-        text = self.message or ""
+        text = self.last.message or ""
         return not (self.stream or self.history) and text.startswith("### Task:") and "<chat_history>" in text
+
+
+class _Address(BaseModel):
+    url: str
 
 
 class _ContentPart(BaseModel):
     type: str
     text: str = ""
+    image_url: _Address | str = ""
 
 
 class _ClientMessage(BaseModel):
@@ -60,9 +98,18 @@ class _ClientMessage(BaseModel):
     def text(self) -> str:
         if not isinstance(self.content, list):
             return as_text(self.content or "")
-        if any(part.type not in ("text", "refusal") for part in self.content):
-            raise _invalid("This bot reads only text: send no images, audio or files.", "messages")
-        return as_text("\n".join(part.text for part in self.content))
+        kinds = {"text", "refusal", "image_url"} if self.role == "user" else {"text", "refusal"}
+        if any(part.type not in kinds for part in self.content):
+            raise _invalid(
+                "This bot reads only text and a user's pictures: send no audio or files.", "messages"
+            )
+        return as_text("\n".join(part.text for part in self.content if part.type != "image_url"))
+
+    @property
+    def pictures(self) -> tuple[str, ...]:
+        parts = self.content if isinstance(self.content, list) else ()
+        addresses = (part.image_url for part in parts if part.type == "image_url")
+        return tuple(one if isinstance(one, str) else one.url for one in addresses)
 
 
 class _StreamOptions(BaseModel):
@@ -94,21 +141,18 @@ class _Body(BaseModel):
     modalities: list[str] | None = None
 
 
-def read_request(data: bytes, conversation: str = "") -> ChatRequest:
+def read_request(data: bytes, headers: Mapping[str, str]) -> ChatRequest:
     body = _parse(data)
     _refuse_other_forms(body)
     exchanges = _exchanges(body.messages)
-    message = None
-    if exchanges:
-        if next(one for one in reversed(body.messages) if one.role in ("user", "assistant")).role != "user":
-            raise _invalid(
-                "The last message must be the user's: a bot does not continue a reply.", "messages"
-            )
-        message = exchanges.pop().message
+    if [one.role for one in body.messages if one.role in ("user", "assistant")][-1:] == ["assistant"]:
+        raise _invalid("The last message must be the user's: a bot does not continue a reply.", "messages")
+    users = body.safety_identifier, headers.get("x-openwebui-user-id")
+    conversations = headers.get("x-conversation-id"), headers.get("x-openwebui-chat-id")
     return ChatRequest(
-        json.dumps([conversation, body.user, body.safety_identifier, body.prompt_cache_key]),
-        tuple(exchanges),
-        message,
+        Client(body.user or None, users, conversations, body.prompt_cache_key),
+        tuple(exchanges[:-1]),
+        exchanges[-1] if exchanges else Exchange(None, ""),
         _options(body),
         bool(body.stream),
         bool(body.stream_options and body.stream_options.include_usage),
@@ -116,7 +160,27 @@ def read_request(data: bytes, conversation: str = "") -> ChatRequest:
     )
 
 
+def joined(exchanges: Sequence[Exchange]) -> UserMessage:
+    """Their messages as one. It decodes their pictures, which takes a while."""
+    pictures = [_picture(url) for one in exchanges for url in one.pictures]
+    try:
+        return as_message("\n\n".join(one.message or "" for one in exchanges), pictures)
+    except AttachmentError as error:
+        raise ApiError(400, "invalid_image", str(error), "messages") from None
+
+
+def _picture(url: str) -> bytes:
+    """Always bytes: `as_message` would take text for a path, and read it."""
+    with suppress(ValueError):
+        if found := re.match(r"data:[^,]*;base64,", url, re.IGNORECASE):
+            return b64decode("".join(url[found.end() :].split()), validate=True)
+    problem = "Send a picture as a `data:` address in base64. This server fetches no URL and reads no file."
+    raise ApiError(400, "invalid_image", problem, "messages")
+
+
 def _parse(data: bytes) -> _Body:
+    if len(data) > MAX_TEXT and len(_PICTURE.sub(b"", data)) > MAX_TEXT:
+        raise ApiError(413, "request_too_large", f"Without pictures, the body may have {MAX_TEXT:,} bytes.")
     try:
         value = json.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError):
@@ -130,7 +194,7 @@ def _parse(data: bytes) -> _Body:
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"][:3]))
-        reason = "Input should be text or a list of text parts" if "content" in place else problem["msg"]
+        reason = "Input should be text or a list of parts" if "content" in place else problem["msg"]
         raise _invalid(f"{place}: {reason}.", place) from None
 
 
@@ -156,14 +220,14 @@ def _stop_phrases(body: _Body) -> tuple[str, ...]:
 
 def _exchanges(messages: list[_ClientMessage]) -> list[Exchange]:
     """A client's system messages are left out: the bot has its own."""
-    groups: list[tuple[str | None, list[str]]] = []
+    groups: list[tuple[Exchange, list[str]]] = []
     for message in messages:
         if message.role == "user":
-            groups.append((message.text, []))
+            groups.append((Exchange(message.text, "", message.pictures), []))
         elif message.role == "assistant":
-            groups = groups or [(None, [])]
+            groups = groups or [(Exchange(None, ""), [])]
             groups[-1][1].append(message.text)
-    return [Exchange(message, "\n".join(replies)) for message, replies in groups]
+    return [exchange._replace(reply="\n".join(replies)) for exchange, replies in groups]
 
 
 def _options(body: _Body) -> DefaultOptions:

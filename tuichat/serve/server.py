@@ -1,4 +1,4 @@
-"""Runs the app on a socket, for as long as its task is not cancelled."""
+"""Runs the app on a socket, until it is told to end or its task is cancelled."""
 
 import asyncio
 import errno
@@ -10,6 +10,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from tuichat.language.errors import TuichatError
+
+GRACE_SECONDS = 8  # Docker kills after ten
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -36,14 +38,18 @@ class _Uvicorn(uvicorn.Server):
         yield
 
 
-async def serve_on(listener: socket.socket, app: ASGIApp) -> None:
+async def serve_on(listener: socket.socket, app: ASGIApp, ending: asyncio.Event | None = None) -> None:
+    """Once `ending` is set it takes no more requests, and gives those that it has a while to finish."""
     server = _Uvicorn(uvicorn.Config(app, lifespan="off", ws="none", log_level="error", server_header=False))
+    state, serving = server.server_state, asyncio.create_task(server.serve([listener]))
     try:
-        await server.serve([listener])
+        await (ending or asyncio.Event()).wait()
+        server.should_exit = True
+        await asyncio.wait([serving], timeout=GRACE_SECONDS)
     finally:  # uvicorn's own shutdown would wait for every turn to end
+        serving.cancel()
         for accepting in server.servers if server.started else ():
             accepting.close()
-        for connection in list(server.server_state.connections):
+        for connection in list(state.connections):
             connection.transport.abort()  # as if its client had left, which stops its turn
-        if server.server_state.tasks:
-            await asyncio.wait(server.server_state.tasks)
+        await asyncio.wait([serving, *state.tasks])

@@ -1,27 +1,37 @@
-"""Answers requests with one bot, each in a conversation of its own that is rebuilt from its journal."""
+"""Answers requests with one bot, each in a chat that is rebuilt from the history."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
-from weakref import WeakValueDictionary
+from typing import Any, NoReturn
 
-from tuichat.bots.script import Script
-from tuichat.journal.records import Turn
-from tuichat.language.events import Approval
+from tuichat.bots.resolve import beside
+from tuichat.bots.script import Script, load_file
+from tuichat.journal.records import Turn, foreign_turns
+from tuichat.journal.tree import Journal
+from tuichat.kernel.workspace import POLL_SECONDS, changed_files, watch
+from tuichat.language.attachments import UserMessage
+from tuichat.language.errors import ScriptError, TuichatError
 from tuichat.language.options import DefaultOptions
+from tuichat.language.scope import BotFiles
+from tuichat.models.adapter import SUFFIX
 from tuichat.models.pool import ModelPool
+from tuichat.runtime.builtin_tools import request_user
 from tuichat.runtime.chat import Chat
-from tuichat.serve.memory import Memory, Recall
+from tuichat.runtime.config import Trained, adapter_of
+from tuichat.runtime.replay import dry_run
+from tuichat.serve.effects import Effects
+from tuichat.serve.ledger import Entry, Ledger
 from tuichat.serve.reply import Reply
-from tuichat.serve.request import ChatRequest
+from tuichat.serve.request import ChatRequest, Exchange, joined
+from tuichat.text import as_text
 
 FEWEST_TURNS_AT_ONCE = 4  # so that a slow tool does not hold up everyone
 
 
 class Service:
-    """Owns the bot, and how many of its turns run at once."""
+    """Owns the version of the bot that new turns get, and how many of them run at once."""
 
     def __init__(
         self,
@@ -29,73 +39,130 @@ class Service:
         models: ModelPool,
         parameters: Mapping[str, Any],
         defaults: DefaultOptions,
-        memory: Memory,
+        ledger: Ledger,
         log: Callable[[str], None],
     ) -> None:
-        """The main model must have loaded."""
         self.name = script.path.stem
-        self.turns_at_once = max(FEWEST_TURNS_AT_ONCE, models.ready.concurrency if models.ready else 0)
         self.log = log
-        self._script = script
+        self.ready = asyncio.Event()
+        self.turns_at_once = 0
+        self._script, self._trained = script, Trained()
         self._models = models
         self._parameters = parameters
         self._defaults = defaults
-        self._memory = memory
+        self._ledger = ledger
+        self._slots = asyncio.Semaphore(0)
+        # What the last load saw, whether or not it worked.
+        self._last_read, self._last_stamps = script.files.read, self._adapter_stamps()
+
+    async def start(self) -> None:
+        """Loads the models."""
+        self.turns_at_once = max(FEWEST_TURNS_AT_ONCE, (await self._models.get()).concurrency)
         self._slots = asyncio.Semaphore(self.turns_at_once)
-        self._running: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+        self._trained = await self._load_adapter()
+        self.ready.set()
+
+    async def follow_saves(self) -> NoReturn:
+        def unseen() -> object:
+            files, stamps = changed_files(self._script.files.read | self._last_read), self._adapter_stamps()
+            return (files or stamps != self._last_stamps) and (files, stamps)
+
+        saved = asyncio.Event()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(watch(unseen, saved.set, POLL_SECONDS))
+            while True:
+                await saved.wait()
+                saved.clear()
+                try:
+                    await self._reload()
+                    self.log(f"reloaded {self.name}")
+                except TuichatError as error:
+                    self.log(f"the old {self.name} goes on. {error}")
+
+    async def _reload(self) -> None:
+        """A turn that is running ends on the version that it began with."""
+        seen, files = self._script.files.read | self._last_read, BotFiles(self._script.path.parent)
+        seen |= changed_files(seen)
+        self._last_stamps = self._adapter_stamps()
+        try:
+            script = load_file(self._script.path, files, self._script)
+        finally:
+            self._last_read = seen | files.read
+        config = Chat(script, self._models, parameters=self._parameters, **self._defaults).config
+        await dry_run(script, config, Journal(), Turn(None, None), ())
+        self._script, self._trained = script, await self._load_adapter()
+
+    async def _load_adapter(self) -> Trained:
+        if not (adapter := adapter_of(self._script.path, self._defaults)):
+            return Trained()
+        adapter = replace(adapter, written=max(self._last_stamps, default=adapter.written))
+        return Trained(adapter, await self._models.get(adapter))
+
+    def _adapter_stamps(self) -> list[int]:
+        """When each of its files last changed."""
+        with suppress(OSError):
+            return sorted(file.stat().st_ctime_ns for file in beside(self._script.path, SUFFIX).iterdir())
+        return []
 
     async def answer(self, request: ChatRequest, reply: Reply) -> None:
         if request.is_front_end_task:
             reply.write("{}")  # Open WebUI then takes the user's message as the title, and adds no tags
             reply.flush()
             return
-        async with AsyncExitStack() as held:
-            # Wait for earlier tries: their effects are known only once they have ended.
-            for key in self._memory.unanswered_keys(request):
-                await held.enter_async_context(self._running.setdefault(key, asyncio.Lock()))
-            await held.enter_async_context(self._slots)
-            await self._run(request, self._memory.recall(request), reply)
+        async with self._slots:
+            self._ledger.make_room()
+            entry = Entry(self._ledger, request)
+            journal = entry.begin()
+            reply.conversation = journal.id
+            reply.journal = "carried-over" if entry.unknown else "continued" if entry.base else "new"
+            message = await _message(entry.unanswered)
+            unknown = [(await _message([one]), one.reply) for one in entry.unknown]
+            with self._ledger.database.transaction("IMMEDIATE"):
+                for turn in foreign_turns(unknown, journal.head):
+                    journal.add(turn)
+            request_user.set(request.client.user and as_text(request.client.user))
+            with Effects(entry, journal) as effects:
+                try:
+                    async with self._chat(request, journal, effects, reply) as chat:
+                        # If a new bot returns before its first `listen`, its greeting is the whole reply.
+                        if request.last.message is not None and not (chat.ended and reply.journal == "new"):
+                            await chat.send(message)
+                finally:
+                    reply.flush()
+                entry.finish(journal, reply.text)
+            reply.mark_sent = effects.mark_sent
 
-    async def _run(self, request: ChatRequest, recall: Recall, reply: Reply) -> None:
-        reply.journal = "carried-over" if recall.is_carried_over else "continued" if recall.node else "new"
-        if reply.journal == "new" and recall.past:  # the opening of an earlier try
-            reply.write(recall.past[0].reply)
-            reply.end_turn()
-        # Earlier tries join the journal as alternatives, so repeating their effects needs approval.
-        openings = [replace(turn, parent=None) for turn in recall.at_risk if turn.is_opening]
-        chat = self._chat(request, [*openings, *recall.past], reply)
-        is_finished = False
-        try:
-            if tries := [turn for turn in recall.at_risk if not turn.is_opening]:
-                async with chat:  # to learn which turn they follow
-                    path = chat.turns
-                chat = self._chat(request, [*(replace(t, parent=path[-1].id) for t in tries), *path], reply)
-            async with chat:
-                # If a new bot returns before its first `listen`, its greeting is the whole reply.
-                if recall.message is not None and not (chat.ended and reply.journal == "new"):
-                    await chat.send(recall.message)
-                reply.flush()
-                self._memory.remember(request, recall, chat.turns, reply.text)
-                is_finished = True
-        finally:
-            reply.flush()
-            self._memory.remember_try(recall, chat.turns, reply.text, is_finished)
-
-    def _chat(self, request: ChatRequest, past: Sequence[Turn], reply: Reply) -> Chat:
+    def _chat(self, request: ChatRequest, journal: Journal, effects: Effects, reply: Reply) -> Chat:
         options: DefaultOptions = {**self._defaults, **request.options}
         if "max_tokens" in self._defaults:
             options["max_tokens"] = min(options["max_tokens"], self._defaults["max_tokens"])
-        return Chat(
+        chat = _ServedChat(
             self._script,
             self._models,
             parameters=self._parameters,
-            approve=_approve,
+            approve=lambda question: question.kind == "carry_over",  # nobody is there to approve a tool
             on_event=reply.on_event,
-            past=past,
+            past=journal,
+            inspect=bool(self._ledger.keep),
             **options,
         )
+        chat.config = replace(chat.config, effects=effects, trained=self._trained)
+        return chat
 
 
-def _approve(approval: Approval) -> bool:
-    """Nobody is there to approve a tool. Carrying over is all that can be done with an unknown history."""
-    return approval.kind == "carry_over"
+async def _message(exchanges: Sequence[Exchange]) -> UserMessage:
+    has_pictures = any(one.pictures for one in exchanges)
+    return await asyncio.to_thread(joined, exchanges) if has_pictures else joined(exchanges)
+
+
+class _ServedChat(Chat):
+    async def _move(self, script: Script, head: str | None, announce: bool = True) -> str | None:
+        """If an edit makes the script raise as it replays, the chat is carried over: the old one is gone."""
+        try:
+            return await super()._move(script, head, announce)
+        except ScriptError as error:
+            path = self._journal.path(head)
+            if not path or path[-1].script.startswith(script.digest):
+                raise
+            await self._carry_over(script, path, str(error))
+            return str(error)

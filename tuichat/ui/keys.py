@@ -122,6 +122,7 @@ ACTIONS = (
     Action("view", "page_down", "pagedown", "Scroll down a page"),
     Action("view", "first", "home", "Go to the start"),
     Action("view", "last", "end", "Go to the end, and follow it"),
+    Action("history", "served", "tab", "List the served chats, or your own again"),
     Action("history", "rename", "ctrl+r", "Rename"),
     Action("history", "export", "ctrl+e", "Export"),
     Action("history", "delete", "ctrl+d", "Delete"),

@@ -36,14 +36,17 @@ class Conversations(ListDialog[ConversationListing]):
     def __init__(self, session: Session) -> None:
         super().__init__(session, "Conversations", "Search titles and messages")
         self.empty = "Looking…"
+        self._served = False
         session.request(ListConversations(), ConversationsListed)
 
     def hints(self) -> list[Hint]:
-        return [("send", "resume"), *((name, name) for name in ("rename", "export", "delete"))]
+        send, other = ("open a copy", "your own") if self._served else ("resume", "served chats")
+        return [("send", send), ("served", other), *((name, name) for name in ("rename", "export", "delete"))]
 
     def items(self) -> Sequence[ConversationListing]:
         if listed := self.session.latest(ConversationsListed):
-            self.empty = "Nothing matches." if listed.query else "There are no saved conversations yet."
+            none = "There are no served chats." if self._served else "There are no saved conversations yet."
+            self.empty = "Nothing matches." if listed.query else none
         return listed.conversations if listed else ()
 
     def item_height(self) -> int:
@@ -51,11 +54,12 @@ class Conversations(ListDialog[ConversationListing]):
 
     def item_rows(self, item: ConversationListing, style: str, width: int) -> list[Row]:
         age = "open now" if item.id == self.session.conversation else _age(item.updated)
-        tag = Fragment(f"  {Path(item.bot).stem} · {age} ", "muted")
+        tags = [Fragment(f"  {item.trouble}", "warning")] if self._served and item.trouble else []
+        tags.append(Fragment(f"  {Path(item.bot).stem} · {age} ", "muted"))
         words = "|".join(map(re.escape, self.field.text.split())) or "$"
         pieces = re.split(f"({words})", f"  {item.excerpt}", flags=re.IGNORECASE)
         excerpt = (Fragment(text, "warning strong" if n % 2 else "muted") for n, text in enumerate(pieces))
-        rows = [spread([Fragment(item.title or "(untitled)", style)], [tag], width), fit(excerpt, width - 1)]
+        rows = [spread([Fragment(item.title or "(untitled)", style)], tags, width), fit(excerpt, width - 1)]
         return rows[: self.item_height()]
 
     def action_send(self) -> None:
@@ -65,11 +69,15 @@ class Conversations(ListDialog[ConversationListing]):
 
     def on_text_area_changed(self) -> None:
         self._index = 0
-        self.session.send(ListConversations(self.field.text))
+        self.session.send(ListConversations(self.field.text, self._served))
+
+    def action_served(self) -> None:
+        self._served = not self._served
+        self.on_text_area_changed()
 
     def _change(self, command: Command) -> None:
         self.session.send(command)
-        self.session.send(ListConversations(self.field.text))
+        self.session.send(ListConversations(self.field.text, self._served))
 
     def action_rename(self) -> None:
         if selected := self.current():

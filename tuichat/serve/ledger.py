@@ -1,0 +1,178 @@
+"""Finds a request's conversation in the history, by the messages that the request repeats.
+
+Every lookup is by a digest that starts from the bot and the client's names, so no client reaches another's.
+A row of `requests` has:
+- `key`: of the messages that came. It is the same for a request that is sent again.
+- `base`: the turn that it went on from.
+- `answer`: of those messages and the reply, as the next request will repeat them; `reply`: of that alone.
+- `head`: the turn that it ended at. These three are set once the turn is done.
+- `sent`: the whole response has left.
+"""
+
+import asyncio
+import hashlib
+import json
+import secrets
+import unicodedata
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tuichat.bots.resolve import beside
+from tuichat.journal.database import Database
+from tuichat.journal.history import OVERDUE, delete_expired
+from tuichat.journal.records import Setup
+from tuichat.journal.store import Store
+from tuichat.journal.tree import Journal
+from tuichat.language.errors import HistoryError
+from tuichat.serve.request import ChatRequest, Exchange
+
+DAY = 86_400  # seconds
+
+
+class Ledger(ExitStack):
+    """Owns the history of one served bot. With 0 `days` that is in memory, up to `memory` bytes."""
+
+    def __init__(self, bot: Path, days: float, memory: int) -> None:
+        super().__init__()
+        self.bot, self.keep, self._memory = bot, days * DAY, memory
+        self.database = Database(in_memory=not days)
+        self.callback(self.database.close)
+        folder = self.database.path.parent if days else Path(self.enter_context(TemporaryDirectory()))
+        self.locks = folder / "locks"
+
+    async def delete_old(self, log: Callable[[str], None]) -> None:
+        """A deletion rewrites the file, so it is done seldom: once a day, by default."""
+        while self.keep:
+            try:
+                query = "UPDATE conversations SET keep = ?1 WHERE bot = ?2 AND keep != ?1"
+                self.database.rows(query, self.keep, str(self.bot))
+                delete_expired(self.database)
+            except HistoryError as error:
+                log(f"old chats were not deleted. {error}")
+            await asyncio.sleep(self.keep * OVERDUE / 3 + 0.1)
+
+    def make_room(self) -> None:
+        """In memory, forgets the conversations that were used longest ago."""
+        size = """SELECT (page_count - freelist_count) * page_size
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+        oldest = """DELETE FROM conversations WHERE id IN (SELECT id FROM conversations ORDER BY updated
+            LIMIT (SELECT 1 + count(*) / 20 FROM conversations)) RETURNING id"""
+        while not self.keep and self.database.rows(size)[0][0] > self._memory and self.database.rows(oldest):
+            pass
+
+
+class Entry:
+    """Owns one request's row in the ledger, and knows where the request goes on from."""
+
+    def __init__(self, ledger: Ledger, request: ChatRequest) -> None:
+        self.ledger, self.request, self._rows = ledger, request, ledger.database.rows
+        client = digest(b"", [str(beside(ledger.bot, "")), request.client])
+        self._histories = list(accumulate(request.history, _then, initial=client))
+        exchanges = [*request.history, request.last]
+        # The key of each request in its history, and last its own.
+        self.keys = [digest(key, one.identity) for key, one in zip(self._histories, exchanges, strict=True)]
+        # Its conversation, as far as a request tells: see `effects.py`. Its own effects go under the last.
+        said = [one.identity for one in exchanges if one.message is not None]
+        self.threads = [client] * request.client.is_named
+        if not (request.client.has_conversation or (self.threads and len(said) < 2)):
+            self.threads.append(digest(client, said[:1] * 2))
+        with ledger.database.transaction("DEFERRED"):
+            known, self._conversation, self.base = self._longest_known()
+            later = dict(zip(self.keys[known:-1], request.history[known:], strict=True))
+            sent = {
+                key: self._rows("SELECT min(sent) FROM requests WHERE key = ?", key)[0][0] for key in later
+            }
+            kept = [
+                key for key, one in later.items() if one.message is not None and self._is_kept(one, sent[key])
+            ]
+        joined = []  # messages that got no reply become part of this one
+        while kept and not later[kept[-1]].reply.strip():
+            joined.insert(0, kept.pop())
+        self.unknown = [later[key] for key in kept]
+        self.unanswered = [*(later[key] for key in joined), request.last]
+        self.tried = [*(key for key in later if sent[key] is not None), self.keys[-1]]  # any may be running
+        again = (
+            key for key, one in later.items() if key not in kept and one.identity == request.last.identity
+        )
+        self.sent_again = {*joined, *again, self.keys[-1]}
+        self._position = 0
+
+    def _longest_known(self) -> tuple[int, str | None, str | None]:
+        """How many exchanges are known, and their conversation and last turn. Of lookalikes, the newest."""
+        query = "SELECT conversation, head FROM requests WHERE answer = ? ORDER BY position DESC LIMIT 1"
+        for count in range(len(self._histories) - 1, 0, -1):
+            for conversation, head in self._rows(query, self._histories[count]):
+                return count, conversation, head
+        return 0, None, None
+
+    def _is_kept(self, exchange: Exchange, sent: int | None) -> bool:
+        """Is this unknown exchange part of the chat? If its request failed, or never arrived, its reply is
+        the client's own text. `sent` is 0 if a try at it was not answered, and None if there was none."""
+        if not exchange.reply.strip():
+            return sent != 0 and exchange.identity != self.request.last.identity
+        if sent is None and self.base:  # a reply of the bot's follows a message that was edited
+            return _reply_key(exchange.reply) in self._replies
+        return sent != 0
+
+    @cached_property
+    def _replies(self) -> set[bytes]:
+        rows = self._rows("SELECT reply FROM requests WHERE conversation = ?", self._conversation)
+        return {reply for (reply,) in rows}
+
+    def begin(self) -> Journal:
+        """Notes the request, and gives the saved journal that it goes on from."""
+        ledger, database = self.ledger, self.ledger.database
+        with database.transaction("IMMEDIATE"):
+            journal = Journal(setup=Setup(str(ledger.bot)))
+            if self._conversation:
+                store = Store(database, self._conversation)
+                journal = store.read(self.base)
+                journal.writer = store
+            if not self._conversation or self._parts_from_a_stranger():
+                id = (
+                    self._histories[0].hex()[:16]
+                    if self.request.client.has_conversation
+                    else secrets.token_hex(8)
+                )
+                store = Store(database, id)
+                store.create(journal, ledger.keep)
+                store.adopt(journal)
+            query = "INSERT INTO requests (conversation, key, base) VALUES (?, ?, ?) RETURNING position"
+            [(self._position,)] = self._rows(query, journal.id, self.keys[-1], self.base)
+        return journal
+
+    def _parts_from_a_stranger(self) -> bool:
+        """Nameless clients whose chats began alike each get a conversation of their own where they differ."""
+        query = "SELECT key FROM requests WHERE conversation = ? AND base = ? LIMIT 1"
+        others = self._rows(query, self._conversation, self.base)
+        return not self.request.client.is_named and any(key not in self.tried for (key,) in others)
+
+    def finish(self, journal: Journal, reply: str) -> None:
+        """From now on, a request that repeats this reply goes on from the journal's head."""
+        answer = _then(self._histories[-1], self.request.last._replace(reply=reply))
+        self._update("answer = ?, reply = ?, head = ?", answer, _reply_key(reply), journal.head)
+
+    def mark_sent(self) -> None:
+        self._update("sent = 1")
+
+    def _update(self, columns: str, *values: object) -> None:
+        """By its key too: if its conversation has been deleted, another's request may have its position."""
+        query = f"UPDATE requests SET {columns} WHERE position = ? AND key = ?"
+        self._rows(query, *values, self._position, self.keys[-1])
+
+
+def _then(history: bytes, exchange: Exchange) -> bytes:
+    return digest(history + _reply_key(exchange.reply), exchange.identity)
+
+
+def _reply_key(reply: str) -> bytes:
+    """Front ends trim replies, wrap them and change their line ends."""
+    return digest(b"", "".join(unicodedata.normalize("NFC", reply).split()))
+
+
+def digest(before: bytes, value: object) -> bytes:
+    return hashlib.sha256(before + json.dumps(value, sort_keys=True).encode()).digest()
