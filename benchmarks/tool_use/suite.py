@@ -60,7 +60,7 @@ async def main(
     for model in models:
         first: dict[str, list[scoring.Score]] = {}
         for form in forms:
-            pool = ModelPool(weights.gguf(model), ModelOptions(device="cpu"))
+            pool = ModelPool(model if "://" in model else weights.gguf(model), ModelOptions(device="cpu"))
             if form != "own":
                 (await pool.get())._decoder.prompter.call_format = OUR_FORM
             for name, rows in chosen.items():

@@ -84,6 +84,32 @@ async def test_votes_distributions_and_failed_holes_are_cached_too(script):
     assert second.cases[0].error == first.cases[0].error and "3 tokens" in first.cases[0].error
 
 
+async def test_further_calls_and_a_reply_in_place_of_one_are_cached_too(script):
+    bot = script("""
+        @tool(read_only=True)
+        def look(at: str) -> str:
+            return at
+
+        async def bot():
+            yield listen()
+            while chosen := (yield hole("call", call(look, may_talk=True))):
+                yield result(await chosen.run())
+            yield answer()
+    """)
+    calls = [f'{{"function": "look", "arguments": {{"at": "{one}"}}}}' for one in "ab"]
+    model = ScriptedModel({"call": ["\n".join(calls), "Seen."]})
+    cases = [
+        {
+            "input": "a",
+            "reply": "Seen.",
+            "calls": [{"name": "look", "arguments": {"at": one}} for one in "ab"],
+        }
+    ]
+    for _ in range(2):
+        assert (await evaluate(bot, cases, model)).cases[0].passed
+        assert len(model.requests) == 2
+
+
 async def test_weights_load_only_for_a_new_hole_or_a_new_file(shop, tmp_path, monkeypatch):
     weights, loads = tmp_path / "model.gguf", []
     weights.write_text("status")

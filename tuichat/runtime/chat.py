@@ -270,7 +270,9 @@ class Chat(Playhead):
             by_hand = HoleRecord(
                 record.name, record.shape, record.visible, text, (Span(text, "forced"),), "set"
             )
-            return await self._change(turn, index, replace(by_hand, branch=record.branch))
+            return await self._change(
+                turn, index, replace(by_hand, branch=record.branch, further=record.further)
+            )
 
     async def pick(self, branch: str) -> str:
         """Goes on from a `vote` or `best` with another winner, given by its `branch_id`, on a new path.

@@ -36,6 +36,7 @@ from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config, OpenHole, Trained
+from tuichat.runtime.surplus import Surplus
 from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Misfit, Mode, Raised, Resolved, TurnRun
 from tuichat.runtime.window import Window
@@ -60,6 +61,7 @@ class HoleFiller:
         self._model: Any = None  # the hole's `model` option
         self._shown = ""
         # Of the latest attempt, finished or not.
+        self._fill: Fill | None = None
         self._prompt: str | None = None
         self._tokens: list[Token] = []
         self._spans: list[Span] = []
@@ -106,11 +108,13 @@ class HoleFiller:
             run.emit(trace.hole_ended(step.id, record))
         if isinstance(value, Raised):
             raise value.error
-        shape = _call_shape(hole)
-        parts = (said_in(record.spans) if value else "", shape.part(record.text)) if shape else (record.text,)
-        self._window.transcript.add(
-            Entry("assistant", parts, thought=thought_in(record.spans), model=self._model)
-        )
+        entry = Entry("assistant", (record.text,), thought=thought_in(record.spans), model=self._model)
+        if isinstance(hole, Hole) and isinstance(hole.shape, CallShape):
+            surplus = Surplus(record, hole.options, branch.places, None if value else self._fill)
+            entry = replace(
+                entry, parts=hole.shape.parts(record.text, said_in(record.spans)), surplus=surplus
+            )
+        self._window.transcript.add(entry)
         branch.outcome.holes[record.name] = value
         if branch.path:
             branch.holes.append(record)
@@ -197,7 +201,8 @@ class HoleFiller:
             think = False  # a trained model learns the value alone
         elif isinstance(hole, Hole) and (think or model.info.thinks):
             budget += thought_budget(think)
-        self._window.transcript.offered = shape.specs if (shape := _call_shape(hole)) else ()
+        shape = hole.shape if isinstance(hole, Hole) else None
+        self._window.transcript.offered = shape.specs if isinstance(shape, CallShape) else ()
         prompt = await self._window.prompt(model, option, budget, think, self._run, self._line)
         message = self._run.turn.message or ""
         if isinstance(option, Adapter) and (warning := option.warning(hole, prompt, message)):
@@ -222,7 +227,7 @@ class HoleFiller:
         # What the user has seen cannot be taken back, so only text that is sure to stand may stream.
         streams = hole.visible and hole.shape.is_text and request.may_cut and "check" not in hole.options
         while True:
-            fill = await self._attempt(model, request, streams)
+            fill = await self._attempt(model, request, hole.options, streams)
             try:
                 if fill.misfit:
                     raise Misfit(fill.misfit)
@@ -237,9 +242,10 @@ class HoleFiller:
                     ) from None
                 self._run.emit(HoleRetried(self._step.id, str(misfit)))
 
-    async def _attempt(self, model: Model, request: Request, streams: bool) -> Fill:
+    async def _attempt(self, model: Model, request: Request, own: HoleOptions, streams: bool) -> Fill:
         self._tokens, self._spans = [], []
-        async with aclosing(model.fill(request)) as events:
+        surplus = self._window.transcript.surplus
+        async with aclosing(surplus.fill(model, request, own) if surplus else model.fill(request)) as events:
             async for event in events:
                 match event:
                     case FillStarted(prompt):
@@ -258,16 +264,12 @@ class HoleFiller:
         return fill
 
     def _keep(self, model: Model, fill: Fill) -> None:
-        self._prompt, self._tokens = fill.prompt, list(fill.tokens)
+        self._fill, self._prompt, self._tokens = fill, fill.prompt, list(fill.tokens)
         self._spans = list(fill.spans or [Span(fill.text)])
         self._run.add_fill(self._step, fill, model.info.name)
         self._branch.outcome.prompt = fill.prompt
         for note in fill.notes:
             self._run.notify(Notice(note, line=self._line))
-
-
-def _call_shape(hole: Hole | Distribution) -> CallShape | None:
-    return hole.shape if isinstance(hole, Hole) and isinstance(hole.shape, CallShape) else None
 
 
 async def _read(hole: Hole | Distribution, record: HoleRecord) -> Any:

@@ -19,6 +19,7 @@ from tuichat.language.generation import (
     plain_text,
 )
 from tuichat.language.images import Image
+from tuichat.runtime.surplus import Surplus
 
 CLIP_MARK = "\n[...]\n"
 
@@ -34,6 +35,7 @@ class Entry:
     heard: bool = False  # the user's own message
     thought: str = ""  # what the model thought before it wrote this
     model: object = None  # the hole's `model` option: a thought goes back only to the model that had it
+    surplus: Surplus | None = None  # of a call hole
 
     @property
     def text(self) -> str:
@@ -57,6 +59,16 @@ class Transcript:
     def past_turns(self) -> int:
         """How many turns could be dropped: not the opening, nor the one in progress."""
         return len(self._turns) - 2
+
+    @property
+    def surplus(self) -> Surplus | None:
+        """That of the turn's latest call hole. Its reply holds only until more than whitespace is added."""
+        is_last = True
+        for entry in reversed(self._turns[-1]):
+            if entry.surplus:
+                return entry.surplus if is_last else replace(entry.surplus, declined=None)
+            is_last &= entry.role in ("assistant", "end") and not entry.text.strip()
+        return None
 
     def add(self, entry: Entry) -> None:
         self._turns[-1].append(entry)
@@ -96,6 +108,10 @@ class Transcript:
 
     def rewind(self, mark: Mark) -> None:
         turn, length = mark
+        if any(
+            entry.surplus for entry in self._turns[turn][length:]
+        ):  # it may have made an earlier one's call
+            self._turns[turn] = [replace(entry, surplus=None) for entry in self._turns[turn]]
         del self._turns[turn][length:]
         for later in self._turns[turn + 1 :]:
             later.clear()

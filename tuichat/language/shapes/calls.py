@@ -147,10 +147,12 @@ class CallShape(SchemaShape):
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(signature.spec for signature in self.signatures.values())
 
-    def part(self, text: str) -> ToolCall:
-        """A text that fits it, as a part of a message."""
-        written = json.loads(self.normalize(text)) or {"function": "", "arguments": {}}
-        return ToolCall(written["function"], json.dumps(written["arguments"]), text, self.specs)
+    def parts(self, text: str, said: str) -> tuple[Part, ...]:
+        """A text that fits it, and the words that the model `said` first, as parts of a message."""
+        if written := json.loads(self.normalize(text)):
+            return said, ToolCall(written["function"], json.dumps(written["arguments"]), text, self.specs)
+        # A model that talked wrote no null. Its words are left to the answer, which a null is set off from.
+        return (ToolCall("", "{}", "" if said.strip() else text + "\n\n" * self.may_talk, self.specs),)
 
 
 def call(*tools: Tool, optional: bool = False, may_talk: bool = False) -> CallShape:

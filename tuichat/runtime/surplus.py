@@ -1,0 +1,76 @@
+"""What a model wrote in a call hole beyond its value. Later holes take that, so it is not written twice.
+
+It is either further calls, for the turn's next call holes, or the reply that the model chose over a call.
+"""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
+
+from tuichat.journal.records import HoleRecord
+from tuichat.language.errors import ConstraintError
+from tuichat.language.generation import Fill, FillEvent, Span, Usage
+from tuichat.language.options import HoleOptions
+from tuichat.language.request import BranchPlace, Request
+from tuichat.language.shapes.calls import CallShape
+from tuichat.models.base import Model
+
+# The options of a hole that decide what the model writes, and not just where it ends.
+_STYLE = ("temperature", "top_p", "top_k", "min_p", "repeat_penalty", "seed", "think", "min_tokens")
+
+
+@dataclass(frozen=True)
+class Surplus:
+    record: HoleRecord  # of the call hole
+    options: HoleOptions  # its own
+    places: tuple[BranchPlace, ...]
+    # Its fill, if that called nothing and nothing has been added since. A record that was only read has none.
+    declined: Fill | None = None
+
+    async def fill(self, model: Model, request: Request, own: HoleOptions) -> AsyncGenerator[FillEvent]:
+        """As `model.fill`, for a hole whose own options are `own`."""
+        known = {place.fork for place in self.places}
+        entered = [place for place in request.places if place.fork not in known]
+        is_author = self.record.model in (model.info.name, "")  # a call that was corrected by hand has none
+        # Each branch of a `parallel` has a task of its own, and each sample is to write its own reply.
+        if is_author and all(place.is_sample for place in entered) and (found := self._next_call(request)):
+            yield found
+            return
+        said, size = await self._reply(model, request, own) if is_author and not entered else ("", 0)
+        if self.declined and said and (self.declined.ending == "model" or size == request.max_tokens):
+            yield replace(self.declined, text=said, spans=(Span(said),), usage=Usage(), format="", notes=())
+            return
+        lead = (Span(said),) if said else ()
+        if said:
+            yield lead[0]
+            prompt = replace(request.prompt, opening=request.prompt.opening + said)
+            request = replace(request, prompt=prompt, max_tokens=request.max_tokens - size)
+        async with aclosing(model.fill(request)) as events:
+            async for event in events:
+                is_last = isinstance(event, Fill) and said
+                yield replace(event, text=said + event.text, spans=lead + event.spans) if is_last else event
+
+    def _next_call(self, request: Request) -> Fill | None:
+        """The first that the hole can take. The others wait on."""
+        record = self.record
+        waiting = [text for text in record.further if text not in request.rejected]
+        for at, text in enumerate(waiting if isinstance(request.shape, CallShape) else ()):
+            with suppress(ConstraintError):
+                request.shape.parse(text)
+                rest = (*waiting[:at], *waiting[at + 1 :])
+                return Fill(
+                    text, "model", "", Usage(), record.enforced_by, format=record.format, further=rest
+                )
+        return None
+
+    async def _reply(self, model: Model, request: Request, own: HoleOptions) -> tuple[str, int]:
+        """The words that the hole would begin with, if it wrote them again, and how many tokens they take."""
+        said = self.declined.said.lstrip() if self.declined else ""
+        is_same = all(own[name] == self.options.get(name) for name in _STYLE if name in own)
+        if not (said and is_same and request.shape.is_free_text) or request.rejected:
+            return "", 0
+        if any(phrase in said for phrase in request.stop + request.stop_at):
+            return "", 0
+        longer = replace(request.prompt, opening=request.prompt.opening + said)
+        size = await model.count(longer) - await model.count(request.prompt)
+        return (said, size) if size <= request.max_tokens else ("", 0)
