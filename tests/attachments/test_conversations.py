@@ -50,11 +50,16 @@ async def test_a_picture_stands_before_its_words(model, photo, events):
 
 
 @pytest.mark.parametrize(("words", "seen"), [("keep", (FLAG,)), ("", ())])
-async def test_a_screened_picture_stays_out_also_when_the_chat_is_carried_over(script, model, words, seen):
+async def test_a_screened_picture_stays_out_also_when_the_chat_is_carried_over(
+    script, model, events, words, seen
+):
     path = script(SCREENS)
-    async with Chat(path, model, on_event=lambda event: None) as chat:
+    async with Chat(path, model, on_event=events.append) as chat:
         await chat.send(words, files=[FLAG])
         assert said(model) == [("Look: ", FLAG, "keepWell?") if seen else ("Well?",)]
+        assert events.warnings == (
+            [] if seen else ["No model saw picture: the bot did not give it to user()."]
+        )
         path.write_text(path.read_text().replace("yield answer()", "yield answer(); yield say('!')"))
         assert await chat.reload()
         await chat.send("next")
@@ -137,6 +142,24 @@ async def test_a_tool_s_picture_follows_its_result_and_is_replayed(
     async with Chat(path, model, resume=chat.id) as chat:
         await chat.send("Again")
     assert said(model) == [("Look",), (ToolResult(text),), (FLAG,), ("Again",)]
+
+
+async def test_a_replay_has_the_pictures_that_the_script_read(script, model, photo):
+    path = script("""
+        async def bot():
+            while True:
+                if (yield listen()) == "Look":
+                    yield user("This: ", image("../photo.png"))
+                yield answer()
+    """)
+    async with Chat(path, model, history=True) as chat:
+        await chat.send("Look")
+        photo.write_bytes(OTHER.data)
+        await chat.send("Look")
+    photo.unlink()
+    async with Chat(path, model, resume=chat.id) as chat:
+        await chat.send("Well?")
+    assert said(model) == [("LookThis: ", FLAG), ("LookThis: ", OTHER), ("Well?",)]
 
 
 async def test_a_model_that_cannot_see_is_refused_by_name(script, photo):

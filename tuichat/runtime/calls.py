@@ -201,6 +201,7 @@ class _LiveCall:
             call_tool=self.call,
             call_inner_effect=partial(self.call, is_approved=True),  # by the inner chat
             on_progress=self.report,
+            record_image=None,
         )
         self._reported = False
         self._is_over = False

@@ -82,10 +82,13 @@ class Interpreter:
                 stepper.add(Entry("user", message.parts, heard=True))
         on_unused = None if run.mode is Mode.REPLAY else self._report_unused
         scope = replace(self.script.namespace.scope, call_inner_effect=host.call_unrecorded)
-        with in_scope(replace(scope, emit=run.emit, on_unused=on_unused)):
+        with in_scope(replace(scope, emit=run.emit, on_unused=on_unused, record_image=run.record_image)):
             reached = await stepper.run(message)
         self.listening = reached if self._stack else None
         await host.finish()
+        if message and run.outcome.holes and run.mode is Mode.LIVE:
+            for name in (image.name for image in message.images if image not in run.prompted_images):
+                run.notify(Notice(f"No model saw {name}: the bot did not give it to user().", warning=True))
         prompted = message is not None and (run.turn.prompted or self.transcript.quotes(message))
         run.complete(self.digest, self._listen_number(), prompted, self.window.dropped, self.window.context)
         if self.listening and self._config.variables:

@@ -118,6 +118,7 @@ class Stepper:
         if entry.role == "end" or not (any(entry.parts) or entry.heard):
             return
         self._stack.window.transcript.add(entry)
+        self._run.prompted_images.update(part for part in entry.parts if isinstance(part, Image))
         role: Role | Literal["result"] = "result" if entry.result else entry.role
         named = (part.label if isinstance(part, Image) else part for part in entry.parts)
         text = entry.result.value if entry.result else plain_text(named)

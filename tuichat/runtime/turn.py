@@ -23,6 +23,7 @@ from tuichat.journal.tree import Journal
 from tuichat.language.errors import ConstraintError, ScriptError, TuichatError
 from tuichat.language.events import Event, Notice, Shown
 from tuichat.language.generation import Fill
+from tuichat.language.images import Image
 from tuichat.runtime import trace
 from tuichat.runtime.ordering import ResultQueue
 from tuichat.text import as_text
@@ -122,6 +123,8 @@ class TurnRun:
         self._unread: dict[Key, deque[tuple[int, Any]]] = defaultdict(deque)
         for index, record in enumerate(given):
             self._unread[record.key].append((index, record))
+        self.prompted_images: set[Image] = set()  # those that joined a prompt, in an aside or a branch too
+        self._unread_images = list(turn.images)
         self._notices: set[str] = set()
         self._fatal: BaseException | None = None
         self._changed: set[int] = set()  # the indexes of records that are not saved as they stand
@@ -158,6 +161,14 @@ class TurnRun:
         if self.mode is Mode.REPLAY or (self.mode is Mode.REUSE and not isinstance(wanted, SayRecord)):
             self.diverge(f"{wanted.label} has no record")
         return self._append(wanted, False)
+
+    def record_image(self, name: str, read: Callable[[], Image]) -> Image:
+        """A replay gets the picture that the turn read under that name, whatever has become of its file."""
+        if self.mode is not Mode.REPLAY:
+            self.turn.images.append(read())
+            return self.turn.images[-1]
+        names = [image.name for image in self._unread_images]
+        return self._unread_images.pop(names.index(name)) if name in names else read()
 
     def has_record(self, wanted: Record) -> bool:
         return bool(self._unread.get(wanted.key))
