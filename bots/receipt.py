@@ -1,6 +1,5 @@
 """Reads a photo or a PDF of a receipt into a JSON record. A photo needs a model that can see."""
 
-import datetime
 from decimal import Decimal
 
 from pydantic import BaseModel
@@ -10,7 +9,7 @@ from tuichat import aside, hole, listen, say, user
 
 class Receipt(BaseModel):
     shop: str
-    date: datetime.date
+    date: str  # as printed: a small model copies a date well, and converts it badly
     total: Decimal
 
 
@@ -19,7 +18,7 @@ async def read():
     if not message.files:
         yield say("Attach a receipt: type @ and its path, or give -f FILE.")
         return
-    yield user("\nGive this receipt's shop name, date (YYYY-MM-DD) and total, as JSON.")
+    yield user("\nGive this receipt's shop name, date and total, as JSON.")
     receipt = yield hole("receipt", Receipt, temperature=0)
     yield say(receipt.model_dump_json(), add=False)
 

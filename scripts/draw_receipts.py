@@ -46,7 +46,7 @@ def main(folder: Path, chance: random.Random) -> None:
         name = f"receipt.files/{number}.png"
         written = day.strftime(DATE_FORMATS[number % len(DATE_FORMATS)])
         draw(shop, written, rows, chance.uniform(-2, 2)).save(folder / name, optimize=True)
-        record = {"shop": shop, "date": day.isoformat(), "total": f"{total / 100:.2f}"}
+        record = {"shop": shop, "date": written, "total": f"{total / 100:.2f}"}
         case = {"id": shop.lower().replace(" ", "-"), "files": [name], "holes": {"receipt": record}}
         lines.append(json.dumps(case) + "\n")
     (folder / "receipt.cases.jsonl").write_text("".join(lines))
