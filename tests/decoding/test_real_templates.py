@@ -1,24 +1,17 @@
-"""The chat templates and vocabularies in llama.cpp's source and in trl, fetched once."""
+"""Thoughts and control tokens, under real chat templates and vocabularies."""
 
 import re
-import subprocess
-import sys
-import zipfile
 
 import numpy as np
 import pytest
 
-from tests.support.llama_source import made_once
 from tests.support.thinkers import Habit, check_thinking
 from tests.support.toy_models import fill, prompt_of
 from tuichat.decoding.prompt.prompter import Prompter
-from tuichat.engines.llama_library import library
-from tuichat.engines.llama_tokenizer import GgufVocabulary
 from tuichat.language.errors import ModelError
 from tuichat.language.shapes import choice
 from tuichat.models.local import LocalModel
 from tuichat.testing import ScriptedModel
-from tuichat.testing.toy import ToyEngine
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -51,21 +44,6 @@ HABITS = {
 }
 # For speech, for translation, or only for a request with tools.
 NO_CHAT = r"-tts$|translategemma|command-r-plus|Hermes.*tool_use|firefunction"
-
-
-@pytest.fixture(scope="session")
-def files(llama_source, cache):
-    """By name, without the suffix."""
-
-    def unpack(folder):
-        download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--dest", folder.parent]
-        subprocess.run([*download, "trl==1.21.0"], check=True)
-        with zipfile.ZipFile(folder.parent / "trl-1.21.0-py3-none-any.whl") as wheel:
-            wheel.extractall(folder, [name for name in wheel.namelist() if ".jinja" in name])
-
-    folders = llama_source / "models", made_once(cache / "trl-1.21.0-templates", unpack)
-    found = (file for folder in folders for file in sorted(folder.rglob("*")))
-    return {file.stem: file for file in found if file.suffix in (".jinja", ".gguf")}
 
 
 @pytest.mark.parametrize("has_tokens", [True, False])
@@ -120,26 +98,6 @@ async def test_think_and_no_thought_take_the_templates_own_form(files, name, thi
     result = await fill(model, prompt=prompt_of("u:Hi", opening="So: ", think=think))
     assert printed in result.prompt and result.prompt.endswith(end + "So: ")
     assert (result.text, result.thought) == ("no", "")
-
-
-@pytest.fixture
-def with_vocabulary(files):
-    """Makes an engine with a real vocabulary and template, and a function for its logits."""
-    llama, loaded = library(), []
-
-    def make(vocabulary, template, predict=None):
-        options = llama.llama_model_default_params()
-        options.vocab_only = True
-        loaded.append(llama.llama_model_load_from_file(bytes(files[f"ggml-vocab-{vocabulary}"]), options))
-        tokenizer = GgufVocabulary(loaded[-1]).tokenizer
-        engine = ToyEngine(predict, template=files[template].read_text())
-        engine.vocabulary, engine.tokenize = tokenizer.vocabulary(), tokenizer.tokenize
-        engine.control_tokens, engine.cache = tokenizer.control, type(engine.cache)(engine.vocabulary, True)
-        return engine
-
-    yield make
-    for model in loaded:
-        llama.llama_model_free(model)
 
 
 @pytest.mark.parametrize("first", [b" Yes", b"Yes"])

@@ -290,7 +290,9 @@ def test_a_dynamic_ref_is_masked_by_the_way_to_it():
 
     generic = {"$id": "row", "items": {"$dynamicRef": "#item"}, "$defs": {"item": {"$dynamicAnchor": "item"}}}
     rows = {"a": row("integer"), "b": row("string")}
-    mask = schema({"$id": "http://example.org/rows", "properties": rows, "$defs": {"row": generic}}).constraint
+    mask = schema(
+        {"$id": "http://example.org/rows", "properties": rows, "$defs": {"row": generic}}
+    ).constraint
     assert mask.matches('{"a": [1], "b": ["1"]}')
     assert not mask.matches('{"a": ["1"]}') and not mask.matches('{"b": [1]}')
 

@@ -93,8 +93,7 @@ JSON = Punctuation()
 
 @dataclass(frozen=True)
 class _Unescaped(Punctuation):
-    def word(self, value: Any) -> Lexeme:
-        return Lexeme(either(Text(json.dumps(value)), Text(str(value))))
+    """Its strings stand as they are."""
 
     def _without_tag(self, content: Expression) -> Expression:
         if isinstance(content, Text):
@@ -114,6 +113,9 @@ class Quoted(_Unescaped):
 
     def string(self, content: Expression) -> Expression:
         return lexeme(chain(Text(self.tag), self._without_tag(content), Text(self.tag)))
+
+    def word(self, value: Any) -> Lexeme:
+        return Lexeme(either(Text("null"), Text("None"))) if value is None else JSON.word(value)
 
     def item(self, value: Expression) -> Expression:
         return value
@@ -210,6 +212,9 @@ class _Bare(_Unescaped):
 
     def string(self, content: Expression) -> Expression:
         return lexeme(self._without_tag(content))
+
+    def word(self, value: Any) -> Lexeme:
+        return Lexeme(either(Text(json.dumps(value)), Text(str(value))))
 
     def ended(self, value: Expression) -> Expression:
         """The tag is a part of a single value's terminal, or a greedy string would swallow its start."""
