@@ -200,7 +200,7 @@ async def test_what_the_mask_lets_through_is_the_same_call_to_another_parser(mim
         count: int,
         is_late: bool,
         rooms: list[Literal["hall", "b, c"]],
-        guest: Guest,
+        guests: list[Guest],
         price: float = 0,
     ):
         """Plans."""

@@ -90,7 +90,9 @@ class FormattedCall(Shape[Any]):
 
     @property
     def _followers(self) -> tuple[str, ...]:
-        return tuple(filter(None, map(str.strip, (*self.syntax.punctuation.followers, self.syntax.tail))))
+        """A model may skip to the last line of the call's tail, which the mask then puts right."""
+        texts = (*self.syntax.punctuation.followers, self.syntax.tail, self.syntax.tail.rpartition("\n")[2])
+        return tuple(filter(None, map(str.strip, texts)))
 
     def _after_tag(self, text: str) -> str:
         return text.rpartition(self.syntax.punctuation.tag)[2].lstrip()

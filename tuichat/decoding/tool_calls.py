@@ -156,10 +156,9 @@ class CallWriter:
         return replace(plan, prompt=tokens, healed=healed)
 
     def _read(self, fill: Fill, loop: TokenLoop, request: Request) -> Fill:
-        if not isinstance(shape := request.shape, FormattedCall):
+        if fill.misfit or not isinstance(shape := request.shape, FormattedCall):
             return fill
-        misfit = fill.misfit or self._spelled_tag(loop, shape)
-        return replace(fill, text=shape.read(fill.text), misfit=misfit)
+        return replace(fill, text=shape.read(fill.text), misfit=self._spelled_tag(loop, shape))
 
     def _spelled_tag(self, loop: TokenLoop, shape: FormattedCall) -> str | None:
         """A model that spells out a control token is quoting it, and did not mean to end its string."""

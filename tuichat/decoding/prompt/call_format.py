@@ -151,6 +151,9 @@ class _Probe:
         opener = text[len(shared) : text.rindex(begun)]
         between = self.chat(self.calls(_PAIR, _PAIR)).split(call)[1:-1]
         closer = between[0].removesuffix(opener).rstrip() if between and between[0].endswith(opener) else None
+        again = "" if closer is None else between[0].removeprefix(closer)
+        if closer and name == "tagged":  # the mask must not end inside a token, such as `>` with a line feed
+            syntax, closer = replace(syntax, tail=syntax.tail + closer), ""
         said, later = self.calls(_PAIR, words=_WORDS), self._template.message("assistant", "Answer")
         gap = re.search(f"(?s){_WORDS}(.*){re.escape(opener + begun)}", self.chat(said))
         return CallFormat(
@@ -160,7 +163,7 @@ class _Probe:
             answer_tag=before[len(shared) :].strip(" "),
             gap=gap[1] if gap else "",
             closer=closer or "",
-            again="" if closer is None else between[0].removeprefix(closer),
+            again=again,
             keeps_words=_WORDS in self.chat(said, self.result, later).rpartition(begun)[0],
         )
 

@@ -119,7 +119,9 @@ def open_number(data: bytes, layout: Layout) -> int | None:
     """The number that the value ends in, counting a comma or a space that may be in it."""
     data = data[:-1] if data.endswith((b" ", b",") if layout.in_object else b" ") else data
     start = len(data.rstrip(IN_NUMBER))
-    return start if not layout.in_string and start < len(data) and data[start] in b"-0123456789" else None
+    is_number = not layout.in_string and start < len(data) and data[start] in b"-0123456789"
+    # A call's format may put a name such as `sha256` before the JSON.
+    return start if is_number and not re.match(rb"\w", data[start - 1 : start]) else None
 
 
 def open_comma(data: bytes, layout: Layout) -> int | None:
