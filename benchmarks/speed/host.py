@@ -7,7 +7,7 @@ release had, so it can time that too: `PYTHONPATH=OLD_TREE python -P benchmarks/
 import asyncio
 import time
 from collections.abc import Sequence
-from itertools import cycle, islice, product
+from itertools import islice, product
 from statistics import median
 from string import ascii_lowercase
 
@@ -19,7 +19,7 @@ from tuichat.models.local import LocalModel
 from tuichat.testing.toy import ToyEngine
 
 VOCABULARY = 248_320  # Qwen3.5's
-TOKENS = 256  # of each reply
+TOKENS = 200  # of each reply
 GPU_PASS = 0.005
 
 
@@ -31,21 +31,24 @@ class Stub(ToyEngine):
     def __init__(self) -> None:
         words = (f" {''.join(letters)}".encode() for letters in product(ascii_lowercase, repeat=4))
         super().__init__(None, islice(words, VOCABULARY - 260))
-        random = np.random.default_rng(0)
-        rows = random.normal(0, 2.5, (61, self.vocabulary.size)).astype(np.float32)
-        for row in rows:
-            row[random.integers(256, VOCABULARY - 260, 40)] = 22 - 2.5 * np.log1p(np.arange(40))
-        self._rows = cycle(rows)
-        self.pass_seconds = self.spent = 0.0
+        self._random = random = np.random.default_rng(0)
+        # A row is a window on these, at a random place, so that the text does not repeat.
+        self._logits = random.normal(0, 2.5, 4 * VOCABULARY).astype(np.float32)
+        likely = random.integers(len(self._logits), size=4 * 40)
+        self._logits[likely] = 22 - 2.5 * np.log1p(random.uniform(0, 40, len(likely)))
+        self.pass_seconds = self.cpu_seconds = self.seconds = 0.0
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
-        start = time.perf_counter()
-        logits = [np.array([*islice(self._rows, feed.rows)], np.float32, ndmin=2) for feed in feeds]
-        for feed in feeds:
+        start, cpu_start, size = time.perf_counter(), time.thread_time(), self.vocabulary.size
+        logits = [np.empty((feed.rows, size), np.float32) for feed in feeds]
+        for feed, rows in zip(feeds, logits, strict=True):
             self.cache.texts.setdefault(feed.slot, bytearray())
+            for row in rows:
+                row[:] = self._logits[self._random.integers(3 * VOCABULARY) :][:size]
         if (left := start + self.pass_seconds - time.perf_counter()) > 0:
             time.sleep(left)
-        self.spent += time.perf_counter() - start
+        self.cpu_seconds += time.thread_time() - cpu_start
+        self.seconds += time.perf_counter() - start
         return logits
 
 
@@ -54,34 +57,36 @@ async def bot():
     yield answer(max_tokens=TOKENS)
 
 
-async def _timed(model: LocalModel, chats: int, **options: object) -> tuple[float, float]:
-    """The seconds of each pass: in all, and in the stub."""
+async def timed(model: LocalModel, chats: int, **options: object) -> tuple[float, float]:
+    """For each pass, the seconds outside the stub: of CPU time on all threads, and by the clock."""
 
     async def reply(number: int) -> None:
         async with Chat(bot, model, **options) as chat:
             await chat.send(f"{number}. Tell me a story.")
 
     stub = model.engine
-    stub.spent, stub.forward_passes, start = 0, 0, time.perf_counter()
+    stub.pass_seconds = GPU_PASS * (chats > 1)
+    stub.cpu_seconds = stub.seconds = stub.forward_passes = 0
+    cpu_start, start = time.process_time(), time.perf_counter()
     await asyncio.gather(*map(reply, range(chats)))
-    return (time.perf_counter() - start) / stub.forward_passes, stub.spent / stub.forward_passes
+    cpu, wall = time.process_time() - cpu_start - stub.cpu_seconds, time.perf_counter() - start - stub.seconds
+    return cpu / stub.forward_passes, wall / stub.forward_passes
 
 
 async def main(runs: int = 3) -> None:
-    model = LocalModel(Stub(), "stub", speculates=False)
-    await _timed(model, 1)
+    model = LocalModel(Stub(), "stub")
+    await timed(model, 1)
     print(f"\nA stub engine with {model.engine.vocabulary.size:,} tokens, median of {runs} runs")
-    print(f"  {'':24}{'host ms a token':>16}{'16 at 5 ms, of the stub alone':>32}")
+    print(f"  {'':20}{'CPU ms a token':>16}{'CPU ms a pass of 16':>22}{'of the 5 ms stub alone':>25}")
     for temperature, inspect in product((0, 0.7), (False, True)):
-        options = {"temperature": temperature, "inspect": inspect}
-        model.engine.pass_seconds = 0
-        alone = [await _timed(model, 1, **options) for _ in range(runs)]
-        model.engine.pass_seconds = GPU_PASS
-        batched = [await _timed(model, 16, **options) for _ in range(runs)]
-        host = median(whole - stub for whole, stub in alone)
-        share = median(GPU_PASS / (GPU_PASS + whole - stub) for whole, stub in batched)
+        figures = []
+        for chats in (1, 16):
+            laps = [await timed(model, chats, temperature=temperature, inspect=inspect) for _ in range(runs)]
+            figures += map(median, zip(*laps, strict=True))
+        token, _, batch, waited = figures
         name = ("sampled" if temperature else "greedy") + ", inspected" * inspect
-        print(f"  {name:24}{host * 1000:16.3f}{share:32.2f}", flush=True)
+        share = GPU_PASS / (GPU_PASS + waited)
+        print(f"  {name:20}{token * 1000:16.3f}{batch * 1000:22.2f}{share:25.2f}", flush=True)
     await model.close()
 
 

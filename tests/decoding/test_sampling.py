@@ -1,11 +1,12 @@
 from collections import Counter
+from itertools import product
 from random import Random
 
 import numpy as np
 import pytest
 
 from tests.support.toy_models import fill, prompt_of, random_model, table_model
-from tuichat.decoding.sampler import Sampler, draw, shortlist, top
+from tuichat.decoding.sampler import Sampler, draw, log_total, shortlist, top
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Sampling
 from tuichat.language.shapes import as_shape, regex
@@ -45,6 +46,18 @@ def test_top_equals_a_full_sort(size):
     logits = np.random.default_rng(size).normal(size=size).astype(np.float32)
     logits[::3] = -np.inf
     assert top(logits, 5).tolist() == np.argsort(-logits)[: min(5, size * 2 // 3)].tolist()
+
+
+@pytest.mark.parametrize("offset", [-200, 0, 200])
+@pytest.mark.parametrize("spread", [0.01, 4])
+def test_a_large_vocabulary_is_ranked_and_summed_as_by_the_definitions(offset, spread):
+    logits = np.random.default_rng(0).normal(offset, spread, 50_001).round(2).astype(np.float32)  # with ties
+    logits[-1] = logits.max()
+    ranked = np.argsort(-logits, kind="stable")
+    for min_p, top_k in product((0, 0.05), (0, 3, 40)):
+        kept = ranked[logits[ranked] >= logits.max() + 0.7 * np.log(max(min_p, 1e-12))]
+        assert np.array_equal(shortlist(logits, Sampling(0.7, 1, top_k, min_p)), kept[: top_k or None])
+    assert log_total(logits) == pytest.approx(np.logaddexp.reduce(logits.astype(float)), abs=1e-5)
 
 
 def test_asking_about_a_few_tokens_chooses_as_masking_first_does():

@@ -138,7 +138,7 @@ class Decider:
         if not (inspector := plan.inspector) or not draws:
             return ()
         allows = (lambda token: True) if respelling else self.sampler.allows
-        seen = tuple(inspector.sampled(*draw, allows) for draw in draws)
+        seen = tuple(inspector.sampled(token, self.sampler.ranking(row), allows) for token, row in draws)
         if options := self._request.shape.options:
             meant = [Draw(draws[0].token, self._discounted(draws[0].logits)), *draws[1:]]
             shares = inspector.shares.along(

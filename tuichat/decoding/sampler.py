@@ -20,7 +20,9 @@ from tuichat.masks.matcher import Matcher
 Tokens = NDArray[np.intp]
 
 _NEGLIGIBLE = 1e-12  # of the best token's probability
-_BLOCK = 512
+_BLOCK = 2048
+_LOWEST = float(np.finfo(np.float32).min)
+_SAFE_EXPONENT = 60  # the weights of such logits, and their sum, are well within float32's range
 _FEW = 64  # asking about more tokens than this, one by one, costs more than a mask
 
 
@@ -31,6 +33,13 @@ class Sampler:
         self.end = min(ends)
         self._sampling = sampling
         self._random = random
+        self._ranking: Ranking | None = None
+
+    def ranking(self, logits: Logits) -> "Ranking":
+        """The latest is kept, for the inspector to use too."""
+        if self._ranking is None or self._ranking.logits is not logits:
+            self._ranking = Ranking(logits)
+        return self._ranking
 
     def allows(self, token: int) -> bool:
         return self._matcher.can_end if token in self.ends else self._matcher.allows(token)
@@ -61,7 +70,7 @@ class Sampler:
 
     def _allowed_shortlist(self, logits: Logits) -> Tokens | None:
         """The shortlist of the masked logits, if that of the unmasked ones settles it."""
-        candidates = shortlist(logits, self._sampling)
+        candidates = self.ranking(logits).shortlist(self._sampling)
         if len(candidates) > _FEW or not self.allows(int(candidates[0])):
             return None
         allowed = [True, *map(self.allows, candidates[1:].tolist())]
@@ -83,28 +92,38 @@ def penalize(logits: Logits, recent: Sequence[int], penalty: float) -> Logits:
     return logits
 
 
+class Ranking:
+    """Finds a row's likeliest tokens. It scans once for the peak of each block, and then looks into few."""
+
+    def __init__(self, logits: Logits) -> None:
+        self.logits = logits
+        self._peaks = np.maximum.reduceat(logits, np.arange(0, len(logits), _BLOCK))
+        self.highest = _checked(self._peaks.item(self._peaks.argmax()))
+
+    def shortlist(self, sampling: Sampling) -> Tokens:
+        """The tokens that pass min_p and top_k."""
+        floor = self.highest + sampling.temperature * math.log(max(sampling.min_p, _NEGLIGIBLE))
+        return self.top(sampling.top_k if sampling.temperature else 1, floor)
+
+    def top(self, count: int, floor: float = _LOWEST) -> Tokens:
+        """The `count` likeliest from `floor` up, or all if it is 0, best first; of equals, the earlier."""
+        logits, peaks = self.logits, self._peaks
+        if 0 < count <= len(peaks):
+            floor = max(floor, np.sort(peaks).item(-count))
+        starts = [block * _BLOCK for block in (peaks >= floor).nonzero()[0].tolist()]
+        tokens = np.concatenate([(logits[at : at + _BLOCK] >= floor).nonzero()[0] + at for at in starts])
+        if 0 < count < len(tokens) // 8:  # spares a long sort
+            values = logits[tokens]
+            tokens = tokens[values >= np.partition(values, -count)[-count]]
+        return tokens[(-logits[tokens]).argsort(kind="stable")[: count or None]]
+
+
 def shortlist(logits: Logits, sampling: Sampling) -> Tokens:
-    """The tokens that pass min_p and top_k, likeliest first."""
-    first = best(logits)
-    if sampling.temperature == 0:
-        return np.array([first])
-    floor = float(logits[first]) + sampling.temperature * math.log(max(sampling.min_p, _NEGLIGIBLE))
-    return likeliest(logits, np.flatnonzero(logits >= floor), sampling.top_k)
-
-
-def likeliest(logits: Logits, tokens: Tokens, count: int) -> Tokens:
-    """The `count` likeliest of `tokens`, or all if it is 0, best first; of equals, the earlier first."""
-    if 0 < count < len(tokens):
-        values = logits[tokens]
-        tokens = tokens[values >= np.partition(values, -count)[-count]]
-    return tokens[np.argsort(-logits[tokens], kind="stable")[: count or None]]
+    return Ranking(logits).shortlist(sampling) if sampling.temperature else np.array([best(logits)])
 
 
 def top(logits: Logits, count: int) -> Tokens:
-    """The `count` likeliest possible tokens. The best of each block gives a floor, to spare a full sort."""
-    blocks = np.sort(np.maximum.reduceat(logits, np.arange(0, len(logits), _BLOCK)))
-    floor = blocks[-count] if count <= len(blocks) else -np.inf
-    return likeliest(logits, np.flatnonzero(logits >= floor if floor > -np.inf else logits > floor), count)
+    return Ranking(logits).top(count)
 
 
 def draw(logits: Logits, candidates: Tokens, sampling: Sampling, chance: float) -> int:
@@ -117,15 +136,24 @@ def draw(logits: Logits, candidates: Tokens, sampling: Sampling, chance: float) 
     return int(candidates[totals.searchsorted(chance * totals[last], side="right")])
 
 
-def log_total(logits: Logits) -> float:
-    """What to take from a logit to get a log-probability."""
-    highest = logits[best(logits)]
-    weights = logits - highest
-    return float(highest) + math.log(np.exp(weights, out=weights).sum())
+def log_total(logits: Logits, highest: float | None = None) -> float:
+    """What to take from a logit to get a log-probability. `highest` is the highest logit, if it is known."""
+    if highest is None:
+        highest = logits.item(best(logits))
+    if abs(highest) < _SAFE_EXPONENT:
+        weights, highest = np.exp(logits), 0
+    else:
+        weights = np.exp(logits - highest)
+    return highest + math.log(np.einsum("i->", weights))  # three times as fast as `sum`
 
 
 def best(logits: Logits) -> int:
     token = int(logits.argmax())
-    if not math.isfinite(logits[token]):
-        raise ModelError("The model's output is not a number: its file may be damaged. Try another copy.")
+    _checked(logits.item(token))
     return token
+
+
+def _checked(highest: float) -> float:
+    if not math.isfinite(highest):
+        raise ModelError("The model's output is not a number: its file may be damaged. Try another copy.")
+    return highest
