@@ -74,6 +74,20 @@ async def test_a_long_prompt_does_not_stall_a_short_call_that_comes_later():
     assert model.engine.forward_passes == long.usage.forward_passes
 
 
+async def test_long_reads_take_passes_of_their_own_in_turn_with_the_writers():
+    model = random_model(speculates=False)
+    model.engine.long_read, passes, forward = 16, [], model.engine._forward
+    model.engine._forward = lambda feeds: passes.append(feeds) or forward(feeds)
+    prompts = [asking(0, 2), asking(1, 300), asking(2, 300)]
+    results = await together(model, *(fill(model, LETTERS, prompt=prompt) for prompt in prompts))
+    turns = [feeds[0] for feeds in passes[6:14] if len(feeds) == 1]
+    assert [len(feed.tokens) for feed in turns] in ([1, 32] * 4, [32, 1] * 4)
+    readers = [feed.slot for feed in turns if not feed.rows]
+    assert readers[0] is readers[2] is not readers[1] is readers[3]
+    for prompt, result in zip(prompts, results, strict=True):
+        assert result.text == (await fill(random_model(), LETTERS, prompt=prompt)).text
+
+
 async def test_stop_on_one_leaves_the_rest():
     model = random_model()
     gate = Gate(model)

@@ -117,6 +117,8 @@ def test_a_cache_that_refuses_to_rewind_is_emptied(whole, tmp_path, monkeypatch)
 def test_a_slot_that_lies_idle_leaves_the_cells_and_comes_back_unchanged(whole, tmp_path):
     (tmp_path / "m.gguf").write_bytes(whole)
     engine = LlamaEngine(tmp_path / "m.gguf", "cpu")
+    engine._switch_attention()  # under flash attention idle cells cost nothing
+    engine.cache.can_switch = False
     idle, busy = engine.new(), engine.new()
     for token in range(10):
         engine.step([Feed(idle, [token] * 30, 0)])

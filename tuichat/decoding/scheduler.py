@@ -2,11 +2,13 @@
 
 Invariants:
 - A sequence gets the logits that it would get alone, floating-point rounding apart.
-- Each running sequence reads at least one token in every pass, so a long prompt stalls nobody. But a picture
-  needs passes of its own, which take turns with the others'.
+- A long prompt stalls nobody. Each running sequence reads in every pass, except that a picture, and a long
+  read where the engine asks for that, takes passes of its own. Those alternate with the others' passes.
 - Lack of room fails no sequence. The latest to come waits or is preempted, and the earliest always runs.
 - A sequence's error or cancellation ends its own call and no other.
 """
+
+import math
 
 from tuichat.decoding.prefix_cache import PrefixCache, distinct_tokens
 from tuichat.decoding.sequence import Read, Sequence
@@ -28,7 +30,7 @@ class Scheduler:
         self._leaders: dict[Sequence, tuple[Sequence, int]] = {}  # who is reading a waiting one's prefix
         self._engine = engine
         self._limit = engine.sequences  # on those running; lower while the KV cache is short
-        self._read_picture = False  # in the last pass
+        self._was_solo = False  # the last pass was one that a sequence needs to itself
 
     @property
     def is_busy(self) -> bool:
@@ -45,7 +47,7 @@ class Scheduler:
         self._admit()
         if not (batch := self._next_batch()):
             return
-        feeds = self._share_out(batch)
+        feeds, self._engine.busy = self._share_out(batch), [one.slot for one in self.running]
         try:
             logits = self._engine.step(feeds)
         except Exception as error:
@@ -55,6 +57,7 @@ class Scheduler:
             root.forward_passes += 1
         for sequence, feed, rows in zip(batch, feeds, logits, strict=True):
             sequence.receive(feed, rows[:, : self._engine.vocabulary.size])
+            sequence.last_pass = self._engine.forward_passes
             self.cache.snapshots.take_if_due(sequence)
             if not sequence.unread:
                 self._resume(sequence)
@@ -104,10 +107,14 @@ class Scheduler:
         return True
 
     def _next_batch(self) -> list[Sequence]:
-        at_picture = [one for one in self.running if one.read.tokens[len(one.slot.tokens)] < 0]
-        at_text = [one for one in self.running if one not in at_picture]
-        self._read_picture = bool(at_picture) and not (self._read_picture and at_text)
-        return at_picture[:1] if self._read_picture else at_text
+        """Of those that need a pass to themselves, the one that has waited longest; or all the others."""
+        long = self._engine.long_read or math.inf
+        solo = [
+            one for one in self.running if one.unread >= long or one.read.tokens[len(one.slot.tokens)] < 0
+        ]
+        others = [one for one in self.running if one not in solo]
+        self._was_solo = bool(solo) and not (self._was_solo and others)
+        return [min(solo, key=lambda one: one.last_pass)] if self._was_solo else others
 
     def _share_out(self, batch: list[Sequence]) -> list[Feed]:
         """Each gets an equal share of the pass. What one does not need goes to the others."""

@@ -45,6 +45,7 @@ class Sequence:
         self.chat = ""  # whose prompt it reads; only a root's is set
         self.unfinished_forks = 0
         self.batch_size = 1  # how many sequences share its passes
+        self.last_pass = 0  # the engine's count of passes when it last read
         self.evaluated_tokens = self.forward_passes = 0
         self.reads = routine(self)
         self._received: list[Logits] = []

@@ -48,6 +48,8 @@ class Engine(ABC):
     gpu_unused = False  # there is one, and the user did not ask for the CPU
     notes: Sequence[str] = ()  # what the user should know about how it runs
     batch = 32  # tokens a step; small enough for Stop to be prompt
+    long_read = 0  # if not 0, a slot with so many tokens to read does that faster in steps of its own
+    busy: Sequence[Slot] = ()  # the slots that have more to read, though they may sit out a step
     sequences = 8  # slots a step
     can_truncate = True  # False if it has recurrent layers, which go back only to a snapshot
     window = 0  # if not 0, some layers forget older tokens, so a long rewind needs a snapshot too

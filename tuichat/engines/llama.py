@@ -18,6 +18,7 @@ from tuichat.engines.devices import load_placed, placement_notes
 from tuichat.engines.gguf_header import UnreadableGguf
 from tuichat.engines.gguf_trial import checked_header
 from tuichat.engines.hardware import checked_device, out_of_memory, pick_device
+from tuichat.engines.llama_attention import is_transposable
 from tuichat.engines.llama_cache import LlamaCache
 from tuichat.engines.llama_sizes import EXPERTS, MOST_STATES, gguf_sizes
 from tuichat.engines.llama_tokenizer import GgufVocabulary
@@ -29,6 +30,8 @@ from tuichat.language.errors import ModelError
 from tuichat.threads import Cancelled
 
 _GPU_BATCH = 512
+_TILE = 64  # on a CPU, flash attention is several times as fast for a feed of at least this many tokens
+_SMALL_MODEL = 1 << 30  # bytes; Stop can wait for a longer pass of it
 _GPU_SEQUENCES = 16
 _IDS = 32  # they cost an attention model nothing, and let its idle slots stay resident
 _NO_ROOM = 1
@@ -82,7 +85,7 @@ class LlamaEngine(Engine):
         self.sampling = own_sampling(header.metadata)
         cards = [] if checked_device(device) == "cpu" else llama_library.cards()
         try:
-            sizes = gguf_sizes(path, header, _GPU_BATCH if cards else self.batch)
+            sizes = gguf_sizes(path, header, _GPU_BATCH if cards else _TILE)
         except (LookupError, TypeError, ValueError) as error:
             raise UnreadableGguf(path, "its header is not that of a model") from error
         placement = load_placed(partial(self._load, cancelled), sizes, cards, device, context)
@@ -95,7 +98,6 @@ class LlamaEngine(Engine):
     def _load(self, cancelled: Callable[[], bool], placement: Placement) -> None:
         self.device, self.context = str(placement), placement.context
         self._gpus = [llama_library.gpus()[name] for name in placement.cards]
-        self.batch = _GPU_BATCH if self._gpus else Engine.batch
         self.sequences = _GPU_SEQUENCES if self._gpus else Engine.sequences
         try:
             self._load_model(placement, cancelled)
@@ -130,7 +132,11 @@ class LlamaEngine(Engine):
         llama = self._llama
         window = llama.llama_model_n_swa(self._model)
         self.window = window if window < self.context else 0
-        options = llama.llama_context_default_params()
+        # A sliding window's cache holds a whole batch besides, so that is kept short.
+        is_small = llama.llama_model_size(self._model) < _SMALL_MODEL and not self.window
+        self.batch = _GPU_BATCH if self._gpus else _TILE * (2 if is_small else 1)
+        self.long_read = 0 if self._gpus else _TILE
+        self._options = options = llama.llama_context_default_params()
         options.n_batch = options.n_ubatch = max(self.batch, WHOLE_TILE if self._projector else 0)
         options.n_outputs_max = self.batch
         options.n_ctx = max(self.context, options.n_batch)
@@ -140,15 +146,27 @@ class LlamaEngine(Engine):
         options.swa_full = False  # llama.cpp's default gives sliding-window layers the whole context
         options.n_threads = options.n_threads_batch = self._threads
         options.no_perf = True
-        if not self._gpus:  # on a CPU it is slower once the context fills
-            options.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         self._context = llama.llama_init_from_model(self._model, options)
         if not self._context:
             raise self._load_failure()
         if not llama.llama_get_memory(self._context):
             raise self._no_chat_model()
         self._batch = llama.llama_batch_ext_init(self._context)
-        self.cache = LlamaCache(self._context, self.window, not self.can_truncate, swaps_idle=not self._gpus)
+        self.cache = LlamaCache(self._context, self.window, not self.can_truncate)
+
+    def _switch_attention(self) -> None:
+        """With no memory for a second context, the first stays for good."""
+        llama, options = self._llama, self._options
+        off, on = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED, llama.LLAMA_FLASH_ATTN_TYPE_AUTO
+        options.flash_attn_type = off if self.cache.is_flash else on
+        options.n_threads = options.n_threads_batch = self._threads
+        if not (context := llama.llama_init_from_model(self._model, options)):
+            llama_library.errors.clear()
+            self.cache.can_switch = False
+            return
+        self.cache.switch(context)
+        self._free_context()
+        self._context, self._batch = context, llama.llama_batch_ext_init(context)
 
     def _id_count(self) -> int:
         """llama.cpp sets aside a recurrent state and a whole sliding window for each sequence id."""
@@ -158,8 +176,11 @@ class LlamaEngine(Engine):
 
     def _warm_up(self) -> None:
         """Pages the weights in before the first reply, and finds damage that loading does not."""
-        if not np.isfinite(self.logits(self.tokenize(["a"])[:1])).any():
+        slot = self.new()
+        if not np.isfinite(self.step([Feed(slot, self.tokenize(["a"])[:1], 1)])).any():
             raise UnreadableGguf(self._path, "its weights give no numbers")
+        self.cache.can_switch = not self._gpus and is_transposable(self.cache.whole(slot).state)
+        self.free(slot)
         self.evaluated_tokens = self.forward_passes = 0
 
     def _load_failure(self) -> ModelError:
@@ -182,6 +203,8 @@ class LlamaEngine(Engine):
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         llama, slots = self._llama, [feed.slot for feed in feeds]
+        if self.cache.review({*slots, *self.busy}, sum(len(feed.tokens) for feed in feeds)):
+            self._switch_attention()
         self._fill_batch(feeds, self.cache.ids_for_step(slots))
         with self._cpu as threads:
             if threads != self._threads:
@@ -240,13 +263,16 @@ class LlamaEngine(Engine):
             self.vision.close()
         self._unload()
 
-    def _unload(self) -> None:
-        batch, context, model = self._batch, self._context, self._model
-        self._batch = self._context = self._model = None
+    def _free_context(self) -> None:
+        batch, context, self._batch, self._context = self._batch, self._context, None, None
         if batch:
             self._llama.llama_batch_ext_free(batch)
         if context:
             self._llama.llama_free(context)
+
+    def _unload(self) -> None:
+        self._free_context()
+        model, self._model = self._model, None
         if model:
             self._words.close()
             self._llama.llama_model_free(model)

@@ -1,8 +1,8 @@
 """Slots in llama.cpp's unified KV cache, where forks share their cells.
 
 A slot is resident, under one of llama.cpp's sequence ids, or swapped out to main memory. It is swapped out
-when others need its id or its cells. On a CPU, attention runs over every cell up to the last one in use,
-whoever owns it. So there idle slots are also swapped out, once they have cost as much time as that takes.
+when others need its id or its cells. Under plain attention (see `llama_attention.py`) every cell slows every
+pass. So there idle slots are also swapped out, once they have cost as much time as that takes.
 """
 
 import ctypes
@@ -10,42 +10,63 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tuichat.engines.cache import CacheFull, KVCache, Slot
+from tuichat.engines.llama_attention import COPY_COST, PADDING, State, flash_saving, transposed
 from tuichat.engines.llama_library import errors, library
 from tuichat.engines.vision import lag
 
-State = NDArray[np.uint8]
-
 _WHOLE, _PARTIAL = 0, 1  # llama.cpp's flags; the partial state is the recurrent one, or the sliding window
-_SWAP_STEPS = 16  # copying a cell takes about as long as attending over it in this many steps
-_FEWEST_CELLS = 256  # llama.cpp attends over this many in any case
+_REVIEW_TOKENS = 16  # read between two reviews of what attention costs
 
 
 class _Swapped(NamedTuple):
     state: State
     first: int  # the earliest position that its sliding window holds
+    is_flash: bool
 
 
 class LlamaCache(KVCache):
-    def __init__(self, context: Any, window: int, is_recurrent: bool, swaps_idle: bool) -> None:
+    def __init__(self, context: Any, window: int, is_recurrent: bool) -> None:
+        self.is_flash = True
+        self.can_switch = False  # to the other attention
         self._llama = library()
-        self._context = context
-        self._memory = self._llama.llama_get_memory(context)
-        self._window, self._is_recurrent, self._swaps_idle = window, is_recurrent, swaps_idle
+        self._context, self._memory = context, self._llama.llama_get_memory(context)
+        self._window, self._is_recurrent = window, is_recurrent
         self._spare_ids = list(range(self._llama.llama_n_seq_max(context)))
         self._resident: dict[Slot, int] = {}  # the least recently used first
         self._swapped: dict[Slot, _Swapped] = {}
         self._shared: dict[Slot, int] = {}  # how many of a resident fork's cells came from its source
-        self._steps = self._wasted = 0
-        self._active: set[Slot] = set()  # in the last few steps
+        self._unreviewed = 0  # tokens
+        self._wasted = 0  # on the cells of idle slots
+        self._regret = 0.0  # what the other attention would have saved of late
         self._extent = 0  # no cell in use lies much beyond this
 
     def ids_for_step(self, slots: list[Slot]) -> list[int]:
-        if self._swaps_idle:
-            self._swap_idle(slots)
         return [self._load(slot, slots) for slot in slots]
+
+    def review(self, active: Collection[Slot], tokens: int) -> bool:
+        """Before a step of `tokens`. True once the other attention would have saved what a switch costs."""
+        self._unreviewed += tokens
+        if self._unreviewed < _REVIEW_TOKENS:
+            return False
+        tokens, self._unreviewed = self._unreviewed, 0
+        lengths = [len(slot.tokens) for slot in active]
+        if self.is_flash:  # forks share no cells after a switch
+            saving = -flash_saving(lengths, sum(lengths))
+        else:
+            saving = flash_saving(lengths, self._cells(active))
+            self._swap_idle(active, tokens)
+        self._regret = max(0, self._regret + tokens * saving)
+        moved = sum(len(slot.tokens) for slot in self._resident)
+        return self.can_switch and self._regret > COPY_COST * (self._llama.llama_n_ctx(self._context) + moved)
+
+    def switch(self, context: Any) -> None:
+        """Moves to a new `context` with the other attention. Each slot follows when it is next used."""
+        for slot in list(self._resident):
+            self._swap_out(slot)
+        self._context, self._memory = context, self._llama.llama_get_memory(context)
+        self.is_flash, self._regret = not self.is_flash, 0
 
     def make_room(self, keep: Collection[Slot]) -> None:
         """Swaps out the least recently used of the other slots."""
@@ -64,7 +85,7 @@ class LlamaCache(KVCache):
         if source in self._swapped:
             self._swapped[target] = self._swapped[source]
         elif not self._spare_ids and next(iter(self._resident)) is source:  # it would be the next to go
-            self._swapped[source] = self._whole(source)
+            self._swapped[source] = self.whole(source)
             self._resident[target] = self._resident.pop(source)
             self._shared[target] = self._shared.pop(source, 0)
         else:
@@ -113,23 +134,20 @@ class LlamaCache(KVCache):
         if not self._spare_ids:
             self.make_room(keep)
         sequence_id = self._spare_ids[0]
-        while slot in self._swapped and not self._write(sequence_id, self._swapped[slot].state, _WHOLE):
-            self.make_room(keep)
-        self._swapped.pop(slot, None)
+        if swapped := self._swapped.get(slot):
+            state = swapped.state if swapped.is_flash == self.is_flash else transposed(swapped.state)
+            while not self._write(sequence_id, state, _WHOLE):
+                self.make_room(keep)
+            del self._swapped[slot]
         self._resident[slot] = self._spare_ids.pop(0)
         return sequence_id
 
-    def _swap_idle(self, slots: list[Slot]) -> None:
-        self._active.update(slots)
-        self._steps += 1
-        if self._steps % _SWAP_STEPS:
-            return
+    def _swap_idle(self, active: Collection[Slot], tokens: int) -> None:
         self._note_extent()
-        active, self._active = self._resident.keys() & self._active, set()
-        self._wasted += max(0, self._extent - max(_FEWEST_CELLS, self._cells(active)))
+        self._wasted += tokens * max(0, self._extent - max(PADDING, self._cells(active)))
         # Swap a lone sequence out and in again, to compact the KV cache. Several would stop sharing cells.
         leaving = [slot for slot in self._resident if slot not in active or len(active) == 1]
-        if self._wasted > sum(len(slot.tokens) for slot in leaving):
+        if self._wasted > COPY_COST * sum(len(slot.tokens) for slot in leaving):
             for slot in leaving:
                 self._swap_out(slot)
             self._wasted = 0
@@ -143,14 +161,14 @@ class LlamaCache(KVCache):
         return sum(len(slot.tokens) for slot in slots) - sum(shared) + min(shared, default=0)
 
     def _swap_out(self, slot: Slot) -> None:
-        whole = self._whole(slot) if slot.tokens else None
+        whole = self.whole(slot) if slot.tokens else None
         self.drop(slot)
         if whole:
             self._swapped[slot] = whole
 
-    def _whole(self, slot: Slot) -> _Swapped:
+    def whole(self, slot: Slot) -> _Swapped:
         first = max(self._first(slot), len(slot.tokens) - self._window + 1) if self._window else 0
-        return _Swapped(self._read(self._resident[slot], _WHOLE), first)
+        return _Swapped(self._read(self._resident[slot], _WHOLE), first, self.is_flash)
 
     def _first(self, slot: Slot) -> int:
         if slot in self._swapped:
