@@ -1,11 +1,13 @@
 """Tools, calls and results go into a model's own form, where its template has one."""
 
+import re
 from typing import Annotated
 
 import pytest
 
-from tests.support.toy_models import END, table_model
+from tests.support.toy_models import END, filled, prompt_of, request_for, table_model
 from tuichat import Chat, answer, aside, assistant, call, describe, hole, listen, result, system, tool, words
+from tuichat.decoding import tool_calls
 from tuichat.decoding.prompt.call_format import OUR_FORM, find_call_format
 from tuichat.decoding.prompt.template import ChatTemplate
 from tuichat.language.errors import ConstraintError
@@ -176,3 +178,51 @@ async def test_in_tuichat_s_form_talking_is_no_call_only_with_may_talk(first, ma
     step = hole("call", call(weather, optional=True, may_talk=may_talk))
     made, _ = await prompts(bot_with(step, "Be brief."), model_that(first, CHATML), events)
     assert (made is not None) == is_called
+
+
+def reciting(text, template=TEMPLATE):
+    """It writes `text`, in which <|call|> is one token, and then ends."""
+    pieces = re.findall(r"(?s)<\|call\|>|.", text)
+    return table_model(
+        {"".join(pieces[:at]): {piece: 1} for at, piece in enumerate(pieces)}, template=template
+    )
+
+
+@pytest.mark.parametrize(
+    ("template", "one", "name"), [(TEMPLATE, f"<|call|>{OWN}", "json"), (CHATML, f"{OURS}\n", "tuichat")]
+)
+async def test_words_and_then_two_calls_lose_nothing(template, one, name):
+    model, shape = (
+        reciting("Let me see." + one + one.replace("Oslo", "Rome"), template),
+        call(weather, may_talk=True),
+    )
+    fill = await filled(model, request_for(shape, prompt=prompt_of("u:Hi", tools=shape.specs)))
+    assert (fill.said, fill.text, fill.format) == ("Let me see.", OURS, name)
+    assert fill.further == (OURS.replace("Oslo", "Rome"),)
+
+
+async def test_a_model_that_calls_without_end_is_stopped_with_a_note(monkeypatch):
+    monkeypatch.setattr(tool_calls, "MOST_CALLS", 2)
+    shape = call(weather)
+    fill = await filled(
+        reciting(f"<|call|>{OWN}" * 3), request_for(shape, prompt=prompt_of("u:Hi", tools=shape.specs))
+    )
+    assert (fill.further, fill.notes) == (
+        (OURS,),
+        ("A further call of the model's was left out: a message has 2 at most",),
+    )
+
+
+async def test_a_resample_that_runs_out_of_tokens_is_not_taken_for_no_call():
+    shape = call(weather, optional=True)
+    request = request_for(shape, prompt=prompt_of("u:Hi", tools=shape.specs), rejected=(OURS,), max_tokens=9)
+    with pytest.raises(ConstraintError, match="not finished"):
+        await filled(reciting(f"<|call|>{OWN}"), request)
+
+
+async def test_a_template_that_refuses_a_chat_with_tools_gets_our_form_and_says_so():
+    strict = "{% if tools and messages | length > 4 %}{{ raise_exception('Too long') }}{% endif %}" + TEMPLATE
+    shape = call(weather)
+    prompt = prompt_of("u:1", "a:2", "u:3", "a:4", "u:5", tools=shape.specs)
+    fill = await filled(reciting(OURS, strict), request_for(shape, prompt=prompt))
+    assert (fill.text, fill.format) == (OURS, "tuichat") and "Too long" in fill.notes[0]

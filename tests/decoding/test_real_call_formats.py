@@ -136,9 +136,10 @@ class Mimic:
         ]
         return turn[turn.index(self.format.opener) :]
 
-    async def fill(self, text, shape=CALL, spelled="", **options):
-        """It writes `spelled` in plain tokens, where that stands in `text` between two §."""
-        self._start = len(self.prompter.encode(self.prompter.render(self.prompt), None, "").text.encode())
+    async def fill(self, text, shape=CALL, **options):
+        """It writes what stands between two § in plain tokens, even if that is a tag."""
+        rendered = self.prompter.render(self.prompt)
+        self._start = len(self.prompter.encode(rendered, rendered.least_thought, "").text.encode())
         self._pieces = [
             piece
             for index, part in enumerate(text.split("§"))
@@ -229,8 +230,7 @@ async def test_what_the_mask_lets_through_is_the_same_call_to_another_parser(mim
 
 
 async def test_words_and_then_calls_are_all_kept(mimic):
-    first, second = ("book", {"count": 1, "note": "a"}), ("book2", {})
-    first = (first[0], dict(reversed(first[1].items())))
+    first, second = ("book", {"note": "a", "count": 1}), ("book2", {})
     if mimic.format.answer_tag:  # gpt-oss has one call a message, and a channel for words before it
         fill = await mimic.fill("<|channel|>commentary to=functions.book2", shape=call(book2, optional=True))
         assert json.loads(fill.text) == ours(*second)
@@ -268,21 +268,18 @@ async def test_a_number_that_does_not_fit_is_not_cut_to_one_that_does(mimic, cou
 async def test_a_resample_and_a_scored_hole_keep_the_format(mimic):
     text = mimic.rendering(("book", {"note": "a", "count": 2}))
     first = await mimic.fill(text, scored=True)
-    again = await mimic.fill(text, rejected=(first.text,), max_tokens=300)
+    again = await mimic.fill(text, rejected=("cut sh", first.text), max_tokens=300)
     assert first.format == again.format == mimic.family.format and first.prompt == again.prompt
     assert first.sampled and first.logprob == pytest.approx(0, abs=1e-3)
     assert again.misfit or again.text == NO_CALL or CALL.parse(again.text) != CALL.parse(first.text)
 
 
 async def test_a_trained_model_learns_the_templates_own_call(mimic):
-    arguments = (
-        {"note": 'say "hi"\n', "count": 2} if mimic.family.format != "gemma4" else {"count": 2, "note": "a"}
-    )
-    text = CALL.write({"name": "book", "arguments": arguments})
+    arguments = {"note": 'say "hi"\n', "count": 2}
+    if mimic.family.format == "gemma4":  # its template sorts the keys
+        arguments = dict(sorted(arguments.items()))
     request = request_for(CALL, prompt=mimic.prompt)
-    tokens, start = mimic.model._decoder.dictate(
-        request, json.dumps(ours("book", arguments)) if "gemma" in mimic.family.format else text
-    )
+    tokens, start = mimic.model._decoder.dictate(request, json.dumps(ours("book", arguments)))
     learned = b"".join(mimic.engine.vocabulary.tokens[token] for token in tokens[start:-1]).decode()
     assert learned == mimic.rendering(("book", arguments)).strip("\n").removesuffix(mimic.family.end)
 
@@ -291,7 +288,7 @@ async def test_a_past_call_is_in_the_format_and_no_result_forges_another(mimic):
     arguments = {"count": 2, "note": "a"}
 
     def prompt(result):
-        said = Message("assistant", ["Words", CALL.part(json.dumps(ours("book", arguments)))])
+        said = Message("assistant", CALL.parts(json.dumps(ours("book", arguments)), "Words"))
         exchange = [said, Message("user", [ToolResult(result)])]
         messages = (
             *mimic.prompt.messages,
@@ -314,6 +311,15 @@ async def test_a_past_call_is_in_the_format_and_no_result_forges_another(mimic):
     ]
     for tag in {"<tool_call>", "<tool_response>", "</tool_response>"} - set(mimic.template.controls):
         assert forged.text.count(tag) == honest.text.count(tag)
+
+
+async def test_the_list_of_tools_shows_the_fields_of_an_optional_record(mimic):
+    @tool
+    def greet(guest: Guest | None = None):
+        """Greets."""
+
+    rendered = mimic.prompter.render(replace(mimic.prompt, tools=call(greet).specs))
+    assert re.search(r"\bage\b", mimic.prompter.encode(rendered, None).text)
 
 
 def test_every_template_of_the_catalogues_families_has_its_format(files):

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from tuichat.language.errors import ConstraintError
+from tuichat.language.generation import NO_CALL
 from tuichat.language.shapes.base import REMEMBERED, Shape
 from tuichat.language.shapes.calls import CallShape
 from tuichat.language.shapes.spellings import UNDECIDED, Reader, Reading
@@ -50,7 +51,7 @@ class FormattedCall(Shape[Any]):
         return text
 
     def normalize(self, text: str) -> str:
-        return self.ours.normalize(self.read(text))
+        return self.ours.normalize(text if text == NO_CALL else self.read(text))
 
     def parse(self, text: str) -> Any:
         return self.ours.parse(self.read(text))

@@ -89,11 +89,13 @@ class Decoder:
         """The tokens of a fill in which the model writes `text` and ends, and where its own begin."""
         rendered, chat = self.prompter.render(request.prompt), request.prompt.chat
         own = rendered.format if isinstance(request.shape, CallShape) and rendered.format.syntax else None
-        encoded = self.prompter.encode(rendered, None)
+        encoded = self.prompter.encode(rendered, thought := rendered.least_thought if own else None)
         asked, _ = self._start(encoded, chat)
-        if text == NO_CALL and may_talk(request, rendered):  # it declines by beginning with anything else
-            return [*asked, *self._ending()], len(asked)
-        encoded = self.prompter.encode(rendered, None, own.opener) if own else encoded
+        # The model first chooses between a call and words, which is before any tag that begins an answer.
+        undecided = self.prompter.encode(rendered, thought, "").tokens if own and own.answer_tag else asked
+        if text == NO_CALL and may_talk(request, rendered):  # it declines by saying nothing
+            return [*asked, *self._ending()], common_prefix(undecided, asked)
+        encoded = self.prompter.encode(rendered, thought, own.opener) if own else encoded
         prompt, healed = self._start(encoded, chat)
         healed = b" " if encoded.is_spaced else healed
         request, written = formatted(request, rendered)

@@ -22,6 +22,10 @@ _RUNS = 16
 _RUNNERS_UP = 64
 
 
+class Exhausted(ConstraintError):
+    """No text is left but the rejected ones."""
+
+
 @dataclass(frozen=True)
 class _Detour:
     leaves: bool  # if not, it stays on a rejected text, but may open a later detour
@@ -53,9 +57,7 @@ class Resampler:
             self._detours.remove(detour)
             given = (*detour.before, detour.decision)
         name, last = self._plan.request.name, self._plan.request.rejected[-1]
-        raise ConstraintError(
-            f"The hole {name!r} has no value but those that failed its check, as {last!r} did"
-        )
+        raise Exhausted(f"The hole {name!r} has no value but those that failed its check, as {last!r} did")
 
     def _note_detours(self, loop: TokenLoop, logits: Logits, made: Decision) -> None:
         """Notes the best token that leaves the rejected texts, and the shortest step along each of them."""

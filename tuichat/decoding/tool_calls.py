@@ -17,6 +17,7 @@ from tuichat.decoding.loop import Emit, TokenLoop
 from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.prompt.encoding import heal
 from tuichat.decoding.prompt.prompter import Marked, Prompter
+from tuichat.decoding.resample import Exhausted
 from tuichat.decoding.sampler import sample
 from tuichat.decoding.sequence import Reads
 from tuichat.decoding.value import ValueWriter
@@ -42,12 +43,15 @@ def formatted(request: Request, rendered: Marked) -> tuple[Request, Callable[[st
     """The request under the mask of the model's format, and what puts a text of tuichat's form into that."""
     if not (isinstance(request.shape, CallShape) and rendered.format.syntax):
         return request, str
-    shape, rejected = FormattedCall(request.shape, rendered.format.syntax, request.shape.source), []
-    for text in request.rejected:
-        with suppress(ConstraintError):  # it was no whole call
-            rejected.append(text if text == NO_CALL else shape.written(text))
-    unwritten = [NO_CALL] * (len(request.rejected) - len(rejected))  # each still warms the sampling
-    return replace(request, shape=shape, rejected=(*unwritten, *rejected)), shape.written
+    shape = FormattedCall(request.shape, rendered.format.syntax, request.shape.source)
+
+    def theirs(text: str) -> str:
+        """What was no whole call cannot come again, but still warms the sampling."""
+        with suppress(ConstraintError):
+            return text if text == NO_CALL else shape.written(text)
+        return NO_CALL
+
+    return replace(request, shape=shape, rejected=tuple(map(theirs, request.rejected))), shape.written
 
 
 class CallWriter:
@@ -63,7 +67,8 @@ class CallWriter:
         emit: Emit,
     ) -> None:
         self._writer, self._prompter, self._request = writer, prompter, request
-        self._rendered, self._thought, self._format = rendered, thought, rendered.format
+        self._rendered, self._format = rendered, rendered.format
+        self._thought = rendered.least_thought if thought is None else thought
         self._may_talk, self._emit = may_talk(request, rendered), emit
 
     def write(self) -> Reads[Fill]:
@@ -74,8 +79,8 @@ class CallWriter:
                 return self._declined(talk)
         try:
             fill = yield from self._calls(talk.said)
-        except ConstraintError:
-            if self._request.rejected and self._may_talk:  # no call is left that may pass the check
+        except Exhausted:
+            if self._may_talk:
                 return self._declined(talk)
             raise
         return replace(_joined(talk, fill), text=fill.text, ending=fill.ending, prompt=fill.prompt)
@@ -158,23 +163,20 @@ class CallWriter:
     def _read(self, fill: Fill, loop: TokenLoop, request: Request) -> Fill:
         if fill.misfit or not isinstance(shape := request.shape, FormattedCall):
             return fill
-        return replace(fill, text=shape.read(fill.text), misfit=self._spelled_tag(loop, shape))
+        if self._spells_tag(loop, shape):
+            return replace(fill, misfit=shape.holds_tag)
+        return replace(fill, text=shape.read(fill.text))
 
-    def _spelled_tag(self, loop: TokenLoop, shape: FormattedCall) -> str | None:
+    def _spells_tag(self, loop: TokenLoop, shape: FormattedCall) -> bool:
         """A model that spells out a control token is quoting it, and did not mean to end its string."""
-        punctuation, writing = shape.syntax.punctuation, loop.writing
-        if punctuation.tag not in shape.syntax.tags:
-            return None
-        text, tag = "", self._prompter.template.controls[punctuation.tag]
-        for decision in loop.decisions:
-            before, text = text, text + writing.vocabulary.tokens[decision.token].decode(errors="ignore")
-            if (
-                decision.token != tag
-                and not decision.is_forced
-                and punctuation.closed(text) > punctuation.closed(before)
-            ):
-                return shape.holds_tag
-        return None
+        punctuation, pieces = shape.syntax.punctuation, loop.writing.vocabulary.tokens
+        text, tag = "", self._prompter.template.controls.get(punctuation.tag)
+        for decision in () if tag is None else loop.decisions:
+            before, text = text, text + pieces[decision.token].decode(errors="ignore")
+            is_chosen = decision.token != tag and not decision.is_forced
+            if is_chosen and punctuation.closed(text) > punctuation.closed(before):
+                return True
+        return False
 
 
 def _goes_on_with(plan: FillPlan, starts: Iterable[str]) -> Reads[bool]:

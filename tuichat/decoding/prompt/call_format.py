@@ -28,11 +28,18 @@ class CallFormat:
     gap: str = ""  # between words and `opener`
     closer: str = ""  # after a call, where another may follow
     again: str = ""  # between that and the other call. Empty if a message has only one.
-    # What the template does with past calls and results.
+    # What the template does with tools, past calls and results.
     writes_calls: bool = True
+    shows_unions: bool = True  # and what a `$ref` leads to, in its list of tools
     keeps_words: bool = True  # those before a call, in their place
     quotes_results: bool = False  # as JSON strings
     plain_tags: tuple[str, ...] = ()  # round a call or a result, which are no control tokens
+
+    def listed(self, tools: Sequence[ToolSpec]) -> list[dict[str, Any]]:
+        found = listed(tools)
+        for function in () if self.shows_unions else (one["function"] for one in found):
+            function["parameters"] = _plain(function["parameters"], function["parameters"].pop("$defs", {}))
+        return found
 
     def structured(
         self, template: ChatTemplate, messages: Sequence[Message]
@@ -62,13 +69,33 @@ class CallFormat:
         return text
 
 
+def _plain(schema: Any, definitions: dict[str, Any]) -> Any:
+    """With each `$ref` written out, short of a circle, and `X | None` as a nullable X."""
+    if isinstance(schema, list):
+        return [_plain(one, definitions) for one in schema]
+    match schema:
+        case {"$ref": str(ref), **rest} if isinstance(
+            definitions.get(name := ref.removeprefix("#/$defs/")), dict
+        ):
+            return _plain(
+                definitions[name] | rest, {key: one for key, one in definitions.items() if key != name}
+            )
+        case {"anyOf": [dict(one), {"type": "null"}], **rest}:
+            return _plain(one | rest | {"nullable": True}, definitions)
+        case dict():
+            return {key: _plain(one, definitions) for key, one in schema.items()}
+    return schema
+
+
 _OUR_SIGN = '{"function"'
 OUR_FORM = CallFormat(
     "tuichat", sign=_OUR_SIGN, starts=("{", "[{", "```json", "<tool_call>", NO_CALL), again="\n"
 )
 
 _NAME, _WORDS, _RESULT = "probe_tool", "Words", 'Out"come'
-_TOOL = ToolSpec(_NAME, "Probes it", '{"type": "object", "properties": {"key1": {"type": "string"}}}')
+_TOOL = ToolSpec(
+    _NAME, "Probes it", '{"type": "object", "properties": {"key1": {"anyOf": [{"enum": ["Option"]}]}}}'
+)
 _PAIR = {"key1": "one", "key2": "two"}
 _NESTED = {"key1": [1.5, "one", {"key2": "two"}], "key3": 3}
 _OBJECT = re.compile(rf'(\{{"name": ?"){_NAME}(", ?"\w+": ?)\{{"key1"')
@@ -106,6 +133,7 @@ def find_call_format(template: ChatTemplate) -> CallFormat:
         ),
         sign=sign,
         starts=('{"name"', _OUR_SIGN, *channel),
+        shows_unions="Option" in before,
         quotes_results=result[2].startswith('\\"'),
         plain_tags=tuple(tag for tag in tags if TAG.fullmatch(tag) and tag not in template.controls),
     )

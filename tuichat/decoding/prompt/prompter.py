@@ -11,7 +11,7 @@ from tuichat.decoding.prompt.template import ChatTemplate, Piece, Rendered
 from tuichat.engines.base import Engine
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Message, Part, Prompt, Think
-from tuichat.language.tool_roles import listed, without_own_form
+from tuichat.language.tool_roles import without_own_form
 from tuichat.text import common_prefix
 
 _CHATS_KEPT = 64  # an older chat goes on with the tokenizer's own tokens, as a resumed one does
@@ -25,6 +25,11 @@ class Marked(Rendered):
 
     marks: Marks
     format: CallFormat  # of its tools, calls and results
+
+    @property
+    def least_thought(self) -> str | None:
+        """Before a call. With none, gpt-oss would begin one where it is to choose between call and answer."""
+        return "" if self.format.answer_tag and self.marks.is_shown else None
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Prompter:
     def _marked(self, prompt: Prompt, format: CallFormat) -> Marked:
         variables, structure = dict(self.switches.variables(prompt.think)), None
         if format.syntax:
-            variables["tools"] = self.template.inert(listed(prompt.tools))
+            variables["tools"] = self.template.inert(format.listed(prompt.tools))
             structure = partial(format.structured, self.template)
         rendered = self.template.render(prompt, variables, structure)
         return Marked(**vars(rendered), marks=self._finder(prompt.think).at(rendered.cue), format=format)
