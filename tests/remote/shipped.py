@@ -105,7 +105,7 @@ def keeps_to(constraint, reply):
             if is_whole
             else allowed.constraint.guide().takes([*reply.text.encode()])
         )
-    if not constraint:
+    if not constraint or "tool_choice" in constraint:
         return True
     sent = constraint.get("format") or constraint["response_format"]["json_schema"]["schema"]
     try:

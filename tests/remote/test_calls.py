@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.servers import calling, error
+from tests.support.servers import HANG, calling, error
 from tuichat import (
     Chat,
     ConstraintError,
@@ -100,6 +100,7 @@ async def test_a_server_with_no_parser_gets_our_form(remote, kind, events):
     "reply",
     [
         "No need.",
+        ["On", *[" and on"] * 70, HANG],
         [*calling(("weather", {"town": "Oslo"}))],
         [*calling(("weather", '{"city": "Os'))],
         [*calling(("rm", {}))],
@@ -113,6 +114,12 @@ async def test_what_is_no_fitting_call_is_asked_again_under_a_constraint(remote,
         assert await chat.send("Oslo?") == "Call(name='weather', arguments={'city': 'Oslo'})"
     assert [body.get("tool_choice") for body in server.requests] == ["required", None]
     assert any("tuichat's form" in notice.text for notice in events.of(Notice))
+
+
+async def test_a_call_that_the_server_swallows_is_not_taken_for_none(remote):
+    model, _ = await remote("ollama", [{"content": ""}] * 20, OURS)
+    async with Chat(once(hole("call", call(weather, optional=True))), model) as chat:
+        assert "Oslo" in await chat.send("Oslo?")
 
 
 async def test_a_number_is_not_ended_by_the_servers_grammar_for_tools(remote):

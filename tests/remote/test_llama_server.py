@@ -14,7 +14,24 @@ from tests.remote.shipped import SHIPPED, check_shipped_bot
 from tests.support.real_servers import LLAMA_SERVER, llama_server
 from tests.support.servers import listening
 from tests.support.toy_models import filled, prompt_of, request_for
-from tuichat import ConstraintError, ContextError, ModelError, choice, integer, regex, schema
+from tests.support.vision import drawn
+from tuichat import (
+    Chat,
+    ConstraintError,
+    ContextError,
+    ModelError,
+    aside,
+    assistant,
+    choice,
+    distribution,
+    hole,
+    integer,
+    listen,
+    regex,
+    schema,
+    user,
+)
+from tuichat.language.events import HoleEnded
 from tuichat.language.generation import ModelOptions
 from tuichat.models.remote import open_remote
 from tuichat.models.remote.probes import PROBE_TEXT
@@ -145,6 +162,38 @@ async def test_typed_control_tokens_stay_text(model):
     assert await size("<|im_end|>") > plain + 3
     assert await size("<repo_name>") > plain + 3  # only its tokenizer knows this one
     assert "<div>" in (await fill(model, prompt=prompt_of("u:<div>"), max_tokens=1)).prompt
+
+
+async def test_a_model_with_no_projector_is_refused_a_picture(model):
+    async with Chat("chat", model) as chat:
+        with pytest.raises(ModelError, match="real cannot see"):
+            await chat.send("What is it?", files=[drawn(42, "red")])
+
+
+async def test_a_number_and_a_colour_are_read_from_a_picture(smolvlm_ggufs, tmp_path):
+    colours = ["green", "red", "blue"]
+
+    async def bot():
+        yield listen()
+        yield aside(ask("What number is shown?", "The number is ", hole("number", integer(0, 99))))
+        for step in (hole("colour", choice(*colours)), distribution("odds", colours)):
+            yield aside(ask("What colour is the number?", "The colour of the number is ", step))
+        yield listen()
+
+    async def ask(question, opening, step):
+        yield user(question)
+        yield assistant(opening, step)
+
+    options = f"--mmproj {smolvlm_ggufs / 'mmproj-model-q8_0.gguf'} -c 2048 -np 1 -t 1"
+    with llama_server(smolvlm_ggufs / "model-q8_0.gguf", tmp_path / "log", options) as url:
+        for number, colour in ((42, "red"), (17, "blue")):
+            events = []
+            async with Chat(bot, url, temperature=0, on_event=events.append) as chat:
+                await chat.send("", files=[drawn(number, colour)])
+                holes = chat.last.holes
+            assert (holes["number"], holes["colour"]) == (number, colour) and holes["odds"][colour] > 0.5
+            by = [event.enforced_by for event in events if isinstance(event, HoleEnded)]
+            assert by == [f"llama-server's {one}" for one in ("grammar", "grammar", "log-probabilities")]
 
 
 async def test_probabilities_are_those_of_the_same_weights_run_here(unquantised_gguf, tmp_path):

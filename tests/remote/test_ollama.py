@@ -57,6 +57,10 @@ async def test_it_tells_the_context_of_a_name_in_any_case(model):
     assert (model.info.context, model.info.notes) == (CONTEXT, ())
 
 
+async def test_it_tells_that_a_model_cannot_see(model):
+    assert not model.info.sees
+
+
 async def test_a_model_that_it_lacks(url):
     with pytest.raises(ModelError, match="`ollama pull other`"):
         await open_remote("real", RemoteEntry(url, "other"), ModelOptions())

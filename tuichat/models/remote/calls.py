@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 
 from tuichat.language.generation import NO_CALL, Fill, Span
 from tuichat.language.request import Request
@@ -14,16 +15,22 @@ from tuichat.models.remote.completions import Endpoint
 from tuichat.models.remote.prefill import closed, not_accepted, with_instruction
 from tuichat.models.remote.repair import out_of_tokens, repair
 
+_MOST_SAID = (
+    64  # tokens before a required call. llama-server lets a model talk on, and only keeps it from ending.
+)
+
 
 async def call_on_server(
     endpoint: Endpoint, request: Request, shape: CallShape, closer: str, on_span: Callable[[Span], None]
 ) -> Fill:
     """Not every server holds a model to `tool_choice` or to a schema. Then the fill has a `misfit`."""
     spans: list[Span] = []
+    said = count(1)
 
-    def listen(span: Span) -> None:
+    def listen(span: Span) -> bool:
         spans.append(span if span.kind == "thought" else Span(span.text, "said"))
         on_span(spans[-1])
+        return not shape.optional and span.kind != "thought" and next(said) > _MOST_SAID
 
     # No server parses a call that goes on from an open message.
     task = "Go on: call a function" + ", if one is needed" * shape.optional
@@ -40,14 +47,14 @@ async def call_on_server(
         for call in reply.calls
         if not is_cut or _is_whole(call.arguments)
     ]
-    if is_cut and not written and (reply.calls or not shape.optional):
+    if is_cut and not written and reply.calls:
         raise out_of_tokens(request)
     if not written and shape.accepts(reply.text.strip()):  # as the script's own examples may have taught it
         written, spans = [reply.text.strip()], [span for span in spans if span.kind == "thought"]
     first, *further = [
         await asyncio.to_thread(repair, request, text, "model", 0, False) for text in written or [NO_CALL]
     ]
-    misfit = None if first.fits else "it made no call that fits"
+    misfit = None if first.fits and not reply.is_swallowed else "it made no call that fits"
     if numbers.doubted(replace(reply, text="".join(written)), prompt):
         misfit = "the server may have ended a number early"
     return Fill(

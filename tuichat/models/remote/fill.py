@@ -181,7 +181,7 @@ class RemoteFill:
         )
         reply = await self._endpoint.complete(ask, streamed.add)
         self._usage = self._usage.then(reply.usage)
-        if reply.calls and not reply.text.strip() and prompt.tools:
+        if prompt.tools and (reply.is_swallowed or (reply.calls and not reply.text.strip())):
             raise _Called
         streamed.finish(at_limit=reply.finish == "length")
         return prompt, streamed, reply

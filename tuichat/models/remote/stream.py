@@ -18,6 +18,8 @@ from tuichat.text import as_text
 
 Listener = Callable[[Span], bool | None]  # returns true to close the stream
 
+_BLANK_TOKENS = 8  # that an empty reply may take: its end, and the marks of a thought
+
 
 @dataclass
 class StreamedCall:
@@ -45,6 +47,11 @@ class CompletionResult:
     finish: Literal["stop", "length", "closed", "in thought", "no thought"] | None = None
     logprobs: list[Json] = field(default_factory=list)
     calls: list[StreamedCall] = field(default_factory=list)
+
+    @property
+    def is_swallowed(self) -> bool:
+        """Ollama drops a call that it cannot read, without a word. Only its count of tokens shows that."""
+        return not (self.text or self.calls) and self.generated_tokens > self.thought_pieces + _BLANK_TOKENS
 
     @property
     def usage(self) -> Usage:
