@@ -85,9 +85,8 @@ def serve(
                 log(f"chats are kept {stored if keep else 'in memory only'}")
                 if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
                     log("other machines can reach it, over plain HTTP. Use an SSH tunnel or a TLS proxy.")
-                await asyncio.gather(
-                    ledger.delete_old(log), service.follow_saves() if reload else ending.wait()
-                )
+                saves = service.follow_saves() if reload else ending.wait()
+                await asyncio.gather(ledger.delete_old(log), saves)
 
             def end(*_: object) -> None:
                 signal.alarm(EXIT_SECONDS)  # a busy script never returns to the event loop

@@ -87,7 +87,8 @@ class History:
 
     def find(self, prefix: str) -> ConversationListing:
         """The conversation whose id is, or starts with, `prefix`."""
-        rows = self._database.rows(f"{_LISTING} WHERE instr(id, ?) = 1", as_text(prefix))
+        # A served one has no setup if its first request was refused before a turn began.
+        rows = self._database.rows(f"{_LISTING} WHERE instr(id, ?) = 1 AND setup != ''", as_text(prefix))
         if len(rows) != 1 or not prefix:
             problem = "Several conversations start with" if rows else "There is no conversation"
             raise HistoryError(f"{problem} {prefix!r}. `tuichat history` lists them.")

@@ -263,8 +263,10 @@ class _LiveCall:
     async def _repeat(self, tool: Tool) -> ToolRecord | None:
         """The earlier effect that this call is a repeat of, on a server."""
         run, step, rule = self._run, self._step, self._host.config.effects
+        if not rule:
+            return None
         with run.failing():
-            earlier = rule and await rule.recorded(run.turn, step.index, step.record, not tool.read_only)
+            earlier = await rule.recorded(run.turn, step.index, step.record, not tool.read_only)
         if earlier:
             run.update(step, effect=True)
         return earlier

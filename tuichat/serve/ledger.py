@@ -14,7 +14,7 @@ import hashlib
 import json
 import secrets
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import accumulate
@@ -24,7 +24,7 @@ from tempfile import TemporaryDirectory
 from tuichat.bots.resolve import beside
 from tuichat.journal.database import Database
 from tuichat.journal.history import OVERDUE, delete_expired
-from tuichat.journal.records import Setup
+from tuichat.journal.records import Setup, ToolRecord, Turn
 from tuichat.journal.store import Store
 from tuichat.journal.tree import Journal
 from tuichat.language.errors import HistoryError
@@ -65,6 +65,18 @@ class Ledger(ExitStack):
             pass
 
 
+class _ServedStore(Store):
+    """A save waits for the disk, and holds up every other chat. So a turn is saved only as it starts and
+    ends, and around its effects."""
+
+    def save(self, journal: Journal, turn: Turn | None, changed: Iterable[int], shown: str) -> None:
+        records = turn.records if turn else []
+        news = (records[index] for index in changed)
+        is_running = turn and turn.status == "running" and turn.id == self._turn
+        if not is_running or any(isinstance(one, ToolRecord) and one.effect for one in news):
+            super().save(journal, turn, range(len(records)), "")
+
+
 class Entry:
     """Owns one request's row in the ledger, and knows where the request goes on from."""
 
@@ -79,26 +91,21 @@ class Entry:
         said = [one.identity for one in exchanges if one.message is not None]
         self.threads = [client] * request.client.is_named
         if not (request.client.has_conversation or (self.threads and len(said) < 2)):
-            self.threads.append(digest(client, said[:1] * 2))
+            self.threads.append(digest(client, {"first": said[:1]}))
         with ledger.database.transaction("DEFERRED"):
             known, self._conversation, self.base = self._longest_known()
             later = dict(zip(self.keys[known:-1], request.history[known:], strict=True))
-            sent = {
-                key: self._rows("SELECT min(sent) FROM requests WHERE key = ?", key)[0][0] for key in later
-            }
-            kept = [
-                key for key, one in later.items() if one.message is not None and self._is_kept(one, sent[key])
-            ]
-        joined = []  # messages that got no reply become part of this one
+            query = "SELECT min(sent) FROM requests WHERE key = ?"
+            sent = {key: self._rows(query, key)[0][0] for key in later}
+            kept = [key for key in later if self._is_kept(later[key], sent[key])]
+        alike = [key for key in later if key not in kept and later[key].identity == request.last.identity]
+        joined: list[bytes] = []
         while kept and not later[kept[-1]].reply.strip():
             joined.insert(0, kept.pop())
-        self.unknown = [later[key] for key in kept]
-        self.unanswered = [*(later[key] for key in joined), request.last]
+        self.unknown = [later[key] for key in kept]  # to be carried over
+        self.unanswered = [*(later[key] for key in joined), request.last]  # together, they are its message
+        self.sent_again = {*alike, *joined, self.keys[-1]}  # keys of the requests that it repeats
         self.tried = [*(key for key in later if sent[key] is not None), self.keys[-1]]  # any may be running
-        again = (
-            key for key, one in later.items() if key not in kept and one.identity == request.last.identity
-        )
-        self.sent_again = {*joined, *again, self.keys[-1]}
         self._position = 0
 
     def _longest_known(self) -> tuple[int, str | None, str | None]:
@@ -112,6 +119,8 @@ class Entry:
     def _is_kept(self, exchange: Exchange, sent: int | None) -> bool:
         """Is this unknown exchange part of the chat? If its request failed, or never arrived, its reply is
         the client's own text. `sent` is 0 if a try at it was not answered, and None if there was none."""
+        if exchange.message is None:
+            return False
         if not exchange.reply.strip():
             return sent != 0 and exchange.identity != self.request.last.identity
         if sent is None and self.base:  # a reply of the bot's follows a message that was edited
@@ -129,16 +138,12 @@ class Entry:
         with database.transaction("IMMEDIATE"):
             journal = Journal(setup=Setup(str(ledger.bot)))
             if self._conversation:
-                store = Store(database, self._conversation)
+                store = _ServedStore(database, self._conversation)
                 journal = store.read(self.base)
                 journal.writer = store
             if not self._conversation or self._parts_from_a_stranger():
-                id = (
-                    self._histories[0].hex()[:16]
-                    if self.request.client.has_conversation
-                    else secrets.token_hex(8)
-                )
-                store = Store(database, id)
+                named = self.request.client.has_conversation and self._histories[0].hex()[:16]
+                store = _ServedStore(database, named or secrets.token_hex(8))
                 store.create(journal, ledger.keep)
                 store.adopt(journal)
             query = "INSERT INTO requests (conversation, key, base) VALUES (?, ?, ?) RETURNING position"

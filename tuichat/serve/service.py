@@ -12,7 +12,7 @@ from tuichat.journal.records import Turn, foreign_turns
 from tuichat.journal.tree import Journal
 from tuichat.kernel.workspace import POLL_SECONDS, changed_files, watch
 from tuichat.language.attachments import UserMessage
-from tuichat.language.errors import ScriptError, TuichatError
+from tuichat.language.errors import ScriptError
 from tuichat.language.options import DefaultOptions
 from tuichat.language.scope import BotFiles
 from tuichat.models.adapter import SUFFIX
@@ -76,7 +76,7 @@ class Service:
                 try:
                     await self._reload()
                     self.log(f"reloaded {self.name}")
-                except TuichatError as error:
+                except Exception as error:  # whatever it is, the customers are still to be served
                     self.log(f"the old {self.name} goes on. {error}")
 
     async def _reload(self) -> None:
