@@ -7,9 +7,9 @@ from pathlib import Path
 
 from benchmarks.accuracy import contenders, sets, votes
 from benchmarks.accuracy import suite as accuracy
+from benchmarks.speed.rows import RACES
 
-TIMED = ("prose", "json", "copying", "checkpoint", "reflect", "ahead", "screen")
-TIMED += ("each", "slots", "slots-json", "vote", "busy", "inspected", "serve", "hybrid", "memory")
+TIMED = (*RACES, "host", "reflect", "ahead", "vote", "busy", "serve", "hybrid", "memory", "screen")
 SMOLLM, GRANITE = "HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"
 DATA = Path(__file__).parents[2] / "shared" / "data" / "labelled"
 
@@ -28,8 +28,9 @@ def parsed() -> argparse.Namespace:
     option("--model", action="append", help="a hub checkpoint; for accuracy, a GGUF file will do too")
     option("--threads", type=positive, help="by default, one for each core")
     option = parser.add_argument_group("speed").add_argument
-    option("--runs", type=positive, help="by default 3, and 2 for the rows from each on")
-    option("--scale", type=float, default=1, help="shrinks or grows the rows from each on")
+    option("--runs", type=positive, default=3, help="of which the median counts")
+    option("--scale", type=float, default=1, help="shrinks or grows the replies")
+    option("--cpu-time", action="store_true", help="races by CPU time: for a busy machine, with --threads 1")
     option = parser.add_argument_group("accuracy").add_argument
     option("--data", type=Path, default=DATA, metavar="FOLDER", help="holds the labelled sets")
     option("--set", action="append", choices=sets.SETS, help="by default, all")
@@ -75,7 +76,7 @@ def main() -> None:
         from benchmarks.speed import suite as speed  # it loads the whole app
 
         for model in options.model or [SMOLLM]:
-            speed.main(timed, model, options.runs, options.scale)
+            speed.main(timed, model, options.runs, options.scale, options.cpu_time)
 
 
 main()

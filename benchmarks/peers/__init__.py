@@ -1,13 +1,14 @@
-"""Installs each peer from PyPI into an environment of its own, and runs it in a process of its own."""
+"""Runs each peer in a process of its own. One that tuichat does not need gets an environment of its own."""
 
 import json
 import subprocess
 import sys
 import tempfile
+import time
 import venv
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -61,18 +62,35 @@ def bare_batch(gguf: Path):
 
 
 def llama_cpp_python(gguf: Path):
-    return _contender(environment("llama-cpp-python", as_here("llama-cpp-python")), "llama_cpp_python", gguf)
+    return _contender(sys.executable, "llama_cpp_python", gguf)
 
 
-def guidance(gguf: Path, prompt: str = "rendered"):
-    return _contender(
-        environment("guidance", [GUIDANCE, *as_here("llama-cpp-python")]), "guidance", gguf, prompt
-    )
+def client(url: str, key: str = ""):
+    return _contender(sys.executable, "client", url, key)
+
+
+@contextmanager
+def guidance(gguf: Path, prompt: str = "rendered") -> Iterator[Runner]:
+    python = environment("guidance", [GUIDANCE, *as_here("llama-cpp-python")])
+    with _contender(python, "guidance", gguf, prompt) as run:
+        yield run
 
 
 def generate(checkpoint: Path, dtype: str):
-    python = environment("transformers", as_here("transformers", "torch"))
-    return _contender(python, "transformers", checkpoint, dtype)
+    return _contender(sys.executable, "transformers", checkpoint, dtype)
+
+
+@contextmanager
+def started_anew(start: Callable[[], AbstractContextManager[Runner]]) -> Iterator[Runner]:
+    """Times each job from the start of a process to its end."""
+
+    async def run(job: Job) -> Run:
+        began = time.perf_counter()
+        with start() as once:
+            done = await once(job)
+        return replace(done, seconds=time.perf_counter() - began)
+
+    yield run
 
 
 @contextmanager
@@ -81,6 +99,6 @@ def server(gguf: Path, slots: int = 1) -> Iterator[Runner]:
     with (
         tempfile.TemporaryDirectory() as folder,
         llama_server(gguf, Path(folder, "log"), options) as url,
-        _contender(sys.executable, "llama_server", url) as run,
+        client(url) as run,
     ):
         yield run

@@ -8,13 +8,13 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Any
 
 Job = dict[str, Any]  # the fields of `jobs.Job`
 Write = Callable[[Job], tuple[str, int]]  # the text, and its count of tokens
-CONTEXT = 2048
+CONTEXT = 4096
 
 
 def bare_loop(path: str, threads: int) -> Write:
@@ -113,6 +113,9 @@ def llama_cpp_python(path: str, threads: int) -> Write:
         return {"response_format": {"type": "json_object", "schema": schema}}
 
     def write(job: Job) -> tuple[str, int]:
+        return _joined(map(ask, _rows(job)))
+
+    def ask(job: Job) -> tuple[str, int]:
         reply = model.create_chat_completion(
             job["messages"], temperature=0, max_tokens=job["max_tokens"], **constraint(job["schema"])
         )
@@ -185,25 +188,31 @@ def transformers(path: str, threads: int, dtype: str) -> Write:
     return write
 
 
-def llama_server(url: str, threads: int) -> Write:
+def client(url: str, threads: int, key: str) -> Write:
+    """Sends all rows at once to an OpenAI-compatible server."""
     from concurrent.futures import ThreadPoolExecutor
     from urllib.request import ProxyHandler, Request, build_opener
 
     def write(job: Job) -> tuple[str, int]:
         with ThreadPoolExecutor(len(_rows(job))) as pool:
-            texts, counts = zip(*pool.map(ask, _rows(job)), strict=True)
-        return "\n".join(texts), sum(counts)
+            return _joined(pool.map(ask, _rows(job)))
 
     def ask(job: Job) -> tuple[str, int]:
         body = {"messages": job["messages"], "temperature": 0, "max_tokens": job["max_tokens"]}
         if job["schema"]:
             body["response_format"] = {"type": "json_object", "schema": job["schema"]}
-        request = Request(f"{url}/chat/completions", json.dumps(body).encode())
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        request = Request(f"{url}/chat/completions", json.dumps(body).encode(), headers)
         with build_opener(ProxyHandler({})).open(request) as response:
             reply = json.load(response)
         return reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]
 
     return write
+
+
+def _joined(replies: Iterable[tuple[str, int]]) -> tuple[str, int]:
+    texts, counts = zip(*replies, strict=True)
+    return "\n".join(texts), sum(counts)
 
 
 def _common_start(texts: list[list[int]]) -> list[int]:

@@ -15,14 +15,20 @@ class Job:
     others: tuple[str, ...] = ()  # further rows, sent at the same time: each replaces the last message
 
     def rows(self) -> "list[Job]":
-        return [self._asking(text) for text in (self.messages[-1]["content"], *self.others)]
+        return [self.asking(text) for text in (self.messages[-1]["content"], *self.others)]
 
     def numbered(self, number: int) -> "Job":
         """The same rows, each with a new start, so that no contender has them cached."""
         first, *others = (f"{number}. {row.messages[-1]['content']}" for row in self.rows())
-        return replace(self._asking(first), others=tuple(others))
+        return replace(self.asking(first), others=tuple(others))
 
-    def _asking(self, text: str) -> "Job":
+    def first(self, count: int) -> "Job":
+        return replace(self, others=self.others[: count - 1])
+
+    def repeated(self, count: int) -> "Job":
+        return replace(self, others=(self.messages[-1]["content"],) * (count - 1))
+
+    def asking(self, text: str) -> "Job":
         return replace(self, messages=[*self.messages[:-1], {"role": "user", "content": text}], others=())
 
 

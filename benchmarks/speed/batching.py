@@ -1,109 +1,36 @@
-"""Timed rows on several sequences at once, and on a shared machine. Each loads only what it needs."""
+"""Timed rows on a shared machine, and on a vote against one sample."""
 
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from dataclasses import replace
 from statistics import median
 
-from tokenizers import Tokenizer
-
 import tuichat
-from benchmarks import peers
-from benchmarks.peers.jobs import Job
-from benchmarks.speed import ours, work
-from benchmarks.speed.commands import each
-from benchmarks.speed.race import race
-from tests.support.real_servers import LLAMA_SERVER
+from benchmarks.speed import work
+from benchmarks.speed.ours import Bench, each
+from benchmarks.speed.race import Race, run_race
 from tuichat.engines.hardware import thread_count
 from tuichat.language.events import Event, TurnEnded
-from tuichat.language.generation import ModelOptions
-from tuichat.models.pool import ModelPool
 
 VOTERS = 8
 
 
-@dataclass(frozen=True)
-class Bench:
-    gguf: Path
-    checkpoint: Path
-    runs: int
-    scale: float  # of each row's usual size
-
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer.from_file(str(self.checkpoint / "tokenizer.json"))
-
-    def count(self, text: str) -> int:
-        return len(self.tokenizer.encode(text, add_special_tokens=False).ids)
-
-    def scaled(self, size: int) -> int:
-        return max(2, round(size * self.scale))
-
-    def laps(self, job: Job) -> list[Job]:
-        """One to warm up with, then one for each run. Their rows are new: only the system text is cached."""
-        tokens = job.max_tokens if job.schema else self.scaled(job.max_tokens)
-        laps = [replace(job.numbered(lap), max_tokens=tokens) for lap in range(self.runs + 1)]
-        return [laps[0] if job.schema else replace(laps[0], max_tokens=2), *laps[1:]]
-
-    def models(self) -> ModelPool:
-        return ModelPool(self.gguf, ModelOptions(device="cpu"))
-
-
-async def eight_rows(bench: Bench) -> None:
-    warm_up, *jobs = bench.laps(work.EIGHT_PROSE)
-    with ExitStack() as stack:
-        # Two processes, or the later contender would find the rows cached.
-        first, second = (stack.enter_context(each(bench.gguf, bench.count)) for _ in range(2))
-        bare = stack.enter_context(peers.bare_batch(bench.gguf))
-        contenders = {"in turn": first.in_turn, "bare batched loop": bare, "tuichat": second.together}
-        await race("Eight rows of prose through --each", jobs, contenders, 1, warm_up=warm_up)
-
-
-async def beside_server(bench: Bench, job: Job, title: str) -> None:
-    if not LLAMA_SERVER:
-        print(f"\n{title}: skipped, since llama-server is not on the PATH")
-        return
-    warm_up, *jobs = bench.laps(job)
-    with each(bench.gguf, bench.count) as command, peers.server(bench.gguf, slots=8) as server:
-        contenders = {"llama-server, 8 slots": server, "tuichat": command.together}
-        await race(title, jobs, contenders, 1, per_token=not job.schema, warm_up=warm_up)
-
-
-async def prose_beside_server(bench: Bench) -> None:
-    await beside_server(bench, work.EIGHT_PROSE, "Eight rows of prose, beside llama-server")
-
-
-async def calls_beside_server(bench: Bench) -> None:
-    await beside_server(bench, work.EIGHT_CALLS, "Eight JSON calls, beside llama-server")
-
-
-async def inspected(bench: Bench) -> None:
-    jobs = [replace(job, max_tokens=bench.scaled(job.max_tokens)) for job in work.PROSE]
-    models = bench.models()
-    with peers.bare_loop(bench.gguf) as bare:
-        contenders = {"bare loop": bare, "tuichat": ours.library(models, inspect=True)}
-        await race("One chat's prose, the inspector recording", jobs, contenders, bench.runs)
-    await models.close()
-
-
 async def shared_machine(bench: Bench) -> None:
     cores = thread_count()
-    warm_up, *jobs = bench.laps(replace(work.PROSE[0], max_tokens=48))
     settings = {f"OMP_NUM_THREADS={count}": str(count) for count in sorted({1, max(1, cores // 2), cores})}
+    settings["tuichat"] = ""
+    race = Race("", [replace(work.PROSE[0], max_tokens=bench.scaled(48))], list(settings), per_token=True)
     with ExitStack() as stack:
-        contenders = {
-            name: stack.enter_context(each(bench.gguf, bench.count, threads)).together
-            for name, threads in (settings | {"tuichat": ""}).items()
-        }
-        await race("An idle machine", jobs, contenders, 1, warm_up=warm_up)
+        contenders = {name: stack.enter_context(each(bench, threads=settings[name])) for name in settings}
+        print("\nAn idle machine")
+        await run_race(race, contenders, bench.runs)
         for _ in range(cores - 1):
             busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             stack.callback(busy.kill)
-        await race(f"{cores - 1} of {cores} cores busy", jobs, contenders, 1, warm_up=warm_up)
+        print(f"\n{cores - 1} of {cores} cores busy")
+        await run_race(race, contenders, bench.runs)
 
 
 async def vote(bench: Bench) -> None:

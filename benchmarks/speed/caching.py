@@ -14,8 +14,7 @@ import numpy as np
 from benchmarks.accuracy.weights import converter
 from benchmarks.soak import sample
 from benchmarks.speed import work
-from benchmarks.speed.batching import Bench
-from benchmarks.speed.commands import each
+from benchmarks.speed.ours import Bench, each_process, each_replies
 from tests.support.architectures import random_checkpoint, random_gguf
 from tuichat import Chat
 from tuichat.bots.script import load_script
@@ -125,9 +124,10 @@ async def many_rows(bench: Bench) -> None:
     print(f"\nMemory of --each over {total:,} rows")
     with tempfile.TemporaryDirectory() as name:
         folder = random_checkpoint(Path(name), "llama")
-        with each(random_gguf(folder / "model.gguf", "llama", folder), len) as command:
+        tiny = replace(bench, gguf=random_gguf(folder / "model.gguf", "llama", folder))
+        with each_process(tiny) as command:
             for lap, done in enumerate(laps, 1):
-                await command.together(job.numbered(lap))
+                each_replies(command, job.numbered(lap).rows())
                 if lap % max(1, len(laps) // 10) == 0:
                     now = sample(done + len(job.rows()), command.pid)
                     print(f"  {now.turn:7,} rows{now.megabytes:7.1f} MB{now.threads:4} threads", flush=True)

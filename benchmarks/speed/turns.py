@@ -3,9 +3,9 @@
 import asyncio
 import time
 from itertools import cycle, islice
-from pathlib import Path
 from statistics import median
 
+from benchmarks.speed.ours import Bench
 from benchmarks.speed.work import SHORT_MESSAGES, TYPED
 from tuichat import Chat, paths
 from tuichat.engines.base import Engine
@@ -13,7 +13,6 @@ from tuichat.kernel import messages
 from tuichat.kernel.client import KernelClient
 from tuichat.language.events import Event, ModelReady, Shown, TurnEnded
 from tuichat.language.generation import ModelOptions
-from tuichat.models.pool import ModelPool
 from tuichat.ui.widgets.composer import READ_AHEAD_SECONDS
 
 TURNS = 50
@@ -26,8 +25,9 @@ def _held(engine: Engine) -> int:
     return len(engine.slots[-1].tokens) if engine.slots else 0
 
 
-async def late_turn(models: ModelPool) -> None:
+async def late_turn(bench: Bench) -> None:
     """New tokens are those by which the model's cache has grown. Any others were read again, or drafted."""
+    models = bench.models()
     engine, events, rows = (await models.get()).engine, [], []
     async with Chat("reflect", models, temperature=0, max_tokens=24, on_event=events.append) as chat:
         for number, message in enumerate(islice(cycle(SHORT_MESSAGES), TURNS), 1):
@@ -35,6 +35,7 @@ async def late_turn(models: ModelPool) -> None:
             await chat.send(f"{number}. {message}")
             end = next(event for event in reversed(events) if isinstance(event, TurnEnded))
             rows.append((end.prompt_tokens, _held(engine) - before, end.evaluated_tokens))
+    await models.close()
     size, new, evaluated = rows[-1]
     extra = [evaluated - new for _, new, evaluated in rows[1:]]
     print(f"\nTurn {TURNS} of reflect\n  prompt {size:,} tokens, {new} new, {evaluated} evaluated")
@@ -43,11 +44,11 @@ async def late_turn(models: ModelPool) -> None:
     )
 
 
-async def first_token(gguf: Path) -> None:
+async def first_token(bench: Bench) -> None:
     events: asyncio.Queue[Event] = asyncio.Queue()
     bot = str(paths.SHIPPED_BOTS / "chat.py")
     launch = messages.Launch(
-        bot, None, str(gguf), ModelOptions(device="cpu"), defaults={"temperature": 0, "max_tokens": 4}
+        bot, None, str(bench.gguf), ModelOptions(device="cpu"), defaults={"temperature": 0, "max_tokens": 4}
     )
     client = KernelClient(launch, events.put_nowait)
 

@@ -1,12 +1,13 @@
 """The prompts and schemas that every contender gets."""
 
 import json
+import re
 from dataclasses import replace
+from pydoc_data.topics import topics
 from typing import Any
 
 from benchmarks.peers.jobs import Job, job
-
-HELPFUL = "You are a helpful assistant."
+from benchmarks.speed.bot import HELPFUL
 
 PROSE = [
     job(HELPFUL, request, 96)
@@ -17,6 +18,8 @@ PROSE = [
         "Give me thorough advice on learning to play the piano as an adult.",
     )
 ]
+
+BRIEF_PROSE = [replace(one, max_tokens=48) for one in PROSE[:2]]
 
 EIGHT_PROSE = replace(
     PROSE[0],
@@ -29,6 +32,31 @@ EIGHT_PROSE = replace(
         "Plan a week of walking in the Alps for me.",
     ),
 )
+
+# Long texts are from Python's own manual: the sentences of it that hold no code.
+_SENTENCES = (one.strip() for name in sorted(topics) for one in " ".join(topics[name].split()).split(". "))
+_WORDS = ". ".join(dict.fromkeys(one for one in _SENTENCES if re.fullmatch(r"[A-Za-z ,]{40,}", one))).split()
+
+
+def _document(number: int, words: int) -> str:
+    return " ".join(_WORDS[number * words :][:words]) + "."
+
+
+def _eight(texts: list[str]) -> Job:
+    return replace(job(HELPFUL, texts[0], 16), others=tuple(texts[1:]))
+
+
+_SUM_UP = "\n\nSay at length what this text is about."
+_REQUESTS = [row.messages[-1]["content"] for row in EIGHT_PROSE.rows()]
+# With its template, a long prompt has about 470 of SmolLM2's tokens, the longest 1,900, and the last 2,000.
+PROMPTS = {
+    "short": _eight(_REQUESTS),
+    "long": _eight([_document(number, 378) + _SUM_UP for number in range(8)]),
+    "shared": _eight([f"{_document(0, 378)}\n\n{request}" for request in _REQUESTS]),
+}
+LONGEST = job(HELPFUL, _document(0, 1618) + _SUM_UP, 16)
+LATE_PROSE = job(HELPFUL, f"{_document(0, 1700)}\n\nNow for something else. {_REQUESTS[1]}", 96)
+LABEL = {"enum": ["science", "history", "travel", "programming", "music", "politics", "a story", "other"]}
 
 PASSAGES = (
     "The harbour office opens at six in the morning and closes when the last ferry has left. Skippers who "
