@@ -139,6 +139,13 @@ async def test_a_resample_and_a_label_keep_the_servers_format(remote):
     assert "not accepted" in server.requests[1]["messages"][-1]["content"]
 
 
+async def test_once_a_check_has_refused_none_a_call_is_required(remote):
+    model, server = await remote("vllm", "No need.", [*calling(OSLO)])
+    async with Chat(once(hole("call", call(weather, optional=True), check=bool)), model) as chat:
+        assert "Oslo" in await chat.send("Oslo?")
+    assert [body["tool_choice"] for body in server.requests] == ["auto", "required"]
+
+
 async def test_a_cut_call_is_never_made(remote):
     model, _ = await remote("vllm", [*calling(("book", '{"seats": 12}'))])
     async with Chat(once(hole("call", call(book, optional=True), max_tokens=7)), model) as chat:

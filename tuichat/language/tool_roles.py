@@ -41,17 +41,17 @@ def without_own_form(prompt: Prompt) -> Prompt:
 
 def _without_own_form(parts: Sequence[Part]) -> tuple[Part, ...]:
     """The whitespace that set a dropped part off from the start or the end goes with it."""
-    kept = [
-        one
-        for one in parts
-        if not (isinstance(one, ToolList) or (isinstance(one, ToolCall) and not one.name))
-    ]
+    kept = [part for part in parts if not _is_own_form(part)]
     if len(kept) == len(parts):
         return tuple(parts)
     kept = _trimmed(kept)
     if kept and isinstance(kept[-1], str) and any(isinstance(one, ToolList) for one in parts):
         kept[-1] = kept[-1].rstrip()
     return tuple(kept)
+
+
+def _is_own_form(part: Part) -> bool:
+    return isinstance(part, ToolList) or (isinstance(part, ToolCall) and not part.name)
 
 
 def _trimmed(parts: Sequence[Part]) -> list[Part]:
@@ -72,9 +72,8 @@ def with_tool_roles(messages: Sequence[Message]) -> list[tuple[Message, dict[str
                 function = {"name": name, "arguments": json.loads(arguments)}
                 calls = [{"id": call_id, "type": "function", "function": function}]
                 shown[-1] = replace(shown[-1][0], parts=tuple(words)), {"tool_calls": calls}
-                shown.append(
-                    (Message("user", value), {"role": "tool", "tool_call_id": call_id, "name": name})
-                )
+                answers = {"role": "tool", "tool_call_id": call_id, "name": name}
+                shown.append((Message("user", value), answers))
                 if rest:  # user text that was joined to it
                     shown.append((Message("user", _trimmed(rest)), {}))
             case _:

@@ -40,15 +40,15 @@ class Surplus:
         if self.declined and said and (self.declined.ending == "model" or size == request.max_tokens):
             yield replace(self.declined, text=said, spans=(Span(said),), usage=Usage(), format="", notes=())
             return
-        lead = (Span(said),) if said else ()
-        if said:
-            yield lead[0]
+        if said:  # the call hole's budget cut the reply, so the model goes on from there
+            yield Span(said)
             prompt = replace(request.prompt, opening=request.prompt.opening + said)
             request = replace(request, prompt=prompt, max_tokens=request.max_tokens - size)
         async with aclosing(model.fill(request)) as events:
             async for event in events:
-                is_last = isinstance(event, Fill) and said
-                yield replace(event, text=said + event.text, spans=lead + event.spans) if is_last else event
+                if said and isinstance(event, Fill):
+                    event = replace(event, text=said + event.text, spans=(Span(said), *event.spans))
+                yield event
 
     def _next_call(self, request: Request) -> Fill | None:
         """The first that the hole can take. The others wait on."""
@@ -66,7 +66,7 @@ class Surplus:
     async def _reply(self, model: Model, request: Request, own: HoleOptions) -> tuple[str, int]:
         """The words that the hole would begin with, if it wrote them again, and how many tokens they take."""
         said = self.declined.said.lstrip() if self.declined else ""
-        is_same = all(own[name] == self.options.get(name) for name in _STYLE if name in own)
+        is_same = all(value == self.options.get(name) for name, value in own.items() if name in _STYLE)
         if not (said and is_same and request.shape.is_free_text) or request.rejected:
             return "", 0
         if any(phrase in said for phrase in request.stop + request.stop_at):

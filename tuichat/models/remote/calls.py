@@ -25,18 +25,18 @@ async def call_on_server(
 ) -> Fill:
     """Not every server holds a model to `tool_choice` or to a schema. Then the fill has a `misfit`."""
     spans: list[Span] = []
-    said = count(1)
+    said, is_optional = count(1), shape.optional and NO_CALL not in request.rejected
 
     def listen(span: Span) -> bool:
         spans.append(span if span.kind == "thought" else Span(span.text, "said"))
         on_span(spans[-1])
-        return not shape.optional and span.kind != "thought" and next(said) > _MOST_SAID
+        return not is_optional and span.kind != "thought" and next(said) > _MOST_SAID
 
     # No server parses a call that goes on from an open message.
-    task = "Go on: call a function" + ", if one is needed" * shape.optional
+    task = "Go on: call a function" + ", if one is needed" * is_optional
     lines = [f"{task}."] * bool(request.prompt.opening.strip()) + not_accepted(request)
     prompt = with_instruction(closed(replace(request.prompt, tools=shape.specs)), *lines)
-    choice = {"tool_choice": "auto" if shape.optional else "required", "parallel_tool_calls": True}
+    choice = {"tool_choice": "auto" if is_optional else "required", "parallel_tool_calls": True}
     sampling = sampling_of(request, endpoint.dialect)
     reply = await endpoint.complete(
         CompletionRequest(prompt, request.max_tokens, sampling, choice, closer=closer), listen

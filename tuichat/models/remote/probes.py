@@ -69,7 +69,7 @@ class Probes:
             ask = CompletionRequest(asked, _CALL_TOKENS, {"temperature": 0}, {"tool_choice": "auto"})
             return any(call.name == PROBE_TEXT for call in (await self._endpoint.complete(ask)).calls)
 
-        takes_tools = prompt.tools and await self._once("tools", probe, False)
+        takes_tools = bool(prompt.tools) and await self._once("tools", probe, False)
         return without_own_form(prompt) if takes_tools else replace(prompt, tools=())
 
     async def closer(self, think: Think | None) -> str:
