@@ -95,7 +95,7 @@ def this_machine() -> Machine:
 def nvcc() -> str | None:
     """CUDA's compiler. The toolkit's packages do not put it on the PATH."""
     named = [os.environ[name] for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
-    versioned = sorted(Path("/usr/local").glob("cuda-*"), reverse=True)
+    versioned = sorted(map(str, Path("/usr/local").glob("cuda-*")), reverse=True)
     toolkits = named or ["/usr/local/cuda", "/opt/cuda", *versioned]
     folders = os.pathsep.join([*os.get_exec_path(), *(f"{toolkit}/bin" for toolkit in toolkits)])
     return shutil.which(os.environ.get("CUDACXX") or "nvcc", path=folders)

@@ -168,6 +168,17 @@ def test_a_build_that_reads_no_pictures_is_replaced_but_keeps_its_options(checko
     assert "CMAKE_ARGS=-DGGML_VULKAN=on make llama" in checkout.make("llama", succeeds=False)
 
 
+def test_a_build_without_pictures_in_pips_cache_is_not_taken(checkout):
+    (checkout.home / "verdict").write_text("pass")
+    del checkout.environment["PIP_NO_CACHE_DIR"]
+    command = [checkout.root / ".venv/bin/python", "-m", "pip", "wheel", "llama-cpp-python"]
+    earlier = checkout.environment | {"CMAKE_ARGS": "-DLLAVA_BUILD=off"}
+    subprocess.run(command, env=earlier, cwd=checkout.home, check=True, capture_output=True)
+    checkout.make("llama")
+    assert "Using cached llama_cpp_python" in (checkout.state / "llama.log").read_text()
+    assert (checkout.site / "llama_cpp/lib/libmtmd.so").exists() and len(checkout.compiles()) == 2
+
+
 def test_on_an_old_glibc_it_says_so_and_compiles_with_a_toolkit_that_is_off_the_path(checkout, index):
     index.add_llama("cpu")
     checkout.add_gpu("580.65.06", "9.0")
