@@ -21,6 +21,12 @@ TEMPLATE = (
     '<|call|>{"name": "{{ one.function.name }}", "parameters": {{ one.function.arguments | tojson }}}'
     "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+_JSON_CALL = TEMPLATE[TEMPLATE.index('{"name"') : TEMPLATE.rindex("{% endfor %}<|im_end|>")]
+TAGGED = TEMPLATE.replace(
+    _JSON_CALL,
+    "<use={{ one.function.name }}>{% for key, value in one.function.arguments.items() %}<key={{ key }}>"
+    "{{ value if value is string else value | tojson }}</key>{% endfor %}</use>",
+)
 OWN = '{"name": "weather", "parameters": {"city": "Oslo"}}'
 OURS = '{"function": "weather", "arguments": {"city": "Oslo"}}'
 
@@ -226,3 +232,38 @@ async def test_a_template_that_refuses_a_chat_with_tools_gets_our_form_and_says_
     prompt = prompt_of("u:1", "a:2", "u:3", "a:4", "u:5", tools=shape.specs)
     fill = await filled(reciting(OURS, strict), request_for(shape, prompt=prompt))
     assert (fill.text, fill.format) == (OURS, "tuichat") and "Too long" in fill.notes[0]
+
+
+@tool
+def note(text: str = "", size: int | None = None, either: int | str = 0):
+    """Takes a note."""
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ('<key=text>a "b"\n\\n<i></key>', {"text": 'a "b"\n\\n<i>'}),
+        (
+            "<key=size>None</key><key=text>5</key><key=either>5</key>",
+            {"size": None, "text": "5", "either": 5},
+        ),
+        ("<key=text>null</key><key=either>5 kg</key>", {"text": "null", "either": "5 kg"}),
+        ("<key=text>a</key> b</key>", "a string holds </key>"),
+        ("<key=text>a</key><keys></key>", "a string holds </key>"),
+        ("<key=size>4.5</key>", "a number that does not fit"),
+        ("<key=size>48,500</key>", "a number that does not fit"),
+    ],
+)
+async def test_a_tagged_argument_is_read_by_its_type_and_never_in_part(written, read):
+    request = request_for(call(note), prompt=prompt_of("u:Hi", tools=call(note).specs))
+    fill = await filled(reciting(f"<|call|><use=note>{written}</use>", TAGGED), request)
+    assert read in fill.misfit if isinstance(read, str) else call(note).parse(fill.text).arguments == read
+
+
+def test_a_call_that_the_format_cannot_write_is_not_learned_as_another():
+    request = request_for(call(note), prompt=prompt_of("u:Hi", tools=call(note).specs))
+    for arguments in ({"text": "a</key>"}, {"either": "5"}):
+        with pytest.raises(ConstraintError, match="has no way to write"):
+            reciting("", TAGGED)._decoder.dictate(
+                request, call(note).write({"name": "note", "arguments": arguments})
+            )

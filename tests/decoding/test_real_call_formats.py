@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from random import Random
 from typing import Annotated, Literal, NamedTuple
@@ -17,6 +17,7 @@ from tuichat import call, tool
 from tuichat.decoding.call_shape import FormattedCall
 from tuichat.decoding.prompt.call_format import OUR_FORM, find_call_format
 from tuichat.decoding.prompt.template import ChatTemplate
+from tuichat.language.errors import ModelError
 from tuichat.language.generation import NO_CALL, Message, ToolResult
 from tuichat.language.tool_roles import listed
 from tuichat.masks.matcher import Matcher
@@ -126,15 +127,16 @@ class Mimic:
         if not self.format.writes_calls:  # SmolLM3's only tells how
             texts = (json.dumps({"name": name, "arguments": one}, ensure_ascii=False) for name, one in calls)
             return "\n".join(f"<tool_call>\n{text}\n</tool_call>" for text in texts)
-        made = [{"type": "function", "function": {"name": name, "arguments": one}} for name, one in calls]
-        messages = [
-            {"role": "user", "content": "Question"},
-            {"role": "assistant", "content": "", "tool_calls": made},
+        made = [
+            {"id": "call00000", "type": "function", "function": {"name": name, "arguments": one}}
+            for name, one in calls
         ]
+        said = self.template.message("assistant", "") | {"tool_calls": made}
+        messages = [self.template.message("user", "Question"), said]
         turn = self.template.probe(messages, {"tools": listed(CALL.specs)}, cue=False).partition("Question")[
             2
         ]
-        return turn[turn.index(self.format.opener) :]
+        return turn[turn.index(self.format.opener + self.format.syntax.start(calls[0][0])) :]
 
     async def fill(self, text, shape=CALL, **options):
         """It writes what stands between two § in plain tokens, even if that is a tag."""
@@ -340,3 +342,19 @@ def test_every_template_of_the_catalogues_families_has_its_format(files):
             stem: find_call_format(ChatTemplate(source, {}, {})).name for stem, source in sources.items()
         }
         assert found and found == dict.fromkeys(found, name)
+
+
+async def test_every_format_that_is_found_takes_its_templates_own_call(files):
+    sources, arguments = {}, {"note": 'a "b"\n', "count": 2}
+    for name, file in files.items():
+        with suppress(ModelError):
+            if file.suffix == ".jinja":
+                sources[find_call_format(ChatTemplate(file.read_text(), {}, {}))] = name, file.read_text()
+    del sources[OUR_FORM]
+    assert len(sources) > 20
+    for name, source in sources.values():
+        controls = re.findall(r"<\|[^<>\s]+>|<\w+\|>|\[[A-Z_/]+\]|</?tool_call>", source)
+        mimic = Mimic(None, ToyEngine(None, template=source, controls=controls))
+        fill = await mimic.fill(mimic.rendering(("book", arguments)))
+        assert (json.loads(fill.text), fill.misfit) == (ours("book", arguments), None), name
+        await mimic.model.close()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.decoding.test_call_formats import TAGGED
 from tests.decoding.test_call_formats import TEMPLATE as TOOL_TEMPLATE
 from tests.support.checkpoints import make_checkpoint
 from tuichat import evaluate
@@ -84,14 +85,14 @@ class Parrot(student._Weightless):
         return logits
 
 
-@pytest.fixture(params=["smollm2", "sentencepiece", "own tool format"])
+@pytest.fixture(params=["smollm2", "sentencepiece", "own tool format", "tagged arguments"])
 def folder(request, tmp_path):
     if request.param == "smollm2":
         return request.getfixturevalue("model_folder")
     words = "spm" if request.param == "sentencepiece" else "qwen"
     folder = make_checkpoint(tmp_path / "base", "llama", words, max_position_embeddings=4096)
-    if request.param == "own tool format":
-        (folder / "chat_template.jinja").write_text(TOOL_TEMPLATE.replace("<|call|>", "<tool_call>"))
+    if template := {"own tool format": TOOL_TEMPLATE, "tagged arguments": TAGGED}.get(request.param):
+        (folder / "chat_template.jinja").write_text(template.replace("<|call|>", "<tool_call>"))
     return folder
 
 
