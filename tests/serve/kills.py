@@ -203,7 +203,7 @@ class World:
 
     def send(self, client, history, message):
         chance, before = self.chance, self.expected(client, history)
-        in_tool, in_history = chance.randint(1, 4), chance.randint(1, 110)
+        in_tool, in_history = chance.randint(1, 4), chance.randint(1, 90)
         fates = [{"fail": in_tool}, {"leave": in_tool}, {"kill in tool": in_tool}, None]
         fate = chance.choice([*fates, *[{"kill in history": in_history}] * 3, *[{}] * 6])
         status, reply = (None, None) if fate is None else self.ask(client, [*history, message], fate)

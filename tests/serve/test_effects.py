@@ -256,3 +256,12 @@ async def test_a_full_disk_gives_a_503_and_starts_no_effect_that_is_not_stored(s
             await bot.reply(message, **ANN)
         assert len(shop.paid) == before + 1
     assert outcomes == {0, 1}
+
+
+async def test_a_message_that_is_typed_again_is_its_first_request_sent_again(served):
+    shop = Shop()
+    bot = await served(shop.bot, {"what": ["tea", "cake"]})
+    await bot.reply("Hi", **ANN)
+    await bot.reply("Hi", "OK", "pay some", "Error: connection refused", "pay some", **ANN)
+    await conflict(bot.reply("Hi", "OK", "pay some", **ANN))
+    assert shop.paid == ["tea"]

@@ -119,6 +119,14 @@ async def test_the_app_opens_a_copy_at_its_worst_turn_and_pins_a_correction(serv
     assert path.with_name("paid").read_text() == "tea" and listed("--served") == []
 
 
+async def test_a_copy_knows_its_caller_on_a_path_that_the_customer_never_took(served, script):
+    path = script(SHOP.replace("else drink", "else str(drink == 'milk' and await caller())"))
+    await (await served(path, {"drink": "tea"})).reply("Hi", user="ann")
+    id = listed("--served")[0].split()[0]
+    async with Chat(path, ScriptedModel({}), resume=id, on_event=lambda event: None) as copy:
+        assert await copy.set_hole(copy.turns[1].record_id(0), "milk") == "ann"
+
+
 async def echo():
     while True:
         yield say((yield listen()))

@@ -49,7 +49,7 @@ _TABLES = (
         answer BLOB, reply BLOB, head TEXT, sent INTEGER NOT NULL DEFAULT 0)""",
     f"""effects ({_OWNER}, turn TEXT NOT NULL, position INTEGER NOT NULL, call BLOB NOT NULL,
         origin TEXT NOT NULL, opening INTEGER NOT NULL, request BLOB NOT NULL, thread BLOB,
-        PRIMARY KEY (conversation, turn, position, call))""",
+        PRIMARY KEY (conversation, turn, position, call, request))""",
 )
 _INDEXES = (
     "conversations (original)", "shown (conversation)", "picture_uses (digest)",

@@ -45,6 +45,7 @@ class Setup:
     model_options: ModelOptions = field(default_factory=ModelOptions)
     options: dict[str, Any] = field(default_factory=dict)
     parameters: dict[str, Any] = field(default_factory=dict)
+    caller: str | None = None  # the `user` of a served conversation
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from tuichat.language.tools import tool
 
-request_user: ContextVar[str | None] = ContextVar("request_user", default=None)  # set by `serve`
+request_user: ContextVar[str | None] = ContextVar("request_user", default=None)
 
 
 @tool(read_only=True)

@@ -21,6 +21,7 @@ from tuichat.language.errors import ScriptError
 from tuichat.language.events import Notice
 from tuichat.language.scope import current_scope, in_scope
 from tuichat.runtime.branch import Branch
+from tuichat.runtime.builtin_tools import request_user
 from tuichat.runtime.calls import ToolHost
 from tuichat.runtime.config import Config
 from tuichat.runtime.stack import Stack
@@ -39,6 +40,8 @@ class Interpreter:
         self.listening: steps.Listen | None = None
         self._config = config
         self._context = copy_context()  # the script's context variables, the same for all of its turns
+        if journal.setup.caller:
+            self._context.run(request_user.set, journal.setup.caller)
         self._listens: dict[tuple[str, int], int] = {}
         self._unused: set[tuple[str, int]] = set()
         self._variables = Variables(script)

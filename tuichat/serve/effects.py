@@ -4,7 +4,7 @@ The client may not know of an effect if no response has told of it, or if its re
 messages, but for one in a turn that the script goes on from. A row of `effects` has:
 - `turn` and `position`: of the outermost call's record. `call`: a digest of that call, or of one inside it.
 - `origin`: the id of the record whose call really ran, which those that were given its result share.
-- `request`: its key in the ledger. `opening`: its turn is an opening.
+- `request`: the key of its request, or of one that this repeated. `opening`: its turn is an opening.
 - `thread`: its conversation, until a response has told of it. That is the client's conversation id, or else
   all its chats with the same first message. A user's first turns are a thread too, since a client
   may drop one that failed.
@@ -13,6 +13,7 @@ messages, but for one in a turn that the script goes on from. A row of `effects`
 import asyncio
 from collections.abc import Iterable
 from contextlib import ExitStack
+from itertools import product
 from typing import NamedTuple
 
 from tuichat.journal import encoding
@@ -54,7 +55,7 @@ class Effects(ExitStack):
             raise Repeated(call.name, "a request that names no user or conversation may be a stranger's")
         if earlier.call != _key(earlier.record) or not earlier.record.has_outcome:
             raise Repeated(call.name, "it gave no result then, and may have happened")
-        calls = (one.call for one in self._read() if one.origin == earlier.origin)
+        calls = {one.call for one in self._read() if one.origin == earlier.origin}
         self._note(turn, index, earlier.origin, calls)
         return earlier.record
 
@@ -114,11 +115,10 @@ class Effects(ExitStack):
     def _note(self, turn: Turn, index: int, origin: str, calls: Iterable[bytes]) -> None:
         entry = self._entry
         with entry.ledger.database.transaction("IMMEDIATE"):
-            for call in calls:
-                row = (turn.id, index, call, origin, turn.is_opening, entry.keys[-1], entry.threads[-1])
-                self._rows(
-                    "INSERT OR IGNORE INTO effects VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._journal.id, *row
-                )
+            query = "INSERT OR IGNORE INTO effects VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            for call, request in product(calls, entry.sent_again):
+                row = (turn.id, index, call, origin, turn.is_opening, request, entry.threads[-1])
+                self._rows(query, self._journal.id, *row)
         self._known.add(origin)
         self._own.add(origin)
 

@@ -29,6 +29,7 @@ from tuichat.journal.store import Store
 from tuichat.journal.tree import Journal
 from tuichat.language.errors import HistoryError
 from tuichat.serve.request import ChatRequest, Exchange
+from tuichat.text import as_text
 
 DAY = 86_400  # seconds
 
@@ -134,15 +135,15 @@ class Entry:
 
     def begin(self) -> Journal:
         """Notes the request, and gives the saved journal that it goes on from."""
-        ledger, database = self.ledger, self.ledger.database
+        ledger, database, client = self.ledger, self.ledger.database, self.request.client
         with database.transaction("IMMEDIATE"):
-            journal = Journal(setup=Setup(str(ledger.bot)))
+            journal = Journal(setup=Setup(str(ledger.bot), caller=as_text(client.user or "") or None))
             if self._conversation:
                 store = _ServedStore(database, self._conversation)
                 journal = store.read(self.base)
                 journal.writer = store
             if not self._conversation or self._parts_from_a_stranger():
-                named = self.request.client.has_conversation and self._histories[0].hex()[:16]
+                named = client.has_conversation and self._histories[0].hex()[:16]
                 store = _ServedStore(database, named or secrets.token_hex(8))
                 store.create(journal, ledger.keep)
                 store.adopt(journal)

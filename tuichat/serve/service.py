@@ -17,7 +17,6 @@ from tuichat.language.options import DefaultOptions
 from tuichat.language.scope import BotFiles
 from tuichat.models.adapter import SUFFIX
 from tuichat.models.pool import ModelPool
-from tuichat.runtime.builtin_tools import request_user
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import Trained, adapter_of
 from tuichat.runtime.replay import dry_run
@@ -25,7 +24,6 @@ from tuichat.serve.effects import Effects
 from tuichat.serve.ledger import Entry, Ledger
 from tuichat.serve.reply import Reply
 from tuichat.serve.request import ChatRequest, Exchange, joined
-from tuichat.text import as_text
 
 FEWEST_TURNS_AT_ONCE = 4  # so that a slow tool does not hold up everyone
 
@@ -120,7 +118,6 @@ class Service:
             with self._ledger.database.transaction("IMMEDIATE"):
                 for turn in foreign_turns(unknown, journal.head):
                     journal.add(turn)
-            request_user.set(request.client.user and as_text(request.client.user))
             with Effects(entry, journal) as effects:
                 try:
                     async with self._chat(request, journal, effects, reply) as chat:
