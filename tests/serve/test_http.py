@@ -270,6 +270,7 @@ async def test_a_large_body_is_refused(served):
         {"content": b" " * (app.MAX_BODY + 1)},
         {"content": unannounced()},
         {"content": b" " * 4_000_001},
+        {"json": {"messages": [{"role": "user", "content": [{"type": "image_url"}] * 201}]}},
         {"json": {"messages": [{}] * 10_001}},
     ):
         assert (await raw(bot, **body)).status_code == 413

@@ -56,11 +56,8 @@ class _Routes:
             status, word = (200, "ok") if self._service.ready.is_set() else (503, "loading")
             await json_response({"status": word}, status)(scope, receive, send)
             return
-        line: Json = {
-            "time": datetime.now(UTC).isoformat("T", "seconds"),
-            "conversation": None,
-            "status": 200,
-        }
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        line: Json = {"time": now, "conversation": None, "status": 200}
         try:
             self._check_key(request)
             await self._service.ready.wait()
@@ -78,9 +75,8 @@ class _Routes:
         match request.method, scope["path"].strip("/").removeprefix("v1/").split("/"):
             case "POST", ["chat", "completions"]:
                 with self._place():
-                    completion = Completion(
-                        self._service, read_request(await _body(request), request.headers)
-                    )
+                    chat_request = read_request(await _body(request), request.headers)
+                    completion = Completion(self._service, chat_request)
                     await completion(scope, receive, send)
                     line |= completion.summary()
             case "GET", ["models"]:

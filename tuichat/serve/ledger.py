@@ -16,6 +16,7 @@ import secrets
 import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -99,7 +100,7 @@ class Entry:
             query = "SELECT min(sent) FROM requests WHERE key = ?"
             sent = {key: self._rows(query, key)[0][0] for key in later}
             kept = [key for key in later if self._is_kept(later[key], sent[key])]
-        alike = [key for key in later if key not in kept and later[key].identity == request.last.identity]
+        alike = {key for key in later.keys() - kept if later[key].identity == request.last.identity}
         joined: list[bytes] = []
         while kept and not later[kept[-1]].reply.strip():
             joined.insert(0, kept.pop())
@@ -159,7 +160,7 @@ class Entry:
 
     def finish(self, journal: Journal, reply: str) -> None:
         """From now on, a request that repeats this reply goes on from the journal's head."""
-        answer = _then(self._histories[-1], self.request.last._replace(reply=reply))
+        answer = _then(self._histories[-1], replace(self.request.last, reply=reply))
         self._update("answer = ?, reply = ?, head = ?", answer, _reply_key(reply), journal.head)
 
     def mark_sent(self) -> None:

@@ -6,7 +6,8 @@ import re
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -20,6 +21,7 @@ from tuichat.text import as_text
 MAX_BODY = 32_000_000  # bytes
 MAX_TEXT = 4_000_000  # bytes of the body, without its pictures
 MAX_MESSAGES = 10_000
+MAX_PICTURES = 200  # in all the messages
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1_000
 _PICTURE = re.compile(rb";base64,[\w+/=\\]+")
@@ -34,12 +36,13 @@ _EFFORTS: dict[str, Think] = {
 }
 
 
-class Exchange(NamedTuple):
+@dataclass(frozen=True)
+class Exchange:
     message: str | None  # None for what the assistant said before the user spoke
     reply: str
     pictures: tuple[str, ...] = ()  # the message's, as their addresses. Only a new message's are decoded
 
-    @property
+    @cached_property
     def identity(self) -> object:
         """Of its message: the same when that is sent again."""
         hashes = (hashlib.sha256(as_text(url).rpartition(",")[2].encode()) for url in self.pictures)
@@ -145,6 +148,8 @@ def read_request(data: bytes, headers: Mapping[str, str]) -> ChatRequest:
     body = _parse(data)
     _refuse_other_forms(body)
     exchanges = _exchanges(body.messages)
+    if sum(len(one.pictures) for one in exchanges) > MAX_PICTURES:
+        raise ApiError(413, "request_too_large", f"Send at most {MAX_PICTURES} pictures.", "messages")
     if [one.role for one in body.messages if one.role in ("user", "assistant")][-1:] == ["assistant"]:
         raise _invalid("The last message must be the user's: a bot does not continue a reply.", "messages")
     users = body.safety_identifier, headers.get("x-openwebui-user-id")
@@ -227,7 +232,7 @@ def _exchanges(messages: list[_ClientMessage]) -> list[Exchange]:
         elif message.role == "assistant":
             groups = groups or [(Exchange(None, ""), [])]
             groups[-1][1].append(message.text)
-    return [exchange._replace(reply="\n".join(replies)) for exchange, replies in groups]
+    return [replace(exchange, reply="\n".join(replies)) for exchange, replies in groups]
 
 
 def _options(body: _Body) -> DefaultOptions:
