@@ -1,7 +1,10 @@
 """What tuichat's own code costs for each token, on a stub engine with a large vocabulary.
 
-On a GPU a pass takes a few milliseconds, so this is what limits it. The file uses only names that the first
-release had, so it can time that too: `PYTHONPATH=OLD_TREE python -P benchmarks/speed/host.py`.
+On a GPU a pass takes a few milliseconds, so this is what limits it. CPU time counts all of it; the time
+between passes of 5 ms leaves out what overlaps them.
+
+The file uses only names that commit 7f2f2e2 had, so it can time that too:
+`PYTHONPATH=OLD_TREE python -P benchmarks/speed/host.py`.
 """
 
 import asyncio
@@ -19,7 +22,7 @@ from tuichat.models.local import LocalModel
 from tuichat.testing.toy import ToyEngine
 
 VOCABULARY = 248_320  # Qwen3.5's
-TOKENS = 200  # of each reply
+TOKENS = 128  # of each reply
 GPU_PASS = 0.005
 
 
@@ -57,7 +60,7 @@ async def bot():
     yield answer(max_tokens=TOKENS)
 
 
-async def timed(model: LocalModel, chats: int, **options: object) -> tuple[float, float]:
+async def timed(model: LocalModel, chats: int, seconds: float = 0, **options: object) -> tuple[float, float]:
     """For each pass, the seconds outside the stub: of CPU time on all threads, and by the clock."""
 
     async def reply(number: int) -> None:
@@ -65,7 +68,7 @@ async def timed(model: LocalModel, chats: int, **options: object) -> tuple[float
             await chat.send(f"{number}. Tell me a story.")
 
     stub = model.engine
-    stub.pass_seconds = GPU_PASS * (chats > 1)
+    stub.pass_seconds = seconds
     stub.cpu_seconds = stub.seconds = stub.forward_passes = 0
     cpu_start, start = time.process_time(), time.perf_counter()
     await asyncio.gather(*map(reply, range(chats)))
@@ -77,16 +80,16 @@ async def main(runs: int = 3) -> None:
     model = LocalModel(Stub(), "stub")
     await timed(model, 1)
     print(f"\nA stub engine with {model.engine.vocabulary.size:,} tokens, median of {runs} runs")
-    print(f"  {'':20}{'CPU ms a token':>16}{'CPU ms a pass of 16':>22}{'of the 5 ms stub alone':>25}")
+    print(f"  {'':20}{'CPU ms a token':>16}{'ms between passes':>20}{'16 chats, of the stub alone':>30}")
     for temperature, inspect in product((0, 0.7), (False, True)):
-        figures = []
-        for chats in (1, 16):
-            laps = [await timed(model, chats, temperature=temperature, inspect=inspect) for _ in range(runs)]
-            figures += map(median, zip(*laps, strict=True))
-        token, _, batch, waited = figures
+        options, figures = {"temperature": temperature, "inspect": inspect}, []
+        for chats, seconds in ((1, 0), (1, GPU_PASS), (16, GPU_PASS)):
+            laps = [await timed(model, chats, seconds, **options) for _ in range(runs)]
+            figures.append([median(column) for column in zip(*laps, strict=True)])
+        (cpu, _), (_, gap), (_, batch_gap) = figures
         name = ("sampled" if temperature else "greedy") + ", inspected" * inspect
-        share = GPU_PASS / (GPU_PASS + waited)
-        print(f"  {name:20}{token * 1000:16.3f}{batch * 1000:22.2f}{share:25.2f}", flush=True)
+        share = GPU_PASS / (GPU_PASS + batch_gap)
+        print(f"  {name:20}{cpu * 1000:16.3f}{gap * 1000:20.3f}{share:30.2f}", flush=True)
     await model.close()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 from dataclasses import replace
 from random import Random
 
@@ -9,10 +10,22 @@ import pytest
 
 from tests.decoding.test_speculation_and_cache import PASSAGE, reciting
 from tests.support.templates import TEMPLATES
-from tests.support.toy_models import END, Gate, fill, last_read, prompt_of, random_model, start, table_model
+from tests.support.toy_models import (
+    END,
+    Gate,
+    fill,
+    last_read,
+    prompt_of,
+    random_model,
+    request_for,
+    start,
+    table_model,
+)
 from tuichat import Chat
+from tuichat.decoding import scheduler
+from tuichat.decoding.inspector import Inspector
 from tuichat.language.errors import ConstraintError, ModelError
-from tuichat.language.generation import Sampling
+from tuichat.language.generation import Sampling, Token
 from tuichat.language.shapes import choice, regex, schema
 from tuichat.models.local import LocalModel
 from tuichat.testing import ScriptedModel
@@ -86,6 +99,27 @@ async def test_long_reads_take_passes_of_their_own_in_turn_with_the_writers():
     assert readers[0] is readers[2] is not readers[1] is readers[3]
     for prompt, result in zip(prompts, results, strict=True):
         assert result.text == (await fill(random_model(), LETTERS, prompt=prompt)).text
+
+
+async def test_the_inspector_shows_the_same_when_its_work_overlaps_the_passes(monkeypatch):
+    async def events(model, seed):
+        request = request_for(regex("[a-m]{9} [n-z]{9}"), prompt=asking(seed), inspect=True)
+        return [event async for event in model.fill(request)]
+
+    model = random_model(speculates=False)
+    expected = await together(model, *(events(model, seed) for seed in range(3)))
+    monkeypatch.setattr(scheduler, "_LARGE_VOCABULARY", 0)
+    monkeypatch.setattr(scheduler, "_SLOW_PASS", 0)
+    threads, sampled = set(), Inspector.sampled
+    monkeypatch.setattr(
+        Inspector, "sampled", lambda *given: threads.add(threading.current_thread().name) or sampled(*given)
+    )
+    model = random_model(speculates=False)
+    found = await together(model, *(events(model, seed) for seed in range(3)))
+    assert "tuichat-chores_0" in threads
+    for own, inline in zip(found, expected, strict=True):
+        assert own[:-1] == inline[:-1]
+        assert own[-1].tokens == inline[-1].tokens == tuple(one for one in own if isinstance(one, Token))
 
 
 async def test_stop_on_one_leaves_the_rest():

@@ -4,6 +4,7 @@ Where that goes against the model, the decision has an `Override`.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ _MEANT = math.log(0.5)
 
 class Decision(NamedTuple):
     token: int
-    seen: tuple[Token, ...] = ()  # for the inspector
+    seen: Sequence[Token] = ()  # for the inspector; whole once the sequence has done its chores
     respelling: Respelling | None = None  # in place of the token
     logprobs: tuple[float, ...] = ()  # of the tokens that the model chose, if the request is scored
     override: Override | None = None
@@ -133,10 +134,17 @@ class Decider:
         logprobs = self._logprobs(draws) if self._request.scored else ()
         return Decision(token, self._seen(draws, respelling), respelling, logprobs, override)
 
-    def _seen(self, draws: tuple[Draw, ...], respelling: Respelling | None) -> tuple[Token, ...]:
+    def _seen(self, draws: tuple[Draw, ...], respelling: Respelling | None) -> Sequence[Token]:
         plan = self._plan
         if not (inspector := plan.inspector) or not draws:
             return ()
+        if not (respelling or self._request.shape.options):
+            [(token, logits)], sampler = draws, self.sampler.frozen()
+            later: list[Token] = []
+            plan.sequence.chores.append(
+                lambda: later.append(inspector.sampled(token, sampler.ranking(logits), sampler.allows))
+            )
+            return later
         allows = (lambda token: True) if respelling else self.sampler.allows
         seen = tuple(inspector.sampled(token, self.sampler.ranking(row), allows) for token, row in draws)
         if options := self._request.shape.options:

@@ -18,7 +18,7 @@ from tuichat.decoding.speller import Respelling
 from tuichat.decoding.writing import Writing
 from tuichat.engines.base import Logits
 from tuichat.engines.pass_cost import USUAL_COST
-from tuichat.language.generation import Ending, Span, Token
+from tuichat.language.generation import Ending, Span
 from tuichat.language.shapes.spelling_table import unsettled
 
 Emit = Callable[..., None]  # takes any number of tokens for the inspector, and of spans
@@ -49,7 +49,7 @@ class TokenLoop:
         self._speculator = Speculator(vocabulary, plan.prompt) if plan.speculates else None
         self.misfit: str | None = None
         self._log: list[tuple[int, Decision]] = []  # each with the size of the context before it
-        self._unsent: list[Token] = []  # these go with the next span, so that they wake nobody by themselves
+        self._unsent: list[Decision] = []  # their tokens go with the next span, and so wake nobody
         self._shown = 0
 
     @property
@@ -70,11 +70,13 @@ class TokenLoop:
                         self._on_decision(self, logits, decision)
                 if ending := self._write(decision):
                     break
+            self.ending = ending
+            self._show(len(self.writing.value))
         except Exception:
-            self._emit(*self._unsent)
+            self._send()
             raise
-        self.ending = ending
-        self._show(len(self.writing.value))
+        finally:
+            self._plan.sequence.do_chores()
 
     def _write_forced(self) -> Ending | None:
         if not self._speller.may_force:
@@ -139,7 +141,7 @@ class TokenLoop:
     def _read(self, decision: Decision, tokens: tuple[int, ...]) -> None:
         """Adds to what the model has read."""
         self._log.append((len(self.context.tokens), decision))
-        self._unsent += decision.seen
+        self._unsent.append(decision)
         self.context.tokens += tokens
         if self._speculator:
             for token in tokens:
@@ -159,5 +161,16 @@ class TokenLoop:
     def _show(self, end: int) -> None:
         for span in self.writing.spans(self._shown, end):
             self._shown += len(span.text.encode())
-            self._emit(*self._unsent, span)
-            self._unsent.clear()
+            self._send(span)
+
+    def _send(self, *spans: Span) -> None:
+        """After any chores, since those describe the tokens."""
+        decisions, self._unsent = self._unsent, []
+
+        def send() -> None:
+            self._emit(*(token for one in decisions for token in one.seen), *spans)
+
+        if chores := self._plan.sequence.chores:
+            chores.append(send)
+        else:
+            send()

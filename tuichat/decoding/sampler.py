@@ -6,6 +6,7 @@ random number. The whole mask is computed only where asking about a few tokens c
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import islice
 from random import Random
 
@@ -40,6 +41,12 @@ class Sampler:
         if self._ranking is None or self._ranking.logits is not logits:
             self._ranking = Ranking(logits)
         return self._ranking
+
+    def frozen(self) -> "Sampler":
+        """A copy whose mask stays where this one's is now."""
+        twin = copy(self)
+        twin._matcher = self._matcher.copy()
+        return twin
 
     def allows(self, token: int) -> bool:
         return self._matcher.can_end if token in self.ends else self._matcher.allows(token)

@@ -9,15 +9,19 @@ Invariants:
 """
 
 import math
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 from tuichat.decoding.prefix_cache import PrefixCache, distinct_tokens
 from tuichat.decoding.sequence import Read, Sequence
-from tuichat.engines.base import Engine, Feed
+from tuichat.engines.base import Engine, Feed, Logits
 from tuichat.engines.cache import CacheFull
 from tuichat.engines.vision import feed_size
 from tuichat.text import common_prefix
 
 _IDLE_BATCH = 8  # a real call waits for at most this many tokens, which it would have had to read anyway
+# Chores pay for waking a thread if they scan so many logits, and can hide behind a pass of so many seconds.
+_LARGE_VOCABULARY, _SLOW_PASS = 100_000, 0.001
 
 
 class Scheduler:
@@ -31,6 +35,8 @@ class Scheduler:
         self._engine = engine
         self._limit = engine.sequences  # on those running; lower while the KV cache is short
         self._was_solo = False  # the last pass was one that a sequence needs to itself
+        self._helper = ThreadPoolExecutor(1, "tuichat-chores")
+        self._overlaps = False  # the sequences' chores wait for the next pass
 
     @property
     def is_busy(self) -> bool:
@@ -49,7 +55,7 @@ class Scheduler:
             return
         feeds, self._engine.busy = self._share_out(batch), [one.slot for one in self.running]
         try:
-            logits = self._engine.step(feeds)
+            logits = self._run_pass(feeds)
         except Exception as error:
             self._back_off(error)
             return
@@ -126,6 +132,19 @@ class Scheduler:
             left -= counts[sequence]
         return [sequence.feed(counts[sequence]) for sequence in batch]
 
+    def _run_pass(self, feeds: list[Feed]) -> list[Logits]:
+        """Meanwhile a helper does the chores. So they never run beside a routine, whose state they read."""
+        due = [one for one in self.running if one.chores]
+        helping = self._helper.submit(list, map(Sequence.do_chores, due)) if due else None
+        started = time.perf_counter()
+        try:
+            return self._engine.step(feeds)
+        finally:
+            is_slow = time.perf_counter() - started > _SLOW_PASS
+            self._overlaps = is_slow and self._engine.vocabulary.size > _LARGE_VOCABULARY
+            if helping:
+                helping.result()
+
     def _back_off(self, error: Exception) -> None:
         """Tries again with fewer sequences, and then with no prefix cache, before it blames one."""
         if len(self.running) == 1 and not self.cache.clear():
@@ -151,6 +170,8 @@ class Scheduler:
             self._leave(sequence)
             sequence.job.finish(failure)
             return
+        if not self._overlaps:
+            sequence.do_chores()
         if not isinstance(wish, Read):
             self._leave(sequence)
             sequence.unfinished_forks = len(wish)

@@ -47,6 +47,9 @@ class Sequence:
         self.batch_size = 1  # how many sequences share its passes
         self.last_pass = 0  # the engine's count of passes when it last read
         self.evaluated_tokens = self.forward_passes = 0
+        self.chores: list[
+            Callable[[], None]
+        ] = []  # work that no token waits for; done by the next pass's end
         self.reads = routine(self)
         self._received: list[Logits] = []
         self._known: tuple[Read, Logits] | None = None
@@ -81,6 +84,13 @@ class Sequence:
 
     def usage(self, prompt_tokens: int, generated_tokens: int) -> Usage:
         return Usage(prompt_tokens, self.evaluated_tokens, generated_tokens, self.forward_passes)
+
+    def do_chores(self) -> None:
+        try:
+            while self.chores:
+                self.chores.pop(0)()
+        except Exception as error:
+            self.job.finish(error)
 
     # What the scheduler calls.
 

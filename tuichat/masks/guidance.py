@@ -1,5 +1,6 @@
 """Runs llguidance."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,9 @@ from tuichat.masks.dialect import descent, write_lark
 from tuichat.masks.errors import MaskError
 from tuichat.masks.limits import MAX_DESCENT, check_limit
 from tuichat.masks.rules import Grammar
+
+# With RUST_BACKTRACE set, llguidance would trace its stack at each forbidden token: a hundred times the work.
+os.environ.setdefault("RUST_LIB_BACKTRACE", "0")
 
 NEVER = b"\xff"  # llguidance matches no text to a token that starts with this byte
 END_OF_BYTES = 256  # the end token of `byte_tokenizer`
