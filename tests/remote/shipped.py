@@ -15,7 +15,7 @@ from tuichat.language.generation import Fill
 from tuichat.models.remote.completions import Endpoint
 from tuichat.tools import Article, Findings, Image, Page, Passage, Resemblance
 
-SHIPPED = [bot.name for bot in list_bots() if bot.shipped]
+SHIPPED = [bot.name for bot in list_bots() if bot.shipped and bot.name != "receipt"]  # which needs sight
 FACT = "Radar was developed in the 1930s by Robert Watson-Watt."
 STUBS = {
     "wikipedia": lambda *_, **__: Article("Radar", "https://wiki.invalid/Radar", FACT, FACT),

@@ -8,7 +8,8 @@ import pytest
 from tests.remote.shipped import SHIPPED, check_shipped_bot
 from tests.support.real_servers import CHATML, OLLAMA, ollama
 from tests.support.toy_models import filled, prompt_of, request_for
-from tuichat import ContextError, ModelError, choice, regex, schema
+from tests.support.vision import drawn
+from tuichat import Chat, ContextError, ModelError, assistant, choice, hole, integer, listen, regex, schema
 from tuichat.language.generation import ModelOptions, Prompt, Sampling
 from tuichat.language.shapes import as_shape
 from tuichat.models.remote import completions, open_remote
@@ -17,6 +18,8 @@ from tuichat.models.store.catalogue import RemoteEntry
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not OLLAMA, reason="ollama is not on the PATH")]
 
 CONTEXT = 3072
+SMOLVLM = """<|im_start|>{{ range .Messages }}{{ if eq .Role "user" }}User:{{ .Content }}<end_of_utterance>
+Assistant:{{ else }} {{ .Content }}{{ end }}{{ end }}"""
 
 
 @pytest.fixture(scope="module")
@@ -141,3 +144,15 @@ async def test_a_reply_that_it_gives_up_on_is_a_cut(model):
     written = await fill(model, regex("0{200}1?"), max_tokens=300, on_limit="close")
     assert written.ending == "cut"
     assert "repeats itself" in json.dumps(written.notes)
+
+
+async def test_a_number_is_read_from_a_picture(smolvlm_ggufs, tmp_path):
+    async def bot():
+        yield listen()
+        yield assistant("The number is ", hole("number", integer(0, 99)))
+
+    files = f"{smolvlm_ggufs / 'model-q8_0.gguf'}\nFROM {smolvlm_ggufs / 'mmproj-model-q8_0.gguf'}"
+    with ollama(tmp_path, {"seeing": (files, SMOLVLM, 2048)}) as url:
+        async with Chat(bot, url, temperature=0) as chat:
+            await chat.send("What number is shown?", files=[drawn(42, "red")])
+            assert chat.last.holes["number"] == 42

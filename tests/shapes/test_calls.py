@@ -9,7 +9,9 @@ from pydantic import Field
 
 from tests.support.masks import sample
 from tuichat.language.errors import ConstraintError, ShapeError
+from tuichat.language.generation import Message, ToolList, ToolResult
 from tuichat.language.shapes import as_shape, call, describe, schema
+from tuichat.language.steps import result, system
 from tuichat.language.tools import SchemaTool, tool
 
 
@@ -158,3 +160,20 @@ def test_only_a_record_with_no_fields_takes_no_keys():
     free = schema({"type": "object", "properties": {}})
     assert free.accepts('{"a": 1}') and "additionalProperties" not in json.loads(free.constraint.json_schema)
     assert not as_shape(make_dataclass("Empty", [])).accepts('{"a": 1}')
+
+
+def test_a_description_is_data_wherever_a_script_puts_it_and_reads_as_it_did():
+    def sunrise(city: str) -> str:
+        """When the sun rises."""
+
+    first, second = tool(sunrise), tool(sunrise, name="sunset")
+    text = f"Use: {describe(first, list[int])} or " + describe(call(first, second, optional=True)) + "\nEnd."
+    message = Message("system", system(text).parts)
+    lists = [[one.name for one in part.tools] for part in message.parts if isinstance(part, ToolList)]
+    assert (message.text, lists) == (text, [["sunrise"], ["sunrise", "sunset"]])
+    assert [part for part in message.parts if isinstance(part, str)] == [
+        "Use: ",
+        f"{describe(list[int])} or ",
+        "End.",
+    ]
+    assert result(text).parts == (ToolResult(text),)
