@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import random
 import time
 from contextlib import suppress
 
@@ -133,20 +132,21 @@ async def echo():
 
 
 async def test_no_byte_of_an_old_chat_is_left(served, home):
-    """There are enough that rows move between pages, which leaves copies that `secure_delete` misses."""
-    bot, chance = await served(echo), random.Random(0)
-    for number in range(150):
-        await bot.reply(f"{'Gone' if number % 2 else 'Kept'} {number} " + "x" * chance.randrange(400))
+    bot = await served(echo)
+    # It misses the old copy of a row that has moved between pages, so nothing may rest on it.
+    bot.ledger.database.rows("PRAGMA secure_delete = OFF")
+    for number in range(10):
+        await bot.reply(f"{'Gone' if number % 2 else 'Kept'} {number} " * 100)
     with History() as history:
         history.writable(history.search("gone 7", served=True)[0].id)
     age(bot, 30.1, "Gone%")
     age(bot, 29.9, "Kept%")
-    assert len(listed("--served")) == 75
+    assert len(listed("--served")) == 5
     deleting = asyncio.create_task(bot.ledger.delete_old(bot.log.append))
     await asyncio.sleep(0)
     deleting.cancel()
     stored = b"".join(file.read_bytes() for file in home.rglob("*") if file.is_file()).lower()
-    assert b"kept 148" in stored and b"gone" not in stored
+    assert b"kept 8" in stored and b"gone" not in stored
 
 
 async def test_a_shorter_keep_holds_for_this_bots_earlier_chats_alone(served, script):
