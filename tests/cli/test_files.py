@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_commands import run
+from tests.support.files import flag, pdf, saved
+from tuichat import image
 from tuichat.language.attachments import TEXT_LIMIT
 from tuichat.models import pool
 from tuichat.testing import ScriptedModel
@@ -38,6 +40,15 @@ def test_a_file_joins_the_first_message_however_it_was_saved(model, encoding, ne
     assert run("run", "chat", "-f", "a b.py", "Why?", "@other.txt").exit_code == 0
     assert texts(model, "user") == [f"{ATTACHED}\n\nWhy?", "@other.txt"]
     assert run("history").stdout.endswith("  Why?\n")
+
+
+@pytest.mark.parametrize("command", [("gen",), ("run", "chat")])
+def test_a_picture_or_a_pdf_is_a_message_by_itself(model, command):
+    Path("flag.png").write_bytes(saved(flag()))
+    Path("a.pdf").write_bytes(pdf("One"))
+    assert run(*command, "-f", "flag.png").stdout == run(*command, "-f", "a.pdf").stdout == "7\n"
+    sent = [prompt.messages[-1].parts for prompt in model.prompts]
+    assert sent == [(image("flag.png"),), ("Attached file: a.pdf\n```pdf\nOne\n```",)]
 
 
 def test_a_row_attaches_nothing(model):

@@ -3,6 +3,7 @@ import os
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.support.files import BLUE, RED, flag, saved
 from tests.support.screen import running, turn, using
 from tuichat import Chat
 from tuichat.kernel.messages import Redo, Send
@@ -62,6 +63,20 @@ async def test_an_old_message_keeps_its_copy_and_reads_nothing(bot, folder):
         assert user.sent(Redo) == [Redo("t1", message + "!")] and user.sent(Redo)[0].message.files == (CODE,)
         await user.press(*["up"] * 4, "enter")  # through the edited message's three rows
         assert user.sent(Send) == [Send(message)]
+
+
+async def test_a_picture_shows_in_half_blocks_and_stays_with_an_edited_message(bot, folder):
+    (folder / "flag.png").write_bytes(saved(flag()))
+    model = ScriptedModel({"answer": "ok"})
+    async with running(bot, model, (100, 30)) as user:
+        await user.do(*"@flag.png", "enter")
+        assert "@ flag.png, 64×32" in user.chat and user.chat.count("▀" * 32) == 8
+        lines = user.app.bench.chat.view.render_lines(user.app.bench.chat.view.size.region)
+        cells = [one.style for line in lines for one in line if "▀" in one.text]
+        assert [(one.color.triplet, one.bgcolor.triplet) for one in cells] == [(RED, RED), (BLUE, BLUE)] * 8
+        (folder / "flag.png").unlink()
+        await user.do("ctrl+up", "!", "enter")
+    assert model.prompts[-1].messages[-1].parts == (*model.prompts[0].images, "flag.png!")
 
 
 async def test_tab_completes_a_path_and_otherwise_moves_on(bot):

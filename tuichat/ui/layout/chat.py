@@ -1,5 +1,6 @@
 """How a turn looks in the chat."""
 
+import os
 from collections.abc import Iterator
 from itertools import zip_longest
 
@@ -39,7 +40,8 @@ def _message(message: UserMessage, width: int) -> list[Row]:
     rows, words = [], message.words
     for file in message.files:
         rows += wrap_text(f"@ {file.summary}", width, "accent")
-        rows += [row[:width] for image in file.images[:1] for row in thumbnail(image)]
+        if file.images and "NO_COLOR" not in os.environ:
+            rows += [row[:width] for row in thumbnail(file.images[0])]
     return rows + (literal_rows(shortened(words, _LONGEST_MESSAGE), width, "strong") if words else [])
 
 
