@@ -7,7 +7,7 @@ answered at once, even during a turn.
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from tuichat.language.events import Approval, ConversationListing, Event, Verdict
+from tuichat.language.events import Approval, ConversationListing, Event, Frozen, Verdict
 from tuichat.language.generation import ModelListing, ModelOptions, Token
 
 if TYPE_CHECKING:  # it imports the shapes, which the first frame must not wait for
@@ -27,17 +27,14 @@ class Launch:
     from_form: bool = False  # those two are, so a saved conversation keeps its own
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Frozen):
     pass
 
 
-@dataclass(frozen=True)
 class Work(Command):
     pass
 
 
-@dataclass(frozen=True)
 class Open(Work):
     """Starts a new conversation with the bot at this path, or resumes one. The model stays loaded."""
 
@@ -45,12 +42,10 @@ class Open(Work):
     conversation: str | None = None
 
 
-@dataclass(frozen=True)
 class Send(Work):
     message: str
 
 
-@dataclass(frozen=True)
 class Redo(Work):
     """Runs a turn again on a new branch: the last by default, and with `message` if that was edited."""
 
@@ -58,19 +53,16 @@ class Redo(Work):
     message: str | None = None
 
 
-@dataclass(frozen=True)
 class Rerun(Work):
     """Sends every message of the conversation again, on a new branch, with no effects."""
 
 
-@dataclass(frozen=True)
 class OfferPin(Work):
     """Answered with a `PinOffered`."""
 
     turn: str
 
 
-@dataclass(frozen=True)
 class PinTurn(Work):
     """Adds the turn to the bot's cases. The other fields say what must hold, as `case_from` takes them."""
 
@@ -80,28 +72,24 @@ class PinTurn(Work):
     calls: bool = False
 
 
-@dataclass(frozen=True)
 class OpenCase(Work):
     """Runs the case with this id into a new conversation, and opens that."""
 
     id: str | int
 
 
-@dataclass(frozen=True)
 class RunCases(Command):
     """Unless it is `asked` for, a run that is long or may cost money is held."""
 
     asked: bool = True
 
 
-@dataclass(frozen=True)
 class Train(Command):
     """Starts training the bot, or stops that. `TrainingProgress` events tell how it goes."""
 
     stop: bool = False
 
 
-@dataclass(frozen=True)
 class SetHole(Work):
     """Puts this text in the hole, and runs the rest of its turn on a new branch."""
 
@@ -109,19 +97,16 @@ class SetHole(Work):
     text: str
 
 
-@dataclass(frozen=True)
 class Pick(Work):
     """Makes this sample the winner of its `vote` or `best`, and runs the rest of its turn on a new branch."""
 
     branch: str
 
 
-@dataclass(frozen=True)
 class SwitchBranch(Work):
     turn: str  # one of a `TurnStarted.branches`
 
 
-@dataclass(frozen=True)
 class Reload(Work):
     """Reloads if any of the bot's files changed, and redoes the last turn unless it had effects.
 
@@ -131,7 +116,6 @@ class Reload(Work):
     path: str | None = None
 
 
-@dataclass(frozen=True)
 class Configure(Work):
     """The fields of the `Form` that changed, as typed. An empty one goes back to its default."""
 
@@ -139,12 +123,10 @@ class Configure(Work):
     options: dict[str, str]
 
 
-@dataclass(frozen=True)
 class SwitchModel(Command):
     model: str
 
 
-@dataclass(frozen=True)
 class Stop(Command):
     """Ends the running work and refuses what waits. With none, cancels a model's download.
 
@@ -154,54 +136,45 @@ class Stop(Command):
     cases: bool = False
 
 
-@dataclass(frozen=True)
 class Answer(Command):
     question: int
     verdict: Verdict
 
 
-@dataclass(frozen=True)
 class ReadAhead(Command):
     """What the user has typed so far, for the model to read ahead."""
 
     text: str
 
 
-@dataclass(frozen=True)
 class Inspect(Command):
     hole: str
 
 
-@dataclass(frozen=True)
 class ListNames(Command):
     pass
 
 
-@dataclass(frozen=True)
 class ListModels(Command):
     pass
 
 
-@dataclass(frozen=True)
 class ListConversations(Command):
     query: str = ""
     served: bool = False
 
 
-@dataclass(frozen=True)
 class Rename(Command):
     conversation: str
     title: str
 
 
-@dataclass(frozen=True)
 class Delete(Command):
     """Deleting the open conversation starts a new one."""
 
     conversation: str
 
 
-@dataclass(frozen=True)
 class Export(Command):
     """Writes a new file, and answers with a `Reported`. Never overwrites."""
 
@@ -213,17 +186,14 @@ class Export(Command):
 HistoryCommand = ListConversations | Rename | Delete | Export
 
 
-@dataclass(frozen=True, slots=True)
 class Busy(Event):
     pass
 
 
-@dataclass(frozen=True, slots=True)
 class Idle(Event):
     pass
 
 
-@dataclass(frozen=True, slots=True)
 class Opened(Event):
     """This is now the conversation. A `Rebuilt` follows, then any live opening turn."""
 
@@ -231,20 +201,17 @@ class Opened(Event):
     bot: str  # the path of its file
 
 
-@dataclass(frozen=True, slots=True)
 class ScriptRead(Event):
     """The bot's file has been read. `ScriptLoaded` or `ScriptFailed` follows."""
 
     path: str
 
 
-@dataclass(frozen=True, slots=True)
 class ScriptLoaded(Event):
     path: str
     reloaded: bool
 
 
-@dataclass(frozen=True, slots=True)
 class ScriptFailed(Event):
     """The script cannot run. The last version that loaded, if any, keeps running."""
 
@@ -260,7 +227,6 @@ class FormField:
     wanted: str  # what it takes, in words
 
 
-@dataclass(frozen=True, slots=True)
 class Form(Event):
     """What can be set for the bot, and how it is set now. Sent whenever that may have changed."""
 
@@ -269,14 +235,12 @@ class Form(Event):
     is_needed: bool = False  # the bot cannot run with these parameters
 
 
-@dataclass(frozen=True, slots=True)
 class FormAnswered(Event):
     """The values of a `Configure` were checked. Unless there is an `error`, they are applied next."""
 
     error: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
 class Configured(Event):
     """What new conversations start with from now on."""
 
@@ -284,7 +248,6 @@ class Configured(Event):
     defaults: "DefaultOptions"
 
 
-@dataclass(frozen=True, slots=True)
 class Refused(Event):
     """A command did nothing. `unsent` is a message to give back to the user."""
 
@@ -292,20 +255,17 @@ class Refused(Event):
     unsent: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
 class ModelFailed(Event):
     """The conversation has no model until a `SwitchModel`; sending a message tries this one again."""
 
     error: str
 
 
-@dataclass(frozen=True, slots=True)
 class MemoryUsed(Event):
     used: int
     total: int
 
 
-@dataclass(frozen=True, slots=True)
 class Asked(Event):
     """Waits for an `Answer`. The next `Idle` withdraws it."""
 
@@ -313,12 +273,10 @@ class Asked(Event):
     approval: Approval
 
 
-@dataclass(frozen=True, slots=True)
 class Printed(Event):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
 class Inspected(Event):
     """`tokens` is empty for a hole that was set by hand, scored or filled by a server."""
 
@@ -338,24 +296,20 @@ class PublicName:
     summary: str
 
 
-@dataclass(frozen=True, slots=True)
 class NamesListed(Event):
     names: tuple[PublicName, ...]
 
 
-@dataclass(frozen=True, slots=True)
 class ModelsListed(Event):
     models: tuple[ModelListing, ...]
     recent: tuple[str, ...] = ()  # the names of those lately used, the last first
 
 
-@dataclass(frozen=True, slots=True)
 class ConversationsListed(Event):
     query: str
     conversations: tuple[ConversationListing, ...]  # newest first
 
 
-@dataclass(frozen=True, slots=True)
 class Reported(Event):
     """What a command did, in words for the user."""
 
@@ -363,12 +317,10 @@ class Reported(Event):
     kind: Literal["success", "note"] = "success"
 
 
-@dataclass(frozen=True, slots=True)
 class TrainingProgress(Event):
     progress: str | None  # None once it has ended
 
 
-@dataclass(frozen=True, slots=True)
 class PinOffered(Event):
     """What a case made of this turn would hold, and what it could expect. Values are written out."""
 
@@ -389,7 +341,6 @@ class CaseListing:
     expected: tuple[str, ...]  # likewise, written out
 
 
-@dataclass(frozen=True, slots=True)
 class CasesListed(Event):
     """The bot's cases as its file has them now. `problem` names the bad lines, and then there are none."""
 
@@ -403,7 +354,6 @@ CaseStatus = Literal["pass", "fail", "changed", "fixed", "broken"]
 RunState = Literal["new", "held", "running", "done", "stopped", "failed"]
 
 
-@dataclass(frozen=True, slots=True)
 class CasesRun(Event):
     """The run of the cases is now in this state. `remark` says why, or has a finished run's warnings."""
 
@@ -411,7 +361,6 @@ class CasesRun(Event):
     remark: str = ""
 
 
-@dataclass(frozen=True, slots=True)
 class CaseChecked(Event):
     index: int  # in the last `CasesListed`
     status: CaseStatus  # against the last whole run
@@ -420,7 +369,6 @@ class CaseChecked(Event):
     turns: tuple[bool | None, ...] = ()  # whether each passed; None where nothing was judged
 
 
-@dataclass(frozen=True, slots=True)
 class CaseOpened(Event):
     """The conversation that was just opened is this case, up to the first turn that fails."""
 
@@ -429,7 +377,6 @@ class CaseOpened(Event):
     hole: str | None  # the name of the first that is wrong in it
 
 
-@dataclass(frozen=True, slots=True)
 class KernelDied(Event):
     """From the client. If `restarting`, a new kernel resumes the conversation; else the next command does."""
 

@@ -7,7 +7,6 @@ of `messages` and `language.events` are sent.
 import asyncio
 import pickle
 import struct
-from dataclasses import dataclass
 from io import BufferedIOBase
 from typing import Any
 
@@ -16,7 +15,6 @@ from tuichat.language.events import Event
 _LENGTH = struct.Struct("!Q")
 
 
-@dataclass(frozen=True, slots=True)
 class Stopped(Event):
     """The kernel has obeyed a `Stop`, so the client need not signal or kill it."""
 

@@ -6,7 +6,7 @@ may see: a turn's `Shown` texts join to its reply. `line` is a line of the bot's
 
 import re
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, dataclass_transform
 
 from tuichat.language.generation import Ending, ModelInfo, Override, Span
 
@@ -14,13 +14,19 @@ TurnStatus = Literal["done", "stopped", "failed"]
 ForkKind = Literal["parallel", "vote", "best"]
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Frozen:
+    """Every subclass is a frozen dataclass. Events are, and so are the screen's commands."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
+class Event(Frozen):
     def as_json(self) -> dict[str, Any]:
         return {"type": re.sub("(?<=.)(?=[A-Z])", "_", type(self).__name__).lower(), **asdict(self)}
 
 
-@dataclass(frozen=True, slots=True)
 class StepEvent(Event):
     """The events of branches that run at once are interleaved, so these say whose they are."""
 
@@ -31,7 +37,6 @@ def branch_id(fork: str, index: int) -> str:
     return f"{fork}.{index}"
 
 
-@dataclass(frozen=True, slots=True)
 class TurnStarted(Event):
     turn: str
     message: str | None  # None for an opening: what runs before the first `listen`
@@ -40,7 +45,6 @@ class TurnStarted(Event):
     carried_over: str | None = None  # why the script began again here; such an opening shows nothing
 
 
-@dataclass(frozen=True, slots=True)
 class TextAdded(StepEvent):
     """Fixed text joined the prompt: hidden text, the user's message or a `say`."""
 
@@ -49,12 +53,10 @@ class TextAdded(StepEvent):
     line: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
 class Shown(Event):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
 class HoleStarted(StepEvent):
     hole: str  # unique in the conversation
     name: str
@@ -64,7 +66,6 @@ class HoleStarted(StepEvent):
     options: tuple[str, ...] = ()  # of a choice or a distribution
 
 
-@dataclass(frozen=True, slots=True)
 class HoleWritten(Event):
     """More of the hole's text. Live only."""
 
@@ -72,7 +73,6 @@ class HoleWritten(Event):
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
 class HoleRetried(Event):
     """What was written failed a check, and the hole starts again. Live only."""
 
@@ -80,7 +80,6 @@ class HoleRetried(Event):
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
 class HoleEnded(Event):
     hole: str
     name: str
@@ -98,7 +97,6 @@ class HoleEnded(Event):
     further: int = 0  # how many more calls the model made with it, for the next call holes
 
 
-@dataclass(frozen=True, slots=True)
 class ToolStarted(StepEvent):
     call: str
     name: str
@@ -117,7 +115,6 @@ class Frame:
     is_own: bool  # the bot or a helper, whose `file` is relative to the bot's folder
 
 
-@dataclass(frozen=True, slots=True)
 class ToolEnded(Event):
     call: str
     name: str
@@ -128,17 +125,14 @@ class ToolEnded(Event):
     traceback: tuple[Frame, ...] = ()  # of the error, the innermost last
 
 
-@dataclass(frozen=True, slots=True)
 class AsideStarted(StepEvent):
     fresh: bool = False
 
 
-@dataclass(frozen=True, slots=True)
 class AsideEnded(StepEvent):
     """The text since the matching `AsideStarted` has left the prompt."""
 
 
-@dataclass(frozen=True, slots=True)
 class ForkStarted(StepEvent):
     """A `parallel`, a `vote` or a `best` starts `count` branches."""
 
@@ -160,13 +154,11 @@ class BranchResult:
     group: int | None = None  # in a `vote`: the first sample with this value
 
 
-@dataclass(frozen=True, slots=True)
 class BranchEnded(Event):
     branch: str
     result: BranchResult  # before it is counted
 
 
-@dataclass(frozen=True, slots=True)
 class ForkEnded(Event):
     """The winner's text, if there is one, has joined the prompt. That of the other branches has not."""
 
@@ -176,7 +168,6 @@ class ForkEnded(Event):
     picked: bool = False  # by the user
 
 
-@dataclass(frozen=True, slots=True)
 class TurnsDropped(Event):
     """The oldest `count` turns, in all, are now out of the prompt."""
 
@@ -191,14 +182,12 @@ class Variable:
     changed: bool  # by this turn, in place too
 
 
-@dataclass(frozen=True, slots=True)
 class VariablesRead(Event):
     """The locals of the generators that wait at a turn's `listen`, the outermost first. Never stored."""
 
     variables: tuple[Variable, ...]
 
 
-@dataclass(frozen=True, slots=True)
 class TurnEnded(Event):
     turn: str
     status: TurnStatus
@@ -225,14 +214,12 @@ class TurnEnded(Event):
         ]
 
 
-@dataclass(frozen=True, slots=True)
 class Rebuilt(Event):
     """The conversation from its start, in place of all turns shown so far."""
 
     events: tuple[Event, ...]
 
 
-@dataclass(frozen=True, slots=True)
 class Notice(Event):
     """A warning wants the user's eye; the rest is for the trace. May come outside a turn."""
 
@@ -241,7 +228,6 @@ class Notice(Event):
     line: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
 class Progress(Event):
     """Slow work: a download, a conversion, a load or an index. `finished` clears it."""
 
@@ -252,7 +238,6 @@ class Progress(Event):
     finished: bool = False
 
 
-@dataclass(frozen=True, slots=True)
 class ModelReady(Event):
     """The conversation's own model has loaded."""
 
