@@ -43,12 +43,14 @@ def test_a_file_joins_the_first_message_however_it_was_saved(model, encoding, ne
 
 
 @pytest.mark.parametrize("command", [("gen",), ("run", "chat")])
-def test_a_picture_or_a_pdf_is_a_message_by_itself(model, command):
-    Path("flag.png").write_bytes(saved(flag()))
-    Path("a.pdf").write_bytes(pdf("One"))
-    assert run(*command, "-f", "flag.png").stdout == run(*command, "-f", "a.pdf").stdout == "7\n"
-    sent = [prompt.messages[-1].parts for prompt in model.prompts]
-    assert sent == [(image("flag.png"),), ("Attached file: a.pdf\n```pdf\nOne\n```",)]
+@pytest.mark.parametrize(
+    ("content", "part"),
+    [(saved(flag()), image(saved(flag()))), (pdf("One"), "Attached file: scan\n```\nOne\n```")],
+    ids=["picture", "pdf"],
+)
+def test_a_picture_or_a_pdf_is_a_message_by_itself(model, command, content, part):
+    Path("scan").write_bytes(content)
+    assert run(*command, "-f", "scan").stdout == "7\n" and model.prompts[0].messages[-1].parts == (part,)
 
 
 def test_a_row_attaches_nothing(model):
