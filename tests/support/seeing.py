@@ -58,7 +58,7 @@ FAMILIES = {
     ),
     "gemma 3": Family(
         "gemma",
-        {"sliding_window": 48, "sliding_window_pattern": 2, "query_pre_attn_scalar": 32},
+        {"sliding_window": 48, "num_hidden_layers": 6, "layer_types": None, "query_pre_attn_scalar": 32},
         {
             "model_type": "gemma3",
             "mm_tokens_per_image": 36,
@@ -80,7 +80,7 @@ FAMILIES = {
         {
             "model_type": "gemma4",
             "vision_config": _ENCODER
-            | {"num_key_value_heads": 2, "head_dim": 32, "position_embedding_size": 64},
+            | {"num_key_value_heads": 2, "head_dim": 32, "position_embedding_size": 1024},
         },
         {"boi": "<|image>", "image": "<|image|>", "eoi": "<image|>", "boa": "<|audio>", "eoa": "<audio|>"},
         "<|image|>",
@@ -98,6 +98,8 @@ def seeing_checkpoint(folder, name):
     ids = {f"{sign}_token_id": words.get_vocab_size() + n for n, sign in enumerate(family.signs)}
     model_type, text = CHECKPOINTS[family.design]
     settings = text | family.text | {"max_position_embeddings": 1024}
+    if name != "qwen3.5":  # llama.cpp's converter takes no padding in Gemma's vocabulary
+        settings["vocab_size"] = settings["vocab_size_per_layer_input"] = max(ids.values()) + 1
     make_checkpoint(folder, model_type, "qwen", dtype="float32", around=family.around | ids, **settings)
     weights = load_file(folder / "model.safetensors")
     if name == "gemma 3":  # with the names of its release, and a projection that is not all zeros
@@ -114,7 +116,8 @@ def seeing_checkpoint(folder, name):
         extra_special_tokens={f"{sign}_token": token for sign, token in family.signs.items()},
         chat_template=TEMPLATE.replace("PLACEHOLDER", family.placeholder),
     ).save_pretrained(folder)
-    normal = {} if name == "gemma 4" else {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    mean, spread = (0.0, 1.0) if name == "gemma 4" else (0.5, 0.5)
+    normal = {"image_mean": [mean] * 3, "image_std": [spread] * 3}
     (folder / "preprocessor_config.json").write_text(json.dumps(family.processor | normal))
     (folder / "processor_config.json").write_text(
         json.dumps({"image_seq_length": 36} if name == "gemma 3" else {})

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import weakref
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from tuichat.language.images import Image
 from tuichat.masks.vocabulary import Vocabulary
 
 WHOLE_TILE = 512  # the most cells in a tile that attends both ways. A pass must have room for them
+_MOST_BEGUN = 16
 
 
 class _Embeddings(NamedTuple):
@@ -37,7 +37,7 @@ class LlamaVision(Vision):
         self._llama, self._mtmd = llama_library.library(), llama_library.mtmd()
         self._model, self._gpu, self._threads = model, gpu, threads
         self._context: Any = None
-        self._chunks = lru_cache(maxsize=2)(self._split)
+        self._begun: dict[Image, _Chunks] = {}  # pictures with tiles still to encode, the oldest first
 
     def add(self, batch: Any, sequence_id: int, slot: Slot, first: Cell, count: int) -> None:
         """Adds `count` cells of one tile to a batch."""
@@ -102,10 +102,14 @@ class LlamaVision(Vision):
                 tokens += Tile(image, number, size, mtmd.mtmd_input_chunk_get_n_pos(chunk), is_whole).cells()
         if -1 in tokens:  # mtmd's sign for a token that the vocabulary lacks
             raise ModelError(f"{self._locate()} is the projector of another model. Put this one's there.")
-        return tokens
+        # Gemma 3's processor sets a picture off with blank lines, which mtmd leaves out.
+        gap = self._vocabulary.tokenize(b"\n\n") if self.placeholder == "<start_of_image>" else []
+        return [*gap, *tokens, *gap]
 
     def _encode(self, tile: Tile) -> _Embeddings:
-        mtmd, chunks = self._mtmd, self._chunks(tile.image)
+        mtmd, chunks = self._mtmd, self._begun.pop(tile.image, None) or self._split(tile.image)
+        if any(map(mtmd.mtmd_input_chunk_get_tokens_image, chunks[tile.number + 1 :])):
+            self._begun = dict([*self._begun.items(), (tile.image, chunks)][-_MOST_BEGUN:])
         self._check(mtmd.mtmd_encode_chunk(self._context, chunks[tile.number]), tile.image)
         shape = tile.size, self._llama.llama_model_n_embd_inp(self._model)
         rows = np.ctypeslib.as_array(mtmd.mtmd_get_output_embd(self._context), shape).copy()

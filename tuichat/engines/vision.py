@@ -17,11 +17,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from tuichat.language.errors import ModelError
 from tuichat.language.images import Image
 from tuichat.masks.vocabulary import Vocabulary
 
 Locate = Callable[[], Path]  # gives the projector or the processor's folder, which it may have to fetch
 
+_MOST_ASPECT = 200  # a longer strip runs past an encoder's positions, at which llama.cpp aborts
 _MOST_LAYOUTS = 128
 _MOST_ENCODED = 16_384  # cells
 
@@ -91,6 +93,8 @@ class Vision(ABC):
 
     def _pieces(self, image: Image) -> tuple[str | int, ...]:
         """What replaces the `placeholder`. Whitespace is text, since it may join other text in one token."""
+        if max(image.width, image.height) > _MOST_ASPECT * min(image.width, image.height):
+            raise ModelError(f"{image.name} is over {_MOST_ASPECT} times as long as it is wide. Crop it.")
         spelled = self._vocabulary.tokens
         return tuple(
             spelled[token].decode() if token >= 0 and spelled[token].isspace() else token

@@ -98,8 +98,8 @@ def projector_files(model: str, names: Collection[str], is_one_model: bool) -> l
     """
 
     def stem(name: str) -> str:
-        whole = Path(part_names(name)[0]).name.upper().replace("MMPROJ", "")
-        return re.sub(r"[^A-Z0-9]|\bUD-|-\d{5}-OF-\d{5}", "", _QUANTISATION.sub("", whole))
+        unquantised = _QUANTISATION.sub("", Path(name).name.upper())
+        return re.sub(r"MMPROJ|\bUD-|-\d{5}-OF-\d{5}|[^A-Z0-9]", "", unquantised)
 
     def preference(name: str) -> tuple[bool, int, str]:
         kinds = (*_BEST_PROJECTORS, quantisation(name))
