@@ -16,7 +16,7 @@ from tuichat.language.errors import (
     TuichatError,
 )
 from tuichat.language.events import Approval
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.shapes import (
     Shape,
     call,
@@ -59,7 +59,7 @@ from tuichat.training.run import train
 
 __all__ = [
     "Approval", "AttachmentError", "Call", "Chat", "ChatEnded", "ConstraintError", "ContextError", "Denied",
-    "HistoryError", "Image", "ModelError", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError",
+    "HistoryError", "ModelError", "Picture", "ScriptError", "Shape", "ShapeError", "Tool", "ToolError",
     "TuichatError", "Vote", "answer", "aside", "assistant", "best", "call", "caller", "choice", "contains",
     "describe", "distribution", "done", "end_message", "evaluate", "grammar", "hole", "image", "integer",
     "keep", "length", "listen", "now", "number", "parallel", "progress", "quote", "regex", "result", "rng",

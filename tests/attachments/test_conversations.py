@@ -109,7 +109,7 @@ async def test_text_names_no_stored_picture_and_a_lost_one_is_reported(model, ho
 @pytest.mark.parametrize(
     ("returns", "value", "text"),
     [
-        ("-> Image", "image('../photo.png')", '"[picture 1]"'),
+        ("-> Picture", "image('../photo.png')", '"[picture 1]"'),
         ("", "image('../photo.png')", '"[picture 1]"'),
         ("", "{'shots': [image('../photo.png')]}", '{"shots":["[picture 1]"]}'),
         ("-> Shot", "Shot(at=1, seen=image('../photo.png'))", '{"at":1,"seen":"[picture 1]"}'),
@@ -123,7 +123,7 @@ async def test_a_tool_s_picture_follows_its_result_and_is_replayed(
 
         class Shot(BaseModel):
             at: int
-            seen: Image
+            seen: Picture
 
         @tool(read_only=True)
         def camera() {returns}:

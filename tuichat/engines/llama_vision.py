@@ -13,7 +13,7 @@ from tuichat.engines.cache import Slot
 from tuichat.engines.gguf_header import UnreadableGguf, read_header
 from tuichat.engines.vision import Cell, Locate, Tile, Vision
 from tuichat.language.errors import ModelError
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.masks.vocabulary import Vocabulary
 
 WHOLE_TILE = 512  # the most cells in a tile that attends both ways. A pass must have room for them
@@ -37,7 +37,7 @@ class LlamaVision(Vision):
         self._llama, self._mtmd = llama_library.library(), llama_library.mtmd()
         self._model, self._gpu, self._threads = model, gpu, threads
         self._context: Any = None
-        self._begun: dict[Image, _Chunks] = {}  # pictures with tiles still to encode, the oldest first
+        self._begun: dict[Picture, _Chunks] = {}  # pictures with tiles still to encode, the oldest first
 
     def add(self, batch: Any, sequence_id: int, slot: Slot, first: Cell, count: int) -> None:
         """Adds `count` cells of one tile to a batch."""
@@ -72,7 +72,7 @@ class LlamaVision(Vision):
                 return
         raise UnreadableGguf(path, " ".join(llama_library.errors)[:200])
 
-    def _split(self, image: Image, with_pixels: bool = True) -> _Chunks:
+    def _split(self, image: Picture, with_pixels: bool = True) -> _Chunks:
         """Without pixels the chunks have their sizes, and cannot be encoded."""
         mtmd, size = self._mtmd, (image.width, image.height)
         if not self._context:
@@ -91,7 +91,7 @@ class LlamaVision(Vision):
         chunks += (mtmd.mtmd_input_chunks_get(held, n) for n in range(mtmd.mtmd_input_chunks_size(held)))
         return chunks
 
-    def _lay_out(self, image: Image) -> list[int]:
+    def _lay_out(self, image: Picture) -> list[int]:
         mtmd, tokens = self._mtmd, list[int]()
         for number, chunk in enumerate(self._split(image, with_pixels=False)):
             size = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
@@ -121,7 +121,7 @@ class LlamaVision(Vision):
 
         return _Embeddings(rows, positions(0), positions(1) - positions(0))
 
-    def _check(self, status: int, image: Image) -> None:
+    def _check(self, status: int, image: Picture) -> None:
         if status:
             cause = " ".join(llama_library.errors)[-200:]
             llama_library.errors.clear()

@@ -15,7 +15,7 @@ import torch
 from tuichat.engines.transformers_loading import load_processor
 from tuichat.engines.vision import Locate, Tile, Vision
 from tuichat.language.errors import ModelError
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.masks.vocabulary import Vocabulary
 
 
@@ -51,7 +51,7 @@ class TransformersVision(Vision):
     def _processor(self) -> Any:
         return load_processor(self._locate(), self._model.config)
 
-    def _process(self, image: Image) -> tuple[list[int], dict[str, Any], list[int]]:
+    def _process(self, image: Picture) -> tuple[list[int], dict[str, Any], list[int]]:
         """The processor's outputs for the tile, between the tokens of whitespace on either side."""
         processor = self._processor
         text = self.placeholder or processor.image_token
@@ -73,7 +73,7 @@ class TransformersVision(Vision):
             return _call(rope_index, inputs)[0]
         return torch.arange(inputs["input_ids"].shape[1], device=self._device)[None]
 
-    def _lay_out(self, image: Image) -> list[int]:
+    def _lay_out(self, image: Picture) -> list[int]:
         before, inputs, after = self._inputs(image)
         positions = self._positions(inputs)
         return [*before, *Tile(image, 0, positions.shape[-1], int(positions.max()) + 1, True).cells(), *after]

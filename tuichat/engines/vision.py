@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from tuichat.language.errors import ModelError
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.masks.vocabulary import Vocabulary
 
 Locate = Callable[[], Path]  # gives the projector or the processor's folder, which it may have to fetch
@@ -35,7 +35,7 @@ class Cell(int):
 
 @dataclass(frozen=True)
 class Tile:
-    image: Image
+    image: Picture
     number: int  # it differs between the tiles of a picture
     size: int  # in cells
     span: int  # in positions, which under M-RoPE are fewer
@@ -85,13 +85,13 @@ class Vision(ABC):
         self._encoded: dict[Tile, Any] = {}  # the least recently used first
 
     @abstractmethod
-    def _lay_out(self, image: Image) -> list[int]:
+    def _lay_out(self, image: Picture) -> list[int]:
         """The picture's cells, among the tokens that the model expects around them. Encodes nothing."""
 
     @abstractmethod
     def _encode(self, tile: Tile) -> Any: ...
 
-    def _pieces(self, image: Image) -> tuple[str | int, ...]:
+    def _pieces(self, image: Picture) -> tuple[str | int, ...]:
         """What replaces the `placeholder`. Whitespace is text, since it may join other text in one token."""
         if max(image.width, image.height) > _MOST_ASPECT * min(image.width, image.height):
             raise ModelError(f"{image.name} is over {_MOST_ASPECT} times as long as it is wide. Crop it.")

@@ -1,6 +1,6 @@
 """The history keeps each picture once, however many turns, tool calls and conversations have it.
 
-In a stored body of JSON, an `Image`'s address has `#` and its digest in place of its bytes.
+In a stored body of JSON, a `Picture`'s address has `#` and its digest in place of its bytes.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ def put_aside(body: str, database: Database, conversation: str) -> str:
     def stored(found: re.Match[str]) -> str:
         content = b"" if len(found[2]) % 4 else b64decode(found[2])
         digest = hashlib.sha256(content).hexdigest()
-        if not content or digest not in body:  # it is somebody's text, and no `Image`
+        if not content or digest not in body:  # it is somebody's text, and no `Picture`
             return found[0]
         database.rows("INSERT OR IGNORE INTO pictures VALUES (?, ?)", digest, content)
         database.rows("INSERT OR IGNORE INTO picture_uses VALUES (?, ?)", conversation, digest)

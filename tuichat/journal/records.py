@@ -18,7 +18,7 @@ from tuichat.language.attachments import as_message
 from tuichat.language.errors import TuichatError
 from tuichat.language.events import BranchResult, ForkKind, Frame
 from tuichat.language.generation import Ending, ModelOptions, Override, Span, Token, Usage
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.tools import ToolTimeout
 from tuichat.text import as_text
 
@@ -251,7 +251,7 @@ class Turn:
     # "waiting": an opening that needs the model or a tool, put off until the next message.
     status: Literal["running", "done", "stopped", "failed", "waiting"] = "running"
     records: list[Record] = field(default_factory=list)
-    images: list[Image] = field(default_factory=list)  # that the script itself read from files, in order
+    images: list[Picture] = field(default_factory=list)  # that the script itself read from files, in order
     reply: str = ""
     error: str | None = None
     carried_over: str | None = None

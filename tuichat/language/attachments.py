@@ -17,7 +17,7 @@ from typing import Self
 
 from tuichat.language import images, pdf
 from tuichat.language.errors import TuichatError
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.scope import current_scope
 from tuichat.terminal import printable
 from tuichat.text import as_text
@@ -36,7 +36,7 @@ class AttachmentError(TuichatError):
 class Attachment:
     name: str  # as the user wrote it
     text: str = ""
-    images: tuple[Image, ...] = ()  # the picture that it is, or a PDF's pages that have no text
+    images: tuple[Picture, ...] = ()  # the picture that it is, or a PDF's pages that have no text
 
     @property
     def summary(self) -> str:
@@ -55,7 +55,7 @@ class Attachment:
         return f"Attached file: {self.name}\n{fence}{language}\n{self.text}\n{fence}"
 
 
-File = str | os.PathLike[str] | bytes | Image | Attachment
+File = str | os.PathLike[str] | bytes | Picture | Attachment
 
 
 class UserMessage(str):
@@ -74,11 +74,11 @@ class UserMessage(str):
         return message
 
     @property
-    def images(self) -> tuple[Image, ...]:
+    def images(self) -> tuple[Picture, ...]:
         return tuple(one for file in self.files for one in file.images)
 
     @property
-    def parts(self) -> tuple[Image | str, ...]:
+    def parts(self) -> tuple[Picture | str, ...]:
         """As it joins the prompt."""
         return *self.images, str(self)
 
@@ -116,7 +116,7 @@ def as_message(text: str, files: Iterable[File] = (), folder: Path = Path()) -> 
     return UserMessage(words, found)
 
 
-def image(source: str | os.PathLike[str] | bytes) -> Image:
+def image(source: str | os.PathLike[str] | bytes) -> Picture:
     """A picture for `user` or `result`, from the bytes or the path of a PNG, JPEG, WebP or GIF.
 
     A relative path starts from the bot's folder. A replay gets the picture that was read, from the journal.
@@ -126,7 +126,7 @@ def image(source: str | os.PathLike[str] | bytes) -> Image:
             return images.decode(_within_limit(source), "picture")
     scope, name = current_scope(), _label(source)
 
-    def read() -> Image:
+    def read() -> Picture:
         with _refusing(name):
             content = _read(source, scope.files.folder if scope.files else Path())
             return images.decode(_within_limit(content), name)
@@ -137,7 +137,7 @@ def image(source: str | os.PathLike[str] | bytes) -> Image:
 def _attachment(file: File, folder: Path) -> Attachment:
     if isinstance(file, Attachment):
         return file
-    if isinstance(file, Image | bytes):
+    if isinstance(file, Picture | bytes):
         picture = image(file) if isinstance(file, bytes) else file
         return Attachment(picture.name, images=(picture,))
     with _refusing(name := _label(file)):

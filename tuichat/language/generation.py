@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, get_args
 
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 
 Role = Literal["system", "user", "assistant"]
 
@@ -66,7 +66,7 @@ class ToolResult:
 
 
 # A piece of a message. Its `text` is what a model reads that has no form of its own for it.
-Part = str | ToolList | ToolCall | ToolResult | Image
+Part = str | ToolList | ToolCall | ToolResult | Picture
 
 
 def plain_text(parts: Iterable[Part]) -> str:
@@ -95,9 +95,9 @@ class Message:
         return plain_text(self.parts)
 
     @property
-    def images(self) -> tuple[Image, ...]:
+    def images(self) -> tuple[Picture, ...]:
         """Only a user message has any."""
-        return tuple(part for part in self.parts if isinstance(part, Image))
+        return tuple(part for part in self.parts if isinstance(part, Picture))
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +116,7 @@ class Prompt:
     tools: tuple[ToolSpec, ...] = ()  # all that are described, or that a past or the open call hole offers
 
     @property
-    def images(self) -> tuple[Image, ...]:
+    def images(self) -> tuple[Picture, ...]:
         return tuple(one for message in self.messages for one in message.images)
 
 

@@ -16,7 +16,7 @@ KEPT_PIXELS = 2048 * 2048  # a larger one is scaled down to this
 
 
 @dataclass(frozen=True)
-class Image:
+class Picture:
     """Two are equal if their bytes are. Its fields are plain JSON, so a tool can take and return one."""
 
     name: str = field(compare=False)  # for people: no model gets it
@@ -48,7 +48,7 @@ class Image:
 
 
 # Pictures that are in use, by their file's hash and name, so that cases are not decoded again at each save.
-_decoded: WeakValueDictionary[tuple[bytes, str], Image] = WeakValueDictionary()
+_decoded: WeakValueDictionary[tuple[bytes, str], Picture] = WeakValueDictionary()
 
 
 def is_picture(start: bytes) -> bool:
@@ -57,13 +57,13 @@ def is_picture(start: bytes) -> bool:
     return is_webp or start.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"))
 
 
-def decode(content: bytes, name: str) -> Image:
+def decode(content: bytes, name: str) -> Picture:
     """Of an animation, the first frame. Raises `ValueError`, with the reason."""
     key = hashlib.sha256(content).digest(), name
     return _decoded.get(key) or _decoded.setdefault(key, _decode(content, name))
 
 
-def _decode(content: bytes, name: str) -> Image:
+def _decode(content: bytes, name: str) -> Picture:
     import PIL.Image
     from PIL import ImageOps
 
@@ -86,7 +86,7 @@ def _decode(content: bytes, name: str) -> Image:
         raise ValueError("the picture is damaged") from error
 
 
-def encode(pixels: "PIL.Image.Image", name: str, is_photo: bool) -> Image:
+def encode(pixels: "PIL.Image.Image", name: str, is_photo: bool) -> Picture:
     """A photo becomes a JPEG, since it would be a huge PNG. What is transparent becomes white."""
     import PIL.Image
 
@@ -113,6 +113,6 @@ def _is_final_jpeg(source: "PIL.Image.Image", content: bytes) -> bool:
     return is_bare and source.mode == "RGB" and source.size == _kept_size(source)
 
 
-def _image(content: bytes, format: str, size: tuple[int, int], name: str) -> Image:
+def _image(content: bytes, format: str, size: tuple[int, int], name: str) -> Picture:
     url = f"data:image/{format};base64,{b64encode(content).decode()}"
-    return Image(name, *size, hashlib.sha256(content).hexdigest(), url)
+    return Picture(name, *size, hashlib.sha256(content).hexdigest(), url)

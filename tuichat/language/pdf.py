@@ -2,13 +2,13 @@
 
 from contextlib import closing
 
-from tuichat.language.images import Image, encode
+from tuichat.language.images import Picture, encode
 
 PAGE_LIMIT = 500
 PAGE_PIXELS = 1240 * 1754  # A4 at 150 dots an inch. A page of any size gets as many
 
 
-def read(content: bytes, name: str, most_pictures: int) -> tuple[str, tuple[Image, ...]]:
+def read(content: bytes, name: str, most_pictures: int) -> tuple[str, tuple[Picture, ...]]:
     """Raises `ValueError`, with the reason."""
     import pypdfium2 as pdfium
 

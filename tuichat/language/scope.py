@@ -13,7 +13,7 @@ from typing import Any
 
 from tuichat import paths
 from tuichat.language.events import Event, Progress
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.text import file_text
 
 ToolCaller = Callable[..., Coroutine[Any, Any, Any]]  # takes a tool and its bound arguments
@@ -54,7 +54,7 @@ class Scope:
     emit: Callable[[Event], None] | None = None  # adds an event to the turn's trace
     on_unused: Callable[[str, str, int], None] | None = None  # takes a discarded step's name, file and line
     # Takes a picture's name and what reads it. Set in a turn, but not in a tool, whose result is kept.
-    record_image: Callable[[str, Callable[[], Image]], Image] | None = None
+    record_image: Callable[[str, Callable[[], Picture]], Picture] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from tuichat.language.attachments import UserMessage
 from tuichat.language.events import ForkKind
 from tuichat.language.generation import Part, Role, ToolResult
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.options import HoleOptions, checked_options
 from tuichat.language.scope import current_scope
 from tuichat.language.shapes import Shape, as_shape
@@ -145,12 +145,12 @@ def system(text: str) -> HiddenText:
     return HiddenText("system", with_tool_lists(_text("system", text)))
 
 
-def user(text: str | Image, *more: str | Image) -> HiddenText:
+def user(text: str | Picture, *more: str | Picture) -> HiddenText:
     """Adds hidden text and pictures with the user's role. A message from `listen` keeps its pictures."""
     parts: list[Part] = []
     for one in (text, *more):
         parts += one.images if isinstance(one, UserMessage) else ()
-        parts += [one] if isinstance(one, Image) else with_tool_lists(_text("user", one))
+        parts += [one] if isinstance(one, Picture) else with_tool_lists(_text("user", one))
     return HiddenText("user", tuple(parts))
 
 
@@ -199,7 +199,7 @@ def result(value: Any) -> HiddenText:
     """Adds a tool's output as data. Anything but text is written as JSON, and its pictures follow that."""
     if isinstance(value, str):
         return HiddenText("user", (ToolResult(as_text(value)),))
-    text, pictures = to_json(value, fallback=str).decode(), list[Image]()
+    text, pictures = to_json(value, fallback=str).decode(), list[Picture]()
     for picture in _pictures(value) if '"data:image/' in text else ():
         if (written := to_json(picture).decode()) in text:  # its field may be excluded
             pictures.append(picture)
@@ -207,8 +207,8 @@ def result(value: Any) -> HiddenText:
     return HiddenText("user", (ToolResult(text), *pictures))
 
 
-def _pictures(value: Any) -> Iterator[Image]:
-    if isinstance(value, Image):
+def _pictures(value: Any) -> Iterator[Picture]:
+    if isinstance(value, Picture):
         yield value
     elif isinstance(value, BaseModel):
         yield from _pictures(dict(value))

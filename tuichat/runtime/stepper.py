@@ -10,7 +10,7 @@ from tuichat.journal.records import SayRecord
 from tuichat.language import steps
 from tuichat.language.events import AsideEnded, AsideStarted, TextAdded
 from tuichat.language.generation import Role, ToolResult, plain_text
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.scope import current_scope, in_scope
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.calls import ToolHost
@@ -118,9 +118,9 @@ class Stepper:
         if entry.role == "end" or not (any(entry.parts) or entry.heard):
             return
         self._stack.window.transcript.add(entry)
-        self._run.prompted_images.update(part for part in entry.parts if isinstance(part, Image))
+        self._run.prompted_images.update(part for part in entry.parts if isinstance(part, Picture))
         role: Role | Literal["result"] = "result" if entry.result else entry.role
-        named = (part.label if isinstance(part, Image) else part for part in entry.parts)
+        named = (part.label if isinstance(part, Picture) else part for part in entry.parts)
         text = entry.result.value if entry.result else plain_text(named)
         self._run.emit(TextAdded(role, text, self._stack.line(), branch=self._branch.id))
         if hidden:

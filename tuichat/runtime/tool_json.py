@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from tuichat.language.errors import ToolError
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.scope import BOT_PREFIX
 from tuichat.language.tools import Tool
 from tuichat.runtime.exact import ExactJson, UnknownClass, hides, is_record
@@ -146,9 +146,9 @@ def _as_json(tool: Tool, valid: Any) -> Any:
 
 
 def _classes(tool: Tool) -> list[type]:
-    """`Image`, those that the return annotation holds, and the records that the tool's module names."""
+    """`Picture`, those that the return annotation holds, and the records that the tool's module names."""
     found = [one for one in list(getattr(tool.function, "__globals__", {}).values()) if is_record(one)]
-    waiting: list[Any] = [Image, tool.returns.core_schema]
+    waiting: list[Any] = [Picture, tool.returns.core_schema]
     while waiting:
         if isinstance(part := waiting.pop(), dict | list | tuple):
             waiting += part.values() if isinstance(part, dict) else part

@@ -18,7 +18,7 @@ from tuichat.language.generation import (
     ToolSpec,
     plain_text,
 )
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.runtime.surplus import Surplus
 
 CLIP_MARK = "\n[...]\n"
@@ -79,10 +79,10 @@ class Transcript:
         has_pictures = all(any(picture in one.parts for one in own) for picture in message.images)
         return has_pictures and any(message in one.text for one in own)
 
-    def images(self, dropped: int) -> list[Image]:
+    def images(self, dropped: int) -> list[Picture]:
         """Those in the prompt without the `dropped` oldest turns."""
         entries = chain(self._turns[0], *self._turns[1 + dropped :])
-        return [part for entry in entries for part in entry.parts if isinstance(part, Image)]
+        return [part for entry in entries for part in entry.parts if isinstance(part, Picture)]
 
     def start_turn(self) -> None:
         self._turns.append([])

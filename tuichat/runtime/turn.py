@@ -23,7 +23,7 @@ from tuichat.journal.tree import Journal
 from tuichat.language.errors import ConstraintError, ScriptError, TuichatError
 from tuichat.language.events import Event, Notice, Shown
 from tuichat.language.generation import Fill
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.runtime import trace
 from tuichat.runtime.ordering import ResultQueue
 from tuichat.text import as_text
@@ -123,7 +123,7 @@ class TurnRun:
         self._unread: dict[Key, deque[tuple[int, Any]]] = defaultdict(deque)
         for index, record in enumerate(given):
             self._unread[record.key].append((index, record))
-        self.prompted_images: set[Image] = set()  # those that joined a prompt, in an aside or a branch too
+        self.prompted_images: set[Picture] = set()  # those that joined a prompt, in an aside or a branch too
         self._unread_images = list(turn.images)
         self._notices: set[str] = set()
         self._fatal: BaseException | None = None
@@ -162,7 +162,7 @@ class TurnRun:
             self.diverge(f"{wanted.label} has no record")
         return self._append(wanted, False)
 
-    def record_image(self, name: str, read: Callable[[], Image]) -> Image:
+    def record_image(self, name: str, read: Callable[[], Picture]) -> Picture:
         """A replay gets the picture that the turn read under that name, whatever has become of its file."""
         if self.mode is not Mode.REPLAY:
             self.turn.images.append(read())

@@ -13,7 +13,7 @@ from tuichat.language.attachments import UserMessage
 from tuichat.language.errors import ContextError, ModelError
 from tuichat.language.events import Event, Notice, TurnsDropped
 from tuichat.language.generation import ModelInfo, Prompt, Think
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.models.base import Model
 from tuichat.runtime.transcript import Transcript
 from tuichat.runtime.turn import TurnRun
@@ -132,7 +132,7 @@ class CannotSee(ModelError):
     """The model takes no pictures."""
 
 
-async def _need_sight(model: Model, images: Sequence[Image], emit: Callable[[Event], None]) -> None:
+async def _need_sight(model: Model, images: Sequence[Picture], emit: Callable[[Event], None]) -> None:
     """A picture is never left out, since the model would answer as if it had seen it."""
     if images and not model.info.sees:
         names = ", ".join(dict.fromkeys(image.name for image in images))

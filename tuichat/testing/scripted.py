@@ -14,7 +14,7 @@ from tuichat.engines.base import Feed, Logits
 from tuichat.engines.cache import Slot
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Fill, FillEvent, Message, Prompt
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.request import Request
 from tuichat.masks.matcher import Matcher
 from tuichat.models.local import LocalModel
@@ -180,7 +180,7 @@ class ScriptedModel(LocalModel):
 
 def _as_text(prompt: Prompt) -> Prompt:
     def read(message: Message) -> Message:
-        parts = (f"[picture {one.digest}]" if isinstance(one, Image) else one for one in message.parts)
+        parts = (f"[picture {one.digest}]" if isinstance(one, Picture) else one for one in message.parts)
         return Message(message.role, parts, message.thought)
 
     return replace(prompt, messages=tuple(map(read, prompt.messages))) if prompt.images else prompt

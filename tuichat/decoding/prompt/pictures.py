@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from tuichat.language.errors import ModelError
 from tuichat.language.generation import Part, plain_text
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 
 T = TypeVar("T")
 Content = str | list[dict[str, Any]]
@@ -33,7 +33,7 @@ def find_placeholder(write: Callable[[Content], str], controls: Collection[str])
 def content(parts: Sequence[Part], hide: Callable[[str], str], placeholder: str) -> Content:
     """A message with pictures as the template sees it. `hide` gives the marker for a text."""
     shown: list[dict[str, Any]] = []
-    for is_image, group in groupby(parts, lambda part: isinstance(part, Image)):
+    for is_image, group in groupby(parts, lambda part: isinstance(part, Picture)):
         run = list(group)
         shown += [_IMAGE] * len(run) if is_image else [_text(hide(plain_text(run)))]
     return shown if placeholder else "".join(part.get("text", _INLINE) for part in shown)

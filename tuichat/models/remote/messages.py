@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from tuichat.decoding.prompt.roles import STRICTEST, RoleRules, adapt, alternate
 from tuichat.language.generation import Message, Prompt, ToolSpec, plain_text
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.tool_roles import listed, with_tool_roles
 from tuichat.models.remote.connection import BadRequest, is_about_roles
 from tuichat.models.remote.dialects import Dialect, Json
@@ -27,7 +27,7 @@ class ChatMessages:
     messages: list[Json]  # the last is the open one, if it is the assistant's
     tools: list[Json]
     texts: list[str]  # all that the model reads of those, but for pictures
-    images: tuple[Image, ...]
+    images: tuple[Picture, ...]
     notes: tuple[str, ...]
     escaped: bool
 
@@ -105,7 +105,7 @@ def _content(message: Message) -> str | list[Json]:
         return message.text
     return [
         {"type": "image_url", "image_url": {"url": part.url}}
-        if isinstance(part, Image)
+        if isinstance(part, Picture)
         else {"type": "text", "text": plain_text([part])}
         for part in message.parts
     ]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.models.remote.connection import BadRequest, Connection, is_about_roles
 from tuichat.models.remote.dialects import Dialect, Json
 
@@ -23,7 +23,7 @@ def byte_count(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def picture_bound(image: Image) -> int:
+def picture_bound(image: Picture) -> int:
     """A token stands for 28 by 28 pixels or more, but a model may scale a small picture up."""
     return max(2048, image.width * image.height // 28**2)
 

@@ -17,7 +17,7 @@ from tuichat.evaluation.turns import CaseTurn
 from tuichat.evaluation.values import first_of
 from tuichat.language.attachments import as_message
 from tuichat.language.errors import ToolError
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.language.scope import BotFiles, current_scope
 from tuichat.language.tools import tool
 from tuichat.text import as_text
@@ -39,7 +39,7 @@ class Example:
     holes: dict[str, Any]
     reply: str | None = None  # if the case gives all of it
     previous_reply: str | None = None  # the one before `input`, likewise
-    images: tuple[Image, ...] = ()
+    images: tuple[Picture, ...] = ()
 
     def __post_init__(self) -> None:
         if self.images:  # so that `user(example.input)` keeps them

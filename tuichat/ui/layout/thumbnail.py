@@ -2,14 +2,14 @@
 
 from functools import lru_cache
 
-from tuichat.language.images import Image
+from tuichat.language.images import Picture
 from tuichat.ui.layout.rows import Fragment, Row
 
 COLUMNS, ROWS = 32, 8  # at most
 
 
 @lru_cache(maxsize=256)
-def thumbnail(image: Image) -> list[Row]:
+def thumbnail(image: Picture) -> list[Row]:
     """Each cell is two pixels: the upper is its colour, and the lower its background."""
     import PIL.Image
 
