@@ -30,7 +30,7 @@ from tuichat.runtime.replay import Replayed, dry_run, replay
 from tuichat.runtime.reuse import reusable, with_change
 from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Diverged
-from tuichat.runtime.window import MESSAGE_LIMIT, check_message
+from tuichat.runtime.window import MESSAGE_LIMIT, check_message, need_sight
 from tuichat.text import as_text
 
 _A_COPY = "This is a copy of the served chat {}. Nothing here changes that one, and no effect runs."
@@ -312,6 +312,7 @@ class Chat(Playhead):
             dropped = interpreter.window.dropped_in(model.info.context)
             think = self.config.defaults_for(model).get("think")
             with suppress(TuichatError):  # the turn itself will report it
+                await need_sight(model, interpreter.transcript.images(dropped), self.config.emit)
                 await model.read_ahead(interpreter.transcript.prompt(dropped, part, think=think))
 
     def drop_cache(self) -> None:

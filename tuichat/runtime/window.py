@@ -64,7 +64,7 @@ class Window:
         async with self._fitting:
             before = self.dropped if option is None else max(self.dropped, self._dropped_for.get(info, 0))
             least = self.dropped_in(info.context) if option is None else before
-            await _need_sight(model, self.transcript.images(least), run.emit)
+            await need_sight(model, self.transcript.images(least), run.emit)
             dropped, clip = await self._fit(model, budget, think, least)
         if option is None:
             self.dropped, self.context = dropped, info.context
@@ -118,7 +118,7 @@ async def check_message(
     if len(message) > limit:
         raise ContextError(f"{subject} has {len(message):,} characters; the limit is {limit:,}.")
     if model and transcript:
-        await _need_sight(model, message.images, emit)
+        await need_sight(model, message.images, emit)
         size = await model.count(transcript.smallest_prompt(message))
         if size >= context - (context // REPLY_SHARE if names else 0):
             raise ContextError(
@@ -132,7 +132,7 @@ class CannotSee(ModelError):
     """The model takes no pictures."""
 
 
-async def _need_sight(model: Model, images: Sequence[Picture], emit: Callable[[Event], None]) -> None:
+async def need_sight(model: Model, images: Sequence[Picture], emit: Callable[[Event], None]) -> None:
     """A picture is never left out, since the model would answer as if it had seen it."""
     if images and not model.info.sees:
         names = ", ".join(dict.fromkeys(image.name for image in images))
