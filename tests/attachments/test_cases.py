@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.files import BLUE, RED, flag, pdf, saved
-from tuichat import Chat, evaluate, image, paths
+from tuichat import Chat, evaluate, image, paths, train
 from tuichat.bots.resolve import find_bot
 from tuichat.evaluation.cases import CaseError, find_cases, read_cases
 from tuichat.evaluation.pinning import case_from, pin
@@ -71,6 +71,12 @@ async def test_the_cache_knows_a_picture_by_its_content(bot):
     assert [prompt.images for prompt in model.prompts] == [(RED_FLAG,), (BLUE_FLAG,)]
     bot.with_name("red.png").write_bytes(saved(flag(BLUE, BLUE)))
     assert (await evaluate(bot, model=model, seed=1)).passed == 1 and len(model.prompts) == 3
+
+
+async def test_training_names_a_case_with_a_picture(bot):
+    colour_cases(bot)
+    with pytest.raises(CaseError, match=r"line 1, turn 1: it has red\.png, and train=True takes no pictures"):
+        await train(bot, model=ScriptedModel({}, sees=False))
 
 
 async def test_a_pin_keeps_a_copy_and_another_picture_is_another_case(bot):

@@ -137,6 +137,18 @@ def test_a_bad_file_is_refused_by_name(attach, content, reason):
         attach(content, "scan")
 
 
+@pytest.mark.parametrize("content", [b"", b"<html>Not found</html>"])
+@pytest.mark.parametrize("name", ["photo.JPG", "bill.pdf"])
+def test_a_failed_download_is_not_taken_for_text(attach, content, name):
+    with pytest.raises(AttachmentError, match=f"^{name} cannot be attached: .*damaged"):
+        attach(content, name)
+
+
+def test_a_very_narrow_page_is_drawn(attach):
+    [page] = attach(pdf(None).replace(b"200 400]", b"14400 3]")).images
+    assert page.width == 8000
+
+
 def test_too_many_bytes_or_pictures_are_refused(attach):
     with pytest.raises(AttachmentError, match="50,000,000 bytes"):
         attach(saved(flag()).ljust(FILE_LIMIT + 1))

@@ -142,9 +142,11 @@ def _attachment(file: File, folder: Path) -> Attachment:
         return Attachment(picture.name, images=(picture,))
     with _refusing(name := _label(file)):
         content = _read(file, folder)
-        if images.is_picture(content):
+        # The name counts too, so that an error page saved as photo.jpg is not taken for text.
+        suffix = Path(name).suffix.lower()
+        if images.is_picture(content) or suffix in (".png", ".jpg", ".jpeg", ".webp", ".gif"):
             return Attachment(name, images=(images.decode(_within_limit(content), name),))
-        if content.startswith(b"%PDF-") or (name.lower().endswith(".pdf") and b"%PDF-" in content[:1024]):
+        if content.startswith(b"%PDF-") or suffix == ".pdf":
             return Attachment(name, *pdf.read(_within_limit(content), name, IMAGE_LIMIT))
         return Attachment(name, _text(content))
 

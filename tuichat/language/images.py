@@ -68,7 +68,7 @@ def _decode(content: bytes, name: str) -> Picture:
     from PIL import ImageOps
 
     if not is_picture(content):
-        raise ValueError("it is not a PNG, JPEG, WebP or GIF")
+        raise ValueError("it is damaged, or no PNG, JPEG, WebP or GIF")
     try:
         # Pillow warns of sizes that are refused here, and of damaged metadata, which is dropped.
         with warnings.catch_warnings(action="ignore"):

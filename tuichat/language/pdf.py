@@ -6,6 +6,7 @@ from tuichat.language.images import Picture, encode
 
 PAGE_LIMIT = 500
 PAGE_PIXELS = 1240 * 1754  # A4 at 150 dots an inch. A page of any size gets as many
+LONGEST_SIDE = 8000  # pixels, for a page as narrow as a till roll
 
 
 def read(content: bytes, name: str, most_pictures: int) -> tuple[str, tuple[Picture, ...]]:
@@ -29,7 +30,8 @@ def read(content: bytes, name: str, most_pictures: int) -> tuple[str, tuple[Pict
             pictures = []
             for number, index in enumerate(scans, 1):
                 width, height = document[index].get_size()
-                pixels = document[index].render((PAGE_PIXELS / (width * height)) ** 0.5).to_pil()
+                scale = min((PAGE_PIXELS / (width * height)) ** 0.5, LONGEST_SIDE / max(width, height))
+                pixels = document[index].render(scale).to_pil()
                 pictures.append(encode(pixels, f"{name}, page {index + 1}", is_photo=True))
                 texts[index] = f"[Page {index + 1} is picture {number} of this file.]"
     except pdfium.PdfiumError as error:

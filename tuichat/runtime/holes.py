@@ -190,7 +190,7 @@ class HoleFiller:
         if hole.is_trainable and (images := self._window.transcript.images(self._window.dropped)):
             raise ModelError(
                 f"The hole {hole.name!r} has train=True, and training takes no pictures yet, but its "
-                f"prompt has {images[0].name}. Leave out train=True, or keep the picture in an aside."
+                f"prompt has {images[0].name}. Leave out train=True."
             )
         if isinstance(hole, Distribution):
             budget, think = max(map(len, hole.options)), self._config.defaults_for(model).get("think")

@@ -55,6 +55,12 @@ class TrainingRun:
         self._warned: set[str] = set()
         self._whole = Evaluation(bot, cases, models, settings, self._tell)
         self._folder = beside(self._whole.script.path, SUFFIX)
+        for case in self._whole.cases:
+            for index, turn in enumerate(case.turns):
+                if name := next((file.name for file in turn.files if file.images), None):
+                    raise CaseError(
+                        f"{case.place(index)}: it has {name}, and train=True takes no pictures yet."
+                    )
 
     async def run(self, base: str, epochs: int | None, frees_models: bool) -> TrainingReport:
         """With `frees_models`, the chat's model leaves its memory to the trainer, and then loads again."""
