@@ -43,8 +43,9 @@ async def test_a_tools_pool_ends_with_its_kernel_and_the_reply_so_far_is_kept(bo
     async with asyncio.timeout(60), kernel(bot) as screen:
         first = int(await ask(screen, "work"))
         await screen.do(m.Send("slow"), until=ToolStarted)
+        screen.client.send(m.Redo(None, "an edit that waits"))
         os.kill(screen.client.pid, signal.SIGKILL)
-        await screen.until(m.Opened)
+        assert [one.unsent for one in (await screen.until(m.Opened)).of(m.Refused)] == ["an edit that waits"]
         rebuilt = (await screen.until(m.Idle)).of(Rebuilt)[-1]
         assert (rebuilt.events[-1].status, rebuilt.events[-1].reply) == ("stopped", "Well.\nWait.")
         assert await ask(screen, "terminate") == "terminated"

@@ -67,9 +67,8 @@ class KernelClient:
         self._supervisor = asyncio.create_task(self._supervise())
 
     def send(self, command: Command) -> None:
-        if isinstance(command, messages.Send):
-            self._pending.append(command.message)
-        elif isinstance(command, messages.SwitchModel):
+        self._pending += _messages([command])
+        if isinstance(command, messages.SwitchModel):
             self._launch = replace(self._launch, model=command.model)
         self._had_work |= isinstance(command, messages.Work)
         if self._writer:
@@ -99,7 +98,7 @@ class KernelClient:
             # Don't restart a kernel that crashed before its first command: it would only crash again.
             restarting, self._had_work = self._had_work, False
             # Messages sent after it died are not lost: they are queued for the next kernel.
-            waiting = [command.message for command in self._queued if isinstance(command, messages.Send)]
+            waiting = _messages(self._queued)
             lost, self._pending = self._pending[: len(self._pending) - len(waiting)], waiting
             self._on_event(messages.KernelDied(reason, restarting))
             self._on_event(messages.Idle())
@@ -166,10 +165,8 @@ class KernelClient:
                 self._launch = replace(self._launch, bot=path)
             case messages.Configured(parameters, defaults):
                 self._launch = replace(self._launch, parameters=parameters, defaults=defaults, from_form=True)
-            case TurnStarted(message=str()) if self._pending and event.previous_reply is None:
-                del self._pending[0]
-            case messages.Refused(unsent=str(unsent)) if unsent in self._pending:
-                self._pending.remove(unsent)
+            case TurnStarted(message=str(text)) | messages.Refused(unsent=str(text)) if text in self._pending:
+                self._pending.remove(text)
         self._on_event(event)
 
     async def _escalate(self) -> None:
@@ -189,6 +186,12 @@ class KernelClient:
         if self._transport and self._transport.get_returncode() is None:
             with suppress(ProcessLookupError):
                 os.kill(self._transport.get_pid(), number)
+
+
+def _messages(commands: list[Command]) -> list[str]:
+    """What the user wrote in them: new messages, and edits of old ones."""
+    carriers = (command for command in commands if isinstance(command, messages.Send | messages.Redo))
+    return [command.message for command in carriers if command.message is not None]
 
 
 def _death(status: int, log: bytes) -> str:
