@@ -249,11 +249,12 @@ async def test_a_chat_takes_the_model_back_and_a_stopped_run_is_no_last_run(shop
     stopped.cancel()
     await asyncio.wait([stopped])
     running = await started()
-    with gate.closed():
-        count = len(scripted.requests)
-        async with Chat(shop, pool) as chat:
-            await chat.send("live")
-        assert {one.prompt.messages[-1].text for one in scripted.requests[count:]} == {"live"}
+    gate.close()
+    count = len(scripted.requests)
+    async with Chat(shop, pool) as chat:
+        await chat.send("live")
+    assert {one.prompt.messages[-1].text for one in scripted.requests[count:]} == {"live"}
+    gate.open()
     report = await running
     assert (report.passed, report.p) == (1, None)
 

@@ -1,8 +1,7 @@
 """Lets a live chat take a shared model from a run of cases at once."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -12,26 +11,21 @@ class Gate:
     """While it is closed, the cases leave the model alone. Work that it cut short starts again after."""
 
     def __init__(self) -> None:
-        self._holders = 0
         self._opened = asyncio.Event()
+        self._opened.set()
         self._running: set[asyncio.Task[Any]] = set()
 
-    @contextmanager
-    def closed(self) -> Iterator[None]:
-        self._holders += 1
+    def open(self) -> None:
+        self._opened.set()
+
+    def close(self) -> None:
         self._opened.clear()
         for task in self._running:
             task.cancel()
-        try:
-            yield
-        finally:
-            self._holders -= 1
-            if not self._holders:
-                self._opened.set()
 
     async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         while True:
-            while self._holders:
+            while not self._opened.is_set():
                 await self._opened.wait()
             self._running.add(task := asyncio.create_task(work()))
             try:

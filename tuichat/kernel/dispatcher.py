@@ -5,7 +5,6 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +36,6 @@ class Dispatcher:
         self._workspace = Workspace(launch, self._models, self._emit, self._ask)
         self._cases = CaseRunner(self._workspace, self._models.pool, emit)
         self._trainer = TrainingProcess(emit, self._cases.run_trained)
-        self._chat_has_model = ExitStack()
         self._waiting: deque[Command] = deque([messages.Open(launch.bot, launch.conversation)])
         self._wake = asyncio.Event()
         self._work: asyncio.Task[None] | None = None
@@ -225,9 +223,10 @@ class Dispatcher:
 
     def _share_model(self) -> None:
         """The cases have the model unless there is work, and it does not wait for the user."""
-        self._chat_has_model.close()
         if self._work and not self._questions:
-            self._chat_has_model.enter_context(self._cases.gate.closed())
+            self._cases.gate.close()
+        else:
+            self._cases.gate.open()
 
     def _read_ahead(self) -> None:
         if self._reading_ahead:
