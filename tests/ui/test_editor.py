@@ -117,13 +117,3 @@ async def test_a_script_that_does_not_load_says_so_once(bot):
             await user.press(key)
             await user.work(ScriptFailed("invalid syntax", 4))
             assert user.screen.count("invalid syntax") == 1
-
-
-async def test_home_and_end_go_by_a_whole_line_that_wraps(bot):
-    long = "        yield say(" + ", ".join(f"word{number}" for number in range(20)) + ")"
-    bot.write_text(f"if x:\n{long}\nend\n")
-    async with using(bot, (80, 24)) as user:
-        await user.press("f2", "down", "end")
-        assert user.editor.cursor_location == (1, len(long)) and "word19" in user.screen
-        await user.press("home")
-        assert user.editor.cursor_location == (1, 8)

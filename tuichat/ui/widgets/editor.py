@@ -8,6 +8,7 @@ from typing import cast
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
+from textual.document._document_navigator import DocumentNavigator
 from textual.geometry import Offset
 from textual.strip import Strip
 from textual.widgets.text_area import Document, Selection, TextAreaTheme
@@ -18,6 +19,7 @@ from tuichat.ui.state.completion import Help, help_at, import_edit
 from tuichat.ui.state.session import Session
 from tuichat.ui.widgets.painting import named_styles
 from tuichat.ui.widgets.text_box import TextBox
+from tuichat.ui.widgets.wrapping import HangingDocument, indentation
 
 _INDENT = "    "
 _CAPTURES = {
@@ -41,11 +43,18 @@ _help_at = lru_cache(maxsize=1)(help_at)  # each frame asks
 
 class Editor(TextBox):
     KEY_SCOPES = ("editor",)
+    wrapped_document: HangingDocument
 
     def __init__(self, session: Session) -> None:
         super().__init__(show_line_numbers=True, soft_wrap=True)
         self.session = session
         self.signs: dict[int, str] = {}  # from a line's number to its style
+
+    def _set_document(self, text: str, language: str | None) -> None:
+        super()._set_document(text, language)
+        self.wrapped_document = HangingDocument(self.document, tab_width=self.indent_width)
+        self.navigator = DocumentNavigator(self.wrapped_document)
+        self._rewrap_and_refresh_virtual_size()
 
     def on_focus(self) -> None:
         if not self._names:
@@ -116,6 +125,10 @@ class Editor(TextBox):
     def render_line(self, y: int) -> Strip:
         strip = super().render_line(y)
         y += self.scroll_offset.y
+        if hang := self.wrapped_document.hang_at(y):
+            margin, text = strip.divide([self.gutter_width, strip.cell_length])
+            blank = Strip.blank(hang, next(iter(margin)).style)
+            return Strip.join([margin, blank, text]).crop(0, strip.cell_length)
         row, _ = self.wrapped_document.offset_to_location(Offset(0, y))
         if (style := self.signs.get(row + 1)) and y == self._top_of(row):
             gutter = Segment(
@@ -211,10 +224,6 @@ class Editor(TextBox):
             self.selection = Selection(start, self.cursor_location)
         else:
             self.move_cursor((first, max(0, len(self.document[first]) - from_end)))
-
-
-def indentation(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t"))]
 
 
 def _toggle_comment(text: str) -> str:
