@@ -4,9 +4,12 @@ That is valid draft 2020-12, with no keyword that means nothing to them, and wit
 the root's `$defs`. Nothing is ever fetched.
 """
 
+from collections import ChainMap
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import cache
 from typing import Any
+from urllib.parse import urljoin
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
@@ -22,7 +25,15 @@ from tuichat.masks.limits import MAX_JSON_NESTING, MAX_RULES, check_limit
 RULES = {*Draft202012Validator.VALIDATORS, "dependencies", "$recursiveRef"}
 _KEPT = {*RULES, "then", "else", "minContains", "maxContains", "description", "default", "examples", NOTES}
 _EARLY = (DRAFT4, DRAFT6, DRAFT7)  # in which the siblings of a $ref are void
-_METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA, registry=REGISTRY)
+
+
+@cache
+def _metaschema() -> Draft202012Validator:
+    """The draft's own, with its seven vocabularies in one schema, which checks several times as fast."""
+    whole: Any = Draft202012Validator.META_SCHEMA
+    parts = [whole, *(REGISTRY.contents(urljoin(whole["$id"], one["$ref"])) for one in whole["allOf"])]
+    joined = {key: dict(ChainMap(*(part.get(key, {}) for part in parts))) for key in ("properties", "$defs")}
+    return Draft202012Validator(whole | joined | {"allOf": []}, registry=REGISTRY)
 
 
 def upgraded(source: Any) -> Any:
@@ -53,7 +64,7 @@ class _Upgrader:
         copy = deepcopy(schema) if isinstance(schema, dict) else {"allOf": [schema]}
         parts = list(self._upgraded_parts(copy, resolver))
         try:
-            error = best_match(_METASCHEMA.iter_errors(copy))
+            error = best_match(_metaschema().iter_errors(copy))
         except RecursionError:
             raise MaskError(f"its nesting is past the limit of {MAX_JSON_NESTING}") from None
         if error:
