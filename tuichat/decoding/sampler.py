@@ -21,7 +21,7 @@ from tuichat.masks.matcher import Matcher
 Tokens = NDArray[np.intp]
 
 _NEGLIGIBLE = 1e-12  # of the best token's probability
-_BLOCK = 2048
+_BLOCK = 2048  # logits
 _LOWEST = float(np.finfo(np.float32).min)
 _SAFE_EXPONENT = 60  # the weights of such logits, and their sum, are well within float32's range
 _FEW = 64  # asking about more tokens than this, one by one, costs more than a mask
@@ -105,12 +105,12 @@ class Ranking:
     def __init__(self, logits: Logits) -> None:
         self.logits = logits
         self._peaks = np.maximum.reduceat(logits, np.arange(0, len(logits), _BLOCK))
-        self.highest = _checked(self._peaks.item(self._peaks.argmax()))
+        self.highest = self._peaks.item(best(self._peaks))
 
     def shortlist(self, sampling: Sampling) -> Tokens:
-        """The tokens that pass min_p and top_k."""
+        """The tokens that pass min_p and top_k, at a temperature above 0."""
         floor = self.highest + sampling.temperature * math.log(max(sampling.min_p, _NEGLIGIBLE))
-        return self.top(sampling.top_k if sampling.temperature else 1, floor)
+        return self.top(sampling.top_k, floor)
 
     def top(self, count: int, floor: float = _LOWEST) -> Tokens:
         """The `count` likeliest from `floor` up, or all if it is 0, best first; of equals, the earlier."""
@@ -156,11 +156,6 @@ def log_total(logits: Logits, highest: float | None = None) -> float:
 
 def best(logits: Logits) -> int:
     token = int(logits.argmax())
-    _checked(logits.item(token))
-    return token
-
-
-def _checked(highest: float) -> float:
-    if not math.isfinite(highest):
+    if not math.isfinite(logits.item(token)):
         raise ModelError("The model's output is not a number: its file may be damaged. Try another copy.")
-    return highest
+    return token
