@@ -86,7 +86,7 @@ class PrefixCache:
         return bool(slots)
 
     def _drop_ended(self) -> None:
-        """Their cells take room from live chats. The last chat to end stays, for the next to take its prefix over."""
+        """They take room from live chats. The last to end stays, for the next to take its prefix over."""
         ended = list(self.ended)[:-1]
         for slot in [slot for slot in self.idle if self._chats[slot] in ended]:
             self._evict(slot)
