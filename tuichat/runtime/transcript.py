@@ -108,9 +108,8 @@ class Transcript:
 
     def rewind(self, mark: Mark) -> None:
         turn, length = mark
-        if any(
-            entry.surplus for entry in self._turns[turn][length:]
-        ):  # it may have made an earlier one's call
+        # A call hole that leaves the prompt may have taken a waiting call, which must not be made again.
+        if any(entry.surplus for entry in self._turns[turn][length:]):
             self._turns[turn] = [replace(entry, surplus=None) for entry in self._turns[turn]]
         del self._turns[turn][length:]
         for later in self._turns[turn + 1 :]:

@@ -1,8 +1,8 @@
 """Fills a hole on a server: goes down the list of its encodings, and asks under each at most once.
 
 It moves on when the server refuses an encoding, or when one that is only a trial gives no value. A prompt
-with tools goes down the list twice: with the server's `tools`, and then in tuichat's form. Whatever
-else is wrong with a reply is for the runtime, which alone tries a value again.
+with tools is tried with the server's `tools` first, and then in tuichat's form. Whatever else is wrong with a
+reply is for the runtime, which alone tries a value again.
 """
 
 import asyncio
