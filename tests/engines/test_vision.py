@@ -10,7 +10,8 @@ from tests.support.llama_source import convert
 from tests.support.seeing import FAMILIES, noise, own_logits, processed, seeing_checkpoint
 from tests.support.toy_models import fill
 from tuichat.decoding.sequence import Read
-from tuichat.engines.vision import Cell
+from tuichat.engines.base import Feed
+from tuichat.engines.vision import Cell, feed_size
 from tuichat.language.errors import ContextError, ModelError
 from tuichat.language.generation import Message, ModelOptions, Prompt, Sampling
 from tuichat.language.shapes import regex
@@ -172,3 +173,23 @@ async def test_a_dot_and_a_strip_are_read_and_a_thread_is_refused(seer):
     assert np.isfinite(await seer.logits(chat([noise(0, (1, 1)), noise(0, (400, 2))]))).all()
     with pytest.raises(ModelError, match="over 200 times as long"):
         await seer.model.count(chat([noise(0, (1, 60_000))]))
+
+
+async def test_a_read_that_was_stopped_within_a_picture_is_taken_up_or_dropped(seer):
+    engine, prompt = seer.engine, chat([seer.first, "What?"])
+    tokens = seer.tokens(prompt)
+    for later in (prompt, chat([seer.second, "What?"])):
+        slot = engine.new()
+        while not any(token < 0 for token in slot.tokens):
+            start = len(slot.tokens)
+            engine.step([Feed(slot, tokens[start : start + feed_size(tokens, start, 9)], 0)])
+        await seer.check(later)
+
+
+async def test_chats_that_do_not_fit_together_take_turns(seer):
+    prompts = [chat([f"{n} {KEEPER * 4}", seer.first, KEEPER, seer.second, "What?"]) for n in range(4)]
+    assert sum(map(len, map(seer.tokens, prompts))) > seer.engine.context
+    await seer.check(*prompts)
+    await seer.check(
+        *(replace(one, messages=one.messages + chat("", "A", "B").messages[1:]) for one in prompts)
+    )
