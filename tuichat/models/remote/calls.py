@@ -15,9 +15,8 @@ from tuichat.models.remote.completions import Endpoint
 from tuichat.models.remote.prefill import closed, not_accepted, with_instruction
 from tuichat.models.remote.repair import out_of_tokens, repair
 
-_MOST_SAID = (
-    64  # tokens before a required call. llama-server lets a model talk on, and only keeps it from ending.
-)
+# Tokens before a required call. llama-server lets a model talk on, and only keeps it from ending.
+_MOST_SAID = 64
 
 
 async def call_on_server(
