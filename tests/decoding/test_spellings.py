@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import date
 from decimal import Decimal
 from random import Random
 from typing import Annotated, Literal
@@ -553,3 +554,38 @@ async def test_a_yes_or_no_in_other_words_is_restated_and_marked(word, meaning, 
 async def test_a_yes_that_the_model_does_not_restate_is_an_error(written):
     with pytest.raises(ConstraintError, match="did not say if that is yes or no"):
         await value_of(bool, written)
+
+
+class Visit(BaseModel):
+    day: date
+    next: date | None
+    note: str
+
+
+PRINTED_DATES = [
+    ("June 12, 2026", date(2026, 6, 12)),
+    ("Friday, June 12th 2026", date(2026, 6, 12)),
+    ("12 Jun 2026", date(2026, 6, 12)),
+    ("1st of Sept. 2026", date(2026, 9, 1)),
+    ("12-JUN-2026", date(2026, 6, 12)),
+    ("25/06/2026", date(2026, 6, 25)),
+    ("6/25/2026", date(2026, 6, 25)),
+    ("05.05.2026", date(2026, 5, 5)),
+    ("2026-06-12", date(2026, 6, 12)),
+    ("2026-6-2", date(2026, 6, 2)),
+]
+
+
+@pytest.mark.parametrize(("written", "day"), PRINTED_DATES)
+async def test_a_date_is_read_as_it_is_printed(written, day):
+    assert await value_of(date, written) == day
+    assert await value_of(date | None, f"{written}. That is all") == day
+    visit = await value_of(Visit, json.dumps({"day": written, "next": written, "note": written}))
+    assert visit == Visit(day=day, next=day, note=written)
+
+
+@pytest.mark.parametrize("written", ["06/12/2026", "1.2.2026", "February 30, 2026"])
+async def test_a_date_that_is_not_one_day_is_no_value(written):
+    for shape, text in ((date, written), (Visit, json.dumps({"day": written, "next": None, "note": ""}))):
+        with pytest.raises(ConstraintError, match=f'wrote the date "?{written}'):
+            await value_of(shape, text)

@@ -104,8 +104,8 @@ async def test_a_server_is_held_to_a_bare_shape(remote, kind, shape, text, value
     assert done.hole.enforced_by.endswith("'s grammar" if kind in MASKING else "'s JSON Schema")
     assert done.shown == [text]
     assert done.of(HoleWritten) == []
-    # "Sure" could have begun a sentence that states a number, so a grammar for one lets it through once.
-    assert len(server.requests) == 1 + (kind in MASKING and text == "42")
+    # "Sure" could have begun a sentence that states a number, or "Sunday", so a grammar lets it through once.
+    assert len(server.requests) == 1 + (kind in MASKING and text in ("42", "2031-05-17"))
 
 
 @pytest.mark.parametrize("kind", KINDS[:-1])

@@ -38,6 +38,7 @@ BY_GRAMMAR = [
     (choice("red", "blue"), '"blue"', "blue"),
     (choice({"card payment": "CARD", "cash": "CASH"}), "Card payment.", "CARD"),
     (date, ' "2031-05-17"', date(2031, 5, 17)),
+    (date, "May 17, 2031", date(2031, 5, 17)),
     (regex("[a-z]+"), '"abc"', "abc"),
     (Pet, '{\n  "age": 3,\n  "name": "Jos\\u00e9",\n  "tame": true\n}', Pet("José", True, 3)),
     (Pet, '{"name":"Rex","tame":true,"age":48,500}', Pet("Rex", True, 48500)),

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tuichat.language.errors import ShapeError
 from tuichat.language.shapes.base import MOST_OPTIONS, REMEMBERED, Shape, listed_texts
+from tuichat.language.shapes.dates import read_date
 from tuichat.language.shapes.errors import refusing
 from tuichat.language.shapes.spellings import NO_VALUE, Reader, Reading, Words, first_of, read_number
 from tuichat.language.shapes.worked_numbers import read_bare_number
@@ -37,6 +38,7 @@ class Scalar(Shape[T]):
     words: tuple[str, ...] = ()
     synonyms: Mapping[str, str] = field(default_factory=dict)
     follows: str = ""  # the script's own text after a number
+    is_date: bool = False
 
     @cached_property
     def constraint(self) -> Constraint:
@@ -48,6 +50,7 @@ class Scalar(Shape[T]):
 
     def _reader_with(self, read: Callable[..., Reading | None]) -> Reader | None:
         readers: list[Reader] = [partial(read, fits=self.constraint.matches)] if self.is_number else []
+        readers += [read_date] if self.is_date else []
         readers += [self._words] if self._words else []
         return first_of(*readers) if readers else None
 
@@ -91,6 +94,7 @@ class Scalar(Shape[T]):
             self.is_number,
             (*self.words, "null"),
             {**self.synonyms, **{word: "null" for word in NO_VALUE if word not in taken}},
+            is_date=self.is_date,
         )
 
 
@@ -131,7 +135,8 @@ def _ranged(kind: type[Any], low: Bound, high: Bound) -> Scalar[Any]:
 
 @cache
 def iso_date() -> Scalar[date]:
-    return Scalar(whole_match(FORMATS["date"]), date.fromisoformat, "date", "A date, written as YYYY-MM-DD")
+    wording = "A date, written as YYYY-MM-DD"
+    return Scalar(whole_match(FORMATS["date"]), date.fromisoformat, "date", wording, is_date=True)
 
 
 def fixed(values: Mapping[str, T], source: str, synonyms: Mapping[str, str] = {}) -> Scalar[T]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
 from tuichat.language.shapes.base import Shape
+from tuichat.language.shapes.dates import read_date
 from tuichat.language.shapes.json_text import dumped
 from tuichat.language.shapes.spellings import NO_VALUE, UNDECIDED, Reader, Reading, Words, read_number
 from tuichat.masks.json.layout import Layout
@@ -26,6 +27,7 @@ _SHORT_STRING = re.compile(rb'(?<!\\)"[\w/ ]{0,16}\Z')
 _OPEN_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*(\\u[dD][89abAB]\w\w(?:\\(?:u\w{0,3})?)?|\\(?:u\w{0,3})?)\Z")
 _ESCAPE = re.compile(r'[^"\\]*(?:\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?![dD][89abAB])\w{4}|\\[^u])')
 _OPEN_PERCENT = re.compile(rb"%[0-9A-Fa-f]?\Z")
+_OPEN_DATE = re.compile(rb'(?<!\\)"[0-9]{0,4}(?:-[0-9]?){0,2}\Z')
 _SENTENCE_END = re.compile(r"(?<=\w)[^\w\n]*?(?:[.!?。！？]|(?=\n))")
 
 
@@ -90,9 +92,9 @@ def reader_for(shape: Shape[Any], draft: Draft) -> Reader | None:
     return read_any
 
 
-def misfit(shape: Shape[Any], number: str) -> str:
-    place = "" if shape.reader else " here"
-    return f"the model wrote the number {number}, which does not fit {shape!r}{place}"
+def misfit(shape: Shape[Any], written: str) -> str:
+    place, kind = "" if shape.reader else " here", "date" if read_date(written, True) else "number"
+    return f"the model wrote the {kind} {written}, which does not fit {shape!r}{place}"
 
 
 def yes_or_no_question(shape: Shape[Any]) -> str:
@@ -146,6 +148,10 @@ def _open_percent(data: bytes, layout: Layout) -> int | None:
     return len(data) - len(found[0]) if (found := _OPEN_PERCENT.search(data[-2:])) else None
 
 
+def _open_date(data: bytes, layout: Layout) -> int | None:
+    return len(data) - len(found[0]) if (found := _OPEN_DATE.search(data[-12:])) else None
+
+
 # How each is read.
 
 
@@ -180,6 +186,20 @@ def _read_literal(text: str, is_final: bool, place: _Place) -> Reading | None:
         return reading
     is_whole_string = text.count('"', 0, reading.end) != 1
     return place.first([gap + reading.text], reading.end) if is_whole_string else None
+
+
+def _read_date(text: str, is_final: bool, place: _Place) -> Reading | None:
+    """`"June 12, 2026"`, in a string that has to be a date."""
+    gap = text[: len(text) - len(text.lstrip())]
+    if not text.startswith('"', len(gap)) or place.fits(gap + '"J') or place.fits(gap + '"1/'):
+        return None
+    reading = read_date(text, is_final)
+    if not reading or reading is UNDECIDED:
+        return reading
+    if not reading.fits:
+        return replace(reading, text=f'"{reading.text}"') if place.fits(gap + '"2') else None
+    is_closed = text[reading.end - 1] == '"'
+    return place.first([f'{gap}"{reading.text}"'], reading.end) if is_closed else None
 
 
 def _read_escape(text: str, is_final: bool, place: _Place) -> Reading | None:
@@ -232,10 +252,12 @@ _BETWEEN_STRINGS = (
     _Row(_read_trailing_comma, open_comma),
     _Row(_read_number, open_number),
     _Row(_read_literal),
+    _Row(_read_date),
 )
 _IN_STRINGS = (
     _Row(_read_escape, _open_escape),
     _Row(_read_literal, open_literal),
+    _Row(_read_date, _open_date),
     _Row(_read_address, _open_percent),
     _Row(_read_characters),
 )
