@@ -35,7 +35,7 @@ def with_longest_edge(checkpoint, folder, edge):
 
 @pytest.fixture(scope="session")
 def smolvlm(tmp_path_factory):
-    """The checkpoint, set to one tile a picture. For tests that are marked slow."""
+    """The checkpoint, set to one tile a picture; llama.cpp then takes two. For tests that are marked slow."""
     return with_longest_edge(_downloaded(SMOLVLM), tmp_path_factory.mktemp("smolvlm"), 512)
 
 

@@ -74,6 +74,8 @@ class Engine(ABC):
 
     def close(self) -> None:
         self._is_closed = True
+        if self.vision:
+            self.vision.close()
         for slot in self.slots:
             slot.tokens, slot.snapshots = [], []
         self.slots.clear()

@@ -259,8 +259,6 @@ class LlamaEngine(Engine):
 
     def close(self) -> None:
         super().close()
-        if self.vision:
-            self.vision.close()
         self._unload()
 
     def _free_context(self) -> None:

@@ -50,6 +50,7 @@ class LlamaVision(Vision):
             llama.llama_batch_ext_set_pos(batch, index, np.ctypeslib.as_ctypes(positions[place]))
 
     def close(self) -> None:
+        super().close()
         context, self._context = self._context, None
         if context:
             self._mtmd.mtmd_free(context)
@@ -87,7 +88,7 @@ class LlamaVision(Vision):
         part = ctypes.pointer(mtmd.mtmd_input_part(None, bitmap))
         status = mtmd.mtmd_tokenize_from_parts(self._context, held, ctypes.pointer(part), 1, False)
         mtmd.mtmd_bitmap_free(bitmap)
-        self._check(status, image)
+        _check(status, image)
         chunks += (mtmd.mtmd_input_chunks_get(held, n) for n in range(mtmd.mtmd_input_chunks_size(held)))
         return chunks
 
@@ -110,7 +111,7 @@ class LlamaVision(Vision):
         mtmd, chunks = self._mtmd, self._begun.pop(tile.image, None) or self._split(tile.image)
         if any(map(mtmd.mtmd_input_chunk_get_tokens_image, chunks[tile.number + 1 :])):
             self._begun = dict([*self._begun.items(), (tile.image, chunks)][-_MOST_BEGUN:])
-        self._check(mtmd.mtmd_encode_chunk(self._context, chunks[tile.number]), tile.image)
+        _check(mtmd.mtmd_encode_chunk(self._context, chunks[tile.number]), tile.image)
         shape = tile.size, self._llama.llama_model_n_embd_inp(self._model)
         rows = np.ctypeslib.as_array(mtmd.mtmd_get_output_embd(self._context), shape).copy()
         own = mtmd.mtmd_input_chunk_get_tokens_image(chunks[tile.number])
@@ -121,8 +122,9 @@ class LlamaVision(Vision):
 
         return _Embeddings(rows, positions(0), positions(1) - positions(0))
 
-    def _check(self, status: int, image: Picture) -> None:
-        if status:
-            cause = " ".join(llama_library.errors)[-200:]
-            llama_library.errors.clear()
-            raise ModelError(f"llama.cpp cannot read the picture {image.name} (status {status}): {cause}")
+
+def _check(status: int, image: Picture) -> None:
+    if status:
+        cause = " ".join(llama_library.errors)[-200:]
+        llama_library.errors.clear()
+        raise ModelError(f"llama.cpp cannot read {image.name} (status {status}): {cause}")

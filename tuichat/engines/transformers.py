@@ -120,7 +120,7 @@ class TransformersEngine(CheckpointEngine):
         if "cache" not in parameters:
             raise ModelError(f"{folder} keeps its state in a way that tuichat cannot use. Use a GGUF of it.")
         self._takes_positions = "position_ids" in parameters
-        if processor and self._sees and "mm_encoder_outputs" in parameters:
+        if processor and "mm_encoder_outputs" in parameters:
             self.vision = TransformersVision(processor, self.vocabulary, self._model, self._input)
         self.cache = TransformersCache(cache_kind(DynamicCache(config=config)))
         self.can_truncate = self.cache.kind == "attention"
@@ -258,7 +258,7 @@ class TransformersEngine(CheckpointEngine):
     def close(self) -> None:
         super().close()
         self.cache.clear()
-        self._model = self.vision = None
+        self._model = None
         self._free()
 
     def _free(self) -> None:

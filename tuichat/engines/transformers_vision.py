@@ -34,18 +34,20 @@ class TransformersVision(Vision):
     def arguments(self, tile: Tile, past: int, position: int) -> dict[str, Any]:
         """For the pass that reads `tile`, at `position`, after `past` tokens."""
         tokens, features, positions = self.encoded(tile)
-        # Gemma finds the cells that attend both ways by these, which must cover the past too.
-        types = {
-            name: torch.nn.functional.pad(value, (past, 0))
-            for name, value in tokens.items()
-            if name != "input_ids"
-        }
-        return {
+        arguments = {
             **tokens,
-            **types,
             "position_ids": positions + position,
             "mm_encoder_outputs": {"image": features},
         }
+        for name in tokens.keys() - {"input_ids"}:
+            # By these types Gemma finds the cells that attend both ways. They must cover the past too.
+            arguments[name] = torch.nn.functional.pad(tokens[name], (past, 0))
+        return arguments
+
+    def close(self) -> None:
+        super().close()
+        self._model = None
+        self._inputs.cache_clear()
 
     @cached_property
     def _processor(self) -> Any:
@@ -53,20 +55,19 @@ class TransformersVision(Vision):
 
     def _process(self, image: Picture) -> tuple[list[int], dict[str, Any], list[int]]:
         """The processor's outputs for the tile, between the tokens of whitespace on either side."""
-        processor = self._processor
-        text = self.placeholder or processor.image_token
+        process, text = self._processor, self.placeholder or self._processor.image_token
         try:
-            inputs = processor(
+            inputs = process(
                 images=[image.pixels()], text=text, add_special_tokens=False, return_tensors="pt"
             )
-        except (ValueError, ArithmeticError) as error:
-            raise ModelError(f"The model's processor refuses the picture {image.name}: {error}") from error
+        except Exception as error:
+            raise ModelError(f"The model's processor refuses {image.name}: {error}") from error
         tokens, spelled = inputs["input_ids"][0].tolist(), self._vocabulary.tokens
         solid = [n for n, token in enumerate(tokens) if token >= len(spelled) or not spelled[token].isspace()]
         start, stop = solid[0], solid[-1] + 1
         inputs.pop("attention_mask", None)
         inputs.update({name: value[:, start:stop] for name, value in _by_token(inputs).items()})
-        return tokens[:start], dict(inputs.to(self._device)), tokens[stop:]
+        return tokens[:start], dict(inputs.to(self._device, self._model.dtype)), tokens[stop:]
 
     def _positions(self, inputs: Mapping[str, Any]) -> Any:
         if rope_index := getattr(self._model.base_model, "get_rope_index", None):  # M-RoPE

@@ -91,6 +91,9 @@ class Vision(ABC):
     @abstractmethod
     def _encode(self, tile: Tile) -> Any: ...
 
+    def close(self) -> None:
+        self._encoded.clear()
+
     def _pieces(self, image: Picture) -> tuple[str | int, ...]:
         """What replaces the `placeholder`. Whitespace is text, since it may join other text in one token."""
         if max(image.width, image.height) > _MOST_ASPECT * min(image.width, image.height):

@@ -43,9 +43,7 @@ def place(own: list[str], texts: list[T], pictures: list[T], placeholder: str) -
     """Splits the template's `own` texts at each placeholder. Gives them, and what stands between them."""
     runs = [text.split(placeholder or _INLINE) for text in own]
     if sum(len(run) - 1 for run in runs) != len(pictures):
-        raise ModelError(
-            "The model's chat template loses or repeats a picture. Use another copy of the model."
-        )
+        raise ModelError("The model's chat template loses or repeats a picture. Use another copy.")
     left, between = iter(pictures), []
     for index, run in enumerate(runs):
         between += [*islice(left, len(run) - 1), *texts[index : index + 1]]
