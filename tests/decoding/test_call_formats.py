@@ -3,17 +3,19 @@
 import re
 from typing import Annotated
 
+import numpy as np
 import pytest
 
-from tests.support.toy_models import END, filled, prompt_of, request_for, table_model
+from tests.support.toy_models import END, filled, prompt_of, request_for, table_model, turn_of
 from tuichat import Chat, answer, aside, assistant, call, describe, hole, listen, result, system, tool, words
 from tuichat.decoding import tool_calls
 from tuichat.decoding.prompt.call_format import OUR_FORM, find_call_format
 from tuichat.decoding.prompt.template import ChatTemplate
 from tuichat.language.errors import ConstraintError
 from tuichat.language.events import HoleEnded
+from tuichat.models.local import LocalModel
 from tuichat.testing import ScriptedModel
-from tuichat.testing.toy import CHATML
+from tuichat.testing.toy import CHATML, ToyEngine
 
 TEMPLATE = (
     "{% if tools %}<|im_start|>tools\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
@@ -267,3 +269,41 @@ def test_a_call_that_the_format_cannot_write_is_not_learned_as_another():
             reciting("", TAGGED)._decoder.dictate(
                 request, call(note).write({"name": "note", "arguments": arguments})
             )
+
+
+@pytest.mark.parametrize(
+    ("second", "made"),
+    [
+        ("Done", ["Oslo", "Rome", "Bern"]),
+        ("Oslo", ["Oslo", "Rome", "Bern"]),
+        ("Bern", ["Oslo", "Bern", "Rome"]),
+        ("Lima", ["Oslo", "Lima", "Bern"]),
+    ],
+)
+async def test_a_waiting_call_is_made_unless_the_model_revises_it_after_a_result(second, made):
+    def calls(*cities):
+        return "".join("<|call|>" + OWN.replace("Oslo", city) for city in cities)
+
+    def predict(read):
+        messages = [calls("Oslo", "Rome", "Bern"), "Done" if second == "Done" else calls(second), "Done"]
+        rest = messages[min(read.count(b"<|im_start|>tool\n"), 2)].encode()[len(turn_of(read)) :]
+        logits = np.zeros(engine.vocabulary.size, np.float32)
+        logits[
+            engine.control_tokens["<|call|>"]
+            if rest[:1] == b"<"
+            else rest[0]
+            if rest
+            else engine.vocabulary.end[0]
+        ] = 30
+        return logits
+
+    async def bot():
+        yield listen()
+        while chosen := (yield hole("call", call(weather, optional=True))):
+            yield result(await chosen.run())
+        yield answer()
+
+    engine = ToyEngine(predict, template=TEMPLATE)
+    async with Chat(bot, LocalModel(engine, "planner"), temperature=0) as chat:
+        assert await chat.send("Weather?") == "Done"
+        assert [one.arguments["city"] for one in chat.last.calls] == made

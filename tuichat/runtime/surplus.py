@@ -3,13 +3,15 @@
 It is either further calls, for the turn's next call holes, or the reply that the model chose over a call.
 """
 
-from collections.abc import AsyncGenerator
+import json
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tuichat.journal.records import HoleRecord
 from tuichat.language.errors import ConstraintError
-from tuichat.language.generation import Fill, FillEvent, Span, Usage
+from tuichat.language.generation import Fill, FillEvent, Prompt, Span, ToolCall, ToolResult, Usage
 from tuichat.language.options import HoleOptions
 from tuichat.language.request import BranchPlace, Request
 from tuichat.language.shapes.calls import CallShape
@@ -34,7 +36,8 @@ class Surplus:
         is_author = self.record.model in (model.info.name, "")  # a call that was corrected by hand has none
         # Each branch of a `parallel` has a task of its own, and each sample is to write its own reply.
         if is_author and all(place.is_sample for place in entered) and (found := self._next_call(request)):
-            yield found
+            is_own_format = found.enforced_by == "mask" and found.format != "tuichat"
+            yield await _revised(found, model, request) if is_own_format else found
             return
         said, size = await self._reply(model, request, own) if is_author and not entered else ("", 0)
         if self.declined and said and (self.declined.ending == "model" or size == request.max_tokens):
@@ -74,3 +77,33 @@ class Surplus:
         longer = replace(request.prompt, opening=request.prompt.opening + said)
         size = await model.count(longer) - await model.count(request.prompt)
         return (said, size) if size <= request.max_tokens else ("", 0)
+
+
+async def _revised(waiting: Fill, model: Model, request: Request) -> Fill:
+    """The call that a local model makes now that it has seen a result, or else the one that is `waiting`.
+
+    A small model writes "get the order, then track its parcel" as two calls at once, and makes up the parcel.
+    So a new call takes the place of a waiting one to the same tool.
+    """
+    try:
+        async with aclosing(model.fill(request)) as events:
+            [fresh] = [event async for event in events if isinstance(event, Fill)]
+    except ConstraintError:
+        return waiting
+    if fresh.misfit or json.loads(fresh.text) in (None, *_made(request.prompt)):
+        return replace(waiting, usage=fresh.usage)
+    texts = (waiting.text, *waiting.further)
+    rest = dict(enumerate(map(json.loads, texts)))
+    for call in map(json.loads, (fresh.text, *fresh.further)):
+        if same_tool := [at for at in rest if rest[at]["function"] == call["function"]]:
+            del rest[next((at for at in same_tool if rest[at] == call), same_tool[0])]
+    return replace(fresh, further=(*fresh.further, *(texts[at] for at in rest)))
+
+
+def _made(prompt: Prompt) -> Iterator[dict[str, Any]]:
+    """The calls since the user last spoke."""
+    for message in reversed(prompt.messages):
+        if message.role == "user" and not any(isinstance(part, ToolResult) for part in message.parts):
+            return
+        calls = (part for part in message.parts if isinstance(part, ToolCall))
+        yield from ({"function": call.name, "arguments": json.loads(call.arguments)} for call in calls)
