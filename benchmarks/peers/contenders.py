@@ -39,7 +39,8 @@ def bare_loop(path: str, threads: int) -> Write:
         kept = len(prompt) - 1 if cached == prompt else 0
         llama_cpp.llama_memory_seq_rm(memory, 0, kept, -1)
         cached[:] = prompt
-        written = [decode(prompt[kept:])]
+        starts = range(kept, len(prompt), model.n_batch)
+        written = [decode(prompt[start : start + model.n_batch]) for start in starts][-1:]
         while written[-1] != end and len(written) < job["max_tokens"]:
             written.append(decode(written[-1:]))
         written = [token for token in written if token != end]
