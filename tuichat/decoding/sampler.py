@@ -118,11 +118,12 @@ class Ranking:
         if 0 < count <= len(peaks):
             floor = max(floor, np.sort(peaks).item(-count))
         starts = [block * _BLOCK for block in (peaks >= floor).nonzero()[0].tolist()]
-        tokens = np.concatenate([(logits[at : at + _BLOCK] >= floor).nonzero()[0] + at for at in starts])
+        found = [(logits[at : at + _BLOCK] >= floor).nonzero()[0] + at for at in starts]
+        tokens: Tokens = np.concatenate(found)
         if 0 < count < len(tokens) // 8:  # spares a long sort
             values = logits[tokens]
             tokens = tokens[values >= np.partition(values, -count)[-count]]
-        return tokens[(-logits[tokens]).argsort(kind="stable")[: count or None]]
+        return tokens[np.argsort(-logits[tokens], kind="stable")[: count or None]]
 
 
 def shortlist(logits: Logits, sampling: Sampling) -> Tokens:
