@@ -2,8 +2,10 @@
 
 import asyncio
 import math
+import re
 import threading
 from dataclasses import replace
+from itertools import cycle
 from random import Random
 
 import pytest
@@ -103,7 +105,7 @@ async def test_long_reads_take_passes_of_their_own_in_turn_with_the_writers():
 
 async def test_the_inspector_shows_the_same_when_its_work_overlaps_the_passes(monkeypatch):
     async def events(model, seed):
-        request = request_for(regex("[a-m]{9} [n-z]{9}"), prompt=asking(seed), inspect=True)
+        request = request_for(regex("([ -O][P-~]){9}"), prompt=asking(seed), inspect=True)
         return [event async for event in model.fill(request)]
 
     model = random_model(speculates=False)
@@ -120,6 +122,8 @@ async def test_the_inspector_shows_the_same_when_its_work_overlaps_the_passes(mo
     for own, inline in zip(found, expected, strict=True):
         assert own[:-1] == inline[:-1]
         assert own[-1].tokens == inline[-1].tokens == tuple(one for one in own if isinstance(one, Token))
+        for token, allowed in zip(own[-1].tokens[-18:], cycle(["[ -O]", "[P-~]"]), strict=False):
+            assert all(one.forbidden != bool(re.fullmatch(allowed, one.text)) for one in token.alternatives)
 
 
 async def test_stop_on_one_leaves_the_rest():
