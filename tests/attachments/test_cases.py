@@ -97,6 +97,21 @@ async def test_a_pin_keeps_a_copy_and_another_picture_is_another_case(bot):
     assert len(copies) == 3 and not any(b"home" in copy for copy in copies)
 
 
+async def test_a_pinned_message_has_the_words_and_the_files_that_were_sent(script, tmp_path):
+    bot = script("""
+        async def bot():
+            message = yield listen()
+            yield say(f"{message.words} {message.files[0].name} {len(message.images)} {message}")
+    """)
+    (bill := tmp_path / "bill.pdf").write_bytes(pdf("Total 5", None, None))
+    async with Chat(bot, ScriptedModel({})) as chat:
+        assert (await chat.send("Pay", files=[bill])).startswith(f"Pay {bill} 2 Attached")
+        case = await case_from(chat, chat.turns[-1].id, reply=True)
+    bill.unlink()
+    assert [pin(bot, case).change for _ in range(2)] == ["added", "unchanged"]
+    assert (await evaluate(bot, model=ScriptedModel({}))).passed == 1
+
+
 async def test_a_pin_for_a_shipped_bot_brings_its_pictures_along():
     bot = find_bot("receipt")
     shipped = read_cases(find_cases(bot))

@@ -11,6 +11,7 @@ from tuichat.journal.export import export
 from tuichat.journal.history import History
 from tuichat.language.events import TextAdded, TurnsDropped
 from tuichat.language.generation import ToolResult
+from tuichat.runtime.window import CannotSee
 from tuichat.testing import ScriptedModel
 
 FLAG, OTHER = image(saved(flag())), image(saved(flag(BLUE, RED)))
@@ -177,7 +178,7 @@ async def test_a_model_that_cannot_see_is_refused_by_name(script, photo):
 async def test_a_hole_to_train_takes_no_picture(script, model, photo):
     path = script("async def bot():\n    yield listen()\n    yield answer(train=True)\n")
     async with Chat(path, model) as chat:
-        with pytest.raises(ModelError, match=r"train=True.*photo\.png"):
+        with pytest.raises(CannotSee, match=r"train=True.*photo\.png"):
             await chat.send("Why?", files=[photo])
     assert not model.prompts
 

@@ -1,12 +1,14 @@
 """Pictures and PDFs as people save them, and those that are refused."""
 
 import pickle
+import struct
 import subprocess
 import sys
+from io import BytesIO
 from zlib import crc32
 
 import pytest
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageChops, ImageOps, ImageStat, PngImagePlugin
 
 from tests.support.files import BLUE, RED, WHITE, flag, pdf, saved
 from tuichat import AttachmentError, image
@@ -14,8 +16,7 @@ from tuichat.language.attachments import FILE_LIMIT, IMAGE_LIMIT, as_message
 from tuichat.language.images import KEPT_PIXELS
 from tuichat.language.pdf import PAGE_LIMIT
 
-ORIENTATION, MAKE, GPS = 0x0112, 0x010F, 0x8825
-TURNED = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 5: "TRANSPOSE", 6: "ROTATE_90", 8: "ROTATE_270"}
+ORIENTATION, MAKE, RESOLUTION, GPS = 0x0112, 0x010F, 0x011A, 0x8825
 
 
 @pytest.fixture
@@ -82,10 +83,19 @@ def test_a_picture_looks_the_same_however_it_was_saved(attach, content, left, ri
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
-@pytest.mark.parametrize("orientation", TURNED)
+@pytest.mark.parametrize("orientation", range(10))
 def test_a_photo_is_turned_as_its_exif_says(format, orientation):
-    stored = flag().transpose(Image.Transpose[TURNED[orientation]])
-    assert_flag(image(saved(stored, format, exif=exif(orientation))))
+    stored = flag()
+    stored.paste(WHITE, (0, 0, 64, 16))  # so that no two turns look alike
+    content = saved(stored, format, exif=exif(orientation))
+    got, expected = image(content).pixels(), ImageOps.exif_transpose(Image.open(BytesIO(content)))
+    assert got.size == expected.size and max(ImageStat.Stat(ImageChops.difference(got, expected)).mean) < 4
+
+
+def test_a_tag_of_the_wrong_type_does_not_spoil_a_photo():
+    tags = struct.pack("<H" + "HHI4s" * 2 + "I", 2, ORIENTATION, 3, 1, b"\6", RESOLUTION, 2, 3, b"72", 0)
+    stored = flag().transpose(Image.Transpose.ROTATE_90)
+    assert_flag(image(saved(stored, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)))
 
 
 def test_no_metadata_is_left():
@@ -170,6 +180,38 @@ def test_a_pdf_s_text_has_what_was_filled_in_and_whole_words(attach):
     form = "/AcroForm << /Fields [4 0 R] /DR << /Font << /F 3 0 R >> >> >>"
     content = pdf("A well-) Tj T* (known name:", more=[field], page="/Annots [4 0 R]", catalog=form)
     assert attach(content).files[0].text.split() == ["A", "well-known", "name:", "Ada"]
+
+
+@pytest.mark.parametrize("name", ["bill.JPG", "bill.txt", "bill"])
+def test_a_pdf_is_known_by_its_content(attach, name):
+    assert attach(pdf("One"), name).files[0].text == "One"
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+@pytest.mark.parametrize("way", ["1 0 0 1", "0 1 -1 0", "-1 0 0 -1", "0 -1 1 0"])
+def test_a_turned_page_is_read_in_order(attach, rotation, way):
+    content = pdf(
+        "One ) Tj (two) Tj T* (three ) Tj (four", page=f"/Rotate {rotation}", place=f"{way} 99 99 Tm"
+    )
+    assert attach(content).files[0].text == "One two\nthree four"
+
+
+def test_a_blank_page_among_text_is_no_picture(attach):
+    message = attach(pdf("One", *[" "] * (IMAGE_LIMIT + 1), "Two"))
+    assert (message.files[0].text, message.images) == ("One\n\nTwo", ())
+
+
+def test_a_note_typed_onto_a_page_joins_its_text_and_does_not_hide_a_scan(attach):
+    drawn = "BT /F 12 Tf 2 5 Td (Ada) Tj ET"
+    note = "<< /Subtype /FreeText /F 4 /Rect [20 300 120 320] /AP << /N 5 0 R >> >>"
+    look = f"<< /BBox [0 0 100 20] /Resources << /Font << /F 3 0 R >> >> /Length {len(drawn)} >>"
+    more = [note, f"{look}\nstream\n{drawn}\nendstream"]
+    content = pdf("Name:", None, more=more, page="/Annots [4 0 R]", place="20 820 Td")
+    # The pages inherit a size that is taller than US Letter.
+    content = content.replace(b"/MediaBox [0 0 200 400]", b"").replace(
+        b"/Kids", b"/MediaBox [0 0 595 842] /Kids"
+    )
+    assert attach(content).files[0].text == "Name:\nAda\n\n[Page 2 is picture 1 of this file.]"
 
 
 def test_messages_with_other_pictures_differ():

@@ -13,6 +13,7 @@ from tuichat.models.loader import open_model, pull
 from tuichat.models.store.hub_cache import snapshot
 from tuichat.models.store.identity import identify
 from tuichat.models.store.sources import HubSource, projector_files
+from tuichat.runtime.window import CannotSee, need_sight
 
 pytestmark = pytest.mark.usefixtures("hub")
 
@@ -92,9 +93,12 @@ async def test_a_repository_with_no_projector_is_known_not_to_see(hub, tiny_gguf
     hub.add("a/b", {"b.gguf": tiny_gguf.read_bytes()})
     assert not (await opened("a/b")).info.sees
     shutil.rmtree(tmp_path / "cache")  # as if another program had fetched it
-    with pytest.raises(ModelError, match="a/b cannot see pictures: its repository has no projector"):
-        await (await opened("a/b")).prepare_sight(ignore)
-    assert not (await opened("a/b")).info.sees
+    model = await opened("a/b")
+    with pytest.raises(
+        CannotSee, match=f"a/b cannot see pictures, so it cannot be given {PROMPT.images[0].name}"
+    ):
+        await need_sight(model, PROMPT.images, ignore)
+    assert not model.info.sees and not (await opened("a/b")).info.sees
 
 
 async def test_a_folder_sees_once_it_has_a_projector(tiny_gguf, tmp_path, opened, monkeypatch):
@@ -105,7 +109,8 @@ async def test_a_folder_sees_once_it_has_a_projector(tiny_gguf, tmp_path, opened
     with pytest.raises(ModelError, match="cannot see"):
         await blind.count(PROMPT)
     shutil.copy(tiny_gguf, folder / "mmproj.gguf")
-    assert (model := await opened(folder)).info.sees
+    model = await opened(folder)
+    assert model.info.sees
     assert identify(str(folder), ModelOptions()) not in blind.identity
     with pytest.raises(ModelError, match=r"cannot run .*mmproj\.gguf"):
         await model.count(PROMPT)

@@ -18,7 +18,7 @@ from tuichat.evaluation.conversations import listed
 from tuichat.evaluation.judging import settled
 from tuichat.evaluation.kept import results_in
 from tuichat.evaluation.rows import BadFile, Row, read_rows
-from tuichat.evaluation.turns import CaseTurn, Json
+from tuichat.evaluation.turns import CaseTurn, InlineFile, Json
 from tuichat.evaluation.values import alternatives, first_of, plain
 from tuichat.journal.records import HoleRecord, ToolRecord, Turn
 from tuichat.language.attachments import Attachment, UserMessage, as_message
@@ -104,11 +104,12 @@ async def _case_turn(chat: Chat, turn: Turn, expected: Collection[str], gives_re
 
 
 def _self_contained(message: str, bot: Path) -> UserMessage:
-    """With the text of its files among its words, and each picture under the name of the copy to keep."""
-    folder, files = files_folder(cases_path(bot)).name, []
-    for image in as_message(message).images:
+    """With the text of its files inline, and each picture under the name of the copy to keep."""
+    folder, sent = files_folder(cases_path(bot)).name, as_message(message)
+    files: list[Attachment] = [InlineFile(file.name, file.text) for file in sent.files if file.fenced]
+    for image in sent.images:
         files.append(Attachment(f"{folder}/{image.digest[:16]}.{image.format}", images=(image,)))
-    return UserMessage(message, files)
+    return UserMessage(sent.words, files)
 
 
 def _trimmed(case: Case) -> Case:
@@ -225,7 +226,7 @@ def _with_case(content: bytes, case: Case, path: Path) -> tuple[bytes, Pin]:
         case, start, height = replace(case, name=_free_name(case, rows.values())), len(lines), 0
         if lines and not lines[-1].endswith((b"\n", b"\r")):
             lines[-1] += end
-    for file in (file for turn in case.turns for file in turn.files):
+    for file in (file for turn in case.turns for file in turn.files if file.images):
         if (copy := path.parent / file.name).parent == files_folder(path) and not copy.exists():
             paths.replace_file(copy, file.images[0].data)
     line = json.dumps(case.as_json(), ensure_ascii=False)

@@ -23,6 +23,10 @@ class BadTurn(ValueError):
         self.number = number
 
 
+class InlineFile(Attachment):
+    """A file whose text stands in the case itself, in place of its path."""
+
+
 @dataclass(frozen=True)
 class CaseTurn:
     """A message, and what its turn must give. Values are JSON, as the file has them."""
@@ -44,10 +48,13 @@ class CaseTurn:
 
     def as_json(self) -> Json:
         sent = [] if self.input is None else as_message(self.input).words
-        files = [file.name for file in self.files] or None
+        files = [
+            {"name": one.name, "text": one.text} if isinstance(one, InlineFile) else one.name
+            for one in self.files
+        ]
         values = (
             sent,
-            files,
+            files or None,
             self.holes or None,
             self.reply,
             self.calls,
@@ -93,20 +100,28 @@ def read_turn(own: Any, folder: Path) -> CaseTurn:
 
 
 def _message(own: Json, folder: Path) -> str | None:
-    names = [own["files"]] if isinstance(own.get("files"), str) else own.get("files") or []
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ValueError("""'files' must be a list of paths, such as ["photo.jpg"]""")
-    words = own.get("input", "" if names else None)
-    if words == [] and not names:
+    listed = own.get("files") or []
+    files = [_file(one) for one in (listed if isinstance(listed, list) else [listed])]
+    words = own.get("input", "" if files else None)
+    if words == [] and not files:
         return None
     if type(words) not in (str, int, float):
         raise ValueError("its 'input' must be a text")
-    if not (names or str(words).strip()):
+    if not (files or str(words).strip()):
         raise ValueError("'input' is empty")
     try:
-        return as_message(unicodedata.normalize("NFC", str(words)), names, folder)
+        return as_message(unicodedata.normalize("NFC", str(words)), files, folder)
     except AttachmentError as error:
         raise ValueError(str(error).removesuffix(".")) from None
+
+
+def _file(listed: Any) -> str | InlineFile:
+    match listed:
+        case str(path):
+            return path
+        case {"name": str(name), "text": str(text)}:
+            return InlineFile(name, text)
+    raise ValueError("""'files' must be a list of paths, such as ["photo.jpg"]""")
 
 
 def _check_one_of(value: Any) -> None:

@@ -106,7 +106,7 @@ def as_message(text: str, files: Iterable[File] = (), folder: Path = Path()) -> 
     if isinstance(files, str | bytes | os.PathLike):
         raise TypeError("files takes a list, as in files=['photo.jpg']")
     words, found = (text.words, list(text.files)) if isinstance(text, UserMessage) else (text, [])
-    for file in dict.fromkeys(files):
+    for file in files:
         found.append(_attachment(file, folder))
         with _refusing(found[-1].name):
             if sum(len(one.text.encode()) for one in found) > TEXT_LIMIT:
@@ -142,11 +142,11 @@ def _attachment(file: File, folder: Path) -> Attachment:
         return Attachment(picture.name, images=(picture,))
     with _refusing(name := _label(file)):
         content = _read(file, folder)
-        # The name counts too, so that an error page saved as photo.jpg is not taken for text.
-        suffix = Path(name).suffix.lower()
-        if images.is_picture(content) or suffix in (".png", ".jpg", ".jpeg", ".webp", ".gif"):
+        # Its name counts after its content, so that an error page saved as photo.jpg is not text.
+        kind = ".pdf" if content.startswith(b"%PDF-") else Path(name).suffix.lower()
+        if images.is_picture(content) or kind in (".png", ".jpg", ".jpeg", ".webp", ".gif"):
             return Attachment(name, images=(images.decode(_within_limit(content), name),))
-        if content.startswith(b"%PDF-") or suffix == ".pdf":
+        if kind == ".pdf":
             return Attachment(name, *pdf.read(_within_limit(content), name, IMAGE_LIMIT))
         return Attachment(name, _text(content))
 

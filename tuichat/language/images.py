@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 PIXEL_LIMIT = 80_000_000  # a larger picture is refused before it is decoded
 KEPT_PIXELS = 2048 * 2048  # a larger one is scaled down to this
+_TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from EXIF's orientation to Pillow's `Transpose`
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,6 @@ def decode(content: bytes, name: str) -> Picture:
 
 def _decode(content: bytes, name: str) -> Picture:
     import PIL.Image
-    from PIL import ImageOps
 
     if not is_picture(content):
         raise ValueError("it is damaged, or no PNG, JPEG, WebP or GIF")
@@ -79,11 +79,19 @@ def _decode(content: bytes, name: str) -> Picture:
                 source.load()
                 return _image(content, "jpeg", source.size, name)
             source.draft("RGB", _kept_size(source))  # a JPEG can skip most of the work on a large photo
-            return encode(ImageOps.exif_transpose(source), name, is_photo=source.format in ("JPEG", "MPO"))
+            return encode(_upright(source), name, is_photo=source.format in ("JPEG", "MPO"))
     except PIL.Image.DecompressionBombError:
         raise ValueError(f"a picture may have {PIXEL_LIMIT:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many kinds
         raise ValueError("the picture is damaged") from error
+
+
+def _upright(source: "PIL.Image.Image") -> "PIL.Image.Image":
+    """Pillow's `exif_transpose` would write all the tags again, and fail on one that a camera got wrong."""
+    import PIL.Image
+
+    turn = _TURNS.get(source.getexif().get(0x0112, 1))
+    return source if turn is None else source.transpose(PIL.Image.Transpose(turn))
 
 
 def encode(pixels: "PIL.Image.Image", name: str, is_photo: bool) -> Picture:

@@ -45,7 +45,7 @@ class Model(ABC):
         """The prompt's size in tokens, or a safe estimate. Runs no forward pass."""
 
     async def prepare_sight(self, on_progress: Callable[[Progress], None]) -> None:  # noqa: B027
-        """Fetches what it needs to see. It is awaited before a prompt with pictures is given to it."""
+        """Fetches what it needs to see, or clears `info.sees`. Awaited before it is given any picture."""
 
     async def read_ahead(self, prompt: Prompt) -> None:  # noqa: B027
         """Caches as much of `prompt` as will still hold when its last message has grown."""

@@ -167,9 +167,15 @@ def _why_blind(found: ModelFiles, sight: Sight) -> str:
     return ""
 
 
-async def _fetch_sight(sight: Sight, on_progress: Report) -> None:
+async def _fetch_sight(sight: Sight, on_progress: Report) -> bool:
+    """False if the model's repository turns out to have nothing to see with."""
     with _finishing_stages(on_progress) as report:
-        await in_thread(sight.locate, report)
+        try:
+            await in_thread(sight.locate, report)
+        except Unavailable:
+            if sight.may_exist:
+                raise
+    return bool(sight.path)
 
 
 def _unapplied_adapters(found: ModelFiles) -> Iterator[str]:

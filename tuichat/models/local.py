@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,7 @@ from tuichat.models.base import Model
 class LocalModel(Model):
     """Owns `engine` from here on, even if its chat template turns out to be broken."""
 
-    fetch_sight: Callable[[Callable[[Progress], None]], Awaitable[None]] | None = None  # if not yet on disk
+    fetch_sight: Callable[[Callable[[Progress], None]], Awaitable[bool]] | None = None  # if not yet on disk
 
     def __init__(
         self,
@@ -69,8 +70,8 @@ class LocalModel(Model):
 
     async def prepare_sight(self, on_progress: Callable[[Progress], None]) -> None:
         if self.fetch_sight:
-            await self.fetch_sight(on_progress)
-            self.fetch_sight = None
+            sees = await self.fetch_sight(on_progress)
+            self.info, self.fetch_sight = replace(self.info, sees=sees), None
 
     async def read_ahead(self, prompt: Prompt) -> None:
         await self._result(partial(self._decoder.read_ahead, prompt), is_idle=True)

@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import Any
 
 from tuichat.journal.records import Details, Failure, HoleRecord
-from tuichat.language.errors import ConstraintError, ModelError
+from tuichat.language.errors import ConstraintError
 from tuichat.language.events import HoleRetried, HoleWritten, Notice
 from tuichat.language.generation import (
     Fill,
@@ -39,7 +39,7 @@ from tuichat.runtime.config import Config, OpenHole, Trained
 from tuichat.runtime.surplus import Surplus
 from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Misfit, Mode, Raised, Resolved, TurnRun
-from tuichat.runtime.window import Window
+from tuichat.runtime.window import CannotSee, Window
 
 ATTEMPTS = 4
 USUAL_TOKENS = 1024  # the room that old turns make for a hole with no budget of its own
@@ -188,7 +188,7 @@ class HoleFiller:
     async def _prompt_for(self, hole: Hole | Distribution, model: Model, option: object) -> Prompt:
         """What `model` reads before the hole. `option` is what stands as the hole's `model` option."""
         if hole.is_trainable and (images := self._window.transcript.images(self._window.dropped)):
-            raise ModelError(
+            raise CannotSee(
                 f"The hole {hole.name!r} has train=True, and training takes no pictures yet, but its "
                 f"prompt has {images[0].name}. Leave out train=True."
             )

@@ -129,17 +129,17 @@ async def check_message(
 
 
 class CannotSee(ModelError):
-    """The model takes no pictures."""
+    """The model, or a hole, takes no pictures."""
 
 
 async def need_sight(model: Model, images: Sequence[Picture], emit: Callable[[Event], None]) -> None:
     """A picture is never left out, since the model would answer as if it had seen it."""
+    if images and model.info.sees:
+        await model.prepare_sight(emit)
     if images and not model.info.sees:
         names = ", ".join(dict.fromkeys(image.name for image in images))
         why = model.info.why_blind or "Choose a model that can."
         raise CannotSee(f"{model.info.name} cannot see pictures, so it cannot be given {names}. {why}")
-    if images:
-        await model.prepare_sight(emit)
 
 
 async def _first(low: int, high: int, holds: Callable[[int], Awaitable[bool]]) -> int:

@@ -115,9 +115,8 @@ class Composer(TextBox):
             self._reset()
 
     def action_send(self) -> None:
-        words, paths = mentions.resolved(self.text)
         try:
-            message = as_message(self._pastes.unfold(words), paths)
+            message = as_message(self._pastes.unfold(mentions.resolved(self.text)[0]), self.attached_paths())
         except AttachmentError as error:
             hint = " To send an @ as text, write \\@." * isinstance(error.__cause__, FileNotFoundError)
             self.session.note(f"{error}{hint}", "error")
