@@ -5,6 +5,7 @@ import openai
 import pytest
 
 from tests.support.servers import listening
+from tuichat.bots.resolve import with_links
 from tuichat.bots.script import load_script
 from tuichat.models.pool import ModelPool
 from tuichat.serve.app import build_app
@@ -53,7 +54,8 @@ async def served():
             """Each server of a test shares one history with the others, and nothing else."""
             model = model if isinstance(model, ScriptedModel) else ScriptedModel(model or {})
             script, log, lines = load_script(bot), [], []
-            ledger = stack.enter_context(Ledger(script.path, keep, memory))
+            path = script.path if callable(bot) else with_links(str(bot))
+            ledger = stack.enter_context(Ledger(path, keep, memory))
             ledger.database.rows("PRAGMA synchronous = OFF")
             service = Service(script, ModelPool(model), {}, defaults, ledger, log.append)
             await service.start()

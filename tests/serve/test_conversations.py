@@ -255,6 +255,22 @@ async def test_an_edit_of_an_earlier_message_or_reply_carries_over(served, edite
     assert (await bot.reply(*history, "c"), bot.journal) == ("1: café  c\n", "carried-over")
 
 
+async def test_an_edit_carries_over_though_a_newer_chat_began_alike(served):
+    bot = await served(counter)
+    history = await bot.talk("a", "b", "c")
+    await bot.talk("a")
+    history[2] = "edited"
+    assert (await bot.reply(*history, "d"), bot.journal) == ("1: café  d\n", "carried-over")
+
+
+@pytest.mark.parametrize(("keep", "messages"), [(0, "ab"), (30, "abcde")])
+async def test_a_chat_that_is_gone_is_carried_over_though_a_strangers_began_alike(served, keep, messages):
+    history = await (await served(counter, keep=0)).talk(*messages)
+    bot = await served(counter, keep=keep)
+    await bot.talk("a")
+    assert (await bot.reply(*history, "f"), bot.journal) == ("1: café  f\n", "carried-over")
+
+
 COUNTER = """
     async def bot():
         count = 0

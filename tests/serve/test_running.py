@@ -16,6 +16,7 @@ import pytest
 from tests.support.scripts import edit
 from tests.support.servers import until
 from tuichat import answer, hole, listen
+from tuichat.cli.options import bot_and_conversation
 from tuichat.language.errors import ModelError
 from tuichat.models import adapter, pool
 from tuichat.serve import completion, server, service
@@ -123,6 +124,39 @@ async def test_a_reload_follows_the_script_and_its_helpers_unless_they_are_broke
             assert await bot.reply(*history, "b") == reply
 
 
+RELEASE = """
+    @tool(confirm=False)
+    def pay() -> int:
+        return NUMBER
+    async def bot():
+        yield say((first := (yield listen())))
+        yield listen()
+        yield say(f"{first}, receipt {await pay()}, from release NUMBER")
+"""
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+async def test_chats_and_effects_follow_a_link_to_a_new_release(served, script, monkeypatch, is_inside):
+    def deploy(number):
+        path = script(RELEASE.replace("NUMBER", number), f"{number}/shop.py")
+        current = path.parents[1] / "current"
+        current.unlink(missing_ok=True)
+        current.symlink_to(number)
+        monkeypatch.chdir(current if is_inside else current.parent)
+        monkeypatch.setenv("PWD", str(current) if is_inside else "/")
+        return path
+
+    deploy("1")
+    old = await served(name := "shop.py" if is_inside else "current/shop.py")
+    history = await old.talk("Tea", "Yes", user="ann")
+    async with following(old, monkeypatch) as reloaded:
+        path = deploy("2")
+        assert await reloaded() == "reloaded shop"
+    assert bot_and_conversation(None, False, old.lines[0]["conversation"])[0] == path
+    for bot in (old, await served(name)):
+        assert await bot.reply(*history[:-1], user="ann") == "Tea, receipt 1, from release 2"
+
+
 async def test_the_adapter_changes_only_by_a_reload_that_works(served, script, monkeypatch):
     async def open_model(name, options, on_event):
         if (word := Path(name, "weights").read_text()) == "broken":
@@ -174,7 +208,8 @@ async def test_sigterm_lets_a_running_turn_finish_even_inside_the_script(script)
     path = script("""
         import asyncio, signal
         async def bot():
-            yield listen()
+            if (text := (yield listen())) != "Hi":
+                raise ValueError(text)
             signal.raise_signal(signal.SIGTERM)
             await asyncio.sleep(0.5)
             yield say("Finished")
@@ -188,10 +223,13 @@ async def test_sigterm_lets_a_running_turn_finish_even_inside_the_script(script)
     try:
         url = re.search(r"http://\S+", (await process.stderr.readline()).decode())[0]
         async with httpx2.AsyncClient(trust_env=False, headers={"authorization": "Bearer key"}) as client:
+            quoted = {"messages": [{"role": "user", "content": 'Note\n{"status": 204}\nthat'}]}
+            await client.post(f"{url}/chat/completions", json=quoted, timeout=60)
             response = await client.post(f"{url}/chat/completions", json=HELLO, timeout=60)
         assert response.json()["choices"][0]["message"]["content"] == "Finished"
         told = (await process.stderr.read()).decode()
-        assert "in memory only" in told and json.loads(told.splitlines()[-1])["status"] == 200
+        lines = [json.loads(line) for line in told.splitlines() if not line.startswith("tuichat: ")]
+        assert "in memory only" in told and [line["status"] for line in lines] == [500, 200]
         assert await process.wait() == 128 + signal.SIGTERM
     finally:
         if process.returncode is None:

@@ -64,6 +64,16 @@ async def test_they_have_a_list_of_their_own_with_the_troubled_first(served, scr
     assert bot_and_conversation(str(path), True, None)[1] is bot_and_conversation(None, True, None)[1] is None
 
 
+async def test_a_chat_that_failed_before_its_first_message_is_listed_and_opens(served, script):
+    path = script("async def bot():\n    yield say(str(1 / 0))\n    yield listen()")
+    with pytest.raises(openai.InternalServerError):
+        await (await served(path)).reply("Hi")
+    [line] = listed("--served")
+    async with kernel(script(SHOP)) as screen:
+        opened = await screen.do(messages.Open(conversation=line.split()[0]))
+    assert line.endswith("(error)") and "copy of the served chat" in opened.warnings[-1]
+
+
 async def test_a_copy_runs_no_effect_and_leaves_the_customers_chat_as_it_was(served, script):
     path = script(SHOP)
     bot = await served(path, {"drink": "tea"})

@@ -68,7 +68,14 @@ def bot_today(stored: Path) -> Path:
     """A shipped bot is the same bot after a reinstall elsewhere, and once the user has their own copy."""
     if is_shipped(stored) or stored.match("tuichat/shipped/bots/*"):
         return _named().get(stored.stem, stored).resolve()
-    return stored
+    return stored.resolve()
+
+
+def with_links(name: str) -> Path:
+    """`find_bot`, with the links in the path kept: `current/shop.py` is one bot wherever `current` leads."""
+    path, folders = find_bot(name), (os.environ.get("PWD", ""), "")  # the shell's has the links
+    given = (Path(os.path.normpath(Path(folder, Path(name).expanduser()).absolute())) for folder in folders)
+    return next((one for one in given if one.resolve() == path), path)
 
 
 def list_bots() -> list[BotListing]:

@@ -11,6 +11,7 @@ from functools import partial
 import click
 
 from tuichat.bots.parameters import arguments_for, check_names
+from tuichat.bots.resolve import with_links
 from tuichat.bots.script import load_script
 from tuichat.cli.console import MEGABYTE, Console
 from tuichat.cli.headless import EXIT_SECONDS, run_with_models
@@ -67,13 +68,14 @@ def serve(
     key = given_key or f"tuichat-{secrets.token_urlsafe(24)}"
 
     def log(text: str) -> None:
-        console.note(f"tuichat: {text}")
+        for line in text.splitlines():  # each is marked, so that no quoted text passes for a request's line
+            console.note(f"tuichat: {line}")
 
     async def work(models: ModelPool) -> None:
         script = load_script(bot)
         check_names(script, parameters)
         arguments_for(script, parameters)
-        with bind(host, port) as listener, Ledger(script.path, keep, memory * MEGABYTE) as ledger:
+        with bind(host, port) as listener, Ledger(with_links(bot), keep, memory * MEGABYTE) as ledger:
             service = Service(script, models, parameters, choice.defaults, ledger, log)
             ending, loop = asyncio.Event(), asyncio.get_running_loop()
 

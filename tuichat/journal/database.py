@@ -53,7 +53,7 @@ _TABLES = (
 )
 _INDEXES = (
     "conversations (original)", "shown (conversation)", "picture_uses (digest)",
-    "requests (conversation, base)", "requests (key, sent)", "requests (answer)",
+    "requests (conversation, base)", "requests (key, sent)", "requests (answer)", "requests (reply)",
     "effects (request)", "effects (thread)",
 )  # fmt: skip
 _SCHEMA = (

@@ -22,8 +22,8 @@ from tuichat.text import as_text
 # With casts, so that a damaged row is listed, and can be deleted.
 _LISTING = """SELECT id, CAST(coalesce(title, '') AS TEXT), CAST(bot AS TEXT), CAST(updated AS REAL),
     CAST(trouble AS INTEGER) FROM conversations"""
-_OWN = "keep IS NULL AND original IS NULL ORDER BY updated DESC"
-_SERVED = "updated + keep >= ? ORDER BY trouble DESC, updated DESC"
+_OWN = "title IS NOT NULL AND keep IS NULL AND original IS NULL ORDER BY updated DESC"
+_SERVED = "(title IS NOT NULL OR trouble) AND updated + keep >= ? ORDER BY trouble DESC, updated DESC"
 OVERDUE = 0.1  # of the time that it is kept for. By then no server is left to delete a served conversation
 _BEFORE, _AFTER = 24, 72  # characters of an excerpt, around the start of its match
 
@@ -51,13 +51,12 @@ class History:
         with suppress(HistoryError):  # a history that cannot be written can still be listed
             delete_expired(self._database, OVERDUE)
         words = as_text(query).casefold().split()
-        holds_word = """ AND (instr(casefold(title), ?)
+        holds_word = """(instr(casefold(title), ?)
             OR EXISTS (SELECT 1 FROM turns WHERE conversation = conversations.id AND instr(searched, ?))
             OR instr(casefold(
-                (SELECT group_concat(text, '') FROM shown WHERE conversation = conversations.id)), ?))"""
+                (SELECT group_concat(text, '') FROM shown WHERE conversation = conversations.id)), ?)) AND """
         rows = self._database.rows(
-            f"{_LISTING} WHERE title IS NOT NULL{holds_word * len(words)} AND {_SERVED if served else _OWN} "
-            f"LIMIT {most}",
+            f"{_LISTING} WHERE {holds_word * len(words)}{_SERVED if served else _OWN} LIMIT {most}",
             *(word for word in words for _ in range(3)),
             *[time.time()] * served,
         )

@@ -27,7 +27,8 @@ TITLE_LENGTH = 60
 UNTITLED = "Untitled"  # until there is a message to take a title from
 BLOCK_LENGTH = 512  # characters in one block of a prompt
 
-_UPDATE_CONVERSATION = """UPDATE conversations SET updated = ?, bot = ?,
+# A served conversation keeps the path that its bot is served from, which may lead through a link.
+_UPDATE_CONVERSATION = """UPDATE conversations SET updated = ?, bot = CASE WHEN keep THEN bot ELSE ? END,
     title = coalesce(nullif(title, ?), ?, title), head = ?, setup = ?, approved = ?,
     trouble = max(trouble, ?) WHERE id = ?"""
 # The ids of turn ?2 and of those above it, in conversation ?1.

@@ -5,9 +5,7 @@ messages, but for one in a turn that the script goes on from. A row of `effects`
 - `turn` and `position`: of the outermost call's record. `call`: a digest of that call, or of one inside it.
 - `origin`: the id of the record whose call really ran, which those that were given its result share.
 - `request`: the key of its request, or of one that this repeated. `opening`: its turn is an opening.
-- `thread`: its conversation, until a response has told of it. That is the client's conversation id, or else
-  all its chats with the same first message. A user's first turns are a thread too, since a client
-  may drop one that failed.
+- `thread`: a digest that stands for its conversation; NULL once a response has told of it.
 """
 
 import asyncio
@@ -41,9 +39,10 @@ class Effects(ExitStack):
     def __init__(self, entry: Entry, journal: Journal) -> None:
         super().__init__()
         self._entry, self._journal, self._rows = entry, journal, entry.ledger.database.rows
+        self._threads = _threads(entry)
         self._earlier: list[_Effect] | None = None
-        self._known: set[str] = set()  # origins
-        self._own: set[str] = set()  # origins
+        self._known: set[str] = set()  # origins of the effects whose results the script has
+        self._own: set[str] = set()  # those of them that it got in this request
         self._locking, self._is_locked = asyncio.Lock(), False
 
     async def recorded(self, turn: Turn, index: int, call: ToolRecord, is_effect: bool) -> ToolRecord | None:
@@ -73,11 +72,8 @@ class Effects(ExitStack):
         """The response has left, so the client can know of this request's effects."""
         with self._entry.ledger.database.transaction("IMMEDIATE"):
             self._entry.mark_sent()
-            for origin in self._own:
-                for thread in self._entry.threads:
-                    self._rows(
-                        "UPDATE effects SET thread = NULL WHERE thread = ? AND origin = ?", thread, origin
-                    )
+            for thread, origin in product(self._threads, self._own):
+                self._rows("UPDATE effects SET thread = NULL WHERE thread = ? AND origin = ?", thread, origin)
 
     async def _lock(self) -> None:
         """Waits for earlier tries that have begun an effect: their results are known once they have ended."""
@@ -98,7 +94,7 @@ class Effects(ExitStack):
 
     def _read(self) -> list[_Effect]:
         if self._earlier is None:
-            threads, keys = self._entry.threads, self._entry.keys
+            threads, keys = self._threads, self._entry.keys
             rows = self._rows(
                 f"""SELECT turn, call, origin, opening, request, body
                 FROM effects CROSS JOIN records USING (conversation, turn, position)
@@ -117,10 +113,24 @@ class Effects(ExitStack):
         with entry.ledger.database.transaction("IMMEDIATE"):
             query = "INSERT OR IGNORE INTO effects VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
             for call, request in product(calls, entry.sent_again):
-                row = (turn.id, index, call, origin, turn.is_opening, request, entry.threads[-1])
+                row = (turn.id, index, call, origin, turn.is_opening, request, self._threads[-1])
                 self._rows(query, self._journal.id, *row)
         self._known.add(origin)
         self._own.add(origin)
+
+
+def _threads(entry: Entry) -> list[bytes]:
+    """Those whose effects bind a request. Its own effects go under the last.
+
+    With no conversation id, a conversation is all of a client's chats that have the same first message. A
+    user's first turns bind all of that user's chats, since a client may drop a first message that failed.
+    """
+    request, names = entry.request, entry.request.client
+    said = [one.identity for one in (*request.history, request.last) if one.message is not None]
+    if names.has_conversation or (names.is_named and len(said) < 2):
+        return [entry.client]
+    alike = digest(entry.client, {"first": said[:1]})
+    return [entry.client, alike] if names.is_named else [alike]
 
 
 def _key(call: ToolRecord) -> bytes:

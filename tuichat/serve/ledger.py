@@ -4,7 +4,8 @@ Every lookup is by a digest that starts from the bot and the client's names, so 
 A row of `requests` has:
 - `key`: of the messages that came. It is the same for a request that is sent again.
 - `base`: the turn that it went on from.
-- `answer`: of those messages and the reply, as the next request will repeat them; `reply`: of that alone.
+- `answer`: of those messages and the reply, as the next request will repeat them.
+- `reply`: of the reply alone.
 - `head`: the turn that it ended at. These three are set once the turn is done.
 - `sent`: the whole response has left.
 """
@@ -17,7 +18,6 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,10 +33,12 @@ from tuichat.serve.request import ChatRequest, Exchange
 from tuichat.text import as_text
 
 DAY = 86_400  # seconds
+MOST_ERROR_TEXTS = 3  # different ones that a client shows while no server answers. More are a chat
 
 
 class Ledger(ExitStack):
-    """Owns the history of one served bot. With 0 `days` that is in memory, up to `memory` bytes."""
+    """Owns the history of the bot that is served from that path. With 0 `days` it is in memory, up to
+    `memory` bytes."""
 
     def __init__(self, bot: Path, days: float, memory: int) -> None:
         super().__init__()
@@ -62,9 +64,12 @@ class Ledger(ExitStack):
         size = """SELECT (page_count - freelist_count) * page_size
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
         oldest = """DELETE FROM conversations WHERE id IN (SELECT id FROM conversations ORDER BY updated
-            LIMIT (SELECT 1 + count(*) / 20 FROM conversations)) RETURNING id"""
-        while not self.keep and self.database.rows(size)[0][0] > self._memory and self.database.rows(oldest):
-            pass
+            LIMIT (SELECT 1 + count(*) / 20 FROM conversations))"""
+        rows = self.database.rows
+        while (
+            not self.keep and rows(size)[0][0] > self._memory and rows("SELECT 1 FROM conversations LIMIT 1")
+        ):
+            rows(oldest)
 
 
 class _ServedStore(Store):
@@ -84,31 +89,27 @@ class Entry:
 
     def __init__(self, ledger: Ledger, request: ChatRequest) -> None:
         self.ledger, self.request, self._rows = ledger, request, ledger.database.rows
-        client = digest(b"", [str(beside(ledger.bot, "")), request.client])
-        self._histories = list(accumulate(request.history, _then, initial=client))
+        self.client = digest(b"", [str(beside(ledger.bot, "")), request.client])
+        self._histories = list(accumulate(request.history, _then, initial=self.client))
         exchanges = [*request.history, request.last]
         # The key of each request in its history, and last its own.
         self.keys = [digest(key, one.identity) for key, one in zip(self._histories, exchanges, strict=True)]
-        # Its conversation, as far as a request tells: see `effects.py`. Its own effects go under the last.
-        said = [one.identity for one in exchanges if one.message is not None]
-        self.threads = [client] * request.client.is_named
-        if not (request.client.has_conversation or (self.threads and len(said) < 2)):
-            self.threads.append(digest(client, {"first": said[:1]}))
         with ledger.database.transaction("DEFERRED"):
             known, self._conversation, self.base = self._longest_known()
             later = dict(zip(self.keys[known:-1], request.history[known:], strict=True))
+            # 1 if every try at it was answered, 0 if one was not, and None if none arrived.
             query = "SELECT min(sent) FROM requests WHERE key = ?"
             sent = {key: self._rows(query, key)[0][0] for key in later}
-            kept = [key for key in later if self._is_kept(later[key], sent[key])]
-        alike = {key for key in later.keys() - kept if later[key].identity == request.last.identity}
+            kept = self._part_of_the_chat(later, sent)
+        retyped = {key for key in later.keys() - kept if later[key].identity == request.last.identity}
         joined: list[bytes] = []
         while kept and not later[kept[-1]].reply.strip():
             joined.insert(0, kept.pop())
         self.unknown = [later[key] for key in kept]  # to be carried over
         self.unanswered = [*(later[key] for key in joined), request.last]  # together, they are its message
-        self.sent_again = {*alike, *joined, self.keys[-1]}  # keys of the requests that it repeats
+        self.sent_again = {*retyped, *joined, self.keys[-1]}  # keys of the requests that it repeats
         self.tried = [*(key for key in later if sent[key] is not None), self.keys[-1]]  # any may be running
-        self._position = 0
+        self._position: int | None = None
 
     def _longest_known(self) -> tuple[int, str | None, str | None]:
         """How many exchanges are known, and their conversation and last turn. Of lookalikes, the newest."""
@@ -118,38 +119,46 @@ class Entry:
                 return count, conversation, head
         return 0, None, None
 
-    def _is_kept(self, exchange: Exchange, sent: int | None) -> bool:
-        """Is this unknown exchange part of the chat? If its request failed, or never arrived, its reply is
-        the client's own text. `sent` is 0 if a try at it was not answered, and None if there was none."""
-        if exchange.message is None:
-            return False
-        if not exchange.reply.strip():
-            return sent != 0 and exchange.identity != self.request.last.identity
-        if sent is None and self.base:  # a reply of the bot's follows a message that was edited
-            return _reply_key(exchange.reply) in self._replies
-        return sent != 0
+    def _part_of_the_chat(self, unknown: dict[bytes, Exchange], sent: dict[bytes, int | None]) -> list[bytes]:
+        """Leaves out the exchanges whose request failed or never arrived: their replies are the client's."""
+        replies = {one.reply.strip() for key, one in unknown.items() if sent[key] is None} - {""}
+        never_arrived = self._are_error_texts(replies)
 
-    @cached_property
-    def _replies(self) -> set[bytes]:
-        rows = self._rows("SELECT reply FROM requests WHERE conversation = ?", self._conversation)
-        return {reply for (reply,) in rows}
+        def is_kept(exchange: Exchange, sent: int | None) -> bool:
+            if exchange.message is None or sent == 0:
+                return False
+            if not exchange.reply.strip():
+                return exchange.identity != self.request.last.identity
+            return bool(sent) or not never_arrived
+
+        return [key for key, exchange in unknown.items() if is_kept(exchange, sent[key])]
+
+    def _are_error_texts(self, replies: set[str]) -> bool:
+        """Did the client write these replies to requests that are not on record? If not, they are the bot's:
+        a message before them was edited, or their chat is gone and `base` is of one that began alike."""
+        is_forgetful = not (self.ledger.keep or self.request.client.is_named)
+        if not self.base or is_forgetful or len(replies) > MOST_ERROR_TEXTS:
+            return False
+        query = "SELECT 1 FROM requests WHERE reply = ? LIMIT 1"
+        return not any(self._rows(query, _with_reply(self.client, reply)) for reply in replies)
 
     def begin(self) -> Journal:
         """Notes the request, and gives the saved journal that it goes on from."""
         ledger, database, client = self.ledger, self.ledger.database, self.request.client
-        with database.transaction("IMMEDIATE"):
+        with database.transaction("IMMEDIATE") as connection:
             journal = Journal(setup=Setup(str(ledger.bot), caller=as_text(client.user or "") or None))
             if self._conversation:
                 store = _ServedStore(database, self._conversation)
                 journal = store.read(self.base)
                 journal.writer = store
             if not self._conversation or self._parts_from_a_stranger():
-                named = client.has_conversation and self._histories[0].hex()[:16]
+                named = client.has_conversation and self.client.hex()[:16]
                 store = _ServedStore(database, named or secrets.token_hex(8))
+                journal.setup = replace(journal.setup, bot=str(ledger.bot))
                 store.create(journal, ledger.keep)
                 store.adopt(journal)
-            query = "INSERT INTO requests (conversation, key, base) VALUES (?, ?, ?) RETURNING position"
-            [(self._position,)] = self._rows(query, journal.id, self.keys[-1], self.base)
+            query = "INSERT INTO requests (conversation, key, base) VALUES (?, ?, ?)"
+            self._position = connection.execute(query, (journal.id, self.keys[-1], self.base)).lastrowid
         return journal
 
     def _parts_from_a_stranger(self) -> bool:
@@ -161,7 +170,7 @@ class Entry:
     def finish(self, journal: Journal, reply: str) -> None:
         """From now on, a request that repeats this reply goes on from the journal's head."""
         answer = _then(self._histories[-1], replace(self.request.last, reply=reply))
-        self._update("answer = ?, reply = ?, head = ?", answer, _reply_key(reply), journal.head)
+        self._update("answer = ?, reply = ?, head = ?", answer, _with_reply(self.client, reply), journal.head)
 
     def mark_sent(self) -> None:
         self._update("sent = 1")
@@ -173,12 +182,12 @@ class Entry:
 
 
 def _then(history: bytes, exchange: Exchange) -> bytes:
-    return digest(history + _reply_key(exchange.reply), exchange.identity)
+    return _with_reply(digest(history, exchange.identity), exchange.reply)
 
 
-def _reply_key(reply: str) -> bytes:
+def _with_reply(before: bytes, reply: str) -> bytes:
     """Front ends trim replies, wrap them and change their line ends."""
-    return digest(b"", "".join(unicodedata.normalize("NFC", reply).split()))
+    return digest(before, "".join(unicodedata.normalize("NFC", reply).split()))
 
 
 def digest(before: bytes, value: object) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NoReturn
 
 from tuichat.bots.resolve import beside
@@ -51,7 +52,7 @@ class Service:
         self._ledger = ledger
         self._slots = asyncio.Semaphore(0)
         # What the last load saw, whether or not it worked.
-        self._last_read, self._last_stamps = script.files.read, self._adapter_stamps()
+        self._last_read, self._last_version = script.files.read, self._version()
 
     async def start(self) -> None:
         """Loads the models."""
@@ -62,8 +63,8 @@ class Service:
 
     async def follow_saves(self) -> NoReturn:
         def unseen() -> object:
-            files, stamps = changed_files(self._script.files.read | self._last_read), self._adapter_stamps()
-            return (files or stamps != self._last_stamps) and (files, stamps)
+            files, version = changed_files(self._script.files.read | self._last_read), self._version()
+            return (files or version != self._last_version) and (files, version)
 
         saved = asyncio.Event()
         async with asyncio.TaskGroup() as group:
@@ -79,11 +80,11 @@ class Service:
 
     async def _reload(self) -> None:
         """A turn that is running ends on the version that it began with."""
-        seen, files = self._script.files.read | self._last_read, BotFiles(self._script.path.parent)
+        path, _ = self._last_version = self._version()
+        seen, files = self._script.files.read | self._last_read, BotFiles(path.parent)
         seen |= changed_files(seen)
-        self._last_stamps = self._adapter_stamps()
         try:
-            script = load_file(self._script.path, files, self._script)
+            script = load_file(path, files, self._script)
         finally:
             self._last_read = seen | files.read
         config = Chat(script, self._models, parameters=self._parameters, **self._defaults).config
@@ -91,16 +92,18 @@ class Service:
         self._script, self._trained = script, await self._load_adapter()
 
     async def _load_adapter(self) -> Trained:
-        if not (adapter := adapter_of(self._script.path, self._defaults)):
+        path, stamps = self._last_version
+        if not (adapter := adapter_of(path, self._defaults)):
             return Trained()
-        adapter = replace(adapter, written=max(self._last_stamps, default=adapter.written))
+        adapter = replace(adapter, written=max(stamps, default=adapter.written))
         return Trained(adapter, await self._models.get(adapter))
 
-    def _adapter_stamps(self) -> list[int]:
-        """When each of its files last changed."""
+    def _version(self) -> tuple[Path, list[int]]:
+        """The file that the bot's path leads to now, and when each file of its adapter last changed."""
+        path = self._ledger.bot.resolve()
         with suppress(OSError):
-            return sorted(file.stat().st_ctime_ns for file in beside(self._script.path, SUFFIX).iterdir())
-        return []
+            return path, sorted(file.stat().st_ctime_ns for file in beside(path, SUFFIX).iterdir())
+        return path, []
 
     async def answer(self, request: ChatRequest, reply: Reply) -> None:
         if request.is_front_end_task:
