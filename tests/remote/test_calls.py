@@ -63,11 +63,13 @@ def ours(text):
 
 @pytest.mark.parametrize("kind", KINDS)
 async def test_words_and_two_calls_are_made_in_turn_and_the_reply_is_written_once(remote, kind, events):
-    model, server = await remote(kind, ["Let me look.", *calling(OSLO, ROME)], "Wet in both.")
+    model, server = await remote(
+        kind, ["Let me look.", *calling(OSLO, ROME)], [*calling(ROME)], "Wet in both."
+    )
     async with Chat(loop, model, on_event=events.append) as chat:
         assert await chat.send("Oslo or Rome?") == "Wet in both."
         assert [one.arguments["city"] for one in chat.last.calls] == ["Oslo", "Rome"]
-    first, second = server.requests
+    first, _, second = server.requests
     assert (first["tool_choice"], first["tools"][0]["function"]["name"]) == ("auto", "weather")
     assert [(one["role"], one["content"].replace("\u200b", "")) for one in second["messages"]] == [
         ("system", "Be brief."),
@@ -151,6 +153,15 @@ async def test_a_cut_call_is_never_made(remote):
     async with Chat(once(hole("call", call(book, optional=True), max_tokens=7)), model) as chat:
         with pytest.raises(ConstraintError, match="ran out of tokens"):
             await chat.send("Book")
+
+
+async def test_a_waiting_call_gives_way_to_the_one_that_the_model_makes_after_a_result(remote):
+    model, _ = await remote(
+        "ollama", [*calling(OSLO, ("weather", {"city": "unknown"}))], [*calling(ROME)], "Wet."
+    )
+    async with Chat(loop, model) as chat:
+        await chat.send("Oslo, and then where its rain came from?")
+        assert [one.arguments["city"] for one in chat.last.calls] == ["Oslo", "Rome"]
 
 
 async def test_calls_that_share_an_index_are_told_apart(remote):

@@ -36,8 +36,7 @@ class Surplus:
         is_author = self.record.model in (model.info.name, "")  # a call that was corrected by hand has none
         # Each branch of a `parallel` has a task of its own, and each sample is to write its own reply.
         if is_author and all(place.is_sample for place in entered) and (found := self._next_call(request)):
-            is_own_format = found.enforced_by == "mask" and found.format != "tuichat"
-            yield await _revised(found, model, request) if is_own_format else found
+            yield found if found.format == "tuichat" else await _revised(found, model, request)
             return
         said, size = await self._reply(model, request, own) if is_author and not entered else ("", 0)
         if self.declined and said and (self.declined.ending == "model" or size == request.max_tokens):
@@ -80,7 +79,7 @@ class Surplus:
 
 
 async def _revised(waiting: Fill, model: Model, request: Request) -> Fill:
-    """The call that a local model makes now that it has seen a result, or else the one that is `waiting`.
+    """The call that the model makes now that it has seen a result, or else the one that is `waiting`.
 
     A small model writes "get the order, then track its parcel" as two calls at once, and makes up the parcel.
     So a new call takes the place of a waiting one to the same tool.
