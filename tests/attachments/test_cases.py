@@ -112,6 +112,26 @@ async def test_a_pinned_message_has_the_words_and_the_files_that_were_sent(scrip
     assert (await evaluate(bot, model=ScriptedModel({}))).passed == 1
 
 
+@pytest.mark.parametrize("argument", ["message", "message.images[0]", "{'pages': message.images}"])
+async def test_a_kept_result_is_for_a_call_with_the_same_picture(bot, script, argument):
+    path = script(f"""
+        @tool(confirm=False)
+        def upload(what) -> str:
+            return "sent"
+
+        async def bot():
+            message = yield listen()
+            yield say(await upload({argument}))
+    """)
+    async with Chat(path, ScriptedModel({})) as chat:
+        await chat.send("", files=[bot.with_name("red.png")])
+        case = pin(path, await case_from(chat, chat.turns[-1].id, reply=True, calls=True)).case
+    other = case.as_json() | {"id": "other", "files": [str(bot.with_name("blue.jpg"))]}
+    report = await evaluate(path, [case, other], ScriptedModel({}))
+    assert [one["passed"] for one in report.as_json()["cases"]] == [True, False]
+    assert "base64" not in json.dumps(case.as_json())
+
+
 async def test_a_pin_for_a_shipped_bot_brings_its_pictures_along():
     bot = find_bot("receipt")
     shipped = read_cases(find_cases(bot))

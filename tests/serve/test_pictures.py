@@ -76,7 +76,7 @@ async def test_no_url_is_fetched_and_no_file_is_read(served, tmp_path):
     [
         ([RED_FLAG[:-40]], "damaged"),
         ([RED_FLAG + "é"], "base64"),
-        ([address(b"%PDF-1.4")], "not a PNG"),
+        ([address(b"%PDF-1.4")], "no PNG, JPEG"),
         ([address(saved(flag(size=(101, 100))))], "10,000 pixels"),
         ([address(saved(flag(size=(2, height)))) for height in range(1, 22)], "20 pictures"),
     ],

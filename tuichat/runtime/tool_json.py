@@ -5,7 +5,7 @@ import json
 import marshal
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import is_dataclass
@@ -15,6 +15,7 @@ from zlib import crc32
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from tuichat.language.attachments import UserMessage
 from tuichat.language.errors import ToolError
 from tuichat.language.images import Picture
 from tuichat.language.scope import BOT_PREFIX
@@ -30,15 +31,13 @@ def recorded_arguments(arguments: inspect.BoundArguments) -> dict[str, Any]:
         for name, value in arguments.arguments.items()
     }
     plain: dict[str, Any] = to_jsonable_python(values, bytes_mode="base64", fallback=_type_name)
-    _sort_sets(values, plain)
+    _canonical(values, plain)
     return plain
 
 
 def fits_format_1(arguments: inspect.BoundArguments, recorded: dict[str, Any]) -> bool:
     """History format 1 has a set in its process's own order, and a hole's `Decimal` as a float read it."""
-    recorded = deepcopy(recorded)
-    _sort_sets(arguments.arguments, recorded)
-    return _same_as_floats(recorded_arguments(arguments), recorded)
+    return _same_as_floats(recorded_arguments(arguments), _canonical(arguments.arguments, deepcopy(recorded)))
 
 
 def _same_as_floats(new: Any, old: Any) -> bool:
@@ -56,22 +55,29 @@ def _type_name(value: object) -> str:
     return f"<{type(value).__name__}>"  # a repr may hold an address
 
 
-def _sort_sets(value: Any, plain: Any) -> None:
-    """Sorts each list in `plain` that was a set in `value`: a set's order differs between processes."""
+def _canonical(value: Any, plain: Any) -> Any:
+    """Changes `plain`, the JSON of `value`, so that it is equal exactly where values are.
+
+    A set's order differs between processes. A picture is known by its digest, whatever its file was named.
+    """
+    places: Iterable[tuple[Any, Any]] = ()
+    if isinstance(value, Picture):
+        return f"[picture {value.digest}]"
+    if isinstance(value, UserMessage) and isinstance(plain, str):
+        return "".join(_canonical(picture, None) for picture in value.images) + plain
     if isinstance(plain, list) and isinstance(value, list | tuple | set | frozenset):
-        pairs = list(zip(value, plain, strict=False))
+        places = zip(range(len(plain)), value, strict=False)
     elif isinstance(plain, dict) and isinstance(value, Mapping):
-        pairs = list(zip(value.values(), plain.values(), strict=False))
+        places = zip(plain, value.values(), strict=False)
     elif isinstance(plain, dict) and (is_dataclass(value) or isinstance(value, BaseModel)):
         fields = type(value).model_fields if isinstance(value, BaseModel) else {}
         names = {field.serialization_alias or name: name for name, field in fields.items()}
-        pairs = [(getattr(value, names.get(key) or key, None), inner) for key, inner in plain.items()]
-    else:
-        return
-    for pair in pairs:
-        _sort_sets(*pair)
-    if isinstance(value, set | frozenset):
+        places = [(key, getattr(value, names.get(key) or key, None)) for key in plain]
+    for place, inner in places:
+        plain[place] = _canonical(inner, plain[place])
+    if isinstance(plain, list) and isinstance(value, set | frozenset):
         plain.sort(key=json.dumps)
+    return plain
 
 
 def recorded_result(tool: Tool, value: Any) -> tuple[Any, dict[str, Any] | None]:
