@@ -50,14 +50,14 @@ class Served:
 async def served():
     async with AsyncExitStack() as stack:
 
-        async def start(bot, model=None, queue=32, keep=30, memory=10**8, **defaults):
+        async def start(bot, model=None, queue=32, keep=30, memory=10**8, parameters=(), **defaults):
             """Each server of a test shares one history with the others, and nothing else."""
             model = model if isinstance(model, ScriptedModel) else ScriptedModel(model or {})
             script, log, lines = load_script(bot), [], []
             path = script.path if callable(bot) else with_links(str(bot))
             ledger = stack.enter_context(Ledger(path, keep, memory))
             ledger.database.rows("PRAGMA synchronous = OFF")
-            service = Service(script, ModelPool(model), {}, defaults, ledger, log.append)
+            service = Service(script, ModelPool(model), dict(parameters), defaults, ledger, log.append)
             await service.start()
             stack.push_async_callback(model.close)
             app = build_app(service, KEY, queue, lambda line: lines.append(json.loads(line)))

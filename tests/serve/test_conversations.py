@@ -297,6 +297,15 @@ async def test_a_chat_outlasts_an_edit_of_the_script(served, script, old, new, r
     assert (await bot.reply(*history, "7"), bot.journal) == (reply, journal)
 
 
+async def test_a_chat_outlasts_a_parameter_that_makes_its_replay_raise(served, script):
+    path = script(
+        COUNTER.replace("bot()", "bot(adds: bool = False)").replace("1", "int(text) if adds else 1")
+    )
+    history = await (await served(path)).talk("a")
+    bot = await served(path, parameters={"adds": "true"})
+    assert (await bot.reply(*history, "7"), bot.journal) == ("#7", "carried-over")
+
+
 async def test_two_bots_on_one_history_share_no_chat(served, script):
     history = await (await served(script(COUNTER))).talk("a", user="ann")
     other = await served(script(COUNTER, "other/bot.py"))

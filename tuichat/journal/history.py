@@ -24,7 +24,8 @@ _LISTING = """SELECT id, CAST(coalesce(title, '') AS TEXT), CAST(bot AS TEXT), C
     CAST(trouble AS INTEGER) FROM conversations"""
 _OWN = "title IS NOT NULL AND keep IS NULL AND original IS NULL ORDER BY updated DESC"
 _SERVED = "(title IS NOT NULL OR trouble) AND updated + keep >= ? ORDER BY trouble DESC, updated DESC"
-OVERDUE = 0.1  # of the time that it is kept for. By then no server is left to delete a served conversation
+# Servers delete their old chats. If one is overdue by this share of its `keep`, none runs, so a listing does.
+OVERDUE = 0.1
 _BEFORE, _AFTER = 24, 72  # characters of an excerpt, around the start of its match
 
 

@@ -1,7 +1,9 @@
 """The rule for effects: within a conversation, one that the client may not know of does not run again.
 
-The client may not know of an effect if no response has told of it, or if its request is among the client's
-messages, but for one in a turn that the script goes on from. A row of `effects` has:
+An effect binds a request if it is of the same conversation and no response has told of it, or if the request
+repeats the messages that caused it. It does not if its turn is one that the script replays.
+
+A row of `effects` has:
 - `turn` and `position`: of the outermost call's record. `call`: a digest of that call, or of one inside it.
 - `origin`: the id of the record whose call really ran, which those that were given its result share.
 - `request`: the key of its request, or of one that this repeated. `opening`: its turn is an opening.
@@ -104,7 +106,7 @@ class Effects(ExitStack):
                 *keys,
             )
             found = (_Effect._make([*row, encoding.decode(ToolRecord, body)]) for *row, body in rows)
-            self._earlier = [one for one in found if one.record.effect]  # else it was stopped before it began
+            self._earlier = [one for one in found if one.record.effect]  # the others never began
             self._known |= {one.origin for one in self._earlier if one.turn in self._journal.turns}
         return self._earlier
 

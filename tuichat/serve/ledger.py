@@ -49,7 +49,8 @@ class Ledger(ExitStack):
         self.locks = folder / "locks"
 
     async def delete_old(self, log: Callable[[str], None]) -> None:
-        """A deletion rewrites the file, so it is done seldom: once a day, by default."""
+        """Gives this bot's chats today's `keep`, and deletes those whose time is up. That rewrites the file,
+        so it is done seldom: once a day, by default."""
         while self.keep:
             try:
                 query = "UPDATE conversations SET keep = ?1 WHERE bot = ?2 AND keep != ?1"
@@ -90,7 +91,7 @@ class Entry:
     def __init__(self, ledger: Ledger, request: ChatRequest) -> None:
         self.ledger, self.request, self._rows = ledger, request, ledger.database.rows
         self.client = digest(b"", [str(beside(ledger.bot, "")), request.client])
-        self._histories = list(accumulate(request.history, _then, initial=self.client))
+        self._histories = list(accumulate(request.history, _with_exchange, initial=self.client))
         exchanges = [*request.history, request.last]
         # The key of each request in its history, and last its own.
         self.keys = [digest(key, one.identity) for key, one in zip(self._histories, exchanges, strict=True)]
@@ -108,7 +109,8 @@ class Entry:
         self.unknown = [later[key] for key in kept]  # to be carried over
         self.unanswered = [*(later[key] for key in joined), request.last]  # together, they are its message
         self.sent_again = {*retyped, *joined, self.keys[-1]}  # keys of the requests that it repeats
-        self.tried = [*(key for key in later if sent[key] is not None), self.keys[-1]]  # any may be running
+        # The keys of its earlier tries, and of the unknown exchanges that arrived. Any may still be running.
+        self.tried = [*(key for key in later if sent[key] is not None), self.keys[-1]]
         self._position: int | None = None
 
     def _longest_known(self) -> tuple[int, str | None, str | None]:
@@ -169,19 +171,19 @@ class Entry:
 
     def finish(self, journal: Journal, reply: str) -> None:
         """From now on, a request that repeats this reply goes on from the journal's head."""
-        answer = _then(self._histories[-1], replace(self.request.last, reply=reply))
+        answer = _with_exchange(self._histories[-1], replace(self.request.last, reply=reply))
         self._update("answer = ?, reply = ?, head = ?", answer, _with_reply(self.client, reply), journal.head)
 
     def mark_sent(self) -> None:
         self._update("sent = 1")
 
     def _update(self, columns: str, *values: object) -> None:
-        """By its key too: if its conversation has been deleted, another's request may have its position."""
+        """Matches the key too: once a conversation is deleted, another request may get this position."""
         query = f"UPDATE requests SET {columns} WHERE position = ? AND key = ?"
         self._rows(query, *values, self._position, self.keys[-1])
 
 
-def _then(history: bytes, exchange: Exchange) -> bytes:
+def _with_exchange(history: bytes, exchange: Exchange) -> bytes:
     return _with_reply(digest(history, exchange.identity), exchange.reply)
 
 

@@ -157,12 +157,13 @@ async def _message(exchanges: Sequence[Exchange]) -> UserMessage:
 
 class _ServedChat(Chat):
     async def _move(self, script: Script, head: str | None, announce: bool = True) -> str | None:
-        """If an edit makes the script raise as it replays, the chat is carried over: the old one is gone."""
+        """Carries the chat over if a new script, or new parameters, make its replay raise."""
         try:
             return await super()._move(script, head, announce)
         except ScriptError as error:
-            path = self._journal.path(head)
-            if not path or path[-1].script.startswith(script.digest):
+            path, parameters = self._journal.path(head), self._journal.setup.parameters
+            before = path[-1].setup if path else None
+            if not before or (path[-1].script.startswith(script.digest) and before.parameters == parameters):
                 raise
             await self._carry_over(script, path, str(error))
             return str(error)
