@@ -221,6 +221,21 @@ async def test_with_keep_0_nothing_is_written_and_the_least_recently_used_is_for
     assert not home.exists()
 
 
+async def test_a_chat_is_not_forgotten_while_its_turn_runs(served):
+    gate, heard = asyncio.Event(), []
+
+    async def slow():
+        heard.append((yield listen()))
+        await gate.wait()
+        yield say("Done")
+
+    bot = await served(slow, keep=0, memory=1)
+    replies = asyncio.gather(bot.reply("a"), bot.reply("b"))
+    await until(lambda: len(heard) == 2)
+    gate.set()
+    assert await replies == ["Done", "Done"]
+
+
 async def test_a_restart_between_the_question_and_the_yes_books(served):
     booked = []
 

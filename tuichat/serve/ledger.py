@@ -60,17 +60,17 @@ class Ledger(ExitStack):
                 log(f"old chats were not deleted. {error}")
             await asyncio.sleep(self.keep * OVERDUE / 3 + 0.1)
 
-    def make_room(self) -> None:
-        """In memory, forgets the conversations that were used longest ago."""
+    def make_room(self, in_use: list[str]) -> None:
+        """In memory, forgets the conversations that were used longest ago, apart from those in use."""
         size = """SELECT (page_count - freelist_count) * page_size
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
-        oldest = """DELETE FROM conversations WHERE id IN (SELECT id FROM conversations ORDER BY updated
-            LIMIT (SELECT 1 + count(*) / 20 FROM conversations))"""
-        rows = self.database.rows
-        while (
-            not self.keep and rows(size)[0][0] > self._memory and rows("SELECT 1 FROM conversations LIMIT 1")
-        ):
-            rows(oldest)
+        forget = """DELETE FROM conversations WHERE id IN (
+            SELECT id FROM conversations WHERE id NOT IN (SELECT value FROM json_each(?))
+            ORDER BY updated LIMIT (SELECT 1 + count(*) / 20 FROM conversations))"""
+        while not self.keep and self.database.rows(size)[0][0] > self._memory:
+            with self.database.transaction("IMMEDIATE") as connection:
+                if not connection.execute(forget, [json.dumps(in_use)]).rowcount:
+                    return
 
 
 class _ServedStore(Store):

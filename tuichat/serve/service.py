@@ -51,6 +51,7 @@ class Service:
         self._defaults = defaults
         self._ledger = ledger
         self._slots = asyncio.Semaphore(0)
+        self._running: list[str] = []  # the conversation of each turn that runs
         # What the last load saw, whether or not it worked.
         self._last_read, self._last_version = script.files.read, self._version()
 
@@ -111,17 +112,19 @@ class Service:
             reply.flush()
             return
         async with self._slots:
-            self._ledger.make_room()
+            self._ledger.make_room(self._running)
             entry = Entry(self._ledger, request)
             journal = entry.begin()
             reply.conversation = journal.id
             reply.journal = "carried-over" if entry.unknown else "continued" if entry.base else "new"
-            message = await _message(entry.unanswered)
-            unknown = [(await _message([one]), one.reply) for one in entry.unknown]
-            with self._ledger.database.transaction("IMMEDIATE"):
-                for turn in foreign_turns(unknown, journal.head):
-                    journal.add(turn)
             with Effects(entry, journal) as effects:
+                self._running.append(journal.id)
+                effects.callback(self._running.remove, journal.id)
+                message = await _message(entry.unanswered)
+                unknown = [(await _message([one]), one.reply) for one in entry.unknown]
+                with self._ledger.database.transaction("IMMEDIATE"):
+                    for turn in foreign_turns(unknown, journal.head):
+                        journal.add(turn)
                 try:
                     async with self._chat(request, journal, effects, reply) as chat:
                         # If a new bot returns before its first `listen`, its greeting is the whole reply.
