@@ -1,7 +1,6 @@
 """The shape of one call in a model's own format."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -13,14 +12,12 @@ from tuichat.language.shapes.base import REMEMBERED, Shape
 from tuichat.language.shapes.calls import CallShape
 from tuichat.language.shapes.spellings import UNDECIDED, Reader, Reading
 from tuichat.masks.constraint import Constraint
-from tuichat.masks.json.punctuation import CallSyntax
+from tuichat.masks.json.punctuation import CallSyntax, OpenValue
 
 if TYPE_CHECKING:
     from tuichat.masks.json.schema import CompiledCalls, CompiledSchema
 
-_ENDS_IN_NUMBER = re.compile(r"(?<![\w.])[0-9][0-9.]*\Z")
-_MORE_DIGITS = re.compile(r"(?!\.0*(?![0-9]))(?:[.,]|[eE][-+]?)?[0-9]")  # `.0` changes no number
-_MAY_BE_MORE = re.compile(r"\.0*|,|[eE][-+]?")
+_LONGEST_OPEN = 256  # bytes of a value that may be spelled anew
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,31 +56,28 @@ class FormattedCall(Shape[Any]):
     def describe(self) -> str:
         return self.ours.describe()
 
-    # With no escapes, a string ends at a tag that it may have meant to hold. And no `Layout` follows such a
-    # syntax, to keep a number from being cut short.
+    def open_value(self, start: bytes) -> OpenValue | None:
+        punctuation = self.syntax.punctuation
+        value = punctuation.open_value(start.decode("latin-1")) if punctuation.tag else None
+        return value if value and len(value.written) <= _LONGEST_OPEN and "\n" not in value.written else None
 
     def is_shared(self, start: str) -> bool:
-        return bool(self.syntax.punctuation.tag) and bool(
-            _ENDS_IN_NUMBER.search(start[-64:]) or self._is_closing(start)
-        )
+        """Only the model may end a number, or a string that a tag seems to have closed."""
+        if value := self.open_value(start.encode()):
+            return value.written.removesuffix(",")[-1:].isdigit()
+        return bool(self.syntax.punctuation.tag) and self._is_closing(start)
 
     def overrun(self, start: str) -> Reader | None:
+        """With no escapes, a string ends at a tag that it may have meant to hold."""
         return partial(self._overrun, start) if self.syntax.punctuation.tag else None
 
     def _overrun(self, start: str, more: str, is_final: bool) -> Reading | None:
-        if self._is_closing(start) or self._has_closed(start, more):
-            if self._is_closing(start + more):
-                return None if is_final else UNDECIDED
-            if self._after_tag(start + more).startswith(self._followers):
-                return None
-            return Reading(self.holds_tag, 0, False)
-        if not _ENDS_IN_NUMBER.search(start[-64:]):
+        if not (self._is_closing(start) or self._has_closed(start, more)):
             return None
-        if _MORE_DIGITS.match(more):
-            return Reading(
-                f"the model wrote a number that does not fit {self!r}: {(start + more)[-24:]!r}", 0, False
-            )
-        return UNDECIDED if _MAY_BE_MORE.fullmatch(more) and not is_final else None
+        if self._is_closing(start + more):
+            return None if is_final else UNDECIDED
+        is_followed = self._after_tag(start + more).startswith(self._followers)
+        return None if is_followed else Reading(self.holds_tag, 0, False)
 
     @property
     def holds_tag(self) -> str:

@@ -116,7 +116,8 @@ class Speller:
     def _overrun(self, wanted: Draw) -> Reads[Respelling | None]:
         """Ends the value as a misfit, where the mask would cut a part of it short."""
         data = self._writing.data
-        if not (reader := self._shape.overrun(data.decode(errors="ignore"))):
+        settled = data[: table.unsettled(self._shape, self._writing)]
+        if not (reader := self._shape.overrun(settled.decode(errors="ignore"))):
             return None
         reading = (yield from self._look_ahead(reader, wanted)).reading
         if not reading or reading is UNDECIDED:
@@ -280,9 +281,8 @@ class Speller:
             draws, written = draws[:-1], shorter
         tokens, overhang = tuple(draw.token for draw in draws), written[end:]
         read_as = None if text == written[:end] else reading.text.lstrip(", \n\t")
-        own = Respelling(
-            tokens, start, text, tuple(draws), read_as, not self._layout, dropped=reading.dropped
-        )
+        is_bare = bool(self._shape.reader) and not self._layout
+        own = Respelling(tokens, start, text, tuple(draws), read_as, is_bare, dropped=reading.dropped)
         if not reading.fits:
             return self._misfit(own, reading.text.lstrip(", \n\t"))
         if own.is_last:

@@ -13,6 +13,7 @@ from tuichat.language.shapes.writing import unpacked, written_as
 from tuichat.masks.constraint import Constraint
 from tuichat.masks.expressions import Either, Expression, Text
 from tuichat.masks.json.escapes import standard_json
+from tuichat.masks.json.punctuation import OpenValue
 
 T = TypeVar("T")
 
@@ -84,6 +85,13 @@ class Shape(ABC, Generic[T]):
     def is_shared(self, start: str) -> bool:
         """May `start` lead to a value in another spelling too? Then no text is forced after it."""
         return False
+
+    def open_value(self, start: bytes) -> OpenValue | None:
+        """In a call that is not JSON, the argument that may yet be written in another spelling.
+
+        Each character of it stands for a byte.
+        """
+        return None
 
     def overrun(self, start: str) -> Reader | None:
         """Reads what a model goes on with after `start`, against the mask. A reading says why the mask would

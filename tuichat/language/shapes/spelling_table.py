@@ -1,7 +1,8 @@
 """The table of a shape's spellings: what a model may write where the mask forbids it, and what that means.
 
 A local model's next tokens and a server's whole reply are both read by it. A bare value has one row, the
-shape's own reader. JSON has the rows at the end of this file.
+shape's own reader. JSON has the rows at the end of this file. In a call that is not JSON, each value is read
+whole.
 """
 
 import json
@@ -9,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
@@ -17,6 +19,7 @@ from tuichat.language.shapes.dates import read_date
 from tuichat.language.shapes.json_text import dumped
 from tuichat.language.shapes.spellings import NO_VALUE, UNDECIDED, Reader, Reading, Words, read_number
 from tuichat.masks.json.layout import Layout
+from tuichat.masks.json.punctuation import OpenValue
 
 IN_NUMBER = b"0123456789.eE+-"
 MOST_OWN_WORDS = 16  # tokens of a yes or no that is not read, before the model is asked what it meant
@@ -64,9 +67,10 @@ class _Place(NamedTuple):
 
 def unsettled(shape: Shape[Any], draft: Draft) -> int:
     """The place from which a spelling may yet change the value."""
-    if not (layout := draft.layout):
-        return 0 if shape.reader else len(draft.data)
-    return min(start for _, start in _rows(draft.data, layout))
+    if layout := draft.layout:
+        return min(start for _, start in _rows(draft.data, layout))
+    value = shape.open_value(draft.data)
+    return 0 if shape.reader else len(draft.data) - len(value.written if value else "")
 
 
 def _rows(data: bytes, layout: Layout) -> Iterator[tuple["_Row", int]]:
@@ -78,7 +82,8 @@ def _rows(data: bytes, layout: Layout) -> Iterator[tuple["_Row", int]]:
 def reader_for(shape: Shape[Any], draft: Draft) -> Reader | None:
     """It takes the value from `unsettled` on, and then the text that the model goes on with."""
     if not (layout := draft.layout):
-        return shape.reader
+        value = shape.open_value(draft.data)
+        return partial(_read_argument, draft, value) if value else shape.reader
     base, rows = unsettled(shape, draft), list(_rows(draft.data, layout))
 
     def read_any(text: str, is_final: bool) -> Reading | None:
@@ -240,6 +245,43 @@ def _variants(text: str) -> Iterator[str]:
     word = text.lstrip(" _-")
     joins = [text.removesuffix(word), *["_", " ", "-", ""] * (word != text or word[:1].isupper())]
     return (join + case for join in joins for case in (word, word.lower(), word.title(), word.upper()))
+
+
+def _read_argument(draft: Draft, value: OpenValue, text: str, is_final: bool) -> Reading | None:
+    """In a call that is not JSON: the dates, words, addresses and numbers of JSON's rows, quoted or bare."""
+    mark, pattern = value.quote, rf"(?s)(.*?)(?={value.end}{'|$' * is_final})"
+    if mark and text.lstrip().startswith(mark):
+        pattern = rf"\s*{re.escape(mark)}(.*?){re.escape(mark)}"
+
+    def begins(spelling: str) -> bool:
+        return draft.takes(len(draft.data) - len(value.written), spelling.encode())
+
+    def fits(spelling: str) -> bool:
+        return any(begins(spelling + end) for end in value.ends)
+
+    if not (found := re.match(pattern, text)):
+        return None if is_final else UNDECIDED
+    if fits(found[0]):
+        return None
+    own, end = found[1].strip(), found.end()
+    if begins(mark + "2000-") and not begins(mark + "J") and (date := read_date(own, True)):
+        is_fit = date.fits and fits(mark + date.text + mark)
+        return Reading(mark + date.text + mark, end) if is_fit else Reading(f'"{own}"', end, fits=False)
+    literal = _LITERALS(own or "null", True)
+    others = [literal.text] if literal and literal.end >= len(own) else []
+    if begins(mark + "a:%00") and not begins(mark + "a:%_"):
+        others.append(mark + quote(own, safe="%/:?#&=@+,;!$'()*") + mark)
+    elif draft.is_narrow:
+        joined = (own, *(re.sub("[ _-]", join, own) for join in " _-"))
+        others += (
+            mark + case(one) + mark for one in joined for case in (str, str.lower, str.title, str.upper)
+        )
+    if spelling := next(filter(fits, others), None):
+        return Reading(spelling, end)
+    takes_numbers = any(map(begins, "-0123456789")) and not begins("J")
+    number = read_number(own, True, fits) if takes_numbers else None
+    # The bare key 12:30 is no key 12 with the value 30.
+    return number and replace(number, end=end, fits=number.fits and not number.dropped.startswith(":"))
 
 
 class _Row(NamedTuple):

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuichat.masks.expressions import (
     EMPTY,
@@ -38,6 +38,16 @@ _COLON = Lexeme(chain(optional(Text(" ")), Text(":"), optional(_GAP)))
 _PYTHON = {"True": "true", "False": "false", "None": "null"}  # as templates without `tojson` print them
 _BARE_KEY = r"[^{}\[\],:<]+"
 _TAGGED_KEY = r'[^<>"\n]+'
+_OPEN_WORD = re.compile(r"(?<=:) ?[-0-9.]+,\Z|(?<=[\[:,]) ?[-\w.]*\Z")  # the comma may be that of 48,500
+
+
+class OpenValue(NamedTuple):
+    """The string, number or word that a text ends in, or that comes next."""
+
+    written: str  # so far
+    quote: str  # round a string there
+    ends: tuple[str, ...]  # what may follow it
+    end: str  # a regex for where it ends, unless it is quoted
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,17 @@ class Punctuation:
     def followers(self) -> tuple[str, ...]:
         """What may come after `tag`, besides the end of the call."""
         return ()
+
+    def open_value(self, text: str) -> OpenValue | None:
+        """Of an object or an array, as far as it is written."""
+        quote, ends = self.tag or '"', (",", "}", "]")
+        *before, last = (text if self.tag else re.sub(r"\\.", "__", text)).split(quote)
+        if len(before) % 2:
+            return OpenValue(text[-len(quote + last) :], quote, ends, r"[,}\]]")
+        if not (found := _OPEN_WORD.search(last, max(0, len(last) - 64))):
+            return None
+        is_member = last[found.start() - 1] == ":"
+        return OpenValue(found[0], quote, ends, r",[^0-9]|}" if is_member else r"[,}\]]")
 
 
 JSON = Punctuation()
@@ -192,12 +213,19 @@ class Tagged(Punctuation):
             is_absent = other == "null" and not allows(key, string)
             return f"{standard_json(key)}: {other if is_other or is_absent else string}, "
 
-        before, after, tag = map(re.escape, (self.before_key, self.after_key, self.tag))
-        return (
-            "{"
-            + re.sub(rf"(?s){before}({_TAGGED_KEY}){after}(.*?){tag}", as_json, text).removesuffix(", ")
-            + "}"
-        )
+        # A string inside JSON may hold the tag, so only one that ends an argument counts.
+        argument = rf"(?s){self._key}(.*?){re.escape(self.tag)}(?={self._key}|\Z)"
+        return "{" + re.sub(argument, as_json, text).removesuffix(", ") + "}"
+
+    def open_value(self, text: str) -> OpenValue | None:
+        *before, value = re.split(self._key, text.rpartition(self.tag)[2], maxsplit=1)
+        if before and value.startswith(("[", "{")):
+            return JSON.open_value(value)
+        return OpenValue(value, "", (self.gap + self.tag,), rf"\n|{re.escape(self.tag)}") if before else None
+
+    @property
+    def _key(self) -> str:
+        return f"{re.escape(self.before_key)}({_TAGGED_KEY}){re.escape(self.after_key)}"
 
     @property
     def followers(self) -> tuple[str, ...]:
