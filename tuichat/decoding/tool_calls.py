@@ -18,7 +18,7 @@ from tuichat.decoding.plan import FillPlan
 from tuichat.decoding.prompt.encoding import heal
 from tuichat.decoding.prompt.prompter import Marked, Prompter
 from tuichat.decoding.resample import Exhausted
-from tuichat.decoding.sampler import sample
+from tuichat.decoding.sampler import best, sample
 from tuichat.decoding.sequence import Reads
 from tuichat.decoding.value import ValueWriter
 from tuichat.language.errors import ConstraintError
@@ -73,7 +73,7 @@ class CallWriter:
 
     def write(self) -> Reads[Fill]:
         talk = Fill("", "model", "", Usage(), "mask", logprob=0.0 if self._request.scored else None)
-        if self._may_talk and not (yield from self._begins_with_call()):
+        if self._may_talk and not (yield from self._wants_call()):
             talk, goes_on = yield from self._talk()
             if not goes_on:
                 return self._declined(talk)
@@ -85,10 +85,22 @@ class CallWriter:
             raise
         return replace(_joined(talk, fill), text=fill.text, ending=fill.ending, prompt=fill.prompt)
 
-    def _begins_with_call(self) -> Reads[bool]:
-        encoded = self._prompter.encode(self._rendered, self._thought, None if self._rendered.opening else "")
-        plan = self._writer.plan(self._request, replace(encoded, healable=""))
-        return (yield from _goes_on_with(plan, [self._format.sign, *self._format.starts]))
+    def _wants_call(self) -> Reads[bool]:
+        starts, rendered = [self._format.sign, *self._format.starts], self._rendered
+        if (yield from _goes_on_with(plan := self._plan_for_choice(rendered), starts)):
+            return True
+        if not rendered.opening or self._request.prompt.begun:
+            return False
+        # No model was trained to call after a label such as "Call: ". Unless it ends its message there, what
+        # counts is how it would have begun the message.
+        if best((yield from Context(plan.engine, plan.sequence, plan.prompt).logits())) in plan.ends:
+            return False
+        return (yield from _goes_on_with(self._plan_for_choice(replace(rendered, opening="")), starts))
+
+    def _plan_for_choice(self, rendered: Marked) -> FillPlan:
+        """Up to where the model chooses between a call and words."""
+        encoded = self._prompter.encode(rendered, self._thought, None if rendered.opening else "")
+        return self._writer.plan(self._request, replace(encoded, healable=""))
 
     def _talk(self) -> Reads[tuple[Fill, bool]]:
         """The model's words, and whether a call follows them."""
