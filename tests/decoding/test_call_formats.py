@@ -1,18 +1,24 @@
 """Tools, calls and results go into a model's own form, where its template has one."""
 
+import json
 import re
-from typing import Annotated
+from datetime import date
+from typing import Annotated, Literal
 
 import numpy as np
 import pytest
+from pydantic import Field
 
 from tests.support.toy_models import END, filled, prompt_of, request_for, table_model, turn_of
 from tuichat import Chat, answer, aside, assistant, call, describe, hole, listen, result, system, tool, words
 from tuichat.decoding import tool_calls
 from tuichat.decoding.prompt.call_format import OUR_FORM, find_call_format
+from tuichat.decoding.prompt.roles import merge
 from tuichat.decoding.prompt.template import ChatTemplate
 from tuichat.language.errors import ConstraintError
-from tuichat.language.events import HoleEnded
+from tuichat.language.events import HoleEnded, Notice
+from tuichat.language.generation import Message, ToolCall, ToolResult
+from tuichat.language.tool_roles import with_tool_roles
 from tuichat.models.local import LocalModel
 from tuichat.testing import ScriptedModel
 from tuichat.testing.toy import CHATML, ToyEngine
@@ -29,6 +35,12 @@ TAGGED = TEMPLATE.replace(
     "<use={{ one.function.name }}>{% for key, value in one.function.arguments.items() %}<key={{ key }}>"
     "{{ value if value is string else value | tojson }}</key>{% endfor %}</use>",
 )
+QUOTED = (
+    "{% macro put(value) %}{% if value is string %}<q>{{ value }}<q>{% elif value is mapping %}"
+    "{{ '{' }}{% for key in value %}{{ key }}:{{ put(value[key]) }}{{ ',' if not loop.last }}{% endfor %}}"
+    "{% elif value is iterable %}[{% for one in value %}{{ put(one) }}{{ ',' if not loop.last }}{% endfor %}]"
+    "{% else %}{{ value }}{% endif %}{% endmacro %}"
+) + TEMPLATE.replace(_JSON_CALL, "{{ one.function.name }}{{ put(one.function.arguments) }}")
 OWN = '{"name": "weather", "parameters": {"city": "Oslo"}}'
 OURS = '{"function": "weather", "arguments": {"city": "Oslo"}}'
 
@@ -252,14 +264,96 @@ def note(text: str = "", size: int | None = None, either: int | str = 0):
         ("<key=text>null</key><key=either>5 kg</key>", {"text": "null", "either": "5 kg"}),
         ("<key=text>a</key> b</key>", "a string holds </key>"),
         ("<key=text>a</key><keys></key>", "a string holds </key>"),
-        ("<key=size>4.5</key>", "a number that does not fit"),
-        ("<key=size>48,500</key>", "a number that does not fit"),
+        ("<key=size>4.5</key>", "the number 4.5, which does not fit"),
+        ("<key=size>48,500</key>", {"size": 48500}),
     ],
 )
 async def test_a_tagged_argument_is_read_by_its_type_and_never_in_part(written, read):
     request = request_for(call(note), prompt=prompt_of("u:Hi", tools=call(note).specs))
     fill = await filled(reciting(f"<|call|><use=note>{written}</use>", TAGGED), request)
     assert read in fill.misfit if isinstance(read, str) else call(note).parse(fill.text).arguments == read
+
+
+@tool
+def plan(
+    seats: Annotated[int, Field(ge=0)] = 0,
+    day: date | None = None,
+    is_late: bool = False,
+    room: Literal["Hall", "back room"] = "Hall",
+    page: Annotated[str, Field(json_schema_extra={"format": "uri"})] = "",
+    sizes: list[int] | None = None,
+    lines: list[str] | None = None,
+    times: dict[str, int] | None = None,
+):
+    """Plans."""
+
+
+@pytest.mark.parametrize("template", [TAGGED, QUOTED], ids=["tagged", "gemma4"])
+@pytest.mark.parametrize(
+    ("key", "written", "read"),
+    [
+        ("seats", "5 million", 5_000_000),
+        ("seats", "$1,299", 1299),
+        ("seats", 4.0, 4),
+        ("seats", -5, None),
+        ("day", "June 12, 2026", "2026-06-12"),
+        ("day", "12/25/2026", "2026-12-25"),
+        ("day", "06/12/2026", None),
+        ("is_late", "yes", True),
+        ("room", "Back_Room", "back room"),
+        ("page", "https://example.org/a b", "https://example.org/a%20b"),
+        ("sizes", ["7", -2, 3.0], [7, -2, 3]),
+        ("sizes", [1, 2.5], None),
+        ("lines", ["a</key>, 5"], ["a</key>, 5"]),
+    ],
+)
+async def test_a_format_without_json_reads_the_same_spellings(template, key, written, read):
+    syntax, shape = find_call_format(ChatTemplate(template, {}, {})).syntax, call(plan)
+    model = reciting(
+        "<|call|>" + "<use=" * (template is TAGGED) + syntax.write("plan", {key: written}), template
+    )
+    fill = await filled(model, request_for(shape, prompt=prompt_of("u:Hi", tools=shape.specs)))
+    assert (None if fill.misfit else json.loads(fill.text)["arguments"][key]) == read
+
+
+@pytest.mark.parametrize(("written", "read"), [("seats:48,500", {"seats": 48500}), ("times:{12:30:5}", None)])
+async def test_a_bare_number_is_not_ended_by_a_comma_or_a_colon_in_it(written, read):
+    request = request_for(call(plan), prompt=prompt_of("u:Hi", tools=call(plan).specs))
+    fill = await filled(reciting(f"<|call|>plan{{{written}}}", QUOTED), request)
+    assert (None if fill.misfit else json.loads(fill.text)["arguments"]) == read
+
+
+@pytest.mark.parametrize(
+    ("first", "after_label", "is_called"),
+    [("<|call|>", " w", True), ("H", " w", False), ("<|call|>", END, False)],
+)
+async def test_a_label_does_not_talk_the_model_out_of_its_call(first, after_label, is_called):
+    table = {"Call:<|call|>" + OWN[:at]: {OWN[at]: 1} for at in range(len(OWN))}
+    model = table_model(table | {"": {first: 1}, "Call: ": {after_label: 1}}, template=TEMPLATE)
+    shape = call(weather, optional=True)
+    fill = await filled(
+        model, request_for(shape, prompt=prompt_of("u:Hi", opening="Call: ", tools=shape.specs))
+    )
+    assert fill.text == (OURS if is_called else "null")
+
+
+@pytest.mark.parametrize("fit", [tuple, merge])
+@pytest.mark.parametrize(
+    ("said", "results", "shown"),
+    [
+        ("AB", "ab", [("", "A"), ("a", "tool"), ("", "B"), ("b", "tool")]),
+        ("xAyBz", "ab", [("x", "A"), ("a", "tool"), ("yz", "B"), ("b", "tool")]),
+        ("Az", "a", [("z", "A"), ("a", "tool")]),
+        ("AB", "b", [("A", "B"), ("b", "tool")]),
+    ],
+)
+def test_each_result_follows_the_call_that_it_answers(fit, said, results, shown):
+    calling = Message("assistant", [ToolCall(one, "{}", one) if one.isupper() else one for one in said])
+    found = with_tool_roles(fit([calling, *(Message("user", [ToolResult(one)]) for one in results)]))
+    assert [
+        (message.text, fields.get("role") or fields["tool_calls"][0]["function"]["name"])
+        for message, fields in found
+    ] == shown
 
 
 def test_a_call_that_the_format_cannot_write_is_not_learned_as_another():
@@ -278,14 +372,19 @@ def test_a_call_that_the_format_cannot_write_is_not_learned_as_another():
         ("Oslo", ["Oslo", "Rome", "Bern"]),
         ("Bern", ["Oslo", "Bern", "Rome"]),
         ("Lima", ["Oslo", "Lima", "Bern"]),
+        ("Rome Oslo", ["Oslo", "Rome", "Bern"]),
     ],
 )
-async def test_a_waiting_call_is_made_unless_the_model_revises_it_after_a_result(second, made):
+async def test_a_waiting_call_is_made_unless_the_model_revises_it_after_a_result(second, made, events):
     def calls(*cities):
         return "".join("<|call|>" + OWN.replace("Oslo", city) for city in cities)
 
     def predict(read):
-        messages = [calls("Oslo", "Rome", "Bern"), "Done" if second == "Done" else calls(second), "Done"]
+        messages = [
+            calls("Oslo", "Rome", "Bern"),
+            "Done" if second == "Done" else calls(*second.split()),
+            "Done",
+        ]
         rest = messages[min(read.count(b"<|im_start|>tool\n"), 2)].encode()[len(turn_of(read)) :]
         logits = np.zeros(engine.vocabulary.size, np.float32)
         logits[
@@ -304,6 +403,25 @@ async def test_a_waiting_call_is_made_unless_the_model_revises_it_after_a_result
         yield answer()
 
     engine = ToyEngine(predict, template=TEMPLATE)
-    async with Chat(bot, LocalModel(engine, "planner"), temperature=0) as chat:
+    async with Chat(bot, LocalModel(engine, "planner"), temperature=0, on_event=events.append) as chat:
         assert await chat.send("Weather?") == "Done"
         assert [one.arguments["city"] for one in chat.last.calls] == made
+    assert any("in place of" in one.text for one in events.of(Notice)) == ("Rome" not in made)
+
+
+async def test_a_call_is_not_made_again_by_a_script_that_keeps_its_results_for_later():
+    rome, made = OWN.replace("Oslo", "Rome"), []
+    texts = {"": f"<|call|>{OWN}<|call|>{rome}", OURS: f"<|call|>{OWN}"}
+    table = {}
+    for lead, text in texts.items():
+        pieces = re.findall(r"<\|call\|>|.", text)
+        table |= {lead + "".join(pieces[:at]): {piece: 1} for at, piece in enumerate(pieces)}
+
+    async def bot():
+        yield listen()
+        for _ in range(2):
+            made.append((yield hole("call", call(weather))).arguments["city"])
+
+    async with Chat(bot, table_model(table, template=TEMPLATE), temperature=0) as chat:
+        await chat.send("Weather?")
+    assert made == ["Oslo", "Rome"]

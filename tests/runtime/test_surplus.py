@@ -6,6 +6,7 @@ import pytest
 
 from tuichat import (
     Chat,
+    ConstraintError,
     answer,
     aside,
     assistant,
@@ -105,6 +106,18 @@ async def test_a_call_waits_only_until_its_turn_ends():
         assert cities(chat) == ["Bern"]
 
 
+async def test_a_waiting_call_does_not_answer_new_orders():
+    async def bot():
+        yield listen()
+        yield result(await (yield hole("call", NEXT)).run())
+        yield user("Never mind the rest. What about Lima?")
+        yield result(await (yield hole("call", NEXT)).run())
+
+    async with Chat(bot, ScriptedModel({"call": [calls("Oslo", "Rome"), calls("Lima")]})) as chat:
+        await chat.send("Weather?")
+        assert cities(chat) == ["Oslo", "Lima"]
+
+
 async def test_a_waiting_call_is_not_made_twice_by_asides_or_branches():
     async def one():
         if chosen := (yield hole("call", NEXT)):
@@ -163,6 +176,14 @@ async def test_an_answer_goes_on_from_words_that_the_call_holes_budget_cut():
     async with Chat(looping(lambda: hole("call", NEXT, max_tokens=2)), model) as chat:
         assert await chat.send("Count") == "One two three four"
         assert model.prompts[-1].opening == "One two"
+
+
+async def test_words_that_were_cut_are_no_answer_that_must_be_whole():
+    model = ScriptedModel({"call": "One two three", "answer": "One two three"})
+    bot = looping(lambda: hole("call", NEXT, max_tokens=2), lambda: answer(max_tokens=2, on_limit="raise"))
+    async with Chat(bot, model) as chat:
+        with pytest.raises(ConstraintError):
+            await chat.send("Count")
 
 
 async def test_a_null_is_set_off_from_the_answer():

@@ -1,7 +1,8 @@
 """Tools, calls and results in OpenAI's layout, which chat templates and servers both take."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -60,22 +61,40 @@ def _trimmed(parts: Sequence[Part]) -> list[Part]:
 
 
 def with_tool_roles(messages: Sequence[Message]) -> list[tuple[Message, dict[str, Any]]]:
-    """Each message with its other fields. A call that no result follows stays text, as does such a result."""
+    """Each message with its other fields. A call that no result answers stays text, as does such a result."""
     shown: list[tuple[Message, dict[str, Any]]] = []
-    for message in messages:
-        caller = shown[-1][0].parts if shown else ()
-        if caller and isinstance(caller[-1], str) and caller[-1].isspace():
-            caller = caller[:-1]
-        match caller, message.parts:
-            case [*words, ToolCall(name, arguments)], [ToolResult(value), *rest] if name:
-                call_id = _ID.format(len(shown))
-                function = {"name": name, "arguments": json.loads(arguments)}
-                calls = [{"id": call_id, "type": "function", "function": function}]
-                shown[-1] = replace(shown[-1][0], parts=tuple(words)), {"tool_calls": calls}
-                answers = {"role": "tool", "tool_call_id": call_id, "name": name}
-                shown.append((Message("user", value), answers))
-                if rest:  # user text that was joined to it
-                    shown.append((Message("user", _trimmed(rest)), {}))
-            case _:
-                shown.append((message, {}))
+    later = deque(messages)
+    while later:
+        message = later.popleft()
+        calls = {at: one for at, one in enumerate(message.parts) if isinstance(one, ToolCall) and one.name}
+        results = list(_leading_results(later)) if calls else []
+        # As many results as calls answer them in order. A lone result answers the last call.
+        is_each = len(calls) == len(results)
+        if not (results and (is_each or 1 in (len(calls), len(results)))):
+            shown.append((message, {}))
+            continue
+        at, call_id = min(calls) if is_each else max(calls), _ID.format(len(shown) + 1)
+        words, after = message.parts[:at], _trimmed(message.parts[at + 1 :])
+        if any(joined := _trimmed(later.popleft().parts[1:])):  # to the result, so that roles alternate
+            later.appendleft(Message("user", joined))
+        if at < max(calls):
+            later.appendleft(Message("assistant", after))
+        else:  # what the script said while the tool ran
+            words += tuple(after)
+        function = {"name": calls[at].name, "arguments": json.loads(calls[at].arguments)}
+        made = {"tool_calls": [{"id": call_id, "type": "function", "function": function}]}
+        answers = {"role": "tool", "tool_call_id": call_id, "name": calls[at].name}
+        shown += (
+            (Message("assistant", words, message.thought), made),
+            (Message("user", results[0].value), answers),
+        )
     return shown
+
+
+def _leading_results(messages: Iterable[Message]) -> Iterator[ToolResult]:
+    for message in messages:
+        for at, part in enumerate(message.parts or [""]):
+            if isinstance(part, ToolResult):
+                yield part
+            elif not at or plain_text([part]).strip():
+                return

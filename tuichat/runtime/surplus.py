@@ -4,14 +4,13 @@ It is either further calls, for the turn's next call holes, or the reply that th
 """
 
 import json
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tuichat.journal.records import HoleRecord
 from tuichat.language.errors import ConstraintError
-from tuichat.language.generation import Fill, FillEvent, Prompt, Span, ToolCall, ToolResult, Usage
+from tuichat.language.generation import Fill, FillEvent, Span, ToolCall, Usage
 from tuichat.language.options import HoleOptions
 from tuichat.language.request import BranchPlace, Request
 from tuichat.language.shapes.calls import CallShape
@@ -28,6 +27,7 @@ class Surplus:
     places: tuple[BranchPlace, ...]
     # Its fill, if that called nothing and nothing has been added since. A record that was only read has none.
     declined: Fill | None = None
+    made: tuple[ToolCall, ...] = ()  # the turn's calls so far
 
     async def fill(self, model: Model, request: Request, own: HoleOptions) -> AsyncGenerator[FillEvent]:
         """As `model.fill`, for a hole whose own options are `own`."""
@@ -36,7 +36,7 @@ class Surplus:
         is_author = self.record.model in (model.info.name, "")  # a call that was corrected by hand has none
         # Each branch of a `parallel` has a task of its own, and each sample is to write its own reply.
         if is_author and all(place.is_sample for place in entered) and (found := self._next_call(request)):
-            yield found if found.format == "tuichat" else await _revised(found, model, request)
+            yield found if found.format == "tuichat" else await _revised(found, self.made, model, request)
             return
         said, size = await self._reply(model, request, own) if is_author and not entered else ("", 0)
         if self.declined and said and (self.declined.ending == "model" or size == request.max_tokens):
@@ -75,10 +75,11 @@ class Surplus:
             return "", 0
         longer = replace(request.prompt, opening=request.prompt.opening + said)
         size = await model.count(longer) - await model.count(request.prompt)
-        return (said, size) if size <= request.max_tokens else ("", 0)
+        has_room = size < request.max_tokens or (size == request.max_tokens and request.may_cut)
+        return (said, size) if has_room else ("", 0)
 
 
-async def _revised(waiting: Fill, model: Model, request: Request) -> Fill:
+async def _revised(waiting: Fill, made: Iterable[ToolCall], model: Model, request: Request) -> Fill:
     """The call that the model makes now that it has seen a result, or else the one that is `waiting`.
 
     A small model writes "get the order, then track its parcel" as two calls at once, and makes up the parcel.
@@ -89,20 +90,15 @@ async def _revised(waiting: Fill, model: Model, request: Request) -> Fill:
             [fresh] = [event async for event in events if isinstance(event, Fill)]
     except ConstraintError:
         return waiting
-    if fresh.misfit or json.loads(fresh.text) in (None, *_made(request.prompt)):
+    old = [None, *({"function": call.name, "arguments": json.loads(call.arguments)} for call in made)]
+    if fresh.misfit or json.loads(fresh.text) in old:
         return replace(waiting, usage=fresh.usage)
-    texts = (waiting.text, *waiting.further)
-    rest = dict(enumerate(map(json.loads, texts)))
-    for call in map(json.loads, (fresh.text, *fresh.further)):
-        if same_tool := [at for at in rest if rest[at]["function"] == call["function"]]:
-            del rest[next((at for at in same_tool if rest[at] == call), same_tool[0])]
-    return replace(fresh, further=(*fresh.further, *(texts[at] for at in rest)))
-
-
-def _made(prompt: Prompt) -> Iterator[dict[str, Any]]:
-    """The calls since the user last spoke."""
-    for message in reversed(prompt.messages):
-        if message.role == "user" and not any(isinstance(part, ToolResult) for part in message.parts):
-            return
-        calls = (part for part in message.parts if isinstance(part, ToolCall))
-        yield from ({"function": call.name, "arguments": json.loads(call.arguments)} for call in calls)
+    further = [text for text in fresh.further if json.loads(text) not in old]
+    rest, notes = [waiting.text, *waiting.further], list(fresh.notes)
+    for call in map(json.loads, (fresh.text, *further)):
+        if equal := [text for text in rest if json.loads(text) == call]:
+            rest.remove(equal[0])
+        elif same_tool := [text for text in rest if json.loads(text)["function"] == call["function"]]:
+            rest.remove(same_tool[0])
+            notes.append(f"Having seen a result, the model wrote another call in place of {same_tool[0]}")
+    return replace(fresh, further=(*further, *rest), notes=tuple(notes))

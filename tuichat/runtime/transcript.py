@@ -62,11 +62,17 @@ class Transcript:
 
     @property
     def surplus(self) -> Surplus | None:
-        """That of the turn's latest call hole. Its reply holds only until more than whitespace is added."""
-        is_last = True
-        for entry in reversed(self._turns[-1]):
+        """That of the turn's latest call hole.
+
+        Its reply holds until more than whitespace is added, and its calls until the script gives new orders.
+        """
+        turn, is_last = self._turns[-1], True
+        for entry in reversed(turn):
             if entry.surplus:
-                return entry.surplus if is_last else replace(entry.surplus, declined=None)
+                made = tuple(part for one in turn for part in one.parts if isinstance(part, ToolCall))
+                return replace(entry.surplus, made=made, declined=entry.surplus.declined if is_last else None)
+            if entry.role != "assistant" and any(isinstance(part, str) for part in entry.parts):
+                return None
             is_last &= entry.role in ("assistant", "end") and not entry.text.strip()
         return None
 
