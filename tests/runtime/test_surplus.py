@@ -86,12 +86,13 @@ async def test_a_call_that_is_corrected_by_hand_loses_no_later_one(events):
         assert cities(chat) == ["Oslo", "Lima", "Bern"]
 
 
-async def test_a_waiting_call_is_checked_like_any_other():
+@pytest.mark.parametrize("refused", ["Oslo", "Rome"])
+async def test_a_call_that_fails_its_check_gives_way_to_the_next(refused):
     model = ScriptedModel({"call": [calls("Oslo", "Rome", "Bern"), "Wet."]})
-    step = lambda: hole("call", NEXT, check=lambda one: not one or one.arguments["city"] != "Rome")  # noqa: E731
+    step = lambda: hole("call", NEXT, check=lambda one: not one or one.arguments["city"] != refused)  # noqa: E731
     async with Chat(looping(step), model) as chat:
         await chat.send("Weather?")
-        assert cities(chat) == ["Oslo", "Bern"]
+        assert cities(chat) == [one for one in ("Oslo", "Rome", "Bern") if one != refused]
 
 
 async def test_a_call_waits_only_until_its_turn_ends():

@@ -35,7 +35,8 @@ class Surplus:
         entered = [place for place in request.places if place.fork not in known]
         is_author = self.record.model in (model.info.name, "")  # a call that was corrected by hand has none
         # Each branch of a `parallel` has a task of its own, and each sample is to write its own reply.
-        if is_author and all(place.is_sample for place in entered) and (found := self._next_call(request)):
+        may_take = is_author and all(place.is_sample for place in entered)
+        if may_take and (found := next_call(self.record, request)):
             yield found if found.format == "tuichat" else await _revised(found, self.made, model, request)
             return
         said, size = await self._reply(model, request, own) if is_author and not entered else ("", 0)
@@ -52,19 +53,6 @@ class Surplus:
                     event = replace(event, text=said + event.text, spans=(Span(said), *event.spans))
                 yield event
 
-    def _next_call(self, request: Request) -> Fill | None:
-        """The first that the hole can take. The others wait on."""
-        record = self.record
-        waiting = [text for text in record.further if text not in request.rejected]
-        for at, text in enumerate(waiting if isinstance(request.shape, CallShape) else ()):
-            with suppress(ConstraintError):
-                request.shape.parse(text)
-                rest = (*waiting[:at], *waiting[at + 1 :])
-                return Fill(
-                    text, "model", "", Usage(), record.enforced_by, format=record.format, further=rest
-                )
-        return None
-
     async def _reply(self, model: Model, request: Request, own: HoleOptions) -> tuple[str, int]:
         """The words that the hole would begin with, if it wrote them again, and how many tokens they take."""
         said = self.declined.said.lstrip() if self.declined else ""
@@ -77,6 +65,17 @@ class Surplus:
         size = await model.count(longer) - await model.count(request.prompt)
         has_room = size < request.max_tokens or (size == request.max_tokens and request.may_cut)
         return (said, size) if has_room else ("", 0)
+
+
+def next_call(record: HoleRecord, request: Request) -> Fill | None:
+    """The first of a record's further calls that the hole can take. The others wait on."""
+    waiting = [text for text in record.further if text not in request.rejected]
+    for at, text in enumerate(waiting if isinstance(request.shape, CallShape) else ()):
+        with suppress(ConstraintError):
+            request.shape.parse(text)
+            rest = (*waiting[:at], *waiting[at + 1 :])
+            return Fill(text, "model", "", Usage(), record.enforced_by, format=record.format, further=rest)
+    return None
 
 
 async def _revised(waiting: Fill, made: Iterable[ToolCall], model: Model, request: Request) -> Fill:
