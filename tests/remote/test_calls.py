@@ -164,6 +164,22 @@ async def test_a_waiting_call_gives_way_to_the_one_that_the_model_makes_after_a_
         assert [one.arguments["city"] for one in chat.last.calls] == ["Oslo", "Rome"]
 
 
+async def test_a_further_call_that_is_broken_is_left_out_with_a_note(remote, events):
+    three = calling(OSLO, ("weather", '{"city": Bern}'), ROME)
+    model, _ = await remote("vllm", [*three], [*calling(ROME)], "Wet.")
+    async with Chat(loop, model, on_event=events.append) as chat:
+        assert await chat.send("Oslo, Bern or Rome?") == "Wet."
+        assert [one.arguments["city"] for one in chat.last.calls] == ["Oslo", "Rome"]
+    assert any("left out" in notice.text and "Bern" in notice.text for notice in events.of(Notice))
+
+
+async def test_a_waiting_call_is_made_when_the_model_writes_no_other_that_fits(remote):
+    model, _ = await remote("openai", [*calling(OSLO, ROME)], [*calling(("rm", {}))], ["No JSON"], "Wet.")
+    async with Chat(loop, model) as chat:
+        assert await chat.send("Oslo or Rome?") == "Wet."
+        assert len(chat.last.calls) == 2
+
+
 async def test_calls_that_share_an_index_are_told_apart(remote):
     whole = [
         {"index": 0, "id": one["city"], "function": {"name": name, "arguments": one}}

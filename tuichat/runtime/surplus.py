@@ -87,6 +87,7 @@ async def _revised(waiting: Fill, made: Iterable[ToolCall], model: Model, reques
     try:
         async with aclosing(model.fill(request)) as events:
             [fresh] = [event async for event in events if isinstance(event, Fill)]
+        fresh = replace(fresh, text=request.shape.normalize(fresh.text))  # a server's may be anything
     except ConstraintError:
         return waiting
     old = [None, *({"function": call.name, "arguments": json.loads(call.arguments)} for call in made)]

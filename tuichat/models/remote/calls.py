@@ -56,6 +56,9 @@ async def call_on_server(
     misfit = None if first.fits and not reply.is_swallowed else "it made no call that fits"
     if numbers.doubted(replace(reply, text="".join(written)), prompt):
         misfit = "the server may have ended a number early"
+    left_out = (
+        f"A further call does not fit, and was left out: {one.written}" for one in further if not one.fits
+    )
     return Fill(
         first.written,
         "cut" if is_cut and not written else "model",
@@ -63,11 +66,11 @@ async def call_on_server(
         reply.usage,
         "check",
         (*spans, Span(first.written)),
-        notes=reply.notes,
+        notes=(*reply.notes, *left_out),
         thought_cut=reply.thought_cut,
         misfit=misfit,
         format="server",
-        further=tuple(call.written for call in further),
+        further=tuple(shape.normalize(call.written) for call in further if call.fits),
     )
 
 
