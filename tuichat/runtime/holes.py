@@ -36,7 +36,7 @@ from tuichat.models.base import Model
 from tuichat.runtime import trace
 from tuichat.runtime.branch import Branch
 from tuichat.runtime.config import Config, OpenHole, Trained
-from tuichat.runtime.surplus import Surplus, next_call
+from tuichat.runtime.surplus import Surplus, waiting_call
 from tuichat.runtime.transcript import Entry
 from tuichat.runtime.turn import Misfit, Mode, Raised, Resolved, TurnRun
 from tuichat.runtime.window import CannotSee, Window
@@ -243,9 +243,9 @@ class HoleFiller:
                 self._run.emit(HoleRetried(self._step.id, str(misfit)))
 
     async def _attempt(self, model: Model, request: Request, own: HoleOptions, streams: bool) -> Fill:
-        if request.rejected and (fill := next_call(self._run.record(self._step), request)):
-            self._keep(model, fill)  # the model made this call together with the one that was rejected
-            return fill
+        if request.rejected and (waiting := waiting_call(self._run.record(self._step), request)):
+            self._keep(model, waiting)  # the model made this call together with the one that was rejected
+            return waiting
         self._tokens, self._spans = [], []
         surplus = self._window.transcript.surplus
         async with aclosing(surplus.fill(model, request, own) if surplus else model.fill(request)) as events:

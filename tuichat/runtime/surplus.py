@@ -36,7 +36,7 @@ class Surplus:
         is_author = self.record.model in (model.info.name, "")  # a call that was corrected by hand has none
         # Each branch of a `parallel` has a task of its own, and each sample is to write its own reply.
         may_take = is_author and all(place.is_sample for place in entered)
-        if may_take and (found := next_call(self.record, request)):
+        if may_take and (found := waiting_call(self.record, request)):
             yield found if found.format == "tuichat" else await _revised(found, self.made, model, request)
             return
         said, size = await self._reply(model, request, own) if is_author and not entered else ("", 0)
@@ -67,7 +67,7 @@ class Surplus:
         return (said, size) if has_room else ("", 0)
 
 
-def next_call(record: HoleRecord, request: Request) -> Fill | None:
+def waiting_call(record: HoleRecord, request: Request) -> Fill | None:
     """The first of a record's further calls that the hole can take. The others wait on."""
     waiting = [text for text in record.further if text not in request.rejected]
     for at, text in enumerate(waiting if isinstance(request.shape, CallShape) else ()):
