@@ -67,7 +67,7 @@ SLOW_FIRST = """
     def mail(text: str) -> None: ...
 
     async def bot():
-        text = yield listen()
+        text = str((yield listen()))  # before Python 3.12, `with_name` takes no subclass of str
         await mail(text)
         if text in ("1", "20"):
             Path(__file__).with_name(text).touch()

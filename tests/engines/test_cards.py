@@ -245,7 +245,9 @@ def test_a_checkpoints_sizes_and_device_map_cover_all_of_it(design, tmp_path):
 
     folder = with_images(tmp_path, design) if design == "qwen3_vl" else random_checkpoint(tmp_path, design)
     config = load_config(folder)
-    layout, model = ModuleLayout(load_skeleton(folder, config)), load_model(folder, config, torch.bfloat16)
+    sees = design == "qwen3_vl"
+    layout = ModuleLayout(load_skeleton(folder, config, sees))
+    model = load_model(folder, config, torch.bfloat16, sees=sees)
     sizes = layout.sizes(2, 0, may_offload=True, on_card=True)
     assert sizes.total(0) == sum(weights.nbytes for weights in model.parameters())
     cache = model(torch.tensor([[5, 6, 7]]), use_cache=True).cache
