@@ -30,11 +30,18 @@ def needs_llama():
     pytest.importorskip("llama_cpp")
 
 
-@pytest.mark.parametrize("name", [bot.name for bot in list_bots() if bot.shipped and bot.name != "wikipedia"])
+@pytest.mark.parametrize(
+    "name", [bot.name for bot in list_bots() if bot.shipped and bot.name not in ("receipt", "wikipedia")]
+)
 async def test_most_shipped_cases_pass(name):
     options = {"temperature": 0, "max_tokens": 30} | OPTIONS.get(name, {})
     report = await evaluate(name, model=GRANITE, fresh=True, **options)
     assert report.turns_passed >= FLOORS[name], report
+
+
+async def test_receipts_are_read(smolvlm_ggufs):
+    report = await evaluate("receipt", model=smolvlm_ggufs, fresh=True)
+    assert report.turns_passed >= 2, report  # of 8; it reads 4 at this fixture's low resolution
 
 
 async def test_functions_puts_an_event_on_the_day_named():

@@ -47,7 +47,7 @@ def unquantised_gguf(model_folder, tmp_path, monkeypatch):
     from tests.support.checkpoints import make_gguf
     from tuichat.models.store.convert import writer
 
-    monkeypatch.setattr(writer, "_kind", lambda tensor: writer.Kind.F32)
+    monkeypatch.setattr(writer, "_kind", lambda tensor, matrices: writer.Kind.F32)
     yield (path := make_gguf(model_folder, tmp_path / "float32.gguf"))
     path.unlink()
 
