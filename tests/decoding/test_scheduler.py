@@ -103,6 +103,16 @@ async def test_long_reads_take_passes_of_their_own_in_turn_with_the_writers():
         assert result.text == (await fill(random_model(), LETTERS, prompt=prompt)).text
 
 
+@pytest.mark.parametrize("size", range(300, 316))
+async def test_a_long_read_takes_its_odd_tokens_first_and_then_whole_tiles(size):
+    model = random_model(speculates=False)
+    model.engine.long_read, passes = 8, watch(model)
+    result = await fill(model, LETTERS, prompt=asking(0, size))
+    first, *later = [count for [count] in passes if count > 1]
+    assert first + sum(later) == result.usage.prompt_tokens
+    assert first > 24 and not any(count % 8 for count in later)
+
+
 async def test_the_inspector_shows_the_same_when_its_work_overlaps_the_passes(monkeypatch):
     async def events(model, seed):
         request = request_for(regex("([ -O][P-~]){9}"), prompt=asking(seed), inspect=True)

@@ -128,6 +128,8 @@ class Scheduler:
         counts = {sequence: self.cache.snapshots.readable(sequence) for sequence in batch}
         for served, sequence in enumerate(sorted(batch, key=counts.__getitem__)):
             most = min(counts[sequence], left // (len(batch) - served))
+            if (tile := self._engine.long_read) and most >= 2 * tile:
+                most -= (most - counts[sequence]) % tile  # the odd tokens go first, where they cost least
             counts[sequence] = feed_size(sequence.read.tokens, len(sequence.slot.tokens), most)
             left -= counts[sequence]
         return [sequence.feed(counts[sequence]) for sequence in batch]

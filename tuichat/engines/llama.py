@@ -31,7 +31,7 @@ from tuichat.threads import Cancelled
 
 _GPU_BATCH = 512
 _TILE = 64  # on a CPU, flash attention is several times as fast for a feed of at least this many tokens
-_SMALL_MODEL = 1 << 30  # bytes; Stop can wait for a longer pass of it
+_TILE_BYTES, _MOST_TILES = 2 << 30, 8  # a smaller model reads more tiles in a pass, and Stop waits no longer
 _GPU_SEQUENCES = 16
 _IDS = 32  # they cost an attention model nothing, and let its idle slots stay resident
 _NO_ROOM = 1
@@ -133,8 +133,8 @@ class LlamaEngine(Engine):
         window = llama.llama_model_n_swa(self._model)
         self.window = window if window < self.context else 0
         # A sliding window's cache holds a whole batch besides, so that is kept short.
-        is_small = llama.llama_model_size(self._model) < _SMALL_MODEL and not self.window
-        self.batch = _GPU_BATCH if self._gpus else _TILE * (2 if is_small else 1)
+        tiles = 1 if self.window else min(_MOST_TILES, _TILE_BYTES // llama.llama_model_size(self._model))
+        self.batch = _GPU_BATCH if self._gpus else _TILE * max(1, tiles)
         self.long_read = 0 if self._gpus else _TILE
         self._options = options = llama.llama_context_default_params()
         options.n_batch = options.n_ubatch = max(self.batch, WHOLE_TILE if self._projector else 0)
