@@ -1,5 +1,6 @@
 """The `tuichat` command. Exit status: 0 done, 1 failed, 2 wrong usage."""
 
+import gc
 import os
 import signal
 import sys
@@ -98,6 +99,9 @@ def tuichat() -> None:
 
     With no command, opens the app: `tuichat BOT` is short for `tuichat open BOT`.
     """
+    if not gc.isenabled():  # the command is imported by now, and what that made need never be scanned
+        gc.freeze()
+        gc.enable()
 
 
 @click.command("open")
@@ -130,6 +134,7 @@ def completion(context: click.Context, shell: str) -> None:
 
 
 def main() -> None:
+    gc.disable()
     if sys.stderr is None:  # closed
         sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     if sys.stdout is None:
