@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
+from tuichat.bots.saves import POLL_SECONDS, watch
 from tuichat.bots.script import load_file
 from tuichat.evaluation.cases import Case, CaseError, cases_path, find_cases, read_cases, score_path
 from tuichat.evaluation.dialogue import hold
@@ -26,7 +27,7 @@ from tuichat.evaluation.turns import CaseTurn
 from tuichat.kernel import messages
 from tuichat.kernel.messages import CasesRun
 from tuichat.kernel.model_loader import described
-from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
+from tuichat.kernel.workspace import Workspace
 from tuichat.language.attachments import as_message
 from tuichat.language.errors import ModelError, TuichatError
 from tuichat.language.events import Event, ModelReady, Notice

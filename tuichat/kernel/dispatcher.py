@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from tuichat.bots.saves import POLL_SECONDS, watch
 from tuichat.journal.export import export
 from tuichat.journal.history import History
 from tuichat.kernel import messages, pinning, wire
@@ -16,7 +17,7 @@ from tuichat.kernel.messages import Command
 from tuichat.kernel.model_loader import ModelLoader, described
 from tuichat.kernel.names import public_names
 from tuichat.kernel.training import TrainingProcess
-from tuichat.kernel.workspace import POLL_SECONDS, Workspace, watch
+from tuichat.kernel.workspace import Workspace
 from tuichat.language.errors import ContextError, HistoryError, TuichatError
 from tuichat.language.events import Approval, Event, TurnEnded, TurnStarted, Verdict
 

@@ -1,16 +1,13 @@
-"""The open conversation, the files that it runs from, and how a save of them is noticed.
-
-The files are read again and again. Comparing content, unlike file events or times, works over NFS, for
-editors that save by renaming, and for two saves within a second.
-"""
+"""The open conversation, and the files that it runs from."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from tuichat.bots.resolve import bot_today
+from tuichat.bots.saves import changed_files
 from tuichat.bots.script import Script, load_file
 from tuichat.journal.history import History
 from tuichat.kernel import form, messages
@@ -22,7 +19,6 @@ from tuichat.language.scope import BotFiles
 from tuichat.runtime.chat import Chat
 from tuichat.runtime.config import Approver
 
-POLL_SECONDS = 0.2
 _STOPPED = "Loading the script was stopped."
 
 
@@ -229,24 +225,3 @@ def _load(bot: Path, files: BotFiles, chat: Chat | None) -> tuple[Script | None,
         return None, error
     except asyncio.CancelledError:  # from Stop's signal, in a script that never finished loading
         return None, ScriptError(_STOPPED)
-
-
-def changed_files(files: Mapping[Path, bytes]) -> dict[Path, bytes]:
-    """A missing file is no change: some editors delete it for a moment while they save."""
-    changed = {}
-    for path, content in files.items():
-        with suppress(OSError):
-            if (current := path.read_bytes()) != content:
-                changed[path] = current
-    return changed
-
-
-async def watch(unseen: Callable[[], object], on_change: Callable[[], None], seconds: float) -> NoReturn:
-    """`unseen` gives what has changed and has not been dealt with, or something false."""
-    before = None
-    while True:
-        await asyncio.sleep(seconds)
-        changed = unseen()
-        if changed and changed == before:  # twice the same, so the editor has finished writing
-            on_change()
-        before = changed

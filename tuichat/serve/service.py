@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from tuichat.bots.resolve import beside
+from tuichat.bots.saves import POLL_SECONDS, changed_files, watch
 from tuichat.bots.script import Script, load_file
 from tuichat.journal.records import Turn, foreign_turns
 from tuichat.journal.tree import Journal
-from tuichat.kernel.workspace import POLL_SECONDS, changed_files, watch
 from tuichat.language.attachments import UserMessage
 from tuichat.language.errors import ScriptError
 from tuichat.language.options import DefaultOptions
