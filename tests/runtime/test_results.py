@@ -86,6 +86,21 @@ SOURCE = """
     class Point(NamedTuple):
         x: float
 
+    @dataclass(frozen=True)
+    class Item:
+        count: int
+        price: Decimal = Decimal(1)
+        size: Size | None = None
+
+    @dataclass
+    class Scan:
+        data: bytes
+        page: int
+
+    class Basket(BaseModel):
+        item: Item
+        price: Price
+
     class Colour(Enum):
         RED = "red"
 
@@ -156,6 +171,20 @@ def bot(script, hint, value):
             "Bill(address=IPv4Network('192.0.2.1/32'), price=Price(cents=300))",
         ),
         ("bytes", "bytes([255])", "b'\\xff'"),
+        ("Item", "Item('12', '2.50', Size(3))", "Item(count=12, price=Decimal('2.50'), size=Size(mm=30))"),
+        ("list[Item] | None", "[Item('12')]", "[Item(count=12, price=Decimal('1'), size=None)]"),
+        ("set[Item]", "{Item('12')}", "{Item(count=12, price=Decimal('1'), size=None)}"),
+        ("Point", "Point('1.5')", "Point(x=1.5)"),
+        ("dict[str, Point]", "{'a': Point('1.5')}", "{'a': Point(x=1.5)}"),
+        (
+            "Basket",
+            "Basket(item=Item('12'), price=Price(cents=3))",
+            "Basket(item=Item(count=12, price=Decimal('1'), size=None), price=Price(cents=300))",
+        ),
+        ("Point", "Point(inf)", "Point(x=inf)"),
+        ("Item", "Item(None)", "Item(count=None, price=Decimal('1'), size=None)"),
+        ("Scan", "Scan(bytes([255]), '2')", "Scan(data=b'\\xff', page=2)"),
+        ("Any", "Item('12')", "Item(count='12', price=Decimal('1'), size=None)"),
     ],
 )
 async def test_the_script_gets_what_the_tool_returned_live_and_resumed(script, hint, value, expected):
@@ -235,6 +264,9 @@ async def test_a_kept_failure_is_only_ever_an_ordinary_error(script, name):
     ("hint", "value"),
     [
         ("Price", "'3'"),
+        ("Item", "Item('twelve')"),
+        ("list[Item]", "[Item(1), Item(2.5)]"),
+        ("Point", "Point('far')"),
         ("Annotated[int, AfterValidator(len)]", "3"),
         ("Any", "object()"),
         ("str", "chr(0xD800)"),

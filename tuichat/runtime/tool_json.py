@@ -7,12 +7,13 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from copy import deepcopy
-from dataclasses import is_dataclass
+from copy import copy, deepcopy
+from dataclasses import fields, is_dataclass
 from typing import Any
 from zlib import crc32
 
 from pydantic import BaseModel, ValidationError
+from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from tuichat.language.attachments import UserMessage
@@ -70,8 +71,8 @@ def _canonical(value: Any, plain: Any) -> Any:
     elif isinstance(plain, dict) and isinstance(value, Mapping):
         places = zip(plain, value.values(), strict=False)
     elif isinstance(plain, dict) and (is_dataclass(value) or isinstance(value, BaseModel)):
-        fields = type(value).model_fields if isinstance(value, BaseModel) else {}
-        names = {field.serialization_alias or name: name for name, field in fields.items()}
+        declared = type(value).model_fields if isinstance(value, BaseModel) else {}
+        names = {field.serialization_alias or name: name for name, field in declared.items()}
         places = [(key, getattr(value, names.get(key) or key, None)) for key in plain]
     for place, inner in places:
         plain[place] = _canonical(inner, plain[place])
@@ -125,16 +126,35 @@ def _marshalled(plain: Any) -> bytes:
 
 def _conformed(tool: Tool, value: Any, codec: ExactJson) -> Any:
     """`value`, with only those parts converted that are not yet of the annotated type."""
-    if is_record(type(value)) and type(value) is tool.hints.get("return"):
-        return value
-    try:
-        spare = codec.read(codec.write(value))  # a validator may change an instance in place
-    except UnknownClass:
-        spare = value
-    return _unconverted(value, tool.returns.validate_python(spare, from_attributes=True))
+    if not (is_record(type(value)) and type(value) is tool.hints.get("return")):
+        try:
+            spare = codec.read(codec.write(value))  # a validator may change an instance in place
+        except UnknownClass:
+            spare = value
+        value = _unconverted(value, tool.returns.validate_python(spare, from_attributes=True))
+    if any(map(_is_unchecked, _annotated_classes(tool))):
+        try:
+            tool.returns.dump_json(value, warnings="error")
+        except PydanticSerializationError:  # some field is not of its type, as in `Item(**csv_row)`
+            return _unconverted(value, result_value(tool, _as_json(tool, value)))
+    return value
+
+
+def _is_unchecked(kind: type) -> bool:
+    """Pydantic takes an instance of it on trust, and nothing checked its fields when it was built."""
+    return (is_dataclass(kind) and not is_pydantic_dataclass(kind)) or hasattr(kind, "_make")
 
 
 def _unconverted(given: Any, valid: Any) -> Any:
+    if given is valid:
+        return given
+    if isinstance(given, type(valid)) and hasattr(valid, "_make"):
+        return given._make(map(_unconverted, given, valid))
+    if isinstance(given, type(valid)) and (is_dataclass(valid) or isinstance(valid, BaseModel)):
+        made = copy(given)
+        for name in [one.name for one in fields(valid)] if is_dataclass(valid) else type(valid).model_fields:
+            object.__setattr__(made, name, _unconverted(getattr(given, name), getattr(valid, name)))
+        return made
     if isinstance(given, dict) and type(valid) is dict:
         return {key: _unconverted(given[key], one) if key in given else one for key, one in valid.items()}
     if isinstance(given, list | tuple) and type(valid) in (list, tuple) and len(given) == len(valid):
@@ -154,13 +174,16 @@ def _as_json(tool: Tool, valid: Any) -> Any:
 def _classes(tool: Tool) -> list[type]:
     """`Picture`, those that the return annotation holds, and the records that the tool's module names."""
     found = [one for one in list(getattr(tool.function, "__globals__", {}).values()) if is_record(one)]
-    waiting: list[Any] = [Picture, tool.returns.core_schema]
+    return [*found, *_annotated_classes(tool), Picture]
+
+
+def _annotated_classes(tool: Tool) -> Iterator[type]:
+    waiting: list[Any] = [tool.returns.core_schema]
     while waiting:
         if isinstance(part := waiting.pop(), dict | list | tuple):
             waiting += part.values() if isinstance(part, dict) else part
         elif isinstance(part, type):
-            found.append(part)
-    return found
+            yield part
 
 
 def _annotation(tool: Tool) -> str:
