@@ -164,6 +164,11 @@ def test_chat_messages_are_a_case(tmp_path, key):
     assert case.turns == (CaseTurn("Hi", given={"answer": "Hello"}), CaseTurn("Bye", reply="Bye"))
 
 
+def test_a_field_named_given_is_the_users_outside_a_turn(tmp_path):
+    (case,) = read(tmp_path, '{"input": "a", "given": {"name": "Ada"}}')
+    assert (case.turns, case.fields) == ((CaseTurn("a"),), {"given": {"name": "Ada"}})
+
+
 def test_a_dialogue_may_take_several_lines_and_a_field_may_be_named_turns(tmp_path):
     row = {"turns": [{"input": "a", "reply": "b"}, {"input": "c"}]}
     text = f'{json.dumps(row, indent=2)}\n\n{json.dumps(row)}\n{{"input": "d", "turns": 3, "messages": "e"}}'

@@ -269,8 +269,6 @@ def _holds_objects(value: Any, key: str | None = None) -> bool:
 def _from_object(fields: Json) -> Json:
     """Takes a case's own keys out of a JSON row."""
     own = {key: fields.pop(key, None) for key in KEYS}
-    if isinstance(fields.get("given"), dict):
-        own["given"] = fields.pop("given")
     if fields.keys() >= set(PRINTED[:2]):  # by `run --each`, which may pass any field through
         for key in PRINTED:
             fields.pop(key, None)
