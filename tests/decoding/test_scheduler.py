@@ -75,7 +75,7 @@ async def test_samples_of_one_prompt_read_it_once_and_differ_under_one_seed(can_
     model = random_model(spread=1, speculates=False, can_truncate=can_truncate)
     options = {"prompt": asking(0, 500), "sampling": Sampling(1, seed=7)}
     results = await together(model, *(fill(model, LETTERS, sample=sample, **options) for sample in range(8)))
-    assert model.engine.evaluated_tokens == results[0].usage.prompt_tokens + 7 + 8 * 39
+    assert model.engine.evaluated_tokens == results[0].usage.prompt_tokens + 7 + 8 * 40
     assert len({result.text for result in results}) == 8
     assert (await fill(model, LETTERS, sample=5, **options)).text == results[5].text
 

@@ -468,6 +468,28 @@ async def test_a_number_that_ends_plainly_or_as_the_script_goes_on_is_not_marked
     assert (result.text, result.overrides) == ("12", ())
 
 
+CODE = {"type": "string", "pattern": "^[A-Z]{2}[0-9]{2}$"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "whole", "more"),
+    [
+        (regex(r"\d{3}"), "123", "45"),
+        (regex("[а-я]{3}"), "при", "вет"),
+        (record(code=CODE), '{"code": "AB12', "34"),
+        (record(name={"type": "string", "maxLength": 4}), '{"name": "Alex', "ander"),
+    ],
+    ids=str,
+)
+async def test_a_text_is_marked_if_its_pattern_or_length_cut_it_short(shape, whole, more):
+    close = '"}' * whole.startswith("{")
+    cut = await fill(ScriptedModel({"x": [[*whole, *more, *close]]}), shape)
+    assert cut.text == whole + close and cut.overrides[0].wanted == more[0]
+    for end in [close] if close else ["", ".", " is the one"]:
+        ended = await fill(ScriptedModel({"x": [[*whole, *end]]}), shape)
+        assert (ended.text, ended.overrides) == (whole + close, ())
+
+
 async def test_the_next_number_of_a_list_is_not_dropped():
     result = await fill(ScriptedModel({"x": "[12万, 05]"}), list[int])
     assert (json.loads(result.text), result.overrides) == ([120000, 5], ())

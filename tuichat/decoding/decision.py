@@ -91,6 +91,23 @@ class Decider:
         kept = math.exp(log_total(masked) - log_total(logits))
         return self.against(wanted, kept) if is_certain or kept < LEAST_KEPT else None
 
+    def cut_short(self, forced: list[int]) -> Reads[Override | None]:
+        """Where a pattern or a length is about to end a text, by `forced` or with nothing more.
+
+        Only the logits show that the model had more to write, as in `12345` under three digits.
+        """
+        writing, shape, vocabulary = self._writing, self._request.shape, self._writing.vocabulary
+        if writing.layout:
+            ends = writing.layout.in_string and forced and vocabulary.tokens[forced[0]].startswith(b'"')
+        else:
+            ends = writing.matcher.must_end and not (shape.options or shape.reader)
+        if not (ends and writing.ends_in_a_choice):
+            return None
+        logits = yield from self._context.logits(lambda: forced[: self._context.room])
+        more = b"" if (wanted := best(logits)) in vocabulary.special else vocabulary.tokens[wanted]
+        first = (more.lstrip(b" ") if writing.layout else more).decode(errors="replace")[:1]
+        return self._override_at(wanted, logits, True) if first.isalnum() or first == "\ufffd" else None
+
     def against(self, wanted: int, kept: float) -> Override:
         """At the end of the value so far."""
         text = b"" if wanted in self._plan.ends else self._writing.vocabulary.tokens[wanted]

@@ -62,7 +62,7 @@ class TokenLoop:
 
     def run(self) -> Reads[None]:
         try:
-            while not (ending := self._write_forced() or self._secure()):
+            while not (ending := (yield from self._write_forced()) or self._secure()):
                 if (decision := next(self._given, None)) is None:
                     logits = yield from self.context.logits(self._guess)
                     decision = yield from self.decider.decide(logits)
@@ -78,10 +78,14 @@ class TokenLoop:
         finally:
             self._plan.sequence.do_chores()
 
-    def _write_forced(self) -> Ending | None:
+    def _write_forced(self) -> Reads[Ending | None]:
         if not self._speller.may_force:
             return None
-        for token in self._matcher.forced():
+        forced = self._matcher.forced()
+        if override := (yield from self.decider.cut_short(forced)):
+            size, last = self._log[-1]
+            self._log[-1] = size, last._replace(override=last.override or override)
+        for token in forced:
             if ending := self._write(self.decider.forced(token)):
                 return ending
             self._speller.after_forced()
