@@ -62,7 +62,7 @@ class Writing:
 
     @property
     def ends_in_a_choice(self) -> bool:
-        """Could the last character have been the one before or after it in Unicode, as in any class?"""
+        """Could the last character have been the one before or after it in Unicode, as in a range?"""
         last = self.data[-4:].decode(errors="ignore")[-1:]
         others = [chr(point) for one in last for point in (ord(one) - 1, ord(one) + 1) if 0 < point < 0xD800]
         return any(self.takes(len(self.data) - len(last.encode()), other.encode()) for other in others)
